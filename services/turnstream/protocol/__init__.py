@@ -1,0 +1,1 @@
+"""What travels on the wire: messages, events, commands, errors and subjects. No I/O."""

@@ -1,0 +1,289 @@
+"""The body of each command. `replies` has what they answer."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from turnstream.protocol.events import Queue
+from turnstream.protocol.limits import MAX_PAGE
+from turnstream.protocol.messages import ImageContent, ThinkingLevel
+from turnstream.protocol.wire import JsonObject, Wire
+
+Seq = Annotated[int, Meta(ge=0, le=2**53)]
+PageSize = Annotated[int, Meta(ge=1)]
+Label = Annotated[str, Meta(min_length=1)]
+Token = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}$(?!\n)")]
+AbortQueue = Literal["keep", "clear", "continue"]
+Status = Literal["idle", "running", "retrying", "compacting", "awaiting_approval", "awaiting_guest"]
+
+
+class Command(Wire, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Write(Command, frozen=True, kw_only=True):
+    request_id: Label | None = None
+    expected_seq: Seq | None = None
+
+
+class Waitable(Write, frozen=True, kw_only=True):
+    wait: bool = False
+
+
+class GuestRef(Command, frozen=True, kw_only=True):
+    """A guest that the caller serves itself, on the session's guest subject with this token."""
+
+    name: Token
+    token: Token
+
+
+class Create(Write, frozen=True, kw_only=True):
+    """Create a session, or find the one that has this `key`."""
+
+    agent: str = "default"
+    name: str | None = None
+    metadata: JsonObject | None = None
+    key: Label | None = None
+
+
+class ListSessions(Command, frozen=True, kw_only=True):
+    """A page of sessions, newest first. A page may be short or empty and still have a `cursor`."""
+
+    agent: Token | None = None
+    key: Label | None = None
+    parent: Token | None = None
+    status: Status | None = None
+    closed: bool | None = None
+    archived: bool | None = None
+    cursor: str | None = None
+    limit: PageSize = 50
+
+
+class ListAgents(Command, frozen=True, kw_only=True):
+    """The hosted agents."""
+
+
+class Prompt(Waitable, frozen=True, kw_only=True):
+    """Start a run. With `streamingBehavior`, queue the message instead if a run is in progress."""
+
+    message: str
+    images: list[ImageContent] | None = None
+    actor: Label | None = None
+    metadata: JsonObject | None = None
+    streaming_behavior: Queue | None = None
+    agent: str | None = None
+    guest: GuestRef | None = None
+    model: Label | None = None
+    thinking_level: ThinkingLevel | None = None
+
+
+class _Enqueue(Write, frozen=True, kw_only=True):
+    message: str
+    images: list[ImageContent] | None = None
+    actor: Label | None = None
+    metadata: JsonObject | None = None
+
+
+class Steer(_Enqueue, frozen=True, kw_only=True):
+    """Queue a message for the next model call."""
+
+
+class FollowUp(_Enqueue, frozen=True, kw_only=True):
+    """Queue a message for when the agent would otherwise stop."""
+
+
+class ClearQueue(Write, frozen=True, kw_only=True):
+    """Empty both queues."""
+
+
+class Abort(Waitable, frozen=True, kw_only=True):
+    """Stop the run, compaction or rewind in progress."""
+
+    run_id: str | None = None
+    queue: AbortQueue = "keep"
+
+
+class AbortRetry(Write, frozen=True, kw_only=True):
+    """Give up a retry that is waiting."""
+
+
+class AbortBash(Write, frozen=True, kw_only=True):
+    """Kill the shell command in progress."""
+
+
+class ResumePending(Waitable, frozen=True, kw_only=True):
+    """Continue the incomplete run, if there is one."""
+
+    agent: str | None = None
+    guest: GuestRef | None = None
+    model: Label | None = None
+    thinking_level: ThinkingLevel | None = None
+
+
+class Compact(Waitable, frozen=True, kw_only=True):
+    """Replace the older part of what the model sees with a summary."""
+
+    custom_instructions: str | None = None
+
+
+class Rewind(Waitable, frozen=True, kw_only=True):
+    """Take the conversation back to a boundary."""
+
+    seq: Seq
+    summarize: bool = False
+
+
+class Fork(Write, frozen=True, kw_only=True):
+    """Make an independent session from a boundary."""
+
+    seq: Seq | None = None
+
+
+class Bash(Waitable, frozen=True, kw_only=True):
+    """Run a shell command on the agent's worker."""
+
+    command: Label
+    id: str | None = None
+    exclude_from_context: bool = False
+
+
+class SetSessionName(Write, frozen=True, kw_only=True):
+    """Set the name. Empty clears it."""
+
+    name: str
+
+
+class SetThinkingLevel(Write, frozen=True, kw_only=True):
+    """Set the thinking level of the session's later model calls."""
+
+    level: ThinkingLevel
+
+
+class SetModel(Write, frozen=True, kw_only=True):
+    """Set the model of the session's later model calls. Empty goes back to the agent's."""
+
+    model: str
+
+
+class AppendEntry(Write, frozen=True, kw_only=True):
+    """Log a record of your own."""
+
+    custom_type: Label
+    data: Any = None
+
+
+class Approve(Write, frozen=True, kw_only=True):
+    """Answer an approval."""
+
+    approval_id: str
+    allow: bool
+    actor: Label | None = None
+    reason: str | None = None
+
+
+class Close(Waitable, frozen=True, kw_only=True):
+    """Abort what is in progress, and refuse new runs."""
+
+
+class Delete(Waitable, frozen=True, kw_only=True):
+    """Erase the session and every copy of its content."""
+
+    include_forks: bool = False
+
+
+class GetState(Command, frozen=True, kw_only=True):
+    """The session's state at its head, or at `seq`."""
+
+    seq: Seq | None = None
+
+
+class GetMessages(Command, frozen=True, kw_only=True):
+    """A page of the conversation as it was at `seq`, from the first message past `after`."""
+
+    seq: Seq | None = None
+    after: Seq = 0
+    limit: PageSize = MAX_PAGE
+
+
+class GetEvents(Command, frozen=True, kw_only=True):
+    """A page of the logged events past `after`."""
+
+    after: Seq = 0
+    limit: PageSize = MAX_PAGE
+
+
+class GetCommits(Command, frozen=True, kw_only=True):
+    """A page of the commits past number `after`, exactly as stored."""
+
+    after: Seq = 0
+    limit: PageSize = MAX_PAGE
+
+
+class Republish(Command, frozen=True, kw_only=True):
+    """Put a page of the events past `after` on the feed again."""
+
+    after: Seq = 0
+
+
+class GetCommands(Command, frozen=True, kw_only=True):
+    """The slash commands of the session's agent."""
+
+
+class ExecuteCommand(Command, frozen=True, kw_only=True):
+    """Run a slash command, with no model call and no log entry."""
+
+    name: Label
+    args: str = ""
+
+
+class GetBlob(Command, frozen=True, kw_only=True):
+    """A chunk of what a `ref` stands for."""
+
+    ref: Token
+    offset: Seq = 0
+
+
+class PutBlob(Command, frozen=True, kw_only=True):
+    """Upload a chunk of a large request; later chunks give the first reply's `ref`. Then send `{"ref": …}`."""
+
+    data: bytes
+    ref: Token | None = None
+    offset: Seq = 0
+
+
+ROOT_COMMANDS: dict[str, type[Command]] = {"create": Create, "list": ListSessions, "agents": ListAgents}
+
+SESSION_COMMANDS: dict[str, type[Command]] = {
+    "prompt": Prompt,
+    "steer": Steer,
+    "follow_up": FollowUp,
+    "clear_queue": ClearQueue,
+    "abort": Abort,
+    "abort_retry": AbortRetry,
+    "abort_bash": AbortBash,
+    "resume_pending": ResumePending,
+    "compact": Compact,
+    "rewind": Rewind,
+    "fork": Fork,
+    "bash": Bash,
+    "set_session_name": SetSessionName,
+    "set_thinking_level": SetThinkingLevel,
+    "set_model": SetModel,
+    "append_entry": AppendEntry,
+    "approve": Approve,
+    "close": Close,
+    "delete": Delete,
+    "get_state": GetState,
+    "get_messages": GetMessages,
+    "get_events": GetEvents,
+    "get_commits": GetCommits,
+    "republish": Republish,
+    "get_commands": GetCommands,
+    "execute_command": ExecuteCommand,
+    "get_blob": GetBlob,
+    "put_blob": PutBlob,
+}
+
+READ_ONLY_COMMANDS = frozenset(
+    {"list", "agents", "get_state", "get_messages", "get_events", "get_commits", "get_commands", "get_blob"}
+)

@@ -1,0 +1,164 @@
+"""Messages and their content."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from turnstream.protocol.wire import JsonObject, Wire
+
+ThinkingLevel = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
+StopReason = Literal["pending", "stop", "length", "toolUse", "error", "aborted"]
+QueueMode = Literal["all", "one-at-a-time"]
+
+ErrorKind = Literal["transient", "overflow", "rejected", "final"]
+"""Why a model call failed. `rejected` is final too: the provider objected to what the request held."""
+
+
+class _Block(Wire, frozen=True, kw_only=True, tag_field="type"):
+    @property
+    def type(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+class TextContent(_Block, frozen=True, kw_only=True, tag="text"):
+    text: str
+
+
+class ImageContent(_Block, frozen=True, kw_only=True, tag="image"):
+    """An image, with `data` in base64."""
+
+    data: str
+    mime_type: str
+
+
+class ThinkingContent(_Block, frozen=True, kw_only=True, tag="thinking"):
+    """Reasoning. The signature is opaque, and valid only for the model that made it."""
+
+    thinking: str
+    thinking_signature: str | None = None
+    redacted: bool = False
+
+
+class ToolCall(_Block, frozen=True, kw_only=True, tag="toolCall"):
+    """A call. If the model's arguments were no JSON object, `invalidArguments` quotes them and it is not run."""
+
+    id: str
+    name: str
+    arguments: JsonObject
+    invalid_arguments: str | None = None
+    thought_signature: str | None = None
+
+
+Content = TextContent | ImageContent
+AssistantContent = TextContent | ThinkingContent | ToolCall
+
+
+def text_of(content: Iterable[Content | AssistantContent]) -> str:
+    return "".join([block.text for block in content if isinstance(block, TextContent)])
+
+
+class Usage(Wire, frozen=True, kw_only=True, omit_defaults=False):
+    """Tokens. `input` leaves out the cached ones."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    total_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            input=self.input + other.input,
+            output=self.output + other.output,
+            cache_read=self.cache_read + other.cache_read,
+            cache_write=self.cache_write + other.cache_write,
+            total_tokens=self.total_tokens + other.total_tokens,
+        )
+
+
+class ToolResult(Wire, frozen=True, kw_only=True):
+    """What a tool gave. The model reads `content`; `details` is for programs."""
+
+    content: list[Content]
+    details: Any = None
+
+    @property
+    def text(self) -> str:
+        return text_of(self.content)
+
+
+class _Message(Wire, frozen=True, kw_only=True, tag_field="role"):
+    timestamp: int
+    seq: int | None = None  # Set by get_messages alone.
+
+    @property
+    def role(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+class UserMessage(_Message, frozen=True, kw_only=True, tag="user"):
+    content: list[Content]
+    input_id: str
+    actor: str | None = None
+    metadata: JsonObject | None = None
+
+    @property
+    def text(self) -> str:
+        return text_of(self.content)
+
+
+class AssistantMessage(_Message, frozen=True, kw_only=True, tag="assistant"):
+    """A model's answer. `binding` is a digest of the request that its signed thinking belongs to."""
+
+    content: list[AssistantContent]
+    api: str
+    model: str
+    agent: str
+    usage: Usage
+    stop_reason: StopReason
+    error_message: str | None = None
+    error_kind: ErrorKind | None = None
+    binding: str | None = None
+
+    @property
+    def text(self) -> str:
+        return text_of(self.content)
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return [block for block in self.content if isinstance(block, ToolCall)]
+
+
+class ToolResultMessage(_Message, frozen=True, kw_only=True, tag="toolResult"):
+    tool_call_id: str
+    tool_name: str
+    content: list[Content]
+    is_error: bool
+    details: Any = None
+
+    @property
+    def text(self) -> str:
+        return text_of(self.content)
+
+
+class BashExecutionMessage(_Message, frozen=True, kw_only=True, tag="bashExecution"):
+    command: str
+    output: str
+    cancelled: bool
+    truncated: bool
+    exit_code: int | None = None
+    exclude_from_context: bool = False
+
+
+class CompactionSummaryMessage(_Message, frozen=True, kw_only=True, tag="compactionSummary"):
+    summary: str
+    tokens_before: int
+
+
+class BranchSummaryMessage(_Message, frozen=True, kw_only=True, tag="branchSummary"):
+    summary: str
+
+
+ModelMessage = UserMessage | AssistantMessage | ToolResultMessage
+"""The roles that a provider is sent."""
+
+Message = ModelMessage | BashExecutionMessage | CompactionSummaryMessage | BranchSummaryMessage

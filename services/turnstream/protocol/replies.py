@@ -1,0 +1,254 @@
+"""What each command answers."""
+
+from typing import Any, Literal
+
+from turnstream.protocol.commands import Status
+from turnstream.protocol.events import ApprovalRequested, CompactionResult, FailureCode, Outcome, SessionPoint
+from turnstream.protocol.messages import AssistantMessage, Message, ThinkingLevel, Usage
+from turnstream.protocol.wire import JsonObject, Wire
+
+
+class ErrorDetail(Wire, frozen=True, kw_only=True):
+    code: str
+    message: str
+
+
+class ErrorReply(Wire, frozen=True, kw_only=True):
+    error: ErrorDetail
+
+
+class Reference(Wire, frozen=True, kw_only=True):
+    """Stands for a reply above the server's `max_payload`. `get_blob` fetches the reply."""
+
+    ref: str
+    size: int
+
+
+class Done(Wire, frozen=True, kw_only=True):
+    """The command's effect is in the log, whose head was then `seq`."""
+
+    seq: int
+
+
+class Created(Wire, frozen=True, kw_only=True):
+    session_id: str
+    created: bool
+
+
+class Queued(Wire, frozen=True, kw_only=True):
+    input_id: str
+    seq: int
+
+
+class Accepted(Wire, frozen=True, kw_only=True):
+    """`seq` is that of the input's `input_accepted`; for `resume_pending`, the head before it."""
+
+    input_id: str
+    seq: int
+    disposition: Literal["started", "queued"]
+    run_id: str | None = None
+
+
+class Finished(Wire, frozen=True, kw_only=True):
+    """The fields of the input's `input_finished`. `deferred`: it still waits in its queue, for the next run."""
+
+    input_id: str
+    input_ids: list[str]
+    seq: int
+    outcome: Outcome | Literal["deferred"]
+    usage: Usage
+    run_id: str | None = None
+    text: str | None = None
+    error_message: str | None = None
+    error_code: FailureCode | None = None
+    key: str | None = None
+    metadata: JsonObject | None = None
+
+
+class NothingPending(Wire, frozen=True, kw_only=True, omit_defaults=False):
+    pending: bool = False
+
+
+class Resumed(Accepted, frozen=True, kw_only=True):
+    pending: bool
+
+
+class ResumedAndFinished(Finished, frozen=True, kw_only=True):
+    pending: bool
+
+
+class Cleared(Wire, frozen=True, kw_only=True):
+    steering: list[str]
+    follow_up: list[str]
+
+
+class BashResult(Wire, frozen=True, kw_only=True):
+    output: str
+    cancelled: bool
+    truncated: bool
+    exit_code: int | None = None
+
+
+class PartialAnswer(AssistantMessage, frozen=True, kw_only=True, tag="assistant"):
+    """The answer being streamed. It holds the deltas before `nextIndex` of the message that began at `after`.
+
+    If its last block is a tool call still being written, `openArguments` is the JSON text so far.
+    """
+
+    after: int
+    next_index: int
+    open_arguments: str | None = None
+
+
+class SessionState(Wire, frozen=True, kw_only=True):
+    """`model` is absent while the session follows its agent. `inputIds` are those of both queues, in order."""
+
+    session_id: str
+    agent: str
+    seq: int
+    hash: str
+    status: Status
+    closed: bool
+    steering: list[str]
+    follow_up: list[str]
+    input_ids: list[str]
+    pending_approvals: list[ApprovalRequested]
+    usage: Usage
+    boundary: bool
+    run_id: str | None = None
+    partial: PartialAnswer | None = None
+    name: str | None = None
+    key: str | None = None
+    metadata: JsonObject | None = None
+    parent: SessionPoint | None = None
+    model: str | None = None
+    thinking_level: ThinkingLevel | None = None
+
+
+class SessionInfo(Wire, frozen=True, kw_only=True):
+    session_id: str
+    agent: str
+    head: int
+    status: Status
+    closed: bool
+    archived: bool
+    created_at: int
+    updated_at: int
+    name: str | None = None
+    key: str | None = None
+    metadata: JsonObject | None = None
+    parent: SessionPoint | None = None
+
+
+class SessionPage(Wire, frozen=True, kw_only=True):
+    sessions: list[SessionInfo]
+    cursor: str | None = None
+
+
+class AgentInfo(Wire, frozen=True, kw_only=True):
+    """`models` are the names that its worker has configured. `online`: a worker is taking its turns."""
+
+    name: str
+    model: str
+    models: list[str]
+    thinking_level: ThinkingLevel
+    tools: list[str]
+    hooks: list[str]
+    shell: bool
+    online: bool
+
+
+class AgentList(Wire, frozen=True, kw_only=True):
+    agents: list[AgentInfo]
+
+
+class MessagePage(Wire, frozen=True, kw_only=True):
+    """`seq` is the point that was read. If `next` is present, ask again with that `seq` and `after: next`."""
+
+    messages: list[Message]
+    seq: int
+    next: int | None = None
+
+
+class EventPage(Wire, frozen=True, kw_only=True):
+    """Events or their stubs, untyped so that fields and types of newer versions pass through."""
+
+    events: list[JsonObject]
+    head: int
+
+
+class CommitPage(Wire, frozen=True, kw_only=True):
+    """Each commit's stored text. `total` is the number of commits in the log."""
+
+    commits: list[str]
+    total: int
+
+
+class Republished(Wire, frozen=True, kw_only=True):
+    """Events up to `seq` are on the feed again. Ask again from there until it is `head`."""
+
+    seq: int
+    head: int
+
+
+class SlashCommandInfo(Wire, frozen=True, kw_only=True):
+    name: str
+    description: str
+
+
+class CommandList(Wire, frozen=True, kw_only=True):
+    commands: list[SlashCommandInfo]
+
+
+class CommandOutput(Wire, frozen=True, kw_only=True):
+    output: Any
+
+
+class BlobChunk(Wire, frozen=True, kw_only=True):
+    """`size` is that of the whole blob."""
+
+    data: bytes
+    size: int
+
+
+class Uploaded(Wire, frozen=True, kw_only=True):
+    """`offset` is where the next chunk goes."""
+
+    ref: str
+    offset: int
+
+
+REPLIES: dict[str, tuple[type[Wire], ...]] = {
+    "create": (Created,),
+    "list": (SessionPage,),
+    "agents": (AgentList,),
+    "prompt": (Accepted, Finished),
+    "steer": (Queued,),
+    "follow_up": (Queued,),
+    "clear_queue": (Cleared,),
+    "abort": (Done,),
+    "abort_retry": (Done,),
+    "abort_bash": (Done,),
+    "resume_pending": (NothingPending, Resumed, ResumedAndFinished),
+    "compact": (Done, CompactionResult),
+    "rewind": (Done,),
+    "fork": (Created,),
+    "bash": (Done, BashResult),
+    "set_session_name": (Done,),
+    "set_thinking_level": (Done,),
+    "set_model": (Done,),
+    "append_entry": (Done,),
+    "approve": (Done,),
+    "close": (Done,),
+    "delete": (Done,),
+    "get_state": (SessionState,),
+    "get_messages": (MessagePage,),
+    "get_events": (EventPage,),
+    "get_commits": (CommitPage,),
+    "republish": (Republished,),
+    "get_commands": (CommandList,),
+    "execute_command": (CommandOutput,),
+    "get_blob": (BlobChunk,),
+    "put_blob": (Uploaded,),
+}
+"""The replies that each command can give. Where `wait` changes the reply, the last is the waited one."""

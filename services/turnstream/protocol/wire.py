@@ -1,0 +1,66 @@
+"""JSON in and out, and the base of every wire type."""
+
+import json
+from typing import Any
+
+import msgspec
+
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.limits import MAX_NESTING
+
+JsonObject = dict[str, Any]
+
+encode = msgspec.json.encode
+
+
+class Wire(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+    """Fields are camelCase on the wire, and absent options are left out."""
+
+
+def valid_text(text: str) -> str:
+    """Replace lone surrogates, which have no UTF-8 form."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def valid_json(value: Any, depth: int = 0) -> Any:
+    """Copy parsed JSON with its text made valid. Refuses nesting that other readers would choke on."""
+    if isinstance(value, str):
+        return valid_text(value)
+    if not isinstance(value, dict | list | tuple):
+        return value
+    if depth >= MAX_NESTING:
+        raise _too_deep()
+    if isinstance(value, dict):
+        return {valid_text(str(key)): valid_json(item, depth + 1) for key, item in value.items()}
+    return [valid_json(item, depth + 1) for item in value]
+
+
+def parse_object(data: bytes | str) -> JsonObject:
+    """Read a JSON object from outside: a request, a tool's reply, a model's arguments. Empty means `{}`."""
+    try:
+        # The standard parser accepts an escaped lone surrogate, which msgspec refuses.
+        value = json.loads(data.strip() or "{}", parse_constant=_refuse_constant)
+    except RecursionError:
+        raise _too_deep() from None
+    except ValueError as error:
+        raise CommandError("invalid_request", f"Not valid JSON: {error}. Send one JSON object, in UTF-8.") from None
+    if not isinstance(value, dict):
+        raise CommandError("invalid_request", f"Expected a JSON object, got {type(value).__name__}.")
+    result: JsonObject = valid_json(value)
+    return result
+
+
+def clip(text: str, limit_chars: int) -> str:
+    """Shorten text from the middle, and say so in it."""
+    if len(text) <= limit_chars:
+        return text
+    half = limit_chars // 2
+    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[len(text) - half :]}"
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a JSON number")
+
+
+def _too_deep() -> CommandError:
+    return CommandError("too_large", f"The JSON nests deeper than {MAX_NESTING} levels. Flatten it.")
