@@ -20,7 +20,7 @@ def pytest_addoption(parser):
 def nats_url(request, tmp_path_factory):
     """A JetStream server that the tests of one process share. Keep apart on it with `namespace`."""
     if request.config.getoption("--nats-container"):
-        from testcontainers.nats import NatsContainer
+        from testcontainers.community.nats import NatsContainer
 
         with NatsContainer(NATS_IMAGE).with_command("--jetstream") as container:
             yield container.nats_uri()
