@@ -1,0 +1,149 @@
+"""The way in: a connection, and the commands that belong to no session."""
+
+from collections.abc import AsyncGenerator, Generator, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import nats.errors
+from msgspec.structs import replace
+from nats.aio.client import Client as Nats
+
+from turnstream.client import hosting
+from turnstream.client.connection import DEFAULT_URL, NatsOptions, open_connection
+from turnstream.client.feed import Feed
+from turnstream.client.follower import follow
+from turnstream.client.requests import RETRY_FOR_S, Requester
+from turnstream.client.session import Session
+from turnstream.protocol.commands import Create, ListAgents, ListSessions, Status
+from turnstream.protocol.events import LoggedEvent
+from turnstream.protocol.replies import AgentInfo, AgentList, Created, SessionInfo, SessionPage
+from turnstream.protocol.subjects import DEFAULT_NAMESPACE, Subjects
+from turnstream.protocol.tools import Tool
+from turnstream.protocol.wire import JsonObject
+
+
+class Client:
+    """One namespace on a NATS connection. A command rides out an outage of up to `retry_for_s`."""
+
+    def __init__(self, nc: Nats, namespace: str = DEFAULT_NAMESPACE, *, retry_for_s: float = RETRY_FOR_S) -> None:
+        self.nc = nc
+        self.namespace = namespace
+        self._requester = Requester(nc, Subjects(namespace), retry_for_s)
+
+    async def create_session(
+        self,
+        agent: str = "default",
+        *,
+        key: str | None = None,
+        name: str | None = None,
+        metadata: JsonObject | None = None,
+    ) -> Session:
+        """A new session, or the one that already has this `key`."""
+        created = await self._requester.send(Create(agent=agent, key=key, name=name, metadata=metadata), Created)
+        return Session(self._requester, created.session_id)
+
+    async def open_session(self, session_id: str) -> Session:
+        session = Session(self._requester, session_id)
+        await session.get_state()
+        return session
+
+    async def sessions(
+        self,
+        *,
+        agent: str | None = None,
+        key: str | None = None,
+        parent: str | None = None,
+        status: Status | None = None,
+        closed: bool | None = None,
+        archived: bool | None = None,
+    ) -> AsyncGenerator[SessionInfo, None]:
+        """The sessions that match, newest first, fetched a page at a time."""
+        query = ListSessions(agent=agent, key=key, parent=parent, status=status, closed=closed, archived=archived)
+        while True:
+            page = await self._requester.send(query, SessionPage)
+            for session in page.sessions:
+                yield session
+            if page.cursor is None:
+                return
+            query = replace(query, cursor=page.cursor)
+
+    async def agents(self) -> list[AgentInfo]:
+        return (await self._requester.send(ListAgents(), AgentList)).agents
+
+    def feed(self, *, durable: str | None = None, types: Iterable[str | type[LoggedEvent]] | None = None) -> Feed:
+        """The logged events of all sessions, from the oldest kept.
+
+        NATS remembers how far a `durable` name has read, and shares its events among the readers that use it.
+        """
+        return Feed(self._requester, durable, types)
+
+    def serve_tools(self, tools: Iterable[Tool]) -> AbstractAsyncContextManager[None]:
+        """Answer for these tools as remote tools, inside `async with`."""
+        return hosting.serve_tools(self.nc, self._requester.subjects, tools)
+
+    async def request(
+        self,
+        command: str,
+        body: JsonObject | None = None,
+        session_id: str | None = None,
+        *,
+        headers: Mapping[str, str] | None = None,
+    ) -> JsonObject:
+        """Any command, with its JSON body and reply, however large. A refusal raises `CommandError`."""
+        return await self._requester.request(command, body or {}, session_id, headers)
+
+    def read_events(
+        self, session_id: str, after: int = 0, through: int | None = None
+    ) -> AsyncGenerator[JsonObject, None]:
+        """`Session.events` as JSON objects, with the types and fields of newer versions kept."""
+        return self._requester.read_events(session_id, after, through)
+
+    def follow(self, session_id: str, after: int = 0) -> AsyncGenerator[JsonObject, None]:
+        """`Session.watch` as JSON objects. Updates are as on the wire: no `message`, and `index` shows a loss."""
+        return follow(self._requester, session_id, after)
+
+    async def close(self) -> None:
+        """Close the connection. Runs go on."""
+        if self.nc.is_connected:
+            with suppress(nats.errors.Error, OSError):  # So that the last acknowledgements arrive.
+                await self.nc.flush(timeout=2)
+        with suppress(OSError):
+            await self.nc.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+@dataclass
+class _Connecting:
+    url: str = field(repr=False)
+    subjects: Subjects
+    options: NatsOptions | None
+    retry_for_s: float
+    client: Client = field(init=False, repr=False)
+
+    def __await__(self) -> Generator[Any, None, Client]:
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self) -> Client:
+        nc = await open_connection(self.url, name="turnstream-client", options=self.options)
+        self.client = Client(nc, self.subjects.namespace, retry_for_s=self.retry_for_s)
+        return self.client
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.client.close()
+
+
+def connect(
+    url: str = DEFAULT_URL,
+    *,
+    namespace: str = DEFAULT_NAMESPACE,
+    options: NatsOptions | None = None,
+    retry_for_s: float = RETRY_FOR_S,
+) -> _Connecting:
+    """Connect to running services, with `await` or `async with`. Without `options`, the environment gives them."""
+    return _Connecting(url, Subjects(namespace), options, retry_for_s)

@@ -1,0 +1,171 @@
+"""One run from the caller's side: start it, keep its guest and its token attached, and see it settle."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from turnstream.client.follower import in_order
+from turnstream.client.hosting import Guest, serve_guest
+from turnstream.client.live import SILENCE_S, Listener, listen
+from turnstream.client.partial import typed_events
+from turnstream.client.requests import Requester
+from turnstream.client.values import CancellationToken, RunCancelled, RunFailed, RunResult
+from turnstream.protocol.commands import Abort, GetState, Prompt, ResumePending
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.events import (
+    AgentSettled,
+    AnyEvent,
+    InputFinished,
+    SessionDeleted,
+    SessionPoint,
+    typed_event,
+)
+from turnstream.protocol.replies import Accepted, Done, SessionState
+from turnstream.protocol.wire import JsonObject
+
+_ENDINGS = ("input_finished", "agent_settled")
+
+
+@dataclass(frozen=True)
+class _Started:
+    command: Prompt | ResumePending
+    run_id: str
+    input_id: str
+    seq: int
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run that is yet to be asked for."""
+
+    requester: Requester
+    session_id: str
+    command: Prompt | ResumePending
+    agent: str | Guest | None
+    cancel: CancellationToken | None
+
+    async def result(self) -> RunResult | None:
+        """None if there was nothing to resume. No api replica holds this wait, so none can lose it."""
+        async with listen(self.requester, self.session_id, *_ENDINGS) as listener, self._started() as run:
+            if run is None:
+                return None
+            finished, settled = await self._heard_ending(run, listener) or await self._logged_ending(run)
+        if finished is None and not settled.aborted:  # A resumed run's input can still be in its queue.
+            raise RunFailed("The run ended before it reached its queued input.", None, run.run_id)
+        if finished and finished.outcome == "failed":
+            raise RunFailed(finished.error_message or "The run failed.", finished.error_code, run.run_id)
+        if (
+            not finished
+            or finished.outcome != "completed"
+            or (settled.aborted and self.cancel and self.cancel.cancelled)
+        ):
+            raise RunCancelled(run.run_id)
+        return RunResult(
+            text=finished.text or "",
+            usage=finished.usage,
+            run_id=run.run_id,
+            input_id=run.input_id,
+            point=SessionPoint(session_id=self.session_id, seq=settled.seq),
+        )
+
+    async def events(self) -> AsyncGenerator[AnyEvent, None]:
+        async with listen(self.requester, self.session_id, "*") as listener, self._started() as run:
+            assert run is not None
+            ordered = in_order(self.requester, self.session_id, listener, after=run.seq - 1, head=run.seq)
+            async with aclosing(typed_events(self.requester, self.session_id, ordered)) as events:
+                async for event in events:
+                    if event.run_id == run.run_id or isinstance(event, SessionDeleted):
+                        yield event
+                        if isinstance(event, AgentSettled):
+                            return
+
+    @asynccontextmanager
+    async def _started(self) -> AsyncIterator[_Started | None]:
+        if self.cancel and self.cancel.cancelled:
+            raise RunCancelled
+        async with AsyncExitStack() as stack:
+            if self.agent is None or isinstance(self.agent, str):
+                command = replace(self.command, agent=self.agent)
+            else:
+                guest = serve_guest(self.requester.nc, self.requester.subjects, self.session_id, self.agent)
+                command = replace(self.command, guest=await stack.enter_async_context(guest))
+            reply = await self.requester.send(command, JsonObject, self.session_id)
+            if reply.get("pending") is False:
+                yield None
+                return
+            accepted = msgspec.convert(reply, Accepted)
+            assert accepted.run_id is not None
+            run = _Started(command, accepted.run_id, accepted.input_id, accepted.seq)
+            if self.cancel:
+                await stack.enter_async_context(_alongside(self._abort_when_cancelled(run, self.cancel)))
+            if command.guest:
+                await stack.enter_async_context(_alongside(self._keep_guest(run)))
+            yield run
+
+    async def _heard_ending(self, run: _Started, listener: Listener) -> tuple[InputFinished, AgentSettled] | None:
+        """Wait until the run has settled. None if its ending was not heard in full."""
+        finished = settled = None
+        # The caller's own requestId may name a run that settled long ago.
+        ask = self.command.request_id is not None
+        while not ask or (await self._state()).run_id == run.run_id:
+            ask = not await listener.wait()
+            while fields := listener.take():
+                event = typed_event(await self.requester.whole_event(fields, self.session_id))
+                if isinstance(event, InputFinished) and run.input_id in event.input_ids:
+                    finished = event
+                elif isinstance(event, AgentSettled) and event.run_id == run.run_id:
+                    settled = event
+            if settled:
+                return (finished, settled) if finished else None
+        return None
+
+    async def _logged_ending(self, run: _Started) -> tuple[InputFinished | None, AgentSettled]:
+        finished = None
+        async with aclosing(self.requester.read_events(self.session_id, run.seq)) as events:
+            async for fields in events:
+                event = typed_event(fields) if fields["type"] in _ENDINGS else None
+                if isinstance(event, InputFinished) and run.input_id in event.input_ids:
+                    finished = event
+                elif isinstance(event, AgentSettled) and event.run_id == run.run_id:
+                    return finished, event
+        raise CommandError("not_found", f"The session {self.session_id} was deleted during the run.")
+
+    async def _abort_when_cancelled(self, run: _Started, cancel: CancellationToken) -> None:
+        await cancel.wait()
+        await self.requester.send(Abort(run_id=run.run_id), Done, self.session_id)
+
+    async def _keep_guest(self, run: _Started) -> None:
+        """The worker suspends a run whose guest it cannot reach, as when this connection drops for a while."""
+        while True:
+            await asyncio.sleep(SILENCE_S)
+            with suppress(CommandError):  # The next round tries again.
+                state = await self._state()
+                if state.status == "awaiting_guest" and state.run_id == run.run_id:
+                    resume = ResumePending(
+                        guest=run.command.guest,
+                        model=run.command.model,
+                        thinking_level=run.command.thinking_level,
+                        expected_seq=state.seq,
+                    )
+                    await self.requester.send(resume, JsonObject, self.session_id)
+
+    async def _state(self) -> SessionState:
+        return await self.requester.send(GetState(), SessionState, self.session_id)
+
+
+@asynccontextmanager
+async def _alongside(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    """Not a TaskGroup, which inside a generator would cancel whatever its reader is doing."""
+    task = asyncio.create_task(work)
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+        if not task.cancelled():
+            task.result()

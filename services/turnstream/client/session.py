@@ -1,0 +1,303 @@
+"""A session, from any process. It holds no state but its id."""
+
+from collections.abc import AsyncGenerator
+from typing import Any, Literal, TypedDict, Unpack, cast, overload
+
+from turnstream.client.follower import follow
+from turnstream.client.hosting import Guest
+from turnstream.client.partial import typed_events
+from turnstream.client.requests import Reply, Requester
+from turnstream.client.runs import Run
+from turnstream.client.values import CancellationToken, Input, RunControls, RunResult, SessionView
+from turnstream.protocol import commands, replies
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.events import AnyEvent, AnyLoggedEvent, CompactionResult, Queue, SessionPoint, typed_event
+from turnstream.protocol.messages import Message, ThinkingLevel
+
+
+class WriteOptions(TypedDict, total=False):
+    """What every write takes. Give a `request_id` to make it idempotent across restarts of the caller too."""
+
+    request_id: str | None
+    expected_seq: int | None
+
+
+class Session:
+    """Get one from `Client.create_session` or `Client.open_session`. A refused command raises `CommandError`."""
+
+    def __init__(self, requester: Requester, session_id: str) -> None:
+        self._requester = requester
+        self._id = session_id
+
+    @property
+    def id(self) -> str:
+        return self._id
+
+    def __repr__(self) -> str:
+        return f"<Session {self.id}>"
+
+    async def run(
+        self,
+        input: str | Input,
+        *,
+        agent: str | Guest | None = None,
+        controls: RunControls | None = None,
+        cancel: CancellationToken | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> RunResult:
+        """Run until the session is idle again, or raise `RunFailed` or `RunCancelled`.
+
+        Cancelling the calling task leaves the run going. Only `cancel` or `abort` stops it.
+        """
+        prompt = commands.Prompt(**_message(input), **_controls(controls), **options)
+        result = await Run(self._requester, self.id, prompt, agent, cancel).result()
+        assert result is not None
+        return result
+
+    def stream(
+        self,
+        input: str | Input,
+        *,
+        agent: str | Guest | None = None,
+        controls: RunControls | None = None,
+        cancel: CancellationToken | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> AsyncGenerator[AnyEvent, None]:
+        """Start a run and yield its events, up to the `agent_settled` that tells its outcome."""
+        prompt = commands.Prompt(**_message(input), **_controls(controls), **options)
+        return Run(self._requester, self.id, prompt, agent, cancel).events()
+
+    async def resume_pending(
+        self,
+        *,
+        agent: str | Guest | None = None,
+        controls: RunControls | None = None,
+        cancel: CancellationToken | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> RunResult | None:
+        """Continue the incomplete run as `run` would. None if there is none."""
+        resume = commands.ResumePending(**_controls(controls), **options)
+        return await Run(self._requester, self.id, resume, agent, cancel).result()
+
+    def watch(self, after: int = 0) -> AsyncGenerator[AnyEvent, None]:
+        """The logged events past `after`, then every event as it happens, until the session is deleted."""
+        return typed_events(self._requester, self.id, follow(self._requester, self.id, after))
+
+    @overload
+    async def prompt(
+        self,
+        input: str | Input,
+        *,
+        streaming_behavior: Queue | None = None,
+        agent: str | None = None,
+        controls: RunControls | None = None,
+        wait: Literal[False] = False,
+        **options: Unpack[WriteOptions],
+    ) -> replies.Accepted: ...
+
+    @overload
+    async def prompt(
+        self,
+        input: str | Input,
+        *,
+        streaming_behavior: Queue | None = None,
+        agent: str | None = None,
+        controls: RunControls | None = None,
+        wait: Literal[True],
+        **options: Unpack[WriteOptions],
+    ) -> replies.Finished: ...
+
+    async def prompt(
+        self,
+        input: str | Input,
+        *,
+        streaming_behavior: Queue | None = None,
+        agent: str | None = None,
+        controls: RunControls | None = None,
+        wait: bool = False,
+        **options: Unpack[WriteOptions],
+    ) -> replies.Accepted | replies.Finished:
+        """Return once the input is logged, or with `wait`, once it has an outcome."""
+        prompt = commands.Prompt(
+            **_message(input),
+            **_controls(controls),
+            streaming_behavior=streaming_behavior,
+            agent=agent,
+            wait=wait,
+            **options,
+        )
+        return await self._send(prompt, replies.Finished) if wait else await self._send(prompt, replies.Accepted)
+
+    def input(self) -> "InputQueue":
+        return InputQueue(self)
+
+    async def steer(self, input: str | Input, **options: Unpack[WriteOptions]) -> replies.Queued:
+        """Queue a message for the next model call."""
+        return await self._send(commands.Steer(**_message(input), **options), replies.Queued)
+
+    async def follow_up(self, input: str | Input, **options: Unpack[WriteOptions]) -> replies.Queued:
+        """Queue a message for when the agent would otherwise stop."""
+        return await self._send(commands.FollowUp(**_message(input), **options), replies.Queued)
+
+    async def clear_queue(self, **options: Unpack[WriteOptions]) -> replies.Cleared:
+        return await self._send(commands.ClearQueue(**options), replies.Cleared)
+
+    async def abort(
+        self, *, run_id: str | None = None, queue: commands.AbortQueue = "keep", **options: Unpack[WriteOptions]
+    ) -> None:
+        """Stop what is in progress, or only `run_id`, and wait until it has settled."""
+        await self._write(commands.Abort(run_id=run_id, queue=queue, wait=True, **options))
+
+    async def abort_retry(self, **options: Unpack[WriteOptions]) -> None:
+        await self._write(commands.AbortRetry(**options))
+
+    async def approve(
+        self,
+        approval_id: str,
+        allow: bool,
+        *,
+        actor: str | None = None,
+        reason: str | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> None:
+        await self._write(commands.Approve(approval_id=approval_id, allow=allow, actor=actor, reason=reason, **options))
+
+    async def bash(
+        self,
+        command: str,
+        *,
+        id: str | None = None,
+        exclude_from_context: bool = False,
+        **options: Unpack[WriteOptions],
+    ) -> replies.BashResult:
+        """Run a shell command on the agent's worker. `id` marks its `bash_execution_update` events."""
+        bash = commands.Bash(command=command, id=id, exclude_from_context=exclude_from_context, wait=True, **options)
+        return await self._send(bash, replies.BashResult)
+
+    async def abort_bash(self, **options: Unpack[WriteOptions]) -> None:
+        await self._write(commands.AbortBash(**options))
+
+    async def compact(
+        self, custom_instructions: str | None = None, **options: Unpack[WriteOptions]
+    ) -> CompactionResult:
+        compact = commands.Compact(custom_instructions=custom_instructions, wait=True, **options)
+        return await self._send(compact, CompactionResult)
+
+    async def set_session_name(self, name: str, **options: Unpack[WriteOptions]) -> None:
+        await self._write(commands.SetSessionName(name=name, **options))
+
+    async def set_thinking_level(self, level: ThinkingLevel, **options: Unpack[WriteOptions]) -> None:
+        await self._write(commands.SetThinkingLevel(level=level, **options))
+
+    async def set_model(self, model: str, **options: Unpack[WriteOptions]) -> None:
+        await self._write(commands.SetModel(model=model, **options))
+
+    async def append_entry(self, custom_type: str, data: Any = None, **options: Unpack[WriteOptions]) -> int:
+        """Log a record of your own, and return its seq."""
+        return await self._write(commands.AppendEntry(custom_type=custom_type, data=data, **options))
+
+    async def get_state(self) -> replies.SessionState:
+        return await self._send(commands.GetState(), replies.SessionState)
+
+    async def messages(self) -> list[Message]:
+        return await self._messages(None)
+
+    async def events(self, after: int = 0) -> list[AnyLoggedEvent]:
+        return await self._events(after, None)
+
+    async def point(self) -> SessionPoint:
+        return SessionPoint(session_id=self.id, seq=(await self.get_state()).seq)
+
+    async def inspect(self, point: SessionPoint) -> SessionView:
+        seq = self._own(point)
+        state = await self._send(commands.GetState(seq=seq), replies.SessionState)
+        return SessionView(
+            point=point, state=state, events=await self._events(0, seq), messages=await self._messages(seq)
+        )
+
+    async def fork(self, point: SessionPoint | None = None, **options: Unpack[WriteOptions]) -> "Session":
+        """An independent session with the history up to a boundary: by default, the head."""
+        fork = commands.Fork(seq=None if point is None else self._own(point), **options)
+        return Session(self._requester, (await self._send(fork, replies.Created)).session_id)
+
+    async def rewind(self, point: SessionPoint, *, summarize: bool = False, **options: Unpack[WriteOptions]) -> None:
+        """Take the conversation back to a boundary. The log keeps everything."""
+        await self._write(commands.Rewind(seq=self._own(point), summarize=summarize, wait=True, **options))
+
+    async def execute_command(self, name: str, args: str = "") -> Any:
+        """Run a slash command, and return its output."""
+        return (await self._send(commands.ExecuteCommand(name=name, args=args), replies.CommandOutput)).output
+
+    async def close(self, **options: Unpack[WriteOptions]) -> None:
+        """Abort what is in progress and refuse new runs. The history stays readable."""
+        await self._write(commands.Close(wait=True, **options))
+
+    async def is_closed(self) -> bool:
+        return (await self.get_state()).closed
+
+    async def delete(self, *, include_forks: bool = False, **options: Unpack[WriteOptions]) -> None:
+        """Erase the session and every copy of its content."""
+        await self._write(commands.Delete(include_forks=include_forks, wait=True, **options))
+
+    async def _send(self, command: commands.Command, reply: type[Reply]) -> Reply:
+        return await self._requester.send(command, reply, self.id)
+
+    async def _write(self, command: commands.Write) -> int:
+        return (await self._send(command, replies.Done)).seq
+
+    async def _messages(self, seq: int | None) -> list[Message]:
+        page = await self._send(commands.GetMessages(seq=seq), replies.MessagePage)
+        messages = page.messages
+        while page.next is not None:
+            page = await self._send(commands.GetMessages(seq=page.seq, after=page.next), replies.MessagePage)
+            messages += page.messages
+        return messages
+
+    async def _events(self, after: int, through: int | None) -> list[AnyLoggedEvent]:
+        logged = self._requester.read_events(self.id, after, through)
+        return [cast(AnyLoggedEvent, event) async for fields in logged if (event := typed_event(fields))]
+
+    def _own(self, point: SessionPoint) -> int:
+        if point.session_id != self.id:
+            raise CommandError(
+                "invalid_request", f"The point belongs to session {point.session_id}, not {self.id}. Open that session."
+            )
+        return point.seq
+
+    # Last, since from here on the name hides the module in annotations.
+    async def commands(self) -> list[replies.SlashCommandInfo]:
+        """The slash commands of the session's agent."""
+        return (await self._send(commands.GetCommands(), replies.CommandList)).commands
+
+
+class InputQueue:
+    """Messages for a session, whether or not it is busy. Pushed while it is idle, they wait for the next run."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    async def push(self, input: str | Input) -> replies.Queued:
+        """Join at the next model call."""
+        return await self._session.steer(input)
+
+    async def follow_up(self, input: str | Input) -> replies.Queued:
+        """Join when the agent would otherwise stop."""
+        return await self._session.follow_up(input)
+
+    async def clear(self) -> replies.Cleared:
+        return await self._session.clear_queue()
+
+
+def _message(input: str | Input) -> dict[str, Any]:
+    if not isinstance(input, Input):
+        return {"message": input}
+    return {
+        "message": input.text,
+        "images": list(input.images) or None,
+        "actor": input.actor,
+        "metadata": input.metadata,
+    }
+
+
+def _controls(controls: RunControls | None) -> dict[str, Any]:
+    return {"model": controls.model, "thinking_level": controls.thinking_level} if controls else {}

@@ -1,0 +1,92 @@
+"""What goes into a run, and what comes out of it."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+
+from turnstream.protocol.errors import TurnstreamError
+from turnstream.protocol.events import AnyLoggedEvent, FailureCode, SessionPoint
+from turnstream.protocol.messages import ImageContent, Message, ThinkingLevel, Usage
+from turnstream.protocol.replies import SessionState
+from turnstream.protocol.wire import JsonObject
+
+
+@dataclass(frozen=True)
+class Input:
+    """A user's message with more than text. `actor` names who speaks."""
+
+    text: str
+    _: KW_ONLY
+    images: Sequence[ImageContent] = ()
+    actor: str | None = None
+    metadata: JsonObject | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunControls:
+    """Settings for one run alone."""
+
+    model: str | None = None
+    thinking_level: ThinkingLevel | None = None
+
+
+class CancellationToken:
+    """Aborts the runs that it was given to. Use it from the event loop's thread."""
+
+    def __init__(self) -> None:
+        self._cancelled = asyncio.Event()
+
+    @property
+    def cancelled(self) -> bool:
+        return self._cancelled.is_set()
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+
+    async def wait(self) -> None:
+        await self._cancelled.wait()
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunResult:
+    """The final answer to a run's prompt, and the tokens it took. `point` is where the run settled."""
+
+    text: str
+    usage: Usage
+    run_id: str
+    input_id: str
+    point: SessionPoint
+
+
+class RunFailed(TurnstreamError):
+    """The run ended without an answer. The session can take the next prompt."""
+
+    def __init__(self, message: str, code: FailureCode | None, run_id: str) -> None:
+        super().__init__(message, code, run_id)
+        self.message = message
+        self.code = code
+        self.run_id = run_id
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class RunCancelled(TurnstreamError):
+    """The run was aborted, by its token or by any client. Without a `run_id`, it never began."""
+
+    def __init__(self, run_id: str | None = None) -> None:
+        super().__init__(run_id)
+        self.run_id = run_id
+
+    def __str__(self) -> str:
+        return "The run was cancelled."
+
+
+@dataclass(frozen=True, kw_only=True)
+class SessionView:
+    """A session as it was at a point."""
+
+    point: SessionPoint
+    state: SessionState
+    events: list[AnyLoggedEvent]
+    messages: list[Message]
