@@ -1,0 +1,41 @@
+"""What defines an agent: tools, capabilities, hooks and configuration."""
+
+from turnstream.agents.agent import Agent, Budget, Compaction, Retry
+from turnstream.agents.capabilities import Capability, CommandContext, command
+from turnstream.agents.config import Config, Storage, Workers
+from turnstream.agents.config_file import load_config
+from turnstream.agents.functions import SyncToolContext, tool
+from turnstream.agents.hooks import AskApproval, Block, HookContext, HookRunner, Hooks
+from turnstream.agents.hosted import HostedAgent, host
+from turnstream.agents.mcp_server import McpServer
+from turnstream.agents.remote import RemoteTool, fetch_guest
+from turnstream.agents.results import as_reply
+from turnstream.protocol.tools import GuestGone
+
+__all__ = [
+    "Agent",
+    "AskApproval",
+    "Block",
+    "Budget",
+    "Capability",
+    "CommandContext",
+    "Compaction",
+    "Config",
+    "GuestGone",
+    "HookContext",
+    "HookRunner",
+    "Hooks",
+    "HostedAgent",
+    "McpServer",
+    "RemoteTool",
+    "Retry",
+    "Storage",
+    "SyncToolContext",
+    "Workers",
+    "as_reply",
+    "command",
+    "fetch_guest",
+    "host",
+    "load_config",
+    "tool",
+]

@@ -1,0 +1,142 @@
+"""The definition of an agent."""
+
+import contextlib
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Annotated, Self
+
+from nats.aio.client import Client as Nats
+from pydantic import Field, PlainValidator, model_validator
+
+from turnstream.agents.capabilities import Capability, Tools, as_tool, each
+from turnstream.agents.hooks import Hooks
+from turnstream.agents.mcp_server import McpServer
+from turnstream.agents.remote import RemoteTool
+from turnstream.agents.settings import Name, Seconds, Settings, repeated
+from turnstream.agents.toolbox import Toolbox, open_toolbox
+from turnstream.protocol.errors import ConfigError
+from turnstream.protocol.messages import QueueMode, ThinkingLevel
+from turnstream.protocol.subjects import Subjects
+from turnstream.protocol.tools import GuestDefinition, Tool
+from turnstream.protocol.wire import valid_text
+from turnstream.providers import Model
+
+
+def _as_model(value: object) -> object:
+    if value is None or isinstance(value, Model) or (isinstance(value, str) and value):
+        return value
+    raise ValueError('Give a name, such as "anthropic/ID" or that of a [models] table, or a Model')
+
+
+def _as_capability(value: object) -> Capability | McpServer:
+    if isinstance(value, Capability | McpServer):
+        return value
+    raise ValueError(f"Give a Capability or an McpServer, not a {type(value).__name__}")
+
+
+def _as_hooks(value: object) -> tuple[Hooks, ...]:
+    hooks = tuple(value) if isinstance(value, list | tuple) else (value,)
+    if not all(isinstance(item, Hooks) for item in hooks):
+        raise ValueError("Give Hooks, as in Hooks(pre_tool_use=function), or a list of them")
+    return hooks
+
+
+ModelChoice = Annotated[str | Model | None, PlainValidator(_as_model)]
+Count = Annotated[int, Field(gt=0)]
+Amount = Annotated[int, Field(ge=0)]
+
+
+class Retry(Settings):
+    """A transient model failure is tried again after a delay that doubles each time, varied by `jitter`."""
+
+    max_retries: Amount = 3
+    base_delay_ms: Amount = 2_000
+    max_delay_ms: Amount = 300_000
+    jitter: Annotated[float, Field(ge=0, le=1)] = 0.2
+
+
+class Compaction(Settings):
+    """Older messages are summarised, by `model` or else the session's, when under `reserve_tokens` are left."""
+
+    enabled: bool = True
+    reserve_tokens: Amount = 16_384
+    keep_recent_tokens: Amount = 20_000
+    model: ModelChoice = None
+
+
+class Budget(Settings):
+    """The tokens that one run, and a whole session, may use. None is no limit."""
+
+    run_tokens: Count | None = None
+    session_tokens: Count | None = None
+
+
+class Agent(Settings):
+    """Instructions, a default model, tools, capabilities and hooks, under a name.
+
+    With no `model`, a hosted agent uses "demo" and a guest uses its host's.
+    """
+
+    name: Name
+    model: ModelChoice = None
+    instructions: str = ""
+    tools: Tools = ()
+    capabilities: Annotated[Sequence[Capability | McpServer], each(_as_capability)] = ()
+    hooks: Annotated[Hooks | Sequence[Hooks], PlainValidator(_as_hooks)] = ()
+    thinking_level: ThinkingLevel = "off"
+    steering_mode: QueueMode = "all"
+    follow_up_mode: QueueMode = "one-at-a-time"
+    shell: bool = False
+    shell_timeout_s: Seconds = 600
+    max_turns: Count = 100
+    retry: Retry = Field(default_factory=Retry)
+    compaction: Compaction = Field(default_factory=Compaction)
+    budget: Budget = Field(default_factory=Budget)
+
+    @model_validator(mode="after")
+    def _names_are_distinct(self) -> Self:
+        if name := repeated(tool.spec.name for tool in _declared_tools(self)):
+            raise ValueError(f"Two tools are named {name!r}. Drop one, or rename it with tool(function, name=...)")
+        if name := repeated(server.name for server in mcp_servers(self)):
+            raise ValueError(f"Two MCP servers are named {name!r}. Rename one")
+        return self
+
+    @contextlib.asynccontextmanager
+    async def _as_guest(
+        self, nc: Nats, subjects: Subjects
+    ) -> AsyncIterator[tuple[GuestDefinition, Mapping[str, Tool]]]:
+        """For the client, which cannot import this package."""
+        if not isinstance(self.model, str | None):
+            raise ConfigError(f"The guest {self.name!r} cannot bring a Model. Name one that the host has configured.")
+        if self.hooks:
+            raise ConfigError(f"The guest {self.name!r} has hooks, which would not run. Put them on the host agent.")
+        async with toolbox_of(self, nc, subjects) as toolbox:
+            tools = await toolbox.tools()
+            definition = GuestDefinition(
+                name=self.name,
+                instructions=instructions_of(self),
+                tools=[tool.spec for tool in tools.values()],
+                model=self.model,
+                thinking_level=self.thinking_level if "thinking_level" in self.model_fields_set else None,
+            )
+            yield definition, tools
+
+
+def instructions_of(agent: Agent) -> str:
+    parts = [agent.instructions, *(capability.instructions for capability in agent.capabilities)]
+    return valid_text("\n\n".join(part for part in parts if part.strip()))
+
+
+def mcp_servers(agent: Agent) -> list[McpServer]:
+    return [capability for capability in agent.capabilities if isinstance(capability, McpServer)]
+
+
+def toolbox_of(agent: Agent, nc: Nats, subjects: Subjects) -> contextlib.AbstractAsyncContextManager[Toolbox]:
+    return open_toolbox(_declared_tools(agent), mcp_servers(agent), nc, subjects)
+
+
+def _declared_tools(agent: Agent) -> list[Tool | RemoteTool]:
+    lists = [
+        agent.tools,
+        *(capability.tools for capability in agent.capabilities if isinstance(capability, Capability)),
+    ]
+    return [as_tool(tool) for tools in lists for tool in tools]

@@ -1,0 +1,114 @@
+"""Everything that the services are told at start: agents, models and limits."""
+
+import itertools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated
+
+from pydantic import Field
+
+from turnstream.agents.agent import Agent, Count, mcp_servers
+from turnstream.agents.settings import Seconds, Settings, repeated
+from turnstream.protocol.errors import ConfigError
+from turnstream.providers import VENDOR_KEY_VARIABLES, Model, named_model
+
+DEFAULT_MODEL = "demo"
+
+_NATS_SECRETS = frozenset(f"TURNSTREAM_NATS_{name}" for name in ("CREDS", "TOKEN", "USER", "PASSWORD", "KEY"))
+
+
+class Storage(Settings):
+    """An idle session gives up its stream after `archive_after_s`, or sooner above `max_live_sessions`."""
+
+    replicas: Annotated[int, Field(ge=1, le=5)] = 1
+    archive_after_s: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 3_600
+    max_live_sessions: Count = 1_000
+    feed_retention_s: Seconds = 7 * 86_400
+    cache_mb: Annotated[int, Field(ge=0)] = 64
+
+
+class Workers(Settings):
+    """How much one process takes on at once, and how long it lets that finish when told to stop."""
+
+    max_runs: Count = 2_000
+    max_summaries: Count = 32
+    drain_s: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 20
+
+
+@dataclass(frozen=True)
+class Config:
+    agents: dict[str, Agent]
+    models: dict[str, Model]
+    storage: Storage
+    workers: Workers
+
+    @classmethod
+    def of(
+        cls,
+        agents: Iterable[Agent],
+        models: Mapping[str, Model] | None = None,
+        storage: Storage | None = None,
+        workers: Workers | None = None,
+    ) -> "Config":
+        """Check that the parts fit. A `Model` that an agent holds is named by its id, unless `models` names it."""
+        agents = list(agents)
+        if not all(isinstance(agent, Agent) for agent in agents):
+            raise ConfigError('Give a list of agents, as in [Agent(name="default")].')
+        if name := repeated(agent.name for agent in agents):
+            raise ConfigError(f"Two agents are named {name!r}. Rename one.")
+        named = dict(models or {})
+        for name, model in named.items():
+            if not isinstance(model, Model):
+                raise ConfigError(f"models.{name}: Give a Model, not a {type(model).__name__}.")
+        for agent in agents:
+            for choice in (agent.model, agent.compaction.model):
+                if isinstance(choice, Model) and not any(choice is model for model in named.values()):
+                    named[_free_name(choice.id, named)] = choice
+        config = cls({agent.name: agent for agent in agents}, named, storage or Storage(), workers or Workers())
+        for agent in agents:
+            config._require(config.model_name(agent), f"agents.{agent.name}.model")
+            config._require(config.summary_model_name(agent), f"agents.{agent.name}.compaction.model")
+        return config
+
+    def model(self, name: str) -> Model | None:
+        return self.models[name] if name in self.models else named_model(name)
+
+    def model_name(self, agent: Agent) -> str:
+        return self._name_of(agent.model) or DEFAULT_MODEL
+
+    def summary_model_name(self, agent: Agent) -> str | None:
+        return self._name_of(agent.compaction.model)
+
+    @cached_property
+    def model_names(self) -> list[str]:
+        """The models that are configured or that a hosted agent uses: all that a guest by value may name."""
+        used = [
+            name for agent in self.agents.values() for name in (self.model_name(agent), self.summary_model_name(agent))
+        ]
+        return list(dict.fromkeys([*self.models, *filter(None, used)]))
+
+    @cached_property
+    def secret_variables(self) -> frozenset[str]:
+        """The environment variables that a shell must not see."""
+        names = [model.api_key_env for model in map(self.model, self.model_names) if model]
+        for agent in self.agents.values():
+            for server in mcp_servers(agent):
+                names += [server.token_env, *server.pass_env]
+        return VENDOR_KEY_VARIABLES | _NATS_SECRETS | frozenset(filter(None, names))
+
+    def _name_of(self, choice: str | Model | None) -> str | None:
+        if not isinstance(choice, Model):
+            return choice
+        # By identity: two scripted models may be equal, and each still has its own place in its script.
+        return next(name for name, model in self.models.items() if model is choice)
+
+    def _require(self, name: str | None, key: str) -> None:
+        if name is not None and self.model(name) is None:
+            choices = ", ".join([*self.models, DEFAULT_MODEL, "anthropic/ID", "openai/ID", "ollama/ID"])
+            raise ConfigError(f"{key}: No such model. Add it under [models], or use one of: {choices}.")
+
+
+def _free_name(wanted: str, taken: Mapping[str, Model]) -> str:
+    numbered = (f"{wanted}-{number}" for number in itertools.count(2))
+    return next(name for name in itertools.chain([wanted], numbered) if name not in taken)

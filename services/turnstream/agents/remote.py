@@ -1,0 +1,107 @@
+"""Tools that another process serves: remote tools, and those of a guest passed by value."""
+
+import asyncio
+import contextlib
+from collections.abc import Mapping
+from typing import Unpack
+
+import msgspec
+from nats.aio.client import Client as Nats
+
+from turnstream.agents.bus import Inbox, RemoteCall, no_responders
+from turnstream.agents.results import plain_json
+from turnstream.agents.schemas import Schema
+from turnstream.agents.settings import SettingsError, repeated
+from turnstream.agents.tools import GuardedTool, ToolOptions, ToolSettings
+from turnstream.protocol.errors import TurnstreamError
+from turnstream.protocol.subjects import Subjects
+from turnstream.protocol.tools import GuestDefinition, GuestGone, Tool, ToolContext, ToolReply, ToolSpec
+from turnstream.protocol.wire import JsonObject, clip, parse_object
+
+GUEST_SILENCE_S = 4.0
+"""A guest is gone after this long without an answer. It outlasts a reconnect, which takes clients about 2 s."""
+
+
+class RemoteTool:
+    """A tool that any NATS responder serves on `<namespace>.tools.<name>`. It takes the options of `@tool`."""
+
+    def __init__(
+        self, name: str, *, description: str, schema: JsonObject | None = None, **options: Unpack[ToolOptions]
+    ) -> None:
+        settings = ToolSettings(name=name, description=description, **options)
+        try:
+            if not isinstance(schema, dict | None):
+                raise ValueError("Give a JSON Schema, as a table")
+            self.spec = settings.spec(plain_json({"type": "object", "properties": {}} if schema is None else schema))
+            self._schema = Schema(self.spec.schema)
+        except ValueError as error:
+            raise SettingsError(f"RemoteTool {name!r}", [("schema", f"{error}.")]) from None
+
+
+class ConnectedTool(GuardedTool):
+    """A `RemoteTool` with a connection to call it on."""
+
+    def __init__(self, declared: RemoteTool, nc: Nats, subjects: Subjects) -> None:
+        self.spec, self._schema = declared.spec, declared._schema
+        self._nc, self._subject = nc, subjects.tool(declared.spec.name)
+
+    def check(self, args: JsonObject) -> str | None:
+        problems = self._schema.problems(args)
+        return self._invalid(problems) if problems else None
+
+    async def _run(self, args: JsonObject, ctx: ToolContext) -> ToolReply:
+        return await RemoteCall(self._nc, self._subject, self.spec, ctx).run(args)
+
+
+class _GuestTool(GuardedTool):
+    def __init__(self, spec: ToolSpec, nc: Nats, guest_subject: str) -> None:
+        self.spec, self._nc, self._guest_subject = spec, nc, guest_subject
+
+    def check(self, args: JsonObject) -> str | None:
+        # The guest checks its own arguments. A caller's schema could hold a pattern that stalls the worker.
+        return None
+
+    async def _run(self, args: JsonObject, ctx: ToolContext) -> ToolReply:
+        call = RemoteCall(self._nc, f"{self._guest_subject}.{self.spec.name}", self.spec, ctx)
+        return await call.run(args, watchdog=self._watch)
+
+    async def _watch(self) -> None:
+        while True:
+            await asyncio.sleep(GUEST_SILENCE_S / 8)
+            await _ask_guest(self._nc, self._guest_subject)
+
+
+async def fetch_guest(
+    nc: Nats, subjects: Subjects, session_id: str, token: str
+) -> tuple[GuestDefinition, Mapping[str, Tool]]:
+    """Ask a caller for the guest that it passed by value. Raises `GuestGone` if there is no usable answer."""
+    subject = subjects.guest(session_id, token)
+    answer = await _ask_guest(nc, subject)
+    try:
+        definition = msgspec.convert(parse_object(answer), GuestDefinition)
+        for spec in definition.tools:
+            ToolSettings(**{key: getattr(spec, key) for key in ToolSettings.model_fields})
+        if name := repeated(spec.name for spec in definition.tools):
+            raise ValueError(f"Two tools are named {name!r}.")
+    except (TurnstreamError, msgspec.ValidationError, ValueError) as error:
+        raise GuestGone(f"The guest's definition cannot be used: {clip(str(error), 500)}") from None
+    return definition, {spec.name: _GuestTool(spec, nc, subject) for spec in definition.tools}
+
+
+async def _ask_guest(nc: Nats, subject: str) -> bytes:
+    interval_s = GUEST_SILENCE_S / 16
+    async with Inbox(nc, subject) as inbox:
+        # Counting rounds, not time: while this worker is stalled or disconnected, the silence is not the guest's.
+        rounds = 0
+        while rounds < 16:
+            if nc.is_connected or nc.is_closed:
+                await nc.publish(subject, reply=inbox.reply_subject)
+                rounds += 1
+            else:
+                rounds = 0
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(interval_s):
+                    while no_responders(message := await inbox.next()):
+                        pass
+                    return message.data
+    raise GuestGone("The caller that passed this run's guest no longer answers.")

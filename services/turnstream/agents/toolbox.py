@@ -1,0 +1,57 @@
+"""An agent's tools, connected and ready to call."""
+
+import asyncio
+import contextlib
+import importlib
+import importlib.util
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from nats.aio.client import Client as Nats
+
+from turnstream.agents.mcp_server import McpServer
+from turnstream.agents.remote import ConnectedTool, RemoteTool
+from turnstream.protocol.errors import ConfigError
+from turnstream.protocol.subjects import Subjects
+from turnstream.protocol.tools import Tool
+
+if TYPE_CHECKING:
+    from turnstream.agents.mcp_client import McpConnection
+
+
+class Toolbox:
+    def __init__(self, own: Mapping[str, Tool], connections: Sequence["McpConnection"]) -> None:
+        self._own, self._connections = own, connections
+
+    async def tools(self) -> Mapping[str, Tool]:
+        """The agent's own tools in the order given, then each MCP server's by name."""
+        if not self._connections:
+            return self._own
+        tools = dict(self._own)
+        for connection in self._connections:
+            await connection.first_attempt()
+            tools |= {name: tool for name, tool in connection.tools.items() if name not in tools}
+        return tools
+
+
+@contextlib.asynccontextmanager
+async def open_toolbox(
+    tools: Sequence[Tool | RemoteTool], servers: Sequence[McpServer], nc: Nats, subjects: Subjects
+) -> AsyncIterator[Toolbox]:
+    own = {
+        tool.spec.name: ConnectedTool(tool, nc, subjects) if isinstance(tool, RemoteTool) else tool for tool in tools
+    }
+    async with contextlib.AsyncExitStack() as stack:
+        connections = [await _connection_to(server) for server in servers]
+        for connection in connections:
+            await stack.enter_async_context(connection.kept_open())
+        yield Toolbox(own, connections)
+
+
+async def _connection_to(server: McpServer) -> "McpConnection":
+    if importlib.util.find_spec("mcp") is None:
+        raise ConfigError(f"The MCP server {server.name!r} needs the MCP SDK. Install turnstream[mcp].")
+    # The SDK takes about a second to import, which would stall every run in this process.
+    module = await asyncio.to_thread(importlib.import_module, "turnstream.agents.mcp_client")
+    connection: McpConnection = module.McpConnection(server)
+    return connection

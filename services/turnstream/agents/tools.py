@@ -1,0 +1,55 @@
+"""What every kind of tool shares: its options, and the promise that a call ends in a clean reply."""
+
+import logging
+from abc import abstractmethod
+from collections.abc import Iterable
+from typing import Any, TypedDict
+
+from turnstream.agents.calling import CallFailed, guarded
+from turnstream.agents.results import as_reply, error_reply
+from turnstream.agents.settings import Name, Seconds, Settings
+from turnstream.protocol.tools import Tool, ToolContext, ToolReply, ToolSpec
+from turnstream.protocol.wire import JsonObject, clip, valid_text
+
+log = logging.getLogger(__name__)
+
+
+class ToolOptions(TypedDict, total=False):
+    timeout_s: float
+    approval: bool
+    approval_timeout_s: float | None
+    at_most_once: bool
+
+
+class ToolSettings(Settings):
+    name: Name
+    description: str
+    timeout_s: Seconds = 300
+    approval: bool = False
+    approval_timeout_s: Seconds | None = None
+    at_most_once: bool = False
+
+    def spec(self, schema: JsonObject) -> ToolSpec:
+        return ToolSpec(schema=schema, **self.model_dump())
+
+
+class GuardedTool(Tool):
+    async def invoke(self, args: JsonObject, ctx: ToolContext) -> ToolReply:
+        if problem := self.check(args):
+            return error_reply(problem)
+        try:
+            async with guarded(self.spec.timeout_s):
+                value = await self._run(args, ctx)
+        except CallFailed as failure:
+            log.info("The tool %s failed in session %s.", self.spec.name, ctx.session_id, exc_info=failure.__cause__)
+            return error_reply(str(failure))
+        return as_reply(value)
+
+    @abstractmethod
+    async def _run(self, args: JsonObject, ctx: ToolContext) -> Any:
+        """Do the work, with arguments that passed `check`. It may raise, and return anything."""
+
+    def _invalid(self, problems: Iterable[tuple[Iterable[object], str]]) -> str:
+        """Word the mistakes in a call's arguments, each given as a path and a message."""
+        lines = [f"- {'.'.join(map(str, path)) or 'arguments'}: {message}" for path, message in problems]
+        return valid_text(clip("\n".join([f"Invalid arguments for {self.spec.name}:", *lines]), 4_000))

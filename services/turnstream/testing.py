@@ -1,0 +1,167 @@
+"""For testing your own agents and tools, with no real model."""
+
+import asyncio
+import copy
+import inspect
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Any
+
+import msgspec
+from pydantic import PrivateAttr
+
+from turnstream.agents.capabilities import as_tool
+from turnstream.agents.results import as_reply, error_reply, plain_json
+from turnstream.protocol.errors import ConfigError
+from turnstream.protocol.messages import ToolResult, Usage
+from turnstream.protocol.tools import Tool, ToolContext, ToolReply, ToolRequest
+from turnstream.protocol.wire import JsonObject
+from turnstream.providers import Draft, LocalModel, ModelError, ModelRequest
+
+__all__ = ["Call", "Hold", "ModelError", "RecordingContext", "ScriptedModel", "Think"]
+
+
+class Call:
+    """In a script: the model calls a tool."""
+
+    def __init__(self, name: str, /, **args: Any) -> None:
+        self.name, self.args = name, args
+
+
+class Think:
+    """In a script: the model reasons."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
+class Hold:
+    """In a script: the model stops here until `release`, so that a test can act in the middle of an answer."""
+
+    def __init__(self) -> None:
+        self._reached, self._released = asyncio.Event(), asyncio.Event()
+
+    async def reached(self, timeout_s: float = 30) -> None:
+        await asyncio.wait_for(self._reached.wait(), timeout_s)
+
+    def release(self) -> None:
+        self._released.set()
+
+
+_Step = str | Call | Think | Hold | ModelError | Usage
+_Steps = _Step | Sequence[_Step]
+_Answer = _Steps | Callable[[ModelRequest], _Steps | Awaitable[_Steps]]
+
+
+class ScriptedModel(LocalModel):
+    """Gives its answers in order, one to each request, and keeps the `requests`.
+
+    An answer is a step or a list of steps: text, `Call`, `Think`, `Hold`, a `ModelError` to raise, or the `Usage`
+    to report. It may also be a function of the request that returns one. After the last answer comes `then`, for
+    ever, or else an error. Other keywords are those of `Model`, such as `context_window`.
+    """
+
+    id: str = "scripted"
+    _answers: deque[_Answer] = PrivateAttr()
+    _then: _Answer | None = PrivateAttr()
+    _requests: list[ModelRequest] = PrivateAttr(default_factory=list)
+
+    def __init__(self, *answers: _Answer, then: _Answer | None = None, **settings: Any) -> None:
+        super().__init__(**settings)
+        self._answers, self._then = deque(answers), then
+
+    @property
+    def requests(self) -> list[ModelRequest]:
+        return self._requests
+
+    def add(self, *answers: _Answer) -> None:
+        """Put more answers at the end of the script."""
+        self._answers.extend(answers)
+
+    async def answer(self, request: ModelRequest, draft: Draft) -> None:
+        self._requests.append(msgspec.structs.replace(request, messages=list(request.messages), memo={}))
+        number = len(self._requests)
+        answer = self._answers.popleft() if self._answers else self._then
+        if answer is None:
+            raise ModelError("final", f"The script has no answer for request {number}. Add one, or give then=.")
+        steps = answer(request) if callable(answer) else answer
+        steps = await steps if inspect.isawaitable(steps) else steps
+        for position, step in enumerate(steps if isinstance(steps, list | tuple) else [steps], start=1):
+            await _play(step, draft, call_id=f"call_{number}_{position}")
+        if draft.usage == Usage():
+            read = (len(request.system) + sum(len(message.text) for message in request.messages)) // 4 + 1
+            written = draft.progress // 4 + 1
+            draft.usage = Usage(input=read, output=written, total_tokens=read + written)
+
+
+async def _play(step: object, draft: Draft, call_id: str) -> None:
+    match step:
+        case str():
+            await draft.say(step)
+        case Think():
+            await draft.think(step.text)
+        case Call():
+            await draft.call(step.name, step.args, id=call_id)
+        case Hold():
+            step._reached.set()
+            await step._released.wait()
+        case Usage():
+            draft.usage = step
+        case ModelError():
+            raise step
+        case _:
+            raise ModelError("final", f"A script cannot hold a {type(step).__name__}. Use text, Call, Think or Hold.")
+
+
+class RecordingContext(ToolContext):
+    """A `ToolContext` with no session behind it. It keeps the `updates`, `entries` and nested `calls` of a tool.
+
+    Nested calls go to `tools`.
+    """
+
+    def __init__(
+        self,
+        *,
+        tools: Iterable[Callable[..., Any] | Tool] = (),
+        metadata: JsonObject | None = None,
+        idempotency_key: str = "test-key",
+    ) -> None:
+        super().__init__(
+            ToolRequest(
+                session_id="test-session",
+                run_id="test-run",
+                tool_call_id="test-call",
+                args={},
+                idempotency_key=idempotency_key,
+                metadata=metadata or {},
+            )
+        )
+        self.updates: list[ToolResult] = []
+        self.entries: list[tuple[str, Any]] = []
+        self.calls: list[tuple[str, JsonObject]] = []
+        self._tools = {tool.spec.name: tool for tool in map(_local, tools)}
+
+    async def run(self, tool: Callable[..., Any] | Tool, /, **args: Any) -> ToolReply:
+        """Call a tool as a worker would: the arguments are checked, and a failure is an error reply."""
+        return await _local(tool).invoke(plain_json(args), self)
+
+    async def progress(self, update: str | ToolResult) -> None:
+        self.updates.append(as_reply(update).result)
+
+    async def call(self, name: str, /, **args: Any) -> ToolReply:
+        self.calls.append((name, plain_json(args)))
+        if name not in self._tools:
+            return error_reply(f"There is no tool named {name}.")
+        nested = copy.copy(self)  # It shares the records.
+        nested.tool_call_id += f"/{len(self.calls)}"
+        nested.idempotency_key += f"/{len(self.calls)}"
+        return await nested.run(self._tools[name], **args)
+
+    async def append_entry(self, custom_type: str, data: Any) -> None:
+        self.entries.append((custom_type, plain_json(data)))
+
+
+def _local(value: object) -> Tool:
+    if not isinstance(tool := as_tool(value), Tool):
+        raise ConfigError("A RemoteTool needs NATS. Give a function of the same name in its place.")
+    return tool
