@@ -1,0 +1,53 @@
+import ast
+import inspect
+import subprocess
+import sys
+
+import pytest
+
+import turnstream
+
+PUBLIC = """
+Agent Budget Compaction Retry
+Capability CommandContext command
+SyncToolContext tool
+AskApproval Block HookContext Hooks
+McpServer
+RemoteTool
+CancellationToken Client Feed Input InputQueue NatsOptions RunCancelled RunControls RunFailed RunResult Session SessionView connect
+events messages replies
+CommandError ConfigError TurnstreamError
+SessionPoint
+ImageContent TextContent ToolResult
+ToolContext ToolReply
+Model
+serve
+"""
+
+
+def test_the_public_names_are_exactly_these():
+    assert sorted(turnstream.__all__) == sorted(PUBLIC.split()) == dir(turnstream)
+
+
+def test_a_type_checker_sees_the_same_objects_as_a_program():
+    module = ast.parse(inspect.getsource(turnstream))
+    imports = next(node for node in module.body if isinstance(node, ast.If)).body
+    seen = {}
+    exec(ast.unparse(imports), {}, seen)
+
+    assert seen == {name: getattr(turnstream, name) for name in turnstream.__all__}
+
+
+def test_a_misspelt_name_is_an_attribute_error():
+    with pytest.raises(AttributeError, match="Agnet"):
+        _ = turnstream.Agnet
+
+
+@pytest.mark.parametrize(
+    ("program", "libraries"),
+    [("import turnstream", []), ("from turnstream import connect, events", ["msgspec", "nats"])],
+)
+def test_a_program_loads_only_the_libraries_that_it_needs(program, libraries):
+    report = "import sys; print(*sorted({'httpx', 'msgspec', 'nats', 'pydantic', 'starlette'} & set(sys.modules)))"
+
+    assert subprocess.check_output([sys.executable, "-c", f"{program}; {report}"], text=True).split() == libraries
