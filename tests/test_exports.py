@@ -14,7 +14,8 @@ SyncToolContext tool
 AskApproval Block HookContext Hooks
 McpServer
 RemoteTool
-CancellationToken Client Feed Input InputQueue NatsOptions RunCancelled RunControls RunFailed RunResult Session SessionView connect
+CancellationToken Client Feed Input InputQueue NatsOptions
+RunCancelled RunControls RunFailed RunResult Session SessionView connect
 events messages replies
 CommandError ConfigError TurnstreamError
 SessionPoint

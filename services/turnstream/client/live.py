@@ -57,7 +57,7 @@ class Listener:
                 self._reconnects = reconnects
                 return False
             self._arrived.clear()
-            timer = asyncio.get_running_loop().call_later(0.5, self._arrived.set)
+            timer = asyncio.get_running_loop().call_later(SILENCE_S / 6, self._arrived.set)
             try:
                 await self._arrived.wait()
             finally:
