@@ -1,0 +1,5 @@
+"""The `turnstream` command."""
+
+from turnstream.cli.parser import main
+
+__all__ = ["main"]

@@ -1,0 +1,211 @@
+"""`turnstream chat`."""
+
+import asyncio
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, asynccontextmanager, suppress
+
+from turnstream.cli.approvals import login_name
+from turnstream.cli.chat_input import PromptScreen, piped_lines
+from turnstream.cli.conversation import add_conversation_options, conversation, run_controls
+from turnstream.cli.terminal import Screen, compact_json, note, one_line
+from turnstream.cli.transcript import Transcript, approval_text
+from turnstream.client import RunControls, Session
+from turnstream.protocol import events
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.replies import SessionState
+
+_RECALLED_MESSAGES = 20
+_ABORT_TIMEOUT_S = 5
+_HELP = """\
+Type to send a prompt, or during a run to steer it. Ctrl-C aborts, and Ctrl-D leaves.
+!COMMAND   Run a shell command, if the agent allows it.
+/compact   Summarise the older messages.
+/help      Show this.
+/quit      Leave."""
+
+
+def declare_chat(parser: ArgumentParser) -> None:
+    add_conversation_options(parser, json_help=None)
+    parser.set_defaults(handler=chat)
+
+
+async def chat(args: Namespace) -> int:
+    async with conversation(args) as session:
+        state = await session.get_state()
+        if state.closed:
+            raise CommandError("closed", f"The session is closed. Go on in a copy: `turnstream fork {session.id}`.")
+        talk = _at_the_prompt if sys.stdin and sys.stdin.isatty() and sys.stdout.isatty() else _through_a_pipe
+        status = await talk(session, state, run_controls(args))
+        note(f"Continue with --session {session.id}")
+    return status
+
+
+async def _at_the_prompt(session: Session, state: SessionState, controls: RunControls) -> int:
+    screen = PromptScreen()
+    screen.line(f"Session {session.id} with the agent {state.agent}. /help lists the commands.", "dim")
+    for message in (await session.messages())[-_RECALLED_MESSAGES:]:
+        Transcript(screen).show_message(message)
+    with screen.taking_over_output():
+        async with _Chat(session, state, controls, screen).open() as chat:
+            with suppress(EOFError):
+                while (line := await screen.read(chat.label)) != "/quit":
+                    if line is None:
+                        chat.interrupt()
+                    else:
+                        await chat.take(line)
+    return 0
+
+
+async def _through_a_pipe(session: Session, state: SessionState, controls: RunControls) -> int:
+    """Each line waits for the one before it, so a script reads like a conversation."""
+    async with _Chat(session, state, controls, Screen()).open() as chat:
+        try:
+            await chat.wait_for_its_turn()
+            async for line in piped_lines():
+                if line == "/quit":
+                    break
+                await chat.take(line)
+                await chat.wait_for_its_turn()
+        except asyncio.CancelledError:
+            with suppress(CommandError, TimeoutError):
+                await asyncio.wait_for(chat.abort(), _ABORT_TIMEOUT_S)
+            raise
+    return int(chat.failed)
+
+
+class _Chat:
+    """Acts on lines, and shows the session's events, whoever caused them."""
+
+    def __init__(self, session: Session, state: SessionState, controls: RunControls, screen: Screen) -> None:
+        self.failed = False
+        self._session, self._controls, self._screen = session, controls, screen
+        self._transcript = Transcript(screen)
+        self._seq = state.seq
+        self._running = state.run_id is not None
+        self._approvals = {approval.approval_id: approval for approval in state.pending_approvals}
+        self._asked: str | None = None
+        self._tasks = asyncio.TaskGroup()
+        self._errands: set[asyncio.Task[None]] = set()
+        self._changed = asyncio.Event()
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator["_Chat"]:
+        async with self._tasks:
+            watcher = self._tasks.create_task(self._watch())
+            self._ask()
+            yield self
+            for task in (watcher, *self._errands):
+                task.cancel()
+
+    def label(self) -> str:
+        return "allow? [y/n] " if self._approvals else "steer> " if self._running else "> "
+
+    async def take(self, line: str) -> None:
+        if not line.strip():
+            return
+        self._screen.line(self.label() + line, "bold")
+        name, _, rest = line.partition(" ")
+        if line.startswith("!"):
+            self._start(lambda: self._session.bash(line[1:].strip()))
+        elif line.startswith("/"):
+            self._start(lambda: self._slash_command(name[1:], rest.strip()))
+        else:
+            await self._reporting(lambda: self._answer(line) if self._approvals else self._say(line))
+
+    def interrupt(self) -> None:
+        if self._running or self._errands:
+            self._start(self.abort)
+        else:
+            self._screen.line("Nothing is running. Ctrl-D leaves.", "dim")
+
+    async def abort(self) -> None:
+        if self._errands:
+            await self._session.abort_bash()
+        await self._session.abort()
+
+    async def wait_for_its_turn(self) -> None:
+        """Until all that has happened is shown, and the session is idle or asks for an approval."""
+        if self._errands:
+            await asyncio.wait(self._errands)
+        head = (await self._session.get_state()).seq
+        while self._seq < head or (self._running and not self._approvals):
+            self._changed.clear()
+            await self._changed.wait()
+
+    async def _say(self, text: str) -> None:
+        # A run's own model cannot go with streamingBehavior, so the prompt is tried first.
+        try:
+            await self._session.prompt(text, controls=self._controls)
+        except CommandError as error:
+            if error.code != "busy":
+                raise
+            await self._session.prompt(text, streaming_behavior="steer")
+
+    async def _answer(self, line: str) -> None:
+        word, _, reason = line.strip().partition(" ")
+        word, reason = word.lower().rstrip(",.:"), reason.strip()
+        # "Yes, but only 5" is no plain yes.
+        allow = word in ("y", "yes") and not reason
+        if not allow and word not in ("n", "no"):
+            raise CommandError("invalid_request", "Answer y, or n with a reason if you like. Ctrl-C aborts the run.")
+        await self._session.approve(next(iter(self._approvals)), allow, actor=login_name(), reason=reason or None)
+
+    async def _slash_command(self, name: str, args: str) -> None:
+        if name == "help":
+            commands = [f"/{each.name:<9} {one_line(each.description)}" for each in await self._session.commands()]
+            self._screen.line("\n".join([_HELP, *commands]))
+        elif name == "compact":
+            result = await self._session.compact(args or None)
+            self._screen.line(f"[Summary] {result.summary}", "dim")
+        elif (output := await self._session.execute_command(name, args)) is not None:
+            self._screen.line(output if isinstance(output, str) else compact_json(output))
+
+    def _start(self, action: Callable[[], Awaitable[object]]) -> None:
+        """Do something slow without holding up the prompt."""
+        errand = self._tasks.create_task(self._reporting(action))
+        self._errands.add(errand)
+        errand.add_done_callback(self._errands.discard)
+
+    async def _reporting(self, action: Callable[[], Awaitable[object]]) -> None:
+        try:
+            await action()
+        except CommandError as error:
+            self._fail(error.message)
+
+    def _fail(self, message: str) -> None:
+        self.failed = True
+        self._screen.end_line()
+        note(message)
+
+    async def _watch(self) -> None:
+        async with aclosing(self._session.watch(self._seq)) as watched:
+            async for event in watched:
+                self._transcript.show_event(event)
+                if isinstance(event, events.LoggedEvent):
+                    self._keep_up(event)
+                    self._ask()
+                    self._changed.set()
+        raise CommandError("not_found", f"The session {self._session.id} was deleted.")
+
+    def _keep_up(self, event: events.LoggedEvent) -> None:
+        self._seq = event.seq
+        match event:
+            case events.InputAccepted(queue=None) | events.AgentStart():
+                self._running = True
+            case events.AgentSettled():
+                self._running = False
+            case events.ApprovalRequested():
+                self._approvals[event.approval_id] = event
+            case events.ApprovalResolved():
+                self._approvals.pop(event.approval_id, None)
+            case events.InputFinished(outcome="failed"):
+                self._fail(event.error_message or "The run failed.")
+        self._screen.refresh()
+
+    def _ask(self) -> None:
+        approval = next(iter(self._approvals.values()), None)
+        if approval and approval.approval_id != self._asked:
+            self._asked = approval.approval_id
+            self._screen.line(f"Approval needed: {approval_text(approval)}", "yellow")

@@ -1,0 +1,109 @@
+"""What `run` and `chat` share: a session, and a worker for its agent."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, get_args
+
+from turnstream.cli.hosting import load, require_key, standing_in, standing_in_for_api
+from turnstream.cli.options import add_common_options, config_path, connected, named_server, session_id
+from turnstream.cli.terminal import note
+from turnstream.client import Client, RunControls, Session
+from turnstream.protocol.errors import CommandError, TurnstreamError
+from turnstream.protocol.messages import ThinkingLevel
+from turnstream.protocol.replies import AgentInfo
+
+if TYPE_CHECKING:
+    from turnstream.agents import Config
+
+_WORKERS = ("turns", "compaction", "fanout")
+
+
+def add_conversation_options(parser: ArgumentParser, *, json_help: str | None) -> None:
+    whose = parser.add_mutually_exclusive_group()
+    whose.add_argument("--session", type=session_id, metavar="ID", help="continue this session")
+    whose.add_argument("--agent", metavar="NAME", help="start a session with this agent; default: default")
+    parser.add_argument("--model", metavar="NAME", help="instead of the agent's, such as anthropic/ID or ollama/ID")
+    parser.add_argument("--thinking", choices=get_args(ThinkingLevel), metavar="LEVEL", help="one of %(choices)s")
+    add_common_options(parser, json_help=json_help)
+
+
+def run_controls(args: Namespace) -> RunControls:
+    return RunControls(model=args.model, thinking_level=args.thinking)
+
+
+@asynccontextmanager
+async def conversation(args: Namespace) -> AsyncIterator[Session]:
+    """The session that the options name, or a new one. For as long as the block lasts, its turns are taken."""
+    async with connected(args) as client, standing_in_for_api(client, args) as borrowed:
+        session = await client.open_session(args.session) if args.session else None
+        state = await session.get_state() if session else None
+        agent = state.agent if state else args.agent or "default"
+        worker = _Worker(client, args, agent, args.model or (state.model if state else None))
+        async with standing_in(client, _WORKERS, await worker.config_at_start(borrowed), worker.config_later):
+            yield session or await client.create_session(agent)
+
+
+@dataclass
+class _Worker:
+    """Decides whether this process hosts the agent. It never does while another one does."""
+
+    client: Client
+    args: Namespace
+    agent: str
+    model: str | None
+    said_it_waits: bool = False
+
+    async def config_at_start(self, borrowed: bool) -> "Config | None":
+        agents = await self.client.agents()
+        if not self._is_online(agents):
+            return self._own_config(agents, may_redefine=not (borrowed and named_server(self.args)))
+        if path := config_path(self.args):
+            note(f"A running service hosts the agent {self.agent}, so its configuration counts, and not {path}.")
+        return None
+
+    async def config_later(self) -> "Config | None":
+        try:
+            agents = await self.client.agents()
+        except CommandError:
+            return None
+        if self._is_online(agents):
+            self.said_it_waits = False
+            return None
+        try:
+            # On a shared server the worker may only be restarting, and its other sessions must not get our agent.
+            config = self._own_config(agents, may_redefine=not named_server(self.args))
+        except TurnstreamError as error:
+            if not self.said_it_waits:
+                note(f"Waiting for the agent's worker to return. {error}")
+            self.said_it_waits = True
+            return None
+        note(f"The worker of the agent {self.agent} has left, so this command takes over.")
+        return config
+
+    def _is_online(self, agents: list[AgentInfo]) -> bool:
+        return any(agent.name == self.agent and agent.online for agent in agents)
+
+    def _own_config(self, agents: list[AgentInfo], *, may_redefine: bool) -> "Config":
+        """The configuration of this agent alone, so that others' turns are left to their own workers."""
+        config = load(self.args)
+        online = [agent.name for agent in agents if agent.online]
+        # The built-in agent is for trying turnstream out, and does not join a service that has real ones.
+        ours = config.agents if config_path(self.args) or not online else {}
+        if self.agent not in ours:
+            raise CommandError(
+                "unknown_agent",
+                f"No worker hosts the agent {self.agent!r}. Give a --config that defines it, "
+                f"or use one of: {', '.join(dict.fromkeys([*online, *ours]))}.",
+            )
+        model_name = config.model_name(ours[self.agent])
+        known = next((agent for agent in agents if agent.name == self.agent), None)
+        if known and not may_redefine and not (config_path(self.args) and known.model == model_name):
+            raise CommandError(
+                "unavailable",
+                f"The service's agent {self.agent!r} is offline, and is not the one configured here. "
+                "Start its worker, or give its --config.",
+            )
+        require_key(config, self.model or model_name)
+        return replace(config, agents={self.agent: ours[self.agent]})

@@ -1,0 +1,88 @@
+"""The options that commands share, and the connection that they describe."""
+
+import os
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from turnstream.client import Client, NatsOptions
+from turnstream.client.connection import open_connection
+from turnstream.protocol.errors import ConfigError
+from turnstream.protocol.subjects import DEFAULT_NAMESPACE, NAME, Subjects
+
+DEFAULT_CONFIG = Path("turnstream.toml")
+
+_CREDENTIALS = ("credentials", "user", "ca", "cert", "key", "inbox_prefix")
+
+
+def add_common_options(parser: ArgumentParser, *, json_help: str | None = "print JSON, for scripts") -> None:
+    if json_help:
+        parser.add_argument("--json", action="store_true", help=json_help)
+    where = parser.add_argument_group("where")
+    where.add_argument("--config", type=existing_file, metavar="FILE", help=f"default: {DEFAULT_CONFIG}, if present")
+    where.add_argument("--nats", metavar="URL", help="default: $TURNSTREAM_NATS, or else a private local server")
+    where.add_argument("--data", type=Path, metavar="DIR", help="the local server's folder; default: the user's")
+    where.add_argument("--namespace", default=DEFAULT_NAMESPACE, metavar="NAME", help="default: %(default)s")
+    credentials = parser.add_argument_group(
+        "credentials for --nats",
+        "Other users can read a command line, so secrets go in $TURNSTREAM_NATS_TOKEN or $TURNSTREAM_NATS_PASSWORD.",
+    )
+    for flag, name, metavar, summary in (
+        ("--creds", "credentials", "FILE", "a NATS credentials file"),
+        ("--user", "user", "NAME", "the NATS user"),
+        ("--tls-ca", "ca", "FILE", "the authority that signed the server's certificate"),
+        ("--tls-cert", "cert", "FILE", "this client's certificate"),
+        ("--tls-key", "key", "FILE", "the key of that certificate"),
+        ("--inbox-prefix", "inbox_prefix", "PREFIX", "where this user may receive replies"),
+    ):
+        credentials.add_argument(flag, dest=f"nats_{name}", metavar=metavar, help=summary)
+
+
+def existing_file(text: str) -> Path:
+    if not os.path.exists(text) or os.path.isdir(text):
+        raise ArgumentTypeError(f"there is no file {text}")
+    return Path(text)
+
+
+def session_id(text: str) -> str:
+    if not NAME.fullmatch(text):
+        raise ArgumentTypeError(f"{text[:80]!r} is not a session id; `turnstream sessions` lists them")
+    return text
+
+
+def whole_number(text: str) -> int:
+    if not (text.isascii() and text.isdigit()):
+        raise ArgumentTypeError(f"{text[:80]!r} is not a whole number")
+    return int(text)
+
+
+def config_path(args: Namespace) -> Path | None:
+    return args.config or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() else None)
+
+
+def named_server(args: Namespace) -> str | None:
+    """The URL that the user gave, or None for the local server. --data outranks the environment."""
+    if args.nats is not None and not args.nats.strip():
+        raise ConfigError("--nats is empty. Give a URL such as nats://127.0.0.1:4222, or leave the option out.")
+    url: str | None = args.nats or (None if args.data else os.environ.get("TURNSTREAM_NATS"))
+    return url or None
+
+
+@asynccontextmanager
+async def connected(args: Namespace) -> AsyncIterator[Client]:
+    """A client on the named server, or else on the local one. It starts no service."""
+    Subjects(args.namespace)  # Refuses a bad name before anything starts.
+    given = {name: value for name in _CREDENTIALS if (value := getattr(args, f"nats_{name}"))}
+    async with AsyncExitStack() as stack:
+        if url := named_server(args):
+            options = replace(NatsOptions.from_env(), **given)
+        elif given:
+            raise ConfigError("The local server takes no credentials. Name the server that they are for with --nats.")
+        else:
+            from turnstream.local import local_server  # It needs POSIX, which --nats does not.
+
+            url, options = await stack.enter_async_context(local_server(args.data)), NatsOptions()
+        nc = await open_connection(url, name="turnstream", options=options)
+        yield await stack.enter_async_context(Client(nc, args.namespace))

@@ -1,0 +1,60 @@
+"""The table of commands. Only the chosen command's module is imported, so that `--help` is quick."""
+
+import argparse
+import pkgutil
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+# Each function adds its command's arguments to a parser, and sets `handler`: an async function of the parsed
+# arguments, which returns the exit status or None.
+COMMANDS = {
+    "serve": ("serve:declare_serve", "Run the services."),
+    "run": ("run:declare_run", "Send one prompt and print the answer."),
+    "chat": ("chat:declare_chat", "Talk to an agent."),
+    "sessions": ("sessions:declare_sessions", "List sessions, newest first."),
+    "show": ("sessions:declare_show", "Print a session's state and conversation."),
+    "tail": ("sessions:declare_tail", "Follow events as they happen."),
+    "fork": ("sessions:declare_fork", "Copy a session's history into a new session."),
+    "delete": ("sessions:declare_delete", "Erase a session and every copy of its content."),
+    "approvals": ("approvals:declare_approvals", "List or answer the tool calls that wait for approval."),
+    "export": ("audit:declare_export", "Write a session's log as JSON Lines."),
+    "import": ("audit:declare_import", "Make a session from an exported file."),
+    "verify": ("audit:declare_verify", "Check the chain of hashes of a session or an exported file."),
+    "republish": ("repair:declare_republish", "Put a session's events on the feed again."),
+    "rebuild-catalog": ("repair:declare_rebuild_catalog", "Rebuild the list of sessions from their logs."),
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        from turnstream.cli.terminal import one_line
+
+        self.exit(2, f"{self.prog}: {one_line(message).rstrip('.')}. See `{self.prog} --help`.\n")
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
+        from importlib.metadata import version
+
+        print(f"turnstream {version('turnstream')}")
+        parser.exit()
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    parser = _Parser(prog="turnstream", description="Durable LLM agent sessions on NATS JetStream.", allow_abbrev=False)
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    try:
+        for name, (declare, summary) in COMMANDS.items():
+            command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+            if name == arguments[0]:
+                pkgutil.resolve_name(f"{__package__}.{declare}")(command)
+        args = parser.parse_args(arguments)
+
+        from turnstream.cli.process import execute
+
+        return execute(args)
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,74 @@
+"""`turnstream serve`."""
+
+import asyncio
+import logging
+import shlex
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from turnstream.cli import logs
+from turnstream.cli.hosting import load, require_key
+from turnstream.cli.options import add_common_options, connected, named_server
+from turnstream.client import Client
+from turnstream.client.connection import redact
+from turnstream.runtime import SERVICES, running
+
+_log = logging.getLogger(__name__)
+
+
+def declare_serve(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--only", type=_services, default=SERVICES, metavar="NAMES", help=f"some of {','.join(SERVICES)}"
+    )
+    parser.add_argument("--http", type=_address, metavar="HOST:PORT", help="also serve HTTP, such as 127.0.0.1:8080")
+    parser.add_argument("--log-level", choices=logs.LEVELS, default="info", help="default: %(default)s")
+    add_common_options(parser, json_help="log one JSON object a line")
+    parser.set_defaults(handler=serve)
+
+
+async def serve(args: Namespace) -> None:
+    logs.configure(args.log_level, logs.JSON if args.json else logs.TIMED)
+    config = load(args)
+    if "turns" in args.only:
+        for agent in config.agents.values():
+            require_key(config, config.model_name(agent))
+    async with (
+        connected(args) as client,
+        running(config, client.nc, namespace=args.namespace, only=args.only, http=args.http) as services,
+    ):
+        _announce(args, client)
+        with suppress(asyncio.CancelledError):  # A signal, which is how a service is meant to end.
+            await services.failed()
+        _log.info("Stopping when the work in progress is finished or handed over. A second signal stops at once.")
+
+
+def _announce(args: Namespace, client: Client) -> None:
+    url = named_server(args)
+    address = redact(url or (client.nc.connected_url.geturl() if client.nc.connected_url else ""))
+    _log.info("Serving %s in the namespace %s on %s.", ", ".join(args.only), args.namespace, address)
+    if not url:
+        from turnstream.local.config import TOKEN_FILE, URL_FILE
+        from turnstream.local.server import server_folder
+
+        folder = server_folder(args.data)
+        _log.info(
+            'Other NATS clients need the token in %s. For the nats command: export NATS_URL="$(cat %s)"',
+            folder / TOKEN_FILE,
+            shlex.quote(str(folder / URL_FILE)),
+        )
+
+
+def _services(text: str) -> tuple[str, ...]:
+    names = [name.strip() for name in text.split(",")]
+    if unknown := [name for name in names if name not in SERVICES]:
+        raise ArgumentTypeError(f"there is no service {unknown[0]!r}; choose from {','.join(SERVICES)}")
+    return tuple(name for name in SERVICES if name in names)
+
+
+def _address(text: str) -> str:
+    with suppress(ValueError):
+        address = urlsplit(f"//{text}")
+        if address.hostname and address.port is not None and address.netloc == text:
+            return text
+    raise ArgumentTypeError(f"{text!r} is not HOST:PORT, such as 127.0.0.1:8080")

@@ -1,0 +1,180 @@
+"""`turnstream sessions`, `show`, `tail`, `fork` and `delete`."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from typing import get_args
+
+from turnstream.cli.hosting import service
+from turnstream.cli.options import add_common_options, connected, session_id, whole_number
+from turnstream.cli.terminal import Screen, note, one_line, print_json, print_table
+from turnstream.cli.transcript import Transcript, approval_text, event_printer, local_time
+from turnstream.client import Client
+from turnstream.protocol.commands import Status
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.events import SessionPoint
+from turnstream.protocol.messages import Message
+from turnstream.protocol.replies import SessionInfo, SessionState
+from turnstream.protocol.subjects import Subjects
+from turnstream.protocol.wire import JsonObject, parse_object
+
+_TAIL_EVENTS = 10
+
+
+def declare_sessions(parser: ArgumentParser) -> None:
+    parser.add_argument("--agent", metavar="NAME", help="only this agent's")
+    parser.add_argument("--key", help="only the one created with this key")
+    parser.add_argument("--status", choices=get_args(Status), metavar="STATUS", help="only those that are %(choices)s")
+    parser.add_argument("--limit", type=whole_number, default=50, metavar="N", help="default: 50; 0 lists all")
+    add_common_options(parser, json_help="print one JSON object a session")
+    parser.set_defaults(handler=list_sessions)
+
+
+async def list_sessions(args: Namespace) -> None:
+    rows, count = [], 0
+    async with (
+        service(args) as client,
+        aclosing(client.sessions(agent=args.agent, key=args.key, status=args.status)) as sessions,
+    ):
+        async for info in sessions:
+            if args.limit and count == args.limit:
+                note(f"These are the newest {count:,}. --limit 0 lists all.")
+                break
+            count += 1
+            if args.json:
+                print_json(info)
+            else:
+                label = one_line(info.name or info.key or "", 60)
+                rows.append((info.session_id, info.agent, _status(info), info.head, local_time(info.updated_at), label))
+    if rows:
+        print_table(("SESSION", "AGENT", "STATUS", "EVENTS", "UPDATED", "NAME"), rows)
+    elif not args.json:
+        note("No sessions found.")
+
+
+def declare_show(parser: ArgumentParser) -> None:
+    parser.add_argument("session", type=session_id, metavar="SESSION")
+    parser.add_argument("--seq", type=whole_number, metavar="N", help="as it was at this event")
+    parser.add_argument("--events", action="store_true", help="print its logged events instead")
+    add_common_options(parser)
+    parser.set_defaults(handler=show)
+
+
+async def show(args: Namespace) -> None:
+    async with service(args) as client:
+        session = await client.open_session(args.session)
+        if args.events:
+            show_event = event_printer(as_json=args.json)
+            async for event in client.read_events(session.id, through=args.seq):
+                show_event(event)
+            return
+        if args.seq is None:
+            state, messages = await session.get_state(), await session.messages()
+        else:
+            view = await session.inspect(SessionPoint(session_id=session.id, seq=args.seq))
+            state, messages = view.state, view.messages
+    if args.json:
+        print_json({"state": state, "messages": messages})
+    else:
+        _print_session(state, messages)
+
+
+def _print_session(state: SessionState, messages: list[Message]) -> None:
+    screen = Screen()
+    facts = [
+        ("session", state.session_id),
+        ("name", state.name),
+        ("key", state.key),
+        ("agent", state.agent),
+        ("model", state.model),
+        ("status", _status(state)),
+        ("fork of", state.parent and f"{state.parent.session_id} at {state.parent.seq}"),
+        ("seq", state.seq),
+        ("hash", state.hash),
+        ("tokens", f"{state.usage.total_tokens:,}"),
+        *(("queued", text) for text in state.steering + state.follow_up),
+        *(("approval", f"{each.approval_id} {approval_text(each)}") for each in state.pending_approvals),
+    ]
+    for name, value in facts:
+        if value:
+            screen.line(f"{name:<9}{one_line(str(value))}", "dim")
+    screen.line()
+    transcript = Transcript(screen)
+    for message in messages:
+        transcript.show_message(message)
+
+
+def _status(session: SessionInfo | SessionState) -> str:
+    return "closed" if session.closed else session.status
+
+
+def declare_tail(parser: ArgumentParser) -> None:
+    parser.add_argument("session", type=session_id, nargs="?", metavar="SESSION", help="default: every session")
+    parser.add_argument(
+        "--after", type=whole_number, metavar="SEQ", help=f"begin past this event; default: the last {_TAIL_EVENTS}"
+    )
+    add_common_options(parser, json_help="print one JSON object an event")
+    parser.set_defaults(handler=tail)
+
+
+async def tail(args: Namespace) -> None:
+    if args.after is not None and not args.session:
+        raise CommandError("invalid_request", "--after counts the events of one session. Name the session.")
+    show_event = event_printer(as_json=args.json, name_sessions=not args.session)
+    async with (
+        (service if args.session else connected)(args) as client,
+        aclosing(_one_session(client, args.session, args.after) if args.session else _every_session(client)) as events,
+    ):
+        async for event in events:
+            show_event(event)
+
+
+async def _one_session(client: Client, session_id: str, after: int | None) -> AsyncGenerator[JsonObject, None]:
+    if after is None:
+        after = max(0, (await client.request("get_state", session_id=session_id))["seq"] - _TAIL_EVENTS)
+    async with aclosing(client.follow(session_id, after)) as events:
+        async for event in events:
+            yield event
+
+
+async def _every_session(client: Client) -> AsyncGenerator[JsonObject, None]:
+    subscription = await client.nc.subscribe(Subjects(client.namespace).live())
+    await client.nc.flush()
+    note(f"Following every session in the namespace {client.namespace}.")
+    async for message in subscription.messages:
+        with suppress(CommandError):  # Anyone can publish here.
+            if {"type", "sessionId"} <= (event := parse_object(message.data)).keys():
+                yield event
+    raise CommandError("unavailable", "The connection to NATS is closed. Check the server's log.")
+
+
+def declare_fork(parser: ArgumentParser) -> None:
+    parser.add_argument("session", type=session_id, metavar="SESSION")
+    parser.add_argument("--seq", type=whole_number, metavar="N", help="the boundary to fork at; default: the head")
+    add_common_options(parser)
+    parser.set_defaults(handler=fork)
+
+
+async def fork(args: Namespace) -> None:
+    async with service(args) as client:
+        created = await client.request("fork", {} if args.seq is None else {"seq": args.seq}, args.session)
+    if args.json:
+        print_json({"sessionId": created["sessionId"]})
+    else:
+        print(created["sessionId"])
+
+
+def declare_delete(parser: ArgumentParser) -> None:
+    parser.add_argument("session", type=session_id, metavar="SESSION")
+    parser.add_argument("--include-forks", action="store_true", help="erase its forks too, which hold copies")
+    add_common_options(parser)
+    parser.set_defaults(handler=delete)
+
+
+async def delete(args: Namespace) -> None:
+    async with service(args, only=("api", "fanout")) as client:
+        await client.request("delete", {"includeForks": args.include_forks, "wait": True}, args.session)
+    if args.json:
+        print_json({"sessionId": args.session, "deleted": True})
+    else:
+        print(f"Deleted {args.session}.")
