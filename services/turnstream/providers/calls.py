@@ -1,23 +1,186 @@
-"""Making a model call."""
+"""Making a model call: one attempt, streamed into a draft. Retries are the session's business."""
 
-from typing import Self
+import asyncio
+import ssl
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from typing import Any, Self
 
+import httpx
+import msgspec
+
+from turnstream.providers import anthropic_messages, openai_chat, openai_responses
+from turnstream.providers.dialect import Dialect, StreamReader
 from turnstream.providers.draft import Draft
+from turnstream.providers.endpoint import Endpoint
 from turnstream.providers.errors import ModelError
+from turnstream.providers.failures import Failure
 from turnstream.providers.models import LocalModel, Model
 from turnstream.providers.request import ModelRequest
+from turnstream.providers.sse import FrameSplitter
+
+DIALECTS: dict[str, Dialect] = {
+    "anthropic-messages": anthropic_messages,
+    "openai-chat": openai_chat,
+    "openai-responses": openai_responses,
+}
+MAX_ERROR_BODY_BYTES = 65_536
+MAX_READ_AHEAD_BYTES = 262_144
+TRAILER_WAIT_S = 2  # After a whole answer, for its usage and the end of the body.
 
 
 class Providers:
+    """Calls models, and keeps their connections between calls."""
+
+    def __init__(self) -> None:
+        self._tls: ssl.SSLContext | None = None
+        self._endpoints: dict[tuple[str, str], Endpoint] = {}
+
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        pass
+        while self._endpoints:
+            await self._endpoints.popitem()[1].close()
 
     async def complete(self, model: Model, request: ModelRequest, draft: Draft) -> None:
-        if not isinstance(model, LocalModel):
-            raise ModelError("final", f"The {model.api} dialect is not available.")
-        await model.answer(request, draft)
-        draft.finish()
-        await draft.flush()
+        """Write the model's answer into `draft`, or raise ModelError. Cancelling closes the connection."""
+        try:
+            if isinstance(model, LocalModel):
+                await model.answer(request, draft)
+                draft.finish()
+                await draft.flush()
+            else:
+                await self._call(model, request, draft)
+        except ModelError:
+            raise
+        except Exception as error:
+            # A model in this process is the user's own code. A run must end visibly whatever it raises.
+            raise ModelError("final", f"The call to the model {model.id} raised {error!r}.") from error
+
+    async def _call(self, model: Model, request: ModelRequest, draft: Draft) -> None:
+        key = _usable_key(model)
+        endpoint = self._endpoint(model)
+        try:
+            try:
+                await _attempt(endpoint, model, key, request, draft)
+            except Failure as failure:
+                allowance = failure.allowance_that_fits()
+                if draft.progress or allowance is None or allowance >= request.max_tokens:
+                    raise
+                await _attempt(endpoint, model, key, msgspec.structs.replace(request, max_tokens=allowance), draft)
+        except Failure as failure:
+            raise endpoint.error(failure, key) from None
+
+    def _endpoint(self, model: Model) -> Endpoint:
+        place = (model.base_url, DIALECTS[model.api].PATH)
+        if place not in self._endpoints:
+            self._tls = self._tls or httpx.create_ssl_context()
+            self._endpoints[place] = Endpoint(*place, self._tls)
+        return self._endpoints[place]
+
+
+def _usable_key(model: Model) -> str:
+    if problem := model.missing_key():
+        raise ModelError("final", problem)
+    key = model.key()
+    if not (key.isascii() and key.isprintable()):
+        raise ModelError("final", f"{model.api_key_env} holds characters that no API key has. Set it to the key alone.")
+    return key
+
+
+async def _attempt(endpoint: Endpoint, model: Model, key: str, request: ModelRequest, draft: Draft) -> None:
+    dialect = DIALECTS[model.api]
+    reader = dialect.Reader(request, draft)
+    try:
+        async with (
+            asyncio.timeout(model.stall_timeout_s) as deadline,
+            endpoint.post(dialect.headers(key), dialect.request_body(model, request)) as response,
+        ):
+            content_type = response.headers.get("content-type", "")
+            if not response.is_success or "json" in content_type or "html" in content_type:
+                raise await _refusal(response)
+            await _stream(response, reader, deadline, model.stall_timeout_s)
+    except TimeoutError:
+        if not reader.whole:
+            stalled = f"the answer made no progress for {model.stall_timeout_s:g} s (the model's stall_timeout_s)"
+            raise Failure(stalled, kind="transient") from None
+    except (httpx.RequestError, OSError) as error:
+        if not reader.whole:
+            kind = type(error).__name__
+            lasting = "CERTIFICATE_VERIFY_FAILED" in str(error)
+            raise Failure(
+                f"{error} ({kind})" if str(error) else kind, kind="final" if lasting else "transient"
+            ) from None
+    if not reader.ended:
+        reader.finish()
+    await draft.flush()
+
+
+async def _refusal(response: httpx.Response) -> Failure:
+    body = b""
+    try:
+        async with asyncio.timeout(TRAILER_WAIT_S):
+            async for chunk in response.aiter_bytes():
+                body += chunk
+                if len(body) >= MAX_ERROR_BODY_BYTES:
+                    break
+    except (TimeoutError, httpx.RequestError):
+        pass  # The status tells enough.
+    if response.is_success and not (b'"error"' in body and "json" in response.headers["content-type"]):
+        return Failure("the server answered with a document and not an event stream", kind="final")
+    status = None if response.is_success else response.status_code
+    return Failure.from_body(body[:MAX_ERROR_BODY_BYTES], status, response.headers)
+
+
+async def _stream(
+    response: httpx.Response, reader: StreamReader[Any], deadline: asyncio.Timeout, stall_timeout_s: float
+) -> None:
+    """Read the body to its end, so that the connection can be used again."""
+    splitter, draft, clock = FrameSplitter(), reader.draft, asyncio.get_running_loop().time
+    async with aclosing(_network_reads(response.aiter_bytes())) as reads:
+        async for data in reads:
+            before = (draft.progress, reader.whole)
+            try:
+                # The end of the body also ends a last frame that lacks its blank line.
+                for event, frame in splitter.feed(data or (b"" if reader.ended else b"\n\n")):
+                    if not reader.ended:
+                        reader.feed(event, frame)
+                        if reader.ended:
+                            reader.finish()
+            finally:
+                await draft.flush()
+            if (draft.progress, reader.whole) != before:
+                deadline.reschedule(clock() + (TRAILER_WAIT_S if reader.whole else stall_timeout_s))
+
+
+async def _network_reads(chunks: AsyncIterator[bytes]) -> AsyncGenerator[bytes]:
+    """Yield all that has arrived, and at the end b"". httpx yields each HTTP chunk apart, often one per token."""
+    arrived = bytearray()
+    ready, taken = asyncio.Event(), asyncio.Event()
+
+    async def pump() -> None:
+        try:
+            async for chunk in chunks:
+                arrived.extend(chunk)
+                ready.set()
+                if len(arrived) >= MAX_READ_AHEAD_BYTES:
+                    taken.clear()
+                    await taken.wait()
+        finally:
+            ready.set()
+
+    pumping = asyncio.create_task(pump())
+    try:
+        while arrived or not pumping.done():
+            await ready.wait()
+            ready.clear()
+            if data := bytes(arrived):
+                arrived.clear()
+                taken.set()
+                yield data
+        pumping.result()
+        yield b""
+    finally:
+        pumping.cancel()
+        await asyncio.gather(pumping, return_exceptions=True)

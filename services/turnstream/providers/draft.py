@@ -37,6 +37,9 @@ class Block:
     parts: list[str] = field(default_factory=list)
     half_pair: str = ""  # A high surrogate, kept until the next delta brings the other half.
 
+    def can_start(self) -> bool:
+        return self.kind != "toolcall" or bool(self.name) or self.closed
+
     def is_whole_call(self) -> bool:
         last = next((part for part in reversed(self.parts) if not part.isspace()), "")
         return last.rstrip().endswith("}") and _arguments("".join(self.parts)) is not None
@@ -105,16 +108,23 @@ class Draft:
     def begin(self, kind: Kind, *, id: str = "", name: str = "") -> Block:
         if len(self._blocks) >= MAX_BLOCKS:
             raise _too_large(f"{MAX_BLOCKS:,} blocks")
-        block = Block(kind, valid_text(id[:MAX_NAME_CHARS]), valid_text(name[:MAX_NAME_CHARS]))
+        block = Block(kind)
         self._blocks.append(block)
         self.progress += 1
-        self._advance()
+        self.identify(block, id=id, name=name)
         return block
+
+    def identify(self, block: Block, *, id: str, name: str) -> None:
+        """Fill in what a call lacks. It is not shown until it has a name, or is closed."""
+        block.id = block.id or valid_text(id[:MAX_NAME_CHARS])
+        if not block.name:
+            block.name = valid_text(name[:MAX_NAME_CHARS])
+            self._advance()
 
     def write(self, block: Block, delta: str | None) -> None:
         if not delta:
             return
-        self._count(delta)
+        self.count(delta)
         delta, block.half_pair = block.half_pair + delta, ""
         if "\ud800" <= delta[-1] <= "\udbff":
             delta, block.half_pair = delta[:-1], delta[-1]
@@ -123,13 +133,12 @@ class Draft:
     def sign(self, block: Block, signature: str | None) -> None:
         """Add to a block's opaque reasoning data, which no update carries."""
         if signature:
-            self._count(signature)
+            self.count(signature)
             block.signature += valid_text(signature)
 
-    def close(self, block: Block | None = None) -> None:
-        """Say that nothing more comes for this block; by default, the last one."""
-        for closing in [block] if block else self._blocks[-1:]:
-            closing.closed = True
+    def close(self, block: Block) -> None:
+        """Say that nothing more comes for this block."""
+        block.closed = True
         self._advance()
 
     def finish(self) -> None:
@@ -145,9 +154,13 @@ class Draft:
         self._join_deltas()
         updates, self._updates = self._updates, []
         if updates and self._publish:
-            await self._publish(updates)
+            try:
+                await self._publish(updates)
+            except Exception as error:
+                raise ModelError("transient", f"The answer could not be passed on: {error!r}. Try again.") from error
 
-    def _count(self, text: str) -> None:
+    def count(self, text: str) -> None:
+        """Note output, as progress and against the limit. `write` and `sign` do it themselves."""
         self.progress += len(text)
         if self.progress > MAX_ANSWER_CHARS:
             raise _too_large(f"{MAX_ANSWER_CHARS:,} characters")
@@ -161,7 +174,7 @@ class Draft:
     def _advance(self) -> None:
         """End the open block and start the next, for as long as that is possible."""
         while True:
-            has_next = self._started < len(self._blocks)
+            has_next = self._started < len(self._blocks) and self._blocks[self._started].can_start()
             if block := self._open:
                 if not (block.closed or (has_next and (block.kind != "toolcall" or block.is_whole_call()))):
                     return

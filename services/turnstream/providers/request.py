@@ -1,15 +1,20 @@
 """What a model is asked, in no dialect, and its encoding at the cost of the new messages alone."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import compress, count
 from operator import is_not
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
-from turnstream.protocol.messages import ModelMessage, ThinkingLevel
+from turnstream.protocol.messages import Content, ImageContent, ModelMessage, TextContent, ThinkingLevel
 from turnstream.protocol.tools import ToolSpec
 from turnstream.protocol.wire import JsonObject, encode
+
+T = TypeVar("T")
+
+_IMAGE_TYPES = frozenset({"image/jpeg", "image/png", "image/gif", "image/webp"})
+_REFUSED_AT_TOP = frozenset({"oneOf", "anyOf", "allOf", "enum", "not"})
 
 
 class ModelRequest(msgspec.Struct, kw_only=True):
@@ -60,6 +65,34 @@ def encoded_turns(
 def json_body(fields: JsonObject, name: str, turns: list[bytes]) -> bytes:
     """The object `fields`, with the encoded turns as its last field."""
     return b"".join([encode(fields)[:-1], b',"%s":[' % name.encode(), turns[0][1:], *turns[1:], b"]}"])
+
+
+def object_schema(tool: ToolSpec) -> JsonObject:
+    """Vendors want a plain object at the top. The tool still checks its arguments against the whole schema."""
+    kept = {name: value for name, value in tool.schema.items() if name not in _REFUSED_AT_TOP}
+    return {"properties": {}} | kept | {"type": "object"}
+
+
+def sendable(content: Iterable[Content]) -> list[Content]:
+    """The content, with a note in place of each image in a format that no vendor reads."""
+    return [
+        TextContent(text=f"[An image of type {block.mime_type} was left out.]")
+        if isinstance(block, ImageContent) and block.mime_type not in _IMAGE_TYPES
+        else block
+        for block in content
+    ]
+
+
+def data_url(image: ImageContent) -> str:
+    return f"data:{image.mime_type};base64,{image.data}"
+
+
+def stored_json(signature: str | None, shape: type[T]) -> T | None:
+    """The reasoning data that a dialect kept in a signature. An imported log may hold anything there."""
+    try:
+        return msgspec.json.decode(signature or "", type=shape)
+    except msgspec.DecodeError:
+        return None
 
 
 def _batch_goes_on(messages: Sequence[ModelMessage], position: int) -> bool:

@@ -1,0 +1,275 @@
+"""Anthropic's Messages API."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from turnstream.protocol.messages import (
+    AssistantContent,
+    AssistantMessage,
+    Content,
+    ModelMessage,
+    TextContent,
+    ThinkingContent,
+    ToolCall,
+    ToolResultMessage,
+)
+from turnstream.protocol.wire import JsonObject, encode
+from turnstream.providers.dialect import Part, StreamReader
+from turnstream.providers.draft import Block, Draft, token_usage
+from turnstream.providers.failures import Failure
+from turnstream.providers.models import Model
+from turnstream.providers.names import version_of
+from turnstream.providers.request import ModelRequest, encoded_turns, json_body, object_schema, sendable
+
+PATH = "/v1/messages"
+
+_VERSION = "2026-10-21"
+_CACHED = {"cache_control": {"type": "ephemeral"}}
+_MIN_BUDGET = 1_024
+_BUDGETS = {"minimal": _MIN_BUDGET, "low": 2_048, "medium": 8_192, "high": 16_384, "xhigh": 32_768, "max": 65_536}
+
+
+def headers(key: str) -> dict[str, str]:
+    return {"anthropic-version": _VERSION} | ({"x-api-key": key} if key else {})
+
+
+def request_body(model: Model, request: ModelRequest) -> bytes:
+    fields: JsonObject = {"model": model.id, "max_tokens": request.max_tokens, "stream": True}
+    fields |= _thinking(model, request)
+    if request.tools:
+        fields["tools"] = [
+            {"name": tool.name, "description": tool.description, "input_schema": object_schema(tool)}
+            for tool in request.tools
+        ]
+        fields["tools"][-1] |= _CACHED
+    if request.system.strip():
+        fields["system"] = [_text(request.system) | _CACHED]
+    has_tools = bool(request.tools)
+    turns = encoded_turns(request, lambda turn: _items(turn, has_tools), (model.api, has_tools))
+    return json_body(fields, "messages", _with_cache_marks(turns))
+
+
+def _with_cache_marks(turns: list[bytes]) -> list[bytes]:
+    """Mark the end of this request, and of the one before: the server looks back only 20 blocks from a mark."""
+    marked = list(turns)
+    answers = (index for index in range(len(turns) - 1, 0, -1) if turns[index].startswith(b',{"role":"assistant"'))
+    for index in {len(turns) - 1, next(answers, len(turns)) - 1}:
+        if turns[index].startswith(b',{"role":"user"'):
+            marked[index] = b"%s,%s]}" % (turns[index].removesuffix(b"}]}"), encode(_CACHED)[1:])
+    return marked
+
+
+def _thinking(model: Model, request: ModelRequest) -> JsonObject:
+    # The newest models refuse `disabled`, so off sends nothing.
+    if not model.reasoning or request.thinking_level == "off":
+        return {}
+    if (model.thinking_mode or _usual_mode(model.id)) == "adaptive":
+        effort = model.effort(request.thinking_level)
+        return {
+            "thinking": {"type": "adaptive", "display": "summarized"},
+            "output_config": {"effort": "low" if effort in ("none", "minimal") else effort},
+        }
+    budget = max(min(_BUDGETS[request.thinking_level], request.max_tokens * 3 // 4), _MIN_BUDGET)
+    if budget >= request.max_tokens or (request.tools and _in_tool_loop_without_thinking(request.messages)):
+        return {}
+    return {"thinking": {"type": "enabled", "budget_tokens": budget}}
+
+
+def _usual_mode(model_id: str) -> str:
+    """Claude is adaptive from 4.6 on. Servers that only imitate the API know the older mode."""
+    adaptive = "claude" in model_id and (version_of("claude", model_id) or (5, 0)) >= (4, 6)
+    return "adaptive" if adaptive else "enabled"
+
+
+def _in_tool_loop_without_thinking(messages: Sequence[ModelMessage]) -> bool:
+    """`enabled` is refused in a tool loop that did not begin with thinking. Models think only at its start."""
+    unthought = False
+    for message in reversed(messages):
+        if isinstance(message, AssistantMessage):
+            if not message.tool_calls:
+                break
+            first = _replayable(message)[0]
+            if isinstance(first, ThinkingContent):
+                return False
+            unthought = True
+    return unthought
+
+
+def _items(turn: Sequence[ModelMessage], has_tools: bool) -> list[JsonObject]:
+    """With no tools on offer, calls and results go as text, since some servers refuse their blocks then."""
+    first = turn[0]
+    if isinstance(first, AssistantMessage):
+        content = [_answer_block(block, has_tools) for block in _replayable(first)]
+        return [{"role": "assistant", "content": content}] if content else []
+    if isinstance(first, ToolResultMessage):
+        results = [message for message in turn if isinstance(message, ToolResultMessage)]
+        return [{"role": "user", "content": _results(results) if has_tools else _results_as_text(results)}]
+    return [{"role": "user", "content": _blocks(first.content)}]
+
+
+def _replayable(message: AssistantMessage) -> list[AssistantContent]:
+    """Thinking is refused without its signature, or as a message's last block."""
+    kept = [block for block in message.content if not isinstance(block, ThinkingContent) or block.thinking_signature]
+    while kept and isinstance(kept[-1], ThinkingContent):
+        kept.pop()
+    return kept
+
+
+def _answer_block(block: AssistantContent, has_tools: bool) -> JsonObject:
+    match block:
+        case TextContent():
+            return _text(block.text)
+        case ToolCall() if has_tools:
+            return {"type": "tool_use", "id": block.id, "name": block.name, "input": block.arguments}
+        case ToolCall():
+            return _text(f"[Called {block.name} with {encode(block.arguments).decode()}]")
+        case ThinkingContent(redacted=True):
+            return {"type": "redacted_thinking", "data": block.thinking_signature}
+        case _:
+            return {"type": "thinking", "thinking": block.thinking, "signature": block.thinking_signature}
+
+
+def _results(results: list[ToolResultMessage]) -> list[JsonObject]:
+    blocks, images = [], []
+    for result in results:
+        content = _blocks(result.content)
+        if result.is_error:  # An error result must hold text, and nothing else.
+            images += [block for block in content if block["type"] == "image"]
+            content = [block for block in content if block["type"] == "text"] or [_text("The tool failed.")]
+        blocks.append(
+            {"type": "tool_result", "tool_use_id": result.tool_call_id, "content": content, "is_error": result.is_error}
+        )
+    return blocks + images
+
+
+def _results_as_text(results: list[ToolResultMessage]) -> list[JsonObject]:
+    blocks = []
+    for result in results:
+        blocks += [_text(f"[{result.tool_name} {'failed' if result.is_error else 'returned'}:]")]
+        blocks += _blocks(result.content)
+    return blocks
+
+
+def _blocks(content: list[Content]) -> list[JsonObject]:
+    return [
+        _text(block.text)
+        if isinstance(block, TextContent)
+        else {"type": "image", "source": {"type": "base64", "media_type": block.mime_type, "data": block.data}}
+        for block in sendable(content)
+    ]
+
+
+def _text(text: str) -> JsonObject:
+    return {"type": "text", "text": text}
+
+
+class _Usage(Part):
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_input_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
+
+
+class _Message(Part):
+    usage: _Usage | None = None
+
+
+class _Piece(Part):
+    """A block's start, a block's delta, or the message's delta."""
+
+    type: str | None = None
+    text: str | None = None
+    thinking: str | None = None
+    signature: str | None = None
+    data: str | None = None
+    id: str | None = None
+    name: str | None = None
+    input: Any = None
+    partial_json: str | None = None
+    stop_reason: str | None = None
+
+
+class _Frame(Part):
+    type: str | None = None
+    index: int | None = None
+    delta: _Piece | None = None
+    content_block: _Piece | None = None
+    message: _Message | None = None
+    usage: _Usage | None = None
+    error: Any = None
+
+
+class Reader(StreamReader[_Frame]):
+    decoder = msgspec.json.Decoder(_Frame)
+    known_events = frozenset(
+        {"message_start", "message_delta", "message_stop", "error"}
+        | {"content_block_start", "content_block_delta", "content_block_stop"}
+    )
+
+    def __init__(self, request: ModelRequest, draft: Draft) -> None:
+        super().__init__(request, draft)
+        self._blocks: dict[int | None, Block] = {}
+        self._given_input: dict[int | None, str] = {}
+
+    def read(self, frame: _Frame) -> None:
+        match frame.type:
+            case "content_block_delta" if frame.delta:
+                self._write(frame.index, frame.delta)
+            case "content_block_start" if frame.content_block:
+                self._start(frame.index, frame.content_block)
+            case "content_block_stop" if block := self._blocks.pop(frame.index, None):
+                if (given := self._given_input.pop(frame.index, None)) and not block.parts:
+                    self.draft.write(block, given)
+                self.draft.close(block)
+            case "message_start" if frame.message:
+                self._count(frame.message.usage)
+            case "message_delta":
+                self._count(frame.usage)
+                self._stop(frame.delta.stop_reason if frame.delta else None)
+            case "message_stop":
+                self.whole = self.ended = True
+            case _ if frame.error:
+                raise Failure.from_json(frame.error)
+
+    def _start(self, index: int | None, piece: _Piece) -> None:
+        if piece.type == "tool_use":
+            self._blocks[index] = self.draft.begin("toolcall", id=piece.id or "", name=piece.name or "")
+            if piece.input:  # Some servers put all the arguments here, and send no deltas.
+                self._given_input[index] = json.dumps(piece.input)
+        elif piece.type in ("thinking", "redacted_thinking"):
+            block = self._blocks[index] = self.draft.begin("thinking")
+            block.redacted = piece.type == "redacted_thinking"
+            self.draft.sign(block, piece.data)
+        if piece.type in ("text", "thinking"):
+            self._write(index, piece)
+
+    def _write(self, index: int | None, piece: _Piece) -> None:
+        block = self._blocks.get(index)
+        if piece.text:
+            # Begun at its first text, so that an empty block leaves no trace.
+            block = self._blocks[index] = block if block and not block.closed else self.draft.begin("text")
+            self.draft.write(block, piece.text)
+        elif block:
+            self.draft.write(block, piece.thinking or piece.partial_json)
+            self.draft.sign(block, piece.signature)
+
+    def _count(self, usage: _Usage | None) -> None:
+        if usage:
+            known = self.draft.usage
+            self.draft.usage = token_usage(
+                input=usage.input_tokens or known.input,
+                output=usage.output_tokens or known.output,
+                cache_read=usage.cache_read_input_tokens or known.cache_read,
+                cache_write=usage.cache_creation_input_tokens or known.cache_write,
+            )
+
+    def _stop(self, reason: str | None) -> None:
+        if reason == "max_tokens":
+            self.draft.stop_reason = "length"
+        elif reason == "model_context_window_exceeded":
+            raise Failure("the context window filled up during the answer", kind="overflow")
+        elif reason == "refusal":
+            raise Failure("the model refused to answer", kind="rejected")

@@ -1,0 +1,108 @@
+"""Where a model is served: its address, the route to it, and the connections kept open to it."""
+
+import base64
+import ipaddress
+import ssl
+import urllib.request
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import httpx
+
+from turnstream.providers.errors import ModelError
+from turnstream.providers.failures import Failure
+
+MAX_IDLE_CONNECTIONS = 256
+MAX_DETAIL_CHARS = 800
+
+_TIMEOUTS = httpx.Timeout(None, connect=15).as_dict()  # The caller keeps the deadline on progress.
+_LIMITS = httpx.Limits(max_connections=1, keepalive_expiry=30)
+_HEADERS = {
+    "accept": "text/event-stream",
+    "accept-encoding": "identity",
+    "content-type": "application/json",
+    "user-agent": "turnstream",
+}
+
+
+class Endpoint:
+    """Lends each request a transport with one connection, since a shared pool's upkeep is quadratic in its size.
+
+    They are httpx's transports and not its clients, which would keep cookies across sessions and log each URL.
+    """
+
+    def __init__(self, base_url: str, path: str, tls: ssl.SSLContext) -> None:
+        base = httpx.URL(base_url)
+        self._url = base.copy_with(path=base.path.rstrip("/") + path, userinfo=b"")
+        self._name = str(self._url.copy_with(query=None, fragment=None))
+        self._tls = tls
+        self._proxy = _proxy_for(base)
+        self._idle: list[httpx.AsyncHTTPTransport] = []
+        self._closed = False
+        self._headers = dict(_HEADERS)
+        self._secrets = [value for value in base.params.values() if len(value) >= 8]
+        if base.userinfo:
+            token = base64.b64encode(f"{base.username}:{base.password}".encode()).decode()
+            self._headers["authorization"] = f"Basic {token}"
+            self._secrets += [token, base.userinfo.decode(), base.password or base.username]
+
+    @asynccontextmanager
+    async def post(self, headers: dict[str, str], body: bytes) -> AsyncIterator[httpx.Response]:
+        request = httpx.Request(
+            "POST", self._url, headers=self._headers | headers, content=body, extensions={"timeout": _TIMEOUTS}
+        )
+        transport = self._idle.pop() if self._idle else self._new_transport()
+        reusable = False
+        try:
+            response = await transport.handle_async_request(request)
+            try:
+                yield response
+            finally:
+                await response.aclose()
+            reusable = not self._closed and len(self._idle) < MAX_IDLE_CONNECTIONS
+        finally:
+            if reusable:
+                self._idle.append(transport)
+            else:
+                await transport.aclose()
+
+    async def close(self) -> None:
+        self._closed = True
+        while self._idle:
+            await self._idle.pop().aclose()
+
+    def error(self, failure: Failure, key: str) -> ModelError:
+        """The failure as it may be shown and logged: on one line, bounded, and without secrets."""
+        detail = failure.detail
+        for secret in filter(None, [key, *self._secrets]):
+            detail = detail.replace(secret, "[secret]")
+        detail = " ".join("".join(char if char.isprintable() else " " for char in detail[:MAX_DETAIL_CHARS]).split())
+        kind, remedy = failure.verdict()
+        status = f" with status {failure.status}" if failure.status else ""
+        message = f"The model call to {self._name} failed{status}: {detail.rstrip('.') or 'no reason given'}. {remedy}"
+        return ModelError(kind, message, retry_after_ms=failure.retry_after_ms())
+
+    def _new_transport(self) -> httpx.AsyncHTTPTransport:
+        try:
+            return httpx.AsyncHTTPTransport(verify=self._tls, proxy=self._proxy, limits=_LIMITS)
+        except (ValueError, ImportError, httpx.InvalidURL):
+            raise ModelError(
+                "final",
+                "The proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY cannot be used. "
+                "Give an http:// URL, or install httpx[socks] for a socks5:// one.",
+            ) from None
+
+
+def _proxy_for(url: httpx.URL) -> str | None:
+    if _is_loopback(url.host) or urllib.request.proxy_bypass(url.netloc.decode()):
+        return None
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,179 @@
+"""What a server's error means: judged by its status and codes first, and by its wording last."""
+
+import email.utils
+import json
+import math
+import re
+import time
+from collections.abc import Mapping
+from typing import Any, Self
+
+from turnstream.protocol.messages import ErrorKind
+
+MAX_RETRY_AFTER_MS = 30 * 86_400_000
+
+# The status that an error stands for when it arrives inside a stream, which has none of its own.
+_STATUS_OF_CODE = {
+    "invalid_request_error": 400,
+    "invalid_argument": 400,
+    "invalid_prompt": 400,
+    "validationexception": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "resource_exhausted": 429,
+    "slow_down": 429,
+    "throttlingexception": 429,
+    "api_error": 500,
+    "server_error": 500,
+    "overloaded_error": 529,
+}
+_CONTENT_CODE = re.compile(r"image|policy|content_filter")
+_OVERFLOW_CODES = {"context_length_exceeded", "exceed_context_size_error", "request_too_large"}
+_QUOTA_CODE = re.compile(r"insufficient_quota|credit_balance_exhausted|spend_limit|usage_limit_exceeded|billing_")
+_SETUP_CODES = {"invalid_api_key", "api_key_invalid", "model_not_found", "failed_precondition"}
+
+_OVERFLOW_WORDS = re.compile(
+    r"maximum context length|exceeds? the (?:context window|configured limit|available context size)"
+    r"|(?:prompt|input) (?:is )?too long|exceed context limit|exceeded max context length"
+    r"|input token count.{0,40}exceeds the maximum",
+    re.IGNORECASE,
+)
+_SPEND_WORDS = re.compile(r"credit balance|spend(?:ing)? limit|usage limits?\b", re.IGNORECASE)
+_DAILY_QUOTA_WORDS = re.compile(r"per ?day|daily", re.IGNORECASE)
+
+_OUTPUT_LIMIT = re.compile(r"max_tokens: \d+ > (\d{1,9}), which|supports at most (\d{1,9}) completion tokens")
+_WINDOW = re.compile(r"maximum context length is (\d{1,9})|context limit: \d+ \+ \d+ > (\d{1,9})")
+_PROMPT = re.compile(r"context limit: (\d{1,9}) \+|(?:has|contains|at least) (\d{1,9}) input tokens")
+_TOTAL = re.compile(r"requested (?:about )?(\d{1,9}) tokens \(.{0,200}?(\d{1,9}) (?:in|for) the (?:completion|output)")
+
+
+class Failure(Exception):
+    """A failed attempt in the server's own words, which may echo the key. It never leaves this package."""
+
+    def __init__(self, detail: str, *, kind: ErrorKind | None = None) -> None:
+        super().__init__()
+        self.detail = detail
+        self.status: int | None = None
+        self.codes: list[str] = []
+        self.headers: Mapping[str, str] = {}
+        self.retry_delay = ""
+        self._kind = kind
+
+    @classmethod
+    def from_body(cls, body: bytes, status: int | None = None, headers: Mapping[str, str] | None = None) -> Self:
+        text = body.decode(errors="replace")
+        try:
+            failure = cls.from_json(json.loads(text))
+        except (ValueError, RecursionError):
+            failure = cls(text)
+        failure.status, failure.headers = status or failure.status, headers or {}
+        return failure
+
+    @classmethod
+    def from_json(cls, body: Any) -> Self:
+        """Read any vendor's envelope: `{error: {...}}`, `{error: "..."}`, the bare object, or a list of one."""
+        error = body[0] if isinstance(body, list) and body else body
+        if isinstance(error, dict):
+            error = error.get("error") or error
+        if not isinstance(error, dict):
+            return cls(str(error))
+        failure = cls(str(error.get("message") or error.get("Message") or error.get("detail") or error or ""))
+        details = error.get("details")
+        for part in [error, *(details if isinstance(details, list) else [details])]:
+            if isinstance(part, dict):
+                failure._note(part)
+        return failure
+
+    def _note(self, part: dict[str, Any]) -> None:
+        for name in ("code", "error_code", "reason", "type", "status"):
+            if re.fullmatch(r"[45]\d\d", code := str(part.get(name) or "").lower()):
+                self.status = int(code)
+            elif code:
+                self.codes.append(code)
+        # Gemini names the quota and the wait in details, and OpenRouter the upstream's error in metadata.
+        if _DAILY_QUOTA_WORDS.search(str(part.get("violations", ""))):
+            self.codes.append("daily_quota")
+        self.retry_delay = str(part.get("retryDelay", self.retry_delay)).removesuffix("s")
+        if isinstance(metadata := part.get("metadata"), dict) and metadata.get("raw"):
+            self.detail += f": {metadata['raw']}"
+
+    def verdict(self) -> tuple[ErrorKind, str]:
+        """The kind of error, and its remedy."""
+        status = self.status or next(filter(None, map(_status_of, self.codes)), None)
+        if self._kind:
+            return self._kind, _REMEDIES[self._kind]
+        if self._out_of_quota(status):
+            return "final", "Check the account's credit and limits."
+        kind = self._kind_for(status)
+        if kind == "final" and (status in (401, 403) or any("api_key" in code for code in self.codes)):
+            return kind, "Check the key in the model's api_key_env, and what it may use."
+        return kind, _REMEDIES[kind]
+
+    def _out_of_quota(self, status: int | None) -> bool:
+        if status == 402:
+            return self.retry_after_ms() is None
+        return (
+            any(_QUOTA_CODE.search(code) or code == "daily_quota" for code in self.codes)
+            or (status == 400 and bool(_SPEND_WORDS.search(self.detail)))
+            or ("resource_exhausted" in self.codes and bool(_DAILY_QUOTA_WORDS.search(self.detail)))
+        )
+
+    def _kind_for(self, status: int | None) -> ErrorKind:
+        should_retry = self.headers.get("x-should-retry")
+        throttled = status == 429 or "rate_limit_exceeded" in self.codes
+        if not throttled and (status == 413 or _OVERFLOW_CODES.intersection(self.codes)):
+            return "overflow"
+        if status in (None, 400, 422, 500) and not throttled and _OVERFLOW_WORDS.search(self.detail):
+            return "overflow"
+        if should_retry == "true":
+            return "transient"
+        if _SETUP_CODES.intersection(self.codes):
+            return "final"
+        if status in (400, 422):
+            return "rejected"
+        may_pass = status is None or status in (402, 408, 409, 429) or status >= 500
+        return "transient" if may_pass and should_retry != "false" else "final"
+
+    def retry_after_ms(self) -> int | None:
+        after = self.headers.get("retry-after", "")
+        for text, unit_ms in ((self.headers.get("retry-after-ms", ""), 1), (after, 1000), (self.retry_delay, 1000)):
+            if re.fullmatch(r"\d{1,30}(\.\d+)?", text):
+                return min(math.ceil(float(text) * unit_ms), MAX_RETRY_AFTER_MS)
+        try:
+            date = email.utils.parsedate_tz(after)
+            wait_s = email.utils.mktime_tz(date) - time.time() if date else None
+        except (ValueError, OverflowError):
+            return None
+        return None if wait_s is None else min(max(math.ceil(wait_s * 1000), 0), MAX_RETRY_AFTER_MS)
+
+    def allowance_that_fits(self) -> int | None:
+        """If the output allowance is at fault rather than the prompt, the largest one that the server would take."""
+        if self.status not in (None, 400, 422):
+            return None
+        if limit := _number(_OUTPUT_LIMIT, self.detail):
+            return limit
+        window, total = _number(_WINDOW, self.detail), _TOTAL.search(self.detail)
+        prompt = int(total[1]) - int(total[2]) if total else _number(_PROMPT, self.detail)
+        # A prompt that fills most of the window needs compacting, whatever the allowance.
+        return window - prompt if window and prompt and prompt <= window * 3 // 4 else None
+
+
+_REMEDIES: dict[ErrorKind, str] = {
+    "transient": "Try again; if it lasts, check the server and the model's base_url.",
+    "overflow": "Compact the session or send less, and check the model's context_window.",
+    "rejected": "Change what was sent, or the model's settings.",
+    "final": "Check the model's api, base_url and id.",
+}
+
+
+def _status_of(code: str) -> int | None:
+    return _STATUS_OF_CODE.get(code) or (400 if _CONTENT_CODE.search(code) else None)
+
+
+def _number(pattern: re.Pattern[str], text: str) -> int | None:
+    match = pattern.search(text)
+    return int(match[1] or match[2]) if match else None

@@ -1,0 +1,289 @@
+"""OpenAI's Chat Completions, which Ollama, vLLM, llama.cpp, Gemini and OpenRouter also speak, each in its own way."""
+
+import json
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+import msgspec
+
+from turnstream.protocol.messages import (
+    AssistantMessage,
+    Content,
+    ImageContent,
+    ModelMessage,
+    TextContent,
+    ThinkingContent,
+    ToolCall,
+    ToolResultMessage,
+    UserMessage,
+)
+from turnstream.protocol.wire import JsonObject, encode, valid_json
+from turnstream.providers.dialect import Part, StreamReader
+from turnstream.providers.draft import Block, Draft, token_usage
+from turnstream.providers.failures import Failure
+from turnstream.providers.models import Model
+from turnstream.providers.names import version_of
+from turnstream.providers.request import (
+    ModelRequest,
+    data_url,
+    encoded_turns,
+    json_body,
+    object_schema,
+    sendable,
+    stored_json,
+)
+
+PATH = "/chat/completions"
+
+# A thinking block's signature says how its reasoning goes back: none, as `reasoning_content`; this one, as
+# `reasoning`; any other is the `reasoning_details` themselves.
+_AS_REASONING = "reasoning"
+# What Gemini documents for a call that it did not sign, such as another model's.
+_UNSIGNED_CALL = "skip_thought_signature_validator"
+
+
+def headers(key: str) -> dict[str, str]:
+    return {"authorization": f"Bearer {key}"} if key else {}
+
+
+def request_body(model: Model, request: ModelRequest) -> bytes:
+    fields: JsonObject = {
+        "model": model.id,
+        "stream": True,
+        "stream_options": {"include_usage": True},
+        model.max_tokens_field: request.max_tokens,
+    }
+    effort = model.effort(request.thinking_level)
+    if request.tools:
+        fields["tools"] = [
+            {
+                "type": "function",
+                "function": {"name": tool.name, "description": tool.description, "parameters": object_schema(tool)},
+            }
+            for tool in request.tools
+        ]
+        if model.id.startswith("gpt-") and (version_of("gpt", model.id) or (0, 0)) >= (5, 4):
+            effort = "none"  # These models take tools here only without reasoning. The Responses API allows both.
+    if effort:
+        fields["reasoning_effort"] = effort
+    signs_calls = model.id.removeprefix("models/").startswith("gemini-")
+    turns = encoded_turns(request, lambda turn: _items(turn, signs_calls), (model.api, signs_calls))
+    if request.system.strip():
+        turns = [b"," + encode({"role": "system", "content": request.system}), *turns]
+    return json_body(fields, "messages", turns)
+
+
+def _items(turn: Sequence[ModelMessage], signs_calls: bool) -> list[JsonObject]:
+    items: list[JsonObject] = []
+    images: list[Content] = []
+    for message in turn:
+        match message:
+            case UserMessage():
+                items.append(_user(sendable(message.content)))
+            case AssistantMessage():
+                items += _answer(message, signs_calls)
+            case ToolResultMessage():
+                content = sendable(message.content)
+                text = "\n".join(block.text for block in content if isinstance(block, TextContent))
+                items.append({"role": "tool", "tool_call_id": message.tool_call_id, "content": text or "[See below.]"})
+                # A tool message holds only text, so its images follow the whole batch.
+                if found := [block for block in content if isinstance(block, ImageContent)]:
+                    images += [TextContent(text=f"[Images from call {message.tool_call_id}:]"), *found]
+    return [*items, _user(images)] if images else items
+
+
+def _user(content: list[Content]) -> JsonObject:
+    if len(content) == 1 and isinstance(content[0], TextContent):
+        return {"role": "user", "content": content[0].text}
+    parts = [
+        {"type": "text", "text": block.text}
+        if isinstance(block, TextContent)
+        else {"type": "image_url", "image_url": {"url": data_url(block)}}
+        for block in content
+    ]
+    return {"role": "user", "content": parts}
+
+
+def _answer(message: AssistantMessage, signs_calls: bool) -> list[JsonObject]:
+    item: JsonObject = {"role": "assistant", "content": message.text or None}
+    if not (calls := message.tool_calls):
+        return [item] if message.text else []
+    item["tool_calls"] = [_call(call, signs_calls and call is calls[0]) for call in calls]
+    for block in message.content:
+        if not isinstance(block, ThinkingContent):
+            continue
+        if details := stored_json(block.thinking_signature, list):
+            item["reasoning_details"] = details
+        elif block.thinking:
+            name = "reasoning" if block.thinking_signature == _AS_REASONING else "reasoning_content"
+            item[name] = item.get(name, "") + block.thinking
+    return [item]
+
+
+def _call(call: ToolCall, must_be_signed: bool) -> JsonObject:
+    function = {"name": call.name, "arguments": encode(call.arguments).decode()}
+    item: JsonObject = {"id": call.id, "type": "function", "function": function}
+    if call.thought_signature or must_be_signed:
+        item["extra_content"] = {"google": {"thought_signature": call.thought_signature or _UNSIGNED_CALL}}
+    return item
+
+
+class _Function(Part):
+    name: str | None = None
+    arguments: str | JsonObject | None = None
+
+
+class _Google(Part):
+    thought_signature: str | None = None
+
+
+class _Extra(Part):
+    google: _Google | None = None
+
+
+class _Call(Part):
+    index: int | None = None
+    id: str | None = None
+    function: _Function | None = None
+    extra_content: _Extra | None = None
+
+
+class _Delta(Part):
+    content: str | None = None
+    refusal: str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    reasoning_details: list[JsonObject] | None = None
+    tool_calls: list[_Call] | None = None
+
+
+class _Choice(Part):
+    delta: _Delta | None = None
+    finish_reason: str | None = None
+    error: Any = None
+
+
+class _Cached(Part):
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+
+
+class _Usage(Part):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    prompt_tokens_details: _Cached | None = None
+
+
+class _Chunk(Part):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    system_fingerprint: str | None = None
+    error: Any = None
+
+
+class Reader(StreamReader[_Chunk]):
+    decoder = msgspec.json.Decoder(_Chunk)
+    known_events = ()
+
+    def __init__(self, request: ModelRequest, draft: Draft) -> None:
+        super().__init__(request, draft)
+        self._by_index: dict[int | None, Block] = {}
+        self._by_id: dict[str, Block] = {}
+        self._thinking: Block | None = None
+        self._details: list[JsonObject] = []
+
+    def read(self, frame: _Chunk) -> None:
+        if frame.error:
+            raise Failure.from_json(frame.error)
+        for choice in (frame.choices or ())[:1]:
+            if choice.delta:
+                self._write(choice.delta)
+            if choice.error or choice.finish_reason == "error":
+                raise Failure.from_json(choice.error or "the server ended the answer with an error")
+            if choice.finish_reason == "content_filter":
+                raise Failure("a content filter stopped the answer", kind="rejected")
+            if choice.finish_reason == "length":
+                self.draft.stop_reason = "length"
+            self.whole = self.whole or bool(choice.finish_reason)
+        if frame.usage:
+            self._count(frame.usage)
+            if frame.system_fingerprint == "fp_ollama":
+                self._refuse_cut_prompt(frame.usage.prompt_tokens or 0)
+
+    def finish(self) -> None:
+        if self._thinking and self._details:
+            self._thinking.signature = encode(valid_json(_joined(self._details))).decode()
+        super().finish()
+
+    def _write(self, delta: _Delta) -> None:
+        details = delta.reasoning_details or []
+        # Servers that send more than one of these repeat the same text in each.
+        thought = delta.reasoning_content or delta.reasoning or "".join(map(_detail_text, details))
+        if thought or (details and not self._thinking):
+            self._thinking = self.draft.current("thinking")
+            self._thinking.signature = "" if delta.reasoning_content else _AS_REASONING
+            self.draft.write(self._thinking, thought)
+        for detail in details:
+            self.draft.count("".join(value for value in detail.values() if isinstance(value, str)) or " ")
+            self._details.append(detail)
+        self.draft.add("text", delta.content or delta.refusal)
+        for call in delta.tool_calls or ():
+            self._write_call(call)
+
+    def _write_call(self, call: _Call) -> None:
+        function = call.function or _Function()
+        name, arguments = function.name or "", function.arguments
+        text = json.dumps(arguments) if isinstance(arguments, dict) else arguments or ""
+        block = self._by_index.get(call.index)
+        if call.index is None and call.id:
+            block = self._by_id.get(call.id, block)
+        if block is None or _is_another_call(block, call.id, name, text):
+            if not (name or text or call.id):
+                return
+            block = self._by_id[call.id or ""] = self.draft.begin("toolcall", id=call.id or "", name=name)
+        self.draft.identify(block, id=call.id or "", name=name)
+        self._by_index[call.index] = self._by_index[None] = block
+        self.draft.write(block, text)
+        if call.extra_content and call.extra_content.google and not block.signature:
+            self.draft.sign(block, call.extra_content.google.thought_signature)
+
+    def _count(self, usage: _Usage) -> None:
+        cached = usage.prompt_tokens_details or _Cached()
+        read, written = cached.cached_tokens or 0, cached.cache_write_tokens or 0
+        fresh = (usage.prompt_tokens or 0) - read - written
+        self.draft.usage = token_usage(
+            input=fresh, output=usage.completion_tokens or 0, cache_read=read, cache_write=written
+        )
+
+    def _refuse_cut_prompt(self, prompt_tokens: int) -> None:
+        """Ollama drops what does not fit and answers anyway. The only sign is a count far below the estimate."""
+        estimate = (len(self.request.system) + sum(len(message.text) for message in self.request.messages)) // 4
+        if estimate > 2_048 and 0 < prompt_tokens < estimate // 2:
+            raise Failure(f"Ollama read only {prompt_tokens:,} of about {estimate:,} prompt tokens", kind="overflow")
+
+
+def _is_another_call(known: Block, call_id: str | None, name: str, arguments: str) -> bool:
+    """Indexes and ids are both unreliable, but a new call always brings a name."""
+    if not (name and known.name):
+        return False
+    if name != known.name or (call_id and known.id and call_id != known.id):
+        return True
+    return arguments.lstrip().startswith("{") and known.is_whole_call()
+
+
+def _detail_text(detail: JsonObject) -> str:
+    text = detail.get("text") or detail.get("summary")
+    return text if isinstance(text, str) else ""
+
+
+def _joined(details: list[JsonObject]) -> list[JsonObject]:
+    """Make whole the reasoning details whose text was streamed in pieces."""
+    whole = []
+    for (kind, _), group in groupby(details, lambda detail: (detail.get("type"), detail.get("index"))):
+        pieces = list(group)
+        if kind in ("reasoning.text", "reasoning.summary"):
+            fields = {name: value for piece in pieces for name, value in piece.items() if value not in (None, "")}
+            pieces = [fields | {kind.removeprefix("reasoning."): "".join(map(_detail_text, pieces))}]
+        whole += pieces
+    return whole
