@@ -1,5 +1,6 @@
 """The way in: a connection, and the commands that belong to no session."""
 
+import os
 from collections.abc import AsyncGenerator, Generator, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 from nats.aio.client import Client as Nats
 
 from turnstream.client import hosting
-from turnstream.client.connection import DEFAULT_URL, NatsOptions, open_connection
+from turnstream.client.connection import NatsOptions, open_connection
 from turnstream.client.feed import Feed
 from turnstream.client.follower import follow
 from turnstream.client.requests import RETRY_FOR_S, Requester
@@ -21,6 +22,8 @@ from turnstream.protocol.replies import AgentInfo, AgentList, Created, SessionIn
 from turnstream.protocol.subjects import DEFAULT_NAMESPACE, Subjects
 from turnstream.protocol.tools import Tool
 from turnstream.protocol.wire import JsonObject
+
+_DEFAULT_URL = "nats://127.0.0.1:4222"
 
 
 class Client:
@@ -139,11 +142,15 @@ class _Connecting:
 
 
 def connect(
-    url: str = DEFAULT_URL,
+    url: str | None = None,
     *,
     namespace: str = DEFAULT_NAMESPACE,
     options: NatsOptions | None = None,
     retry_for_s: float = RETRY_FOR_S,
 ) -> _Connecting:
-    """Connect to running services, with `await` or `async with`. Without `options`, the environment gives them."""
+    """Connect to running services, with `await` or `async with`.
+
+    `url` defaults to $TURNSTREAM_NATS or else NATS's own port on this machine, and `options` to the environment's.
+    """
+    url = url or os.environ.get("TURNSTREAM_NATS") or _DEFAULT_URL
     return _Connecting(url, Subjects(namespace), options, retry_for_s)

@@ -14,8 +14,6 @@ from nats.aio.client import RawCredentials
 
 from turnstream.protocol.errors import CommandError, ConfigError
 
-DEFAULT_URL = "nats://127.0.0.1:4222"
-
 _FIRST_CONNECT_S = 8
 _RECONNECT_WAIT_S = 0.2
 _PING_INTERVAL_S = 3
