@@ -41,6 +41,7 @@ class Inbox:
         self._nc = nc
 
     async def __aenter__(self) -> Self:
+        self._cancellations = _cancellations()
         self._subscription = await self._nc.subscribe(f"{self.prefix}.>")
         return self
 
@@ -49,7 +50,15 @@ class Inbox:
             await self._subscription.unsubscribe()
 
     async def next(self) -> Msg:
+        # nats-py swallows a cancellation that comes while a publish waits for a busy connection.
+        if _cancellations() > self._cancellations:
+            raise asyncio.CancelledError
         return await self._subscription.next_msg(timeout=None)
+
+
+def _cancellations() -> int:
+    task = asyncio.current_task()
+    return task.cancelling() if task else 0
 
 
 def no_responders(message: Msg) -> bool:
@@ -61,6 +70,7 @@ class RemoteCall:
         self._nc, self._subject, self._spec, self._ctx = nc, subject, spec, ctx
         self._inbox = Inbox(nc, subject)
         self._cancel_subject = f"{subject}.cancel.{self._inbox.id}"
+        self._unserved = False
         self._received = bytearray()
         self._unsent: dict[str, list[bytes]] = {}
         self._slots = asyncio.Semaphore(MAX_CALLBACKS)
@@ -87,6 +97,8 @@ class RemoteCall:
                     helper.cancel()
                 return reply
         except BaseException as error:
+            if self._unserved:
+                error.add_note(f"The tool did not run: nothing serves {self._subject}.")
             with contextlib.suppress(nats.errors.Error):
                 await self._nc.publish(self._cancel_subject)
             if isinstance(error, BaseExceptionGroup):
@@ -101,17 +113,15 @@ class RemoteCall:
         }
         if _TRACEPARENT.fullmatch(self._ctx.traceparent or ""):
             headers[tools.TRACEPARENT_HEADER] = str(self._ctx.traceparent)
-        give_up_at, delay_s = time.monotonic() + self._spec.timeout_s, 0.05
+        delay_s = 0.05
         await self._nc.publish(self._subject, body, self._inbox.reply_subject, headers)
         while True:
             message = await self._inbox.next()
             match message.subject.removeprefix(f"{self._inbox.prefix}.").split("."):
                 case ["reply"] if no_responders(message):
-                    # Just short of the deadline, to say that the tool never ran, which a timeout cannot.
-                    left_s = give_up_at - time.monotonic() - 0.1
-                    if left_s <= 0:
-                        return error_reply(f"The tool did not run: nothing serves {self._subject}.")
-                    await asyncio.sleep(min(delay_s, left_s))
+                    self._unserved = True
+                    await asyncio.sleep(delay_s)
+                    self._unserved = False
                     delay_s = min(delay_s * 2, 1.0)
                     await self._nc.publish(self._subject, body, self._inbox.reply_subject, headers)
                 case ["reply"]:

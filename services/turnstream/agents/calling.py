@@ -37,7 +37,11 @@ async def guarded(timeout_s: float) -> AsyncIterator[None]:
     except SystemExit as error:
         raise CallFailed(f"It exited with status {error.code}.") from error
     except Exception as error:
-        raise CallFailed(f"Timed out after {timeout_s:g} s." if deadline.expired() else describe(error)) from error
+        if not deadline.expired():
+            raise CallFailed(describe(error)) from error
+        # Notes on the cancellation say what the block was waiting for.
+        notes = getattr(error.__context__, "__notes__", [])
+        raise CallFailed(" ".join([f"Timed out after {timeout_s:g} s.", *notes])) from error
 
 
 def describe(error: BaseException) -> str:

@@ -82,6 +82,8 @@ class FunctionTool(GuardedTool, Generic[P, R]):
             description=inspect.getdoc(original) or "",
             **options,
         )
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise ConfigError(f"The tool {settings.name!r} yields. Return its result, and use ctx.progress on the way.")
         self._function = function
         try:
             self._arguments, self._context_names = _read_signature(function, original)

@@ -81,7 +81,7 @@ class McpConnection:
         except Exception as error:
             if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError):
                 raise CallFailed(self._describe(error)) from None
-            self._drop(client, error)
+            self._wake.set()  # The keeper checks whether the connection failed, or only this call.
             raise CallFailed(
                 f"The MCP server {self.server.name} failed during the call, so its outcome is unknown: "
                 f"{self._describe(error)}"

@@ -26,6 +26,7 @@ from turnstream.protocol.wire import clip, encode, parse_object, valid_json, val
 
 _QUEUE_GROUP = "turnstream"
 _CHUNK_TIMEOUT_S = 30
+_STOP_S = 5
 
 
 class Guest(Protocol):
@@ -96,6 +97,8 @@ class _Server:
             self._cancels.append(await self._nc.subscribe(f"{subject}.cancel.*", cb=self._on_cancel))
             on_request = functools.partial(self._on_request, tool)
             self._requests.append(await self._nc.subscribe(subject, queue=_QUEUE_GROUP, cb=on_request))
+        # Twice, because nats-py writes a flush's ping ahead of the commands that it still buffers.
+        await self._nc.flush()
         await self._nc.flush()
 
     async def stop(self, drain_s: float | None) -> None:
@@ -104,17 +107,17 @@ class _Server:
             if drain_s is not None and self._nc.is_connected:
                 self._stopped = _failure("The tool's service stopped during the call, so its outcome is unknown.")
                 with contextlib.suppress(TimeoutError, nats.errors.Error):
-                    async with asyncio.timeout(drain_s):
-                        await asyncio.gather(*(request.drain() for request in self._requests))  # type: ignore[no-untyped-call]
-                        if self._tasks:
-                            await asyncio.wait(self._tasks)
+                    async with asyncio.timeout(_STOP_S):
+                        await _drain(self._nc, self._requests)
+                if self._tasks:
+                    await asyncio.wait(self._tasks, timeout=drain_s)
         finally:
             for subscription in self._requests + self._cancels:
                 await _unsubscribe(subscription)
             for task in self._tasks:
                 task.cancel()
             if self._tasks:
-                await asyncio.wait(self._tasks, timeout=5)
+                await asyncio.wait(self._tasks, timeout=_STOP_S)
 
     async def _on_request(self, tool: Tool, message: Msg) -> None:
         if not message.reply or _header(message, wire.CANCEL_HEADER) in self._cancelled:
@@ -255,6 +258,15 @@ async def _send(nc: Nats, request: Msg, reply: ToolReply) -> None:
         for chunk in leading:
             await nc.request(f"{callback}.chunk", chunk, timeout=_CHUNK_TIMEOUT_S)
         await nc.publish(request.reply, last)
+
+
+async def _drain(nc: Nats, subscriptions: list[Subscription]) -> None:
+    # nats-py's drain pings ahead of its own UNSUB, and drops what is routed between the two. So that goes first.
+    for subscription in subscriptions:
+        await nc._send_unsubscribe(subscription._id, limit=0)
+    await nc.flush()
+    for subscription in subscriptions:
+        await subscription.drain()  # type: ignore[no-untyped-call]
 
 
 async def _unsubscribe(subscription: Subscription) -> None:
