@@ -1,5 +1,6 @@
 import asyncio
 import json
+from urllib.parse import urlsplit
 
 import nats
 import pytest
@@ -181,24 +182,32 @@ async def test_leaving_lets_calls_finish_for_a_while_and_answers_the_rest(
     assert words in (await running).text
 
 
-async def test_a_replica_that_leaves_drops_no_request(service, worker, subjects):
+async def test_a_request_routed_just_before_a_replica_unsubscribes_is_answered(nats_url, worker, subjects):
     answers = await worker.subscribe(worker.new_inbox())
-    sent = 0
+    server, raced = urlsplit(nats_url), []
 
-    async def keep_asking():
-        nonlocal sent
-        while True:
-            sent += 1
-            await worker.publish(subjects.tool("repeat"), reply=answers.subject)
-            await asyncio.sleep(0)
+    async def copy(reader, writer):
+        while line := await reader.readline():
+            if line.startswith(b"UNSUB") and not raced:
+                raced.append(line)
+                await worker.flush()  # Time for the answer to an earlier ping to reach the replica.
+                await worker.publish(subjects.tool("repeat"), reply=answers.subject)
+                await worker.flush()
+                await worker.flush()
+            writer.write(line)
+        writer.close()
 
-    async with serve_tools(service, subjects, [repeat]):
-        asking = asyncio.create_task(keep_asking())
-        for _ in range(50):
-            async with serve_tools(service, subjects, [repeat]):
-                pass
-        asking.cancel()
-        await until(lambda: answers.pending_msgs == sent, what="an answer to every request")
+    async def relay(reader, writer):
+        upstream_reader, upstream_writer = await asyncio.open_connection(server.hostname, server.port)
+        await asyncio.gather(copy(reader, upstream_writer), copy(upstream_reader, writer))
+
+    async with (
+        await asyncio.start_server(relay, "127.0.0.1", 0) as proxy,
+        await nats.connect(f"nats://127.0.0.1:{proxy.sockets[0].getsockname()[1]}") as replica,
+    ):
+        async with serve_tools(replica, subjects, [repeat]):
+            pass
+        assert b"malformed" in (await answers.next_msg(10)).data
 
 
 async def test_only_tools_with_distinct_names_are_served(service, subjects):
