@@ -88,11 +88,10 @@ def _in_tool_loop_without_thinking(messages: Sequence[ModelMessage]) -> bool:
     """`enabled` is refused in a tool loop that did not begin with thinking. Models think only at its start."""
     unthought = False
     for message in reversed(messages):
-        if isinstance(message, AssistantMessage):
+        if isinstance(message, AssistantMessage) and (content := _replayable(message)):
             if not message.tool_calls:
                 break
-            first = _replayable(message)[0]
-            if isinstance(first, ThinkingContent):
+            if isinstance(content[0], ThinkingContent):
                 return False
             unthought = True
     return unthought

@@ -55,7 +55,7 @@ class Providers:
         except ModelError:
             raise
         except Exception as error:
-            # A model in this process is the user's own code. A run must end visibly whatever it raises.
+            # A run must end visibly whatever was raised, and a model in this process is the user's own code.
             raise ModelError("final", f"The call to the model {model.id} raised {error!r}.") from error
 
     async def _call(self, model: Model, request: ModelRequest, draft: Draft) -> None:

@@ -34,7 +34,8 @@ _STATUS_OF_CODE = {
 _CONTENT_CODE = re.compile(r"image|policy|content_filter")
 _OVERFLOW_CODES = {"context_length_exceeded", "exceed_context_size_error", "request_too_large"}
 _QUOTA_CODE = re.compile(r"insufficient_quota|credit_balance_exhausted|spend_limit|usage_limit_exceeded|billing_")
-_SETUP_CODES = {"invalid_api_key", "api_key_invalid", "model_not_found", "failed_precondition"}
+# A 400 with one of these is about the configuration, and no change to the history would help.
+_SETUP_CODE = re.compile(r"api_key|model_not_found|failed_precondition|(?:unsupported|unknown)_(?:parameter|value)")
 
 _OVERFLOW_WORDS = re.compile(
     r"maximum context length|exceeds? the (?:context window|configured limit|available context size)"
@@ -124,14 +125,13 @@ class Failure(Exception):
 
     def _kind_for(self, status: int | None) -> ErrorKind:
         should_retry = self.headers.get("x-should-retry")
-        throttled = status == 429 or "rate_limit_exceeded" in self.codes
-        if not throttled and (status == 413 or _OVERFLOW_CODES.intersection(self.codes)):
+        if status == 413 or _OVERFLOW_CODES.intersection(self.codes):
             return "overflow"
-        if status in (None, 400, 422, 500) and not throttled and _OVERFLOW_WORDS.search(self.detail):
+        if status in (None, 400, 422, 500) and _OVERFLOW_WORDS.search(self.detail):
             return "overflow"
         if should_retry == "true":
             return "transient"
-        if _SETUP_CODES.intersection(self.codes):
+        if any(map(_SETUP_CODE.search, self.codes)):
             return "final"
         if status in (400, 422):
             return "rejected"
@@ -166,7 +166,7 @@ _REMEDIES: dict[ErrorKind, str] = {
     "transient": "Try again; if it lasts, check the server and the model's base_url.",
     "overflow": "Compact the session or send less, and check the model's context_window.",
     "rejected": "Change what was sent, or the model's settings.",
-    "final": "Check the model's api, base_url and id.",
+    "final": "Check the model's api, base_url, id and other settings.",
 }
 
 

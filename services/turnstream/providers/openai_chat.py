@@ -20,31 +20,21 @@ from turnstream.protocol.messages import (
 )
 from turnstream.protocol.wire import JsonObject, encode, valid_json
 from turnstream.providers.dialect import Part, StreamReader
-from turnstream.providers.draft import Block, Draft, token_usage
+from turnstream.providers.draft import Block, Draft
 from turnstream.providers.failures import Failure
 from turnstream.providers.models import Model
 from turnstream.providers.names import version_of
-from turnstream.providers.request import (
-    ModelRequest,
-    data_url,
-    encoded_turns,
-    json_body,
-    object_schema,
-    sendable,
-    stored_json,
-)
+from turnstream.providers.openai_shared import CachedTokens, bearer, data_url, stored_json, usage_of
+from turnstream.providers.request import ModelRequest, encoded_turns, json_body, object_schema, sendable
 
 PATH = "/chat/completions"
+headers = bearer
 
 # A thinking block's signature says how its reasoning goes back: none, as `reasoning_content`; this one, as
 # `reasoning`; any other is the `reasoning_details` themselves.
 _AS_REASONING = "reasoning"
 # What Gemini documents for a call that it did not sign, such as another model's.
 _UNSIGNED_CALL = "skip_thought_signature_validator"
-
-
-def headers(key: str) -> dict[str, str]:
-    return {"authorization": f"Bearer {key}"} if key else {}
 
 
 def request_body(model: Model, request: ModelRequest) -> bytes:
@@ -164,15 +154,10 @@ class _Choice(Part):
     error: Any = None
 
 
-class _Cached(Part):
-    cached_tokens: int | None = None
-    cache_write_tokens: int | None = None
-
-
 class _Usage(Part):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
-    prompt_tokens_details: _Cached | None = None
+    prompt_tokens_details: CachedTokens | None = None
 
 
 class _Chunk(Part):
@@ -206,10 +191,10 @@ class Reader(StreamReader[_Chunk]):
             if choice.finish_reason == "length":
                 self.draft.stop_reason = "length"
             self.whole = self.whole or bool(choice.finish_reason)
-        if frame.usage:
-            self._count(frame.usage)
+        if usage := frame.usage:
+            self.draft.usage = usage_of(usage.prompt_tokens, usage.completion_tokens, usage.prompt_tokens_details)
             if frame.system_fingerprint == "fp_ollama":
-                self._refuse_cut_prompt(frame.usage.prompt_tokens or 0)
+                self._refuse_cut_prompt(usage.prompt_tokens or 0)
 
     def finish(self) -> None:
         if self._thinking and self._details:
@@ -247,14 +232,6 @@ class Reader(StreamReader[_Chunk]):
         self.draft.write(block, text)
         if call.extra_content and call.extra_content.google and not block.signature:
             self.draft.sign(block, call.extra_content.google.thought_signature)
-
-    def _count(self, usage: _Usage) -> None:
-        cached = usage.prompt_tokens_details or _Cached()
-        read, written = cached.cached_tokens or 0, cached.cache_write_tokens or 0
-        fresh = (usage.prompt_tokens or 0) - read - written
-        self.draft.usage = token_usage(
-            input=fresh, output=usage.completion_tokens or 0, cache_read=read, cache_write=written
-        )
 
     def _refuse_cut_prompt(self, prompt_tokens: int) -> None:
         """Ollama drops what does not fit and answers anyway. The only sign is a count far below the estimate."""

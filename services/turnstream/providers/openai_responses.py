@@ -16,27 +16,17 @@ from turnstream.protocol.messages import (
 )
 from turnstream.protocol.wire import JsonObject, encode, valid_json
 from turnstream.providers.dialect import Part, StreamReader
-from turnstream.providers.draft import Block, Draft, token_usage
+from turnstream.providers.draft import Block, Draft
 from turnstream.providers.failures import Failure
 from turnstream.providers.models import Model
 from turnstream.providers.names import version_of
-from turnstream.providers.request import (
-    ModelRequest,
-    data_url,
-    encoded_turns,
-    json_body,
-    object_schema,
-    sendable,
-    stored_json,
-)
+from turnstream.providers.openai_shared import CachedTokens, bearer, data_url, stored_json, usage_of
+from turnstream.providers.request import ModelRequest, encoded_turns, json_body, object_schema, sendable
 
 PATH = "/responses"
+headers = bearer
 
 _MIN_OUTPUT_TOKENS = 16
-
-
-def headers(key: str) -> dict[str, str]:
-    return {"authorization": f"Bearer {key}"} if key else {}
 
 
 def request_body(model: Model, request: ModelRequest) -> bytes:
@@ -120,15 +110,10 @@ class _Item(Part):
     content: list[JsonObject] | None = None
 
 
-class _Cached(Part):
-    cached_tokens: int | None = None
-    cache_write_tokens: int | None = None
-
-
 class _Usage(Part):
     input_tokens: int | None = None
     output_tokens: int | None = None
-    input_tokens_details: _Cached | None = None
+    input_tokens_details: CachedTokens | None = None
 
 
 class _Incomplete(Part):
@@ -136,7 +121,6 @@ class _Incomplete(Part):
 
 
 class _Response(Part):
-    status: str | None = None
     usage: _Usage | None = None
     incomplete_details: _Incomplete | None = None
     error: Any = None
@@ -217,17 +201,13 @@ class Reader(StreamReader[_Frame]):
 
     def _end(self, event: str, response: _Response) -> None:
         if usage := response.usage:
-            cached = usage.input_tokens_details or _Cached()
-            read, written = cached.cached_tokens or 0, cached.cache_write_tokens or 0
-            fresh = (usage.input_tokens or 0) - read - written
-            self.draft.usage = token_usage(
-                input=fresh, output=usage.output_tokens or 0, cache_read=read, cache_write=written
-            )
+            self.draft.usage = usage_of(usage.input_tokens, usage.output_tokens, usage.input_tokens_details)
         if event == "response.failed" or response.error:
             raise Failure.from_json(response.error or "the server ended the answer with an error")
         if response.incomplete_details and response.incomplete_details.reason == "content_filter":
             raise Failure("a content filter stopped the answer", kind="rejected")
-        if event == "response.incomplete" or response.status == "incomplete":
+        # llama.cpp calls an answer completed even when it ran into the limit.
+        if event == "response.incomplete" or self.draft.usage.output >= self.request.max_tokens:
             self.draft.stop_reason = "length"
         self.whole = self.ended = True
 

@@ -3,15 +3,13 @@
 from collections.abc import Callable, Iterable, Sequence
 from itertools import compress, count
 from operator import is_not
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from turnstream.protocol.messages import Content, ImageContent, ModelMessage, TextContent, ThinkingLevel
 from turnstream.protocol.tools import ToolSpec
 from turnstream.protocol.wire import JsonObject, encode
-
-T = TypeVar("T")
 
 _IMAGE_TYPES = frozenset({"image/jpeg", "image/png", "image/gif", "image/webp"})
 _REFUSED_AT_TOP = frozenset({"oneOf", "anyOf", "allOf", "enum", "not"})
@@ -81,18 +79,6 @@ def sendable(content: Iterable[Content]) -> list[Content]:
         else block
         for block in content
     ]
-
-
-def data_url(image: ImageContent) -> str:
-    return f"data:{image.mime_type};base64,{image.data}"
-
-
-def stored_json(signature: str | None, shape: type[T]) -> T | None:
-    """The reasoning data that a dialect kept in a signature. An imported log may hold anything there."""
-    try:
-        return msgspec.json.decode(signature or "", type=shape)
-    except msgspec.DecodeError:
-        return None
 
 
 def _batch_goes_on(messages: Sequence[ModelMessage], position: int) -> bool:

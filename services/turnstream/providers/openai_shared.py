@@ -1,0 +1,38 @@
+"""What OpenAI's two dialects have in common."""
+
+from typing import TypeVar
+
+import msgspec
+
+from turnstream.protocol.messages import ImageContent, Usage
+from turnstream.providers.dialect import Part
+from turnstream.providers.draft import token_usage
+
+T = TypeVar("T")
+
+
+class CachedTokens(Part):
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+
+
+def bearer(key: str) -> dict[str, str]:
+    return {"authorization": f"Bearer {key}"} if key else {}
+
+
+def data_url(image: ImageContent) -> str:
+    return f"data:{image.mime_type};base64,{image.data}"
+
+
+def stored_json(signature: str | None, shape: type[T]) -> T | None:
+    """The reasoning data that a dialect kept in a signature. An imported log may hold anything there."""
+    try:
+        return msgspec.json.decode(signature or "", type=shape)
+    except msgspec.DecodeError:
+        return None
+
+
+def usage_of(prompt: int | None, output: int | None, cached: CachedTokens | None) -> Usage:
+    """OpenAI's count of the prompt includes the cached tokens."""
+    read, written = (cached.cached_tokens or 0, cached.cache_write_tokens or 0) if cached else (0, 0)
+    return token_usage(input=(prompt or 0) - read - written, output=output or 0, cache_read=read, cache_write=written)

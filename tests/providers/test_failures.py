@@ -1,0 +1,148 @@
+"""How a server's errors are classified."""
+
+import email.utils
+import json
+import time
+
+import pytest
+
+from tests.providers.helpers import ANTHROPIC, CHAT
+from turnstream.providers.failures import Failure
+
+
+def error(message="x", **fields):
+    return {"error": {"message": message} | fields}
+
+
+def gemini(code, status, message="x", **fields):
+    return [error(message, code=code, status=status, **fields)]
+
+
+def failure(status, body, headers=None):
+    return Failure.from_body(json.dumps(body).encode(), status, headers)
+
+
+CASES = {
+    "overflow": [
+        (400, error(code="context_length_exceeded")),
+        (400, error("This model's MAXIMUM context length is 8192 tokens")),
+        (400, error("Your input exceeds the context window of this model")),
+        (400, error("Input tokens exceed the configured limit of 272000 tokens")),
+        (400, error("prompt is too long: 130000 tokens > 128000 maximum", type="invalid_request_error")),
+        (400, error("input length and `max_tokens` exceed context limit: 198157 + 21333 > 200000")),
+        (413, error(type="request_too_large")),
+        (413, "<html>Request Entity Too Large</html>"),
+        (400, gemini(400, "INVALID_ARGUMENT", "The input token count (9) exceeds the maximum number allowed (8)")),
+        (400, {"object": "error", "message": "This model's maximum context length is 4096 tokens", "code": 400}),
+        (400, error(code=400, type="exceed_context_size_error")),
+        (400, {"error": "prompt too long; exceeded max context length by 4 tokens"}),
+        (400, error("This endpoint's maximum context length is 8192 tokens", code=400)),
+        (400, error("Provider returned error", metadata={"raw": "prompt is too long"})),
+        (400, {"message": "Input is too long for requested model."}),
+    ],
+    "transient": [
+        *[(status, {}) for status in (408, 409, 429, 500, 502, 503, 504, 529)],
+        (429, error(code="rate_limit_exceeded")),
+        (429, error(code="slow_down")),
+        (429, {"message": "Too many tokens, please wait before trying again."}),
+        (429, error("Your prompt is too long for this minute's budget")),
+        (429, gemini(429, "RESOURCE_EXHAUSTED", "You exceeded your current quota, please check your billing details")),
+        (402, error(), {"retry-after": "3"}),
+        (400, error(), {"x-should-retry": "true"}),
+    ],
+    "rejected": [
+        (400, error("Bad field, request id req_500_503", type="invalid_request_error")),
+        (422, {"detail": [{"msg": "bad"}]}),
+        (400, None),
+    ],
+    "final": [
+        *[(status, error()) for status in (301, 401, 402, 403, 404)],
+        (429, error(type="insufficient_quota")),
+        (429, error(code="credit_balance_exhausted")),
+        (429, error(code="project_spend_limit_exceeded")),
+        (429, error(code="organization_usage_limit_exceeded")),
+        (429, error(type="rate_limit_error", details={"error_code": "enforced_spend_limit_reached"})),
+        (400, error("You have reached your specified API usage limits.", type="invalid_request_error")),
+        (400, error("Your credit balance is too low", type="invalid_request_error")),
+        (429, gemini(429, "RESOURCE_EXHAUSTED", details=[{"violations": [{"quotaId": "RequestsPerDayPerProject"}]}])),
+        (400, gemini(400, "INVALID_ARGUMENT", details=[{"reason": "API_KEY_INVALID"}])),
+        (400, error(code="unsupported_parameter")),
+        (500, error(), {"x-should-retry": "false"}),
+    ],
+}
+
+
+@pytest.mark.parametrize(("kind", "case"), [(kind, case) for kind, cases in CASES.items() for case in cases])
+def test_status_and_code_come_before_wording(kind, case):
+    assert failure(*case).verdict()[0] == kind
+
+
+@pytest.mark.parametrize(
+    ("headers", "wait_ms"),
+    [
+        ({"retry-after": "3"}, 3_000),
+        ({"retry-after": "0.25"}, 250),
+        ({"retry-after": "3", "retry-after-ms": "2500"}, 2_500),
+        ({"retry-after": "3", "retry-after-ms": "soon"}, 3_000),
+        ({"retry-after": "7200"}, 7_200_000),
+        ({"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}, 0),
+        *[({"retry-after": text}, None) for text in ("", "soon", "-1", "nan", "inf", "1 Jan 99999999999 00:00 GMT")],
+    ],
+)
+def test_retry_after_is_read_in_each_form(headers, wait_ms):
+    assert failure(429, {}, headers).retry_after_ms() == wait_ms
+
+
+def test_a_wait_may_be_a_date_or_in_the_body():
+    date = email.utils.formatdate(time.time() + 3_600, usegmt=True)
+    assert 3_500_000 < failure(429, {}, {"retry-after": date}).retry_after_ms() <= 3_600_000
+    assert failure(429, gemini(429, "RESOURCE_EXHAUSTED", details=[{"retryDelay": "7s"}])).retry_after_ms() == 7_000
+
+
+async def test_a_failed_call_is_made_once_and_carries_its_wait(caller, server, api):
+    reply = {"error": {"status": 429, "body": error("Slow down"), "headers": {"Retry-After": "3"}}}
+    failed = await caller.fail(api, reply)
+    assert (failed.kind, failed.retry_after_ms, server.count) == ("transient", 3_000, 1)
+    assert "status 429: Slow down. Try again" in str(failed)
+
+
+WINDOW = "This model's maximum context length is 4096 tokens"
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "input length and `max_tokens` exceed context limit: 96 + 16384 > 4096",
+        f"{WINDOW}. However, you requested 16480 tokens (46 in the messages, 50 in the functions, 16384 in the output)",
+        f"{WINDOW}. However, you requested about 16480 tokens (96 of text input, 16384 in the output).",
+        f"'max_tokens' is too large: 16384. {WINDOW} and your request has 96 input tokens (16384 > 4096 - 96).",
+        "max_tokens: 16384 > 4000, which is the maximum allowed number of output tokens",
+        "max_tokens is too large: 16384. This model supports at most 4000 completion tokens",
+    ],
+)
+async def test_a_huge_allowance_beside_a_small_prompt_is_lowered(caller, server, message):
+    draft = await caller.ask(ANTHROPIC, {"error": {"status": 400, "body": error(message)}}, {"text": "Fits."})
+    assert [sent["max_tokens"] for sent in server.requests] == [16_384, 4_000]
+    assert draft.content()[0].text == "Fits."
+
+
+@pytest.mark.parametrize(("prompt", "attempts"), [(3_900, 1), (96, 2)])
+async def test_the_allowance_is_lowered_once_at_most_and_never_for_a_large_prompt(caller, server, prompt, attempts):
+    reply = {"error": {"status": 400, "body": error(f"exceed context limit: {prompt} + 16384 > 4096")}}
+    assert ((await caller.fail(CHAT, reply, reply, reply)).kind, server.count) == ("overflow", attempts)
+
+
+@pytest.mark.parametrize(
+    "body", ["<html>\x1b[2J\n" + "x" * 200_000, "[" * 60_000, '{"error": {"message": "\\ud83d"}}'], ids=len
+)
+async def test_any_error_body_gives_one_short_printable_line(caller, body):
+    message = str(await caller.fail(CHAT, {"error": {"status": 502, "body": body}}))
+    assert len(message) < 1_100
+    assert message.isprintable()
+
+
+async def test_a_document_in_place_of_a_stream_is_explained(caller):
+    page = {"status": 200, "body": "<html>", "headers": {"content-type": "text/html"}}
+    failed = await caller.fail(CHAT, {"error": page})
+    assert (failed.kind, "base_url" in str(failed)) == ("final", True)
+    assert (await caller.fail(CHAT, {"error": {"status": 200, "body": error(code=503)}})).kind == "transient"
