@@ -31,7 +31,7 @@ async def export(args: Namespace) -> None:
     with _written_whole(args.output) as file, Progress("Exporting", "commits") as progress:
         async with service(args) as client:
             async for commit in _stored_commits(client, args.session, progress):
-                line = export_line(commit).rstrip(b"\n") + b"\n"
+                line = export_line(commit)
                 if file.isatty():
                     Screen().write(line.decode())
                 else:
@@ -100,7 +100,7 @@ def declare_verify(parser: ArgumentParser) -> None:
 async def verify(args: Namespace) -> None:
     if args.hash is not None and not args.hash.strip():
         raise CommandError("invalid_request", "--hash is empty. Give a commit's hash, or leave the option out.")
-    verifier = Verifier(args.hash and args.hash.strip().lower())
+    verifier = Verifier(args.hash)
     with Progress("Verifying", "commits") as progress:
         if isinstance(args.target, Path):
             with _opened(args.target) as file:

@@ -38,6 +38,8 @@ async def chat(args: Namespace) -> int:
             raise CommandError("closed", f"The session is closed. Go on in a copy: `turnstream fork {session.id}`.")
         talk = _at_the_prompt if sys.stdin and sys.stdin.isatty() and sys.stdout.isatty() else _through_a_pipe
         status = await talk(session, state, run_controls(args))
+        if (await session.get_state()).status in ("running", "retrying", "compacting"):
+            note("The run goes on. If this command hosts it, that can delay the exit a little; Ctrl-C ends the wait.")
         note(f"Continue with --session {session.id}")
     return status
 

@@ -1,5 +1,6 @@
 """What `run` and `chat` share: a session, and a worker for its agent."""
 
+import asyncio
 from argparse import ArgumentParser, Namespace
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -13,11 +14,16 @@ from turnstream.client import Client, RunControls, Session
 from turnstream.protocol.errors import CommandError, TurnstreamError
 from turnstream.protocol.messages import ThinkingLevel
 from turnstream.protocol.replies import AgentInfo
+from turnstream.protocol.subjects import Subjects
 
 if TYPE_CHECKING:
-    from turnstream.agents import Config
+    from turnstream.agents import Config, Storage
 
 _WORKERS = ("turns", "compaction", "fanout")
+
+# A worker looks offline for an instant between two pulls, and for a few seconds after NATS restarts.
+_BETWEEN_PULLS_S = 0.05
+_MISSES_BEFORE_TAKEOVER = 3
 
 
 def add_conversation_options(parser: ArgumentParser, *, json_help: str | None) -> None:
@@ -53,12 +59,15 @@ class _Worker:
     args: Namespace
     agent: str
     model: str | None
-    said_it_waits: bool = False
+    misses: int = 0
 
     async def config_at_start(self, borrowed: bool) -> "Config | None":
         agents = await self.client.agents()
+        if agents and not self._is_online(agents):
+            await asyncio.sleep(_BETWEEN_PULLS_S)
+            agents = await self.client.agents()
         if not self._is_online(agents):
-            return self._own_config(agents, may_redefine=not (borrowed and named_server(self.args)))
+            return await self._own_config(agents, may_redefine=not (borrowed and named_server(self.args)))
         if path := config_path(self.args):
             note(f"A running service hosts the agent {self.agent}, so its configuration counts, and not {path}.")
         return None
@@ -68,16 +77,14 @@ class _Worker:
             agents = await self.client.agents()
         except CommandError:
             return None
-        if self._is_online(agents):
-            self.said_it_waits = False
+        self.misses = 0 if self._is_online(agents) else self.misses + 1
+        if self.misses != _MISSES_BEFORE_TAKEOVER:
             return None
         try:
             # On a shared server the worker may only be restarting, and its other sessions must not get our agent.
-            config = self._own_config(agents, may_redefine=not named_server(self.args))
+            config = await self._own_config(agents, may_redefine=not named_server(self.args))
         except TurnstreamError as error:
-            if not self.said_it_waits:
-                note(f"Waiting for the agent's worker to return. {error}")
-            self.said_it_waits = True
+            note(f"Waiting for the agent's worker to return. {error}")
             return None
         note(f"The worker of the agent {self.agent} has left, so this command takes over.")
         return config
@@ -85,7 +92,7 @@ class _Worker:
     def _is_online(self, agents: list[AgentInfo]) -> bool:
         return any(agent.name == self.agent and agent.online for agent in agents)
 
-    def _own_config(self, agents: list[AgentInfo], *, may_redefine: bool) -> "Config":
+    async def _own_config(self, agents: list[AgentInfo], *, may_redefine: bool) -> "Config":
         """The configuration of this agent alone, so that others' turns are left to their own workers."""
         config = load(self.args)
         online = [agent.name for agent in agents if agent.online]
@@ -106,4 +113,11 @@ class _Worker:
                 "Start its worker, or give its --config.",
             )
         require_key(config, self.model or model_name)
-        return replace(config, agents={self.agent: ours[self.agent]})
+        return replace(config, agents={self.agent: ours[self.agent]}, storage=await self._storage(config.storage))
+
+    async def _storage(self, storage: "Storage") -> "Storage":
+        """The fanout service applies its retention to the feed, and a mere default must not cut a longer one short."""
+        if "feed_retention_s" in storage.model_fields_set:
+            return storage
+        feed = await self.client.nc.jetstream().stream_info(Subjects(self.client.namespace).feed_stream)
+        return storage.model_copy(update={"feed_retention_s": feed.config.max_age or 0})

@@ -4,6 +4,7 @@ import asyncio
 from argparse import Namespace
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import nats.errors
@@ -43,14 +44,14 @@ async def open_store(client: Client, args: Namespace) -> "Store":
 
 
 @asynccontextmanager
-async def service(args: Namespace, only: tuple[str, ...] = ("api",)) -> AsyncIterator[Client]:
+async def service(args: Namespace) -> AsyncIterator[Client]:
     """A client whose commands are answered. No agent is hosted."""
-    async with connected(args) as client, standing_in_for_api(client, args, only):
+    async with connected(args) as client, standing_in_for_api(client, args):
         yield client
 
 
 @asynccontextmanager
-async def standing_in_for_api(client: Client, args: Namespace, only: tuple[str, ...] = ("api",)) -> AsyncIterator[bool]:
+async def standing_in_for_api(client: Client, args: Namespace) -> AsyncIterator[bool]:
     """Gives whether another process answered at the start."""
     watching = True
 
@@ -60,14 +61,14 @@ async def standing_in_for_api(client: Client, args: Namespace, only: tuple[str, 
             if watching:
                 await client.nc.request(Subjects(client.namespace).api("agents"), timeout=_LOOK_INTERVAL_S)
         except nats.errors.NoRespondersError:
-            return load(args)
+            return replace(load(args), agents={})  # Only a worker may say what an agent is.
         except nats.errors.Error:
             # A user who may not even ask could not serve either.
             watching = "permissions violation" not in str(client.nc.last_error)
         return None
 
     config = await config_if_missing()
-    async with standing_in(client, only, config, config_if_missing):
+    async with standing_in(client, ("api",), config, config_if_missing):
         yield config is None
 
 

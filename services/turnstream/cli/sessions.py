@@ -172,7 +172,7 @@ def declare_delete(parser: ArgumentParser) -> None:
 
 
 async def delete(args: Namespace) -> None:
-    async with service(args, only=("api", "fanout")) as client:
+    async with service(args) as client:
         await client.request("delete", {"includeForks": args.include_forks, "wait": True}, args.session)
     if args.json:
         print_json({"sessionId": args.session, "deleted": True})

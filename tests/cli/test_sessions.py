@@ -1,0 +1,55 @@
+import signal
+
+import pytest
+
+from tests.cli.support import call
+from tests.support.waiting import until
+from turnstream import CommandError
+
+
+async def test_sessions_and_show_tell_what_is_there_and_keep_text_harmless(cli, session):
+    await session.set_session_name("two\nlines\x1b[2J")
+    key = (await session.get_state()).key
+    table, shown = cli.start("sessions", "--key", key), cli.start("show", session.id)
+
+    _, row = table.finish().out.splitlines()
+    assert row.startswith(session.id)
+    assert row.endswith("two lines\\u001b[2J")
+    assert "> What is 2 + 3?\n→ add(a=2, b=3)\n← 5\n" in shown.finish().out
+    assert "\x1b" not in shown.out
+
+
+async def test_tail_goes_from_the_log_to_what_happens_next(cli, session):
+    one, every = cli.start("tail", session.id, "--after", "2", "--json"), cli.start("tail")
+    one.wait_for("agent_settled")
+    every.wait_for("Following")
+    seq = await session.append_entry("marker")
+
+    for tail in (one, every):
+        tail.wait_for("marker").popen.send_signal(signal.SIGINT)
+        tail.finish(130)
+    assert [event["seq"] for event in one.json_lines] == list(range(3, seq + 1))
+    assert session.id in every.out
+
+
+async def test_a_fork_has_the_history_and_outlives_its_deleted_parent(cli, client, session):
+    history = await session.messages()
+    fork = await client.open_session(cli("fork", session.id).out.strip())
+    cli("delete", session.id)
+    with pytest.raises(CommandError):
+        await session.messages()
+    assert await fork.messages() == history
+
+
+async def test_approvals_lists_what_waits_and_answers_it(cli, client, session):
+    async def is_listed():
+        return session.id in [info.session_id async for info in client.sessions(status="awaiting_approval")]
+
+    await session.prompt(call("refund", order=7))
+    await until(is_listed, what="the approval")
+    [pending] = [each for each in cli("approvals", "--json").json_lines if each["sessionId"] == session.id]
+    assert pending["args"] == {"order": 7}
+
+    cli("approvals", session.id, "--deny", pending["approvalId"], "--actor", "ann", "--reason", "too late")
+    [resolved] = [event for event in await session.events() if event.type == "approval_resolved"]
+    assert (resolved.decision, resolved.actor, resolved.reason) == ("denied", "ann", "too late")
