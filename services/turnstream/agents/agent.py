@@ -94,7 +94,7 @@ class Agent(Settings):
 
     @model_validator(mode="after")
     def _names_are_distinct(self) -> Self:
-        if name := repeated(tool.spec.name for tool in _declared_tools(self)):
+        if name := repeated(tool.spec.name for tool in declared_tools(self)):
             raise ValueError(f"Two tools are named {name!r}. Drop one, or rename it with tool(function, name=...)")
         if name := repeated(server.name for server in mcp_servers(self)):
             raise ValueError(f"Two MCP servers are named {name!r}. Rename one")
@@ -131,10 +131,10 @@ def mcp_servers(agent: Agent) -> list[McpServer]:
 
 
 def toolbox_of(agent: Agent, nc: Nats, subjects: Subjects) -> contextlib.AbstractAsyncContextManager[Toolbox]:
-    return open_toolbox(_declared_tools(agent), mcp_servers(agent), nc, subjects)
+    return open_toolbox(declared_tools(agent), mcp_servers(agent), nc, subjects)
 
 
-def _declared_tools(agent: Agent) -> list[Tool | RemoteTool]:
+def declared_tools(agent: Agent) -> list[Tool | RemoteTool]:
     lists = [
         agent.tools,
         *(capability.tools for capability in agent.capabilities if isinstance(capability, Capability)),

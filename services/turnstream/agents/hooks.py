@@ -102,6 +102,10 @@ class HookRunner:
         self._hooks = hooks
         self.names = frozenset(name for name in _PARAMETERS for _ in self._having(name))
 
+    @classmethod
+    def of(cls, hooks: Hooks | Sequence[Hooks]) -> "HookRunner":
+        return cls([hooks] if isinstance(hooks, Hooks) else hooks)
+
     async def notify(self, name: AdvisoryHook, ctx: HookContext, outcome: Outcome | None = None) -> None:
         for hooks in self._having(name):
             await _run(hooks, name, ctx, *([outcome] if name == "run_end" else []), read=lambda _: None)

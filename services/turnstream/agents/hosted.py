@@ -9,7 +9,7 @@ from nats.aio.client import Client as Nats
 
 from turnstream.agents.agent import Agent, instructions_of, toolbox_of
 from turnstream.agents.capabilities import Capability, CommandContext, SlashCommand, as_command
-from turnstream.agents.hooks import HookRunner, Hooks
+from turnstream.agents.hooks import HookRunner
 from turnstream.agents.toolbox import Toolbox
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.replies import SlashCommandInfo
@@ -22,7 +22,7 @@ class HostedAgent:
     def __init__(self, agent: Agent, toolbox: Toolbox) -> None:
         self.agent = agent
         self.instructions = instructions_of(agent)
-        self.hooks = HookRunner([agent.hooks] if isinstance(agent.hooks, Hooks) else agent.hooks)
+        self.hooks = HookRunner.of(agent.hooks)
         self._toolbox = toolbox
         self._commands: dict[str, SlashCommand[..., Any]] = {}
         for capability in agent.capabilities:

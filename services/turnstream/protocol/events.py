@@ -305,6 +305,12 @@ class SessionRewound(LoggedEvent, frozen=True, kw_only=True, tag="session_rewoun
     usage: Usage | None = None
 
 
+class RewindStarted(LoggedEvent, frozen=True, kw_only=True, tag="rewind_started"):
+    """A rewind waits for the summary of the branch that it leaves."""
+
+    to_seq: int
+
+
 class RewindFailed(LoggedEvent, frozen=True, kw_only=True, tag="rewind_failed"):
     """A rewind's summary failed or was aborted, so the conversation stays as it is."""
 
@@ -405,6 +411,7 @@ AnyLoggedEvent = (
     | SessionForked
     | SessionImported
     | SessionRewound
+    | RewindStarted
     | RewindFailed
     | SessionDeleted
     | ModelChanged

@@ -1,0 +1,140 @@
+"""Which code answers which command, and the commands that write."""
+
+import asyncio
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from turnstream.api import waiting
+from turnstream.api.listing import list_sessions
+from turnstream.api.reading import Reader
+from turnstream.engine import commands, work
+from turnstream.protocol import commands as cmd
+from turnstream.protocol import replies
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.subjects import NAME
+from turnstream.protocol.wire import JsonObject
+from turnstream.providers import is_named_model
+from turnstream.store import Store, deletion, sessions, slash
+from turnstream.store.chain import Deleted
+from turnstream.store.log import SessionLog
+from turnstream.store.transfers import Transfers
+
+ERASE_WAIT_S = 2.0
+"""How long a delete that was not asked to wait gives the erasure before it replies."""
+
+
+class Handlers:
+    def __init__(self, store: Store, transfers: Transfers) -> None:
+        self._store, self._transfers = store, transfers
+        self._reader = Reader(store, transfers)
+
+    async def handle(self, session_id: str, command: cmd.Command, traceparent: str | None) -> object:
+        store = self._store
+        match command:
+            case cmd.Create():
+                return await sessions.create(store, command, await self._agent(command.agent))
+            case cmd.ListSessions():
+                return await list_sessions(store, command)
+            case cmd.ListAgents():
+                return replies.AgentList(agents=await self._agents())
+            case cmd.Fork():
+                parent = await store.current(session_id)
+                return await sessions.fork(store, parent, command, await self._host(parent))
+            case cmd.Delete():
+                return await self._delete(session_id, command)
+            case cmd.Write():
+                return await self._write(await store.log(session_id), command, traceparent)
+            case cmd.PutBlob():
+                await store.log(session_id)
+                return await self._transfers.upload(session_id, command.ref, command.offset, command.data)
+            case cmd.GetCommands() | cmd.ExecuteCommand():
+                state = (await store.current(session_id)).state
+                question = slash.Question(session_id, state.metadata or {})
+                if isinstance(command, cmd.ExecuteCommand):
+                    question = replace(question, name=command.name, args=command.args)
+                return await slash.ask(store, state.agent, question)
+        return await self._reader.read(session_id, command)
+
+    async def _write(self, log: SessionLog, command: cmd.Write, traceparent: str | None = None) -> object:
+        facts = await self._facts(log, command, traceparent)
+        if not (isinstance(command, cmd.Waitable) and command.wait):
+            return await self._decide(log, command, facts)
+        async with log.watched():
+            reply = await self._decide(log, command, facts)
+            return await waiting.outcome(log, command, reply) if "seq" in reply else reply
+
+    async def _decide(self, log: SessionLog, command: cmd.Write, facts: commands.Facts) -> JsonObject:
+        repeated, reply = await log.commit(
+            lambda step: (command.request_id in step.state.requests, commands.decide(step, command, facts))
+        )
+        # The first attempt may have died between its commit and its work item.
+        if repeated or isinstance(command, cmd.ResumePending):
+            for item in work.unclaimed(log.state):
+                await self._store.queues.add(log.session_id, item, unless_queued=True)
+        await waiting.reap_stopping(log)
+        return reply
+
+    async def _facts(self, log: SessionLog, command: cmd.Write, traceparent: str | None) -> commands.Facts:
+        match command:
+            case cmd.Prompt() | cmd.ResumePending():
+                guest = await self._agent(command.agent) if command.agent is not None else None
+                if command.model:
+                    _check_model(command.model, guest or await self._host(log))
+                if isinstance(command, cmd.ResumePending):
+                    await log.refresh()
+                    await self._store.claims.reap(log, "turn")
+            case cmd.SetModel() if command.model:
+                _check_model(command.model, await self._host(log))
+            case cmd.Rewind():
+                await log.refresh()
+                return commands.Facts(past=await sessions.state_at(log, command.seq))
+            case cmd.Bash() | cmd.SetThinkingLevel() | cmd.Close() | cmd.Delete():
+                return commands.Facts(host=await self._host(log))
+        return commands.Facts(traceparent=traceparent)
+
+    async def _delete(self, session_id: str, command: cmd.Delete) -> replies.Done:
+        store = self._store
+        log = store.handle(session_id)
+        with suppress(Deleted):
+            await log.refresh()
+            await self._write_and_wind_down(log, command)
+        tombstone = await deletion.delete(log)
+        erasure = store.background(deletion.erase(store, tombstone))
+        await (asyncio.shield(erasure) if command.wait else asyncio.wait([erasure], timeout=ERASE_WAIT_S))
+        for fork_id in await store.index.forks(session_id) if command.include_forks else ():
+            if await store.catalog.places.get(fork_id):
+                await self._delete(fork_id, cmd.Delete(include_forks=True, wait=command.wait))
+        return replies.Done(seq=tombstone.seq)
+
+    async def _write_and_wind_down(self, log: SessionLog, command: cmd.Delete) -> None:
+        """Close the session first. A worker that is slow to stop is fenced off by the deletion itself."""
+        async with log.watched():
+            reply = await self._decide(log, command, await self._facts(log, command, None))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(waiting.HOOK_WAIT_S):
+                    await waiting.outcome(log, command, reply)
+
+    async def _host(self, log: SessionLog) -> replies.AgentInfo | None:
+        held = await self._store.catalog.agents.get(log.state.agent)
+        return held.value if held else None
+
+    async def _agent(self, name: str) -> replies.AgentInfo:
+        if NAME.fullmatch(name) and (held := await self._store.catalog.agents.get(name)):
+            return held.value
+        hosted = ", ".join([held.key async for held in self._store.catalog.agents.scan()]) or "none yet"
+        raise CommandError("unknown_agent", f"No agent named {name[:80]!r} is hosted. The hosted agents are: {hosted}.")
+
+    async def _agents(self) -> list[replies.AgentInfo]:
+        store = self._store
+        infos = {held.key: held.value async for held in store.catalog.agents.scan()}
+        return [
+            replace(infos[name], online=await store.streams.is_pulled(store.names.stream("turns"), name))
+            for name in sorted(infos)
+        ]
+
+
+def _check_model(name: str, agent: replies.AgentInfo | None) -> None:
+    if agent and name not in agent.models and not is_named_model(name):
+        choices = ", ".join([*agent.models, "anthropic/ID", "openai/ID", "ollama/ID"])
+        raise CommandError("invalid_request", f"The model {name!r} is not configured. Use one of: {choices}.")

@@ -1,0 +1,90 @@
+"""The `list` command. It reads the sessions of one page, and finds them through the index or the streams' headers."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+
+from turnstream.engine import views
+from turnstream.protocol.commands import ListSessions
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.limits import MAX_PAGE
+from turnstream.protocol.replies import SessionInfo, SessionPage
+from turnstream.protocol.wire import encode
+from turnstream.store import Store
+from turnstream.store.catalog import hashed
+from turnstream.store.chain import DUE_HEADER, Deleted, NotFound
+from turnstream.store.streams import PIPELINE, NoStream
+
+MAX_READ = 2_000
+"""How many sessions one request looks at. A filter that few match then gives a short page, with a cursor."""
+
+_Candidates = AsyncGenerator[list[tuple[str, str]], None]
+"""Batches of a cursor and a session id."""
+
+
+async def list_sessions(store: Store, query: ListSessions) -> SessionPage:
+    limit, room_bytes, read = min(query.limit, MAX_PAGE), store.bus.max_bytes - 256, 0
+    found: list[SessionInfo] = []
+    cursor = query.cursor
+    async with aclosing(_candidates(store, query)) as batches:
+        async for batch in batches:
+            while batch:
+                wanted = min(PIPELINE, max(limit - len(found), 1 + read // 4))
+                some, batch = batch[:wanted], batch[wanted:]
+                infos = await asyncio.gather(*(_info(store, session_id) for _, session_id in some))
+                for (position, _), info in zip(some, infos, strict=True):
+                    if info and _matches(info, query):
+                        room_bytes -= len(encode(info)) + 1
+                        if len(found) >= limit or (found and room_bytes < 0):
+                            return SessionPage(sessions=found, cursor=cursor)
+                        found.append(info)
+                    cursor, read = position, read + 1
+                if read >= MAX_READ:
+                    return SessionPage(sessions=found, cursor=cursor)
+    return SessionPage(sessions=found)
+
+
+async def _candidates(store: Store, query: ListSessions) -> _Candidates:
+    if query.key:
+        if held := await store.catalog.keys.get(hashed(query.key)):
+            yield [(held.value, held.value)]
+    elif query.status not in (None, "idle"):
+        yield [(one, one) for one in sorted(await _not_idle(store)) if one > (query.cursor or "")]
+    elif query.cursor and not (query.cursor.isascii() and query.cursor.isdigit() and len(query.cursor) < 20):
+        raise CommandError("invalid_request", "The `cursor` is not one that `list` gave for these filters.")
+    else:
+        before = int(query.cursor) if query.cursor else None
+        async for batch in store.index.newest_first(before, query.agent, query.parent):
+            yield [(str(position), session_id) for position, session_id in batch]
+
+
+async def _not_idle(store: Store) -> set[str]:
+    """Every session that has something due, live or archived."""
+
+    async def has_due(stream: str) -> bool:
+        with suppress(NoStream):
+            last = await store.streams.last(stream, store.names.log(store.names.generation_of(stream).token))
+            return bool(last and last.header(DUE_HEADER))
+        return False
+
+    streams, found = [stat.name for stat in await store.streams.stats(store.names.log("*"))], set()
+    for start in range(0, len(streams), PIPELINE):
+        batch = streams[start : start + PIPELINE]
+        verdicts = await asyncio.gather(*map(has_due, batch))
+        found |= {store.names.generation_of(one).session_id for one, due in zip(batch, verdicts, strict=True) if due}
+    return found | set(await store.catalog.marks.keys())
+
+
+async def _info(store: Store, session_id: str) -> SessionInfo | None:
+    log = store.handle(session_id)
+    with suppress(NotFound, Deleted):
+        await log.chain.locate()
+        return log.chain.place.archived or views.session_info(await log.refresh(), archived=False)
+    return None
+
+
+def _matches(info: SessionInfo, query: ListSessions) -> bool:
+    parent = info.parent.session_id if info.parent else None
+    pairs = (query.agent, info.agent), (query.parent, parent), (query.status, info.status)
+    flags = (query.closed, info.closed), (query.archived, info.archived)
+    return all(wanted in (None, actual) for wanted, actual in (*pairs, *flags))

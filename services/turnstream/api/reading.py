@@ -1,0 +1,148 @@
+"""The commands that read a session. None of them wakes it."""
+
+from contextlib import aclosing
+
+import msgspec
+from cachetools import TTLCache
+from msgspec.structs import replace
+
+from turnstream.engine import history, views
+from turnstream.engine.commands import check_point
+from turnstream.engine.state import State
+from turnstream.protocol import commands as cmd
+from turnstream.protocol import replies
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.events import EVENT_TYPES
+from turnstream.protocol.limits import MAX_PAGE
+from turnstream.protocol.messages import Message
+from turnstream.protocol.wire import encode
+from turnstream.store import Store
+from turnstream.store.chain import Deleted
+from turnstream.store.feed import EVENT_REF, sendable
+from turnstream.store.log import SessionLog
+from turnstream.store.transfers import Transfers
+
+_WITH_MESSAGES = frozenset({"message_end", "message_added", "compaction_end", "session_rewound"})
+
+
+class _Page:
+    """Fills up by count and by bytes, but always takes one item."""
+
+    def __init__(self, limit: int, max_bytes: int) -> None:
+        self._left, self._bytes_left, self._empty = min(limit, MAX_PAGE), max_bytes - 256, True
+
+    def takes(self, size_bytes: int) -> bool:
+        self._left, self._bytes_left = self._left - 1, self._bytes_left - size_bytes - 16
+        taken, self._empty = self._empty or (self._left >= 0 and self._bytes_left >= 0), False
+        return taken
+
+
+class Reader:
+    def __init__(self, store: Store, transfers: Transfers) -> None:
+        self._store, self._transfers = store, transfers
+        # A large event is fetched in many chunks, and should be put together once.
+        self._large_events: TTLCache[tuple[str, int], bytes] = TTLCache(maxsize=4, ttl=30)
+
+    async def read(self, session_id: str, command: cmd.Command) -> object:
+        try:
+            log = await self._store.current(session_id)
+        except Deleted as deleted:
+            if not isinstance(command, cmd.GetEvents):
+                raise
+            last = deleted.tombstone
+            return {"events": [last] if command.after < last.seq else [], "head": last.seq}
+        match command:
+            case cmd.GetState():
+                return await self._state(log, command.seq)
+            case cmd.GetMessages():
+                return await self._messages(log, command)
+            case cmd.GetEvents():
+                return await self._events(log, command)
+            case cmd.GetCommits():
+                return await self._commits(log, command)
+            case cmd.Republish():
+                return await self._republish(log, command.after)
+        assert isinstance(command, cmd.GetBlob)
+        return await self._blob(log, command)
+
+    async def _state(self, log: SessionLog, seq: int | None) -> replies.SessionState:
+        state, commit_hash, partial = log.state, log.hash, None
+        if seq is not None:
+            check_point(state, seq)
+            state, commit_hash = State(session_id=log.session_id, agent=state.agent), ""
+        if seq:
+            state, commit = await log.at(seq)
+            commit_hash = commit.hash
+        elif state.run and state.run.phase == "answering" and (holder := state.claims.get("turn")):
+            partial = await self._store.claims.partial(holder)
+        host = await self._store.catalog.agents.get(state.agent)
+        return views.session_state(state, commit_hash, host.value.thinking_level if host else None, partial)
+
+    async def _messages(self, log: SessionLog, command: cmd.GetMessages) -> replies.MessagePage:
+        state, length = log.state, log.length
+        seq = state.seq if command.seq is None else command.seq
+        check_point(state, seq)
+        page = _Page(command.limit, self._store.bus.max_bytes)
+        messages: list[Message] = []
+        for span in history.visible_ranges(state.rewinds, seq):
+            if (after := max(command.after, span.start - 1)) >= span.stop - 1:
+                continue
+            async with aclosing(log.chain.events_after(after, length)) as events:
+                async for _, event in events:
+                    if event.seq not in span:
+                        break
+                    if event.type not in _WITH_MESSAGES:
+                        continue
+                    if message := history.message_of(msgspec.json.decode(event.data, type=EVENT_TYPES[event.type])):
+                        if not page.takes(len(event.data)):
+                            return replies.MessagePage(messages=messages, seq=seq, next=messages[-1].seq)
+                        messages.append(replace(message, seq=event.seq))
+        return replies.MessagePage(messages=messages, seq=seq)
+
+    async def _events(self, log: SessionLog, command: cmd.GetEvents) -> object:
+        max_bytes, head, found = self._store.bus.max_bytes, log.state.seq, []
+        page = _Page(command.limit, max_bytes)
+        async with aclosing(log.chain.events_after(command.after, log.length)) as events:
+            async for _, event in events:
+                if not page.takes(len(data := sendable(log.session_id, event, max_bytes))):
+                    break
+                found.append(msgspec.Raw(data))
+        return {"events": found, "head": head}
+
+    async def _commits(self, log: SessionLog, command: cmd.GetCommits) -> replies.CommitPage:
+        page, total = _Page(command.limit, self._store.bus.max_bytes), log.length
+        texts: list[str] = []
+        async with aclosing(log.chain.batches(command.after + 1, total)) as batches:
+            async for batch in batches:
+                for commit in batch:
+                    if not page.takes(len(encode(text := commit.data.decode(errors="replace")))):
+                        return replies.CommitPage(commits=texts, total=total)
+                    texts.append(text)
+        return replies.CommitPage(commits=texts, total=total)
+
+    async def _republish(self, log: SessionLog, after: int) -> replies.Republished:
+        """Only what has been on the feed, so that events still first appear in order."""
+        cursor = await self._store.catalog.cursors.get(log.session_id)
+        head, page, again = cursor.value.seq if cursor else 0, _Page(MAX_PAGE, 8 * 2**20), []
+        own_from = max((one.seq for one in log.chain.place.segments if one.origin != log.session_id), default=0)
+        async with aclosing(log.chain.events_after(max(after, own_from), log.length)) as events:
+            async for commit, event in events:
+                if event.seq > head or not page.takes(len(event.data)):
+                    break
+                again.append((commit.hash, event))
+        await self._store.feed.publish(log.session_id, again, anew=True)
+        return replies.Republished(seq=again[-1][1].seq if again else head, head=head)
+
+    async def _blob(self, log: SessionLog, command: cmd.GetBlob) -> replies.BlobChunk:
+        if not command.ref.startswith(EVENT_REF):
+            return await self._transfers.offered(log.session_id, command.ref, command.offset)
+        digits = command.ref.removeprefix(EVENT_REF)
+        if not digits.isdigit() or not 0 < (seq := int(digits)) <= log.state.seq:
+            raise CommandError("not_found", f"There is no blob {command.ref!r}. Use the `ref` of a stub.")
+        if not (data := self._large_events.get((log.session_id, seq))):
+            number = await log.chain.find(seq, log.length)
+            [(_, events)] = [found async for found in log.chain.announcements(number, number)]
+            data = self._large_events[log.session_id, seq] = next(event.data for event in events if event.seq == seq)
+        return replies.BlobChunk(
+            data=data[command.offset : command.offset + self._transfers.chunk_bytes], size=len(data)
+        )

@@ -1,0 +1,125 @@
+"""Takes requests off the bus, each in a task of its own, and sends their replies."""
+
+import asyncio
+import logging
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import msgspec
+from nats.micro.request import Request
+from nats.micro.service import Service
+
+from turnstream.agents import Config
+from turnstream.agents.policy import info_of
+from turnstream.api.handlers import Handlers
+from turnstream.engine.validation import validate
+from turnstream.protocol import commands as cmd
+from turnstream.protocol.errors import STATUS, CommandError
+from turnstream.protocol.replies import ErrorDetail, ErrorReply
+from turnstream.protocol.subjects import ERROR_CODE_HEADER, ERROR_HEADER, NAME
+from turnstream.protocol.wire import clip, encode, parse_object
+from turnstream.store import Store
+from turnstream.store.sweep import Sweep
+from turnstream.store.transfers import Transfers
+
+logger = logging.getLogger(__name__)
+
+MAX_IN_FLIGHT = 20_000
+DRAIN_S = 1.0
+_TRACEPARENT = re.compile(r"00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+
+
+@asynccontextmanager
+async def serve_api(store: Store, config: Config, micro: Service) -> AsyncIterator[None]:
+    for agent in config.agents.values():  # So that sessions can be made before their worker has ever run.
+        await store.catalog.agents.swap(agent.name, info_of(config, agent), 0)
+    api = _Api(store)
+    await micro.add_endpoint(name="service", subject=store.names.api("*"), handler=api.take)
+    await micro.add_endpoint(name="session", subject=store.names.api("*", "*"), handler=api.take)
+    sweep = asyncio.create_task(Sweep(store, config.storage.archive_after_s).run())
+    try:
+        yield
+    finally:
+        sweep.cancel()
+        await micro.stop()
+        await api.drain()
+        await asyncio.wait([sweep])
+
+
+class _Api:
+    def __init__(self, store: Store) -> None:
+        self._bus, self._transfers = store.bus, Transfers(store)
+        self._own_subjects = ("$", f"{store.names.namespace}.")
+        self._handlers = Handlers(store, self._transfers)
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def take(self, request: Request) -> None:
+        if len(self._tasks) >= MAX_IN_FLIGHT:
+            self._refuse(
+                request, CommandError("unavailable", "This api replica is overloaded. Send the request again.")
+            )
+            return
+        task = asyncio.create_task(self._answer(request))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def drain(self) -> None:
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=DRAIN_S)
+        if waiting := [task for task in self._tasks if task.cancel()]:
+            await asyncio.wait(waiting)
+
+    async def _answer(self, request: Request) -> None:
+        try:
+            self._send(request, await self._reply_to(request))
+        except CommandError as error:
+            self._refuse(request, error)
+        except asyncio.CancelledError:
+            self._refuse(request, CommandError("unavailable", "This api replica is stopping. Send the request again."))
+            raise
+        except Exception:
+            logger.exception("A request failed.", extra={"subject": request.subject})
+            self._refuse(request, CommandError("failed", "The api service failed. Its log says why."))
+
+    async def _reply_to(self, request: Request) -> bytes:
+        *session, name = request.subject.split(".")[2:]
+        session_id = session[0] if session else ""
+        known = cmd.SESSION_COMMANDS if session else cmd.ROOT_COMMANDS
+        if name not in known:
+            raise CommandError(
+                "unknown_command", f"There is no command {name[:80]!r} here. Use one of: {', '.join(known)}."
+            )
+        body = parse_object(request.data)
+        if session and name != "get_blob" and "ref" in body and body.keys() <= {"ref", "wait"}:
+            if not (isinstance(ref := body.pop("ref"), str) and NAME.fullmatch(ref) and NAME.fullmatch(session_id)):
+                raise CommandError("invalid_request", "`ref` must be what put_blob answered.")
+            body = parse_object(await self._transfers.uploaded(session_id, ref)) | body
+        try:
+            command = msgspec.convert(body, known[name])
+        except msgspec.ValidationError as error:
+            fields = ", ".join(known[name].__struct_encode_fields__) or "no fields"
+            raise CommandError("invalid_request", f"{clip(str(error), 300)}. `{name}` takes {fields}.") from None
+        validate(command)
+
+        traceparent = (request.headers or {}).get("traceparent", "")
+        traced = traceparent if _TRACEPARENT.fullmatch(traceparent) else None
+        reply = encode(await self._handlers.handle(session_id, command, traced))
+        if len(reply) <= self._bus.max_bytes:
+            return reply
+        if not session:
+            raise CommandError("too_large", "The reply does not fit in one message. Raise the server's max_payload.")
+        return encode(await self._transfers.offer(session_id, reply))
+
+    def _refuse(self, request: Request, error: CommandError) -> None:
+        message = clip(error.message, 2_000)
+        # A header is one line, and the message may quote the caller.
+        line = f"{error.code}: {re.sub(r'[^ -~]', ' ', message[:200])}"
+        headers = {ERROR_HEADER: line, ERROR_CODE_HEADER: str(STATUS[error.code])}
+        self._send(request, encode(ErrorReply(error=ErrorDetail(code=error.code, message=message))), headers)
+
+    def _send(self, request: Request, data: bytes, headers: dict[str, str] | None = None) -> None:
+        # Through the store's outbox, so that a reply follows the events that it reports.
+        # The requester chooses this subject, and must not get to publish with the service's rights.
+        if (reply_to := request._msg.reply) and not reply_to.startswith(self._own_subjects):
+            self._bus.publish(reply_to, data, headers=headers)

@@ -1,0 +1,47 @@
+"""Holding a request until its work is finished."""
+
+import asyncio
+from time import monotonic
+
+import msgspec
+
+from turnstream.engine import work
+from turnstream.engine.outcomes import ENDINGS, Waiting
+from turnstream.protocol import commands as cmd
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.events import EVENT_TYPES
+from turnstream.protocol.limits import MAX_WAIT_S
+from turnstream.protocol.replies import Done
+from turnstream.protocol.wire import JsonObject, Wire
+from turnstream.store.log import SessionLog
+
+HOOK_WAIT_S = 5.0
+"""How long a close waits for the advisory hooks, whose worker may be down."""
+
+
+async def outcome(log: SessionLog, command: cmd.Waitable, reply: JsonObject) -> Wire:
+    """The caller is watching the log."""
+    waiting, began_at = Waiting(command, reply), monotonic()
+    seen, number = reply["seq"] - 1, await log.chain.find(reply["seq"], log.length)
+    while (waited_s := monotonic() - began_at) < MAX_WAIT_S:
+        state, length = log.state, log.length
+        async for _, events in log.chain.announcements(number, length):
+            for event in events:
+                if event.seq > seen and event.type in ENDINGS:
+                    waiting.see(msgspec.json.decode(event.data, type=EVENT_TYPES[event.type]))
+        number = length + 1
+        if final := waiting.outcome(state):
+            return final
+        if state.closed and waited_s > HOOK_WAIT_S:
+            return Done(seq=state.seq)
+        if log.length == length:
+            await log.change()
+        if log.length == length:
+            await reap_stopping(log)
+    raise CommandError("unavailable", f"It is not finished after {MAX_WAIT_S} s. Send the same request to wait on.")
+
+
+async def reap_stopping(log: SessionLog) -> None:
+    """An abort is carried out by the claim's holder. If that is gone, this process writes the closing events."""
+    if lanes := [lane for lane in log.state.claims if work.stopping(log.state, lane)]:
+        await asyncio.gather(*(log.store.claims.reap(log, lane) for lane in lanes))

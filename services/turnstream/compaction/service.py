@@ -1,0 +1,29 @@
+"""One durable consumer for each hosted agent, since the agent says which model writes its summaries."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from turnstream.agents import Agent, Config
+from turnstream.compaction.summariser import summarise
+from turnstream.providers import Providers
+from turnstream.store import Store
+from turnstream.store.queues import Consumer, Item
+
+
+@asynccontextmanager
+async def serve_compaction(store: Store, config: Config, providers: Providers) -> AsyncIterator[None]:
+    def consumer_for(agent: Agent) -> Consumer:
+        async def handle(item: Item) -> float | None:
+            return await store.claims.work_on(item, agent.name, lambda hold: summarise(hold, config, agent, providers))
+
+        return Consumer(store.streams, store.names, "compaction", agent.name, handle, config.workers.max_summaries)
+
+    consumers: list[Consumer] = []
+    try:
+        for consumer in map(consumer_for, config.agents.values()):
+            await consumer.start()
+            consumers.append(consumer)
+        yield
+    finally:
+        await asyncio.gather(*(consumer.stop(config.workers.drain_s) for consumer in consumers))

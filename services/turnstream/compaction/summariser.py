@@ -1,0 +1,78 @@
+"""One attempt at one summary."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from turnstream.agents import Agent, Config
+from turnstream.agents.policy import policy_of
+from turnstream.engine import loop, summaries, transcript
+from turnstream.engine.policy import chosen_model
+from turnstream.engine.step import Step
+from turnstream.protocol.messages import TextContent, Usage, UserMessage, text_of
+from turnstream.providers import Draft, Model, ModelError, ModelRequest, Providers
+from turnstream.store import sessions
+from turnstream.store.claims import Hold
+
+T = TypeVar("T")
+
+
+class _Unusable(Exception):
+    """The model answered, but not with a whole summary."""
+
+
+async def summarise(hold: Hold, config: Config, agent: Agent, providers: Providers) -> None:
+    async def commit(decide: Callable[[Step], T]) -> T:
+        def and_tidy(step: Step) -> T:
+            result = decide(step)
+            loop.tidy(step)
+            return result
+
+        return await hold.commit(and_tidy)
+
+    session_model = chosen_model(hold.log.state, config.model_name(agent))
+    policy, _ = policy_of(config, agent, session_model)
+    writer_policy, model = policy_of(config, agent, config.summary_model_name(agent) or session_model)
+    if not (job := await commit(lambda step: summaries.begin(step, policy))):
+        return
+    writer = _Writer(providers)
+    try:
+        if not model:
+            raise ModelError("final", writer_policy.fault or "")
+        plan = transcript.Summarising(
+            job.entries, job.instructions, model.context_window, min(model.max_tokens, policy.summary_limit)
+        )
+        await hold.unless_stopped(writer.write(model, plan))
+    except (ModelError, _Unusable) as error:
+        message = str(error)
+        kind, retry_after_ms = (error.kind, error.retry_after_ms) if isinstance(error, ModelError) else (None, None)
+        await commit(lambda step: summaries.fail(step, policy, job, message, writer.usage, kind, retry_after_ms))
+    else:
+        past = await sessions.state_at(hold.log, job.to_seq) if job.to_seq else None
+        await commit(lambda step: summaries.succeed(step, policy, job, plan.summary, writer.usage, past))
+
+
+class _Writer:
+    def __init__(self, providers: Providers) -> None:
+        self._providers = providers
+        self.usage = Usage()
+
+    async def write(self, model: Model, plan: transcript.Summarising) -> None:
+        while not plan.done:
+            try:
+                plan.took(await self._ask(model, plan))
+            except ModelError as error:
+                if error.kind != "overflow" or not plan.shrink():
+                    raise
+
+    async def _ask(self, model: Model, plan: transcript.Summarising) -> str:
+        message = UserMessage(content=[TextContent(text=plan.prompt())], input_id="", timestamp=0)
+        request, draft = ModelRequest(system=transcript.SYSTEM, messages=[message], max_tokens=plan.max_tokens), Draft()
+        try:
+            await self._providers.complete(model, request, draft)
+        finally:
+            self.usage += draft.usage
+        if draft.stop_reason == "length":
+            raise _Unusable("The summary was cut off by the output limit. Use a stronger summary model.")
+        if draft.stop_reason != "stop" or not (text := text_of(draft.content()).strip()):
+            raise _Unusable("The summary was empty. Use a stronger summary model.")
+        return text

@@ -1,0 +1,14 @@
+"""The rules of a session. No I/O, no clock, no randomness.
+
+A log is a list of *records*: public events, which have a `seq`, and private notes, which do not. `fold` turns records
+into a `State`, and is the only code that changes one.
+
+Every decision is a function of a `Step`: the state, the time and a nonce. It emits records, which are folded at once,
+so decisions compose. The store writes a step's records as one commit, or throws the step away and decides again.
+
+- `commands` decides what a caller's command does.
+- `loop` moves a run on until it needs the outside world, and returns that need as an action.
+- `answers`, `calls`, `summaries` and `shell` take the world's results back in.
+- `work` says what is due and who holds it.
+- `request`, `cut` and `transcript` say what a model is sent; `views` and `outcomes`, what a caller is told.
+"""

@@ -1,0 +1,127 @@
+"""A model's answer: opened, and then closed as good, failed or aborted."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from turnstream.engine import calls, inputs, summaries
+from turnstream.engine.policy import Policy
+from turnstream.engine.state import NO_USAGE
+from turnstream.engine.step import Step
+from turnstream.protocol import events as ev
+from turnstream.protocol.messages import AssistantContent, AssistantMessage, ErrorKind, StopReason, ToolCall, Usage
+
+
+class Failure(Struct, frozen=True):
+    kind: ErrorKind
+    message: str
+    retry_after_ms: int | None = None
+    code: ev.FailureCode = "model_error"
+
+
+class Answer(Struct, frozen=True):
+    """What came of a model call, whole or not."""
+
+    content: Sequence[AssistantContent] = ()
+    usage: Usage = NO_USAGE
+    stop_reason: StopReason = "stop"
+    binding: str | None = None
+    failure: Failure | None = None
+
+
+NOTHING = Answer()
+
+
+def begin(step: Step, api: str, model: str) -> None:
+    message = AssistantMessage(
+        content=[],
+        api=api,
+        model=model,
+        agent=step.run.agent,
+        usage=NO_USAGE,
+        stop_reason="pending",
+        timestamp=step.now_ms,
+    )
+    step.emit(ev.MessageStart(message=message))
+
+
+def finish(step: Step, policy: Policy, answer: Answer, check: calls.Check) -> None:
+    if step.run.abort:
+        abandon(step, "Aborted.", answer)
+    elif answer.failure:
+        fail(step, policy, answer.failure, answer)
+    else:
+        message = _close(step, answer, answer.stop_reason)
+        if attempt := step.run.retry_attempt:
+            step.emit(ev.AutoRetryEnd(success=True, attempt=attempt))
+        calls.start(step, message, check)
+
+
+def abandon(step: Step, reason: str, partial: Answer = NOTHING) -> None:
+    """Close the answer as aborted, and its turn with it. It never reaches the model again."""
+    _close(step, partial, "aborted", reason)
+    calls.end_turn(step)
+
+
+def fail(step: Step, policy: Policy, failure: Failure, partial: Answer = NOTHING) -> None:
+    """Close the answer as an error, and go on to a retry, a compaction or the input's failure."""
+    run = step.run
+    _close(step, partial, "error", failure.message, failure.kind)
+    calls.end_turn(step)
+    attempt = run.retry_attempt + 1
+    delay_ms = policy.retry_delay_ms(attempt, failure.retry_after_ms, step.chance)
+    if failure.kind == "transient" and delay_ms is not None:
+        end_loop(step, will_retry=True)
+        step.emit(
+            ev.AutoRetryStart(
+                attempt=attempt, max_attempts=policy.max_retries, delay_ms=delay_ms, error_message=failure.message
+            )
+        )
+        return
+    end_loop(step)
+    end_retries(step, failure.message)
+    if failure.kind == "overflow":
+        summaries.recover_from_overflow(step, policy, failure.message)
+    else:
+        inputs.finish(step, "failed", failure.message, failure.code)
+
+
+def end_loop(step: Step, *, will_retry: bool = False) -> None:
+    if step.run.phase != "outside":
+        step.emit(ev.AgentEnd(messages=list(step.run.messages), will_retry=will_retry))
+
+
+def end_retries(step: Step, error: str) -> None:
+    if attempt := step.run.retry_attempt:
+        step.emit(ev.AutoRetryEnd(success=False, attempt=attempt, final_error=error))
+
+
+def _close(
+    step: Step, answer: Answer, stop_reason: StopReason, error: str | None = None, kind: ErrorKind | None = None
+) -> AssistantMessage:
+    assert step.run.answer
+    message = replace(
+        step.run.answer,
+        content=_with_distinct_ids(answer.content, step.run.answer_seq),
+        usage=answer.usage,
+        stop_reason=stop_reason,
+        binding=answer.binding,
+        error_message=error,
+        error_kind=kind,
+    )
+    step.emit(ev.MessageEnd(message=message))
+    return message
+
+
+def _with_distinct_ids(content: Sequence[AssistantContent], seq: int) -> list[AssistantContent]:
+    """Providers leave call ids out and repeat them. A slash is kept for nested calls."""
+    blocks, seen = [], {""}
+    for position, block in enumerate(content):
+        if isinstance(block, ToolCall):
+            while block.id in seen or "/" in block.id:
+                block = replace(block, id=f"call_{seq}_{position}")
+                position += len(content)
+            seen.add(block.id)
+        blocks.append(block)
+    return blocks

@@ -1,0 +1,188 @@
+"""The tool calls of one answer: started in order, ended as they finish, answered together."""
+
+from collections.abc import Callable, Collection
+
+from turnstream.engine import inputs, notes
+from turnstream.engine.state import Call, Run
+from turnstream.engine.step import Step
+from turnstream.protocol import events as ev
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.messages import AssistantMessage, TextContent, ToolCall, ToolResult, ToolResultMessage
+from turnstream.protocol.wire import JsonObject
+
+MAX_CALLS = 1_000
+"""In one turn, nested ones included."""
+MAX_DEPTH = 8
+
+UNKNOWN_OUTCOME = (
+    "The call was interrupted after it had begun, and is not safe to repeat. "
+    "Its outcome is unknown: it may or may not have taken effect."
+)
+
+Check = Callable[[str, JsonObject], str | None]
+"""Says what is wrong with calling the tool of this name with these arguments."""
+
+
+def start(step: Step, answer: AssistantMessage, check: Check) -> None:
+    for position, call in enumerate(answer.tool_calls):
+        step.emit(ev.ToolExecutionStart(tool_call_id=call.id, tool_name=call.name, args=call.arguments))
+        if fault := _fault(answer, call, position) or check(call.name, call.arguments):
+            fail(step, call.id, fault)
+
+
+def _fault(answer: AssistantMessage, call: ToolCall, position: int) -> str | None:
+    if answer.stop_reason == "length":
+        return "Not run: the answer hit the output limit, so the call may be cut short. Make it again, more briefly."
+    if call.invalid_arguments is not None:
+        return f"Not run: the arguments must be one JSON object, but were: {call.invalid_arguments}"
+    return f"Not run: a turn may make {MAX_CALLS:,} calls." if position >= MAX_CALLS else None
+
+
+def start_nested(step: Step, parent_id: str, name: str, args: JsonObject, taken: Collection[str]) -> Call | str:
+    """The call that a tool makes, or why it may not.
+
+    A tool that runs again meets the calls of its earlier execution, finished or not. `taken` are those it has met.
+    """
+    calls = step.run.calls
+    if parent_id not in calls or calls[parent_id].result:
+        return "Not run: the calling tool has already finished."
+    siblings = [call for call in calls.values() if call.parent == parent_id]
+    for call in siblings:
+        if call.id not in taken and (call.name, call.args) == (name, args):
+            return call
+    if len(calls) >= MAX_CALLS or parent_id.count("/") >= MAX_DEPTH:
+        return f"Not run: a turn may make {MAX_CALLS:,} calls, nested {MAX_DEPTH} deep."
+    call_id = f"{parent_id}/{len(siblings) + 1}"
+    step.emit(ev.ToolExecutionStart(tool_call_id=call_id, tool_name=name, args=args, parent_tool_call_id=parent_id))
+    return step.run.calls[call_id]
+
+
+def begin_once(step: Step, call_id: str) -> str | None:
+    """Why an at-most-once call may not go ahead. It may only the first time that this is asked."""
+    call = step.run.calls.get(call_id)
+    if call and call.begun:
+        return UNKNOWN_OUTCOME
+    if not call or call.result or step.run.abort:
+        return "Not run: it was aborted."
+    step.note(notes.CallBegun(tool_call_id=call_id))
+    return None
+
+
+def append_entry(step: Step, call_id: str, position: int, entry: ev.CustomEntry) -> None:
+    """`position` counts the entries of this execution of the call."""
+    if position >= step.run.calls[call_id].entries:
+        step.emit(ev.EntryAppended(entry=entry))
+        step.note(notes.EntryCounted(tool_call_id=call_id))
+
+
+def end(step: Step, call_id: str, result: ToolResult, is_error: bool, duration_ms: int | None = None) -> None:
+    call = step.run.calls.get(call_id)
+    if not call or call.result:
+        return  # Its parent or an abort has ended it.
+    for child in step.run.calls.values():
+        if child.parent == call_id:
+            fail(step, child.id, UNKNOWN_OUTCOME if child.begun else "Stopped: the calling tool ended first.")
+    step.emit(
+        ev.ToolExecutionEnd(
+            tool_call_id=call_id,
+            tool_name=call.name,
+            result=result,
+            is_error=is_error,
+            duration_ms=duration_ms,
+            parent_tool_call_id=call.parent,
+        )
+    )
+
+
+def fail(step: Step, call_id: str, reason: str) -> None:
+    end(step, call_id, ToolResult(content=[TextContent(text=reason)]), is_error=True)
+
+
+def fail_all(step: Step, reason: str) -> None:
+    for call in step.run.open_calls:
+        if call.awaits_approval:
+            _resolve(step, call, "aborted")
+        else:
+            fail(step, call.id, UNKNOWN_OUTCOME if call.begun else reason)
+
+
+def fail_interrupted(step: Step) -> None:
+    """After a takeover: an at-most-once call that had begun is not run again."""
+    for call in step.run.calls.values():
+        if call.begun:
+            fail(step, call.id, UNKNOWN_OUTCOME)
+
+
+def runnable(run: Run) -> list[Call]:
+    return [call for call in run.open_calls if not call.awaits_approval]
+
+
+def end_turn(step: Step) -> None:
+    """Add the results in call order, and end the turn."""
+    run = step.run
+    assert run.answer
+    results = [
+        ToolResultMessage(
+            tool_call_id=call.id,
+            tool_name=call.name,
+            content=call.result.content,
+            details=call.result.details,
+            is_error=call.is_error,
+            timestamp=step.now_ms,
+        )
+        for call in run.calls.values()
+        if call.result and call.parent is None
+    ]
+    for result in results:
+        inputs.add_message(step, result)
+    step.emit(ev.TurnEnd(message=run.answer, tool_results=results))
+
+
+def ask_approval(step: Step, call_id: str, args: JsonObject, reason: str | None, timeout_s: float | None) -> None:
+    step.emit(
+        ev.ApprovalRequested(
+            approval_id=step.mint("a"),
+            tool_call_id=call_id,
+            tool_name=step.run.calls[call_id].name,
+            args=args,
+            reason=reason,
+            expires_at=None if timeout_s is None else step.now_ms + round(timeout_s * 1000),
+        )
+    )
+
+
+def approve(step: Step, approval_id: str, allow: bool, actor: str | None, reason: str | None) -> None:
+    expire_approvals(step)
+    decision: ev.Decision = "approved" if allow else "denied"
+    if earlier := step.state.decisions.get(approval_id):
+        if earlier != decision:
+            raise CommandError("conflict", f"This approval is settled: it was {earlier}. Prompt the agent to ask anew.")
+        return
+    for call in step.state.run.open_calls if step.state.run else ():
+        if call.approval and call.approval.approval_id == approval_id:
+            _resolve(step, call, decision, actor, reason)
+            return
+    raise CommandError("not_found", f"No approval {approval_id[:80]!r} is pending. get_state lists those that are.")
+
+
+def expire_approvals(step: Step) -> None:
+    for call in step.state.run.open_calls if step.state.run else ():
+        expires_at = call.approval and call.approval.expires_at
+        if call.awaits_approval and expires_at and expires_at <= step.now_ms:
+            _resolve(step, call, "expired")
+
+
+_REFUSALS = {
+    "denied": "Not run: the approval was denied.",
+    "expired": "Not run: the approval expired with no answer.",
+    "aborted": "Not run: the run was aborted while the call awaited approval.",
+}
+
+
+def _resolve(
+    step: Step, call: Call, decision: ev.Decision, actor: str | None = None, reason: str | None = None
+) -> None:
+    assert call.approval
+    step.emit(ev.ApprovalResolved(approval_id=call.approval.approval_id, decision=decision, actor=actor, reason=reason))
+    if refusal := _REFUSALS.get(decision):
+        fail(step, call.id, f"{refusal} Reason: {reason}" if reason else refusal)

@@ -1,0 +1,285 @@
+"""What each command that writes does to a session. A refusal raises, and so writes nothing."""
+
+from hashlib import sha256
+
+import msgspec
+from msgspec import Struct
+
+from turnstream.engine import answers, calls, inputs, loop, notes, summaries, work
+from turnstream.engine.state import Hook, State
+from turnstream.engine.step import Step
+from turnstream.engine.validation import directs
+from turnstream.protocol import commands as cmd
+from turnstream.protocol import events as ev
+from turnstream.protocol import replies
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.messages import Content, TextContent, UserMessage
+from turnstream.protocol.wire import JsonObject, Wire
+
+
+class Facts(Struct, frozen=True):
+    """What a decision may need from outside the state: the host agent, and the state at a rewind's target."""
+
+    host: replies.AgentInfo | None = None
+    past: State | None = None
+    traceparent: str | None = None
+
+
+NO_FACTS = Facts()
+
+
+def decide(step: Step, command: cmd.Write, facts: Facts = NO_FACTS) -> JsonObject:
+    """Carry a command out, once however often its `requestId` is sent, and return its reply."""
+    if command.request_id and (first := step.state.requests.get(command.request_id)):
+        check_repeat(command, first.digest)
+        return first.reply
+    check_head(step.state, command)
+    answer = _carry_out(step, command, facts)
+    loop.tidy(step)
+    reply: JsonObject = msgspec.to_builtins(answer or replies.Done(seq=step.state.seq))
+    if command.request_id:
+        step.note(notes.Answered(request_id=command.request_id, digest=digest(command), reply=reply))
+    return reply
+
+
+def digest(command: cmd.Write) -> str:
+    body = msgspec.to_builtins(command)
+    body.pop("wait", None)
+    return sha256(msgspec.json.encode([type(command).__name__, body], order="sorted")).hexdigest()[:16]
+
+
+def check_repeat(command: cmd.Write, first_digest: str) -> None:
+    if digest(command) != first_digest:
+        raise CommandError("conflict", "This `requestId` was used for another request. Give each request its own.")
+
+
+def check_head(state: State, command: cmd.Write) -> None:
+    if command.expected_seq not in (None, state.seq):
+        raise CommandError(
+            "conflict", f"The head is {state.seq}, not {command.expected_seq}. Read it again, and retry."
+        )
+
+
+def check_point(state: State, seq: int) -> None:
+    if seq > state.seq:
+        raise CommandError("invalid_request", f"The point {seq} is past the head, which is {state.seq}.")
+
+
+def check_boundary(past: State) -> None:
+    if not past.at_boundary:
+        raise CommandError(
+            "not_a_boundary",
+            f"The point {past.seq} is not a boundary. Choose one at which nothing was in progress, "
+            "such as the seq of an agent_settled.",
+        )
+
+
+def create(step: Step, session_id: str, command: cmd.Create, host: replies.AgentInfo) -> None:
+    step.emit(
+        ev.SessionCreated(
+            session_id=session_id,
+            agent=command.agent,
+            name=command.name or None,
+            key=command.key,
+            metadata=command.metadata,
+        )
+    )
+    _await_hook(step, "session_start", host)
+
+
+def fork(step: Step, session_id: str, host: replies.AgentInfo | None) -> None:
+    """Make the step, which begins at a boundary of the parent, the first of a fork."""
+    parent = ev.SessionPoint(session_id=step.state.session_id, seq=step.state.seq)
+    step.emit(ev.SessionForked(session_id=session_id, parent=parent))
+    _await_hook(step, "session_start", host)
+
+
+def adopt(step: Step, session_id: str) -> None:
+    """Make the step, which begins at the end of an exported log, the first of its import."""
+    source = ev.SessionPoint(session_id=step.state.session_id, seq=step.state.seq)
+    step.emit(ev.SessionImported(session_id=session_id, source=source))
+    for lane in step.state.claims:
+        work.release(step, lane, "handover")
+    loop.tidy(step)
+
+
+def _carry_out(step: Step, command: cmd.Write, facts: Facts) -> Wire | None:
+    state = step.state
+    if state.closing and not isinstance(command, _ALLOWED_WHEN_CLOSED):
+        raise CommandError("closed", "The session is closed. Fork it to go on from its history.")
+    match command:
+        case cmd.Prompt():
+            return _prompt(step, command, facts)
+        case cmd.Steer() | cmd.FollowUp():
+            queue: ev.Queue = "steer" if isinstance(command, cmd.Steer) else "followUp"
+            accepted = inputs.enqueue(step, _user_message(step, command), queue)
+            return replies.Queued(input_id=accepted.message.input_id, seq=accepted.seq)
+        case cmd.ClearQueue():
+            cleared = replies.Cleared(
+                steering=inputs.queue_texts(state.steering), follow_up=inputs.queue_texts(state.follow_up)
+            )
+            inputs.clear(step)
+            return cleared
+        case cmd.ResumePending():
+            return _resume(step, command)
+        case cmd.Abort():
+            return _abort(step, command)
+        case cmd.AbortRetry():
+            _abort_retry(step)
+        case cmd.Compact():
+            _check_idle(state)
+            step.emit(ev.CompactionStart(reason="manual"))
+            if command.custom_instructions:
+                step.note(notes.CompactionInstructed(text=command.custom_instructions))
+        case cmd.Rewind():
+            assert facts.past
+            return _rewind(step, facts.past, command.summarize)
+        case cmd.Bash():
+            _bash(step, command, facts.host)
+        case cmd.AbortBash():
+            _abort_shell(step)
+        case cmd.SetSessionName():
+            step.emit(ev.SessionInfoChanged(name=command.name or None))
+        case cmd.SetThinkingLevel():
+            if command.level != (state.thinking_level or (facts.host and facts.host.thinking_level)):
+                step.emit(ev.ThinkingLevelChanged(level=command.level))
+        case cmd.SetModel():
+            if (command.model or None) != state.model:
+                step.emit(ev.ModelChanged(model=command.model or None))
+        case cmd.AppendEntry():
+            step.emit(ev.EntryAppended(entry=ev.CustomEntry(custom_type=command.custom_type, data=command.data)))
+        case cmd.Approve():
+            calls.approve(step, command.approval_id, command.allow, command.actor, command.reason)
+        case cmd.Close() | cmd.Delete():
+            _close(step, facts.host)
+    return None
+
+
+_ALLOWED_WHEN_CLOSED = (cmd.Close, cmd.Delete, cmd.Abort, cmd.AbortRetry, cmd.AbortBash, cmd.Approve)
+
+
+def _user_message(step: Step, command: cmd.Prompt | cmd.Steer | cmd.FollowUp) -> UserMessage:
+    text: list[Content] = [TextContent(text=command.message)] if command.message.strip() else []
+    return UserMessage(
+        content=[*text, *(command.images or ())],
+        input_id=step.mint("i"),
+        actor=command.actor,
+        metadata=command.metadata,
+        timestamp=step.now_ms,
+    )
+
+
+def _prompt(step: Step, command: cmd.Prompt, facts: Facts) -> replies.Accepted:
+    message = _user_message(step, command)
+    if run := step.state.run:
+        if not command.streaming_behavior:
+            raise CommandError("busy", "A run is in progress. Wait for it, abort it, or set `streamingBehavior`.")
+        accepted = inputs.enqueue(step, message, command.streaming_behavior)
+        return replies.Accepted(input_id=message.input_id, run_id=run.id, seq=accepted.seq, disposition="queued")
+    step.note(notes.RunOpened(id=step.mint("r"), traceparent=facts.traceparent))
+    _direct(step, command)
+    accepted = step.emit(ev.InputAccepted(message=message))
+    return replies.Accepted(input_id=message.input_id, run_id=step.run.id, seq=accepted.seq, disposition="started")
+
+
+def _direct(step: Step, command: cmd.Prompt | cmd.ResumePending) -> None:
+    if directs(command):
+        step.note(
+            notes.RunDirected(
+                agent=command.agent, guest=command.guest, model=command.model, thinking_level=command.thinking_level
+            )
+        )
+
+
+def _resume(step: Step, command: cmd.ResumePending) -> Wire:
+    state, run = step.state, step.state.run
+    input_id = run and next(
+        iter([run.prompt.id] if run.prompt else run.unanswered or [i.id for i in state.queued]), None
+    )
+    if not run or not input_id:
+        return replies.NothingPending()
+    if run.suspended and not (command.agent or command.guest):
+        raise CommandError(
+            "invalid_request", f"The run waits for its guest {run.agent!r}. Supply it, name a hosted agent, or abort."
+        )
+    if "turn" not in state.claims and not run.abort:
+        _direct(step, command)
+    return replies.Resumed(pending=True, input_id=input_id, run_id=run.id, seq=state.seq, disposition="started")
+
+
+def _abort(step: Step, command: cmd.Abort) -> replies.Done:
+    state, before = step.state, replies.Done(seq=step.state.seq)
+    if command.run_id and not (state.run and state.run.id == command.run_id):
+        return before
+    if state.summary and not state.summary.in_run and not command.run_id:
+        summaries.abort(step)  # A prompt that waited behind it now starts.
+    elif state.run:
+        _abort_run(step, command.queue)
+        return before
+    if command.queue == "clear" and state.queued:
+        inputs.clear(step)
+    return before
+
+
+def _abort_run(step: Step, queue: cmd.AbortQueue) -> None:
+    state = step.state
+    if state.summary and state.summary.in_run:
+        summaries.abort(step)
+    if step.run.abort != queue and not (state.closing and step.run.abort == "clear"):
+        step.note(notes.AbortRequested(queue=queue))
+
+
+def _abort_retry(step: Step) -> None:
+    state, run = step.state, step.state.run
+    if run and run.retry_at and not run.abort and not state.summary and "turn" not in state.claims:
+        assert run.answer
+        error = f"The retry was cancelled. {run.answer.error_message}"
+        answers.end_retries(step, error)
+        inputs.finish(step, "failed", error, "model_error")
+        loop.settle(step)
+
+
+def _check_idle(state: State) -> None:
+    if state.run or state.summary:
+        raise CommandError("busy", f"The session is {work.status(state)}. Wait until it is idle, or abort.")
+
+
+def _rewind(step: Step, past: State, summarize: bool) -> replies.Done:
+    _check_idle(step.state)
+    check_boundary(past)
+    if summarize and summaries.left_behind(step.state, past.seq):
+        step.emit(ev.RewindStarted(to_seq=past.seq))
+    else:
+        summaries.rewind(step, past)
+    return replies.Done(seq=step.state.seq)
+
+
+def _bash(step: Step, command: cmd.Bash, host: replies.AgentInfo | None) -> None:
+    if not (host and host.shell):
+        raise CommandError("forbidden", f"The agent {step.state.agent!r} has no shell. Set `shell = true` to allow it.")
+    if step.state.shell:
+        raise CommandError("busy", "A shell command is in progress. Wait for it, or send abort_bash.")
+    step.emit(ev.BashStarted(command=command.command, id=command.id, exclude_from_context=command.exclude_from_context))
+
+
+def _abort_shell(step: Step) -> None:
+    if step.state.shell and not step.state.shell.aborted:
+        step.note(notes.ShellAbortRequested())
+
+
+def _close(step: Step, host: replies.AgentInfo | None) -> None:
+    state = step.state
+    if state.closing:
+        return
+    step.note(notes.CloseRequested())
+    _await_hook(step, "session_end", host)
+    _abort_shell(step)
+    if state.summary:
+        summaries.abort(step)
+    if state.run:
+        _abort_run(step, "clear")
+
+
+def _await_hook(step: Step, hook: Hook, host: replies.AgentInfo | None) -> None:
+    if host and hook in host.hooks:
+        step.note(notes.HookDue(hook=hook, agent=host.name))

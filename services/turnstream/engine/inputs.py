@@ -1,0 +1,124 @@
+"""An input's life: accepted, perhaps queued and screened, delivered once, and finished once."""
+
+from collections.abc import Sequence
+
+from turnstream.engine import notes
+from turnstream.engine.policy import Policy
+from turnstream.engine.state import NO_USAGE, Input, State
+from turnstream.engine.step import Step
+from turnstream.protocol import events as ev
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.limits import MAX_QUEUED_BYTES, MAX_QUEUED_INPUTS
+from turnstream.protocol.messages import ImageContent, Message, Usage, UserMessage
+from turnstream.protocol.wire import clip
+
+QUEUE_TEXT_CHARS = 100_000
+"""Each `queue_update` repeats every waiting text, so a very long one is shown shortened."""
+
+
+def enqueue(step: Step, message: UserMessage, queue: ev.Queue) -> ev.InputAccepted:
+    waiting = [item.message for item in step.state.queued]
+    if len(waiting) >= MAX_QUEUED_INPUTS or sum(map(_size, [*waiting, message])) > MAX_QUEUED_BYTES:
+        raise CommandError(
+            "too_large",
+            f"The queues hold at most {MAX_QUEUED_INPUTS:,} inputs and {MAX_QUEUED_BYTES:,} bytes. "
+            "Wait for the agent to catch up, or send clear_queue.",
+        )
+    accepted = step.emit(ev.InputAccepted(message=message, queue=queue))
+    _update_queues(step, without=[])
+    return accepted
+
+
+def queue_texts(queue: Sequence[Input]) -> list[str]:
+    return [clip(item.message.text, QUEUE_TEXT_CHARS) for item in queue]
+
+
+def clear(step: Step) -> None:
+    cleared = [item.id for item in step.state.queued]
+    _update_queues(step, without=cleared)
+    if cleared:
+        _finish(step, cleared, "cleared")
+
+
+def unscreened(state: State) -> Input | None:
+    prompt = (state.run.prompt,) if state.run and state.run.prompt else ()
+    return next((item for item in prompt + state.queued if not item.screened), None)
+
+
+def screened(step: Step, input_id: str, verdict: UserMessage | str) -> None:
+    """Take in what the hooks made of an input: the message to deliver, or why it is blocked."""
+    queued = any(item.id == input_id for item in step.state.queued)
+    if not queued and not (step.run.prompt and step.run.prompt.id == input_id):
+        return  # It was cleared while the hooks ran.
+    if isinstance(verdict, UserMessage):
+        step.note(notes.Screened(message=verdict))
+        return
+    if queued:
+        _update_queues(step, without=[input_id])
+    _finish(step, [input_id], "failed", error=verdict, code="blocked")
+
+
+def deliver(step: Step, policy: Policy) -> None:
+    """Add to the conversation what is to join this turn."""
+    state, run = step.state, step.run
+    if run.prompt:
+        add_message(step, run.prompt.message)
+    if state.steering:
+        joining = state.steering if policy.steering_mode == "all" else state.steering[:1]
+    elif not run.unanswered:
+        joining = state.follow_up if policy.follow_up_mode == "all" else state.follow_up[:1]
+    else:
+        return
+    # One update for the lot would be shorter, but subscribers expect each removal just before its message.
+    for item in joining:
+        _update_queues(step, without=[item.id])
+        add_message(step, item.message)
+
+
+def add_message(step: Step, message: Message) -> None:
+    step.emit(ev.MessageStart(message=message))
+    step.emit(ev.MessageEnd(message=message))
+
+
+def finish(step: Step, outcome: ev.Outcome, error: str | None = None, code: ev.FailureCode | None = None) -> None:
+    """Finish the inputs that the run is working on, if there are any."""
+    run = step.run
+    if input_ids := [run.prompt.id] if run.prompt else list(run.unanswered):
+        text = run.answer.text if run.answer and outcome == "completed" else None
+        _finish(step, input_ids, outcome, usage=run.input_usage, text=text, error=error, code=code)
+
+
+def _finish(
+    step: Step,
+    input_ids: list[str],
+    outcome: ev.Outcome,
+    *,
+    usage: Usage = NO_USAGE,
+    text: str | None = None,
+    error: str | None = None,
+    code: ev.FailureCode | None = None,
+) -> None:
+    step.emit(
+        ev.InputFinished(
+            input_ids=input_ids,
+            outcome=outcome,
+            usage=usage,
+            text=text,
+            error_message=error,
+            error_code=code,
+            key=step.state.key,
+            metadata=step.state.metadata,
+        )
+    )
+
+
+def _update_queues(step: Step, without: list[str]) -> None:
+    gone = set(without)
+    steering = [item for item in step.state.steering if item.id not in gone]
+    follow_up = [item for item in step.state.follow_up if item.id not in gone]
+    input_ids = [item.id for item in steering + follow_up]
+    step.emit(ev.QueueUpdate(steering=queue_texts(steering), follow_up=queue_texts(follow_up), input_ids=input_ids))
+
+
+def _size(message: UserMessage) -> int:
+    return sum(len(block.data if isinstance(block, ImageContent) else block.text) for block in message.content)

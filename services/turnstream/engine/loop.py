@@ -1,0 +1,208 @@
+"""The agent loop.
+
+A run rests between commits in one of a few places: before a turn, awaiting the model, awaiting its calls, or handed
+to the compaction service. `advance` moves it from any of them to the next, so a worker keeps nothing that a crash
+could lose, and any worker can go on from any commit.
+"""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from turnstream.engine import answers, calls, inputs, notes, shell, work
+from turnstream.engine.answers import Failure
+from turnstream.engine.cut import over_threshold
+from turnstream.engine.policy import Policy
+from turnstream.engine.state import Lane, PendingHook, State
+from turnstream.engine.step import Step
+from turnstream.protocol import events as ev
+from turnstream.protocol.messages import UserMessage
+
+
+class CallModel(Struct, frozen=True):
+    pass
+
+
+class RunTools(Struct, frozen=True):
+    pass
+
+
+class Screen(Struct, frozen=True):
+    message: UserMessage
+
+
+class Notify(Struct, frozen=True):
+    hook: PendingHook
+
+
+class FetchGuest(Struct, frozen=True):
+    token: str
+
+
+Action = CallModel | RunTools | Screen | Notify | FetchGuest
+
+
+def advance(step: Step, agent: str, policy_for: Callable[[State], Policy]) -> Action | None:
+    """Go on, as the holder of the turn lane, to the next thing for it to do. With None, the claim is released."""
+    state = step.state
+    while True:
+        _wind_down(step)
+        calls.expire_approvals(step)
+        item = work.due_for(state, "turn", agent)
+        if item and (hook := work.ready_hook(state)):
+            step.note(notes.HookFired(hook=hook.hook))
+            return Notify(hook)
+        if not item or not state.run or state.summary or item.at_ms > step.now_ms:
+            work.release(step, "turn")
+            return None
+        if action := _move(step, agent, policy_for(state)):
+            return action
+
+
+def tidy(step: Step) -> None:
+    """Write what is due and needs no worker. Anyone may call this, and every command ends with it."""
+    shell.finish_unheld(step)
+    calls.expire_approvals(step)
+    if "turn" not in step.state.claims:
+        _wind_down(step)
+    elif not (step.state.run or step.state.summary):
+        _rest(step)
+
+
+def give_up_on(step: Step, lane: Lane, holder: str) -> None:
+    """Release the claim of a holder that no longer answers."""
+    if step.state.claims.get(lane) == holder:
+        work.release(step, lane, "lost")
+        tidy(step)
+
+
+def suspend(step: Step) -> None:
+    """The guest's caller is gone."""
+    if not step.run.abort:
+        step.emit(ev.RunSuspended(agent=step.run.agent))
+
+
+def settle(step: Step) -> None:
+    state, run = step.state, step.run
+    if not state.summary:
+        shell.add_outputs(step)
+    aborted = run.abort is not None
+    step.emit(ev.AgentSettled(aborted=aborted, outcome="aborted" if aborted else run.outcome, run_id=run.id))
+    # What was queued behind a failure must not wait for a prompt that may never come.
+    if state.queued and run.abort in (None, "continue"):
+        step.note(notes.RunOpened(id=step.mint("r")))
+
+
+def _move(step: Step, agent: str, policy: Policy) -> Action | None:
+    """Make one move. None means that there may be another."""
+    state, run = step.state, step.run
+    if "run_end" in policy.hooks and not any(pending.run_id == run.id for pending in state.hooks):
+        step.note(notes.HookDue(hook="run_end", agent=agent))
+    if run.losses >= work.MAX_LOSSES:
+        error = f"{run.losses} workers in a row died during this run. Look for a tool or hook that kills its process."
+        _stop(step, error)
+        inputs.finish(step, "failed", error, "workers_lost")
+        settle(step)
+    elif run.guest_token and run.guest_token != policy.guest_token:
+        return FetchGuest(run.guest_token)
+    elif run.interrupted:
+        step.emit(ev.RunResumed())
+        calls.fail_interrupted(step)
+        if run.phase == "answering":
+            answers.abandon(step, "Interrupted: the answer is asked for again.")
+    elif run.phase == "answering":
+        return CallModel()
+    elif run.phase == "answered":
+        if run.open_calls:
+            return RunTools()
+        calls.end_turn(step)
+    elif "user_prompt_submit" in policy.hooks and (waiting := inputs.unscreened(state)):
+        return Screen(waiting.message)
+    else:
+        _between_turns(step, policy)
+    return None
+
+
+def _between_turns(step: Step, policy: Policy) -> None:
+    state, run = step.state, step.run
+    if run.answer_is_final and not state.steering:
+        inputs.finish(step, "completed")
+    healthy = run.outcome == "completed"
+    goes_on = run.prompt or run.unanswered or (healthy and state.queued)
+    if not goes_on:
+        answers.end_loop(step)
+    limit = _limit_reached(state, policy)
+    if healthy and not limit and over_threshold(state, policy):
+        step.emit(ev.CompactionStart(reason="threshold"))
+    elif not goes_on:
+        settle(step)
+    elif limit and run.answer_is_final:
+        # The run has spent its allowance, but owes nothing. What is queued gets a run of its own.
+        inputs.finish(step, "completed")
+        answers.end_loop(step)
+        settle(step)
+    else:
+        _start_turn(step, policy, limit)
+
+
+def _start_turn(step: Step, policy: Policy, limit: Failure | None) -> None:
+    if step.run.phase == "outside":
+        step.emit(ev.AgentStart())
+    step.emit(ev.TurnStart())
+    if not (limit and step.run.unanswered):
+        inputs.deliver(step, policy)
+    answers.begin(step, policy.api, policy.model)
+    if failure := limit or (Failure("final", policy.fault) if policy.fault else None):
+        answers.fail(step, policy, failure)
+
+
+def _limit_reached(state: State, policy: Policy) -> Failure | None:
+    assert state.run
+    if state.run.turns >= policy.max_turns:
+        error = f"Stopped after {policy.max_turns} turns with no final answer. Prompt again, or raise max_turns."
+        return Failure("final", error, code="turn_limit")
+    for scope, spent, budget in (
+        ("run", state.run.tokens, policy.run_tokens),
+        ("session", state.usage.total_tokens, policy.session_tokens),
+    ):
+        if budget is not None and spent >= budget:
+            error = f"The {scope} has used {spent:,} tokens of its budget of {budget:,}. Raise budget.{scope}_tokens."
+            return Failure("final", error, code="budget_exceeded")
+    return None
+
+
+def _wind_down(step: Step) -> None:
+    """Carry out a requested abort, and whatever waited for the session to be idle."""
+    state, run = step.state, step.state.run
+    if run and run.abort:
+        _stop(step, "Aborted.")
+        inputs.finish(step, "completed" if run.answer_is_final else "aborted")
+        if run.abort == "clear" and state.queued:
+            inputs.clear(step)
+        settle(step)
+    if not (state.run or state.summary):
+        _rest(step)
+
+
+def _rest(step: Step) -> None:
+    state = step.state
+    shell.add_outputs(step)
+    if state.closing and not (state.closed or state.shell):
+        if state.queued:
+            inputs.clear(step)
+        step.emit(ev.SessionClosed())
+
+
+def _stop(step: Step, reason: str) -> None:
+    """Close whatever the run has open, so that the history stays valid."""
+    run = step.run
+    if run.phase == "answered":
+        assert run.answer
+        calls.fail_all(step, f"{reason} The call did not finish.")
+        calls.end_turn(step)
+        step.emit(ev.TurnStart())
+        answers.begin(step, run.answer.api, run.answer.model)
+    if run.phase == "answering":
+        answers.abandon(step, reason)
+    answers.end_loop(step)
+    answers.end_retries(step, reason)

@@ -1,0 +1,139 @@
+"""Private records. They are folded like events, but have no `seq` and reach no subscriber."""
+
+from typing import Literal, get_args
+
+from turnstream.engine.state import Entry, Hook, Lane
+from turnstream.protocol.commands import AbortQueue, GuestRef
+from turnstream.protocol.events import AnyLoggedEvent
+from turnstream.protocol.messages import ThinkingLevel, Usage, UserMessage
+from turnstream.protocol.wire import JsonObject, Wire
+
+ReleaseReason = Literal["done", "handover", "lost"]
+
+
+class Note(Wire, frozen=True, kw_only=True, tag_field="type"):
+    pass
+
+
+class Claimed(Note, frozen=True, kw_only=True, tag="_claimed"):
+    """From here on, only this holder may do the lane's work."""
+
+    holder: str
+    lane: Lane = "turn"
+
+
+class Released(Note, frozen=True, kw_only=True, tag="_released"):
+    lane: Lane = "turn"
+    reason: ReleaseReason = "done"
+
+
+class Answered(Note, frozen=True, kw_only=True, tag="_answered"):
+    """This commit answers a `requestId`."""
+
+    request_id: str
+    digest: str
+    reply: JsonObject
+
+
+class RunOpened(Note, frozen=True, kw_only=True, tag="_run"):
+    id: str
+    traceparent: str | None = None
+
+
+class RunDirected(Note, frozen=True, kw_only=True, tag="_directed"):
+    """Who answers the run, and how. What is absent stays as it was."""
+
+    agent: str | None = None
+    guest: GuestRef | None = None
+    model: str | None = None
+    thinking_level: ThinkingLevel | None = None
+
+
+class AbortRequested(Note, frozen=True, kw_only=True, tag="_abort"):
+    queue: AbortQueue
+
+
+class ShellAbortRequested(Note, frozen=True, kw_only=True, tag="_abort_shell"):
+    pass
+
+
+class CloseRequested(Note, frozen=True, kw_only=True, tag="_close"):
+    pass
+
+
+class Screened(Note, frozen=True, kw_only=True, tag="_screened"):
+    """An input as the `user_prompt_submit` hooks left it."""
+
+    message: UserMessage
+
+
+class CallBegun(Note, frozen=True, kw_only=True, tag="_begun"):
+    """An at-most-once call is about to have its effect."""
+
+    tool_call_id: str
+
+
+class EntryCounted(Note, frozen=True, kw_only=True, tag="_entry"):
+    """The entry before this is the call's, so the call does not append it again if it runs again."""
+
+    tool_call_id: str
+
+
+class HookDue(Note, frozen=True, kw_only=True, tag="_hook_due"):
+    hook: Hook
+    agent: str
+
+
+class HookFired(Note, frozen=True, kw_only=True, tag="_hook_fired"):
+    """Written before the hook runs, so that it runs at most once."""
+
+    hook: Hook
+
+
+class CompactionInstructed(Note, frozen=True, kw_only=True, tag="_instructions"):
+    text: str
+
+
+class ContextRestored(Note, frozen=True, kw_only=True, tag="_restored"):
+    """The context at a rewind's target, where a compaction or an earlier rewind has since replaced it."""
+
+    entries: list[Entry]
+
+
+class Spent(Note, frozen=True, kw_only=True, tag="_spent"):
+    """Tokens that went on a summary that was not used."""
+
+    usage: Usage
+
+
+class Archived(Note, frozen=True, kw_only=True, tag="_archived"):
+    """The last commit of a stream."""
+
+
+class Woken(Note, frozen=True, kw_only=True, tag="_woken"):
+    """The first commit of a stream that goes on from segments."""
+
+
+AnyNote = (
+    Claimed
+    | Released
+    | Answered
+    | RunOpened
+    | RunDirected
+    | AbortRequested
+    | ShellAbortRequested
+    | CloseRequested
+    | Screened
+    | CallBegun
+    | EntryCounted
+    | HookDue
+    | HookFired
+    | CompactionInstructed
+    | ContextRestored
+    | Spent
+    | Archived
+    | Woken
+)
+Record = AnyLoggedEvent | AnyNote
+
+RECORD_TYPES: dict[str, type[Record]] = {kind.__struct_config__.tag: kind for kind in get_args(Record)}

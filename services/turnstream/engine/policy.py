@@ -1,0 +1,68 @@
+"""What the engine needs to know of an agent and its model. None of it is logged."""
+
+from msgspec import Struct
+
+from turnstream.engine.state import State
+from turnstream.protocol.messages import QueueMode, ThinkingLevel
+
+
+class Policy(Struct, frozen=True, kw_only=True):
+    """`fault` says why the model cannot be called, if it cannot. `guest_token` is that of the guest in hand."""
+
+    api: str
+    model: str
+    context_window: int
+    images: bool = True
+    fault: str | None = None
+    guest_token: str | None = None
+    hooks: frozenset[str] = frozenset()
+    thinking_level: ThinkingLevel = "off"
+    steering_mode: QueueMode = "all"
+    follow_up_mode: QueueMode = "one-at-a-time"
+    max_turns: int = 100
+    run_tokens: int | None = None
+    session_tokens: int | None = None
+    max_retries: int = 3
+    base_delay_ms: int = 2_000
+    max_delay_ms: int = 300_000
+    jitter: float = 0
+    compacts: bool = True
+    reserve_tokens: int = 16_384
+    keep_recent_tokens: int = 20_000
+
+    @property
+    def context_limit(self) -> int:
+        """The size past which a compaction is due. The default reserve is more than a small model's whole window."""
+        reserve = self.reserve_tokens if self.reserve_tokens < self.context_window else self.context_window // 4
+        return self.context_window - reserve
+
+    @property
+    def result_limit(self) -> int:
+        """The most tokens that a model is shown of one tool result or shell output."""
+        return max(self.context_limit // 2, self.context_window // 8)
+
+    @property
+    def summary_limit(self) -> int:
+        """The most tokens of a summary, which has to leave room in this window whichever model writes it."""
+        return min(self.context_window // 4, 8_192)
+
+    def retry_delay_ms(self, attempt: int, retry_after_ms: int | None, chance: float) -> int | None:
+        """The wait before this attempt, or None if there is to be no such attempt."""
+        if attempt > self.max_retries or (retry_after_ms or 0) > self.max_delay_ms:
+            return None
+        backoff_ms = min(self.base_delay_ms * 2 ** (attempt - 1), self.max_delay_ms)
+        return max(round(backoff_ms * (1 + self.jitter * (2 * chance - 1))), retry_after_ms or 0)
+
+
+def chosen_model(state: State, agent_model: str, guest_model: str | None = None) -> str:
+    """The name of the model to call: the run's, else a guest's own, else the session's, else the agent's."""
+    run = state.run
+    if run and run.model:
+        return run.model
+    if run and run.agent != state.agent and not run.guest_token:
+        return agent_model
+    return guest_model or state.model or agent_model
+
+
+def chosen_thinking_level(state: State, policy: Policy) -> ThinkingLevel:
+    return (state.run and state.run.thinking_level) or state.thinking_level or policy.thinking_level

@@ -1,0 +1,201 @@
+"""What a log folds to.
+
+Each step works on a shallow copy, so every container here is replaced rather than changed. The context alone is
+appended to, and copied with the state.
+"""
+
+from copy import copy
+from typing import Literal
+
+from msgspec import Struct
+
+from turnstream.protocol.commands import AbortQueue
+from turnstream.protocol.events import (
+    ApprovalRequested,
+    BashStarted,
+    CompactionReason,
+    Outcome,
+    SessionDeleted,
+    SessionPoint,
+)
+from turnstream.protocol.messages import (
+    AssistantMessage,
+    BashExecutionMessage,
+    Message,
+    ThinkingLevel,
+    ToolResult,
+    Usage,
+    UserMessage,
+)
+from turnstream.protocol.wire import JsonObject
+
+Lane = Literal["turn", "summary", "shell"]
+"""A kind of work. Each has at most one holder at a time."""
+
+Hook = Literal["session_start", "run_end", "session_end"]
+
+Phase = Literal["outside", "between", "answering", "answered"]
+"""Where a run is: outside the loop; in it, between turns; awaiting the model; or past its answer, in the calls."""
+
+NO_USAGE = Usage()
+
+
+class Entry(Struct, frozen=True, omit_defaults=True):
+    """A message of the context. On a summary, `request` is the unanswered input that it swallowed."""
+
+    seq: int
+    message: Message
+    tokens: int
+    request: str = ""
+
+
+class Input(Struct, frozen=True):
+    message: UserMessage
+    screened: bool = False
+
+    @property
+    def id(self) -> str:
+        return self.message.input_id
+
+
+class Call(Struct, frozen=True):
+    id: str
+    name: str
+    args: JsonObject
+    idempotency_key: str
+    parent: str | None = None
+    begun: bool = False
+    entries: int = 0
+    approval: ApprovalRequested | None = None
+    approved: bool = False
+    result: ToolResult | None = None
+    is_error: bool = False
+
+    @property
+    def awaits_approval(self) -> bool:
+        return self.approval is not None and not self.approved and self.result is None
+
+
+class Run(Struct):
+    id: str
+    agent: str
+    guest_token: str | None = None
+    model: str | None = None
+    thinking_level: ThinkingLevel | None = None
+    traceparent: str | None = None
+
+    prompt: Input | None = None  # Accepted, and not yet in the conversation.
+    unanswered: tuple[str, ...] = ()  # In the conversation, and not yet finished.
+    request: str = ""
+    request_seq: int = 0
+    outcome: Outcome = "completed"
+
+    phase: Phase = "outside"
+    messages: tuple[Message, ...] = ()  # Since agent_start.
+    answer: AssistantMessage | None = None
+    answer_seq: int = 0
+    answer_is_final: bool = False
+    calls: dict[str, Call] = {}
+    batch_key: str = ""
+
+    turns: int = 0  # Since an input last finished.
+    input_usage: Usage = NO_USAGE
+    tokens: int = 0
+
+    retry_attempt: int = 0
+    retry_at: int = 0
+    compacted: bool = False  # Since the last good answer.
+    recovering: bool = False  # From an overflow.
+    compaction_failed: bool = False
+
+    abort: AbortQueue | None = None
+    suspended: bool = False
+    interrupted: bool = False
+    losses: int = 0  # Workers lost since the run last made progress.
+
+    @property
+    def open_calls(self) -> list[Call]:
+        return [call for call in self.calls.values() if call.result is None and call.parent is None]
+
+
+class Summary(Struct):
+    """A compaction, or, with no `reason`, the summary of the branch that a rewind leaves."""
+
+    reason: CompactionReason | None
+    in_run: bool = False
+    to_seq: int = 0
+    instructions: str = ""
+    attempt: int = 0
+    retry_at: int = 0
+    losses: int = 0
+
+
+class Shell(Struct, frozen=True):
+    started: BashStarted
+    begun: bool = False
+    aborted: bool = False
+
+
+class PendingHook(Struct, frozen=True):
+    hook: Hook
+    agent: str
+    run_id: str | None = None
+    outcome: Outcome | None = None
+
+
+class Remembered(Struct, frozen=True, array_like=True):
+    digest: str
+    reply: JsonObject
+
+
+class State(Struct):
+    session_id: str = ""
+    agent: str = ""
+    name: str | None = None
+    key: str | None = None
+    metadata: JsonObject | None = None
+    parent: SessionPoint | None = None
+    created_at: int = 0
+    updated_at: int = 0
+    seq: int = 0
+
+    model: str | None = None
+    thinking_level: ThinkingLevel | None = None
+    usage: Usage = NO_USAGE
+
+    context: list[Entry] = []  # What is left of the conversation for the model.
+    context_since: int = 0  # The last compaction or rewind.
+    stuck: bool = False  # A run has failed on overflow, and no answer has come since.
+    rewinds: tuple[tuple[int, int], ...] = ()  # Each one's seq and target.
+
+    steering: tuple[Input, ...] = ()
+    follow_up: tuple[Input, ...] = ()
+    run: Run | None = None
+    summary: Summary | None = None
+    shell: Shell | None = None
+    shell_outputs: tuple[BashExecutionMessage, ...] = ()  # Finished, and waiting to join the conversation.
+    hooks: tuple[PendingHook, ...] = ()
+
+    claims: dict[Lane, str] = {}
+    requests: dict[str, Remembered] = {}
+    decisions: dict[str, str] = {}  # Of the latest approvals.
+
+    closing: bool = False
+    closed: bool = False
+    archived: bool = False  # The last commit closed its stream.
+    deleted: SessionDeleted | None = None
+
+    def copy(self) -> "State":
+        twin = copy(self)
+        twin.context = self.context.copy()
+        twin.run = self.run and copy(self.run)
+        twin.summary = self.summary and copy(self.summary)
+        return twin
+
+    @property
+    def at_boundary(self) -> bool:
+        return self.seq > 0 and not (self.run or self.summary or self.shell)
+
+    @property
+    def queued(self) -> tuple[Input, ...]:
+        return self.steering + self.follow_up

@@ -1,0 +1,58 @@
+"""One commit in the making."""
+
+from typing import TypeVar, cast
+from zlib import crc32
+
+from msgspec.structs import replace
+
+from turnstream.engine.fold import apply, run_of
+from turnstream.engine.notes import AnyNote, Record
+from turnstream.engine.state import Run, State
+from turnstream.protocol.events import AnyLoggedEvent, InputAccepted, LoggedEvent
+
+E = TypeVar("E", bound=LoggedEvent)
+
+
+class Step:
+    """Collects records, and keeps the state that they lead to. The time and all chance come in from outside."""
+
+    def __init__(self, state: State, now_ms: int, nonce: str) -> None:
+        self.state = state.copy()
+        self.now_ms = now_ms
+        self.nonce = nonce
+        self.records: list[Record] = []
+        self._minted = 0
+
+    @property
+    def run(self) -> Run:
+        return run_of(self.state)
+
+    @property
+    def chance(self) -> float:
+        """A number from 0 to 1."""
+        return crc32(self.nonce.encode()) / 2**32
+
+    def mint(self, prefix: str) -> str:
+        self._minted += 1
+        return f"{prefix}{self.nonce}{self._minted}"
+
+    def emit(self, event: E) -> E:
+        state = self.state
+        # A prompt may wait behind a manual compaction, whose events are no part of its run.
+        behind = state.summary and not state.summary.in_run and not isinstance(event, InputAccepted)
+        stamped = replace(
+            event,
+            session_id=event.session_id or state.session_id,
+            seq=state.seq + 1,
+            time=self.now_ms,
+            run_id=event.run_id or (state.run.id if state.run and not behind else None),
+        )
+        self._add(cast(AnyLoggedEvent, stamped))
+        return stamped
+
+    def note(self, note: AnyNote) -> None:
+        self._add(note)
+
+    def _add(self, record: Record) -> None:
+        self.records.append(record)
+        apply(self.state, record)

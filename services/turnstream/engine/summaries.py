@@ -1,0 +1,139 @@
+"""Compactions and rewinds: how they begin, are retried, and end."""
+
+from msgspec import Struct
+
+from turnstream.engine import inputs, notes, work
+from turnstream.engine.cut import context_tokens, cut
+from turnstream.engine.fold import summary_of
+from turnstream.engine.policy import Policy
+from turnstream.engine.state import Entry, State
+from turnstream.engine.step import Step
+from turnstream.engine.transcript import excerpt
+from turnstream.protocol import events as ev
+from turnstream.protocol.messages import ErrorKind, Usage
+
+
+class Job(Struct, frozen=True):
+    """The entries to summarise. With `to_seq`, they are the branch that a rewind leaves."""
+
+    entries: list[Entry]
+    instructions: str = ""
+    to_seq: int | None = None
+    first_kept_seq: int = 0
+
+
+def recover_from_overflow(step: Step, policy: Policy, error: str) -> None:
+    if not policy.compacts:
+        inputs.finish(step, "failed", error, "context_overflow")
+    elif step.run.recovering:
+        _end_compaction(step, "overflow", error=f"The context overflowed again after a compaction. {error}")
+    else:
+        step.emit(ev.CompactionStart(reason="overflow"))
+
+
+def begin(step: Step, policy: Policy) -> Job | None:
+    """What the worker that has just claimed the summary is to do. None if it has ended the summary instead."""
+    state, summary = step.state, summary_of(step.state)
+    if summary.retry_at:
+        source: ev.SummarySource = "compaction" if summary.reason else "branchSummary"
+        step.emit(ev.SummarizationRetryAttemptStart(source=source, reason=summary.reason))
+    if summary.losses >= work.MAX_LOSSES:
+        _give_up(step, f"{summary.losses} workers died while writing this summary.")
+    elif not summary.reason:
+        return Job(left_behind(state, summary.to_seq), to_seq=summary.to_seq)
+    elif count := cut(state, policy, summary.reason):
+        first_kept_seq = state.context[count].seq if count < len(state.context) else state.seq + 1
+        return Job(state.context[:count], summary.instructions, first_kept_seq=first_kept_seq)
+    elif summary.reason == "overflow":
+        _give_up(step, "The newest input alone is too long for the model. Send a shorter one.")
+    else:
+        _give_up(step, "There is nothing to compact: all of the conversation is recent.")
+    return None
+
+
+def succeed(step: Step, policy: Policy, job: Job, text: str, usage: Usage, past: State | None) -> None:
+    """`past` is the state at a rewind's target."""
+    reason = summary_of(step.state).reason
+    _wind_up(step)
+    if reason:
+        result = ev.CompactionResult(
+            summary=text,
+            tokens_before=context_tokens(step.state, policy),
+            first_kept_seq=job.first_kept_seq,
+            usage=usage,
+        )
+        step.emit(ev.CompactionEnd(reason=reason, result=result, aborted=False, will_retry=reason == "overflow"))
+    else:
+        assert past
+        rewind(step, past, text, usage)
+
+
+def fail(
+    step: Step,
+    policy: Policy,
+    job: Job,
+    error: str,
+    usage: Usage,
+    kind: ErrorKind | None = None,
+    retry_after_ms: int | None = None,
+) -> None:
+    """Retry or give up. With no `kind`, the model answered, but not with a whole summary."""
+    summary = summary_of(step.state)
+    overflowed = summary.reason == "overflow"
+    if overflowed and step.state.stuck and kind != "transient":
+        # A run has already failed this way. Without a last resort, so would every later one.
+        succeed(step, policy, job, excerpt(job.entries, policy), usage, None)
+        return
+    if usage.total_tokens:
+        step.note(notes.Spent(usage=usage))
+    delay_ms = policy.retry_delay_ms(summary.attempt + 1, retry_after_ms, step.chance)
+    if delay_ms is None or not (kind == "transient" or (kind is None and overflowed)):
+        _give_up(step, error)
+        return
+    step.emit(
+        ev.SummarizationRetryScheduled(
+            attempt=summary.attempt + 1, max_attempts=policy.max_retries, delay_ms=delay_ms, error_message=error
+        )
+    )
+    work.release(step, "summary")
+
+
+def abort(step: Step) -> None:
+    """End the summary at once. Its worker has nothing worth keeping, and finds its claim gone."""
+    summary = summary_of(step.state)
+    _wind_up(step)
+    if summary.reason:
+        step.emit(ev.CompactionEnd(reason=summary.reason, aborted=True, will_retry=False))
+    else:
+        step.emit(ev.RewindFailed(to_seq=summary.to_seq, aborted=True, error_message="Aborted."))
+
+
+def left_behind(state: State, to_seq: int) -> list[Entry]:
+    return [entry for entry in state.context if entry.seq > to_seq and entry.tokens]
+
+
+def rewind(step: Step, past: State, summary: str | None = None, usage: Usage | None = None) -> None:
+    if past.seq < step.state.context_since:
+        step.note(notes.ContextRestored(entries=past.context))
+    step.emit(ev.SessionRewound(to_seq=past.seq, summary=summary, usage=usage))
+
+
+def _give_up(step: Step, error: str) -> None:
+    summary = summary_of(step.state)
+    _wind_up(step)
+    if summary.reason:
+        _end_compaction(step, summary.reason, error)
+    else:
+        step.emit(ev.RewindFailed(to_seq=summary.to_seq, aborted=False, error_message=error))
+
+
+def _end_compaction(step: Step, reason: ev.CompactionReason, error: str) -> None:
+    step.emit(ev.CompactionEnd(reason=reason, aborted=False, will_retry=False, error_message=error))
+    if reason == "overflow":
+        inputs.finish(step, "failed", error, "context_overflow")
+
+
+def _wind_up(step: Step) -> None:
+    if summary_of(step.state).attempt:
+        step.emit(ev.SummarizationRetryFinished())
+    work.release(step, "summary")

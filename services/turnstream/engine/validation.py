@@ -1,0 +1,69 @@
+"""Checks on a command that need no state."""
+
+import binascii
+from base64 import b64decode
+
+from turnstream.protocol import commands as cmd
+from turnstream.protocol import limits
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.messages import ImageContent
+from turnstream.protocol.wire import encode
+
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+_TEXT_LIMITS = {
+    "message": limits.MAX_TEXT_CHARS,
+    "command": 100_000,
+    "args": 100_000,
+    "custom_instructions": 100_000,
+    "reason": 10_000,
+} | dict.fromkeys(("name", "key", "actor", "request_id", "model", "custom_type", "id"), limits.MAX_NAME_CHARS)
+
+
+def validate(command: cmd.Command) -> None:
+    for field, wire_name in zip(command.__struct_fields__, command.__struct_encode_fields__, strict=True):
+        value = getattr(command, field)
+        if value and field in _TEXT_LIMITS:
+            _within(f"`{wire_name}`", len(value), _TEXT_LIMITS[field], "characters")
+        elif value and field == "metadata":
+            _within("`metadata`", len(encode(value)), limits.MAX_METADATA_BYTES, "bytes")
+    if isinstance(command, cmd.Prompt | cmd.Steer | cmd.FollowUp):
+        if not command.message.strip() and not command.images:
+            raise _invalid("The `message` is empty. Send some text, or an image.")
+        _within("`images`", len(command.images or ()), limits.MAX_IMAGES, "images")
+        for image in command.images or ():
+            _validate_image(image)
+    if isinstance(command, cmd.Prompt | cmd.ResumePending) and command.agent and command.guest:
+        raise _invalid("Give `agent` or `guest`, not both.")
+    if isinstance(command, cmd.Prompt) and command.streaming_behavior and directs(command):
+        raise _invalid(
+            "`agent`, `guest`, `model` and `thinkingLevel` hold for one run, so they cannot go with "
+            "`streamingBehavior`. Leave out one or the other."
+        )
+    if isinstance(command, cmd.Bash) and "\0" in command.command:
+        raise _invalid("The `command` holds a NUL character, which no shell takes. Remove it.")
+
+
+def directs(command: cmd.Prompt | cmd.ResumePending) -> bool:
+    return bool(command.agent or command.guest or command.model or command.thinking_level)
+
+
+def _validate_image(image: ImageContent) -> None:
+    if image.mime_type not in IMAGE_TYPES:
+        raise _invalid(f"An image's `mimeType` must be one of {', '.join(IMAGE_TYPES)}. Convert it.")
+    try:
+        size = len(b64decode(image.data, validate=True))
+    except (binascii.Error, ValueError):
+        size = 0
+    if not size:
+        raise _invalid("An image's `data` must be base64, with no line breaks and no `data:` prefix.")
+    _within("An image", size, limits.MAX_IMAGE_BYTES, "bytes")
+
+
+def _within(what: str, size: int, limit: int, unit: str) -> None:
+    if size > limit:
+        raise CommandError("too_large", f"{what} has {size:,} {unit}; the limit is {limit:,}. Send less.")
+
+
+def _invalid(message: str) -> CommandError:
+    return CommandError("invalid_request", message)

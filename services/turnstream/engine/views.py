@@ -1,0 +1,53 @@
+"""A state as callers see it."""
+
+from turnstream.engine.inputs import queue_texts
+from turnstream.engine.state import State
+from turnstream.engine.work import status
+from turnstream.protocol.messages import ThinkingLevel
+from turnstream.protocol.replies import PartialAnswer, SessionInfo, SessionState
+
+
+def session_state(
+    state: State, commit_hash: str, default_level: ThinkingLevel | None, partial: PartialAnswer | None
+) -> SessionState:
+    run = state.run
+    streaming = run and run.phase == "answering" and partial and partial.after == run.answer_seq
+    return SessionState(
+        session_id=state.session_id,
+        agent=state.agent,
+        seq=state.seq,
+        hash=commit_hash,
+        status=status(state),
+        closed=state.closed,
+        steering=queue_texts(state.steering),
+        follow_up=queue_texts(state.follow_up),
+        input_ids=[item.id for item in state.queued],
+        pending_approvals=[c.approval for c in run.open_calls if c.approval and c.awaits_approval] if run else [],
+        usage=state.usage,
+        boundary=state.at_boundary,
+        run_id=run.id if run else None,
+        partial=partial if streaming else None,
+        name=state.name,
+        key=state.key,
+        metadata=state.metadata,
+        parent=state.parent,
+        model=state.model,
+        thinking_level=state.thinking_level or default_level,
+    )
+
+
+def session_info(state: State, *, archived: bool) -> SessionInfo:
+    return SessionInfo(
+        session_id=state.session_id,
+        agent=state.agent,
+        head=state.seq,
+        status=status(state),
+        closed=state.closed,
+        archived=archived,
+        created_at=state.created_at,
+        updated_at=state.updated_at,
+        name=state.name,
+        key=state.key,
+        metadata=state.metadata,
+        parent=state.parent,
+    )

@@ -1,0 +1,129 @@
+"""What is due in a session, and who holds it. A claim in the log is the fence: only its holder may write results."""
+
+from typing import Literal, NamedTuple
+
+from turnstream.engine import notes
+from turnstream.engine.state import Lane, PendingHook, State
+from turnstream.engine.step import Step
+from turnstream.protocol.commands import Status
+
+MAX_LOSSES = 5
+"""How many workers may die on a run or a summary, with no progress between, before it fails."""
+
+
+class Due(NamedTuple):
+    """Work for one of the agent's workers, not before `at_ms`.
+
+    `wait` is nobody's work: the run waits for a caller, until `at_ms` if that is set. `erase` and `archive` are
+    a delete and an archive that have begun.
+    """
+
+    lane: Lane | Literal["wait", "erase", "archive"]
+    agent: str = ""
+    at_ms: int = 0
+
+
+class Superseded(Exception):
+    """The claim that a worker was writing under is no longer its own."""
+
+
+def due(state: State) -> list[Due]:
+    if state.deleted:
+        return [Due("erase")]
+    if state.archived:
+        return [Due("archive")]
+    found = [turn] if (turn := _due_turn(state)) else []
+    if state.summary:
+        found.append(
+            Due("summary", _worker_agent(state) if state.summary.in_run else state.agent, state.summary.retry_at)
+        )
+    if state.shell:
+        found.append(Due("shell", state.agent))
+    return found
+
+
+def due_for(state: State, lane: Lane, agent: str) -> Due | None:
+    return next((item for item in due(state) if item.lane == lane and item.agent == agent), None)
+
+
+def unclaimed(state: State) -> list[Due]:
+    """The work that needs an item in a queue."""
+    return [item for item in due(state) if item.agent and item.lane not in state.claims]
+
+
+def waiting(state: State) -> Due | None:
+    """What the run waits for, if that is a caller."""
+    item = _due_turn(state)
+    return item if item and item.lane == "wait" else None
+
+
+def archive(step: Step) -> None:
+    """Close the stream, unless some worker has or will have a use for it."""
+    if not step.state.claims and all(item.lane == "wait" for item in due(step.state)):
+        step.note(notes.Archived())
+
+
+def ready_hook(state: State) -> PendingHook | None:
+    for pending in state.hooks:
+        if {"session_start": True, "run_end": pending.outcome, "session_end": state.closed}[pending.hook]:
+            return pending
+    return None
+
+
+def _worker_agent(state: State) -> str:
+    """A guest by value runs on its host's worker."""
+    return state.run.agent if state.run and not state.run.guest_token else state.agent
+
+
+def _due_turn(state: State) -> Due | None:
+    if hook := ready_hook(state):
+        return Due("turn", hook.agent)
+    run = state.run
+    if run and run.abort:
+        return Due("turn", _worker_agent(state))
+    if run and not state.summary:
+        if run.suspended:
+            return Due("wait")
+        if (calls := run.open_calls) and all(call.awaits_approval for call in calls):
+            expiries = [call.approval.expires_at for call in calls if call.approval and call.approval.expires_at]
+            return Due("wait", at_ms=min(expiries, default=0))
+        return Due("turn", _worker_agent(state), run.retry_at)
+    # A hook is running. If its worker dies, someone has to release the claim.
+    return Due("turn", state.agent) if "turn" in state.claims else None
+
+
+def status(state: State) -> Status:
+    run = state.run
+    if state.summary:
+        return "compacting"
+    if not run:
+        return "idle"
+    if run.suspended:
+        return "awaiting_guest"
+    if any(call.awaits_approval for call in run.calls.values()):
+        return "awaiting_approval"
+    return "retrying" if run.retry_at else "running"
+
+
+def claim(step: Step, lane: Lane, agent: str, holder: str) -> None:
+    """Claim the lane if it is free and its work is ready."""
+    item = due_for(step.state, lane, agent)
+    if item and item.at_ms <= step.now_ms and lane not in step.state.claims:
+        step.note(notes.Claimed(lane=lane, holder=holder))
+
+
+def check_claim(state: State, lane: Lane, holder: str) -> None:
+    if state.claims.get(lane) != holder:
+        raise Superseded
+
+
+def release(step: Step, lane: Lane, reason: notes.ReleaseReason = "done") -> None:
+    if lane in step.state.claims:
+        step.note(notes.Released(lane=lane, reason=reason))
+
+
+def stopping(state: State, lane: Lane) -> bool:
+    """Whether the lane's holder has been asked to stop."""
+    if lane == "shell":
+        return bool(state.shell and state.shell.aborted)
+    return lane == "turn" and bool(state.run and state.run.abort)

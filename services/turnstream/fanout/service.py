@@ -1,0 +1,63 @@
+"""Copies each session's events from its log to the feed, then moves its cursor. Overlap makes repeats, never gaps."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from weakref import WeakValueDictionary
+
+from turnstream.protocol.errors import CommandError
+from turnstream.store import Store
+from turnstream.store.catalog import Cursor
+from turnstream.store.commits import Announcement
+from turnstream.store.feed import BURST_BYTES, BURST_EVENTS
+from turnstream.store.queues import Consumer, Item
+
+SESSIONS_AT_ONCE = 64
+DRAIN_S = 5.0
+
+
+@asynccontextmanager
+async def serve_fanout(store: Store, feed_retention_s: float) -> AsyncIterator[None]:
+    await store.streams.set_max_age(store.names.feed_stream, feed_retention_s)
+    turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def fill_in_turn(session_id: str) -> None:
+        async with turns.setdefault(session_id, asyncio.Lock()):
+            await fill(store, session_id)
+
+    async def handle(item: Item) -> None:
+        await fill_in_turn(item.session_id)
+
+    consumer = Consumer(store.streams, store.names, "fanout", "all", handle, SESSIONS_AT_ONCE)
+    await consumer.start()
+    try:
+        yield
+    finally:
+        # What this process has logged goes on the feed before it leaves.
+        with suppress(TimeoutError, CommandError):
+            async with asyncio.timeout(DRAIN_S):
+                for session_id in store.notices.waiting:
+                    await fill_in_turn(session_id)
+        await consumer.stop(DRAIN_S)
+
+
+async def fill(store: Store, session_id: str) -> None:
+    chain, cursors = store.handle(session_id).chain, store.catalog.cursors
+    length, held = await asyncio.gather(chain.length(), cursors.get(session_id))
+    cursor, revision = (held.value, held.revision) if held else (Cursor(), 0)
+    # A fork's feed begins with its own events.
+    inherited = max((one.last for one in chain.place.segments if one.origin != session_id), default=0)
+    batch: list[tuple[str, Announcement]] = []
+    size = 0
+    async for commit, events in chain.announcements(max(cursor.commit, inherited) + 1, 0 if cursor.deleted else length):
+        batch += [(commit.hash, event) for event in events]
+        size += sum([len(event.data) for event in events])
+        if batch and (commit.number == length or len(batch) >= 4 * BURST_EVENTS or size >= 4 * BURST_BYTES):
+            await store.feed.publish(session_id, batch)
+            reached = Cursor(commit=commit.number, seq=commit.seq)
+            while cursor.commit < reached.commit and not cursor.deleted:
+                _, cursor, revision = await cursors.swap(session_id, reached, revision)
+            if cursor.deleted:
+                await store.feed.erase(session_id)
+                return
+            batch, size = [], 0

@@ -1,0 +1,92 @@
+"""Exported logs, and the check of a chain of hashes.
+
+An export has one line for each commit: `{"hash": …, "commit": …}`, where `commit` is the stored bytes unchanged.
+"""
+
+import codecs
+from collections.abc import Iterable, Iterator
+from hashlib import sha256
+from typing import NamedTuple
+
+import msgspec
+
+from turnstream.protocol.errors import TurnstreamError
+from turnstream.store.commits import Commit, Envelope, is_event, parse
+
+
+class BrokenChain(TurnstreamError):
+    """A log is not what was written."""
+
+
+class Verified(NamedTuple):
+    session_id: str
+    commits: int
+    head: int
+    hash: str
+
+
+class _Line(msgspec.Struct):
+    hash: str
+    commit: msgspec.Raw
+
+
+def export_line(commit: bytes) -> bytes:
+    return b'{"hash":"%s","commit":%s}\n' % (sha256(commit).hexdigest().encode(), commit)
+
+
+def read_export(lines: Iterable[bytes]) -> Iterator[bytes]:
+    for number, line in enumerate(lines, 1):
+        if not (line := line.removeprefix(codecs.BOM_UTF8).strip()):
+            continue
+        try:
+            entry = msgspec.json.decode(line, type=_Line)
+        except (ValueError, msgspec.DecodeError, RecursionError) as error:
+            raise BrokenChain(
+                f"Line {number} is not a commit ({error}). Use a file from `turnstream export`."
+            ) from None
+        if sha256(commit := bytes(entry.commit)).hexdigest() != entry.hash:
+            raise BrokenChain(f"Line {number} was edited: its commit does not have its hash. Export the session again.")
+        yield commit
+
+
+class Verifier:
+    """Takes a log's commits in order. With an `anchor`, one of them must have that hash."""
+
+    def __init__(self, anchor: str | None = None) -> None:
+        self._anchor = anchor and anchor.strip().lower()
+        self._so_far = Verified("", 0, 0, "")
+
+    def add(self, data: bytes) -> Commit:
+        before, number = self._so_far, self._so_far.commits + 1
+        envelope = _parse(data, number)
+        if envelope.prev != before.hash:
+            raise BrokenChain(
+                f"The chain breaks at commit {number}: it or the one before it was edited, dropped or moved. "
+                f"The log is sound up to commit {max(0, number - 2)}."
+            )
+        if envelope.seq != before.head + sum(map(is_event, envelope.records)):
+            raise BrokenChain(f"Commit {number} does not go on from event {before.head}.")
+        commit = Commit(number, envelope.session_id or before.session_id, data)
+        self._so_far = Verified(commit.origin, number, envelope.seq, commit.hash)
+        if commit.hash == self._anchor:
+            self._anchor = None
+        return commit
+
+    def finish(self) -> Verified:
+        if not self._so_far.session_id:
+            raise BrokenChain("The log is empty. Use a file from `turnstream export`.")
+        if self._anchor:
+            raise BrokenChain(
+                f"No commit has the hash {self._anchor}: the log was cut off or rewritten, or it is another log's."
+            )
+        return self._so_far
+
+
+def _parse(data: bytes, number: int) -> Envelope:
+    try:
+        envelope = parse(data)
+    except msgspec.DecodeError as error:
+        raise BrokenChain(f"Commit {number} is malformed: {error}.") from None
+    if b"\n" in data or not all(isinstance(record.get("type"), str) for record in envelope.records):
+        raise BrokenChain(f"Commit {number} is malformed.")
+    return envelope

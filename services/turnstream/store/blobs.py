@@ -1,0 +1,68 @@
+"""Bytes of any size, owned by one session.
+
+The layout is an object store's, but each chunk has a subject of its own under the session's. So racing puts of the
+same bytes leave one copy, a read needs no consumer, and all that a session owns can be found and erased.
+"""
+
+import asyncio
+from hashlib import sha256
+
+from turnstream.store.names import Names
+from turnstream.store.streams import Streams
+
+CHUNK_BYTES = 256 * 1024
+_AT_ONCE = 8
+_WHOLE = "Ts-Whole"
+
+
+class Blobs:
+    def __init__(self, streams: Streams, names: Names) -> None:
+        self._streams, self._names = streams, names
+        self._stream = names.stream("blobs")
+
+    async def put(self, session_id: str, kind: str, name: str, data: bytes) -> None:
+        subject = self._names.subject("blobs", session_id, kind, name)
+        size = min(CHUNK_BYTES, self._streams.bus.max_bytes)
+        count = max(1, -(-len(data) // size))
+        for batch in _batches(count):
+            await asyncio.gather(
+                *(self._streams.publish(f"{subject}.{i}", data[i * size : (i + 1) * size]) for i in batch)
+            )
+        # The first chunk goes last, so that a blob appears whole.
+        await self._streams.publish(f"{subject}.0", data[:size], {_WHOLE: f"{count} {sha256(data).hexdigest()}"})
+
+    async def get(self, session_id: str, kind: str, name: str) -> bytes | None:
+        """None if it is absent, or is not what was put."""
+        subject = self._names.subject("blobs", session_id, kind, name)
+        if not (first := await self._streams.last(self._stream, f"{subject}.0")):
+            return None
+        count, digest = first.header(_WHOLE).split()
+        chunks = [first.data]
+        for batch in _batches(int(count)):
+            found = await asyncio.gather(*(self._streams.last(self._stream, f"{subject}.{i}") for i in batch))
+            chunks += [chunk.data for chunk in found if chunk]
+        data = b"".join(chunks)
+        return data if sha256(data).hexdigest() == digest else None
+
+    async def names(self, kind: str, session_id: str = "*") -> list[tuple[str, str]]:
+        """The owner and name of each blob of this kind."""
+        subjects = await self._streams.subjects(self._stream, self._names.subject("blobs", session_id, kind, "*", "0"))
+        return [(tokens[2], tokens[4]) for tokens in (subject.split(".") for subject in subjects)]
+
+    async def remove(self, session_id: str, kind: str, name: str) -> None:
+        subject, index = self._names.subject("blobs", session_id, kind, name), 0
+        while chunk := await self._streams.last(self._stream, f"{subject}.{index}"):
+            await self._streams.remove(self._stream, chunk.seq)
+            index += 1
+
+    async def remove_kind(self, session_id: str, kind: str) -> None:
+        await self._streams.purge(self._stream, self._names.subject("blobs", session_id, kind, ">"))
+
+    async def erase(self, session_id: str, *, keep_kind: str) -> None:
+        async for chunk in self._streams.scan(self._stream, self._names.subject("blobs", session_id, ">")):
+            if chunk.subject.split(".")[3] != keep_kind:
+                await self._streams.remove(self._stream, chunk.seq, erase=True)
+
+
+def _batches(count: int) -> list[range]:
+    return [range(start, min(start + _AT_ONCE, count)) for start in range(1, count, _AT_ONCE)]

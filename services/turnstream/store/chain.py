@@ -1,0 +1,244 @@
+"""One session's commits, by number, whether they lie in segments or in its stream. Nothing here folds them."""
+
+from bisect import bisect_left
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
+from hashlib import sha256
+
+import msgspec
+from cachetools import LRUCache
+
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.events import SessionDeleted
+from turnstream.protocol.wire import encode
+from turnstream.store import segments
+from turnstream.store.blobs import CHUNK_BYTES, Blobs
+from turnstream.store.bus import NoAnswer
+from turnstream.store.catalog import NOWHERE, Catalog, Held, Place
+from turnstream.store.commits import FORMAT, Announcement, Commit, Envelope, Unpacked, announce, parse, unpack
+from turnstream.store.names import Generation, Names
+from turnstream.store.streams import (
+    EXPECTED_SEQ,
+    PATIENCE_S,
+    PIPELINE,
+    Conflict,
+    NoStream,
+    Patience,
+    Stored,
+    StoreFull,
+    Streams,
+)
+
+BLOB_HEADER = "Ts-Blob"
+DUE_HEADER = "Ts-Due"
+"""What is due after this commit, so that the sweep has nothing to fold."""
+
+CommitCache = LRUCache[tuple[str, int], Commit]
+
+
+class NotFound(CommandError):
+    def __init__(self, session_id: str) -> None:
+        super().__init__("not_found", f"There is no session {session_id!r}. `list` shows those that exist.")
+
+
+class Deleted(CommandError):
+    def __init__(self, tombstone: SessionDeleted) -> None:
+        super().__init__("not_found", f"The session {tombstone.session_id!r} was deleted.")
+        self.tombstone = tombstone
+
+
+class _Moved(Exception):
+    """A commit was not where the catalog last said."""
+
+
+class Chain:
+    def __init__(
+        self, session_id: str, streams: Streams, names: Names, catalog: Catalog, blobs: Blobs, cache: CommitCache
+    ) -> None:
+        self.session_id = session_id
+        self._streams, self._names, self._catalog, self._blobs, self._cache = streams, names, catalog, blobs, cache
+        self.place: Place = NOWHERE
+        self.revision = 0
+
+    @property
+    def generation(self) -> Generation | None:
+        place = self.place
+        return Generation(self.session_id, place.generation, place.token) if place.token else None
+
+    def move_to(self, held: Held[Place]) -> None:
+        if held.revision >= self.revision:
+            self.place, self.revision = held.value, held.revision
+        if self.place.deleted:
+            raise Deleted(self.place.deleted)
+
+    async def locate(self) -> None:
+        if not (held := await self._catalog.places.get(self.session_id)):
+            raise NotFound(self.session_id)
+        self.move_to(held)
+
+    async def length(self) -> int:
+        """How many commits there are now."""
+        patience, located = Patience(), False
+        while True:
+            place, generation = self.place, self.generation
+            try:
+                if generation:
+                    last = await self._streams.last(
+                        self._names.log_stream(generation), self._names.log(generation.token)
+                    )
+                    # A stream that is closed may have a successor, and one that is erased must not be read.
+                    if last and (located or last.header(DUE_HEADER) not in ("archive", "erase")):
+                        if not last.header(BLOB_HEADER) and (self.session_id, place.base + last.seq) not in self._cache:
+                            self.remember(Commit(place.base + last.seq, self.session_id, last.data))
+                        return place.base + last.seq
+                elif located:
+                    return place.base
+            except NoStream:
+                pass
+            if located:
+                await patience.pause(f"the stream of session {self.session_id} is missing")
+            await self.locate()
+            located = True
+
+    async def read(self, numbers: Iterable[int]) -> list[Commit]:
+        """These commits, which must exist."""
+        found = {number: self._cache.get((self.session_id, number)) for number in numbers}
+        patience = None
+        while missing := [number for number, commit in found.items() if not commit]:
+            try:
+                for commit in await self._fetch(missing):
+                    self.remember(commit)
+                    if commit.number in found:
+                        found[commit.number] = commit
+            except (_Moved, NoStream):
+                patience = patience or Patience()
+                await patience.pause(f"commit {missing[0]} of session {self.session_id} is missing or damaged")
+                await self.locate()
+        return [commit for commit in found.values() if commit]
+
+    async def batches(self, first: int, last: int) -> AsyncGenerator[list[Commit], None]:
+        for start in range(first, last + 1, PIPELINE):
+            yield await self.read(range(start, min(start + PIPELINE, last + 1)))
+
+    async def find(self, seq: int, length: int) -> int:
+        """The number of the commit that holds this event; past `length` if none does yet."""
+        place = self.place
+        index = bisect_left(place.segments, seq, key=lambda segment: segment.seq)
+        if index < len(place.segments):
+            low, high = place.segments[index].first, place.segments[index].last
+        else:
+            low, high = place.base + 1, length + 1
+        # Most readers want the newest events, so stride back from the end before bisecting.
+        stride = 1
+        while low < high:
+            middle = max(high - stride, (low + high) // 2)
+            [commit] = await self.read([middle])
+            low, high = (low, middle) if commit.seq >= seq else (middle + 1, high)
+            stride *= 2
+        return low
+
+    async def unpack(self, commits: list[Commit]) -> list[Unpacked]:
+        envelopes: dict[int, Envelope] = {commit.number: parse(commit.data) for commit in commits}
+        unpacked = []
+        for commit in commits:
+            while (whole := unpack(commit, envelopes)).missing:
+                envelopes |= {other.number: parse(other.data) for other in await self.read(sorted(whole.missing))}
+            unpacked.append(whole)
+        return unpacked
+
+    async def announcements(self, first: int, last: int) -> AsyncIterator[tuple[Commit, list[Announcement]]]:
+        """These commits, each with its events as they are sent."""
+        async for batch in self.batches(first, last):
+            unread = [commit for commit in batch if commit.announcements is None]
+            unpacked = dict(zip(unread, await self.unpack(unread), strict=True))
+            for commit in batch:
+                yield commit, announce(unpacked[commit].records) if commit in unpacked else commit.announcements or []
+
+    async def events_after(self, seq: int, length: int) -> AsyncGenerator[tuple[Commit, Announcement], None]:
+        async for commit, events in self.announcements(await self.find(seq + 1, length), length):
+            for event in events:
+                if event.seq > seq:
+                    yield commit, event
+
+    async def append(self, commit: Commit, due: str, patience_s: float = PATIENCE_S) -> bool:
+        """Store the commit, unless another has its number."""
+        patience, in_doubt = Patience(patience_s), False
+        while True:
+            generation, base = self.generation, self.place.base
+            if generation and commit.number > base:
+                try:
+                    await self.write(generation, base, commit, due)
+                    self.remember(commit)
+                    return True
+                except Conflict:
+                    if not in_doubt:
+                        return False
+                except StoreFull as cause:
+                    if patience_s <= PATIENCE_S:
+                        raise
+                    await patience.pause(cause)
+                    continue
+                except NoAnswer as cause:
+                    in_doubt = True
+                    await patience.pause(cause)
+                    await self._locate_if_possible()
+                    continue
+            elif not in_doubt:
+                return False
+            # An earlier attempt may be the commit that is in the way.
+            if await self.length() >= commit.number:
+                return (await self.read([commit.number]))[0].data == commit.data
+            await patience.pause("a write is still being replicated")
+
+    async def write(self, generation: Generation, base: int, commit: Commit, due: str) -> None:
+        """One attempt. There is no message id: some servers acknowledge a repeated id without storing anything."""
+        expected, data = commit.number - base - 1, commit.data
+        headers = {EXPECTED_SEQ: str(expected), DUE_HEADER: due} if due else {EXPECTED_SEQ: str(expected)}
+        if len(data) > min(CHUNK_BYTES, self._streams.bus.max_bytes):
+            await self._blobs.put(self.session_id, generation.token, commit.hash, data)
+            headers[BLOB_HEADER], data = commit.hash, encode({"v": FORMAT, "seq": commit.seq})
+        answer = await self._streams.send(self._names.log(generation.token), data, headers)
+        if self._streams.acknowledged(answer) != expected + 1:
+            raise NoAnswer("the server acknowledged another sequence")
+
+    def remember(self, commit: Commit) -> None:
+        if self._cache.getsizeof(commit) <= self._cache.maxsize:
+            self._cache[self.session_id, commit.number] = commit
+
+    async def _locate_if_possible(self) -> None:
+        try:
+            await self.locate()
+        except CommandError as error:
+            if error.code != "unavailable":
+                raise
+
+    async def _fetch(self, numbers: list[int]) -> list[Commit]:
+        """At least the first of these commits."""
+        place, generation = self.place, self.generation
+        if numbers[0] <= place.base:
+            segment = place.segments[bisect_left(place.segments, numbers[0], key=lambda segment: segment.last)]
+            commits = await segments.read(self._blobs, self.session_id, segment)
+        elif generation:
+            seqs = [number - place.base for number in numbers if number > place.base]
+            stored = await self._streams.at(self._names.log_stream(generation), seqs)
+            commits = [
+                Commit(place.base + one.seq, self.session_id, await self.body(generation, one)) for one in stored
+            ]
+        else:
+            commits = None
+        if not commits:
+            raise _Moved
+        return commits
+
+    async def body(self, generation: Generation, stored: Stored) -> bytes:
+        if not (name := stored.header(BLOB_HEADER)):
+            return stored.data
+        data = await self._blobs.get(self.session_id, generation.token, name)
+        if data is None or sha256(data).hexdigest() != name:
+            raise _Moved
+        return data
+
+
+def head_seq(stored: Stored) -> int:
+    """The `seq` of a stream's message, which a commit and the stand-in for a large one both have."""
+    seq: int = msgspec.json.decode(stored.data)["seq"]
+    return seq

@@ -1,0 +1,197 @@
+"""Holding a lane of a session. The queue's lease only schedules; the claim in the log is what fences."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from time import monotonic
+from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakValueDictionary
+
+import msgspec
+from nats.aio.msg import Msg
+
+from turnstream.engine import loop, work
+from turnstream.engine.notes import ReleaseReason
+from turnstream.engine.state import Lane
+from turnstream.engine.step import Step
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.replies import PartialAnswer
+from turnstream.protocol.wire import encode
+from turnstream.store.bus import NoAnswer
+from turnstream.store.log import SessionLog
+from turnstream.store.names import nonce, now_ms
+from turnstream.store.queues import LEASE_S, Item
+
+if TYPE_CHECKING:
+    from turnstream.store.store import Store
+
+T = TypeVar("T")
+
+PING_S = 1.0
+RECONNECT_GRACE_S = 5.0
+"""After losing its own connection, a process cannot tell a dead holder from one that is still reconnecting."""
+HOLDER_PATIENCE_S = 120.0
+"""A holder has results in hand, so it waits out a much longer outage than a request does."""
+CANCEL_S = 2.0
+
+
+class Hold:
+    """One worker's turn at one lane. Its first commit makes the claim, and every later one checks it."""
+
+    def __init__(self, log: SessionLog, lane: Lane, agent: str, holder: str) -> None:
+        self.log, self.lane, self.agent, self.holder = log, lane, agent, holder
+        self.partial: Callable[[], PartialAnswer | None] = lambda: None
+        self._claimed = False
+        self._checked_at = 0.0
+
+    @property
+    def held(self) -> bool:
+        return self.log.state.claims.get(self.lane) == self.holder
+
+    async def commit(self, decide: Callable[[Step], T]) -> T:
+        def fenced(step: Step) -> T:
+            if not self._claimed:
+                work.claim(step, self.lane, self.agent, self.holder)
+            work.check_claim(step.state, self.lane, self.holder)
+            return decide(step)
+
+        began_at = monotonic()
+        result = await self.log.commit(fenced, holding=work.Due(self.lane, self.agent), patience_s=HOLDER_PATIENCE_S)
+        self._claimed, self._checked_at = True, began_at
+        return result
+
+    async def confirm(self) -> None:
+        """Before an outside effect: if this process may have been frozen, make sure that the claim still stands."""
+        if monotonic() - self._checked_at > LEASE_S / 2:
+            began_at = monotonic()
+            await self.log.refresh()
+            self._checked_at = began_at
+        work.check_claim(self.log.state, self.lane, self.holder)
+
+    async def until(self, done: Callable[[], object]) -> bool:
+        """Wait for the condition, which is looked at whenever the log is stirred. False if asked to stop first."""
+        while True:
+            work.check_claim(self.log.state, self.lane, self.holder)
+            if done():
+                return True
+            if work.stopping(self.log.state, self.lane):
+                return False
+            try:
+                await self.log.change()
+            except CommandError as error:
+                if error.code != "unavailable":
+                    raise
+
+    async def unless_stopped(self, job: Coroutine[Any, Any, T]) -> T | None:
+        task = asyncio.create_task(job)
+        task.add_done_callback(self.log.stir)
+        try:
+            return task.result() if await self.until(task.done) else None
+        finally:
+            await cancel([task])
+
+    async def release(self, reason: ReleaseReason) -> None:
+        def let_go(step: Step) -> None:
+            work.release(step, self.lane, reason)
+            loop.tidy(step)
+
+        if self.held:
+            with suppress(CommandError, work.Superseded, TimeoutError):
+                async with asyncio.timeout(LEASE_S):
+                    await self.commit(let_go)
+
+
+async def cancel(tasks: "list[asyncio.Task[Any]]") -> None:
+    """Cancel tasks, and wait a little for them. One that ignores it is left behind, and can write nothing."""
+    if running := [task for task in tasks if task.cancel()]:
+        await asyncio.wait(running, timeout=CANCEL_S)
+
+
+class Claims:
+    """This process's holds, and its dealings with other holders."""
+
+    def __init__(self, store: "Store") -> None:
+        self._store, self._bus = store, store.bus
+        self._worker_id = nonce()
+        self._count = 0
+        self._holds: dict[str, Hold] = {}
+        self._turns: WeakValueDictionary[Item, asyncio.Lock] = WeakValueDictionary()
+
+    def __len__(self) -> int:
+        return len(self._holds)
+
+    async def open(self) -> None:
+        self._subscription = await self._bus.subscribe(self._store.names.worker(self._worker_id), self._on_ping)
+
+    async def close(self) -> None:
+        await self._bus.unsubscribe(self._subscription)
+
+    async def work_on(self, item: Item, agent: str, perform: Callable[[Hold], Awaitable[None]]) -> float | None:
+        """Handle a work item: `perform` runs for as long as the log shows work that nobody living holds."""
+        async with self._turns.setdefault(item, asyncio.Lock()):
+            log, fresh = await self._store.log(item.session_id), False
+            while True:
+                due = work.due_for(log.state, item.lane, agent)
+                holder = log.state.claims.get(item.lane)
+                if due and not holder and due.at_ms <= now_ms():
+                    fresh = await self._hold(log, item.lane, agent, perform)
+                elif not fresh:
+                    await log.refresh()
+                    fresh = True
+                elif not due:
+                    return None
+                elif not holder:
+                    return max(0.001, (due.at_ms - now_ms()) / 1000)
+                elif not await self.reap(log, item.lane, holding=due):
+                    return PING_S  # The item may be the holder's own, so it is never acknowledged here.
+
+    async def reap(self, log: SessionLog, lane: Lane, holding: work.Due | None = None) -> bool:
+        """Release the lane if its holder is gone."""
+        holder = log.state.claims.get(lane)
+        if not holder or await self._is_alive(holder):
+            return False
+        await log.commit(lambda step: loop.give_up_on(step, lane, holder), holding=holding)
+        return True
+
+    async def partial(self, holder: str) -> PartialAnswer | None:
+        with suppress(NoAnswer):
+            answer = await self._ask(holder, "partial")
+            return msgspec.json.decode(answer, type=PartialAnswer) if answer else None
+        return None
+
+    async def _hold(self, log: SessionLog, lane: Lane, agent: str, perform: Callable[[Hold], Awaitable[None]]) -> bool:
+        self._count += 1
+        hold = Hold(log, lane, agent, f"{self._worker_id}.{self._count}")
+        self._holds[hold.holder] = hold
+        try:
+            async with log.watched():
+                await perform(hold)
+        except work.Superseded:
+            return False
+        except BaseException as error:
+            await hold.release("handover" if isinstance(error, asyncio.CancelledError) else "lost")
+            raise
+        finally:
+            del self._holds[hold.holder]
+        return True
+
+    async def _is_alive(self, holder: str) -> bool:
+        if holder.startswith(f"{self._worker_id}."):
+            return holder in self._holds
+        try:
+            return bool(await self._ask(holder, "alive"))
+        except NoAnswer:
+            return not self._bus.steady_for(RECONNECT_GRACE_S)
+
+    def _ask(self, holder: str, question: str) -> Awaitable[bytes]:
+        subject = self._store.names.worker(holder.partition(".")[0])
+        return self._bus.request(subject, f"{question} {holder}".encode(), timeout_s=PING_S)
+
+    async def _on_ping(self, message: Msg) -> None:
+        question, _, holder = message.data.decode().partition(" ")
+        answer = b""
+        if (hold := self._holds.get(holder)) and question == "alive":
+            answer = b"yes"
+        elif hold and (partial := hold.partial()):
+            answer = encode(partial)
+        self._bus.publish(message.reply, answer if len(answer) <= self._bus.max_bytes else b"")

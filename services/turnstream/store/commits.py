@@ -1,0 +1,256 @@
+"""A commit's stored form.
+
+Events repeat a message up to five times, so a commit keeps messages, texts and arguments in `bodies`, and the fields
+that held them hold a reference: an index into this commit's bodies, or `[commit number, index]`. All of this works on
+plain JSON, so that whatever copies events keeps the fields and types that it does not know.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from hashlib import blake2b, sha256
+from typing import Any, NamedTuple
+
+import msgspec
+
+from turnstream.engine.notes import RECORD_TYPES, Record
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.wire import JsonObject, Wire, encode
+
+FORMAT = 1
+
+Known = dict[bytes, list[int]]
+"""Where each body of the current run is stored, by its digest."""
+
+_Visit = Callable[[Any], Any]
+_MIN_BODY_BYTES = 12
+
+
+class NewerFormat(CommandError):
+    def __init__(self, version: int) -> None:
+        super().__init__(
+            "unavailable",
+            f"This session is stored in format {version}, and this version of turnstream reads format {FORMAT}. "
+            "Upgrade turnstream.",
+        )
+
+
+class Envelope(Wire, frozen=True, kw_only=True):
+    """`seq` is the head after this commit. `sessionId` is present where a session or its fork or import begins."""
+
+    v: int
+    id: str
+    prev: str
+    seq: int
+    time: int
+    session_id: str | None = None
+    run_id: str | None = None
+    records: list[JsonObject]
+    bodies: list[Any] = msgspec.field(default_factory=list)
+
+
+class _Version(msgspec.Struct):
+    v: int
+
+
+class Announcement(NamedTuple):
+    """An event as it is sent."""
+
+    type: str
+    seq: int
+    time: int
+    data: bytes
+
+
+class Commit:
+    """`origin` is the session that wrote it, which for a fork's first commits is an ancestor."""
+
+    def __init__(self, number: int, origin: str, data: bytes) -> None:
+        self.number, self.origin, self.data = number, origin, data
+        self.announcements: list[Announcement] | None = None
+
+    @cached_property
+    def hash(self) -> str:
+        return sha256(self.data).hexdigest()
+
+    @cached_property
+    def seq(self) -> int:
+        return parse(self.data).seq
+
+
+def parse(data: bytes) -> Envelope:
+    check_version(msgspec.json.decode(data, type=_Version).v)
+    return msgspec.json.decode(data, type=Envelope)
+
+
+def check_version(version: int) -> None:
+    if version > FORMAT:
+        raise NewerFormat(version)
+
+
+def is_event(record: JsonObject) -> bool:
+    return not record["type"].startswith("_")
+
+
+def typed(record: JsonObject) -> Record | None:
+    """None for a type that a later version added. Such a record never changes what this version would decide."""
+    kind = RECORD_TYPES.get(record["type"])
+    return msgspec.convert(record, kind) if kind else None
+
+
+def announce(records: list[JsonObject]) -> list[Announcement]:
+    return [Announcement(one["type"], one["seq"], one["time"], encode(one)) for one in records if is_event(one)]
+
+
+def pack(
+    records: list[JsonObject], known: Known, *, number: int, commit_id: str, prev: str, seq: int, time: int
+) -> tuple[bytes, Known]:
+    """The commit's bytes, and the bodies that it adds."""
+    bodies: list[Any] = []
+    added: Known = {}
+
+    def store(value: Any) -> Any:
+        data = encode(value)
+        if len(data) < _MIN_BODY_BYTES:
+            return value
+        key = _digest(data)
+        if key in known:
+            return known[key]
+        if key not in added:
+            bodies.append(value)
+            added[key] = [number, len(bodies) - 1]
+        return added[key][1]
+
+    def store_message(message: JsonObject) -> Any:
+        key = _digest(encode(message))
+        if key in known:
+            return known[key]
+        if key not in added:
+            bodies.append(_in_message(message, store))
+            added[key] = [number, len(bodies) - 1]
+        return added[key][1]
+
+    run_id = next((record.get("runId") for record in records if is_event(record)), None)
+    stored, session_id = [], None
+    for record in records:
+        record = _in_record(record, store_message, store)
+        if is_event(record):
+            if record["type"] in ("session_created", "session_forked", "session_imported"):
+                session_id = record["sessionId"]
+            del record["sessionId"], record["seq"], record["time"]
+            if (own_run := record.pop("runId", None)) != run_id:
+                record["runId"] = own_run
+        stored.append(record)
+    envelope = Envelope(
+        v=FORMAT,
+        id=commit_id,
+        prev=prev,
+        seq=seq,
+        time=time,
+        session_id=session_id,
+        run_id=run_id,
+        records=stored,
+        bodies=bodies,
+    )
+    return encode(envelope), added
+
+
+class Unpacked(NamedTuple):
+    """`missing` are the earlier commits that were needed and not given. If there are any, the rest is incomplete."""
+
+    records: list[JsonObject]
+    missing: set[int]
+    bodies: dict[int, Any]
+
+    def known(self, number: int) -> Known:
+        return {_digest(encode(body)): [number, index] for index, body in self.bodies.items()}
+
+
+def unpack(commit: Commit, envelopes: Mapping[int, Envelope]) -> Unpacked:
+    """The commit's records, whole. `envelopes` has the commit's own, and those of any that it refers to."""
+    envelope, missing = envelopes[commit.number], set()
+    loaded: dict[tuple[int, int], Any] = {}
+
+    def load(value: Any, home: int, is_message: bool = False) -> Any:
+        if not isinstance(value, int | list):
+            return value
+        number, index = (home, value) if isinstance(value, int) else value
+        if number not in envelopes:
+            missing.add(number)
+            return None
+        if (number, index) not in loaded:
+            body = envelopes[number].bodies[index]
+            loaded[number, index] = _in_message(body, lambda part: load(part, number)) if is_message else body
+        return loaded[number, index]
+
+    seq = envelope.seq - sum(map(is_event, envelope.records))
+    records = []
+    for stored in envelope.records:
+        record = _in_record(stored, lambda ref: load(ref, commit.number, True), lambda ref: load(ref, commit.number))
+        if is_event(record):
+            seq += 1
+            stamp = {
+                "type": record["type"],
+                "sessionId": commit.origin,
+                "time": envelope.time,
+                "runId": envelope.run_id,
+            }
+            record = stamp | {"seq": seq} | record
+            if record["runId"] is None:
+                del record["runId"]
+        records.append(record)
+    return Unpacked(
+        records, missing, {index: body for (number, index), body in loaded.items() if number == commit.number}
+    )
+
+
+def cut_after(commit: Commit, seq: int) -> Commit:
+    """The commit without its records past event `seq`, for a fork whose point lies inside it."""
+    if commit.seq == seq:
+        return commit
+    fields = msgspec.json.decode(commit.data)
+    events = [index for index, record in enumerate(fields["records"]) if is_event(record)]
+    records = fields["records"][: events[seq - commit.seq - 1] + 1]
+    used = [-1]
+
+    def note_use(ref: Any) -> Any:
+        used.extend([ref] if isinstance(ref, int) else [])
+
+    for record in records:
+        _in_record(record, note_use, note_use)
+    # Bodies are in order of first use, and a message follows its parts.
+    fields |= {"seq": seq, "records": records, "bodies": fields.get("bodies", [])[: max(used) + 1]}
+    return Commit(commit.number, commit.origin, encode(fields))
+
+
+def _in_record(record: JsonObject, message: _Visit, part: _Visit) -> JsonObject:
+    """A copy of the record, with each field that may hold a reference visited."""
+    copy = {}
+    for field, value in record.items():
+        if field == "message":
+            value = message(value)
+        elif field in ("messages", "toolResults"):
+            value = [message(item) for item in value]
+        elif field in ("text", "args", "usage", "metadata"):
+            value = part(value)
+        elif field in ("steering", "followUp"):
+            value = [part(item) for item in value]
+        elif field == "result":
+            value = _in_message(value, part)
+        copy[field] = value
+    return copy
+
+
+def _in_message(message: JsonObject, part: _Visit) -> JsonObject:
+    copy = message.copy()
+    if "usage" in copy:
+        copy["usage"] = part(copy["usage"])
+    if "content" in copy:
+        copy["content"] = [
+            {field: part(value) if field in ("text", "data", "arguments") else value for field, value in block.items()}
+            for block in copy["content"]
+        ]
+    return copy
+
+
+def _digest(data: bytes) -> bytes:
+    return blake2b(data, digest_size=16).digest()

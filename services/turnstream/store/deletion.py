@@ -1,0 +1,67 @@
+"""Deleting a session: a closing commit, a tombstone, and then every copy. Any step may be repeated by the sweep."""
+
+from contextlib import suppress
+
+import msgspec
+
+from turnstream.protocol.events import SessionDeleted
+from turnstream.protocol.wire import encode
+from turnstream.store.catalog import Cursor, Mark, Place, hashed
+from turnstream.store.chain import Deleted
+from turnstream.store.commits import FORMAT, Announcement
+from turnstream.store.log import SessionLog
+from turnstream.store.names import Generation, now_ms
+from turnstream.store.store import Store
+
+TOMBSTONE = "tombstone"
+SECOND_PASS_MS = 10_000
+"""A write that was under way may land after the erasure, so the sweep erases once more."""
+
+
+async def delete(log: SessionLog) -> SessionDeleted:
+    """Make the session unreadable for good. `erase` then removes its data."""
+    with suppress(Deleted):
+        await log.commit(lambda step: step.emit(SessionDeleted(head=step.state.seq, hash=log.hash)))
+    return await entomb(log)
+
+
+async def entomb(log: SessionLog) -> SessionDeleted:
+    """Follow a log's `session_deleted` with its tombstone."""
+    store, session_id = log.store, log.session_id
+    if tombstone := log.chain.place.deleted:
+        return tombstone
+    tombstone = log.state.deleted
+    assert tombstone
+    await store.catalog.marks.put(session_id, Mark(at_ms=now_ms() + SECOND_PASS_MS))
+    await store.blobs.put(session_id, TOMBSTONE, "1", encode(tombstone))
+    if log.state.key and (held := await store.catalog.keys.get(hashed(log.state.key))) and held.value == session_id:
+        await store.catalog.keys.remove(held)
+    generation = log.chain.generation
+    # Nothing can follow the closing commit, so there is no other writer to race.
+    await store.catalog.places.put(session_id, Place(v=FORMAT, deleted=tombstone))
+    await _drop(store, generation)
+    return tombstone
+
+
+async def erase(store: Store, tombstone: SessionDeleted) -> None:
+    session_id, names = tombstone.session_id, store.names
+    store.forget(session_id)
+    # The fanout service finds this when it next moves the cursor, and erases what it has just published.
+    await store.catalog.cursors.put(session_id, Cursor(deleted=True))
+    await store.blobs.erase(session_id, keep_kind=TOMBSTONE)
+    await store.streams.purge(names.stream("transfers"), names.subject("transfers", session_id, ">"))
+    await store.feed.erase(session_id)
+    if not await store.streams.last(names.feed_stream, names.feed(session_id, tombstone.type)):
+        event = Announcement(tombstone.type, tombstone.seq, tombstone.time, encode(tombstone))
+        await store.feed.publish(session_id, [(tombstone.hash, event)])
+
+
+async def read_tombstone(store: Store, session_id: str) -> SessionDeleted | None:
+    data = await store.blobs.get(session_id, TOMBSTONE, "1")
+    return msgspec.json.decode(data, type=SessionDeleted) if data else None
+
+
+async def _drop(store: Store, generation: Generation | None) -> None:
+    if generation:
+        await store.streams.drop(store.names.log_stream(generation))
+        store.room.left(generation.session_id)

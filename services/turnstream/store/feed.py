@@ -1,0 +1,87 @@
+"""Putting events on the feed, in order."""
+
+import asyncio
+from collections.abc import Sequence
+
+from turnstream.protocol.events import EventStub
+from turnstream.protocol.subjects import HASH_HEADER
+from turnstream.protocol.wire import encode
+from turnstream.store.bus import NoAnswer
+from turnstream.store.commits import Announcement
+from turnstream.store.names import Names, nonce
+from turnstream.store.streams import Conflict, Patience, Streams
+
+EVENT_REF = "event-"
+BURST_EVENTS = 128
+BURST_BYTES = 512 * 1024
+
+
+def sendable(session_id: str, event: Announcement, max_bytes: int) -> bytes:
+    """The event, or its stub. The stub refers to the log itself, so nothing is stored for it."""
+    if len(event.data) <= max_bytes:
+        return event.data
+    ref = f"{EVENT_REF}{event.seq}"
+    return encode(
+        EventStub(type=event.type, session_id=session_id, seq=event.seq, time=event.time, ref=ref, size=len(event.data))
+    )
+
+
+class Feed:
+    def __init__(self, streams: Streams, names: Names) -> None:
+        self._streams, self._names = streams, names
+
+    async def publish(self, session_id: str, events: Sequence[tuple[str, Announcement]], *, anew: bool = False) -> None:
+        """Publish events, each with its commit's hash. With `anew`, even those that the server has just seen.
+
+        A burst is pipelined, and each message in it expects the one before as the stream's last. So if one is lost or
+        refused, so is the rest, and no reader ever sees a gap.
+        """
+        patience, salt = Patience(), nonce() if anew else ""
+        while events:
+            answers = await asyncio.gather(*self._send_burst(session_id, events, salt), return_exceptions=True)
+            for answer in answers:
+                try:
+                    if isinstance(answer, BaseException):
+                        raise answer
+                    self._streams.acknowledged(answer)
+                    events = events[1:]
+                except (Conflict, NoAnswer) as cause:
+                    if answer is answers[0]:
+                        await patience.pause(cause)
+                    if isinstance(answer, bytes) and isinstance(cause, NoAnswer):
+                        salt = nonce()  # Some servers go on refusing an id that they once refused.
+                    break
+
+    def _send_burst(
+        self, session_id: str, events: Sequence[tuple[str, Announcement]], salt: str
+    ) -> list["asyncio.Future[bytes]"]:
+        sent: list[asyncio.Future[bytes]] = []
+        size, previous = 0, ""
+        for commit_hash, event in events[:BURST_EVENTS]:
+            data = sendable(session_id, event, self._streams.bus.max_bytes)
+            if sent and (size := size + len(data)) > BURST_BYTES:
+                break
+            message_id = f"{session_id}:{event.seq}:{salt}" if salt else f"{session_id}:{event.seq}"
+            headers = {"Nats-Msg-Id": message_id, HASH_HEADER: commit_hash} | self._cloud_event(session_id, event)
+            if previous:
+                headers["Nats-Expected-Last-Msg-Id"] = previous
+            sent.append(self._streams.send(self._names.feed(session_id, event.type), data, headers))
+            previous = message_id
+        return sent
+
+    def _cloud_event(self, session_id: str, event: Announcement) -> dict[str, str]:
+        """The headers of CloudEvents' binary mode."""
+        return {
+            "ce-specversion": "1.0",
+            "ce-id": str(event.seq),
+            "ce-source": f"/{self._names.namespace}/sessions/{session_id}",
+            "ce-type": f"turnstream.{event.type}",
+            "ce-datacontenttype": "application/json",
+        }
+
+    async def erase(self, session_id: str) -> None:
+        """Erase the session's events, but for its `session_deleted`."""
+        stream = self._names.feed_stream
+        async for message in self._streams.scan(stream, self._names.feed(session_id)):
+            if not message.subject.endswith(".session_deleted"):
+                await self._streams.remove(stream, message.seq, erase=True)

@@ -1,0 +1,87 @@
+"""Making a session from an exported log."""
+
+from collections.abc import Callable, Iterable
+
+import msgspec
+
+from turnstream.engine import commands
+from turnstream.engine.state import State
+from turnstream.engine.step import Step
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.subjects import NAME
+from turnstream.store import sessions
+from turnstream.store.audit import BrokenChain, Verifier
+from turnstream.store.commits import Commit, Envelope, parse, unpack
+from turnstream.store.log import fold_records
+from turnstream.store.names import new_session_id, nonce, now_ms
+from turnstream.store.segments import SegmentWriter
+from turnstream.store.store import Store
+
+_BATCH = 256
+
+
+async def import_session(store: Store, commits: Iterable[bytes], progress: Callable[[int], None]) -> str:
+    """Check the whole log, then store it. It keeps its id and key where they are free. Returns the id."""
+    verifier = Verifier()
+    chain = [verifier.add(data) for data in commits]
+    source = verifier.finish()
+    state = _fold(chain)
+    if state.deleted:
+        raise BrokenChain("The log is of a deleted session, so there is nothing to go on from.")
+
+    session_id = new_session_id() if await store.catalog.places.get(source.session_id) else source.session_id
+    await sessions.expect_segments(store, session_id)
+    writer = SegmentWriter(store.blobs, session_id)
+    for start in range(0, len(chain), _BATCH):
+        await writer.add(chain[start : start + _BATCH])
+        progress(min(start + _BATCH, len(chain)))
+    log = store.new_log(session_id)
+    log.length, log.hash = source.commits, source.hash
+    step = Step(state, now_ms(), nonce())
+    commands.adopt(step, session_id)
+    if not await sessions.begin(log, step, await writer.finish()):
+        raise CommandError("conflict", f"The session {session_id} appeared during the import. Import the file again.")
+    if step.state.key:
+        await sessions.bind_key(store, step.state.key, session_id)
+    await store.flush()
+    return session_id
+
+
+class _Envelopes(dict[int, Envelope]):
+    """Parses a commit when it is first asked for."""
+
+    def __init__(self, chain: list[Commit], last: int) -> None:
+        self._chain, self._last = chain, last
+
+    def __contains__(self, number: object) -> bool:
+        return number in range(1, self._last + 1)
+
+    def __missing__(self, number: int) -> Envelope:
+        self[number] = parse(self._chain[number - 1].data)
+        return self[number]
+
+
+def _fold(chain: list[Commit]) -> State:
+    state = State()
+    for commit in chain:
+        try:
+            whole = unpack(commit, _Envelopes(chain, commit.number))
+            fold_records(state, whole.records)
+            # These become parts of subjects.
+            names = [commit.origin, state.agent, state.parent.session_id if state.parent else "-"]
+            names += [record["type"] for record in whole.records] + [hook.agent for hook in state.hooks]
+            names += [state.run.agent, state.run.guest_token or "-"] if state.run else []
+            sound = not whole.missing and all(NAME.fullmatch(name) for name in names)
+        except (
+            msgspec.ValidationError,
+            AssertionError,
+            AttributeError,
+            LookupError,
+            StopIteration,
+            TypeError,
+            ValueError,
+        ):
+            sound = False
+        if not sound:
+            raise BrokenChain(f"Commit {commit.number} is not one that turnstream writes. Export the session again.")
+    return state

@@ -1,0 +1,46 @@
+"""Sessions in the order of their creation. Agent and parent are in the subject, so the server does the filtering."""
+
+from collections.abc import AsyncIterator
+from fnmatch import fnmatchcase
+
+from turnstream.engine.state import State
+from turnstream.store.names import Names
+from turnstream.store.streams import PIPELINE, Streams
+
+
+class Index:
+    def __init__(self, streams: Streams, names: Names) -> None:
+        self._streams, self._names = streams, names
+        self._stream = names.stream("index")
+
+    async def add(self, state: State) -> None:
+        parent = state.parent.session_id if state.parent else None
+        await self._streams.swap(self._subject(state.agent, parent, state.session_id), b"", 0)
+
+    async def forks(self, session_id: str) -> list[str]:
+        matches = self._streams.scan(self._stream, self._subject("*", session_id, "*"))
+        return [found.subject.rpartition(".")[2] async for found in matches]
+
+    async def newest_first(
+        self, before: int | None, agent: str | None, parent: str | None
+    ) -> AsyncIterator[list[tuple[int, str]]]:
+        """Batches of positions and session ids."""
+        pattern = self._subject(agent or "*", parent or "*", "*")
+        end = await self._streams.last_seq(self._stream) + 1
+        end = min(end, before or end)
+        while end > 1 and (newest := await self._last_match(pattern, end) if agent or parent else end - 1):
+            end = max(1, newest - PIPELINE + 1)
+            batch = await self._streams.at(self._stream, range(newest, end - 1, -1))
+            yield [(one.seq, one.subject.rpartition(".")[2]) for one in batch if fnmatchcase(one.subject, pattern)]
+
+    async def _last_match(self, pattern: str, before: int) -> int:
+        """The server only searches forward, so bisect."""
+        low, high = 0, before
+        while high - low > 1:
+            middle = (low + high) // 2
+            found = await self._streams.next(self._stream, pattern, middle)
+            low, high = (found.seq, high) if found and found.seq < high else (low, middle)
+        return low
+
+    def _subject(self, agent: str, parent: str | None, session_id: str) -> str:
+        return self._names.subject("index", agent, parent or "-", session_id)

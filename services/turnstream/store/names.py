@@ -1,0 +1,69 @@
+"""The private streams and subjects, and new ids."""
+
+import secrets
+from base64 import b32encode
+from time import time_ns
+from typing import Literal, NamedTuple
+
+from turnstream.protocol.subjects import Subjects
+
+Shared = Literal["catalog", "index", "registry", "requests", "blobs", "transfers", "turns", "compaction", "fanout"]
+
+_ADJECTIVES = (
+    "able bold brave brisk calm clear cool deft eager fair fine fond glad grand keen kind "
+    "light lucky merry mild neat noble proud quick quiet rare ready sunny swift tidy warm wise"
+)
+_NOUNS = (
+    "ant bear bee crane crow deer dove eagle elk finch fox hare hawk heron ibis koala "
+    "lark lynx mole moose moth newt otter owl panda robin seal stork swan tern whale wren"
+)
+
+
+def now_ms() -> int:
+    return time_ns() // 1_000_000
+
+
+def nonce(length: int = 8) -> str:
+    return b32encode(secrets.token_bytes(10)).decode().lower()[:length]
+
+
+def new_session_id() -> str:
+    return f"{secrets.choice(_ADJECTIVES.split())}-{secrets.choice(_NOUNS.split())}-{nonce(10)}"
+
+
+class Generation(NamedTuple):
+    """One stream of a session's log. The token is random, so that no name is ever used twice."""
+
+    session_id: str
+    number: int
+    token: str
+
+
+class Names(Subjects):
+    def stream(self, shared: Shared) -> str:
+        return f"{self.namespace.upper()}_{shared.upper()}"
+
+    def subject(self, shared: Shared, *tokens: str) -> str:
+        return ".".join((self.namespace, shared, *tokens))
+
+    def log_stream(self, generation: Generation) -> str:
+        return f"{self.namespace.upper()}_LOG_{generation.session_id}_{generation.number}_{generation.token}"
+
+    def generation_of(self, log_stream: str) -> Generation:
+        session_id, number, token = log_stream.split("_", 2)[2].rsplit("_", 2)
+        return Generation(session_id, int(number), token)
+
+    def log(self, token: str) -> str:
+        """Short, since the subject is stored with every commit."""
+        return f"{self.namespace}.log.{token}"
+
+    def head(self, session_id: str) -> str:
+        """Carries the number of each new commit."""
+        return f"{self.namespace}.head.{session_id}"
+
+    def worker(self, worker_id: str) -> str:
+        return f"{self.namespace}.worker.{worker_id}"
+
+    def agent(self, name: str) -> str:
+        """Where an agent's workers answer for its slash commands."""
+        return f"{self.namespace}.agent.{name}"

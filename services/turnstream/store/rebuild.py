@@ -1,0 +1,110 @@
+"""Rebuilding the catalog from the streams, segments and tombstones."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from turnstream.engine import views, work
+from turnstream.engine.state import State
+from turnstream.store import deletion, segments, sessions
+from turnstream.store.catalog import Cursor, Held, Mark, Place
+from turnstream.store.chain import Deleted
+from turnstream.store.commits import FORMAT, parse
+from turnstream.store.names import Generation
+from turnstream.store.segments import Segment
+from turnstream.store.store import Store
+from turnstream.store.streams import StreamStat
+
+_AT_ONCE = 32
+
+
+async def rebuild_catalog(store: Store, progress: Callable[[int], None]) -> int:
+    """Restore every entry that is missing, and return how many sessions there are. It is safe while services run."""
+    streams: dict[str, list[StreamStat]] = defaultdict(list)
+    stored: dict[str, list[Segment]] = defaultdict(list)
+    for stat in await store.streams.stats(store.names.log("*")):
+        streams[store.names.generation_of(stat.name).session_id].append(stat)
+    for session_id, name in await store.blobs.names(segments.KIND):
+        stored[session_id].append(Segment.named(name))
+    deleted = {session_id for session_id, _ in await store.blobs.names(deletion.TOMBSTONE)}
+
+    session_ids, found = sorted(streams.keys() | stored.keys() | deleted), []
+    for start in range(0, len(session_ids), _AT_ONCE):
+        batch = session_ids[start : start + _AT_ONCE]
+        states = await asyncio.gather(*(_restore_entry(store, one, streams[one], stored[one]) for one in batch))
+        found += [_index_fields(state) for state in states if state]
+        progress(start + len(batch))
+    for state in sorted(found, key=lambda state: state.created_at):
+        await store.index.add(state)
+    return len(found)
+
+
+async def restore(store: Store, session_id: str, streams: list[StreamStat]) -> None:
+    """Give one session whose stream has no entry its entry."""
+    stored = [Segment.named(name) for _, name in await store.blobs.names(segments.KIND, session_id)]
+    if state := await _restore_entry(store, session_id, streams, stored):
+        await store.index.add(state)
+
+
+async def _restore_entry(
+    store: Store, session_id: str, streams: list[StreamStat], stored: list[Segment]
+) -> State | None:
+    catalog, log = store.catalog, store.new_log(session_id)
+    if not (held := await catalog.places.get(session_id)):
+        if not (place := await _place(store, session_id, streams, stored)):
+            return None
+        if not place.token and not place.deleted:
+            log.chain.move_to(Held(session_id, place, 0))
+            await log.fold_to(place.base)
+            if not log.state.archived or log.state.session_id != session_id:
+                return None  # A fork or import that never appeared.
+            place = replace(place, archived=views.session_info(log.state, archived=True))
+        held = await catalog.places.swap(session_id, place, 0)
+    try:
+        log.chain.move_to(held)
+        state = await log.refresh()
+    except Deleted:
+        await catalog.marks.put(session_id, Mark(at_ms=1))
+        return None
+    if state.key:
+        await sessions.bind_key(store, state.key, session_id)
+    if archived := log.chain.place.segments and log.chain.place.archived:
+        # Only what is on the feed is ever archived. A live session's events go on the feed again.
+        await catalog.cursors.swap(session_id, Cursor(commit=log.chain.place.base, seq=archived.head), 0)
+        if waiting := work.waiting(state):
+            await catalog.marks.put(session_id, Mark(at_ms=waiting.at_ms))
+    return state
+
+
+async def _place(store: Store, session_id: str, streams: list[StreamStat], stored: list[Segment]) -> Place | None:
+    if tombstone := await deletion.read_tombstone(store, session_id):
+        return Place(v=FORMAT, deleted=tombstone)
+    # Of racing streams, only the one that went live has more than its first commit.
+    for stat in sorted(
+        streams, key=lambda stat: (store.names.generation_of(stat.name).number, stat.last_seq), reverse=True
+    ):
+        generation: Generation = store.names.generation_of(stat.name)
+        first = await store.streams.at(stat.name, [1])
+        if first and first[0].data:
+            prev = parse(await store.new_log(session_id).chain.body(generation, first[0])).prev
+            ends = [segment for segment in stored if prev.startswith(segment.hash)]
+            if (earlier := _lead_up_to(ends, stored) if prev else []) is not None:
+                return Place(v=FORMAT, generation=generation.number, token=generation.token, segments=earlier)
+    earlier = _lead_up_to(stored, stored)
+    generation_number = max((store.names.generation_of(stat.name).number for stat in streams), default=0)
+    return Place(v=FORMAT, generation=generation_number, segments=earlier) if earlier else None
+
+
+def _lead_up_to(ends: list[Segment], stored: list[Segment]) -> list[Segment] | None:
+    """The segments from the first commit to the latest of `ends`."""
+    by_last = {segment.last: segment for segment in sorted(stored, key=lambda segment: -segment.first)}
+    found = [max(ends, key=lambda segment: segment.last)] if ends else []
+    while found and found[-1].first - 1 in by_last:
+        found.append(by_last[found[-1].first - 1])
+    return found[::-1] if found and found[-1].first == 1 else None
+
+
+def _index_fields(state: State) -> State:
+    return State(session_id=state.session_id, agent=state.agent, parent=state.parent, created_at=state.created_at)

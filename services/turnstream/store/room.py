@@ -1,0 +1,71 @@
+"""Keeps the number of live streams within `max_live_sessions`, by archiving the longest idle first."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from turnstream.protocol.errors import CommandError
+
+ATTEMPTS = 4
+
+
+class Room:
+    """This process's idea of the live sessions, longest idle first. Each sweep corrects it.
+
+    The limit gives way when no session can be archived: a busy service is better than one that refuses.
+    """
+
+    def __init__(self, limit: int, archive: Callable[[str], Awaitable[bool]]) -> None:
+        self.limit = limit
+        self._archive = archive
+        self._live: dict[str, None] = {}
+        self._leaving: set[str] = set()
+        self._changes: dict[str, bool] = {}
+
+    def __len__(self) -> int:
+        return len(self._live)
+
+    def touched(self, session_id: str) -> None:
+        if session_id in self._live:
+            self._live[session_id] = self._live.pop(session_id)
+
+    def left(self, session_id: str) -> None:
+        self._live.pop(session_id, None)
+        self._note(session_id, False)
+
+    def begin_count(self) -> None:
+        self._changes = {}
+
+    def counted(self, session_ids: list[str]) -> None:
+        """Take a listing of the streams, and what this process has done since `begin_count`."""
+        listed = [one for one in session_ids if one not in self._changes and one not in self._leaving]
+        self._live = dict.fromkeys(listed + [one for one, live in self._changes.items() if live])
+
+    async def admit(self, session_id: str) -> None:
+        self._live[session_id] = None
+        self._note(session_id, True)
+        for _ in range(ATTEMPTS):
+            if len(self._live) <= self.limit or await self.evict(spare=session_id):
+                break
+        self._live[session_id] = None
+        self._note(session_id, True)
+
+    async def evict(self, spare: str = "") -> bool:
+        """Try to archive the session that has been idle longest. One that will not go moves to the back."""
+        if not (oldest := next((one for one in self._live if one != spare), None)):
+            return False
+        del self._live[oldest]
+        self._leaving.add(oldest)
+        archived = False
+        try:
+            with suppress(CommandError):
+                archived = await self._archive(oldest)
+        finally:
+            self._leaving.discard(oldest)
+            if not archived:
+                self._live[oldest] = None
+        return archived
+
+    def _note(self, session_id: str, live: bool) -> None:
+        self._changes[session_id] = live
+        if len(self._changes) > 2 * self.limit + 1_000:  # A process that does not sweep never counts.
+            del self._changes[next(iter(self._changes))]

@@ -1,0 +1,66 @@
+"""Segments: runs of commits that have left their stream, one to a line. A segment's name says what it holds."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from turnstream.store.blobs import Blobs
+from turnstream.store.commits import Commit
+
+KIND = "segment"
+TARGET_BYTES = 512 * 1024
+"""A segment is read whole, so it ends with the commit that takes it past this."""
+
+
+class Segment(Struct, frozen=True, array_like=True):
+    """Commits `first` to `last`, written by `origin`. `seq` and `hash` (a prefix) are those of the last."""
+
+    first: int
+    last: int
+    seq: int
+    size: int
+    hash: str
+    origin: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.first}_{self.last}_{self.seq}_{self.size}_{self.hash}_{self.origin}"
+
+    @classmethod
+    def named(cls, name: str) -> "Segment":
+        first, last, seq, size, prefix, origin = name.split("_", 5)
+        return cls(int(first), int(last), int(seq), int(size), prefix, origin)
+
+
+async def read(blobs: Blobs, session_id: str, segment: Segment) -> list[Commit] | None:
+    data = await blobs.get(session_id, KIND, segment.name)
+    if data is None:
+        return None
+    return [Commit(number, segment.origin, line) for number, line in enumerate(data.split(b"\n"), segment.first)]
+
+
+class SegmentWriter:
+    def __init__(self, blobs: Blobs, session_id: str) -> None:
+        self._blobs, self._session_id = blobs, session_id
+        self._commits: list[Commit] = []
+        self._size = 0
+        self._written: list[Segment] = []
+
+    async def add(self, commits: Iterable[Commit]) -> None:
+        for commit in commits:
+            if self._commits and (self._size >= TARGET_BYTES or commit.origin != self._commits[0].origin):
+                await self._write()
+            self._commits.append(commit)
+            self._size += len(commit.data)
+
+    async def finish(self) -> list[Segment]:
+        if self._commits:
+            await self._write()
+        return self._written
+
+    async def _write(self) -> None:
+        first, last = self._commits[0], self._commits[-1]
+        segment = Segment(first.number, last.number, last.seq, self._size, last.hash[:16], last.origin)
+        await self._blobs.put(self._session_id, KIND, segment.name, b"\n".join(commit.data for commit in self._commits))
+        self._written.append(segment)
+        self._commits, self._size = [], 0

@@ -1,0 +1,103 @@
+"""Creating and forking sessions. Each appears whole or not at all, and once for each `key` and `requestId`."""
+
+from turnstream.engine import commands, work
+from turnstream.engine.state import State
+from turnstream.engine.step import Step
+from turnstream.protocol import commands as cmd
+from turnstream.protocol.replies import AgentInfo, Created
+from turnstream.store import generations
+from turnstream.store.catalog import Mark, Reservation, hashed
+from turnstream.store.commits import cut_after
+from turnstream.store.log import SessionLog
+from turnstream.store.names import new_session_id, nonce, now_ms
+from turnstream.store.segments import Segment, SegmentWriter
+from turnstream.store.store import Store
+
+ABANDONED_AFTER_MS = 3_600_000
+"""Segments whose fork or import has not appeared by then are removed."""
+
+
+async def create(store: Store, command: cmd.Create, host: AgentInfo) -> Created:
+    commands.check_head(State(), command)
+    proposed = (await _reserve(store, command)).session_id
+    session_id = await bind_key(store, command.key, proposed) if command.key else proposed
+    # Whoever finds the id with no session makes it, so a creator's crash holds nobody up.
+    if not (command.key or command.request_id) or not await store.catalog.places.get(session_id):
+        step = Step(State(), now_ms(), nonce())
+        commands.create(step, session_id, command, host)
+        await begin(store.new_log(session_id), step, [])
+    return Created(session_id=session_id, created=session_id == proposed)
+
+
+async def fork(store: Store, parent: SessionLog, command: cmd.Fork, host: AgentInfo | None) -> Created:
+    scope, head = parent.session_id, parent.state
+    if not (reserved := await _reserved(store, command, scope)):
+        commands.check_head(head, command)
+    seq = reserved.seq if reserved else head.seq if command.seq is None else command.seq
+    past = await state_at(parent, seq)
+    commands.check_boundary(past)
+    reserved = reserved or await _reserve(store, command, scope, seq)
+    if reserved.seq != seq:  # The same request, sent twice at once, saw another head.
+        return await fork(store, await store.current(scope), command, host)
+
+    session_id = reserved.session_id
+    if not await store.catalog.places.get(session_id):
+        await expect_segments(store, session_id)
+        writer, log = SegmentWriter(store.blobs, session_id), store.new_log(session_id)
+        number = await parent.chain.find(seq, parent.length)
+        async for batch in parent.chain.batches(1, number - 1):
+            await writer.add(batch)
+        last = cut_after((await parent.chain.read([number]))[0], seq)
+        await writer.add([last])
+        log.length, log.hash = number, last.hash
+        step = Step(past, now_ms(), nonce())
+        commands.fork(step, session_id, host)
+        await begin(log, step, await writer.finish())
+    return Created(session_id=session_id, created=True)
+
+
+async def state_at(log: SessionLog, seq: int) -> State:
+    head = log.state
+    commands.check_point(head, seq)
+    return head if seq == head.seq and head.at_boundary else (await log.at(seq))[0] if seq else State()
+
+
+async def expect_segments(store: Store, session_id: str) -> None:
+    await store.catalog.marks.put(session_id, Mark(at_ms=now_ms() + ABANDONED_AFTER_MS))
+
+
+async def begin(log: SessionLog, step: Step, inherited: list[Segment]) -> bool:
+    """Start a new session with this step. False if it exists already."""
+    store = log.store
+    log.bytes_since_snapshot = sum(segment.size for segment in inherited)
+    if began := await generations.begin(log, step, inherited):
+        for item in work.unclaimed(step.state):
+            await store.queues.add(log.session_id, item)
+    return began
+
+
+async def bind_key(store: Store, key: str, proposed: str) -> str:
+    """The session that has this key: the proposed one, unless another has it and is not deleted."""
+    keys, revision = store.catalog.keys, 0
+    while True:
+        held = await keys.swap(hashed(key), proposed, revision)
+        place = None if held.value == proposed else await store.catalog.places.get(held.value)
+        if not (place and place.value.deleted):
+            return held.value
+        revision = held.revision
+
+
+async def _reserved(store: Store, command: cmd.Write, scope: str) -> Reservation | None:
+    held = command.request_id and await store.catalog.reservations.get(hashed(f"{scope} {command.request_id}"))
+    if held:
+        commands.check_repeat(command, held.value.digest)
+    return held.value if held else None
+
+
+async def _reserve(store: Store, command: cmd.Write, scope: str = "", seq: int = 0) -> Reservation:
+    reservation = Reservation(digest=commands.digest(command), session_id=new_session_id(), seq=seq)
+    if command.request_id:
+        held = await store.catalog.reservations.swap(hashed(f"{scope} {command.request_id}"), reservation, 0)
+        commands.check_repeat(command, held.value.digest)
+        return held.value
+    return reservation

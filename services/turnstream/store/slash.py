@@ -1,0 +1,40 @@
+"""Slash commands run on the agent's worker. This is how the api service reaches it."""
+
+import msgspec
+
+from turnstream.protocol.errors import CommandError, ErrorCode
+from turnstream.protocol.wire import JsonObject, encode
+from turnstream.store.bus import NoAnswer
+from turnstream.store.store import Store
+
+TIMEOUT_S = 90.0
+
+
+class Question(msgspec.Struct, frozen=True):
+    """With no `name`, it asks for the list."""
+
+    session_id: str
+    metadata: JsonObject
+    name: str | None = None
+    args: str = ""
+
+
+class Answer(msgspec.Struct, frozen=True):
+    reply: JsonObject | None = None
+    error: tuple[ErrorCode, str] | None = None
+
+
+async def ask(store: Store, agent: str, question: Question) -> JsonObject:
+    if len(data := encode(question)) > store.bus.max_bytes:
+        raise CommandError("too_large", "The command's `args` do not fit in one NATS message. Send less.")
+    try:
+        answer = msgspec.json.decode(
+            await store.bus.request(store.names.agent(agent), data, None, TIMEOUT_S), type=Answer
+        )
+    except NoAnswer:
+        raise CommandError(
+            "unavailable", f"No worker of the agent {agent!r} answered. Start its turns service."
+        ) from None
+    if answer.error:
+        raise CommandError(*answer.error)
+    return answer.reply or {}

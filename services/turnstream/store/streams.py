@@ -1,0 +1,263 @@
+"""The JetStream calls that the store makes, each with a deadline, and with the server's errors as ours.
+
+They are raw API requests because nats-py's manager reads one message at a time, and its publishes cannot be pipelined
+with a timeout. All reads go to the stream's leader, since a replica may be behind.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from datetime import datetime
+from time import monotonic
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.wire import encode
+from turnstream.store.bus import Bus, Headers, NoAnswer
+
+PATIENCE_S = 15.0
+"""How long a call is tried for. A leader election takes up to 8 s."""
+PIPELINE = 64
+
+EXPECTED_SEQ = "Nats-Expected-Last-Sequence"
+EXPECTED_SUBJECT_SEQ = "Nats-Expected-Last-Subject-Sequence"
+
+_NO_STREAM, _NO_MESSAGE, _NO_CONSUMER, _NAME_IN_USE = 10059, 10037, 10014, 10058
+_NOT_DELETED = (10043, 10057)
+_CONFLICTS = (10070, 10071, 10164)
+_FULL = (10023, 10028, 10047, 10077, 10002)
+_PASSING = (10008, 10009, 10118, 10158, 10202)
+
+
+class Conflict(Exception):
+    """The stream was not as the write expected."""
+
+
+class NoStream(CommandError):
+    def __init__(self, stream: str) -> None:
+        super().__init__("unavailable", f"The stream {stream} does not exist. Restart the services to create it.")
+
+
+class StoreFull(CommandError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            "unavailable",
+            f"The store is full ({cause}), so nothing was written. Free disk space, delete sessions, "
+            "or raise the NATS server's max_file_store.",
+        )
+
+
+class Stored(NamedTuple):
+    seq: int
+    subject: str
+    data: bytes
+    raw_headers: bytes = b""
+
+    def header(self, name: str) -> str:
+        return self.raw_headers.decode().partition(f"\r\n{name}:")[2].partition("\r\n")[0].strip()
+
+
+class StreamStat(NamedTuple):
+    name: str
+    last_seq: int
+    changed_ms: int
+
+
+class _Error(Struct):
+    err_code: int = 0
+    description: str = ""
+
+
+class _Message(Struct):
+    seq: int
+    subject: str
+    data: bytes = b""
+    hdrs: bytes = b""
+
+
+class _State(Struct):
+    last_seq: int
+    last_ts: datetime
+    subjects: dict[str, int] | None = None
+
+
+class _Config(Struct):
+    name: str = ""
+
+
+class _Reply(Struct):
+    """Every field that is read from any reply."""
+
+    error: _Error | None = None
+    seq: int = 0
+    message: _Message | None = None
+    config: _Config | None = None
+    created: datetime | None = None
+    state: _State | None = None
+    streams: list["_Reply"] | None = None
+    total: int = 0
+    num_waiting: int = 0
+
+
+_decode = msgspec.json.Decoder(_Reply).decode
+
+
+class Patience:
+    """Paces the attempts at one call, and ends them."""
+
+    def __init__(self, seconds: float = PATIENCE_S) -> None:
+        self._deadline = monotonic() + seconds
+        self._pause_s = 0.01
+
+    async def pause(self, cause: object) -> None:
+        if monotonic() > self._deadline:
+            raise CommandError(
+                "unavailable", f"JetStream did not answer ({cause}). Check the NATS server, and send the request again."
+            )
+        await asyncio.sleep(self._pause_s)
+        self._pause_s = min(self._pause_s * 2, 0.5)
+
+
+class Streams:
+    def __init__(self, bus: Bus, replicas: int) -> None:
+        self.bus = bus
+        self._replicas = replicas
+
+    async def create(self, name: str, subject: str, **config: Any) -> None:
+        """Create the stream, unless it exists."""
+        config |= {"name": name, "subjects": [subject], "storage": "file", "num_replicas": self._replicas}
+        await self._api(f"STREAM.CREATE.{name}", config, allow=(_NAME_IN_USE,))
+
+    async def ensure(self, name: str, subject: str, **config: Any) -> None:
+        """As `create`, for a stream that probably exists. A cluster that is a node short can create nothing."""
+        if (await self._api(f"STREAM.INFO.{name}", None, allow=(_NO_STREAM,))).error:
+            await self.create(name, subject, **config)
+
+    async def set_max_age(self, name: str, max_age_s: float) -> None:
+        config = msgspec.json.decode(await self.bus.request(f"$JS.API.STREAM.INFO.{name}", b""))["config"]
+        if config["max_age"] != (max_age := int(max_age_s * 1e9)):
+            window = min(config["duplicate_window"], max_age)
+            await self._api(f"STREAM.UPDATE.{name}", config | {"max_age": max_age, "duplicate_window": window})
+
+    async def drop(self, name: str) -> None:
+        await self._api(f"STREAM.DELETE.{name}", None, allow=(_NO_STREAM,))
+
+    async def stats(self, subject: str) -> list[StreamStat]:
+        found: dict[str, StreamStat] = {}
+        offset = 0
+        while True:
+            page = await self._api("STREAM.LIST", {"subject": subject, "offset": offset})
+            for info in page.streams or ():
+                assert info.config and info.state and info.created
+                changed_ms = int(max(info.created, info.state.last_ts).timestamp() * 1000)
+                found[info.config.name] = StreamStat(info.config.name, info.state.last_seq, changed_ms)
+            offset += len(page.streams or ())
+            if not page.streams or offset >= page.total:
+                return list(found.values())
+
+    async def subjects(self, stream: str, pattern: str) -> list[str]:
+        found: list[str] = []
+        while True:
+            page = await self._api(f"STREAM.INFO.{stream}", {"subjects_filter": pattern, "offset": len(found)})
+            assert page.state
+            found += page.state.subjects or ()
+            if not page.state.subjects or len(found) >= page.total:
+                return found
+
+    def send(self, subject: str, data: bytes, headers: Headers = None) -> "asyncio.Future[bytes]":
+        """Start a publish. Those started with no await between them reach the server together, in order."""
+        return self.bus.request(subject, data, headers)
+
+    @staticmethod
+    def acknowledged(answer: bytes) -> int:
+        """The sequence that a publish got. `NoAnswer` means that it may or may not be stored."""
+        reply = _decode(answer)
+        if error := reply.error:
+            raise Conflict if error.err_code in _CONFLICTS else _failure(error)
+        if not reply.seq:
+            raise NoAnswer("the server acknowledged a message that it has not stored")
+        return reply.seq
+
+    async def publish(self, subject: str, data: bytes, headers: Headers = None) -> int:
+        """Publish until it is acknowledged. Only for a write that is harmless if it lands twice."""
+        patience = Patience()
+        while True:
+            try:
+                return self.acknowledged(await self.send(subject, data, headers))
+            except NoAnswer as cause:
+                await patience.pause(cause)
+
+    async def swap(self, subject: str, data: bytes, revision: int) -> int | None:
+        """Replace the subject's message if it is at this revision. None may also follow an attempt that did land."""
+        try:
+            return await self.publish(subject, data, {EXPECTED_SUBJECT_SEQ: str(revision)})
+        except Conflict:
+            return None
+
+    async def at(self, stream: str, seqs: Iterable[int]) -> list[Stored]:
+        """The messages at these sequences, less any that are gone."""
+        wanted, found = list(seqs), []
+        for start in range(0, len(wanted), PIPELINE):
+            found += await asyncio.gather(
+                *(self._get(stream, {"seq": seq}) for seq in wanted[start : start + PIPELINE])
+            )
+        return [message for message in found if message]
+
+    async def last(self, stream: str, subject: str) -> Stored | None:
+        return await self._get(stream, {"last_by_subj": subject})
+
+    async def next(self, stream: str, pattern: str, seq: int) -> Stored | None:
+        """The first match at or after `seq`."""
+        return await self._get(stream, {"next_by_subj": pattern, "seq": seq})
+
+    async def scan(self, stream: str, pattern: str, seq: int = 1) -> AsyncIterator[Stored]:
+        while message := await self.next(stream, pattern, seq):
+            yield message
+            seq = message.seq + 1
+
+    async def last_seq(self, stream: str) -> int:
+        state = (await self._api(f"STREAM.INFO.{stream}", None)).state
+        assert state
+        return state.last_seq
+
+    async def remove(self, stream: str, seq: int, *, erase: bool = False) -> None:
+        """Delete one message. With `erase`, the server also overwrites it on disk."""
+        await self._api(f"STREAM.MSG.DELETE.{stream}", {"seq": seq, "no_erase": not erase}, allow=_NOT_DELETED)
+
+    async def purge(self, stream: str, pattern: str) -> None:
+        await self._api(f"STREAM.PURGE.{stream}", {"filter": pattern})
+
+    async def ensure_consumer(self, stream: str, name: str, **config: Any) -> None:
+        if (await self._api(f"CONSUMER.INFO.{stream}.{name}", None, allow=(_NO_CONSUMER,))).error:
+            config |= {"durable_name": name, "ack_policy": "explicit", "deliver_policy": "all"}
+            await self._api(f"CONSUMER.DURABLE.CREATE.{stream}.{name}", {"stream_name": stream, "config": config})
+
+    async def is_pulled(self, stream: str, consumer: str) -> bool:
+        return (await self._api(f"CONSUMER.INFO.{stream}.{consumer}", None, allow=(_NO_CONSUMER,))).num_waiting > 0
+
+    async def _get(self, stream: str, query: dict[str, Any]) -> Stored | None:
+        found = (await self._api(f"STREAM.MSG.GET.{stream}", query, allow=(_NO_MESSAGE,))).message
+        return Stored(found.seq, found.subject, found.data, found.hdrs) if found else None
+
+    async def _api(self, call: str, body: dict[str, Any] | None, allow: tuple[int, ...] = ()) -> _Reply:
+        patience = Patience()
+        while True:
+            try:
+                reply = _decode(await self.bus.request(f"$JS.API.{call}", encode(body) if body else b""))
+                if not reply.error or reply.error.err_code in allow:
+                    return reply
+                if reply.error.err_code == _NO_STREAM:
+                    raise NoStream(call.rpartition(".")[2])
+                raise _failure(reply.error)
+            except NoAnswer as cause:
+                await patience.pause(cause)
+
+
+def _failure(error: _Error) -> Exception:
+    if error.err_code in _PASSING:
+        return NoAnswer(error.description)
+    if error.err_code in _FULL:
+        return StoreFull(error.description)
+    return CommandError("unavailable", f"JetStream refused: {error.description} ({error.err_code}).")

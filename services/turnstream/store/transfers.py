@@ -1,0 +1,64 @@
+"""Requests and replies that are too large for one message. They are kept for a few minutes, in chunks."""
+
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.limits import MAX_REQUEST_BYTES
+from turnstream.protocol.replies import BlobChunk, Reference, Uploaded
+from turnstream.store.blobs import CHUNK_BYTES
+from turnstream.store.names import nonce
+from turnstream.store.store import Store
+
+
+class Transfers:
+    def __init__(self, store: Store) -> None:
+        self._streams, self._names = store.streams, store.names
+        self._stream = store.names.stream("transfers")
+
+    @property
+    def chunk_bytes(self) -> int:
+        """What fits in a reply as base64."""
+        return min(CHUNK_BYTES, self._streams.bus.max_bytes * 2 // 3)
+
+    async def upload(self, session_id: str, ref: str | None, offset: int, data: bytes) -> Uploaded:
+        if offset + len(data) > MAX_REQUEST_BYTES:
+            raise CommandError("too_large", f"A request may have {MAX_REQUEST_BYTES:,} bytes. Send less.")
+        if not data or len(data) > self._streams.bus.max_bytes or (ref is None and offset):
+            raise CommandError(
+                "invalid_request", "Send `data`; after the first chunk, with the last reply's `ref` and `offset`."
+            )
+        ref = ref or f"upload-{nonce(16)}"
+        await self._streams.publish(self._subject(session_id, ref, offset), data)
+        return Uploaded(ref=ref, offset=offset + len(data))
+
+    async def uploaded(self, session_id: str, ref: str) -> bytes:
+        data = bytearray()
+        while chunk := await self._streams.last(self._stream, self._subject(session_id, ref, len(data))):
+            data += chunk.data
+        if not data:
+            raise _expired(ref)
+        return bytes(data)
+
+    async def offer(self, session_id: str, data: bytes) -> Reference:
+        size = self.chunk_bytes
+        ref = f"reply-{nonce(16)}-{len(data)}-{size}"
+        for offset in range(0, len(data), size):
+            await self._streams.publish(self._subject(session_id, ref, offset), data[offset : offset + size])
+        return Reference(ref=ref, size=len(data))
+
+    async def offered(self, session_id: str, ref: str, offset: int) -> BlobChunk:
+        try:
+            total, size = map(int, ref.split("-")[2:])
+            within = offset % size
+        except (ValueError, ZeroDivisionError):
+            raise _expired(ref) from None
+        if offset >= total:
+            return BlobChunk(data=b"", size=total)
+        if not (chunk := await self._streams.last(self._stream, self._subject(session_id, ref, offset - within))):
+            raise _expired(ref)
+        return BlobChunk(data=chunk.data[within:], size=total)
+
+    def _subject(self, session_id: str, ref: str, offset: int) -> str:
+        return self._names.subject("transfers", session_id, ref, str(offset))
+
+
+def _expired(ref: str) -> CommandError:
+    return CommandError("not_found", f"There is no blob {ref!r}. One lasts 15 minutes; send the request again.")

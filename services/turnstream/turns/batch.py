@@ -1,0 +1,62 @@
+"""Runs the calls of one answer in parallel, and logs each result as it comes."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from turnstream.agents import GuestGone, HookRunner
+from turnstream.engine import calls, loop
+from turnstream.engine.fold import run_of
+from turnstream.engine.state import Call
+from turnstream.engine.step import Step
+from turnstream.store.claims import Hold, cancel
+from turnstream.turns.cast import Cast
+from turnstream.turns.execution import Execution, TakeIn
+
+
+async def run_batch(
+    hold: Hold, cast: Cast, hooks: HookRunner, advance: Callable[[TakeIn], Awaitable[loop.Action | None]]
+) -> loop.Action | None:
+    """Returns the action that follows the batch."""
+    log = hold.log
+    running: dict[str, asyncio.Task[TakeIn]] = {}
+    finished: list[str] = []
+
+    def startable() -> list[Call]:
+        """A call may become so later, by its approval."""
+        run = run_of(log.state)
+        return [] if run.abort else [call for call in calls.runnable(run) if call.id not in running]
+
+    def start(call: Call) -> None:
+        running[call.id] = task = asyncio.create_task(Execution(hold, cast, hooks, call).perform())
+        task.add_done_callback(lambda _: finished.append(call.id))
+        task.add_done_callback(log.stir)
+
+    try:
+        while True:
+            await hold.confirm()
+            for call in startable():
+                start(call)
+            stopped = not await hold.until(lambda: finished or startable())
+            guest_gone = any(_raised(task, GuestGone) for task in running.values())
+            if stopped or guest_gone or run_of(log.state).abort:
+                await cancel(list(running.values()))
+            elif not finished:
+                continue
+            tasks = [running.pop(call_id) for call_id in finished]
+            finished.clear()
+            results = [task.result() for task in tasks if not task.cancelled() and not _raised(task, GuestGone)]
+
+            def take_in(step: Step, results: list[TakeIn] = results, guest_gone: bool = guest_gone) -> None:
+                for result in results:
+                    result(step)
+                if guest_gone:
+                    loop.suspend(step)
+
+            if not isinstance(action := await advance(take_in), loop.RunTools):
+                return action
+    finally:
+        await cancel(list(running.values()))
+
+
+def _raised(task: "asyncio.Task[TakeIn]", kind: type[Exception]) -> bool:
+    return task.done() and not task.cancelled() and isinstance(task.exception(), kind)

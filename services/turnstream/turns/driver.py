@@ -1,0 +1,57 @@
+"""Does what the engine asks for, and hands back the result, until the engine has nothing more to ask."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from turnstream.agents import Block, GuestGone
+from turnstream.engine import answers, inputs, loop
+from turnstream.engine.loop import Action
+from turnstream.engine.step import Step
+from turnstream.store.claims import Hold
+from turnstream.turns.answering import ask_model
+from turnstream.turns.batch import run_batch
+from turnstream.turns.cast import Cast, Stage, hook_context
+
+
+class Driver:
+    def __init__(self, hold: Hold, stage: Stage) -> None:
+        self._hold, self._stage, self._cast = hold, stage, Cast(stage)
+
+    async def drive(self) -> None:
+        await self._cast.refresh_tools()
+        action = await self._advance()
+        while action:
+            action = await self._act(action)
+
+    async def _advance(self, take_in: Callable[[Step], None] | None = None) -> Action | None:
+        """One commit: a result, and all that follows from it."""
+
+        def decide(step: Step) -> Action | None:
+            if take_in:
+                take_in(step)
+            return loop.advance(step, self._hold.agent, self._cast.policy_for)
+
+        return await self._hold.commit(decide)
+
+    async def _act(self, action: Action) -> Action | None:
+        hold, cast, hooks = self._hold, self._cast, self._stage.hosted.hooks
+        match action:
+            case loop.CallModel():
+                await cast.refresh_tools()
+                answer, policy = await ask_model(hold, cast, self._stage.providers), cast.policy
+                return await self._advance(lambda step: answers.finish(step, policy, answer, cast.check))
+            case loop.RunTools():
+                return await run_batch(hold, cast, hooks, self._advance)
+            case loop.Screen(message=message):
+                verdict = await hold.unless_stopped(hooks.user_prompt_submit(hook_context(hold.log.state), message))
+                if screened := verdict.reason or "Blocked." if isinstance(verdict, Block) else verdict:
+                    return await self._advance(lambda step: inputs.screened(step, message.input_id, screened))
+            case loop.Notify(hook=due):
+                context = replace(hook_context(hold.log.state), run_id=due.run_id, agent=due.agent)
+                await hooks.notify(due.hook, context, due.outcome)
+            case loop.FetchGuest(token=token):
+                try:
+                    await hold.unless_stopped(cast.fetch_guest(hold.log.session_id, token))
+                except GuestGone:
+                    return await self._advance(loop.suspend)
+        return await self._advance()

@@ -1,0 +1,144 @@
+"""One execution of one tool call: its hooks, its approval, and the context that the tool is given."""
+
+import asyncio
+from collections.abc import Callable
+from copy import deepcopy
+from time import monotonic
+from typing import Any, TypeVar
+
+import msgspec
+
+from turnstream.agents import AskApproval, Block, HookRunner, as_reply
+from turnstream.agents.results import error_reply, plain_json
+from turnstream.engine import calls, work
+from turnstream.engine.fold import run_of
+from turnstream.engine.state import Call
+from turnstream.engine.step import Step
+from turnstream.engine.validation import validate
+from turnstream.protocol import events as ev
+from turnstream.protocol.commands import AppendEntry
+from turnstream.protocol.messages import ToolCall, ToolResult
+from turnstream.protocol.tools import ToolContext, ToolReply, ToolRequest
+from turnstream.protocol.wire import JsonObject, clip, encode, valid_text
+from turnstream.store.claims import Hold
+from turnstream.store.names import now_ms
+from turnstream.turns.cast import Cast, hook_context
+
+T = TypeVar("T")
+
+TakeIn = Callable[[Step], None]
+"""Puts an outcome into a step."""
+
+
+class Execution(ToolContext):
+    def __init__(self, hold: Hold, cast: Cast, hooks: HookRunner, call: Call) -> None:
+        state, run = hold.log.state, run_of(hold.log.state)
+        request = ToolRequest(
+            session_id=state.session_id,
+            run_id=run.id,
+            tool_call_id=call.id,
+            args=call.args,
+            idempotency_key=call.idempotency_key,
+            metadata=deepcopy(state.metadata or {}),
+        )
+        super().__init__(request, run.traceparent)
+        self._hold, self._cast, self._hooks, self._call = hold, cast, hooks, call
+        self._batch_key, self._over = run.batch_key, False
+        self._nested: set[str] = set()
+        self._entries = 0
+        self._nesting = asyncio.Lock()
+
+    async def perform(self) -> TakeIn:
+        call, began_at = self._call, monotonic()
+        args, outcome = await self._execute()
+        if isinstance(outcome, AskApproval):
+            return lambda step: calls.ask_approval(step, call.id, args, outcome.reason, outcome.timeout_s)
+        return _ending(call, outcome, began_at)
+
+    async def _execute(self) -> tuple[JsonObject, ToolReply | AskApproval]:
+        call, args, verdict = self._call, self._call.args, None
+        context = hook_context(self._hold.log.state)
+        if not call.approved:  # What was approved runs as it was shown.
+            args, verdict = await self._hooks.pre_tool_use(
+                context, ToolCall(id=call.id, name=call.name, arguments=args)
+            )
+        if isinstance(verdict, Block):
+            return args, error_reply(f"Not run: {verdict.reason}")
+        if fault := self._cast.check(call.name, args):
+            return args, error_reply(fault)
+        tool = self._cast.tools[call.name]
+        if verdict or (tool.spec.approval and not call.approved):
+            timeout_s = (verdict and verdict.timeout_s) or tool.spec.approval_timeout_s
+            return args, AskApproval(reason=verdict.reason if verdict else None, timeout_s=timeout_s)
+        if tool.spec.at_most_once and (refusal := await self._commit(lambda step: calls.begin_once(step, call.id))):
+            return args, error_reply(refusal)
+        try:
+            await self._hold.confirm()
+            reply = await tool.invoke(deepcopy(args), self)
+        finally:
+            self._over = True
+        return args, await self._hooks.post_tool_use(
+            context, ToolCall(id=call.id, name=call.name, arguments=args), reply
+        )
+
+    async def progress(self, update: str | ToolResult) -> None:
+        call, log = self._call, self._hold.log
+        event = ev.ToolExecutionUpdate(
+            session_id=self.session_id,
+            time=now_ms(),
+            run_id=self.run_id,
+            after=log.state.seq,
+            tool_call_id=call.id,
+            tool_name=call.name,
+            args=call.args,
+            partial_result=as_reply(update).result,
+            parent_tool_call_id=call.parent,
+        )
+        if len(encode(event)) > (max_bytes := log.store.bus.max_bytes):
+            shortened = as_reply(clip(event.partial_result.text, max_bytes // 8)).result
+            event = msgspec.structs.replace(event, args={}, partial_result=shortened)
+        if not self._over and self._hold.held:
+            log.announce_live(event)
+        await asyncio.sleep(0)  # A tool that reports in a tight loop must still let its reports out.
+
+    async def call(self, name: str, /, **args: Any) -> ToolReply:
+        name, args = valid_text(name), plain_json(args)
+        async with self._nesting:
+            call = await self._commit(lambda step: calls.start_nested(step, self._call.id, name, args, self._nested))
+            if isinstance(call, str):
+                return error_reply(call)
+            self._nested.add(call.id)
+        if call.result:
+            return ToolReply(content=call.result.content, details=call.result.details, is_error=call.is_error)
+        began_at = monotonic()
+        _, outcome = await Execution(self._hold, self._cast, self._hooks, call)._execute()
+        if isinstance(outcome, AskApproval):
+            outcome = error_reply(f"Not run: {name} needs an approval, so only the model may call it.")
+        await self._commit(_ending(call, outcome, began_at))
+        return outcome
+
+    async def append_entry(self, custom_type: str, data: Any) -> None:
+        checked = msgspec.convert(plain_json({"customType": custom_type, "data": data}), AppendEntry)
+        validate(checked)
+        entry = ev.CustomEntry(custom_type=checked.custom_type, data=checked.data)
+        position, self._entries = self._entries, self._entries + 1
+        await self._commit(lambda step: calls.append_entry(step, self._call.id, position, entry))
+
+    async def _commit(self, decide: Callable[[Step], T]) -> T:
+        """A tool that outlives its call, in a thread or by ignoring its cancellation, writes nothing."""
+
+        def while_current(step: Step) -> T:
+            run = step.state.run
+            if self._over or not run or run.batch_key != self._batch_key or run.phase != "answered":
+                raise work.Superseded
+            return decide(step)
+
+        # Shielded, so that cancelling the tool cannot leave a commit stored but unannounced.
+        task = asyncio.ensure_future(self._hold.commit(while_current))
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return await asyncio.shield(task)
+
+
+def _ending(call: Call, reply: ToolReply, began_at: float) -> TakeIn:
+    duration_ms = round((monotonic() - began_at) * 1000)
+    return lambda step: calls.end(step, call.id, reply.result, reply.is_error, duration_ms)

@@ -1,0 +1,48 @@
+"""One durable consumer for each hosted agent."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from turnstream.agents import Config, host
+from turnstream.agents.policy import info_of
+from turnstream.providers import Providers
+from turnstream.store import Store
+from turnstream.store.claims import Hold
+from turnstream.store.queues import Consumer, Item
+from turnstream.turns.cast import Stage
+from turnstream.turns.driver import Driver
+from turnstream.turns.shell import run_shell
+from turnstream.turns.slash import serve_slash_commands
+
+
+@asynccontextmanager
+async def serve_turns(store: Store, config: Config, providers: Providers) -> AsyncIterator[None]:
+    async with AsyncExitStack() as stack:
+        consumers: list[Consumer] = []
+        try:
+            for agent in config.agents.values():
+                hosted = await stack.enter_async_context(host(agent, store.bus.nc, store.names))
+                await stack.enter_async_context(serve_slash_commands(store, hosted))
+                await store.catalog.agents.put(agent.name, info_of(config, agent))
+                consumer = _consumer(Stage(store, config, providers, hosted))
+                await consumer.start()
+                consumers.append(consumer)
+            yield
+        finally:
+            await asyncio.gather(*(consumer.stop(config.workers.drain_s) for consumer in consumers))
+
+
+def _consumer(stage: Stage) -> Consumer:
+    store, agent = stage.store, stage.hosted.agent
+
+    async def perform(hold: Hold) -> None:
+        if hold.lane == "shell":
+            await run_shell(hold, agent, stage.config.secret_variables)
+        else:
+            await Driver(hold, stage).drive()
+
+    async def handle(item: Item) -> float | None:
+        return await store.claims.work_on(item, agent.name, perform)
+
+    return Consumer(store.streams, store.names, "turns", agent.name, handle, stage.config.workers.max_runs)

@@ -1,0 +1,111 @@
+"""Runs a session's shell command in a process group of its own."""
+
+import asyncio
+import codecs
+import os
+import shutil
+import signal
+from contextlib import suppress
+
+from turnstream.agents import Agent
+from turnstream.engine import loop, shell
+from turnstream.engine.step import Step
+from turnstream.protocol.events import BashExecutionUpdate, BashStarted
+from turnstream.store.claims import Hold
+from turnstream.store.names import now_ms
+
+KEPT_CHARS = 64_000
+"""The end of the output, which is what is logged."""
+STREAMED_CHARS = 1_000_000
+_READ_BYTES = 8_192
+_LAST_OUTPUT_S = 0.5
+
+
+async def run_shell(hold: Hold, agent: Agent, secret_variables: frozenset[str]) -> None:
+    running = await hold.commit(lambda step: step.state.shell)
+    assert running
+    output = _Output(hold, running.started)
+    exit_code = None
+    try:
+        if not agent.shell:
+            raise PermissionError("this agent has no shell")
+        async with asyncio.timeout(agent.shell_timeout_s):
+            exit_code = await hold.unless_stopped(_execute(running.started.command, secret_variables, output))
+    except TimeoutError:
+        output.add(f"\n[Stopped after {agent.shell_timeout_s:g} s.]")
+    except OSError as error:
+        output.add(f"[Not run: {error}.]")
+
+    def finish(step: Step) -> None:
+        shell.finish(step, output.text, exit_code, cancelled=exit_code is None, truncated=output.chars > KEPT_CHARS)
+        loop.tidy(step)
+
+    await hold.commit(finish)
+
+
+class _Output:
+    def __init__(self, hold: Hold, started: BashStarted) -> None:
+        self._log, self._started = hold.log, started
+        self.text, self.chars = "", 0
+
+    def add(self, delta: str) -> None:
+        if delta and self.chars < STREAMED_CHARS:
+            log = self._log
+            log.announce_live(
+                BashExecutionUpdate(
+                    session_id=log.session_id, time=now_ms(), after=log.state.seq, id=self._started.id, delta=delta
+                )
+            )
+        self.text, self.chars = (self.text + delta)[-KEPT_CHARS:], self.chars + len(delta)
+
+    async def read(self, stream: asyncio.StreamReader) -> None:
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        while data := await stream.read(_READ_BYTES):
+            self.add(decoder.decode(data))
+        self.add(decoder.decode(b"", final=True))
+
+
+async def _execute(command: str, secret_variables: frozenset[str], output: _Output) -> int:
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in secret_variables and not name.endswith("_API_KEY")
+    }
+    # A pipe of our own, since asyncio would also wait for every background job that inherits one of its.
+    read_end, write_end = os.pipe()
+    stream = asyncio.StreamReader()
+    with open(read_end, "rb", buffering=0) as pipe:
+        try:
+            process = await asyncio.create_subprocess_exec(
+                shutil.which("bash") or "sh",
+                "-c",
+                command,
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=write_end,
+                stderr=write_end,
+                env=environment,
+                start_new_session=True,
+            )
+        finally:
+            os.close(write_end)
+        try:
+            transport, _ = await asyncio.get_running_loop().connect_read_pipe(
+                lambda: asyncio.StreamReaderProtocol(stream), pipe
+            )
+        except BaseException:
+            _kill_group(process.pid)
+            raise
+        reader = asyncio.create_task(output.read(stream))
+        try:
+            return await process.wait()
+        finally:
+            _kill_group(process.pid)
+            await asyncio.wait([reader], timeout=_LAST_OUTPUT_S)
+            reader.cancel()
+            transport.close()
+            await process.wait()
+
+
+def _kill_group(pid: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)

@@ -1,0 +1,52 @@
+"""Answers for a hosted agent's slash commands."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import msgspec
+from nats.aio.msg import Msg
+
+from turnstream.agents import HostedAgent
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.replies import CommandList, CommandOutput
+from turnstream.protocol.wire import Wire, encode
+from turnstream.store import Store
+from turnstream.store.claims import cancel
+from turnstream.store.slash import Answer, Question
+
+MAX_AT_ONCE = 256
+
+
+@asynccontextmanager
+async def serve_slash_commands(store: Store, hosted: HostedAgent) -> AsyncIterator[None]:
+    bus = store.bus
+    tasks: set[asyncio.Task[None]] = set()
+
+    async def reply_to(question: Question) -> Wire:
+        if len(tasks) > MAX_AT_ONCE:
+            raise CommandError("busy", "The worker is running too many slash commands. Try again.")
+        if question.name is None:
+            return CommandList(commands=hosted.commands())
+        output = await hosted.execute_command(question.name, question.args, question.session_id, question.metadata)
+        if len(encode(output)) > bus.max_bytes - 64:
+            raise CommandError("too_large", f"A command's output may have {bus.max_bytes - 64:,} bytes. Return less.")
+        return CommandOutput(output=output)
+
+    async def answer(message: Msg) -> None:
+        try:
+            outcome = Answer(msgspec.to_builtins(await reply_to(msgspec.json.decode(message.data, type=Question))))
+        except CommandError as error:
+            outcome = Answer(error=(error.code, error.message[:2_000]))
+        bus.publish(message.reply, encode(outcome))
+
+    async def take(message: Msg) -> None:
+        tasks.add(task := asyncio.create_task(answer(message)))
+        task.add_done_callback(tasks.discard)
+
+    subscription = await bus.subscribe(store.names.agent(hosted.agent.name), take, queue="workers")
+    try:
+        yield
+    finally:
+        await bus.unsubscribe(subscription)
+        await cancel(list(tasks))
