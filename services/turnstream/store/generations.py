@@ -61,7 +61,7 @@ async def begin(log: "SessionLog", step: Step, earlier: list[segments.Segment]) 
     if held.value.token != generation.token:
         return False
     chain.remember(commit)
-    log.took(commit, step.state)
+    log.took(commit, step)
     return True
 
 

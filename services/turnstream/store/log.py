@@ -111,7 +111,7 @@ class SessionLog:
         if not await self.chain.append(commit, due_header(step.state), patience_s):
             return False
         self._known |= added
-        self.took(commit, step.state)
+        self.took(commit, step)
         return True
 
     def draft(self, step: Step) -> tuple[Commit, Known]:
@@ -130,14 +130,17 @@ class SessionLog:
         commit.seq, commit.announcements = step.state.seq, commits.announce(records)
         return commit, added
 
-    def took(self, commit: Commit, state: State) -> None:
+    def took(self, commit: Commit, step: Step) -> None:
         """Move past a commit of our own that is now stored, and announce it."""
+        state = step.state
         self._move(commit, state, len(commit.data))
         store, bus = self.store, self.store.bus
         for event in commit.announcements or ():
             bus.publish(store.names.live(self.session_id, event.type), sendable(self.session_id, event, bus.max_bytes))
         bus.publish(store.names.head(self.session_id), b"%d" % commit.number)
         store.committed(self, commit)
+        for observe in store.observers:
+            observe(step)
         # The gap grows with the state, so that all snapshots together stay in proportion to the log.
         if self.bytes_since_snapshot > max(SNAPSHOT_AFTER_BYTES, self.snapshot_bytes) and not (
             state.run or state.deleted

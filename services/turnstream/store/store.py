@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
@@ -10,6 +10,7 @@ from cachetools import LRUCache
 from nats.aio.client import Client as Connection
 
 from turnstream.engine import work
+from turnstream.engine.step import Step
 from turnstream.protocol.errors import CommandError, ConfigError
 from turnstream.protocol.subjects import NAME
 from turnstream.store import generations
@@ -57,6 +58,7 @@ class Store:
         self.notices = Notices(self.queues, self.background)
         self.room = Room(max_live_sessions, self.archive)
         self.claims = Claims(self)
+        self.observers: list[Callable[[Step], None]] = []  # Each is shown every step that this process commits.
         self._commits: CommitCache = LRUCache(cache_bytes // 4, _commit_bytes)
         self._kept: LRUCache[str, tuple[SessionLog, int]] = LRUCache(cache_bytes * 3 // 4, lambda kept: kept[1])
         self._logs: WeakValueDictionary[str, SessionLog] = WeakValueDictionary()
