@@ -12,8 +12,7 @@ Agent Budget Compaction Retry
 Capability CommandContext command
 SyncToolContext tool
 AskApproval Block HookContext Hooks
-McpServer
-RemoteTool
+McpServer RemoteTool
 CancellationToken Client Feed Input InputQueue NatsOptions
 RunCancelled RunControls RunFailed RunResult Session SessionView connect
 events messages replies
@@ -21,8 +20,7 @@ CommandError ConfigError TurnstreamError
 SessionPoint
 ImageContent TextContent ToolResult
 ToolContext ToolReply
-Model
-serve
+Model Storage Workers serve
 """
 
 

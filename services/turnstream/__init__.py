@@ -4,12 +4,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from turnstream.agents.agent import Agent, Budget, Compaction, Retry
-    from turnstream.agents.capabilities import Capability, CommandContext, command
-    from turnstream.agents.functions import SyncToolContext, tool
-    from turnstream.agents.hooks import AskApproval, Block, HookContext, Hooks
-    from turnstream.agents.mcp_server import McpServer
-    from turnstream.agents.remote import RemoteTool
+    from turnstream.agents import (
+        Agent,
+        AskApproval,
+        Block,
+        Budget,
+        Capability,
+        CommandContext,
+        Compaction,
+        HookContext,
+        Hooks,
+        McpServer,
+        RemoteTool,
+        Retry,
+        Storage,
+        SyncToolContext,
+        Workers,
+        command,
+        tool,
+    )
     from turnstream.client import (
         CancellationToken,
         Client,
@@ -63,12 +76,14 @@ __all__ = [
     "Session",
     "SessionPoint",
     "SessionView",
+    "Storage",
     "SyncToolContext",
     "TextContent",
     "ToolContext",
     "ToolReply",
     "ToolResult",
     "TurnstreamError",
+    "Workers",
     "command",
     "connect",
     "events",
@@ -80,12 +95,25 @@ __all__ = [
 
 # Each name is imported on first use, so that a client or `turnstream --help` does not pay for the services.
 _HOMES = {
-    ".agents.agent": ["Agent", "Budget", "Compaction", "Retry"],
-    ".agents.capabilities": ["Capability", "CommandContext", "command"],
-    ".agents.functions": ["SyncToolContext", "tool"],
-    ".agents.hooks": ["AskApproval", "Block", "HookContext", "Hooks"],
-    ".agents.mcp_server": ["McpServer"],
-    ".agents.remote": ["RemoteTool"],
+    ".agents": [
+        "Agent",
+        "AskApproval",
+        "Block",
+        "Budget",
+        "Capability",
+        "CommandContext",
+        "Compaction",
+        "HookContext",
+        "Hooks",
+        "McpServer",
+        "RemoteTool",
+        "Retry",
+        "Storage",
+        "SyncToolContext",
+        "Workers",
+        "command",
+        "tool",
+    ],
     ".client": [
         "CancellationToken",
         "Client",
