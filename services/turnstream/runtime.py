@@ -2,11 +2,11 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import nats.errors
 import nats.micro
@@ -24,14 +24,20 @@ from turnstream.protocol.errors import CommandError, ConfigError
 from turnstream.protocol.subjects import DEFAULT_NAMESPACE
 from turnstream.providers import Model, Providers
 from turnstream.store import Store
+from turnstream.telemetry.address import Address
 from turnstream.turns import serve_turns
+
+if TYPE_CHECKING:
+    from turnstream.telemetry.probes import Probes
 
 SERVICES = ("api", "turns", "compaction", "fanout")
 
 
 class Services:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, http: str | None) -> None:
         self.store = store
+        self.http = http
+        """The HOST:PORT that HTTP is served on, with the port that the system chose for port 0."""
 
     async def failed(self) -> NoReturn:
         """Wait for as long as the services can work."""
@@ -53,7 +59,8 @@ async def running(
 ) -> AsyncIterator[Services]:
     """Run the services for the length of the block.
 
-    They stop in reverse: first the workers drain, while the api still answers those who wait, and the feed last.
+    They stop in reverse: first the workers drain, while the api still answers those who wait, then the feed,
+    and HTTP last, so that probes are answered throughout.
     """
     if unknown := set(only) - set(SERVICES):
         raise ConfigError(f"There is no service {min(unknown)!r}. Choose from: {', '.join(SERVICES)}.")
@@ -68,6 +75,7 @@ async def running(
             cache_bytes=storage.cache_mb * 2**20,
         )
         stack.push_async_callback(store.close)
+        probes, bound = await stack.enter_async_context(_http(store, http, "fanout" in only)) if http else (None, None)
         providers = await stack.enter_async_context(Providers())
         micro = {name: await stack.enter_async_context(_discoverable(nc, name, namespace)) for name in only}
         if "fanout" in only:
@@ -81,7 +89,8 @@ async def running(
         if "api" in only:
             await api.enter_async_context(serve_api(store, config, micro["api"]))
         await _flush(nc)
-        yield Services(store)
+        with probes.serving() if probes else nullcontext():
+            yield Services(store, bound)
 
 
 @asynccontextmanager
@@ -109,6 +118,27 @@ async def serve(
         stack.push_async_callback(nc.close)
         await stack.enter_async_context(running(config, nc, namespace=namespace, only=only, http=http))
         yield Client(nc, namespace)
+
+
+@asynccontextmanager
+async def _http(store: Store, address: str, with_gateway: bool) -> AsyncIterator[tuple["Probes", str]]:
+    from turnstream.telemetry.http import serve_http  # Imported here, since many processes serve no HTTP.
+    from turnstream.telemetry.metrics import Metrics
+    from turnstream.telemetry.probes import Probes
+
+    nc, asked, app = store.bus.nc, Address.parse(address), None
+    async with AsyncExitStack() as stack:
+        listener = stack.enter_context(asked.listen())
+        bound = Address(asked.host, listener.getsockname()[1])
+        # The server waits for its responses, and event streams end only when the gateway has closed.
+        server = await stack.enter_async_context(AsyncExitStack())
+        if with_gateway:
+            from turnstream.fanout.gateway import gateway
+
+            app = await stack.enter_async_context(gateway(nc, store.names.namespace, bound.host, bound.port))
+        probes = Probes(nc, Metrics(store).scrape, app)
+        await server.enter_async_context(serve_http(probes, listener))
+        yield probes, str(bound)
 
 
 @asynccontextmanager

@@ -5,14 +5,15 @@ import logging
 import shlex
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from contextlib import suppress
-from urllib.parse import urlsplit
 
 from turnstream.cli import logs
 from turnstream.cli.hosting import load, require_key
 from turnstream.cli.options import add_common_options, connected, named_server
 from turnstream.client import Client
 from turnstream.client.connection import redact
+from turnstream.protocol.errors import ConfigError
 from turnstream.runtime import SERVICES, running
+from turnstream.telemetry.address import Address
 
 _log = logging.getLogger(__name__)
 
@@ -38,6 +39,9 @@ async def serve(args: Namespace) -> None:
         running(config, client.nc, namespace=args.namespace, only=args.only, http=args.http) as services,
     ):
         _announce(args, client)
+        if services.http:
+            offered = "the gateway and the inspector" if "fanout" in args.only else "/healthz, /readyz and /metrics"
+            _log.info("Serving %s on http://%s/", offered, services.http)
         with suppress(asyncio.CancelledError):  # A signal, which is how a service is meant to end.
             await services.failed()
         _log.info("Stopping when the work in progress is finished or handed over. A second signal stops at once.")
@@ -67,8 +71,7 @@ def _services(text: str) -> tuple[str, ...]:
 
 
 def _address(text: str) -> str:
-    with suppress(ValueError):
-        address = urlsplit(f"//{text}")
-        if address.hostname and address.port is not None and address.netloc == text:
-            return text
-    raise ArgumentTypeError(f"{text!r} is not HOST:PORT, such as 127.0.0.1:8080")
+    try:
+        return str(Address.parse(text))
+    except ConfigError as error:
+        raise ArgumentTypeError(str(error)) from None

@@ -1,0 +1,46 @@
+"""`/healthz`, `/readyz` and `/metrics`. They ask for no token and take any `Host`, so they name no session."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+
+from nats.aio.client import Client as Connection
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.responses import PlainTextResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+_NOT_FOUND = PlainTextResponse("This process serves only /healthz, /readyz and /metrics.\n", 404)
+
+
+class Probes:
+    """An ASGI application that hands every other path to `gateway`."""
+
+    def __init__(self, nc: Connection, scrape: Callable[[], Awaitable[bytes]], gateway: ASGIApp | None) -> None:
+        self._nc, self._scrape, self._gateway = nc, scrape, gateway or _NOT_FOUND
+        self._paths = {"/healthz": self._health, "/readyz": self._readiness, "/metrics": self._metrics}
+        self._unready: str | None = "starting"
+
+    @contextmanager
+    def serving(self) -> Iterator[None]:
+        self._unready = None
+        try:
+            yield
+        finally:
+            self._unready = "draining"
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        probe = self._paths.get(scope["path"])
+        await (await probe() if probe else self._gateway)(scope, receive, send)
+
+    async def _health(self) -> Response:
+        # A restart does not bring NATS back, so only a connection that has given up is a reason for one.
+        return _verdict("the connection to NATS is closed" if self._nc.is_closed else None)
+
+    async def _readiness(self) -> Response:
+        return _verdict(self._unready or (None if self._nc.is_connected else "not connected to NATS"))
+
+    async def _metrics(self) -> Response:
+        return Response(await self._scrape(), media_type=CONTENT_TYPE_LATEST)
+
+
+def _verdict(trouble: str | None) -> Response:
+    return PlainTextResponse(f"{trouble or 'ok'}\n", 503 if trouble else 200, {"Cache-Control": "no-store"})
