@@ -4,7 +4,7 @@ import pytest
 
 from tests.client.stand_in import SESSION, USAGE, error
 from tests.support.waiting import until
-from turnstream import CancellationToken, CommandError, RunCancelled
+from turnstream import Agent, CancellationToken, CommandError, RunCancelled
 
 
 @pytest.fixture
@@ -89,3 +89,16 @@ async def test_an_abort_that_was_refused_is_not_passed_over(api, session):
 
     with pytest.raises(CommandError, match="Refused"):
         await run
+
+
+async def test_a_guest_is_supplied_again_when_the_worker_has_lost_it(api, session, monkeypatch):
+    monkeypatch.setattr("turnstream.client.runs.SILENCE_S", 0.01)
+    api.replies["resume_pending"] = [{"pending": True}] * 1000
+    api.state = {"runId": "r1", "status": "awaiting_guest"}
+    run = await start(api, session, agent=Agent(name="visitor"))
+
+    resume, *_ = await until(lambda: api.bodies("resume_pending"))
+    await api.announce(finish(api), settle(api))
+
+    assert resume["guest"] == api.bodies("prompt")[0]["guest"]
+    assert (await run).text == "i1"

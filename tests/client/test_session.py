@@ -184,19 +184,20 @@ async def test_a_stream_is_the_runs_log_with_its_deltas_in_place(session, model)
 
 
 async def test_a_watcher_that_joins_mid_answer_gets_the_text_before_it(session, model):
-    run, hold = await held(model, session.run("hi"), "So ", "far. ")
-    start = (await session.events())[-1]
-    deltas = []
+    joining, ending = Hold(), Hold()
+    model.add(["So ", "far, ", joining, "so good.", ending])
+    await session.prompt("hi")
+    await joining.reached()
 
-    async with aclosing(session.watch(after=start.seq - 1)) as watched:
+    async with aclosing(session.watch(after=(await session.point()).seq - 1)) as watched:
         await anext(watched)
-        hold.release()
-        while isinstance(update := await anext(watched), events.MessageUpdate):
-            deltas.append(update.assistant_message_event.delta or "")
-            assert update.message.text == "".join(deltas)
-    await run
+        joining.release()
+        updates = [await anext(watched)]
+        while updates[-1].message.text != "So far, so good.":
+            updates.append(await anext(watched))
+        ending.release()
 
-    assert update.message.text == "So far. Done."
+    assert "".join(update.assistant_message_event.delta or "" for update in updates) == "So far, so good."
 
 
 async def test_guests_and_controls_hold_for_one_run(session, model, other_model):
