@@ -1,0 +1,79 @@
+"""The ASGI application: the guard, the /v1 routes and the inspector's files."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from nats.aio.client import Client as Nats
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
+
+from turnstream.client import Client
+from turnstream.fanout.gateway.exchanges import Exchanges
+from turnstream.fanout.gateway.guard import Guard, allowed_hosts, allowed_origins, is_loopback
+from turnstream.fanout.gateway.responses import refusal
+from turnstream.fanout.gateway.routes import Routes
+from turnstream.fanout.gateway.tokens import SECRET_REMEDY, read_secret
+from turnstream.protocol.errors import CommandError, ConfigError
+
+_INSPECTOR = Path(__file__).with_name("inspector")
+
+# Long enough for a leader election, and short enough to answer before a proxy gives up.
+_RETRY_FOR_S = 10
+
+
+@asynccontextmanager
+async def gateway(nc: Nats, namespace: str, host: str, port: int) -> AsyncIterator[ASGIApp]:
+    """The application to serve on this address. Leaving the block ends its event streams and waits.
+
+    Its server must keep no access log, since an address may hold a token.
+    """
+    secret, hosts, origins = read_secret(), allowed_hosts(host), allowed_origins()
+    if secret is None and not is_loopback(host):
+        raise ConfigError(f"Other machines can reach port {port} of {host}, so HTTP needs a token. {SECRET_REMEDY}")
+    exchanges = Exchanges()
+    routes = Routes(Client(nc, namespace, retry_for_s=_RETRY_FOR_S), exchanges, secret)
+    files = StaticFiles(directory=_INSPECTOR, check_dir=False)
+
+    async def index(request: Request) -> Response:
+        return await files.get_response("index.html", request.scope)
+
+    app = Starlette(
+        routes=[*routes.table(), Route("/", index), Mount("/inspector", files)],
+        middleware=[
+            Middleware(Guard, hosts, origins),
+            Middleware(
+                CORSMiddleware,
+                allow_origins=list(origins),
+                allow_methods=["GET", "POST"],
+                allow_headers=["Authorization", "Cache-Control", "Last-Event-ID", "traceparent", "tracestate"],
+            ),
+        ],
+        exception_handlers={CommandError: _refused, HTTPException: _unrouted},
+    )
+    app.router.redirect_slashes = False
+    try:
+        yield app
+    finally:
+        await exchanges.stop()
+
+
+async def _refused(_: Request, error: Exception) -> Response:
+    assert isinstance(error, CommandError)
+    return refusal(error)
+
+
+async def _unrouted(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    if error.status_code == 405:
+        allowed = (error.headers or {}).get("Allow", "GET")
+        message = f"This path does not take {request.method}. Use one of: {allowed}."
+        return refusal(CommandError("invalid_request", message), 405, {"Allow": allowed})
+    return refusal(CommandError("not_found", "There is nothing at this path. The API is under /v1/sessions."))

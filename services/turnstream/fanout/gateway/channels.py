@@ -1,0 +1,182 @@
+"""One follower for each watched session, whose events are encoded once and queued for every watcher."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import aclosing, contextmanager
+from dataclasses import dataclass
+
+from turnstream.client import Client
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.wire import JsonObject, encode
+
+MAX_WATCHERS = 10_000
+MAX_WATCHERS_PER_SESSION = 1_000
+MAX_BEHIND_BYTES = 4_000_000
+
+_BURST_BYTES = 32_768
+_RESYNC_PAUSE_S = 1
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """One server-sent event. `seq` is a logged event's own, and otherwise that of the last logged one before it."""
+
+    data: bytes
+    seq: int
+    logged: bool
+    starts_message: bool
+    delta: tuple[int, int] | None
+    """A message_update's `after` and `index`."""
+
+    @classmethod
+    def of(cls, event: JsonObject, last_seq: int = 0) -> "Frame":
+        seq, kind = event.get("seq"), event["type"]
+        data = b"data: %b\n\n" % encode(event) if seq is None else b"id: %d\ndata: %b\n\n" % (seq, encode(event))
+        delta = (event["after"], event["index"]) if kind == "message_update" else None
+        return cls(data, seq or last_seq, seq is not None, kind == "message_start", delta)
+
+
+@dataclass(frozen=True, slots=True)
+class Partial:
+    """A message_partial, which stands for the deltas before `next_index` of the message that began at `after`."""
+
+    data: bytes
+    after: int
+    next_index: int
+
+
+class Mailbox:
+    """The frames that one watcher has yet to be sent: all that follow the logged event `start_seq`."""
+
+    def __init__(self, channel: "Channel") -> None:
+        self.channel, self.start_seq = channel, channel.seq
+        self.closed = False
+        self.size_bytes = 0
+        self._frames: deque[Frame] = deque()
+        self._changed = asyncio.Event()
+
+    def put(self, frame: Frame) -> None:
+        self._frames.append(frame)
+        self.size_bytes += len(frame.data)
+        self._changed.set()
+
+    def take(self) -> Frame | None:
+        if not self._frames:
+            return None
+        self.size_bytes -= len(self._frames[0].data)
+        return self._frames.popleft()
+
+    def close(self) -> None:
+        """Nothing more will come. What is queued can still be taken."""
+        self.closed = True
+        self._changed.set()
+
+    def drop(self) -> None:
+        self._frames.clear()
+        self.size_bytes = 0
+        self.close()
+
+    async def wait(self) -> None:
+        """Until there is a frame, or never will be."""
+        while not (self._frames or self.closed):
+            self._changed.clear()
+            await self._changed.wait()
+
+
+class Channel:
+    def __init__(self, client: Client, session_id: str, head: int) -> None:
+        self.client, self.session_id, self.seq = client, session_id, head
+        self.mailboxes: set[Mailbox] = set()
+        self._partial: Partial | None = None
+        self._resyncing = asyncio.Lock()
+        self._resync_at = 0.0
+        self.task = asyncio.create_task(self._follow())
+
+    async def fetch_partial(self) -> Partial | None:
+        try:
+            message = (await self.client.request("get_state", {}, self.session_id)).get("partial")
+        except CommandError:
+            return None  # The deltas are then held back, and message_end brings the whole text.
+        if message is None:
+            return None
+        event = {"type": "message_partial", "sessionId": self.session_id, "after": message["after"], "message": message}
+        return Partial(Frame.of(event).data, message["after"], message["nextIndex"])
+
+    async def partial_before(self, after: int, index: int) -> Partial | None:
+        """What makes up for the deltas before this one. Watchers that missed the same ones share one request."""
+
+        def suffices(partial: Partial | None) -> bool:
+            return partial is not None and partial.after == after and partial.next_index >= index
+
+        async with self._resyncing:
+            if not suffices(self._partial) and time.monotonic() >= self._resync_at:
+                self._partial = await self.fetch_partial()
+                if not suffices(self._partial):
+                    self._resync_at = time.monotonic() + _RESYNC_PAUSE_S
+            return self._partial if suffices(self._partial) else None
+
+    async def _follow(self) -> None:
+        burst_bytes = 0
+        try:
+            async with aclosing(self.client.follow(self.session_id, self.seq)) as events:
+                async for event in events:
+                    frame = Frame.of(event, self.seq)
+                    self._deliver(frame)
+                    # The follower never pauses while it has events, and prompt watchers must not look slow.
+                    if (burst_bytes := burst_bytes + len(frame.data)) > _BURST_BYTES:
+                        burst_bytes = 0
+                        await asyncio.sleep(0)
+        except CommandError as error:
+            _log.warning("Ended the event streams of %s: %s", self.session_id, error)
+        except Exception:
+            _log.exception("Ended the event streams of %s.", self.session_id)
+        finally:
+            for mailbox in self.mailboxes:
+                mailbox.close()
+
+    def _deliver(self, frame: Frame) -> None:
+        self.seq = frame.seq
+        if frame.starts_message:
+            self._partial, self._resync_at = None, 0.0
+        for mailbox in self.mailboxes:
+            if mailbox.size_bytes > MAX_BEHIND_BYTES:
+                _log.info("Dropped a slow watcher of %s. It can resume by Last-Event-ID.", self.session_id)
+                mailbox.drop()
+            elif not mailbox.closed:
+                mailbox.put(frame)
+
+
+class Channels:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._by_session: dict[str, Channel] = {}
+        self._watchers = 0
+
+    @contextmanager
+    def join(self, session_id: str, head: int) -> Iterator[Mailbox]:
+        """The first watcher of a session starts its channel, at `head`, and the last one ends it."""
+        if self._watchers >= MAX_WATCHERS:
+            raise CommandError("unavailable", f"This replica has its {MAX_WATCHERS:,} watchers. Try another, or later.")
+        channel = self._by_session.get(session_id)
+        if channel is None or channel.task.done():
+            channel = self._by_session[session_id] = Channel(self._client, session_id, head)
+        if len(channel.mailboxes) >= MAX_WATCHERS_PER_SESSION:
+            raise CommandError(
+                "unavailable", f"The session has its {MAX_WATCHERS_PER_SESSION:,} watchers here. Try again later."
+            )
+        channel.mailboxes.add(mailbox := Mailbox(channel))
+        self._watchers += 1
+        try:
+            yield mailbox
+        finally:
+            self._watchers -= 1
+            channel.mailboxes.remove(mailbox)
+            if not channel.mailboxes:
+                channel.task.cancel()
+                if self._by_session.get(session_id) is channel:
+                    del self._by_session[session_id]

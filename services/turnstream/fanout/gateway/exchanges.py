@@ -1,0 +1,104 @@
+"""The requests in progress: how much they may hold, and when they are cut short."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from starlette.requests import ClientDisconnect, Request
+
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.limits import MAX_REQUEST_BYTES, MAX_WAIT_S
+from turnstream.protocol.wire import JsonObject, parse_object
+
+MAX_OPEN_REQUESTS = 20_000
+MAX_HELD_BYTES = 4 * MAX_REQUEST_BYTES
+UPLOAD_S = 120
+
+_LONGEST_S = 24 * MAX_WAIT_S
+_STOP_S = 2
+
+
+class Exchanges:
+    def __init__(self) -> None:
+        self._open: dict[asyncio.Task[None], asyncio.Timeout] = {}
+        self._held_bytes = 0
+        self._stopping = False
+
+    @asynccontextmanager
+    async def body(self, request: Request) -> AsyncIterator[JsonObject]:
+        """The request's JSON object, whose size counts toward the replica's limit for the length of the block."""
+        data = bytearray()
+        try:
+            try:
+                async with asyncio.timeout(UPLOAD_S):
+                    await self._receive(request, data)
+            except (TimeoutError, ClientDisconnect):
+                raise CommandError("invalid_request", "The body did not arrive whole. Send it again.") from None
+            yield parse_object(bytes(data))
+        finally:
+            self._held_bytes -= len(data)
+
+    async def _receive(self, request: Request, data: bytearray) -> None:
+        declared_bytes = int(request.headers.get("content-length", 0))
+        _check_size(declared_bytes)
+        async for chunk in request.stream():
+            _check_size(len(data) + len(chunk))
+            if self._held_bytes + len(chunk) > MAX_HELD_BYTES:
+                raise _overloaded()
+            data += chunk
+            self._held_bytes += len(chunk)
+
+    @asynccontextmanager
+    async def while_wanted(self, request: Request, for_s: float) -> AsyncIterator[None]:
+        """Cut the block short, as `unavailable`, when the caller leaves, the time is up or the gateway stops."""
+        if self._stopping:
+            raise _cut_short()
+        if len(self._open) >= MAX_OPEN_REQUESTS:
+            raise _overloaded()
+        try:
+            async with asyncio.timeout(min(for_s, _LONGEST_S)) as timeout:
+                sentry = asyncio.create_task(_expire_when_gone(request, timeout))
+                self._open[sentry] = timeout
+                try:
+                    yield
+                finally:
+                    del self._open[sentry]
+                    sentry.cancel()
+        except TimeoutError:
+            raise _cut_short() from None
+
+    async def stop(self) -> None:
+        self._stopping = True
+        for timeout in self._open.values():
+            _expire(timeout)
+        if self._open:
+            await asyncio.wait(self._open, timeout=_STOP_S)
+
+
+async def _expire_when_gone(request: Request, timeout: asyncio.Timeout) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+    _expire(timeout)
+    await asyncio.Future()  # Until the block ends, which `stop` waits for.
+
+
+def _expire(timeout: asyncio.Timeout) -> None:
+    if not timeout.expired():
+        timeout.reschedule(0)
+
+
+def _check_size(size_bytes: int) -> None:
+    if size_bytes > MAX_REQUEST_BYTES:
+        raise CommandError("too_large", f"The body is over the limit of {MAX_REQUEST_BYTES:,} bytes. Send less.")
+
+
+def _overloaded() -> CommandError:
+    return CommandError("unavailable", "This gateway replica is overloaded. Send the request again.")
+
+
+def _cut_short() -> CommandError:
+    return CommandError(
+        "unavailable",
+        "The gateway is stopping, or the token expired. The command may still take effect: "
+        "send it again with the same requestId.",
+    )

@@ -1,0 +1,131 @@
+"""Each /v1 route: check the caller, then send the NATS command."""
+
+import re
+import time
+from typing import TypeVar
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from turnstream.client import Client
+from turnstream.fanout.gateway import tokens
+from turnstream.fanout.gateway.channels import Channels, Frame
+from turnstream.fanout.gateway.exchanges import Exchanges
+from turnstream.fanout.gateway.responses import reply
+from turnstream.fanout.gateway.streams import HEADERS, EventStream
+from turnstream.protocol.commands import Command, ListAgents, ListSessions, Seq
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.http import MintToken
+from turnstream.protocol.tools import TRACEPARENT_HEADER
+from turnstream.protocol.wire import JsonObject, clip
+
+Body = TypeVar("Body", bound=Command)
+
+_TRACEPARENT = re.compile(r"[0-9a-f-]{55}")
+
+
+class _Watch(Command, frozen=True, kw_only=True):
+    after: Seq = 0
+
+
+class Routes:
+    def __init__(self, client: Client, exchanges: Exchanges, secret: str | None) -> None:
+        self._client, self._exchanges, self._secret = client, exchanges, secret
+        self._channels = Channels(client)
+
+    def table(self) -> list[Route]:
+        return [
+            Route("/v1/agents", self._agents),
+            Route("/v1/sessions", self._sessions, methods=["GET", "POST"]),
+            Route("/v1/sessions/{id}/events", self._events),
+            Route("/v1/sessions/{id}/tokens", self._mint, methods=["POST"]),
+            Route("/v1/sessions/{id}/{command}", self._command, methods=["POST"]),
+        ]
+
+    async def _agents(self, request: Request) -> Response:
+        return await self._get(request, "agents", ListAgents)
+
+    async def _sessions(self, request: Request) -> Response:
+        if request.method == "POST":
+            return await self._post(request, "create", None)
+        return await self._get(request, "list", ListSessions)
+
+    async def _command(self, request: Request) -> Response:
+        return await self._post(request, request.path_params["command"], request.path_params["id"])
+
+    async def _mint(self, request: Request) -> Response:
+        session_id = request.path_params["id"]
+        grant = self._authorize(request, "tokens", session_id)
+        if self._secret is None:
+            raise CommandError("invalid_request", f"There is no main token to sign with. {tokens.SECRET_REMEDY}")
+        async with self._exchanges.body(request) as body:
+            wanted = _convert(body, MintToken, strict=True)
+        await self._send(request, grant, "get_state", {}, session_id)
+        return reply(tokens.mint(self._secret, session_id, wanted))
+
+    async def _events(self, request: Request) -> Response:
+        session_id = request.path_params["id"]
+        grant = self._authorize(request, "get_events", session_id)
+        query = _query(request)
+        # EventSource reconnects to the address that it began with, so the header is the newer of the two.
+        if last_event_id := request.headers.get("last-event-id"):
+            query["after"] = last_event_id
+        after = _convert(query, _Watch, strict=False).after
+        try:
+            head = (await self._send(request, grant, "get_state", {}, session_id))["seq"]
+        except CommandError as error:
+            if error.code != "not_found":
+                raise
+            # A watcher that was away when its session was deleted is still owed the session_deleted.
+            if not (
+                remains := (await self._send(request, grant, "get_events", {"after": after}, session_id))["events"]
+            ):
+                raise
+            return Response(Frame.of(remains[0]).data, headers=HEADERS, media_type=EventStream.media_type)
+        if after > head:
+            raise CommandError("invalid_request", f"{after} is past the session's head, {head}. Use a seq up to it.")
+        if request.method == "HEAD":
+            return Response(headers=HEADERS, media_type=EventStream.media_type)
+        return EventStream(
+            self._channels, self._exchanges, session_id, after=after, head=head, until_s=grant.expires_at_s
+        )
+
+    async def _get(self, request: Request, command: str, kind: type[Command]) -> Response:
+        grant = self._authorize(request, command, None)
+        body = msgspec.to_builtins(_convert(_query(request), kind, strict=False))
+        return reply(await self._send(request, grant, command, body, None))
+
+    async def _post(self, request: Request, command: str, session_id: str | None) -> Response:
+        grant = self._authorize(request, command, session_id)
+        async with self._exchanges.body(request) as body:
+            grant.check_fields(command, body)
+            return reply(await self._send(request, grant, command, body, session_id))
+
+    def _authorize(self, request: Request, command: str, session_id: str | None) -> tokens.Grant:
+        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+        token = bearer.strip() if scheme.lower() == "bearer" else request.query_params.get("token")
+        grant = tokens.authenticate(self._secret, token)
+        grant.check_command(command, session_id)
+        return grant
+
+    async def _send(
+        self, request: Request, grant: tokens.Grant, command: str, body: JsonObject, session_id: str | None
+    ) -> JsonObject:
+        traceparent = request.headers.get(TRACEPARENT_HEADER, "")
+        headers = {TRACEPARENT_HEADER: traceparent} if _TRACEPARENT.fullmatch(traceparent) else None
+        async with self._exchanges.while_wanted(request, grant.expires_at_s - time.time()):
+            return await self._client.request(command, body, session_id, headers=headers)
+
+
+def _query(request: Request) -> JsonObject:
+    return {name: value for name, value in request.query_params.items() if name != "token"}
+
+
+def _convert(fields: JsonObject, kind: type[Body], *, strict: bool) -> Body:
+    try:
+        return msgspec.convert(fields, kind, strict=strict)
+    except msgspec.ValidationError as error:
+        known = ", ".join(kind.__struct_encode_fields__) or "no fields"
+        raise CommandError("invalid_request", f"{clip(str(error), 300)}. This route takes {known}.") from None

@@ -1,0 +1,34 @@
+"""What HTTP adds to the commands and events."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from turnstream.protocol.commands import Command
+from turnstream.protocol.replies import PartialAnswer
+from turnstream.protocol.wire import Wire
+
+DEFAULT_TOKEN_TTL_S = 3_600
+MAX_TOKEN_TTL_S = 30 * 86_400
+
+
+class MintToken(Command, frozen=True, kw_only=True):
+    """Make an expiring token for one session."""
+
+    ttl_s: Annotated[int, Meta(ge=1, le=MAX_TOKEN_TTL_S)] = DEFAULT_TOKEN_TTL_S
+    read_only: bool = False
+
+
+class Minted(Wire, frozen=True, kw_only=True):
+    """`expiresAt` is in Unix ms."""
+
+    token: str
+    expires_at: int
+
+
+class MessagePartial(Wire, frozen=True, kw_only=True, tag_field="type", tag="message_partial"):
+    """The answer so far, for a watcher that missed deltas. It replaces the message that began at `after`."""
+
+    session_id: str
+    after: int
+    message: PartialAnswer
