@@ -1,0 +1,95 @@
+"""What the benchmarks share: a model server, a NATS server and `turnstream serve`, as real processes on loopback."""
+
+import asyncio
+import json
+import subprocess
+import sys
+import tempfile
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from pathlib import Path
+
+import psutil
+
+from tests.support.nats import NatsServer
+from tests.support.stack import ROOT, ServiceProcess, caller
+
+NAMESPACE = "turnstream"
+INSTRUCTIONS = "You are a helpful assistant."
+
+CONFIG = """
+[models.main]
+api = "openai-chat"
+base_url = "{model_url}/v1"
+id = "scripted"
+context_window = {context_window}
+
+[agents.default]
+model = "main"
+instructions = "{instructions}"
+tools = ["tests.benchmarks.tools:add", "tests.benchmarks.tools:fill"]
+{more}
+"""
+
+
+@contextmanager
+def model_process(*flags, module="tests.support.model_server"):
+    """Yields the server's URL."""
+    with subprocess.Popen([sys.executable, "-m", module, *flags], stdout=subprocess.PIPE, text=True, cwd=ROOT) as model:
+        try:
+            yield model.stdout.readline().strip()
+        finally:
+            model.kill()
+
+
+class Rig:
+    """turnstream as a caller in any language meets it."""
+
+    def __init__(self, server, service, api):
+        self.server, self.service, self.api = server, service, api
+        self._sessions = {}
+
+    async def run(self, name, prompt):
+        """The answer's deltas, until the run is settled and stored."""
+        if name not in self._sessions:
+            self._sessions[name] = session, events = await self.api.create(), asyncio.Queue()
+            await self.api.nc.subscribe(f"{NAMESPACE}.live.{session}.*", cb=events.put)
+        session, events = self._sessions[name]
+        await self.api.call(session, "prompt", message=prompt)
+        while not (message := await events.get()).subject.endswith(".agent_settled"):
+            if message.subject.endswith(".message_update"):
+                update = json.loads(message.data)["assistantMessageEvent"]
+                if update["type"] == "text_delta":
+                    yield update["delta"]
+
+    def stored_bytes(self, name):
+        """The files of the session's stream. The feed is a copy with a retention of its own."""
+        blocks = self.server.directory.glob(f"jetstream/*/streams/*{self._sessions[name][0]}*/msgs/*.blk")
+        return sum(block.stat().st_size for block in blocks)
+
+    async def restart(self):
+        """A new process, whose caches are empty."""
+        self.service.kill()
+        self.service.start()
+        await self.api.ready()
+
+    def rss_mb(self):
+        return psutil.Process(self.service.process.pid).memory_info().rss / 1e6
+
+
+@asynccontextmanager
+async def rig(model_url, *, more="", context_window=10_000_000, fsync=True):
+    """All four services in one process. `more` is appended to the configuration."""
+    async with AsyncExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="turnstream-benchmark-")))
+        server = NatsServer(folder / "nats", "jetstream { sync_interval: always }" if fsync else "")
+        if fsync and server.version < (2, 10):
+            raise SystemExit("This nats-server cannot sync each write. Set NATS_SERVER to version 2.10 or later.")
+        stack.enter_context(server)
+        config = folder / "turnstream.toml"
+        config.write_text(
+            CONFIG.format(model_url=model_url, context_window=context_window, instructions=INSTRUCTIONS, more=more)
+        )
+        service = stack.enter_context(ServiceProcess(server.url, NAMESPACE, config))
+        api = await stack.enter_async_context(caller(server.url, NAMESPACE))
+        await api.ready()
+        yield Rig(server, service, api)

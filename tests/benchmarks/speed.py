@@ -1,0 +1,66 @@
+"""Time per run, runs per second and growth, in turn with the peer. The model has no delay, so it is all overhead."""
+
+import asyncio
+import importlib.util
+import time
+from statistics import median
+
+from tests.benchmarks.rig import model_process, rig
+
+TEXT_PROMPT = "Tell me something."
+TOOL_PROMPT = 'call add {"a":1,"b":2}'
+
+
+async def timed_run(system, name, prompt=TEXT_PROMPT, words=50):
+    """Milliseconds to the end of the run, whose answer is checked."""
+    began = time.perf_counter()
+    async with asyncio.timeout(120):
+        deltas = [delta async for delta in system.run(name, prompt)]
+    elapsed_ms = (time.perf_counter() - began) * 1000
+    assert "".join(deltas).split() == [f"word{index}" for index in range(words)], "the answer is wrong"
+    return elapsed_ms
+
+
+async def latency_ms(system):
+    return median([await timed_run(system, "latency") for _ in range(30)])
+
+
+async def runs_per_s(system):
+    async def six_runs(name):
+        for _ in range(6):
+            await timed_run(system, name, TOOL_PROMPT)
+
+    began = time.perf_counter()
+    await asyncio.gather(*(six_runs(f"throughput-{index}") for index in range(50)))
+    return 300 / (time.perf_counter() - began)
+
+
+async def slowdown(system):
+    times = [await timed_run(system, "growth") for _ in range(300)]
+    return median(times[-20:]) / median(times[:20])
+
+
+async def main(rounds):
+    systems = {"turnstream": rig}
+    if importlib.util.find_spec("agents"):
+        from tests.benchmarks.peer import peer
+
+        systems["peer"] = peer
+    else:
+        print("The peer is left out. To compare with it: pip install -e '.[peer]'")
+    with model_process("--no-record") as model_url:
+        for workload, prompt in (latency_ms, TEXT_PROMPT), (runs_per_s, TOOL_PROMPT), (slowdown, TEXT_PROMPT):
+            results = {name: [] for name in systems}
+            for _ in range(rounds):
+                for name, start in systems.items():
+                    async with start(model_url) as system:
+                        for _ in range(5):
+                            await timed_run(system, "warm", prompt)
+                        results[name].append(await workload(system))
+                        if workload is slowdown and name == "turnstream":
+                            stored_bytes = system.stored_bytes("growth")
+            shown = [f"{name} {median(got):.2f} ({min(got):.2f} to {max(got):.2f})" for name, got in results.items()]
+            if "peer" in results:
+                shown.append(f"ratio {median(results['turnstream']) / median(results['peer']):.2f}")
+            print(f"{workload.__name__}: {', '.join(shown)}", flush=True)
+    print(f"stored after 300 runs: {stored_bytes / 1000:.0f} kB")
