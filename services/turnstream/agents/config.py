@@ -16,6 +16,7 @@ from turnstream.providers import VENDOR_KEY_VARIABLES, Model, named_model
 DEFAULT_MODEL = "demo"
 
 _NATS_SECRETS = frozenset(f"TURNSTREAM_NATS_{name}" for name in ("CREDS", "TOKEN", "USER", "PASSWORD", "KEY"))
+_HTTP_SECRETS = frozenset({"TURNSTREAM_HTTP_TOKEN"})
 
 
 class Storage(Settings):
@@ -24,7 +25,7 @@ class Storage(Settings):
     replicas: Annotated[int, Field(ge=1, le=5)] = 1
     archive_after_s: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 3_600
     max_live_sessions: Count = 1_000
-    feed_retention_s: Seconds = 7 * 86_400
+    feed_retention_s: Seconds | None = None  # Unset, the feed keeps the retention that it has: 7 days when new.
     cache_mb: Annotated[int, Field(ge=0)] = 64
 
 
@@ -95,7 +96,7 @@ class Config:
         for agent in self.agents.values():
             for server in mcp_servers(agent):
                 names += [server.token_env, *server.pass_env]
-        return VENDOR_KEY_VARIABLES | _NATS_SECRETS | frozenset(filter(None, names))
+        return VENDOR_KEY_VARIABLES | _NATS_SECRETS | _HTTP_SECRETS | frozenset(filter(None, names))
 
     def _name_of(self, choice: str | Model | None) -> str | None:
         if not isinstance(choice, Model):

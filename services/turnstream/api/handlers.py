@@ -128,10 +128,9 @@ class Handlers:
     async def _agents(self) -> list[replies.AgentInfo]:
         store = self._store
         infos = {held.key: held.value async for held in store.catalog.agents.scan()}
-        return [
-            replace(infos[name], online=await store.streams.is_pulled(store.names.stream("turns"), name))
-            for name in sorted(infos)
-        ]
+        names = sorted(infos)
+        online = await asyncio.gather(*(slash.has_worker(store, name) for name in names))
+        return [replace(infos[name], online=answered) for name, answered in zip(names, online, strict=True)]
 
 
 def _check_model(name: str, agent: replies.AgentInfo | None) -> None:

@@ -98,8 +98,9 @@ class _Api:
         try:
             command = msgspec.convert(body, known[name])
         except msgspec.ValidationError as error:
+            cause = re.sub(r"`str` matching regex '.*'", "1 to 64 letters, digits, hyphens and underscores", str(error))
             fields = ", ".join(known[name].__struct_encode_fields__) or "no fields"
-            raise CommandError("invalid_request", f"{clip(str(error), 300)}. `{name}` takes {fields}.") from None
+            raise CommandError("invalid_request", f"{clip(cause, 300)}. `{name}` takes {fields}.") from None
         validate(command)
 
         traceparent = (request.headers or {}).get("traceparent", "")

@@ -1,6 +1,5 @@
 """What `run` and `chat` share: a session, and a worker for its agent."""
 
-import asyncio
 from argparse import ArgumentParser, Namespace
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -14,15 +13,13 @@ from turnstream.client import Client, RunControls, Session
 from turnstream.protocol.errors import CommandError, TurnstreamError
 from turnstream.protocol.messages import ThinkingLevel
 from turnstream.protocol.replies import AgentInfo
-from turnstream.protocol.subjects import Subjects
 
 if TYPE_CHECKING:
-    from turnstream.agents import Config, Storage
+    from turnstream.agents import Config
 
 _WORKERS = ("turns", "compaction", "fanout")
 
-# A worker looks offline for an instant between two pulls, and for a few seconds after NATS restarts.
-_BETWEEN_PULLS_S = 0.05
+# A worker looks offline for a few seconds after NATS restarts.
 _MISSES_BEFORE_TAKEOVER = 3
 
 
@@ -63,9 +60,6 @@ class _Worker:
 
     async def config_at_start(self, borrowed: bool) -> "Config | None":
         agents = await self.client.agents()
-        if agents and not self._is_online(agents):
-            await asyncio.sleep(_BETWEEN_PULLS_S)
-            agents = await self.client.agents()
         if not self._is_online(agents):
             return await self._own_config(agents, may_redefine=not (borrowed and named_server(self.args)))
         if path := config_path(self.args):
@@ -113,11 +107,4 @@ class _Worker:
                 "Start its worker, or give its --config.",
             )
         require_key(config, self.model or model_name)
-        return replace(config, agents={self.agent: ours[self.agent]}, storage=await self._storage(config.storage))
-
-    async def _storage(self, storage: "Storage") -> "Storage":
-        """The fanout service applies its retention to the feed, and a mere default must not cut a longer one short."""
-        if "feed_retention_s" in storage.model_fields_set:
-            return storage
-        feed = await self.client.nc.jetstream().stream_info(Subjects(self.client.namespace).feed_stream)
-        return storage.model_copy(update={"feed_retention_s": feed.config.max_age or 0})
+        return replace(config, agents={self.agent: ours[self.agent]})

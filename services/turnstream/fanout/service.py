@@ -17,8 +17,9 @@ DRAIN_S = 5.0
 
 
 @asynccontextmanager
-async def serve_fanout(store: Store, feed_retention_s: float) -> AsyncIterator[None]:
-    await store.streams.set_max_age(store.names.feed_stream, feed_retention_s)
+async def serve_fanout(store: Store, feed_retention_s: float | None) -> AsyncIterator[None]:
+    if feed_retention_s:
+        await store.streams.set_max_age(store.names.feed_stream, feed_retention_s)
     turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def fill_in_turn(session_id: str) -> None:

@@ -146,7 +146,7 @@ class SessionPage(Wire, frozen=True, kw_only=True):
 
 
 class AgentInfo(Wire, frozen=True, kw_only=True):
-    """`models` are the names that its worker has configured. `online`: a worker is taking its turns."""
+    """`models` are the names that its worker has configured. `online`: a worker of it answered just now."""
 
     name: str
     model: str

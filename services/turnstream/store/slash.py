@@ -8,6 +8,7 @@ from turnstream.store.bus import NoAnswer
 from turnstream.store.store import Store
 
 TIMEOUT_S = 90.0
+PING_S = 1.0
 
 
 class Question(msgspec.Struct, frozen=True):
@@ -22,6 +23,13 @@ class Question(msgspec.Struct, frozen=True):
 class Answer(msgspec.Struct, frozen=True):
     reply: JsonObject | None = None
     error: tuple[ErrorCode, str] | None = None
+
+
+async def has_worker(store: Store, agent: str) -> bool:
+    try:
+        return bool(await store.bus.request(store.names.agent(agent), encode(Question("", {})), None, PING_S))
+    except NoAnswer:
+        return False
 
 
 async def ask(store: Store, agent: str, question: Question) -> JsonObject:

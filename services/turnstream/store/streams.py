@@ -98,7 +98,6 @@ class _Reply(Struct):
     state: _State | None = None
     streams: list["_Reply"] | None = None
     total: int = 0
-    num_waiting: int = 0
 
 
 _decode = msgspec.json.Decoder(_Reply).decode
@@ -233,9 +232,6 @@ class Streams:
         if (await self._api(f"CONSUMER.INFO.{stream}.{name}", None, allow=(_NO_CONSUMER,))).error:
             config |= {"durable_name": name, "ack_policy": "explicit", "deliver_policy": "all"}
             await self._api(f"CONSUMER.DURABLE.CREATE.{stream}.{name}", {"stream_name": stream, "config": config})
-
-    async def is_pulled(self, stream: str, consumer: str) -> bool:
-        return (await self._api(f"CONSUMER.INFO.{stream}.{consumer}", None, allow=(_NO_CONSUMER,))).num_waiting > 0
 
     async def _get(self, stream: str, query: dict[str, Any]) -> Stored | None:
         found = (await self._api(f"STREAM.MSG.GET.{stream}", query, allow=(_NO_MESSAGE,))).message
