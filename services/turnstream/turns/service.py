@@ -10,6 +10,7 @@ from turnstream.providers import Providers
 from turnstream.store import Store
 from turnstream.store.claims import Hold
 from turnstream.store.queues import Consumer, Item
+from turnstream.telemetry import spans
 from turnstream.turns.cast import Stage
 from turnstream.turns.driver import Driver
 from turnstream.turns.shell import run_shell
@@ -40,7 +41,8 @@ def _consumer(stage: Stage) -> Consumer:
         if hold.lane == "shell":
             await run_shell(hold, agent, stage.config.secret_variables)
         else:
-            await Driver(hold, stage).drive()
+            with spans.invoking_agent(hold.log.state):
+                await Driver(hold, stage).drive()
 
     async def handle(item: Item) -> float | None:
         return await store.claims.work_on(item, agent.name, perform)
