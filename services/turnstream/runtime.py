@@ -75,7 +75,7 @@ async def running(
             cache_bytes=storage.cache_mb * 2**20,
         )
         stack.push_async_callback(store.close)
-        probes, bound = await stack.enter_async_context(_http(store, http, "fanout" in only)) if http else (None, None)
+        probes, bound = await stack.enter_async_context(_http(store, config, http, only)) if http else (None, None)
         providers = await stack.enter_async_context(Providers())
         micro = {name: await stack.enter_async_context(_discoverable(nc, name, namespace)) for name in only}
         if "fanout" in only:
@@ -121,7 +121,9 @@ async def serve(
 
 
 @asynccontextmanager
-async def _http(store: Store, address: str, with_gateway: bool) -> AsyncIterator[tuple["Probes", str]]:
+async def _http(
+    store: Store, config: Config, address: str, only: Collection[str]
+) -> AsyncIterator[tuple["Probes", str]]:
     from turnstream.telemetry.http import serve_http  # Imported here, since many processes serve no HTTP.
     from turnstream.telemetry.metrics import Metrics
     from turnstream.telemetry.probes import Probes
@@ -132,11 +134,11 @@ async def _http(store: Store, address: str, with_gateway: bool) -> AsyncIterator
         bound = Address(asked.host, listener.getsockname()[1])
         # The server waits for its responses, and event streams end only when the gateway has closed.
         server = await stack.enter_async_context(AsyncExitStack())
-        if with_gateway:
+        if "fanout" in only:
             from turnstream.fanout.gateway import gateway
 
             app = await stack.enter_async_context(gateway(nc, store.names.namespace, bound.host, bound.port))
-        probes = Probes(nc, Metrics(store).scrape, app)
+        probes = Probes(nc, Metrics(store, config).scrape, app)
         await server.enter_async_context(serve_http(probes, listener))
         yield probes, str(bound)
 

@@ -3,9 +3,11 @@
 import asyncio
 import logging
 import shlex
+import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from contextlib import suppress
 
+from turnstream.agents import Config
 from turnstream.cli import logs
 from turnstream.cli.hosting import load, require_key
 from turnstream.cli.options import add_common_options, connected, named_server
@@ -13,6 +15,7 @@ from turnstream.client import Client
 from turnstream.client.connection import redact
 from turnstream.protocol.errors import ConfigError
 from turnstream.runtime import SERVICES, running
+from turnstream.telemetry import otlp
 from turnstream.telemetry.address import Address
 
 _log = logging.getLogger(__name__)
@@ -24,16 +27,22 @@ def declare_serve(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--http", type=_address, metavar="HOST:PORT", help="also serve HTTP, such as 127.0.0.1:8080")
     parser.add_argument("--log-level", choices=logs.LEVELS, default="info", help="default: %(default)s")
-    add_common_options(parser, json_help="log one JSON object a line")
+    add_common_options(parser, json_help="log one JSON object a line, even to a terminal")
     parser.set_defaults(handler=serve)
 
 
 async def serve(args: Namespace) -> None:
-    logs.configure(args.log_level, logs.JSON if args.json else logs.TIMED)
+    logs.configure(args.log_level, logs.TIMED if sys.stderr.isatty() and not args.json else logs.JSON)
     config = load(args)
+    logs.conceal(config.secret_variables)
     if "turns" in args.only:
         for agent in config.agents.values():
             require_key(config, config.model_name(agent))
+    with otlp.exporting():
+        await _serve(args, config)
+
+
+async def _serve(args: Namespace, config: Config) -> None:
     async with (
         connected(args) as client,
         running(config, client.nc, namespace=args.namespace, only=args.only, http=args.http) as services,

@@ -7,11 +7,13 @@ from turnstream.agents import Agent, Config
 from turnstream.agents.policy import policy_of
 from turnstream.engine import loop, summaries, transcript
 from turnstream.engine.policy import chosen_model
+from turnstream.engine.state import State
 from turnstream.engine.step import Step
 from turnstream.protocol.messages import TextContent, Usage, UserMessage, text_of
 from turnstream.providers import Draft, Model, ModelError, ModelRequest, Providers
 from turnstream.store import sessions
 from turnstream.store.claims import Hold
+from turnstream.telemetry import spans
 
 T = TypeVar("T")
 
@@ -34,7 +36,7 @@ async def summarise(hold: Hold, config: Config, agent: Agent, providers: Provide
     writer_policy, model = policy_of(config, agent, config.summary_model_name(agent) or session_model)
     if not (job := await commit(lambda step: summaries.begin(step, policy))):
         return
-    writer = _Writer(providers)
+    writer = _Writer(hold.log.state, providers)
     try:
         if not model:
             raise ModelError("final", writer_policy.fault or "")
@@ -52,8 +54,8 @@ async def summarise(hold: Hold, config: Config, agent: Agent, providers: Provide
 
 
 class _Writer:
-    def __init__(self, providers: Providers) -> None:
-        self._providers = providers
+    def __init__(self, state: State, providers: Providers) -> None:
+        self._state, self._providers = state, providers
         self.usage = Usage()
 
     async def write(self, model: Model, plan: transcript.Summarising) -> None:
@@ -68,7 +70,7 @@ class _Writer:
         message = UserMessage(content=[TextContent(text=plan.prompt())], input_id="", timestamp=0)
         request, draft = ModelRequest(system=transcript.SYSTEM, messages=[message], max_tokens=plan.max_tokens), Draft()
         try:
-            await self._providers.complete(model, request, draft)
+            await spans.complete(self._state, self._providers, model, request, draft)
         finally:
             self.usage += draft.usage
         if draft.stop_reason == "length":

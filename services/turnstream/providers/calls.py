@@ -9,6 +9,7 @@ from typing import Any, Self
 import httpx
 import msgspec
 
+from turnstream.protocol.tools import TRACEPARENT_HEADER
 from turnstream.providers import anthropic_messages, openai_chat, openai_responses
 from turnstream.providers.dialect import Dialect, StreamReader
 from turnstream.providers.draft import Draft
@@ -92,10 +93,11 @@ def _usable_key(model: Model) -> str:
 async def _attempt(endpoint: Endpoint, model: Model, key: str, request: ModelRequest, draft: Draft) -> None:
     dialect = DIALECTS[model.api]
     reader = dialect.Reader(request, draft)
+    headers = dialect.headers(key) | ({TRACEPARENT_HEADER: request.traceparent} if request.traceparent else {})
     try:
         async with (
             asyncio.timeout(model.stall_timeout_s) as deadline,
-            endpoint.post(dialect.headers(key), dialect.request_body(model, request)) as response,
+            endpoint.post(headers, dialect.request_body(model, request)) as response,
         ):
             content_type = response.headers.get("content-type", "")
             if not response.is_success or "json" in content_type or "html" in content_type:

@@ -24,6 +24,7 @@ class ModelRequest(msgspec.Struct, kw_only=True):
     thinking_level: ThinkingLevel = "off"
     max_tokens: int
     memo: dict[Any, Any] = {}
+    traceparent: str | None = None
 
 
 class _Encoded(msgspec.Struct):

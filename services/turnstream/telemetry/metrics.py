@@ -1,14 +1,157 @@
-"""Prometheus metrics."""
+"""Prometheus metrics: counts of what this process commits, and depths that are read from JetStream when scraped.
 
-from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+No label takes a value that a caller or a model can make up, so the series are bounded and tell nothing of a session.
+"""
 
+import asyncio
+from collections.abc import Collection, Iterator
+from importlib.metadata import version
+from time import monotonic, time
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from turnstream.agents import Config
+from turnstream.engine import notes
+from turnstream.engine.step import Step
+from turnstream.protocol import events as ev
+from turnstream.protocol.messages import AssistantMessage, Usage
 from turnstream.store import Store
+from turnstream.store.queues import QueueName
+from turnstream.telemetry.jetstream import JetStream, Unanswered
+
+FRESH_S = 1.0
+"""Anyone who reaches the port may scrape, so JetStream is asked at most this often."""
+
+_BUCKETS_S = (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 180, 600)
 
 
 class Metrics:
-    def __init__(self, store: Store) -> None:
-        self._registry = CollectorRegistry()
+    def __init__(self, store: Store, config: Config) -> None:
+        model_ids = {model.id for model in map(config.model, config.model_names) if model}
+        self._registry, self._readings = CollectorRegistry(), _Readings(store)
         ProcessCollector(registry=self._registry)
+        self._registry.register(self._readings)
+        store.observers.append(_Counts(self._registry, model_ids).observe)
 
     async def scrape(self) -> bytes:
+        await self._readings.refresh()
         return generate_latest(self._registry)
+
+
+class _Counts:
+    """A commit is made by one process, so these add up across replicas."""
+
+    def __init__(self, registry: CollectorRegistry, model_ids: Collection[str]) -> None:
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"turnstream_{name}", meaning, ("agent", *labels), registry=registry)
+
+        def histogram(name: str, meaning: str, *labels: str) -> Histogram:
+            return Histogram(f"turnstream_{name}", meaning, ("agent", *labels), registry=registry, buckets=_BUCKETS_S)
+
+        self._model_ids = model_ids
+        self._started = counter("runs_started", "Runs started.")
+        self._runs = counter("runs", "Runs settled.", "outcome")
+        self._failures = counter("failures", "Inputs that failed, by their error code.", "code")
+        self._tokens = counter("tokens", "Tokens, those of summaries included.", "model", "type")
+        self._retries = counter("retries", "Model calls scheduled again.", "of")
+        self._takeovers = counter("takeovers", "Runs that another worker took over.")
+        self._compactions = counter("compactions", "Compactions ended.", "reason", "outcome")
+        self._approvals = counter("approvals", "Approvals requested and resolved.", "status")
+        self._model_calls = histogram("model_call_seconds", "Model answers, start to end.", "model", "stop_reason")
+        self._tool_calls = histogram("tool_call_seconds", "Tool calls that ran.", "outcome")
+
+    def observe(self, step: Step) -> None:
+        agent = step.state.agent
+        for record in step.records:
+            match record:
+                case ev.MessageEnd(message=AssistantMessage() as answer):
+                    model = answer.model if answer.model in self._model_ids else "other"
+                    took_s = max(0, record.time - answer.timestamp) / 1000
+                    self._model_calls.labels(agent, model, answer.stop_reason).observe(took_s)
+                    self._spend(agent, model, answer.usage)
+                case notes.RunOpened():
+                    self._started.labels(agent).inc()
+                case ev.AgentSettled():
+                    self._runs.labels(agent, record.outcome).inc()
+                case ev.InputFinished(outcome="failed"):
+                    self._failures.labels(agent, record.error_code or "other").inc()
+                case ev.ToolExecutionEnd(duration_ms=int(duration_ms)):
+                    self._tool_calls.labels(agent, "error" if record.is_error else "ok").observe(duration_ms / 1000)
+                case ev.AutoRetryStart():
+                    self._retries.labels(agent, "answer").inc()
+                case ev.SummarizationRetryScheduled():
+                    self._retries.labels(agent, "summary").inc()
+                case ev.RunResumed():
+                    self._takeovers.labels(agent).inc()
+                case ev.ApprovalRequested():
+                    self._approvals.labels(agent, "requested").inc()
+                case ev.ApprovalResolved():
+                    self._approvals.labels(agent, record.decision).inc()
+                case ev.CompactionEnd(result=result):
+                    outcome = "completed" if result else "aborted" if record.aborted else "failed"
+                    self._compactions.labels(agent, record.reason, outcome).inc()
+                    self._spend(agent, "summary", result.usage if result else Usage())
+                case ev.SessionRewound(usage=Usage() as usage) | notes.Spent(usage=usage):
+                    self._spend(agent, "summary", usage)
+
+    def _spend(self, agent: str, model: str, usage: Usage) -> None:
+        for kind in ("input", "output", "cache_read", "cache_write"):
+            if (count := getattr(usage, kind)) > 0:
+                self._tokens.labels(agent, model, kind).inc(count)
+
+
+class _Readings(Collector):
+    """Those from JetStream are the namespace's, and so the same on every replica. Unread, they are left out."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._jetstream = store, JetStream(store.bus.nc)
+        self._version = version("turnstream")
+        self._shared: list[Metric] = []
+        self._read_at = -FRESH_S
+        self._reading = asyncio.Lock()
+
+    def collect(self) -> Iterator[Metric]:
+        nc = self._store.bus.nc
+        info = GaugeMetricFamily("turnstream_info", "This process.", labels=("version", "namespace"))
+        info.add_metric((self._version, self._store.names.namespace), 1)
+        yield info
+        yield _gauge("sessions_working", "Runs, summaries and shell commands held here.", len(self._store.claims))
+        yield _gauge("nats_connected", "Whether this process is connected.", nc.is_connected)
+        yield CounterMetricFamily("turnstream_nats_reconnects", "Reconnections.", nc.stats["reconnects"])
+        yield _gauge("jetstream_up", "Whether JetStream answered this scrape.", bool(self._shared))
+        yield from self._shared
+
+    async def refresh(self) -> None:
+        async with self._reading:
+            if monotonic() - self._read_at >= FRESH_S:
+                try:
+                    self._shared = await self._read()
+                except Unanswered:
+                    self._shared = []
+                self._read_at = monotonic()
+
+    async def _read(self) -> list[Metric]:
+        jetstream, names, labels = self._jetstream, self._store.names, ("queue", "agent")
+        depth = GaugeMetricFamily("turnstream_queue_depth", "Work that no worker has taken.", labels=labels)
+        taken = GaugeMetricFamily("turnstream_queue_taken", "Work in progress, or waiting for its time.", labels=labels)
+        for queue in get_args(QueueName):
+            for consumer in await jetstream.consumers(names.stream(queue)):
+                depth.add_metric((queue, consumer.name), consumer.num_pending)
+                taken.add_metric((queue, consumer.name), consumer.num_ack_pending)
+        notices = (await jetstream.stream(names.stream("fanout"))).state
+        lag_s = max(0, time() - notices.first_ts.timestamp()) if notices.messages else 0
+        _, live = await jetstream.stream_names(names.log("*"))
+        return [
+            depth,
+            taken,
+            _gauge("feed_lag_seconds", "How long the oldest events have waited for the fanout service.", lag_s),
+            _gauge("live_streams", "Sessions that have a stream, and so are not archived.", live),
+            _gauge("storage_bytes", "What the NATS account has stored.", (await jetstream.account()).storage),
+        ]
+
+
+def _gauge(name: str, meaning: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"turnstream_{name}", meaning, value)

@@ -13,6 +13,7 @@ from turnstream.protocol.wire import encode
 from turnstream.providers import Draft, ModelError, ModelRequest, Providers
 from turnstream.store.claims import Hold
 from turnstream.store.names import now_ms
+from turnstream.telemetry import spans
 from turnstream.turns.cast import Cast
 
 
@@ -59,7 +60,7 @@ async def ask_model(hold: Hold, cast: Cast, providers: Providers) -> Answer:
     draft, failure = Draft(publish), None
     hold.partial = partial
     try:
-        await hold.unless_stopped(providers.complete(model, request, draft))
+        await hold.unless_stopped(spans.complete(state, providers, model, request, draft))
     except ModelError as error:
         failure = Failure(error.kind, error.message, error.retry_after_ms)
     content = draft.content()

@@ -22,6 +22,7 @@ from turnstream.protocol.tools import ToolContext, ToolReply, ToolRequest
 from turnstream.protocol.wire import JsonObject, clip, encode, valid_text
 from turnstream.store.claims import Hold
 from turnstream.store.names import now_ms
+from turnstream.telemetry import spans
 from turnstream.turns.cast import Cast, hook_context
 
 T = TypeVar("T")
@@ -41,7 +42,7 @@ class Execution(ToolContext):
             idempotency_key=call.idempotency_key,
             metadata=deepcopy(state.metadata or {}),
         )
-        super().__init__(request, run.traceparent)
+        super().__init__(request)
         self._hold, self._cast, self._hooks, self._call = hold, cast, hooks, call
         self._batch_key, self._over = run.batch_key, False
         self._nested: set[str] = set()
@@ -74,7 +75,11 @@ class Execution(ToolContext):
             return args, error_reply(refusal)
         try:
             await self._hold.confirm()
-            reply = await tool.invoke(deepcopy(args), self)
+            with spans.executing_tool(self._hold.log.state, call) as span:
+                self.traceparent = span.traceparent
+                reply = await tool.invoke(deepcopy(args), self)
+                if reply.is_error:
+                    span.fail("tool_error")
         finally:
             self._over = True
         return args, await self._hooks.post_tool_use(

@@ -1,0 +1,112 @@
+"""What JetStream says of itself. Each question is asked once: whoever is watching wants an answer now, or none."""
+
+import asyncio
+from datetime import datetime
+from typing import TypeVar
+
+import msgspec
+import nats.errors
+from msgspec import Struct
+from nats.aio.client import Client as Connection
+
+from turnstream.protocol.wire import JsonObject, encode
+
+TIMEOUT_S = 2
+
+
+class Unanswered(Exception):
+    """JetStream is away, refused, or may not be asked by this user."""
+
+
+class _Error(Struct):
+    description: str = ""
+
+
+class _Outcome(Struct):
+    error: _Error | None = None
+
+
+class Limits(Struct):
+    """The account's. A negative one is not set."""
+
+    max_storage: int = -1
+    max_streams: int = -1
+
+
+class Account(Struct):
+    storage: int
+    streams: int
+    limits: Limits
+
+
+class Peer(Struct):
+    name: str
+    current: bool = False
+
+
+class Placement(Struct):
+    replicas: list[Peer] = []
+
+
+class StreamConfig(Struct):
+    name: str
+    num_replicas: int
+
+
+class StreamState(Struct):
+    messages: int
+    first_ts: datetime
+
+
+class Stream(Struct):
+    config: StreamConfig
+    state: StreamState
+    cluster: Placement | None = None
+
+
+class Consumer(Struct):
+    name: str
+    num_pending: int
+    num_ack_pending: int
+    num_waiting: int
+
+
+class _Names(Struct):
+    total: int
+    streams: list[str] | None = None
+    consumers: list[str] | None = None
+
+
+T = TypeVar("T")
+
+
+class JetStream:
+    def __init__(self, nc: Connection) -> None:
+        self._nc = nc
+
+    async def account(self) -> Account:
+        return await self._ask("INFO", Account)
+
+    async def stream(self, name: str) -> Stream:
+        return await self._ask(f"STREAM.INFO.{name}", Stream)
+
+    async def stream_names(self, subject: str) -> tuple[list[str], int]:
+        """The first 1,024 streams that hold this subject, and how many there are."""
+        names = await self._ask("STREAM.NAMES", _Names, {"subject": subject})
+        return names.streams or [], names.total
+
+    async def consumers(self, stream: str) -> list[Consumer]:
+        # CONSUMER.LIST would wait for every server of a cluster, even one that is down.
+        names = (await self._ask(f"CONSUMER.NAMES.{stream}", _Names)).consumers or []
+        return await asyncio.gather(*(self._ask(f"CONSUMER.INFO.{stream}.{name}", Consumer) for name in names))
+
+    async def _ask(self, call: str, kind: type[T], body: JsonObject | None = None) -> T:
+        if not self._nc.is_connected:
+            raise Unanswered("not connected")
+        try:
+            reply = await self._nc.request(f"$JS.API.{call}", encode(body) if body else b"", TIMEOUT_S)
+        except nats.errors.Error as error:
+            raise Unanswered(str(error).removeprefix("nats: ")) from None
+        if refusal := msgspec.json.decode(reply.data, type=_Outcome).error:
+            raise Unanswered(refusal.description)
+        return msgspec.json.decode(reply.data, type=kind)

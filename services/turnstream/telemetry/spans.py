@@ -1,0 +1,142 @@
+"""OpenTelemetry spans by the GenAI conventions. They hold names, ids and counts, and never what anyone said.
+
+A run moves between processes, so its parent is the `traceparent` in its log, not the ambient context. Unless the
+program has set a tracer provider, nothing is imported and that `traceparent` is passed on as it is.
+"""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import lru_cache
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
+
+from turnstream.engine.state import Call, State
+from turnstream.protocol.tools import TRACEPARENT_HEADER
+from turnstream.providers import Draft, Model, ModelError, ModelRequest, Providers
+
+if TYPE_CHECKING:
+    from opentelemetry import trace
+
+_PROVIDERS = {"anthropic-messages": "anthropic", "openai-chat": "openai", "openai-responses": "openai"}
+_FINISH_REASONS = {"stop": "stop", "length": "length", "toolUse": "tool_call"}
+
+_enclosing: ContextVar[tuple[str | None, str | None]] = ContextVar("enclosing", default=(None, None))
+"""The run's id and the `traceparent` of the innermost of our spans."""
+
+
+class Span:
+    """`traceparent` is for whatever is called inside."""
+
+    def __init__(self, traceparent: str | None, recording: "trace.Span | None" = None) -> None:
+        self.traceparent, self.recording = traceparent, recording
+
+    def fail(self, error_type: str) -> None:
+        """The kind alone, since an error's message may quote the conversation."""
+        if self.recording:
+            from opentelemetry.trace import StatusCode
+
+            self.recording.set_attribute("error.type", error_type)
+            self.recording.set_status(StatusCode.ERROR)
+
+
+@contextmanager
+def invoking_agent(state: State) -> Iterator[None]:
+    """One worker's stretch of a run. A retry, an approval, a compaction or a takeover begins another."""
+    if not state.run:
+        yield
+        return
+    with _span(state, "invoke_agent", state.run.agent, {}):
+        yield
+
+
+@contextmanager
+def executing_tool(state: State, call: Call) -> Iterator[Span]:
+    with _span(
+        state, "execute_tool", call.name, {"gen_ai.tool.name": call.name, "gen_ai.tool.call.id": call.id}
+    ) as span:
+        yield span
+
+
+async def complete(state: State, providers: Providers, model: Model, request: ModelRequest, draft: Draft) -> None:
+    """`providers.complete`, as a part of the run's trace."""
+    attributes = {
+        "gen_ai.provider.name": _PROVIDERS.get(model.api, "turnstream"),
+        "gen_ai.request.model": model.id,
+        "gen_ai.request.max_tokens": request.max_tokens,
+    }
+    with _span(state, "chat", model.id, attributes, model.base_url) as span:
+        try:
+            await providers.complete(model, replace(request, traceparent=span.traceparent), draft)
+            if span.recording:
+                span.recording.set_attribute("gen_ai.response.finish_reasons", [_FINISH_REASONS[draft.stop_reason]])
+        finally:
+            if span.recording:
+                span.recording.set_attributes(_usage(draft))
+
+
+def _usage(draft: Draft) -> dict[str, int]:
+    usage = draft.usage
+    return {
+        "gen_ai.usage.input_tokens": usage.input + usage.cache_read + usage.cache_write,  # Theirs includes the cached.
+        "gen_ai.usage.output_tokens": usage.output,
+        "gen_ai.usage.cache_read.input_tokens": usage.cache_read,
+        "gen_ai.usage.cache_creation.input_tokens": usage.cache_write,
+    }
+
+
+@contextmanager
+def _span(state: State, operation: str, name: str, attributes: dict[str, Any], url: str = "") -> Iterator[Span]:
+    run, api = state.run, sys.modules.get("opentelemetry.trace")
+    parent = run.traceparent if run else None
+    if not (tracer := api and _tracer(api.get_tracer_provider())):
+        yield Span(parent)
+        return
+
+    from opentelemetry.trace import SpanKind
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    attributes |= {
+        "gen_ai.operation.name": operation,
+        "gen_ai.conversation.id": state.session_id,
+        "gen_ai.agent.name": run.agent if run else state.agent,
+    }
+    if run:
+        attributes["turnstream.run.id"] = run.id
+        enclosing_run, enclosing = _enclosing.get()
+        parent = enclosing if enclosing_run == run.id else parent
+    if url:
+        server = urlsplit(url)
+        attributes["server.address"] = server.hostname
+        attributes["server.port"] = server.port or (443 if server.scheme == "https" else 80)
+    propagator, headers = TraceContextTextMapPropagator(), dict[str, str]()
+    with tracer.start_as_current_span(
+        f"{operation} {name}",
+        propagator.extract({TRACEPARENT_HEADER: parent} if parent else {}),
+        SpanKind.CLIENT if url else SpanKind.INTERNAL,
+        attributes,
+        record_exception=False,
+        set_status_on_exception=False,
+    ) as recording:
+        propagator.inject(headers)
+        span = Span(headers.get(TRACEPARENT_HEADER, parent), recording)
+        token = _enclosing.set((run.id if run else None, span.traceparent))
+        try:
+            yield span
+        except Exception as error:
+            span.fail(error.kind if isinstance(error, ModelError) else type(error).__name__)
+            raise
+        finally:
+            _enclosing.reset(token)
+
+
+@lru_cache(1)
+def _tracer(provider: "trace.TracerProvider") -> "trace.Tracer | None":
+    from opentelemetry.trace import ProxyTracerProvider
+
+    unset = isinstance(provider, ProxyTracerProvider)
+    return None if unset else provider.get_tracer("turnstream", version("turnstream"))
