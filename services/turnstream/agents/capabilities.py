@@ -65,7 +65,7 @@ class SlashCommand(Generic[P, R]):
                     raise ValueError(f"Its output is larger than {MAX_RESULT_BYTES:,} bytes.")
                 return output
         except CallFailed as failure:
-            log.info("/%s failed in session %s.", self.info.name, ctx.session_id, exc_info=failure.__cause__)
+            log.info("/%s failed.", self.info.name, exc_info=failure.__cause__, extra={"session_id": ctx.session_id})
             raise CommandError("failed", f"/{self.info.name} failed: {clip(str(failure), 2_000)}") from None
 
 

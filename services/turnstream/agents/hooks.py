@@ -148,7 +148,9 @@ async def _run(hooks: Hooks, name: str, ctx: HookContext, *args: Any, read: Call
             value = await call(getattr(hooks, name), replace(ctx, metadata=copy.deepcopy(ctx.metadata)), *args)
             return value if isinstance(value, Block) else read(value)
     except (CallFailed, GuestGone) as failure:
-        log.warning("The %s hook failed in session %s: %s", name, ctx.session_id, failure, exc_info=failure.__cause__)
+        log.warning(
+            "The %s hook failed: %s", name, failure, exc_info=failure.__cause__, extra={"session_id": ctx.session_id}
+        )
         # The cause stays in the worker's log: it may quote the very text that the hook was there to hide.
         return Block(f"The {name} hook failed. The worker's log says why.")
 

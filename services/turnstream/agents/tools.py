@@ -41,7 +41,9 @@ class GuardedTool(Tool):
             async with guarded(self.spec.timeout_s):
                 value = await self._run(args, ctx)
         except CallFailed as failure:
-            log.info("The tool %s failed in session %s.", self.spec.name, ctx.session_id, exc_info=failure.__cause__)
+            log.info(
+                "The tool %s failed.", self.spec.name, exc_info=failure.__cause__, extra={"session_id": ctx.session_id}
+            )
             return error_reply(str(failure))
         return as_reply(value)
 
