@@ -83,7 +83,8 @@ class Bus:
             await subscription.unsubscribe()
 
     async def _write(self) -> None:
-        while True:
+        # nats-py swallows a cancellation that comes while it waits for a full socket.
+        while not ((task := asyncio.current_task()) and task.cancelling()):
             await self._has_mail.wait()
             self._has_mail.clear()
             await self._send_all()
