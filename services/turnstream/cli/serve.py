@@ -1,6 +1,7 @@
 """`turnstream serve`."""
 
 import asyncio
+import gc
 import logging
 import shlex
 import sys
@@ -47,6 +48,7 @@ async def _serve(args: Namespace, config: Config) -> None:
         connected(args) as client,
         running(config, client.nc, namespace=args.namespace, only=args.only, http=args.http) as services,
     ):
+        _spare_the_collector()
         _announce(args, client)
         if services.http:
             offered = "the gateway and the inspector" if "fanout" in args.only else "/healthz, /readyz and /metrics"
@@ -54,6 +56,13 @@ async def _serve(args: Namespace, config: Config) -> None:
         with suppress(asyncio.CancelledError):  # A signal, which is how a service is meant to end.
             await services.failed()
         _log.info("Stopping when the work in progress is finished or handed over. A second signal stops at once.")
+
+
+def _spare_the_collector() -> None:
+    """What start-up made lives for good, and a run's objects are mostly gone before they are worth a visit."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def _announce(args: Namespace, client: Client) -> None:
