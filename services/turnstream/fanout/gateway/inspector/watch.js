@@ -1,0 +1,99 @@
+// One session, kept up to date: its events, its conversation and its state at the head.
+
+import { command, openEvents } from "./api.js";
+import { Conversation } from "./fold.js";
+
+const RECENT_EVENTS = 5_000;
+const STATE_INTERVAL_MS = 100;
+const RECONNECT_MS = 2_000;
+
+export class Watch {
+  events = [];
+  conversation = new Conversation();
+  /** The events up to this seq are not loaded. */
+  after;
+  state;
+  /** Why it is not up to date. */
+  fault;
+  #source;
+  #reconnect;
+  #paused = false;
+  #reading = false;
+  #onChange;
+  #onRefusal;
+
+  constructor(sessionId, { onChange, onRefusal }) {
+    this.sessionId = sessionId;
+    this.#onChange = onChange;
+    this.#onRefusal = onRefusal;
+  }
+
+  get head() {
+    return this.events.at(-1)?.seq ?? this.after;
+  }
+
+  async resume() {
+    this.#paused = false;
+    await this.#readState();
+    if (this.#paused || this.#source || this.fault) return;
+    this.after ??= Math.max(0, this.state.seq - RECENT_EVENTS);
+    this.#source = openEvents(this.sessionId, this.head);
+    this.#source.onmessage = ({ data }) => this.#take(JSON.parse(data));
+    // An EventSource does not say why it failed. The state that is read on resuming does.
+    this.#source.onerror = () => this.#fail(new Error("The connection was lost."));
+  }
+
+  pause() {
+    this.#paused = true;
+    clearTimeout(this.#reconnect);
+    this.#source?.close();
+    this.#source = undefined;
+  }
+
+  /** Start again, from some way before this seq. */
+  reachBack(seq) {
+    this.pause();
+    this.after = Math.max(0, seq - RECENT_EVENTS);
+    this.events = [];
+    this.conversation = new Conversation();
+    this.resume();
+  }
+
+  #take(event) {
+    if (event.seq) this.events.push(event);
+    this.conversation.apply(event);
+    this.#onChange();
+    this.#catchUp();
+  }
+
+  /** The engine holds the rules of status, queues and approvals, so they are read and not worked out here. */
+  async #catchUp() {
+    if (this.#reading) return;
+    this.#reading = true;
+    while (!this.#paused && this.state.seq < this.head) {
+      await this.#readState();
+      await new Promise((resolve) => setTimeout(resolve, STATE_INTERVAL_MS));
+    }
+    this.#reading = false;
+  }
+
+  async #readState() {
+    try {
+      const state = await command(this.sessionId, "get_state");
+      if (state.seq >= (this.state?.seq ?? 0)) this.state = state;
+      if (!this.#paused) this.fault = undefined;
+      this.#onChange();
+    } catch (error) {
+      this.#fail(error);
+    }
+  }
+
+  #fail(error) {
+    if (this.#paused) return;
+    this.pause();
+    this.fault = error;
+    if (!error.isFinal) this.#reconnect = setTimeout(() => this.resume(), RECONNECT_MS);
+    if (error.needsToken) this.#onRefusal(error);
+    this.#onChange();
+  }
+}
