@@ -13,6 +13,7 @@ from turnstream.protocol.wire import encode
 from turnstream.store import Store
 from turnstream.store.catalog import hashed
 from turnstream.store.chain import DUE_HEADER, Deleted, NotFound
+from turnstream.store.commits import NewerFormat
 from turnstream.store.streams import PIPELINE, NoStream
 
 MAX_READ = 2_000
@@ -77,7 +78,7 @@ async def _not_idle(store: Store) -> set[str]:
 
 async def _info(store: Store, session_id: str) -> SessionInfo | None:
     log = store.handle(session_id)
-    with suppress(NotFound, Deleted):
+    with suppress(NotFound, Deleted, NewerFormat):
         await log.chain.locate()
         return log.chain.place.archived or views.session_info(await log.refresh(), archived=False)
     return None

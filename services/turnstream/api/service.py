@@ -33,7 +33,8 @@ _TRACEPARENT = re.compile(r"00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 @asynccontextmanager
 async def serve_api(store: Store, config: Config, micro: Service) -> AsyncIterator[None]:
     for agent in config.agents.values():  # So that sessions can be made before their worker has ever run.
-        await store.catalog.agents.swap(agent.name, info_of(config, agent), 0)
+        if not await store.catalog.agents.get(agent.name):
+            await store.catalog.agents.swap(agent.name, info_of(config, agent), 0)
     api = _Api(store)
     await micro.add_endpoint(name="service", subject=store.names.api("*"), handler=api.take)
     await micro.add_endpoint(name="session", subject=store.names.api("*", "*"), handler=api.take)

@@ -56,6 +56,10 @@ class Bus:
         """The largest body that is safe to publish."""
         return self.nc.max_payload - HEADER_ROOM_BYTES
 
+    @property
+    def clustered(self) -> bool:
+        return bool(self.nc._server_info.get("cluster"))
+
     def steady_for(self, seconds: float) -> bool:
         """Whether this process has been running and connected for that long, or ever since it started."""
         connected = self.nc.is_connected and self.nc.stats["reconnects"] == self._reconnects

@@ -56,9 +56,13 @@ class Reservation(Wire, frozen=True, kw_only=True):
 
 
 class Mark(Wire, frozen=True, kw_only=True):
-    """A session with no stream that the sweep has to look at, at `at_ms` if that is set."""
+    """A session with no stream that the sweep has to look at, at `at_ms` if that is set.
+
+    `commit` is the length of its log, so that a late mark cannot replace a newer one. With 0, it has yet to appear.
+    """
 
     at_ms: int = 0
+    commit: int = 0
 
 
 class Held(NamedTuple, Generic[T]):
@@ -86,6 +90,11 @@ class Table(Generic[T]):
 
     async def put(self, key: str, value: T) -> None:
         await self._streams.publish(self._prefix + key, encode(value))
+
+    async def keep(self, key: str, value: T) -> None:
+        """As `put`, but it writes only a change, and so works on a full store."""
+        if not (held := await self.get(key)) or held.value != value:
+            await self.put(key, value)
 
     async def swap(self, key: str, value: T, revision: int) -> Held[T]:
         """Store the value if the key is at this revision (0: absent). Returns what is stored, either way."""

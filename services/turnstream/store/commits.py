@@ -120,19 +120,22 @@ def pack(
             added[key] = [number, len(bodies) - 1]
         return added[key][1]
 
+    def store_details(value: Any) -> Any:
+        return store({"value": value})  # Wrapped, since they may be a number or an array.
+
     def store_message(message: JsonObject) -> Any:
         key = _digest(encode(message))
         if key in known:
             return known[key]
         if key not in added:
-            bodies.append(_in_message(message, store))
+            bodies.append(_in_message(message, store, store_details))
             added[key] = [number, len(bodies) - 1]
         return added[key][1]
 
     run_id = next((record.get("runId") for record in records if is_event(record)), None)
     stored, session_id = [], None
     for record in records:
-        record = _in_record(record, store_message, store)
+        record = _in_record(record, store_message, store, store_details)
         if is_event(record):
             if record["type"] in ("session_created", "session_forked", "session_imported"):
                 session_id = record["sessionId"]
@@ -176,16 +179,19 @@ def unpack(commit: Commit, envelopes: Mapping[int, Envelope]) -> Unpacked:
         number, index = (home, value) if isinstance(value, int) else value
         if number not in envelopes:
             missing.add(number)
-            return None
+            return {"value": None}
         if (number, index) not in loaded:
             body = envelopes[number].bodies[index]
-            loaded[number, index] = _in_message(body, lambda part: load(part, number)) if is_message else body
+            loaded[number, index] = _in_message(body, *part_loaders(number)) if is_message else body
         return loaded[number, index]
+
+    def part_loaders(home: int) -> tuple[_Visit, _Visit]:
+        return lambda ref: load(ref, home), lambda ref: load(ref, home)["value"]
 
     seq = envelope.seq - sum(map(is_event, envelope.records))
     records = []
     for stored in envelope.records:
-        record = _in_record(stored, lambda ref: load(ref, commit.number, True), lambda ref: load(ref, commit.number))
+        record = _in_record(stored, lambda ref: load(ref, commit.number, True), *part_loaders(commit.number))
         if is_event(record):
             seq += 1
             stamp = {
@@ -216,13 +222,13 @@ def cut_after(commit: Commit, seq: int) -> Commit:
         used.extend([ref] if isinstance(ref, int) else [])
 
     for record in records:
-        _in_record(record, note_use, note_use)
+        _in_record(record, note_use, note_use, note_use)
     # Bodies are in order of first use, and a message follows its parts.
     fields |= {"seq": seq, "records": records, "bodies": fields.get("bodies", [])[: max(used) + 1]}
     return Commit(commit.number, commit.origin, encode(fields))
 
 
-def _in_record(record: JsonObject, message: _Visit, part: _Visit) -> JsonObject:
+def _in_record(record: JsonObject, message: _Visit, part: _Visit, details: _Visit) -> JsonObject:
     """A copy of the record, with each field that may hold a reference visited."""
     copy = {}
     for field, value in record.items():
@@ -235,15 +241,17 @@ def _in_record(record: JsonObject, message: _Visit, part: _Visit) -> JsonObject:
         elif field in ("steering", "followUp"):
             value = [part(item) for item in value]
         elif field == "result":
-            value = _in_message(value, part)
+            value = _in_message(value, part, details)
         copy[field] = value
     return copy
 
 
-def _in_message(message: JsonObject, part: _Visit) -> JsonObject:
+def _in_message(message: JsonObject, part: _Visit, details: _Visit) -> JsonObject:
     copy = message.copy()
     if "usage" in copy:
         copy["usage"] = part(copy["usage"])
+    if "details" in copy:
+        copy["details"] = details(copy["details"])
     if "content" in copy:
         copy["content"] = [
             {field: part(value) if field in ("text", "data", "arguments") else value for field, value in block.items()}

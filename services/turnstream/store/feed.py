@@ -12,6 +12,7 @@ from turnstream.store.names import Names, nonce
 from turnstream.store.streams import Conflict, Patience, Streams
 
 EVENT_REF = "event-"
+RETENTION_S = 7 * 86_400
 BURST_EVENTS = 128
 BURST_BYTES = 512 * 1024
 
@@ -29,12 +30,20 @@ def sendable(session_id: str, event: Announcement, max_bytes: int) -> bytes:
 class Feed:
     def __init__(self, streams: Streams, names: Names) -> None:
         self._streams, self._names = streams, names
+        self._stands_alone = False
+
+    async def open(self) -> None:
+        await self._streams.ensure(
+            self._names.feed_stream, self._names.feed(), max_age=RETENTION_S * 10**9, duplicate_window=10 * 10**9
+        )
+        self._stands_alone = await self._streams.replicas_of(self._names.feed_stream) == 1
 
     async def publish(self, session_id: str, events: Sequence[tuple[str, Announcement]], *, anew: bool = False) -> None:
         """Publish events, each with its commit's hash. With `anew`, even those that the server has just seen.
 
         A burst is pipelined, and each message in it expects the one before as the stream's last. So if one is lost or
-        refused, so is the rest, and no reader ever sees a gap.
+        refused, so is the rest, and no reader ever sees a gap. A replicated stream takes a failed expectation for a
+        fatal write error (seen on 2.15.1), so in a cluster each message waits for the acknowledgement of the last.
         """
         patience, salt = Patience(), nonce() if anew else ""
         while events:
@@ -57,7 +66,8 @@ class Feed:
     ) -> list["asyncio.Future[bytes]"]:
         sent: list[asyncio.Future[bytes]] = []
         size, previous = 0, ""
-        for commit_hash, event in events[:BURST_EVENTS]:
+        pipelined = self._stands_alone and not self._streams.bus.clustered
+        for commit_hash, event in events[: BURST_EVENTS if pipelined else 1]:
             data = sendable(session_id, event, self._streams.bus.max_bytes)
             if sent and (size := size + len(data)) > BURST_BYTES:
                 break

@@ -60,7 +60,7 @@ class Store:
         self.claims = Claims(self)
         self.observers: list[Callable[[Step], None]] = []  # Each is shown every step that this process commits.
         self._commits: CommitCache = LRUCache(cache_bytes // 4, _commit_bytes)
-        self._kept: LRUCache[str, tuple[SessionLog, int]] = LRUCache(cache_bytes * 3 // 4, lambda kept: kept[1])
+        self._kept: LRUCache[str, tuple[SessionLog, int]] = LRUCache(1 + cache_bytes * 3 // 4, lambda kept: kept[1])
         self._logs: WeakValueDictionary[str, SessionLog] = WeakValueDictionary()
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -75,9 +75,10 @@ class Store:
         cache_bytes: int = 64 * 2**20,
     ) -> Self:
         """Create the namespace's streams where they are missing."""
-        _check_version(nc, replicas)
+        bus = Bus(nc)
+        _check_version(bus, replicas)
         store = cls(
-            Bus(nc), Names(namespace), replicas=replicas, max_live_sessions=max_live_sessions, cache_bytes=cache_bytes
+            bus, Names(namespace), replicas=replicas, max_live_sessions=max_live_sessions, cache_bytes=cache_bytes
         )
         await store.start()
         return store
@@ -89,7 +90,7 @@ class Store:
         try:
             await self._check_jetstream()
             await asyncio.gather(
-                streams.ensure(names.feed_stream, names.feed(), max_age=7 * 24 * _HOUR_NS, duplicate_window=10 * 10**9),
+                self.feed.open(),
                 *(streams.ensure(names.stream(name), names.subject(name, ">"), **how) for name, how in _SHARED.items()),
             )
         except BaseException:
@@ -182,10 +183,10 @@ def _commit_bytes(commit: Commit) -> int:
     return 1_024 + len(commit.data) + sum([256 + len(event.data) for event in commit.announcements or ()])
 
 
-def _check_version(nc: Connection, replicas: int) -> None:
-    server = nc.connected_server_version
+def _check_version(bus: Bus, replicas: int) -> None:
+    server = bus.nc.connected_server_version
     found = (server.major, server.minor, server.patch)
-    clustered = replicas > 1 or bool(nc._server_info.get("cluster"))
+    clustered = replicas > 1 or bus.clustered
     if found < (oldest := OLDEST_CLUSTERED_SERVER if clustered else OLDEST_SERVER):
         raise ConfigError(
             f"nats-server {'.'.join(map(str, found))} is too old{' for a cluster' if clustered else ''}. "

@@ -85,6 +85,7 @@ class _State(Struct):
 
 class _Config(Struct):
     name: str = ""
+    num_replicas: int = 1
 
 
 class _Reply(Struct):
@@ -133,6 +134,11 @@ class Streams:
         """As `create`, for a stream that probably exists. A cluster that is a node short can create nothing."""
         if (await self._api(f"STREAM.INFO.{name}", None, allow=(_NO_STREAM,))).error:
             await self.create(name, subject, **config)
+
+    async def replicas_of(self, name: str) -> int:
+        config = (await self._api(f"STREAM.INFO.{name}", None)).config
+        assert config
+        return config.num_replicas
 
     async def set_max_age(self, name: str, max_age_s: float) -> None:
         config = msgspec.json.decode(await self.bus.request(f"$JS.API.STREAM.INFO.{name}", b""))["config"]

@@ -25,7 +25,7 @@ async def serve_turns(store: Store, config: Config, providers: Providers) -> Asy
             for agent in config.agents.values():
                 hosted = await stack.enter_async_context(host(agent, store.bus.nc, store.names))
                 await stack.enter_async_context(serve_slash_commands(store, hosted))
-                await store.catalog.agents.put(agent.name, info_of(config, agent))
+                await store.catalog.agents.keep(agent.name, info_of(config, agent))
                 consumer = _consumer(Stage(store, config, providers, hosted))
                 await consumer.start()
                 consumers.append(consumer)
