@@ -158,3 +158,4 @@ async def _discoverable(nc: Connection, service: str, namespace: str) -> AsyncIt
 async def _flush(nc: Connection) -> None:
     with suppress(nats.errors.Error):
         await nc.flush(2)
+        await nc.flush(2)  # nats-py sends a ping ahead of what it has buffered, so only the second proves anything.
