@@ -19,8 +19,8 @@ from turnstream.store.streams import PIPELINE, NoStream
 MAX_READ = 2_000
 """How many sessions one request looks at. A filter that few match then gives a short page, with a cursor."""
 
-_Candidates = AsyncGenerator[list[tuple[str, str]], None]
-"""Batches of a cursor and a session id."""
+_Candidates = AsyncGenerator[list[tuple[str, str, str | None]], None]
+"""Batches of a cursor, a session id, and the agent that the session must have."""
 
 
 async def list_sessions(store: Store, query: ListSessions) -> SessionPage:
@@ -32,9 +32,9 @@ async def list_sessions(store: Store, query: ListSessions) -> SessionPage:
             while batch:
                 wanted = min(PIPELINE, max(limit - len(found), 1 + read // 4))
                 some, batch = batch[:wanted], batch[wanted:]
-                infos = await asyncio.gather(*(_info(store, session_id) for _, session_id in some))
-                for (position, _), info in zip(some, infos, strict=True):
-                    if info and _matches(info, query):
+                infos = await asyncio.gather(*(_info(store, session_id) for _, session_id, _ in some))
+                for (position, _, agent), info in zip(some, infos, strict=True):
+                    if info and agent in (None, info.agent) and _matches(info, query):
                         room_bytes -= len(encode(info)) + 1
                         if len(found) >= limit or (found and room_bytes < 0):
                             return SessionPage(sessions=found, cursor=cursor)
@@ -48,15 +48,15 @@ async def list_sessions(store: Store, query: ListSessions) -> SessionPage:
 async def _candidates(store: Store, query: ListSessions) -> _Candidates:
     if query.key:
         if held := await store.catalog.keys.get(hashed(query.key)):
-            yield [(held.value, held.value)]
+            yield [(held.value, held.value, None)]
     elif query.status not in (None, "idle"):
-        yield [(one, one) for one in sorted(await _not_idle(store)) if one > (query.cursor or "")]
+        yield [(one, one, None) for one in sorted(await _not_idle(store)) if one > (query.cursor or "")]
     elif query.cursor and not (query.cursor.isascii() and query.cursor.isdigit() and len(query.cursor) < 20):
         raise CommandError("invalid_request", "The `cursor` is not one that `list` gave for these filters.")
     else:
         before = int(query.cursor) if query.cursor else None
         async for batch in store.index.newest_first(before, query.agent, query.parent):
-            yield [(str(position), session_id) for position, session_id in batch]
+            yield [(str(position), session_id, agent) for position, agent, session_id in batch]
 
 
 async def _not_idle(store: Store) -> set[str]:

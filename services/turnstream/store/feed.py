@@ -36,7 +36,7 @@ class Feed:
         await self._streams.ensure(
             self._names.feed_stream, self._names.feed(), max_age=RETENTION_S * 10**9, duplicate_window=10 * 10**9
         )
-        self._stands_alone = await self._streams.replicas_of(self._names.feed_stream) == 1
+        self._stands_alone = (await self._streams.config(self._names.feed_stream))["num_replicas"] == 1
 
     async def publish(self, session_id: str, events: Sequence[tuple[str, Announcement]], *, anew: bool = False) -> None:
         """Publish events, each with its commit's hash. With `anew`, even those that the server has just seen.

@@ -2,10 +2,19 @@
 
 from collections.abc import AsyncIterator
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from turnstream.engine.state import State
 from turnstream.store.names import Names
 from turnstream.store.streams import PIPELINE, Streams
+
+
+class Listed(NamedTuple):
+    """A creator that lost its race may have listed the session under an agent that it does not have."""
+
+    position: int
+    agent: str
+    session_id: str
 
 
 class Index:
@@ -23,15 +32,15 @@ class Index:
 
     async def newest_first(
         self, before: int | None, agent: str | None, parent: str | None
-    ) -> AsyncIterator[list[tuple[int, str]]]:
-        """Batches of positions and session ids."""
+    ) -> AsyncIterator[list[Listed]]:
+        """In batches."""
         pattern = self._subject(agent or "*", parent or "*", "*")
         end = await self._streams.last_seq(self._stream) + 1
         end = min(end, before or end)
         while end > 1 and (newest := await self._last_match(pattern, end) if agent or parent else end - 1):
             end = max(1, newest - PIPELINE + 1)
             batch = await self._streams.at(self._stream, range(newest, end - 1, -1))
-            yield [(one.seq, one.subject.rpartition(".")[2]) for one in batch if fnmatchcase(one.subject, pattern)]
+            yield [Listed(one.seq, *one.subject.split(".")[2::2]) for one in batch if fnmatchcase(one.subject, pattern)]
 
     async def _last_match(self, pattern: str, before: int) -> int:
         """The server only searches forward, so bisect."""

@@ -83,18 +83,13 @@ class _State(Struct):
     subjects: dict[str, int] | None = None
 
 
-class _Config(Struct):
-    name: str = ""
-    num_replicas: int = 1
-
-
 class _Reply(Struct):
     """Every field that is read from any reply."""
 
     error: _Error | None = None
     seq: int = 0
     message: _Message | None = None
-    config: _Config | None = None
+    config: dict[str, Any] | None = None
     created: datetime | None = None
     state: _State | None = None
     streams: list["_Reply"] | None = None
@@ -135,13 +130,11 @@ class Streams:
         if (await self._api(f"STREAM.INFO.{name}", None, allow=(_NO_STREAM,))).error:
             await self.create(name, subject, **config)
 
-    async def replicas_of(self, name: str) -> int:
-        config = (await self._api(f"STREAM.INFO.{name}", None)).config
-        assert config
-        return config.num_replicas
+    async def config(self, name: str) -> dict[str, Any]:
+        return (await self._api(f"STREAM.INFO.{name}", None)).config or {}
 
     async def set_max_age(self, name: str, max_age_s: float) -> None:
-        config = msgspec.json.decode(await self.bus.request(f"$JS.API.STREAM.INFO.{name}", b""))["config"]
+        config = await self.config(name)
         if config["max_age"] != (max_age := int(max_age_s * 1e9)):
             window = min(config["duplicate_window"], max_age)
             await self._api(f"STREAM.UPDATE.{name}", config | {"max_age": max_age, "duplicate_window": window})
@@ -157,7 +150,7 @@ class Streams:
             for info in page.streams or ():
                 assert info.config and info.state and info.created
                 changed_ms = int(max(info.created, info.state.last_ts).timestamp() * 1000)
-                found[info.config.name] = StreamStat(info.config.name, info.state.last_seq, changed_ms)
+                found[info.config["name"]] = StreamStat(info.config["name"], info.state.last_seq, changed_ms)
             offset += len(page.streams or ())
             if not page.streams or offset >= page.total:
                 return list(found.values())
