@@ -1,0 +1,91 @@
+"""NATS servers that restart, die or lose their leaders."""
+
+import pytest
+
+from tests.recovery.deployment import PATIENCE_S, deployed, done_by
+from tests.recovery.servers import OLDEST_CLUSTERED, cluster_server
+from tests.store import raw
+from tests.support.nats import NatsCluster, NatsServer, free_port
+from tests.support.stack import ServiceProcess
+from tests.support.waiting import until
+
+EVERYTHING = "api,turns,compaction,fanout"
+
+
+async def test_four_separate_processes_work_together_and_ride_out_a_restart_of_nats(tmp_path):
+    with NatsServer(tmp_path / "nats") as server:
+        async with deployed(server.url, "apart", tmp_path) as site:
+            processes = await site.start("turns", "api", "compaction", "fanout")
+            session = await site.session("call quick")
+            await site.begin(session, "gated")
+
+            server.stop()
+            site.open_gate()
+            server.start()
+
+            assert await site.settled(session) == ["completed"] * 2
+            assert len(site.executions("gated")) == 1
+            assert (await site.send(f"{session}.compact", wait=True, requestId="c"))["summary"]
+            await site.run(session, "hello")
+            assert await site.settled(session) == ["completed"] * 3
+            assert [one.process.poll() for one in processes] == [None] * 4
+
+
+async def test_after_a_kill_of_everything_the_history_is_the_same_and_the_run_goes_on(tmp_path):
+    with NatsServer(tmp_path / "nats") as server:
+        async with deployed(server.url, "whole", tmp_path) as site:
+            [first] = await site.start(EVERYTHING)
+            session = await site.session("hello", "call quick")
+            await site.begin(session, "gated")
+            await site.send(f"{session}.follow_up", message="acknowledged a moment before")
+            before = await site.events(session)
+
+            server.kill()
+            first.kill()
+            site.open_gate()
+            server.start()
+            [second] = await site.start(EVERYTHING)
+
+            assert await site.settled(session) == ["completed"] * 4
+            assert (await site.events(session))[: len(before)] == before
+            assert await site.results(session) == [done_by(first), done_by(second)]
+            assert await site.session("and on") == session
+
+
+async def test_a_cluster_elects_new_leaders_in_the_middle_of_a_run_and_no_tool_runs_twice(tmp_path):
+    binary, _, objection = cluster_server()
+    if objection:
+        pytest.skip(objection)
+    with NatsCluster(tmp_path / "nats", binary=binary) as cluster:
+        async with deployed(cluster.url, "three", tmp_path, replicas=3) as site:
+            await site.start(EVERYTHING, EVERYTHING)
+            session = await site.session("call quick")
+            await site.begin(session, "gated")
+            names = await raw.streams(site.api.nc, "three")
+            infos = {name: await raw.api(site.api.nc, f"STREAM.INFO.{name}") for name in names}
+            assert {info["config"]["num_replicas"] for info in infos.values()} == {3}
+            [leader] = [info["cluster"]["leader"] for name, info in infos.items() if session in name]
+
+            cluster.servers[int(leader.removeprefix("node"))].kill()
+            site.open_gate()
+            await site.send(f"{session}.prompt", message="meanwhile", streamingBehavior="followUp", requestId="r")
+
+            assert await site.settled(session) == ["completed"] * 3
+            assert len(site.executions("gated")) == 1
+
+
+async def test_a_cluster_of_old_servers_is_refused_by_name(tmp_path):
+    route = f"127.0.0.1:{free_port()}"
+    server = NatsServer(
+        tmp_path / "nats", f'server_name: a\ncluster {{ name: old, listen: {route}, routes: ["nats://{route}"] }}'
+    )
+    if server.version >= OLDEST_CLUSTERED:
+        pytest.skip("It needs a nats-server older than 2.10.27 in NATS_SERVER or on PATH.")
+    (config := tmp_path / "empty.toml").touch()
+
+    with server, ServiceProcess(server.url, "old", config) as service:
+        await until(lambda: service.process.poll() is not None, what="the refusal", timeout_s=PATIENCE_S)
+
+    assert service.process.returncode == 1
+    version = ".".join(map(str, server.version))
+    assert service.log.read_text().endswith(f"{version} is too old for a cluster. Upgrade it to 2.10.27 or later.\n")
