@@ -37,7 +37,7 @@ CommitCache = LRUCache[tuple[str, int], Commit]
 
 class NotFound(CommandError):
     def __init__(self, session_id: str) -> None:
-        super().__init__("not_found", f"There is no session {session_id!r}. `list` shows those that exist.")
+        super().__init__("not_found", f"There is no session {session_id!r}. List the sessions to see those that exist.")
 
 
 class Deleted(CommandError):

@@ -14,13 +14,15 @@ from turnstream.store.names import Generation, now_ms
 from turnstream.store.store import Store
 
 TOMBSTONE = "tombstone"
-SECOND_PASS_MS = 10_000
-"""A write that was under way may land after the erasure, so the sweep erases once more."""
+PASSES_AFTER_MS = (10_000, 3_600_000)
+"""A write that was under way, or is a frozen process's, may land after the erasure. So the sweep erases again."""
+_PAST_ANY_COMMIT = 2**53
 
 
 async def delete(log: SessionLog) -> SessionDeleted:
     """Make the session unreadable for good. `erase` then removes its data."""
     with suppress(Deleted):
+        await log.refresh()
         await log.commit(lambda step: step.emit(SessionDeleted(head=step.state.seq, hash=log.hash)))
     return await entomb(log)
 
@@ -32,7 +34,7 @@ async def entomb(log: SessionLog) -> SessionDeleted:
         return tombstone
     tombstone = log.state.deleted
     assert tombstone
-    await store.catalog.marks.put(session_id, Mark(at_ms=now_ms() + SECOND_PASS_MS))
+    await mark(store, session_id, now_ms() + PASSES_AFTER_MS[0])
     await store.blobs.put(session_id, TOMBSTONE, "1", encode(tombstone))
     if log.state.key and (held := await store.catalog.keys.get(hashed(log.state.key))) and held.value == session_id:
         await store.catalog.keys.remove(held)
@@ -54,6 +56,11 @@ async def erase(store: Store, tombstone: SessionDeleted) -> None:
     if not await store.streams.last(names.feed_stream, names.feed(session_id, tombstone.type)):
         event = Announcement(tombstone.type, tombstone.seq, tombstone.time, encode(tombstone))
         await store.feed.publish(session_id, [(tombstone.hash, event)])
+
+
+async def mark(store: Store, session_id: str, at_ms: int) -> None:
+    """Have the sweep erase the session at this time."""
+    await store.catalog.marks.put(session_id, Mark(at_ms=at_ms, commit=_PAST_ANY_COMMIT))
 
 
 async def read_tombstone(store: Store, session_id: str) -> SessionDeleted | None:

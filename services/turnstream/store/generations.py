@@ -23,6 +23,7 @@ from turnstream.store.streams import Conflict, Patience
 
 if TYPE_CHECKING:
     from turnstream.store.log import SessionLog
+    from turnstream.store.store import Store
 
 SNAPSHOT_AFTER_BYTES = 8 * 1024
 """Less than this is as quick to fold again as a snapshot is to load."""
@@ -38,19 +39,18 @@ async def begin(log: "SessionLog", step: Step, earlier: list[segments.Segment]) 
 
     await store.room.admit(log.session_id)
     await store.streams.create(stream, store.names.log(generation.token), deny_delete=True, deny_purge=True)
-    patience, in_doubt = Patience(), False
+    patience = Patience()
     while True:
         try:
             await chain.write(generation, place.base, commit, due_header(step.state))
             break
-        except NoAnswer as cause:  # A new stream may not have its leader yet.
-            in_doubt = True
-            await patience.pause(cause)
-        except Conflict:
-            first = await store.streams.at(stream, [1])
-            if in_doubt and first and first[0].data:
+        except (NoAnswer, Conflict) as cause:
+            # A new stream may not have its leader yet. Or it has lost its race, and the sweep has dropped it.
+            if (now := await store.catalog.places.get(log.session_id)) and now.revision != revision:
                 break
-            await patience.pause("the new stream was given up on")
+            if isinstance(cause, Conflict) and any(first.data for first in await store.streams.at(stream, [1])):
+                break  # An earlier attempt was stored. An empty message would be the sweep's, giving up on us.
+            await patience.pause(cause)
     if not revision:
         await store.index.add(step.state)
 
@@ -104,7 +104,9 @@ async def finish_archiving(log: "SessionLog") -> None:
     if log.bytes_since_snapshot > SNAPSHOT_AFTER_BYTES:
         await log.save_snapshot()
     if waiting := work.waiting(log.state):
-        await store.catalog.marks.put(log.session_id, Mark(at_ms=waiting.at_ms))
+        await mark(store, log.session_id, Mark(at_ms=waiting.at_ms, commit=log.length))
+    elif place.segments and (old := await store.catalog.marks.get(log.session_id)) and old.value.commit < log.length:
+        await store.catalog.marks.remove(old)
 
     kept = place.segments[:-1] if tail else place.segments
     archived = replace(
@@ -113,9 +115,28 @@ async def finish_archiving(log: "SessionLog") -> None:
     chain.move_to(await store.catalog.places.swap(log.session_id, archived, revision))
     if chain.place.token == generation.token:
         return
-    await store.streams.drop(store.names.log_stream(generation))
+    has_blobs = largest > min(CHUNK_BYTES, store.bus.max_bytes)
+    await retire(store, generation, chain.place, [tail, *written] if tail else written, has_blobs=has_blobs)
     store.room.left(log.session_id)
-    if tail and tail not in chain.place.segments:
-        await store.blobs.remove(log.session_id, segments.KIND, tail.name)
-    if largest > min(CHUNK_BYTES, store.bus.max_bytes):
-        await store.blobs.remove_kind(log.session_id, generation.token)
+
+
+async def retire(
+    store: "Store", generation: Generation, place: Place, stored: list[segments.Segment], *, has_blobs: bool = True
+) -> None:
+    """Remove a generation that is over, and those of the `stored` segments that have been replaced.
+
+    The stream goes last, since it is what the sweep finds after a crash.
+    """
+    for segment in stored:
+        if segment.last <= place.base and segment not in place.segments:
+            await store.blobs.remove(generation.session_id, segments.KIND, segment.name)
+    if has_blobs:
+        await store.blobs.remove_kind(generation.session_id, generation.token)
+    await store.streams.drop(store.names.log_stream(generation))
+
+
+async def mark(store: "Store", session_id: str, new: Mark) -> None:
+    """Mark the session for the sweep, unless it has a mark from later in its log."""
+    held = await store.catalog.marks.swap(session_id, new, 0)
+    while held.value != new and held.value.commit <= new.commit:
+        held = await store.catalog.marks.swap(session_id, new, held.revision)

@@ -4,20 +4,23 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable
 
+from cachetools import LRUCache
 from msgspec.structs import replace
 
 from turnstream.engine import views, work
 from turnstream.engine.state import State
-from turnstream.store import deletion, segments, sessions
+from turnstream.store import deletion, generations, segments, sessions
 from turnstream.store.catalog import Cursor, Held, Mark, Place
-from turnstream.store.chain import Deleted
+from turnstream.store.chain import Chain, Deleted
 from turnstream.store.commits import FORMAT, parse
+from turnstream.store.log import SessionLog
 from turnstream.store.names import Generation
 from turnstream.store.segments import Segment
 from turnstream.store.store import Store
 from turnstream.store.streams import StreamStat
 
 _AT_ONCE = 32
+_TRIAL_COMMITS = 2_000
 
 
 async def rebuild_catalog(store: Store, progress: Callable[[int], None]) -> int:
@@ -43,38 +46,38 @@ async def rebuild_catalog(store: Store, progress: Callable[[int], None]) -> int:
 
 async def restore(store: Store, session_id: str, streams: list[StreamStat]) -> None:
     """Give one session whose stream has no entry its entry."""
-    stored = [Segment.named(name) for _, name in await store.blobs.names(segments.KIND, session_id)]
-    if state := await _restore_entry(store, session_id, streams, stored):
-        await store.index.add(state)
+    if place := await _place(store, session_id, streams, await segments.stored(store.blobs, session_id)):
+        if not place.deleted:  # First, since nothing looks at the session again once it has its entry.
+            await store.index.add(await _state_in(store, session_id, place))
+        await _settle(store, await store.catalog.places.swap(session_id, place, 0))
 
 
 async def _restore_entry(
     store: Store, session_id: str, streams: list[StreamStat], stored: list[Segment]
 ) -> State | None:
-    catalog, log = store.catalog, store.new_log(session_id)
-    if not (held := await catalog.places.get(session_id)):
+    if not (held := await store.catalog.places.get(session_id)):
         if not (place := await _place(store, session_id, streams, stored)):
             return None
-        if not place.token and not place.deleted:
-            log.chain.move_to(Held(session_id, place, 0))
-            await log.fold_to(place.base)
-            if not log.state.archived or log.state.session_id != session_id:
-                return None  # A fork or import that never appeared.
-            place = replace(place, archived=views.session_info(log.state, archived=True))
-        held = await catalog.places.swap(session_id, place, 0)
+        held = await store.catalog.places.swap(session_id, place, 0)
+    return await _settle(store, held)
+
+
+async def _settle(store: Store, held: Held[Place]) -> State | None:
+    """Restore the session's key, cursor and mark. None if it is deleted."""
+    session_id, log = held.key, store.new_log(held.key)
     try:
         log.chain.move_to(held)
         state = await log.refresh()
     except Deleted:
-        await catalog.marks.put(session_id, Mark(at_ms=1))
+        await deletion.mark(store, session_id, at_ms=1)
         return None
     if state.key:
         await sessions.bind_key(store, state.key, session_id)
     if archived := log.chain.place.segments and log.chain.place.archived:
         # Only what is on the feed is ever archived. A live session's events go on the feed again.
-        await catalog.cursors.swap(session_id, Cursor(commit=log.chain.place.base, seq=archived.head), 0)
+        await store.catalog.cursors.swap(session_id, Cursor(commit=log.chain.place.base, seq=archived.head), 0)
         if waiting := work.waiting(state):
-            await catalog.marks.put(session_id, Mark(at_ms=waiting.at_ms))
+            await generations.mark(store, session_id, Mark(at_ms=waiting.at_ms, commit=log.length))
     return state
 
 
@@ -92,9 +95,22 @@ async def _place(store: Store, session_id: str, streams: list[StreamStat], store
             ends = [segment for segment in stored if prev.startswith(segment.hash)]
             if (earlier := _lead_up_to(ends, stored) if prev else []) is not None:
                 return Place(v=FORMAT, generation=generation.number, token=generation.token, segments=earlier)
-    earlier = _lead_up_to(stored, stored)
+    if not (earlier := _lead_up_to(stored, stored)):
+        return None
     generation_number = max((store.names.generation_of(stat.name).number for stat in streams), default=0)
-    return Place(v=FORMAT, generation=generation_number, segments=earlier) if earlier else None
+    state = await _state_in(store, session_id, place := Place(v=FORMAT, generation=generation_number, segments=earlier))
+    if not state.archived or state.session_id != session_id:
+        return None  # A fork or import that never appeared.
+    return replace(place, archived=views.session_info(state, archived=True))
+
+
+async def _state_in(store: Store, session_id: str, place: Place) -> State:
+    """The state as the place's stream begins. Another place may yet win, so this keeps out of the shared cache."""
+    chain = Chain(session_id, store.streams, store.names, store.catalog, store.blobs, LRUCache(_TRIAL_COMMITS))
+    chain.move_to(Held(session_id, place, 0))
+    log = SessionLog(store, chain)
+    await log.fold_to(place.base + bool(place.token))
+    return log.state
 
 
 def _lead_up_to(ends: list[Segment], stored: list[Segment]) -> list[Segment] | None:

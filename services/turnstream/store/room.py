@@ -1,7 +1,6 @@
 """Keeps the number of live streams within `max_live_sessions`, by archiving the longest idle first."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 from turnstream.protocol.errors import CommandError
 
@@ -18,6 +17,7 @@ class Room:
         self.limit = limit
         self._archive = archive
         self._live: dict[str, None] = {}
+        self._entering: list[str] = []
         self._leaving: set[str] = set()
         self._changes: dict[str, bool] = {}
 
@@ -43,27 +43,33 @@ class Room:
     async def admit(self, session_id: str) -> None:
         self._live[session_id] = None
         self._note(session_id, True)
-        for _ in range(ATTEMPTS):
-            if len(self._live) <= self.limit or await self.evict(spare=session_id):
-                break
+        self._entering.append(session_id)
+        try:
+            for _ in range(ATTEMPTS):
+                if len(self._live) <= self.limit or await self.evict():
+                    break
+        finally:
+            self._entering.remove(session_id)
         self._live[session_id] = None
         self._note(session_id, True)
 
-    async def evict(self, spare: str = "") -> bool:
+    async def evict(self) -> bool:
         """Try to archive the session that has been idle longest. One that will not go moves to the back."""
-        if not (oldest := next((one for one in self._live if one != spare), None)):
+        # One that is entering holds its log's lock, so two that evicted each other would wait for ever.
+        if not (oldest := next((one for one in self._live if one not in self._entering), None)):
             return False
         del self._live[oldest]
         self._leaving.add(oldest)
-        archived = False
+        gone = False
         try:
-            with suppress(CommandError):
-                archived = await self._archive(oldest)
+            gone = await self._archive(oldest)
+        except CommandError as error:
+            gone = error.code == "not_found"
         finally:
             self._leaving.discard(oldest)
-            if not archived:
+            if not gone:
                 self._live[oldest] = None
-        return archived
+        return gone
 
     def _note(self, session_id: str, live: bool) -> None:
         self._changes[session_id] = live

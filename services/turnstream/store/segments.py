@@ -39,6 +39,10 @@ async def read(blobs: Blobs, session_id: str, segment: Segment) -> list[Commit] 
     return [Commit(number, segment.origin, line) for number, line in enumerate(data.split(b"\n"), segment.first)]
 
 
+async def stored(blobs: Blobs, session_id: str) -> list[Segment]:
+    return [Segment.named(name) for _, name in await blobs.names(KIND, session_id)]
+
+
 class SegmentWriter:
     def __init__(self, blobs: Blobs, session_id: str) -> None:
         self._blobs, self._session_id = blobs, session_id

@@ -1,5 +1,9 @@
 """Creating and forking sessions. Each appears whole or not at all, and once for each `key` and `requestId`."""
 
+from contextlib import suppress
+
+from msgspec.structs import replace
+
 from turnstream.engine import commands, work
 from turnstream.engine.state import State
 from turnstream.engine.step import Step
@@ -7,7 +11,8 @@ from turnstream.protocol import commands as cmd
 from turnstream.protocol.replies import AgentInfo, Created
 from turnstream.store import generations
 from turnstream.store.catalog import Mark, Reservation, hashed
-from turnstream.store.commits import cut_after
+from turnstream.store.chain import Deleted
+from turnstream.store.commits import cut_after, parse
 from turnstream.store.log import SessionLog
 from turnstream.store.names import new_session_id, nonce, now_ms
 from turnstream.store.segments import Segment, SegmentWriter
@@ -19,14 +24,29 @@ ABANDONED_AFTER_MS = 3_600_000
 
 async def create(store: Store, command: cmd.Create, host: AgentInfo) -> Created:
     commands.check_head(State(), command)
-    proposed = (await _reserve(store, command)).session_id
-    session_id = await bind_key(store, command.key, proposed) if command.key else proposed
+    reserved = await _reserve(store, command)
+    session_id = await bind_key(store, command.key, reserved.session_id) if command.key else reserved.session_id
+    commit_id = hashed(command.request_id)[:8] if command.request_id else nonce()
     # Whoever finds the id with no session makes it, so a creator's crash holds nobody up.
     if not (command.key or command.request_id) or not await store.catalog.places.get(session_id):
-        step = Step(State(), now_ms(), nonce())
+        if command.request_id and session_id != reserved.session_id:
+            await store.catalog.reservations.put(_request_key(command), replace(reserved, session_id=session_id))
+        step = Step(State(), now_ms(), commit_id)
         commands.create(step, session_id, command, host)
-        await begin(store.new_log(session_id), step, [])
-    return Created(session_id=session_id, created=session_id == proposed)
+        if await begin(store.new_log(session_id), step, []):
+            return Created(session_id=session_id, created=True)
+    elif session_id != reserved.session_id:
+        return Created(session_id=session_id, created=False)
+    return Created(session_id=session_id, created=not command.key or await _began_with(store, session_id, commit_id))
+
+
+async def _began_with(store: Store, session_id: str, commit_id: str) -> bool:
+    """Requests with one key may race to make its session, and its first commit says whose won."""
+    chain = store.handle(session_id).chain
+    with suppress(Deleted):
+        await chain.locate()
+        return parse((await chain.read([1]))[0].data).id == commit_id
+    return False
 
 
 async def fork(store: Store, parent: SessionLog, command: cmd.Fork, host: AgentInfo | None) -> Created:
@@ -51,6 +71,7 @@ async def fork(store: Store, parent: SessionLog, command: cmd.Fork, host: AgentI
         await writer.add([last])
         log.length, log.hash = number, last.hash
         step = Step(past, now_ms(), nonce())
+        step.state.session_id = scope  # At a point that the parent itself inherited, it is an ancestor's.
         commands.fork(step, session_id, host)
         await begin(log, step, await writer.finish())
     return Created(session_id=session_id, created=True)
@@ -63,7 +84,7 @@ async def state_at(log: SessionLog, seq: int) -> State:
 
 
 async def expect_segments(store: Store, session_id: str) -> None:
-    await store.catalog.marks.put(session_id, Mark(at_ms=now_ms() + ABANDONED_AFTER_MS))
+    await generations.mark(store, session_id, Mark(at_ms=now_ms() + ABANDONED_AFTER_MS))
 
 
 async def begin(log: SessionLog, step: Step, inherited: list[Segment]) -> bool:
@@ -87,8 +108,12 @@ async def bind_key(store: Store, key: str, proposed: str) -> str:
         revision = held.revision
 
 
+def _request_key(command: cmd.Write, scope: str = "") -> str:
+    return hashed(f"{scope} {command.request_id}")
+
+
 async def _reserved(store: Store, command: cmd.Write, scope: str) -> Reservation | None:
-    held = command.request_id and await store.catalog.reservations.get(hashed(f"{scope} {command.request_id}"))
+    held = command.request_id and await store.catalog.reservations.get(_request_key(command, scope))
     if held:
         commands.check_repeat(command, held.value.digest)
     return held.value if held else None
@@ -97,7 +122,7 @@ async def _reserved(store: Store, command: cmd.Write, scope: str) -> Reservation
 async def _reserve(store: Store, command: cmd.Write, scope: str = "", seq: int = 0) -> Reservation:
     reservation = Reservation(digest=commands.digest(command), session_id=new_session_id(), seq=seq)
     if command.request_id:
-        held = await store.catalog.reservations.swap(hashed(f"{scope} {command.request_id}"), reservation, 0)
+        held = await store.catalog.reservations.swap(_request_key(command, scope), reservation, 0)
         commands.check_repeat(command, held.value.digest)
         return held.value
     return reservation

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from turnstream.engine import loop, work
 from turnstream.protocol.errors import CommandError
-from turnstream.store import deletion, rebuild
-from turnstream.store.catalog import Held, Mark, Place
+from turnstream.store import deletion, generations, rebuild, segments
+from turnstream.store.catalog import NOWHERE, Held, Mark, Place
 from turnstream.store.chain import DUE_HEADER, Deleted, head_seq
 from turnstream.store.names import Generation, now_ms
 from turnstream.store.queues import parse_due
@@ -61,7 +61,6 @@ class Sweep:
         async for mark in store.catalog.marks.scan(self._marks_read):
             self._marks_read = mark.revision
             self._timers[mark.key] = mark
-        self._timers = {key: mark for key, mark in self._timers.items() if mark.value.at_ms}
         for mark in [mark for mark in self._timers.values() if mark.value.at_ms <= now_ms()]:
             await self._attempt(self._attend(mark))
 
@@ -78,8 +77,10 @@ class Sweep:
         held = await self._store.catalog.places.get(generation.session_id)
         if held and held.value.token == generation.token:
             self._next_look[stat] = await self._look_at_live(stat, generation)
-        elif held and (held.value.deleted or generation.number <= held.value.generation):
-            await self._store.streams.drop(stat.name)  # It lost its race, or has been archived.
+        elif held and (held.value.deleted or held.value.token or generation.number <= held.value.generation):
+            # It lost its race, or has been archived.
+            stored = await segments.stored(self._store.blobs, generation.session_id)
+            await generations.retire(self._store, generation, held.value, stored)
         elif stat.changed_ms + ORPHAN_AFTER_MS <= now_ms():
             await self._deal_with_orphan(stat, generation, held, all_stats)
 
@@ -135,21 +136,30 @@ class Sweep:
             siblings = [one for one in all_stats if store.names.generation_of(one.name).session_id == session_id]
             await rebuild.restore(store, session_id, siblings)
         elif first:
-            await store.streams.drop(stat.name)
+            await generations.retire(store, generation, NOWHERE, [])
 
     async def _attend(self, mark: Held[Mark]) -> None:
         store, session_id = self._store, mark.key
         if await store.catalog.marks.get(session_id) == mark:
             held = await store.catalog.places.get(session_id)
+            if not held and mark.value.commit:
+                return  # The catalog is lost, and has yet to be rebuilt.
             if not held:
                 await store.blobs.erase(session_id, keep_kind=deletion.TOMBSTONE)
-            elif held.value.deleted:
-                await deletion.erase(store, held.value.deleted)
-            else:
+                await store.catalog.marks.remove(mark)
+            elif tombstone := held.value.deleted:
+                await deletion.erase(store, tombstone)
+                last_pass_at = tombstone.time + deletion.PASSES_AFTER_MS[-1]
+                if now_ms() < last_pass_at:
+                    await deletion.mark(store, session_id, last_pass_at)
+                else:
+                    await store.catalog.marks.remove(mark)
+            elif mark.value.commit < held.value.base:
+                await store.catalog.marks.remove(mark)
+            elif mark.value.at_ms:
                 log = await store.current(session_id)
                 await log.commit(loop.tidy)
                 if log.state.archived and work.waiting(log.state):
                     return
-            await store.catalog.marks.remove(mark)
-        if self._timers.get(session_id) == mark:
-            del self._timers[session_id]
+                await store.catalog.marks.remove(mark)
+        del self._timers[session_id]

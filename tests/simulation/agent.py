@@ -1,0 +1,135 @@
+"""The simulated agent: a model that improvises from the seed, and tools that note each time they take effect."""
+
+import asyncio
+from typing import NamedTuple
+
+from tests.simulation.loop import PROCESS
+from turnstream.agents import Agent, Compaction, Hooks, Retry, tool
+from turnstream.protocol.tools import ToolContext
+from turnstream.providers import LocalModel, ModelError
+
+CALLS = ("look", "look", "pay", "nest", "slow", "ask", "ask_briefly")
+AT_MOST_ONCE = ("pay", "ask")
+NEED_APPROVAL = ("ask", "ask_briefly")
+
+
+class Effect(NamedTuple):
+    name: str
+    session_id: str
+    call_id: str
+    key: str
+    process: object
+    at: float
+    woke_at: float
+    troubled_until: float
+
+
+def _world():
+    return PROCESS.get().world
+
+
+async def _take_effect(name, ctx, longest_s=0.2):
+    world, process = _world(), PROCESS.get()
+    world.effects.append(
+        Effect(
+            name,
+            ctx.session_id,
+            ctx.tool_call_id,
+            ctx.idempotency_key,
+            process,
+            world.loop.now,
+            process.woke_at,
+            world.network.troubled_until,
+        )
+    )
+    await asyncio.sleep(world.rng.random() * longest_s)
+    return f"{name} is done. " * world.rng.choice((1, 1, 1, 20, 400))
+
+
+@tool
+async def look(ctx: ToolContext):
+    return await _take_effect("look", ctx)
+
+
+@tool
+async def slow(ctx: ToolContext):
+    return await _take_effect("slow", ctx, longest_s=9)
+
+
+@tool(at_most_once=True)
+async def pay(ctx: ToolContext):
+    return await _take_effect("pay", ctx)
+
+
+@tool(approval=True, at_most_once=True)
+async def ask(ctx: ToolContext):
+    return await _take_effect("ask", ctx)
+
+
+@tool(approval=True, approval_timeout_s=6)
+async def ask_briefly(ctx: ToolContext):
+    return await _take_effect("ask_briefly", ctx)
+
+
+@tool
+async def nest(ctx: ToolContext):
+    await _take_effect("nest", ctx)
+    await ctx.append_entry("nest", ctx.tool_call_id)
+    await asyncio.gather(ctx.call("pay"), ctx.call("look"))
+    return await ctx.call("look")
+
+
+class Improviser(LocalModel):
+    """A prompt that is the names of tools, after a colon, has them called. Any other is answered by chance."""
+
+    async def answer(self, request, draft):
+        world, last = _world(), request.messages[-1]
+        rng, ordered = world.rng, last.text.partition(":")[2].split() if request.tools and last.role == "user" else []
+        _check_calls_are_answered(world, request.messages)
+        await asyncio.sleep(rng.random() * 0.1)
+        if not world.scripted and (kind := rng.choices((None, "transient", "overflow", "final"), (40, 5, 1, 1))[0]):
+            raise ModelError(kind, f"A {kind} failure.")
+        await draft.say("Well, ")
+        await asyncio.sleep(rng.random() * 0.3)
+        await draft.say("so it is. " * rng.randint(1, 30))
+        if request.tools and not world.scripted and rng.random() < (0.6 if last.role == "user" else 0.2):
+            ordered = rng.choices(CALLS, k=rng.randint(1, 3))
+        for name in ordered:
+            await draft.call(name, {}, id=f"call_{rng.getrandbits(48):x}")
+
+
+def _check_calls_are_answered(world, messages):
+    unanswered = []
+    for message in messages:
+        if message.role == "toolResult" and message.tool_call_id in unanswered:
+            unanswered.remove(message.tool_call_id)
+        elif unanswered or message.role == "toolResult":
+            break
+        elif message.role == "assistant":
+            unanswered = [call.id for call in message.tool_calls]
+    else:
+        if not unanswered:
+            return
+    world.violations.append("A model was sent calls and results that do not pair up.")
+
+
+async def _session_start(ctx):
+    _world().hooks_fired["session_start", ctx.session_id] += 1
+
+
+async def _session_end(ctx):
+    _world().hooks_fired["session_end", ctx.session_id] += 1
+
+
+def _agent(name, **settings):
+    return Agent(
+        name=name,
+        model=Improviser(id=f"{name}-model", context_window=2_000, max_tokens=200),
+        tools=[look, slow, pay, ask, ask_briefly, nest],
+        retry=Retry(base_delay_ms=400),
+        compaction=Compaction(reserve_tokens=500, keep_recent_tokens=50),
+        **settings,
+    )
+
+
+AGENTS = [_agent("default"), _agent("hooked", hooks=Hooks(session_start=_session_start, session_end=_session_end))]

@@ -1,0 +1,196 @@
+"""After the faults: wait for calm, then hold the server's contents and the services' views against the history."""
+
+import asyncio
+import json
+from contextlib import suppress
+
+from tests.simulation.invariants import CHECKS, Log
+from tests.simulation.jetstream import Stream
+from tests.simulation.loop import Process
+from tests.simulation.network import Connection
+from tests.simulation.workload import Caller
+from turnstream.engine.state import State
+from turnstream.store import Store
+from turnstream.store.chain import Deleted
+from turnstream.store.log import fold_records
+from turnstream.store.rebuild import rebuild_catalog
+
+CALM_WITHIN_S = 240
+SHARED = "TURNSTREAM_"
+
+
+async def audit(world):
+    def report(violations):
+        world.violations += violations
+        return world.violations
+
+    logs = await _calm(world)
+    if not all(task.done() for task in world.waiters):
+        stuck = [(one.session_id, one.command, one.body) for one in world.requests if not (one.replies or one.refusals)]
+        report([f"A caller was never answered: {stuck}."])
+    for task in world.waiters:
+        task.done() and task.result()
+    if report([violation for check in CHECKS for violation in check(world, logs)]):
+        return
+
+    # What has to outwait a frozen process is cleared up after an hour, so let one pass at a stroke.
+    for _ in range(2):
+        world.loop.now += 3_700
+        await asyncio.sleep(3)
+    logs = await _calm(world)
+    report([violation for check in CHECKS for violation in check(world, logs)])
+    report(list(_leftovers(world, logs)))
+    for host in world.hosts:
+        if host.store and not host.dead:
+            report(await host.spawn(_stale_views(host.name, host.store, logs)))
+
+    world.restarts = False
+    for host in world.hosts:
+        host.die()
+    await asyncio.sleep(1)
+    if not world.violations:
+        report(await _rebuild_differs(world, logs))
+    world.faults.counts.update(_coverage(logs))
+
+
+async def _calm(world):
+    """Wait until nothing is left to do, approving what waits for it, and return the logs."""
+    history, logs = world.history, {}
+    clerk, deadline = await Caller(world, "clerk").open(), world.loop.now + CALM_WITHIN_S
+    while True:
+        await asyncio.sleep(2)
+        for session_id in history.session_ids:
+            if session_id not in logs or logs[session_id].commits != history.commits(session_id):
+                logs[session_id] = Log(history, session_id)
+        if world.loop.now > deadline or not _is_busy(world, logs):
+            return logs
+        for log in logs.values() if not world.scripted else ():
+            answered = [one.fields["approvalId"] for one in log.records if one.type == "approval_resolved"]
+            asked = [one.fields for one in log.records if one.type == "approval_requested" and not log.deleted]
+            for fields in asked:
+                if fields["approvalId"] not in answered and "expiresAt" not in fields:
+                    world.waiters.append(
+                        asyncio.create_task(clerk.write(log.id, "approve", approvalId=fields["approvalId"], allow=True))
+                    )
+
+
+def _is_busy(world, logs):
+    def is_fed(log):
+        fed = world.history.feed.get(log.id, ())
+        return any(json.loads(message.data)["seq"] == log.events[-1].fields["seq"] for message in reversed(fed))
+
+    return (
+        world.loop.now < world.network.troubled_until
+        or any(host.halted and not host.dead for host in world.hosts)
+        or not all(task.done() for task in world.waiters)
+        or any(log.unfinished() or not is_fed(log) for log in logs.values())
+        or any(_unsettled_streams(world, _table(world, "session")))
+    )
+
+
+def _stream(world, name):
+    return world.server.streams[SHARED + name]
+
+
+def _table(world, table):
+    messages, prefix = _stream(world, "CATALOG").messages.values(), f"turnstream.catalog.{table}."
+    return {
+        one.subject.removeprefix(prefix): json.loads(one.data) for one in messages if one.subject.startswith(prefix)
+    }
+
+
+def _unsettled_streams(world, places):
+    streams, storage = world.server.streams, world.config.storage
+    live = {f"{SHARED}LOG_{name}_{one['generation']}_{one['token']}" for name, one in places.items() if "token" in one}
+    for name in sorted(live ^ {name for name in streams if name.startswith(f"{SHARED}LOG_")}):
+        yield f"The stream {name} is {'an orphan' if name in streams else 'missing'}."
+    if len(live) > (storage.max_live_sessions if storage.archive_after_s > 60 else 0):
+        yield f"Sessions were never archived: {sorted(live)}."
+    for queue in ("TURNS", "COMPACTION", "FANOUT"):
+        yield from (f"A work item remains: {subject}." for subject in _stream(world, queue).by_subject)
+
+
+def _leftovers(world, logs):
+    places = _table(world, "session")
+    yield from _unsettled_streams(world, places)
+    for subject in _stream(world, "BLOBS").by_subject:
+        _, _, session_id, kind, *_ = subject.split(".")
+        if session_id not in logs or logs[session_id].deleted != (kind == "tombstone"):
+            yield f"A blob outlives its session: {subject}."
+    for subject in _stream(world, "REGISTRY").matching("turnstream.registry.mark.*"):
+        yield f"A mark remains: {_stream(world, 'REGISTRY').messages[subject][:2]}."
+    indexed = {subject.rpartition(".")[2] for subject in _stream(world, "INDEX").by_subject}
+    keys = _table(world, "key")
+    for log in logs.values():
+        if log.deleted:
+            feed = _stream(world, "EVENTS")
+            on_feed = {feed.messages[seq].subject for seq in feed.matching(f"turnstream.events.{log.id}.*")}
+            if on_feed != {f"turnstream.events.{log.id}.session_deleted"}:
+                yield f"{log.id} is deleted, and the feed has {sorted(on_feed)}."
+            if places[log.id].keys() != {"v", "deleted"}:
+                yield f"{log.id} is deleted, and the catalog has {places[log.id]}."
+        elif log.id not in indexed:
+            yield f"{log.id} is not listed."
+        elif log.own[0].fields.get("key") and log.id not in keys.values():
+            yield f"{log.id} cannot be found by its key."
+
+
+async def _stale_views(name, store, logs):
+    """The state that a process has cached, or loads from a snapshot, must be a replay of the history."""
+    violations = []
+    for log in logs.values():
+        replayed, seen = State(), None
+        fold_records(replayed, [record.fields for record in log.records])
+        with suppress(Deleted):
+            view = await store.current(log.id)
+            seen = view.state, [commit.data for commit in await view.chain.read(range(1, view.length + 1))]
+        if seen != (None if log.deleted else (replayed, log.commits)):
+            violations.append(f"{log.id}: what {name} sees is not a replay of the log.")
+    return violations
+
+
+async def _rebuild_differs(world, logs):
+    def catalog():
+        """Less what only counts generations, and what names sessions that are deleted or never appeared."""
+        alive = [log.id for log in logs.values() if not log.deleted]
+        return {
+            **{name: place | {"generation": 0} for name, place in _table(world, "session").items()},
+            **{
+                f"key {key}": name for key, name in _table(world, "key").items() if name in alive and name not in copies
+            },
+            "index": sorted({one.rpartition(".")[2] for one in _stream(world, "INDEX").by_subject} & set(alive)),
+        }
+
+    copies = [log.id for log in logs.values() if log.of("session_imported")]
+    before = catalog()
+    for name in ("CATALOG", "INDEX", "REGISTRY"):
+        stream = _stream(world, name)
+        Stream.__init__(stream, stream.config, world.loop.now)
+    store = await Store.open(Connection(world.network, Process(world.loop, "rebuilder")), "turnstream")
+    await rebuild_catalog(store, lambda _: None)
+    after = catalog()
+    violations = [
+        f"The rebuilt catalog differs in {name}: {before.get(name)} became {after.get(name)}."
+        for name in sorted(before.keys() | after.keys())
+        if before.get(name) != after.get(name)
+    ]
+    return violations + await _stale_views("a new process", store, logs)
+
+
+def _coverage(logs):
+    kinds = {
+        "agent_settled": "runs",
+        "run_resumed": "runs taken over",
+        "tool_execution_end": "tool calls",
+        "approval_resolved": "approvals",
+        "auto_retry_start": "retries",
+        "compaction_end": "compactions",
+        "session_rewound": "rewinds",
+        "session_created": "creates",
+        "session_forked": "forks",
+        "session_imported": "imports",
+        "session_deleted": "deletes",
+        "_archived": "archives",
+        "_woken": "wakes",
+    }
+    return [kinds[record.type] for log in logs.values() for record in log.own if record.type in kinds]

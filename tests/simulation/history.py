@@ -1,0 +1,76 @@
+"""What really happened, noted as the server stores it. It forgets nothing, and asks the services nothing."""
+
+import json
+from collections import defaultdict
+from typing import NamedTuple
+
+from turnstream.store.commits import Commit, parse, unpack
+
+
+class Written(NamedTuple):
+    data: bytes
+    writer: object
+    at: float
+
+
+class Record(NamedTuple):
+    fields: dict
+    commit: Written
+
+    @property
+    def type(self):
+        return self.fields["type"]
+
+
+class History:
+    def __init__(self, loop):
+        self._loop = loop
+        self._streams = defaultdict(list)
+        self._chunks = {}
+        self._generations = defaultdict(dict)
+        self._inherited = {}
+        self.feed = defaultdict(list)
+
+    @property
+    def session_ids(self):
+        return list(self._generations)
+
+    def stored(self, stream, message):
+        _, kind, *tokens = message.subject.split(".")
+        if kind == "blobs":
+            self._chunks[tuple(tokens)] = message
+        elif kind == "log":
+            data, session_id = message.data, stream.name.split("_")[2]
+            if name := message.headers.get("Ts-Blob"):
+                data = self._blob(session_id, tokens[0], name)
+            self._streams[tokens[0]].append(Written(data, message.sender, self._loop.now))
+        elif kind == "events":
+            self.feed[tokens[0]].append(message)
+        elif kind == "catalog" and tokens[0] == "session" and (place := json.loads(message.data)).get("token"):
+            session_id = tokens[1]
+            self._generations[session_id][place["token"]] = None
+            if session_id not in self._inherited:
+                names = ["_".join(map(str, segment)) for segment in place.get("segments", ())]
+                blobs = [self._blob(session_id, "segment", name) for name in names]
+                self._inherited[session_id] = [line for blob in blobs for line in blob.split(b"\n")]
+
+    def own_commits(self, session_id):
+        """Those of every stream that the catalog ever called live."""
+        return [commit for token in self._generations[session_id] for commit in self._streams[token]]
+
+    def commits(self, session_id):
+        return self._inherited[session_id] + [commit.data for commit in self.own_commits(session_id)]
+
+    def records(self, session_id):
+        """Events and notes. Those that a fork or an import inherited have no writer."""
+        commits = [Written(data, None, 0) for data in self._inherited[session_id]] + self.own_commits(session_id)
+        envelopes, origin, records = {}, "", []
+        for number, commit in enumerate(commits, 1):
+            envelopes[number] = parse(commit.data)
+            origin = envelopes[number].session_id or origin
+            records += [Record(one, commit) for one in unpack(Commit(number, origin, commit.data), envelopes).records]
+        return records
+
+    def _blob(self, *name):
+        count = int(self._chunks[*name, "0"].headers["Ts-Whole"].split()[0])
+        return b"".join(self._chunks[*name, str(index)].data for index in range(count))

@@ -1,0 +1,219 @@
+"""What must hold of the history. Each check yields its violations, and none of them uses the engine."""
+
+import json
+from collections import Counter, defaultdict
+from hashlib import sha256
+
+from tests.simulation.agent import AT_MOST_ONCE, NEED_APPROVAL
+
+TROUBLE_LASTS_S = 8
+"""How long after a freeze or a lost message a worker may still be taken for dead, and not know it."""
+
+
+class Log:
+    """One session's history, and what it leaves open."""
+
+    def __init__(self, history, session_id):
+        self.id, self.commits, self.records = session_id, history.commits(session_id), history.records(session_id)
+        self.own = [record for record in self.records if record.commit.writer]
+        self.deleted = bool(self.of("session_deleted"))
+        self.events = [record for record in self.own if "seq" in record.fields]
+
+    def of(self, kind):
+        return [record.fields for record in self.own if record.type == kind]
+
+    def unfinished(self):
+        """The runs, summaries, calls, claims and inputs that are open at the end."""
+        found, queued = {}, []
+        for fields, _ in self.records:
+            match fields["type"]:
+                case "_run":
+                    found["run", fields["id"]] = True
+                case "agent_settled":
+                    found["run", fields["runId"]] = False
+                case "compaction_start" | "rewind_started":
+                    found["summary"] = True
+                case "compaction_end" | "session_rewound" | "rewind_failed":
+                    found["summary"] = False
+                case "tool_execution_start" | "tool_execution_end" as kind:
+                    found["call", fields["toolCallId"]] = kind.endswith("start")
+                case "_claimed" | "_released" as kind:
+                    found["claim", fields.get("lane", "turn")] = kind == "_claimed"
+                case "_close" | "session_closed" as kind:
+                    found["close"] = kind == "_close"
+                case "input_accepted":
+                    found["input", fields["message"]["inputId"]] = True
+                case "input_finished":
+                    found |= {("input", one): False for one in fields["inputIds"]}
+                case "queue_update":
+                    queued = fields["inputIds"]
+                case "session_forked":
+                    found, queued = {}, []
+        found |= {("input", one): False for one in queued}
+        return [] if self.deleted else [what for what, is_open in found.items() if is_open]
+
+
+def chains_verify(world, logs):
+    for log in logs.values():
+        previous = ""
+        for number, data in enumerate(log.commits, 1):
+            if json.loads(data)["prev"] != previous:
+                yield f"{log.id}: the chain of hashes breaks at commit {number}."
+            previous = sha256(data).hexdigest()
+        seqs = [record.fields["seq"] for record in log.records if "seq" in record.fields]
+        if seqs != list(range(1, len(seqs) + 1)):
+            yield f"{log.id}: events are not numbered 1, 2, 3."
+        if log.deleted and log.own[-1].type != "session_deleted":
+            yield f"{log.id}: something was logged after the deletion."
+
+
+def commands_take_effect_once(world, logs):
+    for request in world.requests:
+        body, log, replies = request.body, logs.get(request.session_id), request.replies
+        name = f"{request.session_id}: {request.command} {body['requestId']}"
+        if request.command == "create":
+            effects = [one for one in logs.values() if one.own[0].fields.get("name") == body["name"]]
+            made = [logs.get(reply["sessionId"]) for reply in replies]
+            if not all(one and one.own[0].fields.get("key") == body.get("key") for one in made):
+                yield f"{name} was answered with a session that is missing, or has another key."
+            replies = [reply for reply in replies if reply["created"]]
+        elif request.command == "fork":
+            effects = {reply["sessionId"] for reply in replies}
+            for fork in map(logs.get, effects):
+                if not fork or not _is_fork_of(fork, log):
+                    yield f"{name} was answered with a session that does not begin as its parent does."
+        elif request.command == "delete":
+            effects = log.of("session_deleted")
+        elif "message" in body:
+            accepted = [one["message"] for one in log.of("input_accepted")]
+            effects = [one["inputId"] for one in accepted if one["content"][0]["text"] == body["message"]]
+            if any(reply["inputId"] not in effects for reply in replies if "inputId" in reply):
+                yield f"{name} was answered with an input that is not in the log."
+        elif request.command == "append_entry":
+            effects = [one for one in log.of("entry_appended") if one["entry"]["data"] == body["data"]]
+        else:
+            effects = [one for one in log.of("_answered") if one["requestId"] == body["requestId"]]
+        if len(effects) > 1 or (replies and not effects):
+            yield f"{name} was acknowledged {len(replies)} times and took effect {len(effects)} times."
+        if log and not log.deleted and any("no session" in error["message"] for error in request.refusals):
+            yield f"{name} was told that the session does not exist."
+
+    asked = Counter(request.session_id for request in world.requests if request.command == "fork")
+    made = Counter(one["parent"]["sessionId"] for log in logs.values() for one in log.of("session_forked"))
+    if made - asked:
+        yield f"There are more forks than were asked for: {made - asked}."
+    keys = Counter(one.get("key") for log in logs.values() if not log.deleted for one in log.of("session_created"))
+    yield from (f"{count} sessions have the key {key}." for key, count in keys.items() if key and count > 1)
+
+
+def _is_fork_of(fork, parent):
+    point = fork.own[0].fields["parent"]
+    inherited, original = ([one.fields for one in log.records if "seq" in one.fields] for log in (fork, parent))
+    return point["sessionId"] == parent.id and inherited[: point["seq"]] == original[: point["seq"]]
+
+
+def one_holder_at_a_time(world, logs):
+    for log in logs.values():
+        holders, last_commit = {}, None
+        for fields, commit in log.records:
+            kind, lane = fields["type"], fields.get("lane", "turn")
+            if commit is not last_commit:  # A commit is atomic, so a claim that it releases holds to its end.
+                entitled, last_commit = dict(holders), commit
+            if kind == "session_forked":
+                holders = {}
+            elif kind == "_claimed":
+                if lane in holders:
+                    yield f"{log.id}: the {lane} lane was claimed while it was held."
+                holders[lane] = entitled[lane] = commit.writer
+            elif kind == "_released":
+                holders.pop(lane, None)
+            elif (lane := _lane_that_writes(fields)) and commit.writer and entitled.get(lane) is not commit.writer:
+                yield f"{log.id}: {commit.writer.name} wrote {kind} with no claim."
+
+
+def _lane_that_writes(fields):
+    match fields:
+        case {"type": "_begun" | "approval_requested"} | {"type": "tool_execution_end", "durationMs": _}:
+            return "turn"
+        case {"type": "message_end", "message": {"stopReason": "stop" | "toolUse"}}:
+            return "turn"
+        case {"type": "compaction_end", "result": _}:
+            return "summary"
+    return None
+
+
+def tools_run_when_they_may(world, logs):
+    executions = defaultdict(list)
+    for effect in world.effects:
+        executions[effect.session_id, effect.call_id].append(effect)
+    for (session_id, call_id), effects in executions.items():
+        log, name = logs[session_id], f"{session_id}: {effects[0].name} {call_id}"
+        about = [record for record in log.records if record.fields.get("toolCallId") == call_id]
+        if effects[0].name in AT_MOST_ONCE and len(effects) > 1:
+            yield f"{name} is at-most-once, and ran {len(effects)} times."
+        if len({effect.key for effect in effects}) > 1:
+            yield f"{name} ran under two idempotency keys."
+        if effects[0].name in NEED_APPROVAL:
+            asked = [one.fields["approvalId"] for one in about if one.type == "approval_requested"]
+            answers = [one.fields for one in log.records if one.type == "approval_resolved"]
+            if not any(one["approvalId"] in asked and one["decision"] == "approved" for one in answers):
+                yield f"{name} ran with no approval."
+        ends = [record.commit.at for record in about if record.type == "tool_execution_end"]
+        if len(ends) > 1:
+            yield f"{name} ended twice."
+        for effect in effects:
+            if ends and ends[0] < effect.at and not _may_not_know(log, effect, ends[0]):
+                yield f"{name} ran after its end was logged."
+    for log in logs.values():
+        entries = Counter(one["entry"]["data"] for one in log.of("entry_appended"))
+        yield from (f"{log.id}: the entry {data} was appended twice." for data, count in entries.items() if count > 1)
+    yield from (f"{key} fired {count} times." for key, count in world.hooks_fired.items() if count > 1)
+
+
+def _may_not_know(log, effect, ended_at):
+    """Only a worker that had its claim before the end, and was frozen or cut off, can be excused."""
+    claims = [one.commit for one in log.own if one.type == "_claimed" and one.fields.get("lane", "turn") == "turn"]
+    claimed_at = max((one.at for one in claims if one.writer is effect.process and one.at <= effect.at), default=None)
+    troubled = max(effect.woke_at, effect.troubled_until) + TROUBLE_LASTS_S > ended_at
+    return troubled and claimed_at is not None and claimed_at < ended_at
+
+
+def everything_finishes_once(world, logs):
+    for log in logs.values():
+        if unfinished := log.unfinished():
+            yield f"{log.id}: never finished: {unfinished}."
+        finished = [("finished", one) for fields in log.of("input_finished") for one in fields["inputIds"]]
+        settled = [("settled", fields["runId"]) for fields in log.of("agent_settled")]
+        messages = [fields["message"] for fields in log.of("message_end")]
+        delivered = [("delivered", message["inputId"]) for message in messages if message["role"] == "user"]
+        for (what, name), count in Counter(finished + settled + delivered).items():
+            if count > 1:
+                yield f"{log.id}: {name} was {what} {count} times."
+
+
+def the_feed_is_the_log(world, logs):
+    for session_id in world.history.feed.keys() - logs.keys():
+        yield f"{session_id} is on the feed, and never existed."
+    for log in logs.values():
+        events, first_seen = {record.fields["seq"]: record for record in log.events}, {}
+        for message in world.history.feed.get(log.id, ()):
+            event = json.loads(message.data)
+            record = events.get(event["seq"])
+            if not record or (record.type != event["type"] if "ref" in event else record.fields != event):
+                yield f"{log.id}: event {event['seq']} on the feed is not the log's."
+            elif record.type != "session_deleted":  # It overtakes what is being erased, and names the last hash.
+                first_seen.setdefault(event["seq"])
+                if message.headers["Turnstream-Hash"] != sha256(record.commit.data).hexdigest():
+                    yield f"{log.id}: event {event['seq']} on the feed has the wrong hash."
+        if list(first_seen) != list(events)[: len(first_seen) if log.deleted else None]:
+            yield f"{log.id}: the feed has a gap, is out of order or is short: {len(first_seen)} of {len(events)}."
+
+
+CHECKS = (
+    chains_verify,
+    commands_take_effect_once,
+    one_holder_at_a_time,
+    tools_run_when_they_may,
+    everything_finishes_once,
+    the_feed_is_the_log,
+)

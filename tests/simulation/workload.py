@@ -1,0 +1,175 @@
+"""Callers. Each sends a request again, under the same `requestId`, until it has an answer that is final."""
+
+import asyncio
+import json
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from tests.simulation.loop import Process
+from tests.simulation.network import Connection
+from turnstream.protocol.errors import CommandError
+from turnstream.store.bus import Bus, NoAnswer
+from turnstream.store.importing import import_session
+from turnstream.store.rebuild import rebuild_catalog
+
+KEYS = ("red", "green", "blue")
+MOVES = {
+    "prompt": 22,
+    "steer": 6,
+    "follow_up": 6,
+    "append_entry": 5,
+    "approve": 8,
+    "abort": 5,
+    "create": 6,
+    "fork": 5,
+    "compact": 4,
+    "rewind": 4,
+    "get_events": 3,
+    "delete": 3,
+    "list": 2,
+    "import": 2,
+    "resume_pending": 1,
+    "abort_retry": 1,
+    "clear_queue": 1,
+    "close": 1,
+    "rebuild": 1,
+}
+
+
+@dataclass
+class Request:
+    session_id: str
+    command: str
+    body: dict
+    replies: list = field(default_factory=list)
+    refusals: list = field(default_factory=list)
+
+
+class Caller:
+    def __init__(self, world, name):
+        self._world, self._rng = world, world.rng
+        self.process = Process(world.loop, name)
+        self._bus = Bus(Connection(world.network, self.process))
+
+    async def open(self):
+        await self._bus.open()
+        return self
+
+    async def read(self, session_id, command, **body):
+        return await self._send(Request(session_id, command, body))
+
+    async def write(self, session_id, command, **body):
+        """The reply, or None after a refusal."""
+        world = self._world
+        request = Request(session_id, command, body | {"requestId": f"request-{len(world.requests)}"})
+        world.requests.append(request)
+        copies = 2 if world.faults.strike("requests sent twice at once") else 1
+        return (await asyncio.gather(*(self._send(request) for _ in range(copies))))[0]
+
+    async def _send(self, request):
+        subject = ".".join(filter(None, ("turnstream.api", request.session_id, request.command)))
+        while True:
+            with suppress(NoAnswer):
+                reply = json.loads(await self._bus.request(subject, json.dumps(request.body).encode(), timeout_s=4))
+                if "error" not in reply:
+                    request.replies.append(reply)
+                    return reply
+                if reply["error"]["code"] != "unavailable":
+                    request.refusals.append(reply["error"])
+                    return None
+            self._world.faults.counts["requests resent"] += 1
+            await asyncio.sleep(0.3)
+
+    async def approve_pending(self, session_id, allow=True):
+        state = await self.read(session_id, "get_state")
+        for pending in (state or {}).get("pendingApprovals", ()):
+            await self.write(session_id, "approve", approvalId=pending["approvalId"], allow=allow)
+
+    async def improvise(self, known, until):
+        """`known` are the sessions that all callers share."""
+        rng = self._rng
+        while self._world.loop.now < until:
+            move = rng.choices(list(MOVES), MOVES.values())[0] if known else "create"
+            session_id = rng.choice(known[-4:]) if known else ""
+            reply = await self._move(move, session_id)
+            if move in ("create", "fork") and reply and reply["sessionId"] not in known:
+                known.append(reply["sessionId"])
+            if move == "delete" and session_id in known:
+                known.remove(session_id)
+            await asyncio.sleep(rng.choice((0, 0.02, 0.3, 1, 4)))
+
+    async def _move(self, move, session_id):
+        rng, world = self._rng, self._world
+        label, body = f"label-{len(world.requests)}", {}
+        if move in ("prompt", "abort", "compact", "rewind", "close", "delete", "resume_pending"):
+            body["wait"] = rng.random() < 0.2
+        match move:
+            case "create":
+                session_id, body = "", {"name": label, "agent": rng.choice(("default", "hooked"))}
+                body |= {"key": rng.choice(KEYS)} if rng.random() < 0.6 else {}
+            case "prompt" | "steer" | "follow_up":
+                body["message"] = f"{label} {'and so on ' * rng.choice((0, 0, 10, 60))}"
+                if move == "prompt":
+                    body |= rng.choice(({}, {"agent": "hooked"}, *({"streamingBehavior": one} for one in _QUEUES)))
+            case "append_entry":
+                body = {"customType": "note", "data": label}
+            case "abort":
+                body["queue"] = rng.choice(("keep", "clear", "continue"))
+            case "delete":
+                body["includeForks"] = rng.random() < 0.3
+            case "fork" | "rewind":
+                records = world.history.records(session_id)
+                body["seq"] = rng.choice([1, *(one.fields["seq"] for one in records if one.type == "agent_settled")])
+                if move == "rewind":
+                    body["summarize"] = rng.random() < 0.5
+                elif rng.random() < 0.3:
+                    del body["seq"]
+            case "approve":
+                return await self.approve_pending(session_id, allow=rng.random() < 0.8)
+            case "get_events":
+                return await self.read(session_id, move, limit=20)
+            case "list":
+                return await self.read("", move)
+            case "import":
+                commits = world.history.commits(session_id)
+                if b"session_deleted" not in commits[-1]:
+                    self._administer(lambda store: import_session(store, commits, lambda _: None))
+                return None
+            case "rebuild":
+                return self._administer(lambda store: rebuild_catalog(store, lambda _: None))
+        if body.get("wait"):  # It may wait for an approval that only this caller would give.
+            self._world.waiters.append(asyncio.create_task(self.write(session_id, move, **body)))
+            return await asyncio.sleep(0)
+        return await self.write(session_id, move, **body)
+
+    def _administer(self, job):
+        """As the command line does, on a store of its own choosing, and with no second try."""
+
+        async def attempt(store):
+            with suppress(CommandError):
+                await job(store)
+
+        if hosts := [host for host in self._world.hosts if host.store and not host.dead]:
+            host = self._rng.choice(hosts)
+            host.spawn(attempt(host.store))
+
+
+_QUEUES = ("steer", "followUp")
+
+
+async def story(caller):
+    """One session's whole life, and a fork's: the fixed scenario in which every write is tried as a crash."""
+    session_id = (await caller.write("", "create", name="story", key="red", agent="hooked"))["sessionId"]
+    await caller.write(session_id, "steer", message="label-steer")
+    await caller.write(session_id, "prompt", message="label-first", wait=True)
+    await caller.write(session_id, "prompt", message="label-second: nest ask")
+    while (await caller.read(session_id, "get_state"))["status"] != "idle":
+        await asyncio.sleep(4)  # Long enough to be archived while the approval waits.
+        await caller.approve_pending(session_id)
+    await caller.write(session_id, "compact", wait=True)
+    fork_id = (await caller.write(session_id, "fork"))["sessionId"]
+    await caller.write(fork_id, "prompt", message="label-third: slow")
+    await caller.write(fork_id, "abort", wait=True)
+    await caller.write(fork_id, "rewind", seq=1, summarize=True, wait=True)
+    await caller.write(session_id, "delete")
+    await caller.write(fork_id, "close", wait=True)

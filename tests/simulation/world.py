@@ -1,0 +1,271 @@
+"""One simulated deployment: its processes, the faults that befall them, and the course of a run."""
+
+import asyncio
+import gc
+import logging
+import random
+import secrets
+import sys
+import time
+import traceback
+from collections import Counter
+from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
+from typing import NamedTuple
+from unittest.mock import patch
+
+from tests.simulation import audit, workload
+from tests.simulation.agent import AGENTS
+from tests.simulation.history import History
+from tests.simulation.jetstream import EPOCH_S, FLAVOURS
+from tests.simulation.loop import PROCESS, Process, VirtualLoop
+from tests.simulation.network import Connection, Faults, Network
+from turnstream.agents import Config, Storage, Workers
+from turnstream.protocol.errors import CommandError
+from turnstream.runtime import SERVICES, running
+from turnstream.store.bus import NoAnswer
+
+STORM_S = 25
+FREEZE_S = (0.5, 3, 7, 15, 45)
+LAYOUTS = (
+    [SERVICES],
+    [SERVICES, SERVICES],
+    [SERVICES, SERVICES, SERVICES],
+    [("api", "fanout"), ("api", "fanout"), ("turns", "compaction"), ("turns",)],
+)
+CHANCES = {
+    "deaths before a write": 0.003,
+    "deaths after a write": 0.003,
+    "freezes before a write": 0.004,
+    "sends lost": 0.004,
+    "sends late": 0.004,
+    "deliveries lost": 0.004,
+    "deliveries late": 0.004,
+    "work items repeated": 0.2,
+    "requests sent twice at once": 0.25,
+    "new streams with no leader": 0.1,
+    # These have their chance twice a second.
+    "deaths": 0.03,
+    "freezes": 0.03,
+    "graceful stops": 0.04,
+    "disconnections": 0.02,
+    "leader elections": 0.04,
+    "full stores": 0.01,
+}
+CRASHES = {
+    "die-before": "deaths before a write",
+    "die-after": "deaths after a write",
+    "freeze": "freezes before a write",
+}
+
+
+class Crash(NamedTuple):
+    """The one fault of the fixed scenario: the number of a write, and a key of `CRASHES`."""
+
+    write: int
+    how: str
+
+
+class Outcome(NamedTuple):
+    violations: list
+    counts: Counter
+    digest: int
+
+
+class Host(Process):
+    """A process that runs services."""
+
+    def __init__(self, world, only):
+        super().__init__(world.loop, f"host{len(world.hosts)}", skew_s=world.rng.uniform(-0.2, 0.2))
+        self.world, self.only, self.store = world, only, None
+        self.connection = Connection(world.network, self, world.around_write)
+        self.asked_to_stop = asyncio.Event()
+        world.hosts.append(self)
+        self.spawn(self._run())
+
+    async def _run(self):
+        try:
+            async with running(self.world.config, self.connection, only=self.only) as services:
+                self.store = services.store
+                await self.asked_to_stop.wait()
+                self.store = None
+        except (CommandError, NoAnswer):
+            self.world.faults.counts["starts that failed"] += 1
+        self.die()
+
+    def die(self):
+        if not self.dead:
+            self.world.network.note(f"{self.name} DIES")
+            self.halted = self.dead = True
+            self.world.network.later(self.world.rng.choice((0.1, 1, 6)), self.world.replace, self)
+
+    def freeze(self, seconds):
+        if not self.halted:
+            self.world.network.note(f"{self.name} FREEZES for {seconds} s")
+            self.halted = True
+            self.world.network.later(seconds, lambda: self.dead or self.resume())
+
+
+class World:
+    def __init__(self, seed, crash, trace):
+        self.rng = rng = random.Random(seed)
+        self.crash, self.scripted = crash, crash is not None
+        self.loop, self.faults = VirtualLoop(), Faults(rng)
+        max_payload = rng.choice((2**20, 4_096 + 3_000))
+        self.network = Network(self.loop, self.faults, rng.choice(FLAVOURS), max_payload, trace)
+        self.server, self.history = self.network.server, History(self.loop)
+        self.server.on_stored = self._stored
+        self.hosts, self.requests, self.waiters, self.effects, self.violations = [], [], [], [], []
+        self.hooks_fired, self.restarts = Counter(), True
+        storage = Storage(
+            archive_after_s=1 if crash else rng.choice((0.3, 1, 4, 86_400)), max_live_sessions=rng.choice((1, 2, 3, 50))
+        ).model_copy(update={"cache_mb": rng.choice((0.002, 0.05, 64))})
+        workers = Workers(max_runs=rng.choice((2, 100)), drain_s=rng.choice((0, 0.2, 5)))
+        self.config = Config.of(AGENTS, storage=storage, workers=workers)
+
+    async def run(self):
+        for only in LAYOUTS[1] if self.crash else self.rng.choice(LAYOUTS):
+            Host(self, only)
+        await asyncio.sleep(1)
+        if self.crash:
+            callers = [workload.story(await workload.Caller(self, "caller").open())]
+        else:
+            # Each seed has only some of the faults, since one kind can hide what another would show.
+            self.faults.chances = {
+                fault: chance * self.rng.choice((0.3, 1, 3))
+                for fault, chance in CHANCES.items()
+                if self.rng.random() < 0.5
+            }
+            known = []
+            callers = [(await workload.Caller(self, f"caller{n}").open()).improvise(known, STORM_S) for n in range(3)]
+        self.waiters += map(asyncio.create_task, callers)
+        while not self.crash and self.loop.now < STORM_S:
+            await asyncio.sleep(0.5)
+            self._strike_at_random()
+        self.faults.chances = {}
+        self.network.note("FAULTS STOP")
+        await audit.audit(self)
+
+    def replace(self, host):
+        if self.restarts:
+            Host(self, host.only)
+
+    async def around_write(self, host, message, send):
+        counts = self.faults.counts
+        counts["writes"] += 1
+
+        def strikes(fault):
+            if self.crash and (self.crash.write, CRASHES[self.crash.how]) == (counts["writes"], fault):
+                counts[fault] += 1
+                return True
+            return not host.dead and self.faults.strike(fault)
+
+        if strikes("deaths before a write"):
+            host.die()
+        elif strikes("freezes before a write"):
+            host.freeze(45 if self.crash else self.rng.choice(FREEZE_S))
+            await asyncio.sleep(0)
+        send()
+        if strikes("deaths after a write"):
+            host.die()
+
+    def _stored(self, stream, message):
+        self.history.stored(stream, message)
+        if stream.config.get("retention") == "workqueue" and self.faults.strike("work items repeated"):
+            self.network.later(self.rng.choice((0, 0.2, 3, 20)), self.server.take, message._replace(headers={}), "")
+
+    def _strike_at_random(self):
+        rng, strike, now = self.rng, self.faults.strike, self.loop.now
+        if hosts := [host for host in self.hosts if not host.halted]:
+            if strike("deaths"):
+                rng.choice(hosts).die()
+            elif strike("freezes"):
+                rng.choice(hosts).freeze(rng.choice(FREEZE_S))
+            elif strike("graceful stops"):
+                rng.choice(hosts).asked_to_stop.set()
+            elif strike("disconnections"):
+                seconds = rng.choice((0.5, 4, 20))
+                for host in rng.choice((hosts, [rng.choice(hosts)])):
+                    host.connection.cut(seconds)
+        if strike("leader elections"):
+            for stream in self.server.streams.values():
+                if rng.random() < 1 / 3:
+                    stream.leaderless_until = now + rng.uniform(4, 8)
+        if strike("full stores"):
+            self.server.full_until = now + rng.uniform(0.5, 6)
+
+
+def simulate(seed, crash=None, trace=None):
+    """Run one seed: a random workload under random faults or, with a `crash`, the fixed scenario."""
+    world = World(seed, crash, trace)
+    with _determined_by(world):
+        try:
+            world.loop.run_until_complete(world.run())
+        except Exception:
+            world.violations.append(traceback.format_exc())
+        outcome = Outcome(list(dict.fromkeys(world.violations)), world.faults.counts.copy(), world.network.digest)
+        world.restarts, world.crash, world.faults.chances = False, None, {}
+        for host in world.hosts:
+            host.dead = True
+        world.loop.end(world.hosts)
+    return outcome
+
+
+def crashes(seed):
+    """Each fault at each write of the fixed scenario. Up to its fault, a run is the same as one with none."""
+    writes = simulate(seed, Crash(0, "freeze")).counts["writes"]
+    return [Crash(write, how) for write in range(1, writes + 1) for how in CRASHES]
+
+
+def replay_command(seed, crash=None):
+    fault = f" --write {crash.write} --fault {crash.how}" if crash else ""
+    return f"python -m tests.simulation --seed {seed}{fault} --trace"
+
+
+class _Tracebacks(logging.Handler):
+    """The services log a traceback only for what they did not expect."""
+
+    def __init__(self, violations):
+        super().__init__()
+        self._violations = violations
+
+    def emit(self, record):
+        if record.exc_info:
+            self._violations.append(self.format(record))
+
+
+@contextmanager
+def _determined_by(world):
+    """Give the product the world's clock and chance, and limits small enough for a short run to reach them."""
+    loop, rng = world.loop, world.rng
+    stand_ins = {
+        "monotonic": (time.monotonic, loop.time),
+        "time_ns": (time.time_ns, lambda: int((EPOCH_S + loop.now + getattr(PROCESS.get(), "skew_s", 0)) * 1e9)),
+        "secrets": (secrets, SimpleNamespace(token_bytes=rng.randbytes, choice=rng.choice)),
+    }
+    limits = {
+        "turnstream.store.log.SNAPSHOT_AFTER_BYTES": rng.choice((500, 2**18)),
+        "turnstream.store.generations.SNAPSHOT_AFTER_BYTES": rng.choice((0, 2**13)),
+        "turnstream.store.segments.TARGET_BYTES": rng.choice((2_000, 2**19)),
+    }
+
+    def unhandled(_, context):
+        if not isinstance(error := context.get("exception"), NoAnswer | CommandError):
+            world.violations.append("".join(traceback.format_exception(error)) if error else context["message"])
+
+    loop.set_exception_handler(unhandled)
+    with ExitStack() as stack:
+        for module in [module for name, module in sys.modules.items() if name.startswith("turnstream.")]:
+            for name, (real, stand_in) in stand_ins.items():
+                if vars(module).get(name) is real:
+                    stack.enter_context(patch.object(module, name, stand_in))
+        for name, value in limits.items():
+            stack.enter_context(patch(name, value))
+        logger = logging.getLogger("turnstream")
+        stack.enter_context(patch.multiple(logger, handlers=[_Tracebacks(world.violations)], propagate=False))
+        # A collection empties weak caches, at a moment that the seed does not choose.
+        gc.disable()
+        stack.callback(gc.enable)
+        yield
+        for task in loop.tasks:
+            task.cancelled() or task.exception()
