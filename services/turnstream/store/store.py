@@ -76,7 +76,7 @@ class Store:
     ) -> Self:
         """Create the namespace's streams where they are missing."""
         bus = Bus(nc)
-        _check_version(bus, replicas)
+        check_server_version(bus, replicas)
         store = cls(
             bus, Names(namespace), replicas=replicas, max_live_sessions=max_live_sessions, cache_bytes=cache_bytes
         )
@@ -183,7 +183,7 @@ def _commit_bytes(commit: Commit) -> int:
     return 1_024 + len(commit.data) + sum([256 + len(event.data) for event in commit.announcements or ()])
 
 
-def _check_version(bus: Bus, replicas: int) -> None:
+def check_server_version(bus: Bus, replicas: int) -> None:
     server = bus.nc.connected_server_version
     found = (server.major, server.minor, server.patch)
     clustered = replicas > 1 or bus.clustered
