@@ -69,7 +69,7 @@ def _remember(memory: dict[str, V], key: str, value: V) -> dict[str, V]:
 
 def _spend(state: State, usage: Usage) -> None:
     state.usage += usage
-    if run := state.run:
+    if run := state.active_run:
         run.input_usage += usage
         run.tokens += usage.total_tokens
 
@@ -176,8 +176,7 @@ def _hook_due(state: State, record: notes.HookDue) -> None:
 
 @_on
 def _hook_fired(state: State, record: notes.HookFired) -> None:
-    fired = next(pending for pending in state.hooks if pending.hook == record.hook)
-    state.hooks = tuple(pending for pending in state.hooks if pending is not fired)
+    state.hooks = tuple(due for due in state.hooks if (due.hook, due.run_id) != (record.hook, record.run_id))
 
 
 # Inputs
@@ -373,8 +372,7 @@ def _instructed(state: State, record: notes.CompactionInstructed) -> None:
 
 @_on
 def _compaction_ended(state: State, record: ev.CompactionEnd) -> None:
-    state.summary, run = None, state.run
-    if run and record.reason != "manual":
+    if run := state.active_run:
         run.compacted, run.compaction_failed = True, record.result is None
         run.recovering |= record.reason == "overflow"
     if result := record.result:
@@ -387,6 +385,7 @@ def _compaction_ended(state: State, record: ev.CompactionEnd) -> None:
         ]
         state.context, state.context_since = [_entry(record, request), *kept], record.seq
         _spend(state, result.usage)
+    state.summary = None
 
 
 @_on
@@ -404,9 +403,9 @@ def _rewound(state: State, record: ev.SessionRewound) -> None:
     state.context = [entry for entry in state.context if entry.seq <= record.to_seq]
     if record.summary is not None:
         state.context.append(_entry(record))
+    _spend(state, record.usage or NO_USAGE)
     state.summary, state.context_since, state.stuck = None, record.seq, False
     state.rewinds += ((record.seq, record.to_seq),)
-    _spend(state, record.usage or NO_USAGE)
 
 
 @_on

@@ -12,8 +12,8 @@ from turnstream.protocol.limits import MAX_QUEUED_BYTES, MAX_QUEUED_INPUTS
 from turnstream.protocol.messages import ImageContent, Message, Usage, UserMessage
 from turnstream.protocol.wire import clip
 
-QUEUE_TEXT_CHARS = 100_000
-"""Each `queue_update` repeats every waiting text, so a very long one is shown shortened."""
+QUEUE_TEXT_CHARS = 200_000
+"""Each `queue_update` repeats every waiting text, so those of a queue that holds more are shown shortened."""
 
 
 def enqueue(step: Step, message: UserMessage, queue: ev.Queue) -> ev.InputAccepted:
@@ -30,7 +30,10 @@ def enqueue(step: Step, message: UserMessage, queue: ev.Queue) -> ev.InputAccept
 
 
 def queue_texts(queue: Sequence[Input]) -> list[str]:
-    return [clip(item.message.text, QUEUE_TEXT_CHARS) for item in queue]
+    texts = [item.message.text for item in queue]
+    if sum(map(len, texts)) <= QUEUE_TEXT_CHARS:
+        return texts
+    return [clip(text, QUEUE_TEXT_CHARS // len(texts)) for text in texts]
 
 
 def clear(step: Step) -> None:
@@ -47,15 +50,19 @@ def unscreened(state: State) -> Input | None:
 
 def screened(step: Step, input_id: str, verdict: UserMessage | str) -> None:
     """Take in what the hooks made of an input: the message to deliver, or why it is blocked."""
-    queued = any(item.id == input_id for item in step.state.queued)
-    if not queued and not (step.run.prompt and step.run.prompt.id == input_id):
+    if not any(item and item.id == input_id for item in (step.run.prompt, *step.state.queued)):
         return  # It was cleared while the hooks ran.
     if isinstance(verdict, UserMessage):
         step.note(notes.Screened(message=verdict))
-        return
-    if queued:
+    else:
+        refuse(step, input_id, verdict, "blocked")
+
+
+def refuse(step: Step, input_id: str, error: str, code: ev.FailureCode) -> None:
+    """Fail an input that has not joined the conversation."""
+    if any(item.id == input_id for item in step.state.queued):
         _update_queues(step, without=[input_id])
-    _finish(step, [input_id], "failed", error=verdict, code="blocked")
+    _finish(step, [input_id], "failed", error=error, code=code)
 
 
 def deliver(step: Step, policy: Policy) -> None:

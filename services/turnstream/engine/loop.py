@@ -50,7 +50,7 @@ def advance(step: Step, agent: str, policy_for: Callable[[State], Policy]) -> Ac
         calls.expire_approvals(step)
         item = work.due_for(state, "turn", agent)
         if item and (hook := work.ready_hook(state)):
-            step.note(notes.HookFired(hook=hook.hook))
+            step.note(notes.HookFired(hook=hook.hook, run_id=hook.run_id))
             return Notify(hook)
         if not item or not state.run or state.summary or item.at_ms > step.now_ms:
             work.release(step, "turn")
@@ -77,9 +77,15 @@ def give_up_on(step: Step, lane: Lane, holder: str) -> None:
 
 
 def suspend(step: Step) -> None:
-    """The guest's caller is gone."""
-    if not step.run.abort:
-        step.emit(ev.RunSuspended(agent=step.run.agent))
+    """The guest's caller is gone. If it has had its answer, nobody will bring it back, so the run ends."""
+    run = step.run
+    if run.abort:
+        return
+    if run.prompt or run.unanswered:
+        step.emit(ev.RunSuspended(agent=run.agent))
+    else:
+        answers.end_loop(step)
+        settle(step)
 
 
 def settle(step: Step) -> None:
@@ -87,7 +93,7 @@ def settle(step: Step) -> None:
     if not state.summary:
         shell.add_outputs(step)
     aborted = run.abort is not None
-    step.emit(ev.AgentSettled(aborted=aborted, outcome="aborted" if aborted else run.outcome, run_id=run.id))
+    step.emit(ev.AgentSettled(aborted=aborted, outcome="aborted" if aborted else run.outcome))
     # What was queued behind a failure must not wait for a prompt that may never come.
     if state.queued and run.abort in (None, "continue"):
         step.note(notes.RunOpened(id=step.mint("r")))
@@ -101,7 +107,10 @@ def _move(step: Step, agent: str, policy: Policy) -> Action | None:
     if run.losses >= work.MAX_LOSSES:
         error = f"{run.losses} workers in a row died during this run. Look for a tool or hook that kills its process."
         _stop(step, error)
-        inputs.finish(step, "failed", error, "workers_lost")
+        if run.prompt or run.unanswered:
+            inputs.finish(step, "failed", error, "workers_lost")
+        elif culprit := inputs.unscreened(state):  # Left queued, it would do the same to the next run.
+            inputs.refuse(step, culprit.id, error, "workers_lost")
         settle(step)
     elif run.guest_token and run.guest_token != policy.guest_token:
         return FetchGuest(run.guest_token)
@@ -116,6 +125,8 @@ def _move(step: Step, agent: str, policy: Policy) -> Action | None:
         if run.open_calls:
             return RunTools()
         calls.end_turn(step)
+    elif run.answer_is_final and run.unanswered and not state.steering:
+        inputs.finish(step, "completed")
     elif "user_prompt_submit" in policy.hooks and (waiting := inputs.unscreened(state)):
         return Screen(waiting.message)
     else:
@@ -125,8 +136,6 @@ def _move(step: Step, agent: str, policy: Policy) -> Action | None:
 
 def _between_turns(step: Step, policy: Policy) -> None:
     state, run = step.state, step.run
-    if run.answer_is_final and not state.steering:
-        inputs.finish(step, "completed")
     healthy = run.outcome == "completed"
     goes_on = run.prompt or run.unanswered or (healthy and state.queued)
     if not goes_on:

@@ -88,6 +88,7 @@ class HookFired(Note, frozen=True, kw_only=True, tag="_hook_fired"):
     """Written before the hook runs, so that it runs at most once."""
 
     hook: Hook
+    run_id: str | None = None
 
 
 class CompactionInstructed(Note, frozen=True, kw_only=True, tag="_instructions"):

@@ -5,6 +5,8 @@ from msgspec import Struct
 from turnstream.engine.state import State
 from turnstream.protocol.messages import QueueMode, ThinkingLevel
 
+_DEFAULT_RESERVE_TOKENS = 16_384
+
 
 class Policy(Struct, frozen=True, kw_only=True):
     """`fault` says why the model cannot be called, if it cannot. `guest_token` is that of the guest in hand."""
@@ -27,14 +29,15 @@ class Policy(Struct, frozen=True, kw_only=True):
     max_delay_ms: int = 300_000
     jitter: float = 0
     compacts: bool = True
-    reserve_tokens: int = 16_384
+    reserve_tokens: int = _DEFAULT_RESERVE_TOKENS
     keep_recent_tokens: int = 20_000
 
     @property
     def context_limit(self) -> int:
-        """The size past which a compaction is due. The default reserve is more than a small model's whole window."""
-        reserve = self.reserve_tokens if self.reserve_tokens < self.context_window else self.context_window // 4
-        return self.context_window - reserve
+        """The size past which a compaction is due. The default reserve would take most of a small model's window."""
+        window, reserve = self.context_window, self.reserve_tokens
+        too_much = reserve >= window or (reserve == _DEFAULT_RESERVE_TOKENS and 2 * reserve > window)
+        return window - (window // 4 if too_much else reserve)
 
     @property
     def result_limit(self) -> int:

@@ -5,6 +5,7 @@ with the user's side, pairs each call with one result, has safe and distinct ids
 """
 
 import re
+from collections.abc import Iterable
 from hashlib import sha256
 
 from msgspec import Struct
@@ -92,11 +93,14 @@ class RequestBuilder:
         entry, message = context[index], context[index].message
         limit_chars = self.target.result_limit * CHARS_PER_TOKEN
         match message:
+            case _ if index in self._withheld.everything:
+                if index - 1 not in self._withheld.everything:
+                    self._messages.append(_said("[Messages are left out here: the provider kept refusing them.]"))
             case UserMessage():
                 self._messages.append(replace(message, content=_labelled(self._content(message, index), message.actor)))
             case AssistantMessage() if not failed(message):
                 return self._add_answer(context, index, message)
-            case BashExecutionMessage() if not message.exclude_from_context and index not in self._withheld.everything:
+            case BashExecutionMessage() if not message.exclude_from_context:
                 ending = "It was cancelled." if message.cancelled else f"Exit code: {message.exit_code}."
                 shown = clip(f"$ {message.command}\n{message.output}", limit_chars)
                 self._messages.append(_said(f"I ran a shell command.\n{shown}\n{ending}"))
@@ -166,8 +170,6 @@ class RequestBuilder:
         )
 
     def _content(self, message: UserMessage | ToolResultMessage, index: int) -> list[Content]:
-        if index in self._withheld.everything:
-            return [TextContent(text="[Left out: the provider kept refusing it.]")]
         blind = not self.target.images or index in self._withheld.images
         content: list[Content] = [
             TextContent(text="[An image is left out here.]") if blind and isinstance(block, ImageContent) else block
@@ -179,21 +181,18 @@ class RequestBuilder:
 
 def _withheld(context: list[Entry], target: Target) -> _Withheld:
     """A provider may refuse what an entry holds, and would then refuse every later request. So each refusal in a row
-    leaves more out: thinking and unanswered images, then all images, then all that is unanswered.
+    leaves more out: thinking and unanswered images, then all images, then all since the last answer began.
+
+    The fourth leaves out all that came before. If the provider refuses even that, the history was not at fault and
+    comes back, until the eighth. Whatever was left out when an answer came stays out.
     """
     withheld = _Withheld()
-    unanswered_from = refusals = 0
-    for index, entry in enumerate(context):
-        if not isinstance(entry.message, AssistantMessage):
-            continue
-        if not failed(entry.message):
-            unanswered_from, refusals = index, 0
-        elif entry.message.error_kind == "rejected":
-            refusals += 1
-            withheld.thinking_before = index
-            withheld.images.update(range(unanswered_from if refusals == 1 else 0, index))
-            if refusals >= 3:
-                withheld.everything.update(range(unanswered_from, index))
+    for answered_at, refusals in _refusals_in_a_row(context, target):
+        count, last = len(refusals), refusals[-1]
+        withheld.thinking_before = last
+        withheld.images.update(range(answered_at if count == 1 else 0, last))
+        if count >= 3:
+            withheld.everything.update(range(answered_at if count % 4 else 0, last))
 
     count = chars = 0
     for index in reversed(range(len(context))):
@@ -202,6 +201,20 @@ def _withheld(context: list[Entry], target: Target) -> _Withheld:
             if count > MAX_IMAGES or chars > MAX_IMAGE_CHARS:
                 withheld.images.add(index)
     return withheld
+
+
+def _refusals_in_a_row(context: list[Entry], target: Target) -> Iterable[tuple[int, list[int]]]:
+    """The places of this model's refusals, grouped by the place of the good answer before them."""
+    rows: dict[int, list[int]] = {}
+    answered_at = 0
+    for index, entry in enumerate(context):
+        if not isinstance(answer := entry.message, AssistantMessage):
+            continue
+        if not failed(answer):
+            answered_at = index
+        elif answer.error_kind == "rejected" and (answer.api, answer.model) == (target.api, target.model):
+            rows.setdefault(answered_at, []).append(index)
+    return rows.items()
 
 
 def _changes_the_past(entry: Entry) -> bool:

@@ -197,5 +197,10 @@ class State(Struct):
         return self.seq > 0 and not (self.run or self.summary or self.shell)
 
     @property
+    def active_run(self) -> Run | None:
+        """The run, unless it still waits behind a manual compaction or a rewind, which are no part of it."""
+        return None if self.summary and not self.summary.in_run else self.run
+
+    @property
     def queued(self) -> tuple[Input, ...]:
         return self.steering + self.follow_up

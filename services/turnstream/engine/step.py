@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from turnstream.engine.fold import apply, run_of
 from turnstream.engine.notes import AnyNote, Record
 from turnstream.engine.state import Run, State
-from turnstream.protocol.events import AnyLoggedEvent, InputAccepted, LoggedEvent
+from turnstream.protocol.events import AgentSettled, AnyLoggedEvent, InputAccepted, InputFinished, LoggedEvent
 
 E = TypeVar("E", bound=LoggedEvent)
 
@@ -38,14 +38,13 @@ class Step:
 
     def emit(self, event: E) -> E:
         state = self.state
-        # A prompt may wait behind a manual compaction, whose events are no part of its run.
-        behind = state.summary and not state.summary.in_run and not isinstance(event, InputAccepted)
+        run = state.run if isinstance(event, InputAccepted | InputFinished | AgentSettled) else state.active_run
         stamped = replace(
             event,
             session_id=event.session_id or state.session_id,
             seq=state.seq + 1,
             time=self.now_ms,
-            run_id=event.run_id or (state.run.id if state.run and not behind else None),
+            run_id=event.run_id or (run.id if run else None),
         )
         self._add(cast(AnyLoggedEvent, stamped))
         return stamped

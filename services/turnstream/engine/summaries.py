@@ -8,7 +8,7 @@ from turnstream.engine.fold import summary_of
 from turnstream.engine.policy import Policy
 from turnstream.engine.state import Entry, State
 from turnstream.engine.step import Step
-from turnstream.engine.transcript import excerpt
+from turnstream.engine.transcript import excerpt, transcript
 from turnstream.protocol import events as ev
 from turnstream.protocol.messages import ErrorKind, Usage
 
@@ -55,6 +55,8 @@ def succeed(step: Step, policy: Policy, job: Job, text: str, usage: Usage, past:
     """`past` is the state at a rewind's target."""
     reason = summary_of(step.state).reason
     _wind_up(step)
+    if reason == "overflow" and step.state.stuck and len(text) > len(transcript(job.entries)) // 2:
+        text = excerpt(job.entries, policy)  # The last summary did not fit either, so this one has to be shorter.
     if reason:
         result = ev.CompactionResult(
             summary=text,

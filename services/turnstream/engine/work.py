@@ -64,10 +64,16 @@ def archive(step: Step) -> None:
 
 
 def ready_hook(state: State) -> PendingHook | None:
-    for pending in state.hooks:
-        if {"session_start": True, "run_end": pending.outcome, "session_end": state.closed}[pending.hook]:
-            return pending
-    return None
+    """The advisory hook to fire next. A past guest's goes last, since that guest may have no worker any more."""
+    if not state.hooks:
+        return None
+    ready = [
+        pending
+        for pending in state.hooks
+        if {"session_start": True, "run_end": pending.outcome, "session_end": state.closed}[pending.hook]
+    ]
+    present = [pending for pending in ready if pending.agent in (state.agent, _worker_agent(state))]
+    return next(iter(present if present or state.run else ready), None)
 
 
 def _worker_agent(state: State) -> str:
