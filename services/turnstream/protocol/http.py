@@ -4,12 +4,18 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from turnstream.protocol.commands import Command
+from turnstream.protocol.commands import Command, Seq
 from turnstream.protocol.replies import PartialAnswer
 from turnstream.protocol.wire import Wire
 
 DEFAULT_TOKEN_TTL_S = 3_600
 MAX_TOKEN_TTL_S = 30 * 86_400
+
+
+class Watch(Command, frozen=True, kw_only=True):
+    """Follow a session's events past `after`."""
+
+    after: Seq = 0
 
 
 class MintToken(Command, frozen=True, kw_only=True):

@@ -14,7 +14,10 @@ def model():
 @pytest.fixture
 async def bus(nats_url, namespace, model):
     """The services, and a caller that reaches them over NATS."""
-    async with replica(nats_url, namespace, Agent(name="default", model=model)), caller(nats_url, namespace) as bus:
+    async with (
+        replica(nats_url, namespace, Agent(name="default", model=model, shell=True)),
+        caller(nats_url, namespace) as bus,
+    ):
         yield bus
 
 

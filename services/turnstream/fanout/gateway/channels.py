@@ -9,6 +9,7 @@ from contextlib import aclosing, contextmanager
 from dataclasses import dataclass
 
 from turnstream.client import Client
+from turnstream.client.requests import is_stub
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import JsonObject, encode
 
@@ -17,6 +18,7 @@ MAX_WATCHERS_PER_SESSION = 1_000
 MAX_BEHIND_BYTES = 4_000_000
 
 _BURST_BYTES = 32_768
+_PAGES_AT_ONCE = 16
 _RESYNC_PAUSE_S = 1
 
 _log = logging.getLogger(__name__)
@@ -89,17 +91,31 @@ class Mailbox:
 
 
 class Channel:
-    def __init__(self, client: Client, session_id: str, head: int) -> None:
-        self.client, self.session_id, self.seq = client, session_id, head
+    def __init__(self, client: Client, reading: asyncio.Semaphore, session_id: str, head: int) -> None:
+        self._client, self._reading, self.session_id, self.seq = client, reading, session_id, head
         self.mailboxes: set[Mailbox] = set()
         self._partial: Partial | None = None
         self._resyncing = asyncio.Lock()
         self._resync_at = 0.0
         self.task = asyncio.create_task(self._follow())
 
+    async def read_page(self, after: int, through: int) -> list[Frame]:
+        """The first of these logged events, and as many more as fit a page. A large one ends the page."""
+        frames, query = [], {"after": after, "limit": through - after}
+        async with self._reading:
+            for event in (await self._client.request("get_events", query, self.session_id))["events"]:
+                if is_stub(event):
+                    whole = self._client.read_events(self.session_id, event["seq"] - 1, event["seq"])
+                    frames += [Frame.of(event) async for event in whole]
+                    break
+                frames.append(Frame.of(event))
+        if not frames:
+            raise CommandError("unavailable", f"The log of {self.session_id} has no event past {after}. Try again.")
+        return frames
+
     async def fetch_partial(self) -> Partial | None:
         try:
-            message = (await self.client.request("get_state", {}, self.session_id)).get("partial")
+            message = (await self._client.request("get_state", {}, self.session_id)).get("partial")
         except CommandError:
             return None  # The deltas are then held back, and message_end brings the whole text.
         if message is None:
@@ -123,7 +139,7 @@ class Channel:
     async def _follow(self) -> None:
         burst_bytes = 0
         try:
-            async with aclosing(self.client.follow(self.session_id, self.seq)) as events:
+            async with aclosing(self._client.follow(self.session_id, self.seq)) as events:
                 async for event in events:
                     frame = Frame.of(event, self.seq)
                     self._deliver(frame)
@@ -156,6 +172,8 @@ class Channels:
         self._client = client
         self._by_session: dict[str, Channel] = {}
         self._watchers = 0
+        # When a crowd reconnects, all its pages at once would overrun the connection to NATS.
+        self._reading = asyncio.Semaphore(_PAGES_AT_ONCE)
 
     @contextmanager
     def join(self, session_id: str, head: int) -> Iterator[Mailbox]:
@@ -164,7 +182,7 @@ class Channels:
             raise CommandError("unavailable", f"This replica has its {MAX_WATCHERS:,} watchers. Try another, or later.")
         channel = self._by_session.get(session_id)
         if channel is None or channel.task.done():
-            channel = self._by_session[session_id] = Channel(self._client, session_id, head)
+            channel = self._by_session[session_id] = Channel(self._client, self._reading, session_id, head)
         if len(channel.mailboxes) >= MAX_WATCHERS_PER_SESSION:
             raise CommandError(
                 "unavailable", f"The session has its {MAX_WATCHERS_PER_SESSION:,} watchers here. Try again later."

@@ -15,19 +15,15 @@ from turnstream.fanout.gateway.channels import Channels, Frame
 from turnstream.fanout.gateway.exchanges import Exchanges
 from turnstream.fanout.gateway.responses import reply
 from turnstream.fanout.gateway.streams import HEADERS, EventStream
-from turnstream.protocol.commands import Command, ListAgents, ListSessions, Seq
+from turnstream.protocol.commands import Command, ListAgents, ListSessions
 from turnstream.protocol.errors import CommandError
-from turnstream.protocol.http import MintToken
+from turnstream.protocol.http import MintToken, Watch
 from turnstream.protocol.tools import TRACEPARENT_HEADER
 from turnstream.protocol.wire import JsonObject, clip
 
 Body = TypeVar("Body", bound=Command)
 
 _TRACEPARENT = re.compile(r"[0-9a-f-]{55}")
-
-
-class _Watch(Command, frozen=True, kw_only=True):
-    after: Seq = 0
 
 
 class Routes:
@@ -72,7 +68,7 @@ class Routes:
         # EventSource reconnects to the address that it began with, so the header is the newer of the two.
         if last_event_id := request.headers.get("last-event-id"):
             query["after"] = last_event_id
-        after = _convert(query, _Watch, strict=False).after
+        after = _convert(query, Watch, strict=False).after
         try:
             head = (await self._send(request, grant, "get_state", {}, session_id))["seq"]
         except CommandError as error:

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
 
 from turnstream.fanout.gateway.channels import Frame, Mailbox, Partial
 
@@ -15,9 +14,8 @@ _HEARTBEAT = b": heartbeat\n\n"
 async def watch(mailbox: Mailbox, after: int) -> AsyncGenerator[bytes, None]:
     """Whole events, several at a time when they are waiting, until the mailbox is closed and empty."""
     channel, position = mailbox.channel, _Position(mailbox, after)
-    async with aclosing(channel.client.read_events(channel.session_id, after, mailbox.start_seq)) as backlog:
-        async for event in backlog:
-            yield await position.advance(Frame.of(event))
+    while position.seq < mailbox.start_seq:
+        yield b"".join([await position.advance(f) for f in await channel.read_page(position.seq, mailbox.start_seq)])
     yield position.join(await channel.fetch_partial())
     while mailbox.size_bytes or not mailbox.closed:
         try:
@@ -36,12 +34,12 @@ class _Position:
     """The last logged event that a watcher has, and the delta that it needs next."""
 
     def __init__(self, mailbox: Mailbox, seq: int) -> None:
-        self._channel, self._seq = mailbox.channel, seq
+        self._channel, self.seq = mailbox.channel, seq
         self._next_delta = (0, 0)
         self._early: Partial | None = None
 
     def join(self, partial: Partial | None) -> bytes:
-        if partial and partial.after > self._seq:
+        if partial and partial.after > self.seq:
             self._early = partial  # It has overtaken its message_start, and waits for it.
             return b""
         return self._adopt(partial)
@@ -49,8 +47,8 @@ class _Position:
     async def advance(self, frame: Frame) -> bytes:
         """What to send for this frame. A watcher that comes from another replica may be ahead of it."""
         if frame.logged:
-            return self._logged(frame) if frame.seq > self._seq else b""
-        if frame.seq < self._seq:
+            return self._logged(frame) if frame.seq > self.seq else b""
+        if frame.seq < self.seq:
             return b""
         if frame.delta is None:
             return frame.data
@@ -63,7 +61,7 @@ class _Position:
         return missed + frame.data
 
     def _logged(self, frame: Frame) -> bytes:
-        self._seq = frame.seq
+        self.seq = frame.seq
         if not frame.starts_message:
             return frame.data
         self._next_delta = (frame.seq, 0)

@@ -1,0 +1,95 @@
+"""The OpenAPI document of the HTTP gateway."""
+
+import msgspec
+
+from turnstream.protocol.commands import SESSION_COMMANDS, Command, Create, ListAgents, ListSessions
+from turnstream.protocol.errors import STATUS
+from turnstream.protocol.http import MessagePartial, Minted, MintToken, Watch
+from turnstream.protocol.replies import REPLIES, ErrorReply
+from turnstream.protocol.wire import JsonObject, Wire
+from turnstream.schemas.definitions import PROTOCOL_VERSION, Definitions, summary
+
+_SESSION_ID = {"$ref": "#/components/parameters/SessionId"}
+_REFUSAL = {"$ref": "#/components/responses/Refusal"}
+
+
+def openapi() -> JsonObject:
+    types = Definitions("#/components/schemas/")
+    paths: JsonObject = {
+        "/v1/agents": {"get": _get(types, "agents", ListAgents)},
+        "/v1/sessions": {
+            "get": _get(types, "list", ListSessions),
+            "post": _post(types, "create", Create, REPLIES["create"]),
+        },
+    }
+    of_session = {"events": {"get": _events(types)}, "tokens": {"post": _post(types, "mint", MintToken, (Minted,))}}
+    of_session |= {name: {"post": _post(types, name, kind, REPLIES[name])} for name, kind in SESSION_COMMANDS.items()}
+    paths |= {f"/v1/sessions/{{id}}/{name}": {"parameters": [_SESSION_ID], **item} for name, item in of_session.items()}
+    statuses = ", ".join(f"`{code}` {status}" for code, status in STATUS.items())
+    refusal = _json(types.ref(ErrorReply))
+    return {
+        "openapi": "3.1.0",
+        "info": {
+            "title": "turnstream",
+            "version": PROTOCOL_VERSION,
+            "description": "The NATS commands over HTTP. A token is needed once TURNSTREAM_HTTP_TOKEN is set.",
+        },
+        "servers": [{"url": "http://127.0.0.1:8080"}],
+        "security": [{"bearer": []}, {"query": []}, {}],
+        "paths": paths,
+        "components": {
+            "securitySchemes": {
+                "bearer": {"type": "http", "scheme": "bearer", "description": "The main token, or a session token."},
+                "query": {
+                    "type": "apiKey",
+                    "in": "query",
+                    "name": "token",
+                    "description": "The same, for EventSource.",
+                },
+            },
+            "parameters": {"SessionId": {"name": "id", "in": "path", "required": True, "schema": {"type": "string"}}},
+            "responses": {
+                "Refusal": {
+                    "description": f"The status follows the code: {statuses}. With no valid token it is 401.",
+                    "content": refusal,
+                }
+            },
+            "schemas": types.all(),
+        },
+    }
+
+
+def _get(types: Definitions, name: str, kind: type[Command]) -> JsonObject:
+    return _operation(name, kind, "The reply.", _json(types.ref(*REPLIES[name]))) | {"parameters": _query(types, kind)}
+
+
+def _post(types: Definitions, name: str, kind: type[Command], replies: tuple[type[Wire], ...]) -> JsonObject:
+    required = any(field.required for field in msgspec.structs.fields(kind))
+    body = {"required": required, "content": _json(types.ref(kind))}
+    return _operation(name, kind, "The reply.", _json(types.ref(*replies))) | {"requestBody": body}
+
+
+def _events(types: Definitions) -> JsonObject:
+    data = {"anyOf": [types.logged_event(), types.live_event(), types.ref(MessagePartial)]}
+    description = "Unnamed server-sent events. The schema is that of each one's `data`; logged ones have `id: seq`."
+    resume = {
+        "name": "Last-Event-ID",
+        "in": "header",
+        "description": "Outranks `after`.",
+        "schema": {"type": "integer"},
+    }
+    operation = _operation("watch", Watch, description, {"text/event-stream": {"schema": data}})
+    return operation | {"parameters": [*_query(types, Watch), resume]}
+
+
+def _operation(name: str, kind: type[Command], description: str, content: JsonObject) -> JsonObject:
+    responses = {"200": {"description": description, "content": content}, "default": _REFUSAL}
+    return {"operationId": name, "summary": summary(kind), "responses": responses}
+
+
+def _query(types: Definitions, kind: type[Command]) -> list[JsonObject]:
+    return [{"name": name, "in": "query", "schema": schema} for name, schema in types.fields(kind).items()]
+
+
+def _json(schema: JsonObject) -> JsonObject:
+    return {"application/json": {"schema": schema}}
