@@ -89,7 +89,7 @@ class Watcher(asyncio.Protocol):
         return self.ended or self.seqs[-1:] == [seq]
 
 
-class Memory:
+class Meter:
     def __init__(self, pid):
         self._process, self.peak_mb = psutil.Process(pid), 0
 
@@ -98,14 +98,17 @@ class Memory:
         self.peak_mb = max(self.peak_mb, now)
         return now
 
+    def cpu_s(self):
+        return sum(self._process.cpu_times()[:2])
+
     async def sample(self):
         while self.mb():
             await asyncio.sleep(0.1)
 
 
-async def crowd(api, port, memory):
+async def crowd(api, port, meter):
     sessions = [await api.create() for _ in range(SESSIONS)]
-    idle_mb = memory.mb()
+    idle_mb = meter.mb()
     watchers = [await Watcher.open(port, session) for session in sessions for _ in range(WATCHERS_EACH)]
     await until(lambda: all(watcher.reached(1) for watcher in watchers), timeout_s=120)
 
@@ -114,10 +117,10 @@ async def crowd(api, port, memory):
             await api.request(f"{session}.prompt", {"message": "Go on.", "wait": True}, timeout_s=300)
         return session, (await api.call(session, "get_state"))["seq"]
 
-    started = time.monotonic()
+    started, cpu_before_s = time.monotonic(), meter.cpu_s()
     heads = dict(await asyncio.gather(*map(converse, sessions)))
     await until(lambda: all(watcher.reached(heads[watcher.session]) for watcher in watchers), timeout_s=120)
-    seconds = time.monotonic() - started
+    seconds, cpu_s = time.monotonic() - started, meter.cpu_s() - cpu_before_s
 
     faulty = sum(watcher.seqs != list(range(1, heads[watcher.session] + 1)) for watcher in watchers)
     wrong = sum(watcher.wrong_answers for watcher in watchers)
@@ -129,18 +132,19 @@ async def crowd(api, port, memory):
     print(f"  deltas delivered: {deltas:,} ({deltas / seconds:,.0f} a second)")
     print(f"  answers built from deltas: {sum(watcher.answers for watcher in watchers):,}, of which wrong: {wrong}")
     print(f"  from the model to a watcher: p50 {cuts[49] * 1000:.0f} ms, p99 {cuts[98] * 1000:.0f} ms")
-    print(f"  the service's memory: {idle_mb:.0f} MB before, at most {memory.peak_mb:.0f} MB")
+    print(f"  the service's CPU: {cpu_s:.1f} s, with the machine's load at {psutil.getloadavg()[0]:.1f}")
+    print(f"  the service's memory: {idle_mb:.0f} MB before, at most {meter.peak_mb:.0f} MB")
     assert not faulty and not wrong
     return watchers
 
 
-async def one_that_never_reads(api, port, memory, log):
+async def one_that_never_reads(api, port, meter, log):
     session = await api.create()
     reader, stuck = await Watcher.open(port, session), await Watcher.open(port, session)
     await until(lambda: reader.reached(1) and stuck.reached(1))
     stuck.transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65_536)
     stuck.transport.pause_reading()
-    print(f"One more watcher that never reads, and one beside it that does\n  0 MB of events: {memory.mb():.0f} MB")
+    print(f"One more watcher that never reads, and one beside it that does\n  0 MB of events: {meter.mb():.0f} MB")
     dropped_at_mb = None
     for count in range(1, ENTRIES + 1):
         head = (await api.call(session, "append_entry", customType="fill", data="x" * ENTRY_BYTES))["seq"]
@@ -148,7 +152,7 @@ async def one_that_never_reads(api, port, memory, log):
         if dropped_at_mb is None and DROPPED in log.read_text():
             dropped_at_mb = sent_mb
         if count % (ENTRIES // 4) == 0:
-            print(f"  {sent_mb:.0f} MB of events: {memory.mb():.0f} MB")
+            print(f"  {sent_mb:.0f} MB of events: {meter.mb():.0f} MB")
     await until(lambda: reader.reached(head), timeout_s=120)
     assert dropped_at_mb is not None and log.read_text().count(DROPPED) == 1
     assert reader.seqs == list(range(1, head + 1))
@@ -159,7 +163,7 @@ async def one_that_never_reads(api, port, memory, log):
     resumed = await Watcher.open(port, session, stuck.seqs[-1])
     await until(lambda: resumed.reached(head), timeout_s=120)
     assert stuck.seqs + resumed.seqs == reader.seqs
-    print(f"  it resumed from event {stuck.seqs[-1]} with no gap or repeat; the peak was {memory.peak_mb:.0f} MB")
+    print(f"  it resumed from event {stuck.seqs[-1]} with no gap or repeat; the peak was {meter.peak_mb:.0f} MB")
     return [reader, stuck, resumed]
 
 
@@ -177,10 +181,10 @@ async def main(_rounds=1):
         service = stack.enter_context(ServiceProcess(server.url, NAMESPACE, config, "--http", f"127.0.0.1:{port}"))
         api = await stack.enter_async_context(caller(server.url, NAMESPACE))
         await api.ready()
-        memory = Memory(service.process.pid)
-        stack.callback(asyncio.create_task(memory.sample()).cancel)
-        watchers = await crowd(api, port, memory)
-        watchers += await one_that_never_reads(api, port, memory, service.log)
+        meter = Meter(service.process.pid)
+        stack.callback(asyncio.create_task(meter.sample()).cancel)
+        watchers = await crowd(api, port, meter)
+        watchers += await one_that_never_reads(api, port, meter, service.log)
         for watcher in watchers:
             watcher.transport.close()
 
