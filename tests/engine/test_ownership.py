@@ -158,6 +158,11 @@ def test_an_approval_holds_no_worker_and_outlasts_a_restart_and_a_newer_message(
     assert len(story.events(ev.ApprovalResolved)) == 1
 
 
+def test_resume_pending_only_joins_a_run_that_awaits_approval(story, approval):
+    assert story.send(cmd.ResumePending(agent="other"))["pending"]
+    assert story.state.run.agent == HOST
+
+
 @pytest.mark.parametrize(
     ("ending", "decision"),
     [

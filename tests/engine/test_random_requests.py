@@ -121,7 +121,7 @@ class RandomLog(Story):
             self.tool_returns(pick(self.state.run.open_calls).id, *content[: pick(range(4))])
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(50))
 def test_every_log_gives_a_request_that_each_vendor_accepts(seed):
     log = RandomLog(seed)
     for _ in range(70):

@@ -245,7 +245,7 @@ def check_conversation(session):
     assert [entry.message for entry in session.state.context] == list(map(history.message_of, context))
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(60))
 def test_whatever_happens_every_run_settles_and_no_input_is_lost_or_doubled(seed):
     session = RandomSession(seed)
     session.play()

@@ -202,7 +202,8 @@ def _resume(step: Step, command: cmd.ResumePending) -> Wire:
         raise CommandError(
             "invalid_request", f"The run waits for its guest {run.agent!r}. Supply it, name a hosted agent, or abort."
         )
-    if "turn" not in state.claims and not run.abort:
+    # A run that waits for a retry, a summary or an approval is healthy, but a guest's caller may have left unnoticed.
+    if "turn" not in state.claims and not run.abort and (run.guest_token or work.status(state) == "running"):
         _direct(step, command)
     return replies.Resumed(pending=True, input_id=input_id, run_id=run.id, seq=state.seq, disposition="started")
 

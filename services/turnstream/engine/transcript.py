@@ -56,7 +56,7 @@ class Summarising:
         """After an overflow, ask for less at a time. False once nothing smaller is worth asking."""
         if self._part_chars <= MIN_PART_CHARS:
             return False
-        self._part_chars = max(MIN_PART_CHARS, min(self._part_chars, len(self._rest)) // 2)
+        self._part_chars = max(MIN_PART_CHARS, (min(self._part_chars, len(self._rest)) + 1) // 2)
         self.max_tokens = min(self.max_tokens, max(128, self._part_chars // _CAUTIOUS_CHARS_PER_TOKEN))
         self._rest = clip(self._rest, MAX_PARTS * self._part_chars)
         return True

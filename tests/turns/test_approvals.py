@@ -1,0 +1,109 @@
+"""Calls that wait for a person."""
+
+import asyncio
+
+import pytest
+
+from tests.support.desk import refusal, seen
+from turnstream import Agent, AskApproval, Hooks, ToolContext, tool
+from turnstream.testing import Call, ScriptedModel
+
+
+@pytest.fixture
+def refunds():
+    return []
+
+
+@pytest.fixture
+def refund(refunds):
+    async def refund(order: int) -> str:
+        refunds.append(order)
+        return "Refunded."
+
+    return refund
+
+
+async def asked(session):
+    await session.prompt(message="Go.")
+    return (await session.logged("approval_requested"))["approvalId"]
+
+
+async def test_an_approval_outlasts_every_service_and_given_twice_runs_the_tool_once(desk, refund, refunds):
+    lookups = []
+
+    async def lookup() -> str:
+        lookups.append(1)
+        return "Found."
+
+    model = ScriptedModel([Call("refund", order=7), Call("lookup")], "Done.")
+    agent = Agent(name="default", model=model, tools=[tool(refund, approval=True), lookup])
+    async with desk.replica(agent):
+        session = await desk.session()
+        approval = await asked(session)
+        await session.logged("tool_execution_end")
+    await desk.serve(agent)
+    await session.prompt(message="Hello?", streamingBehavior="steer")
+    state = await session.get_state()
+    assert (state["status"], state["pendingApprovals"][0]["args"], refunds) == ("awaiting_approval", {"order": 7}, [])
+
+    await asyncio.gather(*(session.approve(approvalId=approval, allow=True, actor="Ann") for _ in range(2)))
+    await session.logged("agent_settled")
+    assert (refunds, lookups) == ([7], [1])
+    assert seen(model.requests[1])[2:] == ["Refunded.", "Found.", "Hello?"]
+    assert [(e["decision"], e["actor"]) for e in await session.events("approval_resolved")] == [("approved", "Ann")]
+    assert (await refusal(session.approve(approvalId=approval, allow=False))).startswith("conflict")
+
+
+async def test_an_approved_call_starts_while_another_of_its_batch_still_runs(desk, refund, refunds):
+    release = asyncio.Event()
+
+    async def slow() -> None:
+        await release.wait()
+
+    session = await desk.start([Call("slow"), Call("refund", order=7)], tools=[slow, tool(refund, approval=True)])
+    await session.approve(approvalId=await asked(session), allow=True)
+
+    assert (await session.logged("tool_execution_end"))["toolName"] == "refund"
+    release.set()
+    await session.logged("agent_settled")
+    assert refunds == [7]
+
+
+async def test_a_denial_and_its_reason_are_a_result_for_the_model(desk, refund, refunds):
+    session = await desk.start(Call("refund", order=7), tools=[tool(refund, approval=True)])
+    await session.approve(approvalId=await asked(session), allow=False, reason="Too late.")
+    await session.logged("agent_settled")
+
+    assert (seen(desk.model.requests[1])[-1], refunds) == ("Not run: the approval was denied. Reason: Too late.", [])
+
+
+async def test_an_approval_that_a_hook_asked_for_expires_by_itself(desk, refund, refunds):
+    hooks = Hooks(pre_tool_use=lambda ctx, call: AskApproval("A large sum.", timeout_s=0.05))
+    session = await desk.start(Call("refund", order=7), tools=[refund], hooks=hooks)
+
+    assert (await session.run())["outcome"] == "completed"
+    request = await session.logged("approval_requested")
+    assert (request["reason"], request["expiresAt"]) == ("A large sum.", request["time"] + 50)
+    assert ("expired" in seen(desk.model.requests[1])[-1], refunds) == (True, [])
+    assert "expired" in await refusal(session.approve(approvalId=request["approvalId"], allow=True))
+
+
+@pytest.mark.parametrize("command", ["abort", "close"])
+async def test_abort_and_close_resolve_a_pending_approval(desk, refund, refunds, command):
+    session = await desk.start(Call("refund", order=7), tools=[tool(refund, approval=True)])
+    approval = await asked(session)
+    await getattr(session, command)(wait=True)
+
+    assert [event["decision"] for event in await session.events("approval_resolved")] == ["aborted"]
+    assert (await refusal(session.approve(approvalId=approval, allow=True))).startswith("conflict")
+    assert ((await session.get_state())["pendingApprovals"], refunds) == ([], [])
+
+
+async def test_a_nested_call_cannot_get_round_an_approval(desk, refund, refunds):
+    async def outer(ctx: ToolContext):
+        return await ctx.call("refund", order=7)
+
+    session = await desk.start(Call("outer"), tools=[outer, tool(refund, approval=True)])
+    await session.run()
+
+    assert ("needs an approval" in seen(desk.model.requests[1])[-1], refunds) == (True, [])
