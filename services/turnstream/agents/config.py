@@ -15,7 +15,7 @@ from turnstream.providers import VENDOR_KEY_VARIABLES, Model, named_model
 
 DEFAULT_MODEL = "demo"
 
-_NATS_SECRETS = frozenset(f"TURNSTREAM_NATS_{name}" for name in ("CREDS", "TOKEN", "USER", "PASSWORD", "KEY"))
+_NATS_SECRETS = frozenset(f"TURNSTREAM_NATS{end}" for end in ("", "_CREDS", "_TOKEN", "_USER", "_PASSWORD", "_KEY"))
 _HTTP_SECRETS = frozenset({"TURNSTREAM_HTTP_TOKEN"})
 
 
