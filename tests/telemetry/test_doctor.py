@@ -1,0 +1,117 @@
+import json
+from argparse import ArgumentParser
+
+import pytest
+
+from tests.support.model_server import ModelServer
+from tests.support.nats import NatsServer, free_port
+from tests.support.stack import caller, replica
+from turnstream import Agent
+from turnstream.cli.doctor.command import declare_doctor
+
+DEMO = Agent(name="default", model="demo")
+
+
+@pytest.fixture
+def doctor(capsys, tmp_path, monkeypatch, namespace):
+    """Gives the exit status, and the findings by name."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("turnstream.client.requests._FIRST_CONTACT_S", 0)
+
+    async def run(*flags, config=None, as_json=True):
+        if config is not None:
+            (tmp_path / "turnstream.toml").write_text(config)
+        declare_doctor(parser := ArgumentParser())
+        args = parser.parse_args([*flags, "--namespace", namespace, *["--json"] * as_json])
+        status, printed = await args.handler(args), capsys.readouterr().out
+        if not as_json:
+            return status, printed
+        findings = {finding["check"]: finding for finding in json.loads(printed)["checks"]}
+        assert all(finding["status"] == "ok" or finding["remedy"] for finding in findings.values())
+        return status, findings
+
+    return run
+
+
+def failed(findings):
+    return {check for check, finding in findings.items() if finding["status"] == "failed"}
+
+
+async def test_a_sound_setup_passes_and_what_a_client_cannot_see_is_not_called_ok(doctor, nats_url, namespace):
+    async with replica(nats_url, namespace, DEMO):
+        status, findings = await doctor("--nats", nats_url, config="[agents.default]\n")
+
+    assert status == 0
+    assert {findings[check]["status"] for check in ("server", "replicas", "services", "agent default")} == {"ok"}
+    assert findings["fsync"]["status"] in ("unknown", "warning")
+    assert findings["max_file_store"]["status"] == "unknown"
+
+
+async def test_the_local_server_passes_with_its_settings_read(doctor, tmp_path):
+    status, findings = await doctor("--data", str(tmp_path))
+
+    assert (status, findings["max_file_store"]["status"]) == (0, "ok")
+    assert findings["fsync"]["status"] == ("ok" if NatsServer(".").version >= (2, 10) else "warning")
+    assert "no streams" in findings["replicas"]["detail"]
+
+
+async def test_missing_services_workers_and_replicas_fail_by_name(doctor, nats_url, namespace):
+    async with replica(nats_url, namespace, DEMO, only=["api", "compaction"]):
+        status, findings = await doctor("--nats", nats_url, config="[agents.default]\n[storage]\nreplicas = 3\n")
+
+    assert status == 1 and failed(findings) == {"server", "services", "agent default", "replicas"}
+    assert findings["services"]["remedy"].endswith("turns,fanout`.")
+    assert "--replicas 3" in findings["replicas"]["remedy"]
+
+
+async def test_a_tight_server_is_read_through_its_monitoring_port(doctor, tmp_path, namespace):
+    monitor = f"127.0.0.1:{free_port()}"
+    config = f'http: "{monitor}"\nmax_payload: 32KB\njetstream {{ max_file_store: 100KB }}'
+    with NatsServer(tmp_path / "nats", config) as server:
+        async with caller(server.url, namespace) as other:
+            await other.nc.jetstream().add_stream(name="other")
+            for _ in range(9):
+                await other.nc.jetstream().publish("other", bytes(10_000))
+        _, findings = await doctor("--nats", server.url, "--monitor", f"http://{monitor}")
+        _, misdirected = await doctor("--nats", server.url, "--monitor", f"http://{monitor}/elsewhere")
+
+    statuses = [findings[check]["status"] for check in ("max_payload", "max_file_store", "fsync")]
+    assert statuses == ["failed", "warning", "warning"]
+    assert "monitor" in failed(misdirected)
+
+
+async def test_each_model_is_called_and_no_key_is_printed(doctor, monkeypatch):
+    monkeypatch.setenv("SHOP_KEY", "sk-never-printed")
+    async with ModelServer() as good, ModelServer() as refusing:
+        refusing.replies.append({"error": {"status": 401, "body": {"error": {"message": "Bad sk-never-printed"}}}})
+        models = {
+            "good": (good.url, "SHOP_KEY"),
+            "refusing": (refusing.url, "SHOP_KEY"),
+            "keyless": (good.url, "UNSET_SHOP_KEY"),
+            "away": (f"http://127.0.0.1:{free_port()}", "SHOP_KEY"),
+        }
+        config = "".join(
+            f'[models.{name}]\napi = "anthropic-messages"\nid = "m"\nbase_url = "{url}"\napi_key_env = "{key}"\n'
+            f'[agents.{name}]\nmodel = "{name}"\n'
+            for name, (url, key) in models.items()
+        )
+        _, findings = await doctor("--data", ".", config=config)
+        _, uncalled = await doctor("--data", ".", "--no-model-calls")
+        assert len(good.requests) == 1
+
+    assert failed(findings) == {"model refusing", "model keyless", "model away"}
+    assert failed(uncalled) == {"model keyless"}
+    assert "UNSET_SHOP_KEY" in findings["model keyless"]["remedy"]
+    assert "never-printed" not in json.dumps(findings)
+
+
+async def test_a_bad_file_and_an_unreachable_server_are_both_reported(doctor):
+    url = f"nats://user:hunter2@127.0.0.1:{free_port()}"
+    status, printed = await doctor("--nats", url, config="[agents", as_json=False)
+
+    assert status == 1
+    assert [line.split()[1] for line in printed.splitlines() if line.startswith("failed")] == [
+        "configuration",
+        "server",
+    ]
+    assert "Check the URL" in printed and "hunter2" not in printed
