@@ -1,0 +1,72 @@
+import os
+import shutil
+import subprocess
+
+import pytest
+import yaml
+
+import turnstream
+from tests.deploy.support import DEPLOY, SECRETS, Node, compose_services, make_certificate, recent_server, snippet
+from turnstream import Agent, CommandError, NatsOptions
+from turnstream.runtime import SERVICES
+
+
+def manifests(name):
+    return list(yaml.safe_load_all((DEPLOY / "kubernetes" / name).read_text()))
+
+
+def container(manifest):
+    [only] = manifest["spec"]["template"]["spec"]["containers"]
+    return only
+
+
+async def test_the_single_server_needs_its_token_and_tls(tmp_path):
+    binary, ca, token = recent_server(), make_certificate(tmp_path), SECRETS["HTTP_TOKEN"]
+    with Node(tmp_path / "nats").running(binary, "single.conf", {"NATS_TOKEN": f'"{token}"'}) as node:
+        options = NatsOptions(token=token, ca=ca)
+        async with turnstream.serve([Agent(name="default")], nats=node.url, options=options) as client:
+            assert (await (await client.create_session()).run("hello")).text
+        with pytest.raises(CommandError, match="refused the credentials"):
+            await turnstream.connect(node.url, options=NatsOptions(token="wrong", ca=ca))
+        with pytest.raises(CommandError, match="certificate verify failed"):
+            await turnstream.connect(node.url, options=NatsOptions(token=token))
+
+
+def test_kubernetes_runs_the_commands_and_sets_the_variables_that_compose_does():
+    """So what the tests show of the one holds for the other."""
+    compose, [shared] = compose_services(), manifests("every-service.yaml")
+    deployments = {one["metadata"]["name"]: one for one in manifests("services.yaml")}
+    for name in SERVICES:
+        own = container(deployments[f"turnstream-{name}"])
+        variables = {variable["name"] for variable in own.get("env", []) + container(shared)["env"]}
+        assert own["args"] == compose[name]["command"]
+        assert variables >= compose[name]["environment"].keys()
+
+    [nats] = [container(one) for one in manifests("nats.yaml") if one["kind"] == "StatefulSet"]
+    assert (nats["image"], nats["command"]) == (compose["nats-1"]["image"], compose["nats-1"]["command"])
+    assert {variable["name"] for variable in nats["env"]} >= compose["nats-1"]["environment"].keys()
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs the openssl command")
+def test_the_manual_makes_every_secret_in_a_private_file(tmp_path):
+    (tmp_path / "deploy").mkdir()
+    subprocess.run(["sh", "-ec", snippet("sh")], cwd=tmp_path, check=True)
+
+    file = tmp_path / "deploy/.env"
+    made = dict(line.split("=") for line in file.read_text().splitlines())
+    assert made.keys() == SECRETS.keys() and len(set(made.values())) == len(made)
+    assert file.stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.skipif(not shutil.which("docker-compose"), reason="needs the docker-compose command")
+def test_compose_accepts_its_file():
+    command = ["docker-compose", "--file", DEPLOY / "compose.yaml", "config", "--quiet"]
+    assert subprocess.run(command, env=os.environ | SECRETS, timeout=60).returncode == 0
+
+
+@pytest.mark.skipif(not shutil.which("kubectl"), reason="needs the kubectl command")
+def test_kustomize_gives_every_service_its_probes():
+    built = yaml.safe_load_all(subprocess.check_output(["kubectl", "kustomize", DEPLOY], timeout=60))
+    containers = [container(one) for one in built if one["kind"] == "Deployment"]
+    paths = [[one[f"{probe}Probe"]["httpGet"]["path"] for probe in ("liveness", "readiness")] for one in containers]
+    assert paths == [["/healthz", "/readyz"]] * len(SERVICES)
