@@ -20,8 +20,6 @@ class Effect(NamedTuple):
     key: str
     process: object
     at: float
-    woke_at: float
-    troubled_until: float
 
 
 def _world():
@@ -29,19 +27,9 @@ def _world():
 
 
 async def _take_effect(name, ctx, longest_s=0.2):
-    world, process = _world(), PROCESS.get()
-    world.effects.append(
-        Effect(
-            name,
-            ctx.session_id,
-            ctx.tool_call_id,
-            ctx.idempotency_key,
-            process,
-            world.loop.now,
-            process.woke_at,
-            world.network.troubled_until,
-        )
-    )
+    world = _world()
+    effect = Effect(name, ctx.session_id, ctx.tool_call_id, ctx.idempotency_key, PROCESS.get(), world.loop.now)
+    world.effects.append(effect)
     await asyncio.sleep(world.rng.random() * longest_s)
     return f"{name} is done. " * world.rng.choice((1, 1, 1, 20, 400))
 

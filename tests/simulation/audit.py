@@ -4,7 +4,7 @@ import asyncio
 import json
 from contextlib import suppress
 
-from tests.simulation.invariants import CHECKS, Log
+from tests.simulation.invariants import ALWAYS, CHECKS, Log
 from tests.simulation.jetstream import Stream
 from tests.simulation.loop import Process
 from tests.simulation.network import Connection
@@ -24,6 +24,9 @@ async def audit(world):
         world.violations += violations
         return world.violations
 
+    logs = {session_id: Log(world.history, session_id) for session_id in world.history.session_ids}
+    if report([violation for check in ALWAYS for violation in check(world, logs)]):
+        return
     logs = await _calm(world)
     if not all(task.done() for task in world.waiters):
         stuck = [(one.session_id, one.command, one.body) for one in world.requests if not (one.replies or one.refusals)]
@@ -35,11 +38,13 @@ async def audit(world):
 
     # What has to outwait a frozen process is cleared up after an hour, so let one pass at a stroke.
     for _ in range(2):
+        world.network.trouble(3_700)
         world.loop.now += 3_700
-        await asyncio.sleep(3)
-    logs = await _calm(world)
+        await asyncio.sleep(1)
+        logs = await _calm(world)
     report([violation for check in CHECKS for violation in check(world, logs)])
     report(list(_leftovers(world, logs)))
+    report(await _wrongly_listed(world, logs))
     for host in world.hosts:
         if host.store and not host.dead:
             report(await host.spawn(_stale_views(host.name, host.store, logs)))
@@ -80,7 +85,7 @@ def _is_busy(world, logs):
         return any(json.loads(message.data)["seq"] == log.events[-1].fields["seq"] for message in reversed(fed))
 
     return (
-        world.loop.now < world.network.troubled_until
+        any(world.loop.now < ended for _, ended in world.network.troubles)
         or any(host.halted and not host.dead for host in world.hosts)
         or not all(task.done() for task in world.waiters)
         or any(log.unfinished() or not is_fed(log) for log in logs.values())
@@ -114,12 +119,17 @@ def _leftovers(world, logs):
     places = _table(world, "session")
     yield from _unsettled_streams(world, places)
     for subject in _stream(world, "BLOBS").by_subject:
-        _, _, session_id, kind, *_ = subject.split(".")
+        _, _, session_id, kind, name, _ = subject.split(".")
         if session_id not in logs or logs[session_id].deleted != (kind == "tombstone"):
             yield f"A blob outlives its session: {subject}."
-    for subject in _stream(world, "REGISTRY").matching("turnstream.registry.mark.*"):
-        yield f"A mark remains: {_stream(world, 'REGISTRY').messages[subject][:2]}."
-    indexed = {subject.rpartition(".")[2] for subject in _stream(world, "INDEX").by_subject}
+        elif world.crash and world.crash.how != "freeze" and kind not in ("tombstone", "snapshot"):
+            # A late write may leave a spare copy until the session is deleted. A death alone must not.
+            place = places[session_id]
+            if kind != place.get("token") and name not in ["_".join(map(str, one)) for one in place["segments"]]:
+                yield f"A blob is of no use: {subject}."
+    for subject in _stream(world, "REGISTRY").by_subject:
+        if ".mark." in subject and "token" not in places.get(subject.rpartition(".")[2], ()):
+            yield f"A mark remains: {subject}."
     keys = _table(world, "key")
     for log in logs.values():
         if log.deleted:
@@ -129,10 +139,18 @@ def _leftovers(world, logs):
                 yield f"{log.id} is deleted, and the feed has {sorted(on_feed)}."
             if places[log.id].keys() != {"v", "deleted"}:
                 yield f"{log.id} is deleted, and the catalog has {places[log.id]}."
-        elif log.id not in indexed:
-            yield f"{log.id} is not listed."
         elif log.own[0].fields.get("key") and log.id not in keys.values():
             yield f"{log.id} cannot be found by its key."
+
+
+async def _wrongly_listed(world, logs):
+    caller = await Caller(world, "auditor").open()
+    pages = [await caller.read("", "list")]
+    while "cursor" in pages[-1]:
+        pages.append(await caller.read("", "list", cursor=pages[-1]["cursor"]))
+    listed = sorted((one["sessionId"], one["head"]) for page in pages for one in page["sessions"])
+    expected = sorted((log.id, log.events[-1].fields["seq"]) for log in logs.values() if not log.deleted)
+    return [] if listed == expected else [f"The list of sessions is {listed}, and not {expected}."]
 
 
 async def _stale_views(name, store, logs):

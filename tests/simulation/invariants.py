@@ -131,6 +131,21 @@ def one_holder_at_a_time(world, logs):
                 yield f"{log.id}: {commit.writer.name} wrote {kind} with no claim."
 
 
+def no_healthy_worker_is_replaced(world, logs):
+    """However slow its tool, and however often its work item is repeated."""
+    for log in logs.values():
+        claims = {}
+        for fields, commit in log.own:
+            lane = fields.get("lane", "turn")
+            if fields["type"] == "_claimed":
+                claims[lane] = commit
+            elif fields["type"] == "_released" and fields.get("reason") == "lost":
+                holder, since = claims[lane].writer, claims[lane].at - TROUBLE_LASTS_S
+                troubles = world.network.troubles + holder.troubles
+                if not any(began <= commit.at and since <= ended for began, ended in troubles):
+                    yield f"{log.id}: {holder.name} was given up on, though nothing had happened to it."
+
+
 def _lane_that_writes(fields):
     match fields:
         case {"type": "_begun" | "approval_requested"} | {"type": "tool_execution_end", "durationMs": _}:
@@ -162,7 +177,7 @@ def tools_run_when_they_may(world, logs):
         if len(ends) > 1:
             yield f"{name} ended twice."
         for effect in effects:
-            if ends and ends[0] < effect.at and not _may_not_know(log, effect, ends[0]):
+            if ends and ends[0] < effect.at and not _may_not_know(world, log, effect, ends[0]):
                 yield f"{name} ran after its end was logged."
     for log in logs.values():
         entries = Counter(one["entry"]["data"] for one in log.of("entry_appended"))
@@ -170,11 +185,12 @@ def tools_run_when_they_may(world, logs):
     yield from (f"{key} fired {count} times." for key, count in world.hooks_fired.items() if count > 1)
 
 
-def _may_not_know(log, effect, ended_at):
+def _may_not_know(world, log, effect, ended_at):
     """Only a worker that had its claim before the end, and was frozen or cut off, can be excused."""
     claims = [one.commit for one in log.own if one.type == "_claimed" and one.fields.get("lane", "turn") == "turn"]
     claimed_at = max((one.at for one in claims if one.writer is effect.process and one.at <= effect.at), default=None)
-    troubled = max(effect.woke_at, effect.troubled_until) + TROUBLE_LASTS_S > ended_at
+    troubles = world.network.troubles + effect.process.troubles
+    troubled = any(began <= effect.at and ended_at - TROUBLE_LASTS_S <= ended for began, ended in troubles)
     return troubled and claimed_at is not None and claimed_at < ended_at
 
 
@@ -209,11 +225,6 @@ def the_feed_is_the_log(world, logs):
             yield f"{log.id}: the feed has a gap, is out of order or is short: {len(first_seen)} of {len(events)}."
 
 
-CHECKS = (
-    chains_verify,
-    commands_take_effect_once,
-    one_holder_at_a_time,
-    tools_run_when_they_may,
-    everything_finishes_once,
-    the_feed_is_the_log,
-)
+ALWAYS = (chains_verify, one_holder_at_a_time, no_healthy_worker_is_replaced, tools_run_when_they_may)
+"""These hold in the midst of faults too."""
+CHECKS = (*ALWAYS, commands_take_effect_once, everything_finishes_once, the_feed_is_the_log)

@@ -15,7 +15,7 @@ class Process:
     def __init__(self, loop, name, skew_s=0.0):
         self.loop, self.name, self.skew_s = loop, name, skew_s
         self.halted = self.dead = False
-        self.woke_at = -float("inf")
+        self.troubles = []  # When it could not answer, each as a beginning and an end.
         self.parked = []
 
     def spawn(self, job):
@@ -24,7 +24,7 @@ class Process:
         return self.loop.create_task(job, context=context)
 
     def resume(self):
-        self.halted, self.woke_at = False, self.loop.time()
+        self.halted = False
         self.loop._ready.extend(self.parked)
         self.parked = []
 

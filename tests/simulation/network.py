@@ -31,13 +31,17 @@ class Network:
         self.max_payload, self._trace = max_payload, trace
         self.server = JetStream(self, flavour)
         self.subscriptions = {}
-        self.troubled_until = -float("inf")
+        self.troubles = []
         self.digest = 0
         self._outside = contextvars.Context()
 
     def note(self, line):
         if self._trace:
             self._trace(f"{self.loop.now:9.4f} {line}")
+
+    def trouble(self, seconds):
+        """Note a time in which messages may not get through."""
+        self.troubles.append((self.loop.now, self.loop.now + seconds))
 
     def later(self, delay_s, callback, *args):
         """Whatever becomes of the calling process."""
@@ -49,11 +53,11 @@ class Network:
         if not connection.is_connected:
             return
         if self.faults.strike(f"{direction} lost"):
-            self.troubled_until = max(self.troubled_until, now)
+            self.trouble(0)
             return
         if self.faults.strike(f"{direction} late"):
             arrives_at = now + self.rng.choice(LATE_S)
-            self.troubled_until = max(self.troubled_until, arrives_at)
+            self.trouble(arrives_at - now)
         else:
             arrives_at = max(connection.busy_until[direction], now + self.rng.random() * connection.latency_s)
             connection.busy_until[direction] = arrives_at
@@ -129,7 +133,7 @@ class Connection:
 
         if not self._cut:
             self._cut = True
-            self.network.troubled_until = max(self.network.troubled_until, self.network.loop.now + seconds)
+            self.network.trouble(seconds)
             self.network.later(seconds, reconnect)
 
     def new_inbox(self):

@@ -12,6 +12,7 @@ from turnstream.store.bus import Bus, NoAnswer
 from turnstream.store.importing import import_session
 from turnstream.store.rebuild import rebuild_catalog
 
+RESEND_AFTER_S = 4
 KEYS = ("red", "green", "blue")
 MOVES = {
     "prompt": 22,
@@ -70,7 +71,9 @@ class Caller:
         subject = ".".join(filter(None, ("turnstream.api", request.session_id, request.command)))
         while True:
             with suppress(NoAnswer):
-                reply = json.loads(await self._bus.request(subject, json.dumps(request.body).encode(), timeout_s=4))
+                reply = json.loads(
+                    await self._bus.request(subject, json.dumps(request.body).encode(), None, RESEND_AFTER_S)
+                )
                 if "error" not in reply:
                     request.replies.append(reply)
                     return reply

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import math
 import random
 import secrets
 import sys
@@ -26,6 +27,7 @@ from turnstream.runtime import SERVICES, running
 from turnstream.store.bus import NoAnswer
 
 STORM_S = 25
+FROZEN_IN_STORY_S = 45
 FREEZE_S = (0.5, 3, 7, 15, 45)
 LAYOUTS = (
     [SERVICES],
@@ -60,9 +62,12 @@ CRASHES = {
 
 
 class Crash(NamedTuple):
-    """The one fault of the fixed scenario: the number of a write, and a key of `CRASHES`."""
+    """The one fault of the fixed scenario: the number of a write, and a key of `CRASHES`.
 
-    write: int
+    In place of a number, bytes stand for the first write that holds them.
+    """
+
+    write: int | bytes
     how: str
 
 
@@ -89,6 +94,7 @@ class Host(Process):
                 self.store = services.store
                 await self.asked_to_stop.wait()
                 self.store = None
+                self.troubles.append((self.loop.now, math.inf))
         except (CommandError, NoAnswer):
             self.world.faults.counts["starts that failed"] += 1
         self.die()
@@ -97,12 +103,14 @@ class Host(Process):
         if not self.dead:
             self.world.network.note(f"{self.name} DIES")
             self.halted = self.dead = True
+            self.troubles.append((self.loop.now, math.inf))
             self.world.network.later(self.world.rng.choice((0.1, 1, 6)), self.world.replace, self)
 
     def freeze(self, seconds):
         if not self.halted:
             self.world.network.note(f"{self.name} FREEZES for {seconds} s")
             self.halted = True
+            self.troubles.append((self.loop.now, self.loop.now + seconds))
             self.world.network.later(seconds, lambda: self.dead or self.resume())
 
 
@@ -155,15 +163,18 @@ class World:
         counts["writes"] += 1
 
         def strikes(fault):
-            if self.crash and (self.crash.write, CRASHES[self.crash.how]) == (counts["writes"], fault):
+            if not self.crash:
+                return not host.dead and self.faults.strike(fault)
+            write, how = self.crash
+            reached = write in message.data if isinstance(write, bytes) else write == counts["writes"]
+            if struck := reached and fault == CRASHES[how] and not counts[fault]:
                 counts[fault] += 1
-                return True
-            return not host.dead and self.faults.strike(fault)
+            return struck
 
         if strikes("deaths before a write"):
             host.die()
         elif strikes("freezes before a write"):
-            host.freeze(45 if self.crash else self.rng.choice(FREEZE_S))
+            host.freeze(FROZEN_IN_STORY_S if self.crash else self.rng.choice(FREEZE_S))
             await asyncio.sleep(0)
         send()
         if strikes("deaths after a write"):
@@ -188,11 +199,13 @@ class World:
                 for host in rng.choice((hosts, [rng.choice(hosts)])):
                     host.connection.cut(seconds)
         if strike("leader elections"):
+            self.network.trouble(8)
             for stream in self.server.streams.values():
                 if rng.random() < 1 / 3:
                     stream.leaderless_until = now + rng.uniform(4, 8)
         if strike("full stores"):
             self.server.full_until = now + rng.uniform(0.5, 6)
+            self.network.trouble(self.server.full_until - now)
 
 
 def simulate(seed, crash=None, trace=None):

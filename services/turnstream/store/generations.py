@@ -29,8 +29,11 @@ SNAPSHOT_AFTER_BYTES = 8 * 1024
 """Less than this is as quick to fold again as a snapshot is to load."""
 
 
-async def begin(log: "SessionLog", step: Step, earlier: list[segments.Segment]) -> bool:
-    """Make the step the first commit of a new stream. False if another generation went live instead."""
+async def begin(log: "SessionLog", step: Step, earlier: list[segments.Segment], kept_until_ms: int = 0) -> bool:
+    """Make the step the first commit of a new stream. False if another generation went live instead.
+
+    `kept_until_ms` is for `earlier` segments that no catalog entry names yet, and that the sweep may erase after it.
+    """
     store, chain = log.store, log.chain
     generation, revision = Generation(log.session_id, chain.place.generation + 1, nonce(12)), chain.revision
     place = Place(v=FORMAT, generation=generation.number, token=generation.token, segments=earlier)
@@ -51,6 +54,8 @@ async def begin(log: "SessionLog", step: Step, earlier: list[segments.Segment]) 
             if isinstance(cause, Conflict) and any(first.data for first in await store.streams.at(stream, [1])):
                 break  # An earlier attempt was stored. An empty message would be the sweep's, giving up on us.
             await patience.pause(cause)
+    if kept_until_ms and now_ms() > kept_until_ms:
+        raise CommandError("unavailable", "Copying the log took so long that it was given up on. Try again.")
     if not revision:
         await store.index.add(step.state)
 

@@ -30,7 +30,7 @@ async def import_session(store: Store, commits: Iterable[bytes], progress: Calla
         raise BrokenChain("The log is of a deleted session, so there is nothing to go on from.")
 
     session_id = new_session_id() if await store.catalog.places.get(source.session_id) else source.session_id
-    await sessions.expect_segments(store, session_id)
+    kept_until_ms = await sessions.expect_segments(store, session_id)
     writer = SegmentWriter(store.blobs, session_id)
     for start in range(0, len(chain), _BATCH):
         await writer.add(chain[start : start + _BATCH])
@@ -39,7 +39,7 @@ async def import_session(store: Store, commits: Iterable[bytes], progress: Calla
     log.length, log.hash = source.commits, source.hash
     step = Step(state, now_ms(), nonce())
     commands.adopt(step, session_id)
-    if not await sessions.begin(log, step, await writer.finish()):
+    if not await sessions.begin(log, step, await writer.finish(), kept_until_ms):
         raise CommandError("conflict", f"The session {session_id} appeared during the import. Import the file again.")
     if step.state.key:
         await sessions.bind_key(store, step.state.key, session_id)

@@ -44,12 +44,13 @@ async def rebuild_catalog(store: Store, progress: Callable[[int], None]) -> int:
     return len(found)
 
 
-async def restore(store: Store, session_id: str, streams: list[StreamStat]) -> None:
-    """Give one session whose stream has no entry its entry."""
+async def restore(store: Store, session_id: str, streams: list[StreamStat]) -> bool:
+    """Give one session whose stream has no entry its entry. False if the beginning of its log is gone."""
     if place := await _place(store, session_id, streams, await segments.stored(store.blobs, session_id)):
         if not place.deleted:  # First, since nothing looks at the session again once it has its entry.
             await store.index.add(await _state_in(store, session_id, place))
         await _settle(store, await store.catalog.places.swap(session_id, place, 0))
+    return bool(place)
 
 
 async def _restore_entry(

@@ -62,7 +62,7 @@ async def fork(store: Store, parent: SessionLog, command: cmd.Fork, host: AgentI
 
     session_id = reserved.session_id
     if not await store.catalog.places.get(session_id):
-        await expect_segments(store, session_id)
+        kept_until_ms = await expect_segments(store, session_id)
         writer, log = SegmentWriter(store.blobs, session_id), store.new_log(session_id)
         number = await parent.chain.find(seq, parent.length)
         async for batch in parent.chain.batches(1, number - 1):
@@ -73,7 +73,7 @@ async def fork(store: Store, parent: SessionLog, command: cmd.Fork, host: AgentI
         step = Step(past, now_ms(), nonce())
         step.state.session_id = scope  # At a point that the parent itself inherited, it is an ancestor's.
         commands.fork(step, session_id, host)
-        await begin(log, step, await writer.finish())
+        await begin(log, step, await writer.finish(), kept_until_ms)
     return Created(session_id=session_id, created=True)
 
 
@@ -83,17 +83,23 @@ async def state_at(log: SessionLog, seq: int) -> State:
     return head if seq == head.seq and head.at_boundary else (await log.at(seq))[0] if seq else State()
 
 
-async def expect_segments(store: Store, session_id: str) -> None:
-    await generations.mark(store, session_id, Mark(at_ms=now_ms() + ABANDONED_AFTER_MS))
+async def expect_segments(store: Store, session_id: str) -> int:
+    """Have the sweep erase the session's segments if it never appears. Returns a time until which they are safe."""
+    now = now_ms()
+    await generations.mark(store, session_id, Mark(at_ms=now + ABANDONED_AFTER_MS))
+    return now + ABANDONED_AFTER_MS // 2
 
 
-async def begin(log: SessionLog, step: Step, inherited: list[Segment]) -> bool:
+async def begin(log: SessionLog, step: Step, inherited: list[Segment], kept_until_ms: int = 0) -> bool:
     """Start a new session with this step. False if it exists already."""
     store = log.store
     log.bytes_since_snapshot = sum(segment.size for segment in inherited)
-    if began := await generations.begin(log, step, inherited):
+    if began := await generations.begin(log, step, inherited, kept_until_ms):
         for item in work.unclaimed(step.state):
             await store.queues.add(log.session_id, item)
+    # Left in place, the mark would have the sweep erase this session if the catalog were lost.
+    if inherited and (mark := await store.catalog.marks.get(log.session_id)) and not mark.value.commit:
+        await store.catalog.marks.remove(mark)
     return began
 
 

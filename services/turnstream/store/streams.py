@@ -44,8 +44,8 @@ class StoreFull(CommandError):
     def __init__(self, cause: str) -> None:
         super().__init__(
             "unavailable",
-            f"The store is full ({cause}), so nothing was written. Free disk space, delete sessions, "
-            "or raise the NATS server's max_file_store.",
+            f"The store is full ({cause}), so nothing was written. Free disk space "
+            "or raise the NATS server's max_file_store; then delete the sessions that are no longer needed.",
         )
 
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from turnstream.engine import loop, work
 from turnstream.protocol.errors import CommandError
-from turnstream.store import deletion, generations, rebuild, segments
+from turnstream.store import deletion, generations, rebuild, segments, sessions
 from turnstream.store.catalog import NOWHERE, Held, Mark, Place
 from turnstream.store.chain import DUE_HEADER, Deleted, head_seq
 from turnstream.store.names import Generation, now_ms
@@ -134,7 +134,11 @@ class Sweep:
         first = await store.streams.at(stat.name, [1])
         if first and first[0].data:
             siblings = [one for one in all_stats if store.names.generation_of(one.name).session_id == session_id]
-            await rebuild.restore(store, session_id, siblings)
+            if await rebuild.restore(store, session_id, siblings) or await store.catalog.places.get(session_id):
+                return
+            if stat.last_seq == generation.number == 1:  # A fork or import that came too late for its segments.
+                await sessions.expect_segments(store, session_id)
+                await generations.retire(store, generation, NOWHERE, [])
         elif first:
             await generations.retire(store, generation, NOWHERE, [])
 

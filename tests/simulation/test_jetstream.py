@@ -1,0 +1,82 @@
+"""The simulation is only as good as its server."""
+
+import asyncio
+import random
+
+from tests.simulation.loop import Process, VirtualLoop
+from tests.simulation.network import Connection, Faults, Network
+from turnstream.client.connection import open_connection
+from turnstream.store.bus import Bus, NoAnswer
+from turnstream.store.streams import EXPECTED_SEQ, EXPECTED_SUBJECT_SEQ, Conflict, NoStream, Streams
+
+
+async def answers_to_random_calls(nc, namespace):
+    bus = Bus(nc)
+    await bus.open()
+    streams, rng, answers, last_seq = Streams(bus, replicas=1), random.Random(1), [], 0
+
+    async def publish(subject, headers):
+        return streams.acknowledged(await streams.send(subject, b"data", headers))
+
+    for _ in range(600):
+        kind = rng.choice(("table", "plain"))
+        name, subject = f"{namespace}-{kind}", f"{namespace}.{kind}.{rng.choice('abcde')}"
+        everything, seq = f"{namespace}.{kind}.>", max(1, last_seq - rng.randrange(4))
+        ids = {"Nats-Msg-Id": str(rng.randrange(5))}
+        call, *args = rng.choice(
+            [
+                (
+                    lambda *args: streams.create(*args[:2], max_msgs_per_subject=args[2]),
+                    name,
+                    everything,
+                    _LIMITS[kind],
+                ),
+                (streams.drop, name) if rng.random() < 0.2 else (streams.last_seq, name),
+                (publish, subject, None),
+                (publish, subject, {EXPECTED_SEQ: str(rng.choice((0, seq)))}),
+                (publish, subject, {EXPECTED_SUBJECT_SEQ: str(rng.choice((0, seq)))}),
+                (publish, subject, ids),
+                (publish, subject, {"Nats-Expected-Last-Msg-Id": str(rng.randrange(5))}),
+                (streams.last, name, subject),
+                (streams.next, name, rng.choice((subject, everything)), seq),
+                (streams.at, name, range(seq, seq + 3)),
+                (streams.subjects, name, everything),
+                (streams.remove, name, seq),
+                (streams.purge, name, subject),
+            ]
+        )
+        try:
+            answer = await call(*args)
+        except (Conflict, NoAnswer, NoStream) as error:
+            answer = type(error)
+        last_seq = answer if isinstance(answer, int) else last_seq
+        answers.append((call.__name__, args, _comparable(answer)))
+    await bus.close()
+    return answers
+
+
+_LIMITS = {"table": 1, "plain": -1}
+
+
+def _comparable(answer):
+    if isinstance(answer, list):
+        return sorted(map(_comparable, answer))
+    return (*answer[:3], answer.header("Nats-Msg-Id")) if isinstance(answer, tuple) else answer
+
+
+def simulated_answers(namespace):
+    loop = VirtualLoop()
+    network = Network(loop, Faults(random.Random(0)), "single", 2**20)
+    try:
+        return loop.run_until_complete(answers_to_random_calls(Connection(network, Process(loop, "test")), namespace))
+    finally:
+        loop.end([])
+
+
+async def test_the_simulated_streams_answer_as_a_real_server_does(nats_url, namespace):
+    nc = await open_connection(nats_url, name="test")
+    try:
+        real = await answers_to_random_calls(nc, namespace)
+    finally:
+        await nc.close()
+    assert await asyncio.to_thread(simulated_answers, namespace) == real

@@ -1,0 +1,67 @@
+"""A slice of the simulation. `python -m tests.simulation --seeds 1000` runs the lot."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from unittest.mock import AsyncMock
+
+import pytest
+
+from tests.simulation.world import Crash, crashes, replay_command, simulate
+
+
+def assert_holds(seed, crash=None):
+    if violations := simulate(seed, crash).violations:
+        pytest.fail("\n".join([f"Replay: {replay_command(seed, crash)}", *violations]), pytrace=False)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_invariants_hold_under_random_faults(seed):
+    assert_holds(seed)
+
+
+def test_the_invariants_hold_through_a_fault_at_a_sample_of_writes():
+    every = crashes(seed=0)
+    for crash in every[:: len(every) // 24 * 3 + 1]:  # This stride takes each kind of fault in turn.
+        assert_holds(0, crash)
+
+
+def test_a_seed_replays_message_for_message_in_another_process():
+    lines = []
+    simulate(1, trace=lines.append)
+    replay = subprocess.run(
+        [sys.executable, *replay_command(1).split()[1:]],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"PYTHONHASHSEED": "1"},
+        capture_output=True,
+        text=True,
+        timeout=100,
+    )
+    assert len(lines) > 1_000
+    assert replay.stdout.splitlines()[: len(lines)] == lines
+
+
+def test_a_fork_that_sleeps_until_its_segments_are_erased_is_made_again(monkeypatch):
+    monkeypatch.setattr("turnstream.store.sessions.ABANDONED_AFTER_MS", 4_000)
+    monkeypatch.setattr("tests.simulation.world.FROZEN_IN_STORY_S", 10)
+    monkeypatch.setattr("tests.simulation.workload.RESEND_AFTER_S", 60)
+    assert_holds(0, Crash(b"session_forked", "freeze"))
+
+
+@pytest.mark.parametrize(
+    ("safeguard", "stand_in", "crash", "symptom"),
+    [
+        ("store.chain.EXPECTED_SEQ", "Ignored", Crash(b"pay is done", "freeze"), "the chain of hashes breaks"),
+        ("engine.work.check_claim", lambda *_: None, Crash(b"so it is", "freeze"), "with no claim"),
+        ("engine.calls.begin_once", lambda *_: None, Crash(b"pay is done", "die-before"), "is at-most-once"),
+        ("store.sweep.Sweep._look", AsyncMock(), Crash(b"session_created", "die-after"), "is an orphan"),
+        ("store.feed.Feed.erase", AsyncMock(), Crash(0, "freeze"), "is deleted, and the feed has"),
+    ],
+    ids=["compare-and-set", "fence", "at-most-once", "sweep", "erasure"],
+)
+def test_the_simulation_fails_without_a_safeguard(monkeypatch, safeguard, stand_in, crash, symptom):
+    monkeypatch.setattr(f"turnstream.{safeguard}", stand_in)
+    monkeypatch.setattr("tests.simulation.world.FROZEN_IN_STORY_S", 7)
+    monkeypatch.setattr("tests.simulation.audit.CALM_WITHIN_S", 50)
+    assert any(symptom in violation for seed in range(20) for violation in simulate(seed, crash).violations)
