@@ -28,6 +28,7 @@ from turnstream.store.streams import (
     Streams,
 )
 
+BATCH_BYTES = 2**20
 BLOB_HEADER = "Ts-Blob"
 DUE_HEADER = "Ts-Due"
 """What is due after this commit, so that the sweep has nothing to fold."""
@@ -116,8 +117,13 @@ class Chain:
         return [commit for commit in found.values() if commit]
 
     async def batches(self, first: int, last: int) -> AsyncGenerator[list[Commit], None]:
-        for start in range(first, last + 1, PIPELINE):
-            yield await self.read(range(start, min(start + PIPELINE, last + 1)))
+        """Batches grow while their commits are small, since a reader may want only the first few."""
+        count = 4
+        while first <= last:
+            batch = await self.read(range(first, min(first + count, last + 1)))
+            first, size = first + count, sum([len(commit.data) for commit in batch])
+            count = max(1, min(PIPELINE, 4 * count, count * BATCH_BYTES // size))
+            yield batch
 
     async def find(self, seq: int, length: int) -> int:
         """The number of the commit that holds this event; past `length` if none does yet."""

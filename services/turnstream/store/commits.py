@@ -168,30 +168,39 @@ class Unpacked(NamedTuple):
         return {_digest(encode(body)): [number, index] for index, body in self.bodies.items()}
 
 
-def unpack(commit: Commit, envelopes: Mapping[int, Envelope]) -> Unpacked:
-    """The commit's records, whole. `envelopes` has the commit's own, and those of any that it refers to."""
-    envelope, missing = envelopes[commit.number], set()
-    loaded: dict[tuple[int, int], Any] = {}
+class _Bodies:
+    """Follows references. A message's own are relative to the commit that holds it, its `home`."""
 
-    def load(value: Any, home: int, is_message: bool = False) -> Any:
+    def __init__(self, envelopes: Mapping[int, Envelope]) -> None:
+        self._envelopes = envelopes
+        self.missing: set[int] = set()
+        self.loaded: dict[tuple[int, int], Any] = {}
+
+    def load(self, value: Any, home: int, is_message: bool = False) -> Any:
         if not isinstance(value, int | list):
             return value
         number, index = (home, value) if isinstance(value, int) else value
-        if number not in envelopes:
-            missing.add(number)
+        if number not in self._envelopes:
+            self.missing.add(number)
             return {"value": None}
-        if (number, index) not in loaded:
-            body = envelopes[number].bodies[index]
-            loaded[number, index] = _in_message(body, *part_loaders(number)) if is_message else body
-        return loaded[number, index]
+        if (number, index) not in self.loaded:
+            body = self._envelopes[number].bodies[index]
+            self.loaded[number, index] = _in_message(body, *self.visitors(number)[1:]) if is_message else body
+        return self.loaded[number, index]
 
-    def part_loaders(home: int) -> tuple[_Visit, _Visit]:
-        return lambda ref: load(ref, home), lambda ref: load(ref, home)["value"]
+    def visitors(self, home: int) -> tuple[_Visit, _Visit, _Visit]:
+        load = self.load
+        return lambda ref: load(ref, home, True), lambda ref: load(ref, home), lambda ref: load(ref, home)["value"]
 
+
+def unpack(commit: Commit, envelopes: Mapping[int, Envelope]) -> Unpacked:
+    """The commit's records, whole. `envelopes` has the commit's own, and those of any that it refers to."""
+    envelope, bodies = envelopes[commit.number], _Bodies(envelopes)
+    visitors = bodies.visitors(commit.number)
     seq = envelope.seq - sum(map(is_event, envelope.records))
     records = []
     for stored in envelope.records:
-        record = _in_record(stored, lambda ref: load(ref, commit.number, True), *part_loaders(commit.number))
+        record = _in_record(stored, *visitors)
         if is_event(record):
             seq += 1
             stamp = {
@@ -204,9 +213,8 @@ def unpack(commit: Commit, envelopes: Mapping[int, Envelope]) -> Unpacked:
             if record["runId"] is None:
                 del record["runId"]
         records.append(record)
-    return Unpacked(
-        records, missing, {index: body for (number, index), body in loaded.items() if number == commit.number}
-    )
+    own = {index: body for (number, index), body in bodies.loaded.items() if number == commit.number}
+    return Unpacked(records, bodies.missing, own)
 
 
 def cut_after(commit: Commit, seq: int) -> Commit:
