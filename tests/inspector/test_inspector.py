@@ -11,6 +11,11 @@ from turnstream.testing import Call, Hold, ModelError, Think
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 MARKUP = '<script>window.ran = 1</script><img src="x" onerror="window.ran = 1"><b>&amp;'
+# A headless tab is never out of sight.
+SET_HIDDEN = """(value) => {
+    Object.defineProperty(document, "hidden", { value, configurable: true });
+    document.dispatchEvent(new Event("visibilitychange"));
+}"""
 PIXEL = base64.b64decode("R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7")
 
 
@@ -43,9 +48,11 @@ async def test_two_tabs_end_with_the_logs_text_though_one_reloads_mid_answer(sit
 
     await reloaded.reload()
     await expect(answers(reloaded)).to_have_text(["One, two, "])
+    await steady.evaluate(SET_HIDDEN, True)
     first.release()
-    for page in steady, reloaded:
-        await expect(answers(page)).to_have_text(["One, two, three, "])
+    await expect(answers(reloaded)).to_have_text(["One, two, three, "])
+    await steady.evaluate(SET_HIDDEN, False)
+    await expect(answers(steady)).to_have_text(["One, two, three, "])
     second.release()
 
     for page in steady, reloaded:
@@ -269,21 +276,17 @@ async def test_it_asks_for_a_token_and_a_sessions_own_token_opens_that_session(s
 
 
 async def test_a_session_of_ten_thousand_events_draws_only_what_is_in_sight(site):
-    await site.serve(*["Noted."] * 1_000)
+    many_events = [[Call("missing")] * 800] * 3
+    await site.serve("Noted.", *many_events, *["Noted."] * 81, compaction=Compaction(enabled=False))
     session = await site.api.create()
-    await site.api.call(session, "prompt", message="The first.", wait=True)
-    page = await site.open()
-
-    async def head():
-        return (await site.api.call(session, "get_state"))["seq"]
-
-    while await head() < 10_000:
-        await site.api.call(session, "prompt", message="Another.", wait=True)
-    last = await head()
-    await page.locator("#sessions a").click()
+    for message in ["The first.", *["Another."] * 81]:
+        await site.api.call(session, "prompt", message=message, wait=True)
+    last = (await site.api.call(session, "get_state"))["seq"]
+    assert last > 10_000
+    page = await site.open(session)
 
     await expect(page.locator(".seq").last).to_have_text(str(last))
-    await expect(page.locator(".settled a").last).to_be_in_viewport()
+    await expect(page.get_by_role("link", name=f"#{last}")).to_be_in_viewport()
     assert await page.locator("*").count() < 2_000
     drawn = await page.locator("article").count()
     await button(page, "Show earlier").click()

@@ -41,4 +41,6 @@ export const createSession = (body) => request("v1/sessions", body);
 export const command = (sessionId, name, body = {}) => request(`${sessionPath(sessionId)}/${name}`, body);
 
 export const openEvents = (sessionId, after) =>
-  new EventSource(`${sessionPath(sessionId)}/events?after=${after}&${query({ token: sessionStorage.getItem(TOKEN_KEY) })}`);
+  new EventSource(
+    `${sessionPath(sessionId)}/events?after=${after}&${query({ token: sessionStorage.getItem(TOKEN_KEY) })}`,
+  );

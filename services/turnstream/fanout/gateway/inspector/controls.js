@@ -21,11 +21,17 @@ export function drawControls({ sessionId, fault }, seq, state) {
 
   const isLive = Boolean(state && !seq && !state.closed && !fault?.isFinal);
   const isBusy = state?.status !== "idle";
-  render(byId("waiting"), state?.pendingApprovals.map((one) => approval(one, isLive)), state && queues(state, isLive));
+  render(
+    byId("waiting"),
+    state?.pendingApprovals.map((one) => approval(one, isLive)),
+    state && queues(state, isLive),
+  );
   byId("composer").hidden = !isLive;
   byId("abort").hidden = byId("follow-up").hidden = !isBusy;
   byId("send").textContent = state?.runId ? "Steer" : "Send";
-  byId("composer").elements.message.placeholder = state?.runId ? "Steer the run, or queue a follow-up" : "Send a prompt";
+  byId("composer").elements.message.placeholder = state?.runId
+    ? "Steer the run, or queue a follow-up"
+    : "Send a prompt";
 }
 
 const faultBanner = ({ message, isFinal, needsToken }) =>

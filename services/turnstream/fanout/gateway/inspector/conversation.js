@@ -28,11 +28,11 @@ export class ConversationView {
     for (const item of items.slice(-this.#limit).reverse()) {
       const old = this.#drawn.get(item.seq);
       const node = old?.node ?? parent.insertBefore(h("article"), next);
-      if (old?.item !== item || old.version !== item.version) {
+      if (old?.version !== item.version) {
         const content = VIEWS[item.kind](item, this.#sessionId);
         patch(node, h(`article.${item.kind}`, { "data-left-behind": item.leftBehind }, content));
       }
-      drawn.set(item.seq, { node, item, version: item.version });
+      drawn.set(item.seq, { node, version: item.version });
       next = node;
     }
     for (const [seq, { node }] of this.#drawn) if (!drawn.has(seq)) node.remove();
@@ -51,7 +51,9 @@ const VIEWS = {
       h(
         "div.blocks",
         { "aria-busy": String(streaming) },
-        message.content.map((one) => (one.type === "toolCall" ? toolCall(calls.get(one.id) ?? unstarted(one)) : block(one))),
+        message.content.map((one) =>
+          one.type === "toolCall" ? toolCall(calls.get(one.id) ?? unstarted(one)) : block(one),
+        ),
       ),
       message.stopReason === "length" && h("p.problem", "Cut off by the output limit."),
       message.errorMessage && h("p.problem", clip(message.errorMessage)),

@@ -27,7 +27,10 @@ class Latest {
     this.#asked = question;
     if (this.#busy || this.isCurrent) return;
     this.#busy = true;
-    [this.value, this.error] = await request().then((value) => [value], (error) => [undefined, error]);
+    [this.value, this.error] = await request().then(
+      (value) => [value],
+      (error) => [undefined, error],
+    );
     this.#answered = question;
     this.#busy = false;
     this.#onChange();
@@ -77,7 +80,7 @@ export class Details {
 function facts(state, forks) {
   const { usage, parent } = state;
   const cached = usage.cacheRead + usage.cacheWrite;
-  const split = `${usage.input} in, ${usage.output} out${cached ? `, ${cached} cached` : ""}`;
+  const split = `(${usage.input} in, ${usage.output} out${cached ? `, ${cached} cached` : ""})`;
   const rows = {
     Point: `#${state.seq}${state.boundary ? ", a boundary" : ""}`,
     Status: status(state),
@@ -93,7 +96,10 @@ function facts(state, forks) {
     Metadata: state.metadata && json(state.metadata),
   };
   const shown = Object.entries(rows).filter(([, value]) => value);
-  return h("dl", shown.map(([name, value]) => [h("dt", name), h("dd", { "data-fact": name }, value)]));
+  return h(
+    "dl",
+    shown.map(([name, value]) => [h("dt", name), h("dd", { "data-fact": name }, value)]),
+  );
 }
 
 const forkLink = ({ sessionId, parent }) =>

@@ -85,5 +85,8 @@ export function json(value, { whole = false } = {}) {
   const text = whole ? JSON.stringify(value, null, 2) : clip(JSON.stringify(value, shorten, 2));
   if (text.length > MAX_MARKED_CHARS) return h("pre.json", text);
   const parts = text.split(/^( *"(?:[^"\\]|\\.)*":)/m);
-  return h("pre.json", parts.map((part, at) => (at % 2 ? h("span", part) : part)));
+  return h(
+    "pre.json",
+    parts.map((part, at) => (at % 2 ? h("span", part) : part)),
+  );
 }

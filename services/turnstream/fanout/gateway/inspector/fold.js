@@ -3,8 +3,9 @@
 import { count, duration } from "./dom.js";
 
 export class Conversation {
-  /** Each has a `kind`, the `seq` that began it, and a `version` that grows when it changes. */
+  /** Each has a `kind`, the `seq` that began it, and a `version`, which is the same in any fold of the same log. */
   items = [];
+  #version;
   #rewinds = [];
   #answer;
   #shell;
@@ -15,6 +16,7 @@ export class Conversation {
   }
 
   apply(event) {
+    this.#version = event.seq ?? Symbol("live");
     const note = noteFor(event);
     if (note) this.#add("note", event, note);
     switch (event.type) {
@@ -31,7 +33,7 @@ export class Conversation {
       case "message_partial":
       case "message_update":
         if (event.after === this.#answer?.seq && this.#answer.message.stopReason === "pending") {
-          stream(touched(this.#answer), event);
+          stream(this.#touch(this.#answer), event);
         }
         break;
       case "tool_execution_start":
@@ -39,16 +41,16 @@ export class Conversation {
       case "tool_execution_end":
       case "approval_requested":
       case "approval_resolved":
-        if (this.#answer) track(touched(this.#answer).calls, event);
+        if (this.#answer) track(this.#touch(this.#answer).calls, event);
         break;
       case "bash_started":
         this.#shell = this.#add("shell", event, { command: event.command, output: "" });
         break;
       case "bash_execution_update":
-        if (this.#shell && !this.#shell.finished) touched(this.#shell).output += event.delta;
+        if (this.#shell && !this.#shell.finished) this.#touch(this.#shell).output += event.delta;
         break;
       case "bash_finished":
-        Object.assign(touched(this.#shell ?? this.#add("shell", event)), event.message, { finished: true });
+        Object.assign(this.#touch(this.#shell ?? this.#add("shell", event)), event.message, { finished: true });
         break;
       case "session_rewound":
         this.#rewind(event);
@@ -60,8 +62,13 @@ export class Conversation {
   }
 
   #add(kind, { seq }, fields) {
-    const item = { kind, seq, version: 0, ...fields };
+    const item = { kind, seq, version: seq, ...fields };
     this.items.push(item);
+    return item;
+  }
+
+  #touch(item) {
+    item.version = this.#version;
     return item;
   }
 
@@ -76,12 +83,12 @@ export class Conversation {
     const { message } = event;
     if (message.role === "assistant") {
       if (!this.#answer) this.#beginAnswer(event);
-      touched(this.#answer).message = message;
+      this.#touch(this.#answer).message = message;
       this.#run.tokens = (this.#run.tokens ?? 0) + message.usage.totalTokens;
     } else if (message.role === "user") {
       // A prompt shows from when it is accepted. A hook may have changed it since.
       const { prompt } = this.#run;
-      if (prompt?.message.inputId === message.inputId) touched(prompt).message = message;
+      if (prompt?.message.inputId === message.inputId) this.#touch(prompt).message = message;
       else this.#add("user", event, { message });
     }
   }
@@ -97,14 +104,9 @@ export class Conversation {
       point = toSeq;
     }
     for (const item of this.items) {
-      touched(item).leftBehind = abandoned.some(([from, to]) => from < item.seq && item.seq < to);
+      this.#touch(item).leftBehind = abandoned.some(([from, to]) => from < item.seq && item.seq < to);
     }
   }
-}
-
-function touched(item) {
-  item.version += 1;
-  return item;
 }
 
 /** After a lost delta the text stands still, until a `message_partial` or the `message_end` brings it whole. */

@@ -22,22 +22,23 @@ const timeline = new Timeline((seq) => location.replace(link(open.watch.sessionI
 // A token for one session cannot list the others, which is no reason to interrupt its holder.
 const sessions = new SessionList({ onChange: redraw, onRefusal: (error) => open || askForToken(error) });
 
-function route() {
+function route(navigation) {
   const address = new URLSearchParams(location.hash.slice(1));
   const sessionId = address.get("session") || undefined;
   if (sessionId !== open?.watch.sessionId) {
     open?.watch.pause();
     const watch = sessionId && new Watch(sessionId, { onChange: redraw, onRefusal: askForToken });
     open = watch && { watch, view: new ConversationView(sessionId), details: new Details(watch, redraw) };
-    watch?.resume();
+    if (!document.hidden) watch?.resume();
+    document.body.toggleAttribute("data-open", Boolean(open));
     showPane(open ? "conversation" : "sessions");
+    if (navigation) byId("reader").focus();
   }
   if (open) open.seq = Number.parseInt(address.get("seq")) || undefined;
   redraw();
 }
 
 function draw() {
-  document.body.toggleAttribute("data-open", Boolean(open));
   sessions.draw(open?.watch.sessionId, open?.watch.state);
   if (!open) {
     document.title = "turnstream";
@@ -47,8 +48,11 @@ function draw() {
   if (seq > 0 && seq <= watch.after) watch.reachBack(seq);
   const state = details.stateAt(seq);
   drawControls(watch, seq, state);
-  view.draw((seq ? conversationAt(seq) : watch.conversation).items);
-  byId("earlier").hidden = !view.hasHidden && !watch.after;
+  const loaded = watch.hasLoaded(seq);
+  if (loaded) view.draw((seq ? conversationAt(seq) : watch.conversation).items);
+  byId("reader").hidden = !loaded && Boolean(watch.fault?.isFinal);
+  byId("conversation").ariaBusy = String(!loaded);
+  byId("earlier").hidden = !loaded || (!view.hasHidden && !watch.after);
   timeline.show(watch.events, seq);
   details.draw(seq, state, sessions.version);
 }
@@ -99,7 +103,8 @@ function goTo({ sessionId }) {
 
 const BUTTONS = {
   async new() {
-    const option = ({ name, online }) => h("option", { value: name }, name, !online && " (no worker)");
+    const option = ({ name, online }) =>
+      h("option", { value: name, selected: name === "default" }, name, !online && " (no worker)");
     render(byId("new-form").elements.agent, (await listAgents()).map(option));
     byId("new-dialog").showModal();
   },
@@ -143,7 +148,9 @@ const FORMS = {
   },
 };
 
-document.addEventListener("click", ({ target }) => {
+document.addEventListener("click", ({ target, detail: clicks }) => {
+  // An answered approval gives its place to the next, which the second half of a double click must not answer.
+  if (clicks > 1 && target.closest(".approval")) return;
   const button = target.closest("[data-action]");
   if (button) act(button, BUTTONS[button.dataset.action]);
   if (target.closest("#sessions a")) showPane("conversation");

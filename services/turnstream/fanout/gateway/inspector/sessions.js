@@ -5,6 +5,7 @@ import { byId, dateAndTime, h, link, render, status } from "./dom.js";
 
 const PAGE_SESSIONS = 30;
 const REFRESH_MS = 3_000;
+const AGENTS_EVERY = 10; // Readings. Agents seldom change, and listing them asks each one's worker.
 
 export class SessionList {
   /** Grows with each reading. */
@@ -44,20 +45,31 @@ export class SessionList {
     if (document.hidden) return;
     const { state, agent, key } = Object.fromEntries(new FormData(this.#filters));
     const filters = { ...Object.fromEntries(new URLSearchParams(state)), agent, key: key.trim() };
-    const page = listSessions({ ...filters, cursor: this.#cursors.at(-1), limit: PAGE_SESSIONS });
-    const reading = (this.#reading = Promise.all([page, listAgents()]));
-    const { value, reason } = (await Promise.allSettled([reading]))[0];
+    const reading = (this.#reading = listSessions({ ...filters, cursor: this.#cursors.at(-1), limit: PAGE_SESSIONS }));
+    const [{ value, reason }] = await Promise.allSettled([reading]);
     if (reading !== this.#reading) return;
     this.#fault = reason;
     if (value) {
-      this.#page = value[0];
+      if (this.version % AGENTS_EVERY === 0) this.#offerAgents();
+      this.#page = value;
       this.version += 1;
-      const options = value[1].map(({ name }) => h("option", { "data-key": name }, name));
-      render(this.#filters.elements.agent, h("option", { value: "" }, "Any agent"), options);
     }
     if (reason?.needsToken) this.#onRefusal(reason);
     else this.#timer = setTimeout(() => this.refresh(), REFRESH_MS);
     this.#onChange();
+  }
+
+  async #offerAgents() {
+    const [{ value: agents }] = await Promise.allSettled([listAgents()]);
+    if (!agents) return; // The next reading of the list shows the fault.
+    const field = this.#filters.elements.agent;
+    const chosen = field.value;
+    render(
+      field,
+      h("option", { value: "" }, "Any agent"),
+      agents.map(({ name }) => h("option", name)),
+    );
+    field.value = chosen;
   }
 
   /** The open session's own state is fresher than the list's. */

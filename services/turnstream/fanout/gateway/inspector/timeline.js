@@ -42,7 +42,9 @@ export class Timeline {
     this.#list.onkeydown = (event) => {
       if (event.key === "Escape") return onSelect();
       const page = Math.floor(this.#list.clientHeight / ROW_PX);
-      const step = { ArrowUp: -1, ArrowDown: 1, PageUp: -page, PageDown: page, Home: -Infinity, End: Infinity }[event.key];
+      const step = { ArrowUp: -1, ArrowDown: 1, PageUp: -page, PageDown: page, Home: -Infinity, End: Infinity }[
+        event.key
+      ];
       if (!step || !this.#matching.length) return;
       event.preventDefault();
       const from = this.#position() < 0 ? this.#matching.length : this.#position();
@@ -68,7 +70,9 @@ export class Timeline {
     const list = this.#list;
     const rows = byId("rows");
     const wanted = this.#filter.value.trim().toLowerCase();
-    const matching = (this.#matching = wanted ? this.#events.filter(({ type }) => type.includes(wanted)) : this.#events);
+    const matching = (this.#matching = wanted
+      ? this.#events.filter(({ type }) => type.includes(wanted))
+      : this.#events);
     byId("event-count").textContent = count(matching.length, "event");
     rows.style.height = `${matching.length * ROW_PX}px`;
 
@@ -83,7 +87,10 @@ export class Timeline {
     const inSight = Math.ceil(list.clientHeight / ROW_PX);
     const first = Math.max(0, Math.min(Math.floor(list.scrollTop / ROW_PX), matching.length - inSight) - SPARE_ROWS);
     rows.style.paddingTop = `${first * ROW_PX}px`;
-    render(rows, matching.slice(first, first + inSight + 2 * SPARE_ROWS).map((event, at) => this.#row(event, first + at)));
+    render(
+      rows,
+      matching.slice(first, first + inSight + 2 * SPARE_ROWS).map((event, at) => this.#row(event, first + at)),
+    );
     list.setAttribute("aria-activedescendant", position < 0 ? "" : `event-${this.#selected}`);
   }
 
@@ -107,7 +114,9 @@ const hasFailed = ({ isError, outcome, message }) => isError || outcome === "fai
 
 function gistOf(event) {
   const { message } = event;
-  if (message && event.type !== "turn_end") return message.command ?? (textOf(message.content) || message.role);
+  if (message && event.type !== "turn_end") {
+    return message.command ?? message.errorMessage ?? (textOf(message.content ?? []) || message.role);
+  }
   const named = event.toolName ?? event.outcome ?? event.decision ?? event.command ?? event.entry?.customType;
   return named ?? event.errorMessage ?? event.reason ?? event.name ?? event.agent ?? event.level ?? event.model;
 }

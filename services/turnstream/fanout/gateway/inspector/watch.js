@@ -15,6 +15,7 @@ export class Watch {
   state;
   /** Why it is not up to date. */
   fault;
+  #headOnOpening = Infinity;
   #source;
   #reconnect;
   #paused = false;
@@ -32,11 +33,17 @@ export class Watch {
     return this.events.at(-1)?.seq ?? this.after;
   }
 
+  /** Whether what was logged before the stream opened has come, up to `seq` if one is given. */
+  hasLoaded(seq = Infinity) {
+    return this.head >= Math.min(seq, this.#headOnOpening);
+  }
+
   async resume() {
     this.#paused = false;
     await this.#readState();
     if (this.#paused || this.#source || this.fault) return;
     this.after ??= Math.max(0, this.state.seq - RECENT_EVENTS);
+    this.#headOnOpening = this.state.seq;
     this.#source = openEvents(this.sessionId, this.head);
     this.#source.onmessage = ({ data }) => this.#take(JSON.parse(data));
     // An EventSource does not say why it failed. The state that is read on resuming does.
