@@ -28,6 +28,8 @@ SETTLE_MS = 1_000
 BUSY_RECHECK_MS = 10_000
 ORPHAN_AFTER_MS = 30_000
 """A stream that the catalog does not name is left this long for its creator."""
+ERASE_SLICE_S = 5.0
+"""A long session is erased over several rounds, so that it does not hold up the repairs."""
 _AT_ONCE = 16
 _NEVER = 2**62
 
@@ -67,7 +69,7 @@ class Sweep:
     async def _attempt(self, job: Awaitable[None]) -> None:
         """What fails is found again next time."""
         try:
-            with suppress(NoStream, Deleted):
+            with suppress(NoStream, Deleted, TimeoutError):
                 await job
         except Exception as error:
             logger.warning("The sweep will try again: %s", error, exc_info=not isinstance(error, CommandError))
@@ -95,7 +97,7 @@ class Sweep:
             log = store.handle(session_id)
             with suppress(Deleted):
                 await log.refresh()
-            await deletion.erase(store, await deletion.entomb(log))
+            await deletion.entomb(log)  # Its mark leads to the erasure.
             return now
         if work.Due("archive") in due:
             await store.current(session_id)
@@ -152,7 +154,8 @@ class Sweep:
                 await store.blobs.erase(session_id, keep_kind=deletion.TOMBSTONE)
                 await store.catalog.marks.remove(mark)
             elif tombstone := held.value.deleted:
-                await deletion.erase(store, tombstone)
+                async with asyncio.timeout(ERASE_SLICE_S):
+                    await deletion.erase(store, tombstone)
                 last_pass_at = tombstone.time + deletion.PASSES_AFTER_MS[-1]
                 if now_ms() < last_pass_at:
                     await deletion.mark(store, session_id, last_pass_at)
