@@ -91,7 +91,8 @@ async def test_an_advisory_hooks_failure_is_logged_and_the_next_still_runs(caplo
     await runner("run_end", raises, lambda ctx, outcome: seen.append(outcome)).notify("run_end", CTX, "aborted")
     await runner("session_end", lambda ctx: seen.append(ctx)).notify("session_end", CTX)
     assert seen == ["aborted", CTX]
-    assert "The run_end hook failed in session session" in caplog.text
+    [record] = caplog.records
+    assert (record.getMessage(), record.session_id) == ("The run_end hook failed: card 4242", "session")
 
 
 def test_a_hook_with_the_wrong_parameters_is_refused_with_the_right_ones():

@@ -18,10 +18,12 @@ COMMANDS = {
     "fork": ("sessions:declare_fork", "Copy a session's history into a new session."),
     "delete": ("sessions:declare_delete", "Erase a session and every copy of its content."),
     "approvals": ("approvals:declare_approvals", "List or answer the tool calls that wait for approval."),
+    "token": ("token:declare_token", "Mint an expiring HTTP token for one session."),
     "export": ("audit:declare_export", "Write a session's log as JSON Lines."),
     "import": ("audit:declare_import", "Make a session from an exported file."),
     "verify": ("audit:declare_verify", "Check the chain of hashes of a session or an exported file."),
     "republish": ("repair:declare_republish", "Put a session's events on the feed again."),
+    "doctor": ("doctor.command:declare_doctor", "Check the server, the services, the agents and the models."),
     "rebuild-catalog": ("repair:declare_rebuild_catalog", "Rebuild the list of sessions from their logs."),
 }
 
