@@ -16,9 +16,8 @@ from tests.support.waiting import until
 
 REPLICAS = {"api": 2, "turns": 3, "compaction": 2, "fanout": 2}
 WEIGHTS = {"api": 2, "turns": 4, "compaction": 1, "fanout": 1, "nats": 2}
-FREEZE_S = (1, 9)
-"""On both sides of the lease, and of a leader election."""
-DOWN_S = (0, 3)
+CALM_S = 10
+"""Between two faults of the cluster, which would otherwise spend most of its time in elections."""
 RECOVERY_S = 120
 
 
@@ -58,17 +57,18 @@ class Faults:
         self._healthy["nats"] = list(nodes)
         self.counts = Counter()
 
-    async def strike_until(self, done, interval_s):
+    async def strike_until(self, done, behind, interval_s, longest_s):
+        """Faults keep pace with the load, so that a slow machine gets no more of them than a fast one."""
         async with asyncio.TaskGroup() as strikes:
             while not done():
                 await asyncio.sleep(self._random.uniform(0, 2 * interval_s))
                 kinds = [kind for kind, up in self._healthy.items() if len(up) > (2 if kind == "nats" else 1)]
-                if kinds:
+                if kinds and behind():
                     [kind] = self._random.choices(kinds, [WEIGHTS[kind] for kind in kinds])
                     victim = self._healthy[kind].pop(self._random.randrange(len(self._healthy[kind])))
                     how = self._random.choice(["killed", "frozen"])
                     self.counts[kind, how] += 1
-                    seconds = self._random.uniform(*(FREEZE_S if how == "frozen" else DOWN_S))
+                    seconds = longest_s * self._random.uniform(*((0.1, 1) if how == "frozen" else (0, 0.3)))
                     strikes.create_task(self._strike(kind, victim, how, seconds))
 
     async def _strike(self, kind, victim, how, seconds):
@@ -86,6 +86,7 @@ class Faults:
             victim.start()
         recovered = self._cluster_is_whole if kind == "nats" else victim.is_ready
         await until(recovered, what=f"{kind} to recover from being {how}", timeout_s=RECOVERY_S)
+        await asyncio.sleep(CALM_S if kind == "nats" else 0)
         self._healthy[kind].append(victim)
 
     async def _cluster_is_whole(self):

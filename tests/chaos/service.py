@@ -5,6 +5,7 @@ import asyncio
 import json
 import logging
 import os
+import re
 import time
 from pathlib import Path
 
@@ -16,19 +17,21 @@ from turnstream.protocol.messages import Usage
 from turnstream.providers import LocalModel
 
 INSTRUCTIONS = "Do as the last message says."
+ORDER = re.compile(r"\bt\d+ \d+(?: plain| once| nested)*")
 ARCHIVE_AFTER_S = 4
-MAX_LIVE_SESSIONS = 40
+MAX_LIVE_SESSIONS = 60
 
 
 class Obedient(LocalModel):
-    """A message is a tag, a pause in ms, and the tools to call. The final answer repeats the tag."""
+    """An order is a tag, a pause in ms, and the tools to call. The final answer repeats the tag."""
 
     async def answer(self, request, draft):
+        orders = ORDER.findall("\n".join(message.text for message in request.messages if message.role == "user"))
         if request.system != INSTRUCTIONS:
             await asyncio.sleep(0.3)
-            await draft.say("A summary.")
+            await draft.say(f"The last order was {''.join(orders[-1:])}.")
             return
-        tag, pause_ms, *tools = next(one for one in reversed(request.messages) if one.role == "user").text.split()
+        tag, pause_ms, *tools = orders[-1].split()
         await draft.say(f"pid={os.getpid()} ")
         await asyncio.sleep(int(pause_ms) / 1000)
         if tools and request.messages[-1].role == "user":

@@ -27,9 +27,10 @@ class Plan:
     seed: int
     runs: int = 2_000
     faults: int = 100
-    callers: int = 24
-    interval_s: float = 2.0
-    limit_s: float = 900
+    callers: int = 40
+    interval_s: float = 1.5
+    longest_fault_s: float = 9  # Freezes then fall on both sides of the lease, and of a leader election.
+    limit_s: float = 1_200
     cluster: bool = True
     fence: bool = True
     binary: str | None = None
@@ -81,6 +82,9 @@ async def _load_and_strike(plan, load, faults, progress):
     def done():
         return load.counts["runs"] >= plan.runs and faults.counts.total() >= plan.faults
 
+    def behind():
+        return faults.counts.total() * plan.runs <= load.counts["runs"] * plan.faults * 1.1
+
     async def tell():
         while True:
             await asyncio.sleep(15)
@@ -89,7 +93,7 @@ async def _load_and_strike(plan, load, faults, progress):
     async with asyncio.timeout(plan.limit_s), asyncio.TaskGroup() as group:
         telling = group.create_task(tell())
         work = [group.create_task(load.converse(Random(f"{plan.seed}/{n}"), done)) for n in range(plan.callers)]
-        work.append(group.create_task(faults.strike_until(done, plan.interval_s)))
+        work.append(group.create_task(faults.strike_until(done, behind, plan.interval_s, plan.longest_fault_s)))
         await asyncio.wait(work)
         telling.cancel()
 
