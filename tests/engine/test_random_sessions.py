@@ -57,8 +57,8 @@ class RandomSession(Story):
             hooks=frozenset(hook for hook in HOOKS if chance.random() < 0.3),
             max_turns=chance.choice([2, 100]),
             max_retries=chance.choice([0, 2]),
-            run_tokens=chance.choice([None, None, 500]),
-            session_tokens=chance.choice([None, None, None, 3_000]),
+            run_tokens=chance.choice([None, None, 100]),
+            session_tokens=chance.choice([None, None, None, 400]),
             compacts=chance.random() < 0.9,
         )
 
@@ -142,7 +142,7 @@ class RandomSession(Story):
             self.advance()
             return
         chosen = self.random.choice(runnable)
-        if luck < 0.2 and not chosen.approved:
+        if luck < 0.2 and not (chosen.approved or chosen.begun):
             self.tool_asks(chosen.id, self.random.choice([None, 1]))
         elif luck < 0.35:
             self.commit(lambda step: calls.start_nested(step, chosen.id, "inner", {}, ()))
@@ -160,7 +160,10 @@ class RandomSession(Story):
             self.shell_prints(self.text()) if "shell" in self.state.claims else self.claim("shell")
 
     def someone_dies(self):
-        if self.state.claims:
+        if self.random.random() < 0.1:
+            for _ in range(work.MAX_LOSSES):
+                self.crash_and_replay()
+        elif self.state.claims:
             self.worker_dies(self.random.choice(sorted(self.state.claims)))
 
     def play(self):
@@ -199,6 +202,11 @@ def check_pairing(messages):
     assert messages[-1].role != "assistant"
 
 
+def is_second_overflow(event):
+    """That gives a compaction_end with no compaction_start."""
+    return event.type == "compaction_end" and "overflowed again" in (event.error_message or "")
+
+
 def check_order(events):
     place = "idle"
     for number, event in enumerate(events, start=1):
@@ -206,7 +214,7 @@ def check_order(events):
         before, after = NESTED.get(event.type, (place, place))
         assert place == before, event
         place = after
-    counts = Counter(event.type for event in events)
+    counts = Counter(event.type for event in events if not is_second_overflow(event))
     assert {opening: counts[opening] for opening in PAIRS} == {opening: counts[PAIRS[opening]] for opening in PAIRS}
     runs = {event.run_id for event in events} - {None}
     assert sorted(event.run_id for event in events if event.type == "agent_settled") == sorted(runs)

@@ -1,0 +1,67 @@
+"""A store that the first release wrote, loaded into a fresh server. If these fail, users' stores would too."""
+
+import json
+
+import pytest
+
+from tests.store import raw
+from tests.store.format_1.make import FOLDER, NAMESPACE
+from tests.store.rig import rigged
+from tests.support.nats import NatsServer
+from tests.support.stack import caller
+from turnstream.store.rebuild import rebuild_catalog
+
+
+def lines_of(name):
+    return [json.loads(line) for line in (FOLDER / name).read_text().splitlines()]
+
+
+EXPECTED = {line["part"]: line for line in lines_of("expected.jsonl")}
+IDS = {part: line["sessionId"] for part, line in EXPECTED.items()}
+
+
+async def load(nc, skipped):
+    for line in lines_of("store.jsonl"):
+        if config := line.get("stream"):
+            await raw.api(nc, f"STREAM.CREATE.{config['name']}", config)
+        elif not any(part in line["subject"] for part in skipped):
+            # The conditions of the first write mean nothing to a copy.
+            headers = {name: value for name, value in line["headers"].items() if not name.startswith("Nats-")}
+            await nc.jetstream().publish(line["subject"], line["data"].encode(), headers=headers or None)
+
+
+@pytest.fixture(params=["whole", "logs-alone"])
+async def sample(request, tmp_path):
+    derived = [".catalog.", ".index.", ".registry.", ".snapshot."] if request.param == "logs-alone" else []
+    with NatsServer(tmp_path) as server:
+        async with caller(server.url, NAMESPACE) as api:
+            await load(api.nc, derived)
+        # However old the sample grows, its live sessions are to be read from their streams.
+        async with rigged(server.url, NAMESPACE, archive_after_s=10**9) as rig:
+            if derived:
+                await rebuild_catalog(rig.store, lambda _: None)
+            yield rig
+
+
+async def test_the_sample_reads_as_it_did_and_every_session_goes_on(sample):
+    for part, expected in EXPECTED.items():
+        assert await sample.events(IDS[part]) == expected["events"], part
+        if state := expected.get("state"):
+            assert (await sample.state(IDS[part])).items() >= state.items(), part
+            assert (await sample.verify(IDS[part])).hash == state["hash"], part
+    archived = {info["sessionId"]: info["archived"] for info in await sample.listed()}
+    assert archived == {IDS[part]: part in ("archived", "waiting") for part in IDS if part != "deleted"}
+    assert await sample.api.create(key="ticket-1") == IDS["live"]
+
+    assert await sample.run(IDS["live"], "More.") == "Heard 5 messages."
+    assert await sample.run(IDS["fork"], "More.") == "Heard 3 messages."
+    assert await sample.run(IDS["woken"], "After.", requestId="request-1") == "Heard 3 messages."
+    await sample.run(IDS["woken"], "More.")
+    assert (await sample.settled(IDS["woken"]))["text"] == "Heard 7 messages."
+    await sample.run(IDS["archived"], "More.")
+    [compaction] = [event for event in EXPECTED["archived"]["events"] if event["type"] == "compaction_end"]
+    assert compaction["result"]["summary"] in sample.model.requests[-1].messages[0].text
+    [approval] = EXPECTED["waiting"]["state"]["pendingApprovals"]
+    await sample.api.call(IDS["waiting"], "approve", approvalId=approval["approvalId"], allow=True)
+    await sample.settled(IDS["waiting"])
+    assert sample.model.requests[-1].messages[-1].text == "refunded 7"
