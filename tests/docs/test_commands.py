@@ -1,0 +1,39 @@
+"""The manual's shell commands."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.pages import snippets
+from tests.support.stack import ROOT
+
+ANSWER = "The add tool returned: 5"
+PRINTED = [[ANSWER, "idle"], ["tool_execution_end", '"outcome":"completed"'], [ANSWER, "/compact"], ["intact", "hello"]]
+
+
+def shell(script, folder):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    env = os.environ | {"PATH": path}
+    return subprocess.check_output(["sh", "-ec", script], cwd=folder, env=env, text=True, timeout=100)
+
+
+@pytest.mark.parametrize(
+    ("script", "parts"),
+    list(zip(snippets("docs/cli.md", "sh"), PRINTED, strict=True)),
+    ids=["first", "run", "chat", "scripts"],
+)
+def test_the_commands_of_the_command_line_page_work_with_no_set_up(script, parts, tmp_path):
+    printed = shell(script, tmp_path)
+
+    assert [part for part in parts if part not in printed] == []
+
+
+def test_the_first_command_of_the_readme_shows_a_run_with_a_tool_call():
+    demo, _these_tests = snippets("README.md", "sh")[0].splitlines()
+
+    printed = shell(demo, ROOT)
+
+    assert "tool_execution_end" in printed and ANSWER in printed
