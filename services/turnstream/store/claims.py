@@ -62,7 +62,9 @@ class Hold:
 
     async def confirm(self) -> None:
         """Before an outside effect: if this process may have been frozen, make sure that the claim still stands."""
-        if monotonic() - self._checked_at > LEASE_S / 2:
+        for _ in range(2):  # The first look may itself span the freeze.
+            if monotonic() - self._checked_at <= LEASE_S / 2:
+                break
             began_at = monotonic()
             await self.log.refresh()
             self._checked_at = began_at
