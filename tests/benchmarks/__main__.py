@@ -4,7 +4,7 @@ import argparse
 import asyncio
 import importlib
 
-USUAL = ["speed", "streams", "startup", "sizes", "wake"]
+USUAL = ["speed", "streams", "startup", "sizes", "wake", "watchers"]
 SLOW = ["capacity"]
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -1,7 +1,4 @@
-"""1,000 SSE watchers on 50 streaming sessions, and then one more that never reads.
-
-python -m tests.benchmarks.watchers
-"""
+"""1,000 SSE watchers on 50 streaming sessions, and then one more that never reads."""
 
 import asyncio
 import resource
@@ -167,7 +164,7 @@ async def one_that_never_reads(api, port, meter, log):
     return [reader, stuck, resumed]
 
 
-async def main(_rounds=1):
+async def main(_rounds):
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 4_096)), hard))  # The service inherits it.
     async with AsyncExitStack() as stack:
@@ -187,7 +184,3 @@ async def main(_rounds=1):
         watchers += await one_that_never_reads(api, port, meter, service.log)
         for watcher in watchers:
             watcher.transport.close()
-
-
-if __name__ == "__main__":
-    asyncio.run(main())

@@ -44,10 +44,13 @@ class Obedient(LocalModel):
 
 
 def tools(journal):
-    async def act(ctx, pause_ms):
+    async def act(ctx, pause_ms, nested=None):
+        """The journal has each execution's start. One that is frozen later may overlap its successor's."""
         entry = {"key": ctx.idempotency_key, "session": ctx.session_id, "run": ctx.run_id, "pid": os.getpid()}
         with journal.open("a") as file:
             file.write(json.dumps(entry | {"time": time.time_ns() // 10**6}) + "\n")
+        if nested:
+            await ctx.call(nested, pause_ms=0)
         await asyncio.sleep(pause_ms / 1000)
         return f"pid={os.getpid()} {ctx.idempotency_key}"
 
@@ -64,8 +67,7 @@ def tools(journal):
     @tool
     async def nested(pause_ms: int, ctx: ToolContext) -> str:
         """Calls another tool first."""
-        await ctx.call("plain", pause_ms=0)
-        return await act(ctx, pause_ms)
+        return await act(ctx, pause_ms, nested="plain")
 
     return [plain, once, nested]
 
