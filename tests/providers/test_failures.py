@@ -6,7 +6,8 @@ import time
 
 import pytest
 
-from tests.providers.helpers import ANTHROPIC, CHAT
+from tests.providers.helpers import ANTHROPIC, CHAT, PNG, answer, call, request, result, user
+from turnstream.providers.calls import MAX_AMENDMENTS
 from turnstream.providers.failures import Failure
 
 
@@ -39,6 +40,11 @@ CASES = {
         (400, error("This endpoint's maximum context length is 8192 tokens", code=400)),
         (400, error("Provider returned error", metadata={"raw": "prompt is too long"})),
         (400, {"message": "Input is too long for requested model."}),
+        (400, error("This model's maximum prompt length is 131072 but the request contains 537812 tokens.")),
+        (400, error("The input (9 tokens) is longer than the model's context length (8 tokens).")),
+        (400, error("The decoder prompt (length 9) is longer than the maximum model length of 8.")),
+        (400, error("prompt token count of 9 exceeds the limit of 8")),
+        (500, error("Context size has been exceeded.", code=500, type="server_error")),
     ],
     "transient": [
         *[(status, {}) for status in (408, 409, 429, 500, 502, 503, 504, 529)],
@@ -47,6 +53,8 @@ CASES = {
         (429, {"message": "Too many tokens, please wait before trying again."}),
         (429, error("Your prompt is too long for this minute's budget")),
         (429, gemini(429, "RESOURCE_EXHAUSTED", "You exceeded your current quota, please check your billing details")),
+        (429, error("You have hit your usage limit for this minute"), {"retry-after": "3"}),
+        (503, error("Failed to load image model")),
         (402, error(), {"retry-after": "3"}),
         (400, error(), {"x-should-retry": "true"}),
     ],
@@ -54,6 +62,10 @@ CASES = {
         (400, error("Bad field, request id req_500_503", type="invalid_request_error")),
         (422, {"detail": [{"msg": "bad"}]}),
         (400, None),
+        (400, error("messages.3.content.0: cannot read 'set max_tokens to 5'")),
+        (500, error("image input is not supported - hint: you may need to provide the mmproj", type="server_error")),
+        (404, error("No endpoints found that support image input", code=404)),
+        (403, error('This model requires moderation. Your input was flagged for "violence"', code=403)),
     ],
     "final": [
         *[(status, error()) for status in (301, 401, 402, 403, 404)],
@@ -67,6 +79,14 @@ CASES = {
         (429, gemini(429, "RESOURCE_EXHAUSTED", details=[{"violations": [{"quotaId": "RequestsPerDayPerProject"}]}])),
         (400, gemini(400, "INVALID_ARGUMENT", details=[{"reason": "API_KEY_INVALID"}])),
         (400, error(code="unsupported_parameter")),
+        (429, error("Insufficient balance or no resource package. Please recharge.", code="1113")),
+        (429, error(type="exceeded_current_quota_error")),
+        (429, error(type="usage_limit_reached")),
+        (400, error("tools.0.custom.input_schema: JSON schema is invalid", type="invalid_request_error")),
+        (400, error("Invalid schema for function 'add'", code="invalid_function_parameters")),
+        (400, error('"thinking.type.enabled" is not supported for this model', type="invalid_request_error")),
+        (400, error("registry.ollama.ai/library/gemma3 does not support tools", type="api_error")),
+        (400, error("gpt-9 is not a valid model ID", code=400)),
         (500, error(), {"x-should-retry": "false"}),
     ],
 }
@@ -118,6 +138,13 @@ WINDOW = "This model's maximum context length is 4096 tokens"
         f"'max_tokens' is too large: 16384. {WINDOW} and your request has 96 input tokens (16384 > 4096 - 96).",
         "max_tokens: 16384 > 4000, which is the maximum allowed number of output tokens",
         "max_tokens is too large: 16384. This model supports at most 4000 completion tokens",
+        "Invalid max_tokens value, the valid range of max_tokens is [1, 4000]",
+        "`max_completion_tokens` must be less than or equal to `4000`",
+        "max_tokens=16384 cannot be greater than max_model_len=max_total_tokens=4000.",
+        "The maximum tokens you requested exceeds the model limit of 4000",
+        "`inputs` tokens + `max_new_tokens` must be <= 4096. Given: 96 `inputs` tokens and 16384 `max_new_tokens`",
+        "Requested token count exceeds the model's maximum context length of 4096 tokens. You requested a total of "
+        "16480 tokens: 96 tokens from the input messages and 16384 tokens for the completion.",
     ],
 )
 async def test_a_huge_allowance_beside_a_small_prompt_is_lowered(caller, server, message):
@@ -127,9 +154,27 @@ async def test_a_huge_allowance_beside_a_small_prompt_is_lowered(caller, server,
 
 
 @pytest.mark.parametrize(("prompt", "attempts"), [(3_900, 1), (96, 2)])
-async def test_the_allowance_is_lowered_once_at_most_and_never_for_a_large_prompt(caller, server, prompt, attempts):
+async def test_the_allowance_is_only_ever_lowered_and_never_for_a_large_prompt(caller, server, prompt, attempts):
     reply = {"error": {"status": 400, "body": error(f"exceed context limit: {prompt} + 16384 > 4096")}}
     assert ((await caller.fail(CHAT, reply, reply, reply)).kind, server.count) == ("overflow", attempts)
+
+
+async def test_a_server_that_keeps_asking_for_less_is_not_asked_for_ever(caller, server):
+    replies = [{"error": {"status": 400, "body": error(f"max_tokens: 9 > {limit}")}} for limit in range(99, 0, -1)]
+    assert ((await caller.fail(CHAT, *replies)).kind, server.count) == ("final", 1 + MAX_AMENDMENTS)
+
+
+@pytest.mark.parametrize("status", [400, 500])
+async def test_a_template_that_needs_roles_to_alternate_gets_them(caller, server, status):
+    refusal = {"error": {"status": status, "body": error("Conversation roles must alternate user/assistant/...")}}
+    asked = request(user("Notes."), user("Go."), answer(call("c")), result("c", "1"), user("Stop."), user(PNG))
+    await caller.ask(CHAT, refusal, {"text": "Yes."}, asked=asked)
+    sent = server.requests[-1]["messages"]
+    assert [message["role"] for message in sent] == ["user", "assistant", "tool", "assistant", "user"]
+    assert (sent[0]["content"], len(sent[-1]["content"])) == ("Notes.\n\nGo.", 2)
+
+    await caller.fail(CHAT, refusal, asked=request(user("Hi.")))
+    assert server.count == 3
 
 
 @pytest.mark.parametrize(

@@ -93,6 +93,7 @@ async def test_comments_pings_unknown_events_nulls_and_no_usage_are_tolerated(ca
     noise = [
         ": keep-alive\r\n\r\n",
         "event: ping\ndata: ping\n\n",
+        "data: null\n\ndata: keep-alive\n\n",
         {"type": "novelty", "delta": 7, "choices": 7},
         {"choices": [], "usage": None, "error": None},
         {"choices": [{"delta": None}]},
@@ -151,6 +152,9 @@ async def test_an_answer_may_take_longer_than_the_deadline_while_it_makes_progre
         (ANTHROPIC, stopped("model_context_window_exceeded"), "overflow"),
         (ANTHROPIC, stopped("refusal"), "rejected"),
         (CHAT, [chunk("error")], "transient"),
+        (CHAT, [chunk("abort")], "transient"),
+        (CHAT, [chunk("insufficient_system_resource")], "transient"),
+        (CHAT, [chunk("model_context_window_exceeded")], "overflow"),
         (CHAT, [chunk("content_filter")], "rejected"),
         (CHAT, [chunk("error") | {"error": {"code": 502, "message": "Upstream"}}], "transient"),
         (CHAT, [{"choices": [{"error": {"code": 403, "message": "Flagged"}}]}], "final"),
@@ -183,8 +187,12 @@ ONE, TWO = '{"a": 1}', '{"a": 2}'
             [piece('{"a"', "add", id="x", index=0), piece(TWO, "add", id="y", index=1), piece(": 1}", index=0)],
             [call("x", a=1), call("y", a=2)],
         ),
+        (
+            [piece('{"a"', "add", id="x", index=0), piece(TWO, "add", id="y", index=0), piece(":1}", id="x", index=0)],
+            [call("x", a=1), call("y", a=2)],
+        ),
+        ([piece(ONE, "add", id=7, index=0)], [call("7", a=1)]),
     ],
-    ids=["no index", "one index", "no ids", "one id", "new id", "name repeated", "name late", "object", "interleaved"],
 )
 async def test_chat_calls_are_told_apart_however_they_are_numbered(caller, pieces, calls):
     draft = await caller.ask(CHAT, {"raw": [*pieces, chunk("stop"), DONE]})
@@ -222,7 +230,7 @@ async def test_input_leaves_out_cached_tokens(caller, api):
         CHAT: [END[CHAT], {"usage": {"prompt_tokens": 37, "completion_tokens": 5, "prompt_tokens_details": cached}}],
         RESPONSES: [END[RESPONSES] | {"response": {"usage": responses}}],
     }
-    draft = await caller.ask(api, {"raw": raw[api], "delay": 0.001})
+    draft = await caller.ask(api, {"raw": [*raw[api], {"usage": {}}], "delay": 0.001})
     assert draft.usage == Usage(input=1, output=5, cache_read=30, cache_write=6, total_tokens=42)
 
 

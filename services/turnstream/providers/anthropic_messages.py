@@ -227,7 +227,7 @@ class Reader(StreamReader[_Frame]):
                 self._count(frame.message.usage)
             case "message_delta":
                 self._count(frame.usage)
-                self._stop(frame.delta.stop_reason if frame.delta else None)
+                self.stopped_for(frame.delta.stop_reason if frame.delta else None)
             case "message_stop":
                 self.whole = self.ended = True
             case _ if frame.error:
@@ -264,11 +264,3 @@ class Reader(StreamReader[_Frame]):
                 cache_read=usage.cache_read_input_tokens or known.cache_read,
                 cache_write=usage.cache_creation_input_tokens or known.cache_write,
             )
-
-    def _stop(self, reason: str | None) -> None:
-        if reason == "max_tokens":
-            self.draft.stop_reason = "length"
-        elif reason == "model_context_window_exceeded":
-            raise Failure("the context window filled up during the answer", kind="overflow")
-        elif reason == "refusal":
-            raise Failure("the model refused to answer", kind="rejected")

@@ -4,10 +4,11 @@ import asyncio
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
+from itertools import count
 from typing import Any, Self
 
 import httpx
-import msgspec
+from msgspec.structs import replace
 
 from turnstream.protocol.tools import TRACEPARENT_HEADER
 from turnstream.providers import anthropic_messages, openai_chat, openai_responses
@@ -17,7 +18,7 @@ from turnstream.providers.endpoint import Endpoint
 from turnstream.providers.errors import ModelError
 from turnstream.providers.failures import Failure
 from turnstream.providers.models import LocalModel, Model
-from turnstream.providers.request import ModelRequest
+from turnstream.providers.request import ModelRequest, alternating
 from turnstream.providers.sse import FrameSplitter
 
 DIALECTS: dict[str, Dialect] = {
@@ -25,6 +26,7 @@ DIALECTS: dict[str, Dialect] = {
     "openai-chat": openai_chat,
     "openai-responses": openai_responses,
 }
+MAX_AMENDMENTS = 3
 MAX_ERROR_BODY_BYTES = 65_536
 MAX_READ_AHEAD_BYTES = 262_144
 TRAILER_WAIT_S = 2  # After a whole answer, for its usage and the end of the body.
@@ -62,16 +64,14 @@ class Providers:
     async def _call(self, model: Model, request: ModelRequest, draft: Draft) -> None:
         key = _usable_key(model)
         endpoint = self._endpoint(model)
-        try:
+        for amendments in count():
             try:
                 await _attempt(endpoint, model, key, request, draft)
+                break
             except Failure as failure:
-                allowance = failure.allowance_that_fits()
-                if draft.progress or allowance is None or allowance >= request.max_tokens:
-                    raise
-                await _attempt(endpoint, model, key, msgspec.structs.replace(request, max_tokens=allowance), draft)
-        except Failure as failure:
-            raise endpoint.error(failure, key) from None
+                if draft.progress or amendments == MAX_AMENDMENTS or not (amended := _amended(request, failure)):
+                    raise endpoint.error(failure, key) from None
+                request = amended
 
     def _endpoint(self, model: Model) -> Endpoint:
         place = (model.base_url, DIALECTS[model.api].PATH)
@@ -88,6 +88,15 @@ def _usable_key(model: Model) -> str:
     if not (key.isascii() and key.isprintable()):
         raise ModelError("final", f"{model.api_key_env} holds characters that no API key has. Set it to the key alone.")
     return key
+
+
+def _amended(request: ModelRequest, failure: Failure) -> ModelRequest | None:
+    """The same request in the form that the server's refusal asks for, if it asks for one."""
+    if (allowance := failure.allowance_that_fits()) and allowance < request.max_tokens:
+        return replace(request, max_tokens=allowance)
+    if failure.wants_alternating_roles() and (messages := alternating(request.messages)) != list(request.messages):
+        return replace(request, messages=messages, memo={})
+    return None
 
 
 async def _attempt(endpoint: Endpoint, model: Model, key: str, request: ModelRequest, draft: Draft) -> None:

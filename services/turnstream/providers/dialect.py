@@ -14,6 +14,11 @@ from turnstream.providers.request import ModelRequest
 
 FrameT = TypeVar("FrameT")
 
+# Stop reasons, of any dialect, since gateways pass on their upstream's. Any other ends a whole answer.
+_CUT_OFF = frozenset({"length", "max_tokens", "model_length"})
+_BROKEN_OFF = frozenset({"error", "abort", "aborted", "network_error", "insufficient_system_resource"})
+_REFUSED = ("refusal", "content_filter")
+
 
 class Part(msgspec.Struct, gc=False):
     """A part of a frame. Servers leave out, or send as null, any field at all."""
@@ -34,6 +39,16 @@ class StreamReader(ABC, Generic[FrameT]):
     @abstractmethod
     def read(self, frame: FrameT) -> None: ...
 
+    def stopped_for(self, reason: str | None) -> None:
+        if reason in _CUT_OFF:
+            self.draft.stop_reason = "length"
+        elif reason in _BROKEN_OFF:
+            raise Failure(f"the server broke off the answer ({reason})", kind="transient")
+        elif reason == "model_context_window_exceeded":
+            raise Failure("the context window filled up during the answer", kind="overflow")
+        elif reason and reason.startswith(_REFUSED):
+            raise Failure(f"the model or a content filter refused the answer ({reason})", kind="rejected")
+
     def finish(self) -> None:
         if not self.whole:
             raise Failure("the stream ended before the answer did", kind="transient")
@@ -44,7 +59,7 @@ class StreamReader(ABC, Generic[FrameT]):
             self.ended = True
         elif event == b"error":
             raise Failure.from_body(data)
-        elif (frame := self._decode(event, data)) is not None:
+        elif b"{" in data and (frame := self._decode(event, data)) is not None:  # Anything else is a keep-alive.
             self.read(frame)
 
     def _decode(self, event: bytes, data: bytes) -> FrameT | None:

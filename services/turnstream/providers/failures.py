@@ -33,23 +33,42 @@ _STATUS_OF_CODE = {
 }
 _CONTENT_CODE = re.compile(r"image|policy|content_filter")
 _OVERFLOW_CODES = {"context_length_exceeded", "exceed_context_size_error", "request_too_large"}
-_QUOTA_CODE = re.compile(r"insufficient_quota|credit_balance_exhausted|spend_limit|usage_limit_exceeded|billing_")
-# A 400 with one of these is about the configuration, and no change to the history would help.
-_SETUP_CODE = re.compile(r"api_key|model_not_found|failed_precondition|(?:unsupported|unknown)_(?:parameter|value)")
+_QUOTA_CODE = re.compile(r"(?:insufficient|current|daily)_quota|_balance|spend_limit|usage_limit|billing_")
 
-_OVERFLOW_WORDS = re.compile(
-    r"maximum context length|exceeds? the (?:context window|configured limit|available context size)"
-    r"|(?:prompt|input) (?:is )?too long|exceed context limit|exceeded max context length"
-    r"|input token count.{0,40}exceeds the maximum",
+# A 400 with one of these is about the configuration. Leaving out history would lose it, and mend nothing.
+_SETUP_CODE = re.compile(r"api_key|model_not_found|failed_precondition|(?:unsupported|unknown)_(?:parameter|value)")
+_SETUP_WORDS = re.compile(
+    r"\bmax_(?:[a-z]+_)?tokens|budget_tokens|reasoning[._]effort|thinking\.type|output_config|stream_options"
+    r"|\btools[.\[]\d|schema for function|does not support (?:tools|thinking)|tool choice requires"
+    r"|not a valid model|(?:invalid|unknown) model",
     re.IGNORECASE,
 )
-_SPEND_WORDS = re.compile(r"credit balance|spend(?:ing)? limit|usage limits?\b", re.IGNORECASE)
+_HISTORY_PATH = re.compile(r"\b(?:messages|input)(?:[.\[]|', )\d")
+# Servers report these as 403, 404 or 500, but the same history would meet them every time.
+_CONTENT_WORDS = re.compile(r"image input|to (?:decode|load|process) (?:the )?image|input was flagged", re.IGNORECASE)
+_ROLE_ORDER_WORDS = re.compile(r"roles must\s+alternate|unexpected role 'user' after role 'tool'", re.IGNORECASE)
+
+_OVERFLOW_WORDS = re.compile(
+    r"context (?:length|window|size|limit)|context_(?:length|window)_exceeded|exceeds? the configured limit"
+    r"|(?:prompt|input) (?:is )?too long|(?:prompt|input) token count.{0,40}exceeds|model token limit"
+    r"|maximum (?:prompt|model|allowed input) length|range of input length|reduce the length of the messages"
+    r"|`inputs` tokens \+",
+    re.IGNORECASE,
+)
+_SPEND_WORDS = re.compile(
+    r"credit balance|insufficient (?:balance|credit|funds)|spend(?:ing)? limit|usage limits?\b", re.IGNORECASE
+)
 _DAILY_QUOTA_WORDS = re.compile(r"per ?day|daily", re.IGNORECASE)
 
-_OUTPUT_LIMIT = re.compile(r"max_tokens: \d+ > (\d{1,9}), which|supports at most (\d{1,9}) completion tokens")
-_WINDOW = re.compile(r"maximum context length is (\d{1,9})|context limit: \d+ \+ \d+ > (\d{1,9})")
-_PROMPT = re.compile(r"context limit: (\d{1,9}) \+|(?:has|contains|at least) (\d{1,9}) input tokens")
-_TOTAL = re.compile(r"requested (?:about )?(\d{1,9}) tokens \(.{0,200}?(\d{1,9}) (?:in|for) the (?:completion|output)")
+_OUTPUT_LIMIT = re.compile(
+    r"max_(?:[a-z]+_)?tokens(?:: \d+ > |.{0,80}?(?:less than or equal to `?|\[1, |_len=|_tokens=))([1-9]\d{0,8})\b"
+    r"|(?:supports at most|tokens you requested exceeds the model limit of) ([1-9]\d{0,8})(?: completion|$|\.)"
+)
+_WINDOW = re.compile(r"(?:context length (?:is|of)|context limit: \d+ \+ \d+ >|tokens` must be <=) (\d{1,9})")
+_PROMPT = re.compile(r"context limit: (\d{1,9}) \+|(\d{1,9}) (?:input|`inputs`) tokens")
+_TOTAL = re.compile(
+    r"requested (?:about |a total of )?(\d{1,9}) tokens.{0,200}?(\d{1,9}) (?:tokens )?(?:in|for) the (?:compl|output)"
+)
 
 
 class Failure(Exception):
@@ -115,12 +134,13 @@ class Failure(Exception):
         return kind, _REMEDIES[kind]
 
     def _out_of_quota(self, status: int | None) -> bool:
+        names_no_wait = self.retry_after_ms() is None
         if status == 402:
-            return self.retry_after_ms() is None
-        return (
-            any(_QUOTA_CODE.search(code) or code == "daily_quota" for code in self.codes)
-            or (status == 400 and bool(_SPEND_WORDS.search(self.detail)))
-            or ("resource_exhausted" in self.codes and bool(_DAILY_QUOTA_WORDS.search(self.detail)))
+            return names_no_wait
+        return bool(
+            any(map(_QUOTA_CODE.search, self.codes))
+            or (status in (400, 429) and names_no_wait and _SPEND_WORDS.search(self.detail))
+            or ("resource_exhausted" in self.codes and _DAILY_QUOTA_WORDS.search(self.detail))
         )
 
     def _kind_for(self, status: int | None) -> ErrorKind:
@@ -131,10 +151,13 @@ class Failure(Exception):
             return "overflow"
         if should_retry == "true":
             return "transient"
+        if status in (None, 400, 403, 404, 422, 500) and _CONTENT_WORDS.search(self.detail):
+            return "rejected"
         if any(map(_SETUP_CODE.search, self.codes)):
             return "final"
         if status in (400, 422):
-            return "rejected"
+            # A complaint about a message may quote it, and so hold any words.
+            return "final" if _SETUP_WORDS.search(_HISTORY_PATH.split(self.detail, 1)[0]) else "rejected"
         may_pass = status is None or status in (402, 408, 409, 429) or status >= 500
         return "transient" if may_pass and should_retry != "false" else "final"
 
@@ -154,12 +177,15 @@ class Failure(Exception):
         """If the output allowance is at fault rather than the prompt, the largest one that the server would take."""
         if self.status not in (None, 400, 422):
             return None
-        if limit := _number(_OUTPUT_LIMIT, self.detail):
-            return limit
         window, total = _number(_WINDOW, self.detail), _TOTAL.search(self.detail)
         prompt = int(total[1]) - int(total[2]) if total else _number(_PROMPT, self.detail)
+        if not (window and prompt):
+            return _number(_OUTPUT_LIMIT, self.detail)
         # A prompt that fills most of the window needs compacting, whatever the allowance.
-        return window - prompt if window and prompt and prompt <= window * 3 // 4 else None
+        return window - prompt if prompt <= window * 3 // 4 else None
+
+    def wants_alternating_roles(self) -> bool:
+        return bool(_ROLE_ORDER_WORDS.search(self.detail))
 
 
 _REMEDIES: dict[ErrorKind, str] = {
@@ -176,4 +202,4 @@ def _status_of(code: str) -> int | None:
 
 def _number(pattern: re.Pattern[str], text: str) -> int | None:
     match = pattern.search(text)
-    return int(match[1] or match[2]) if match else None
+    return int(match[match.lastindex or 0]) if match else None

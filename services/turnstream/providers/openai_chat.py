@@ -121,7 +121,7 @@ def _call(call: ToolCall, must_be_signed: bool) -> JsonObject:
 
 class _Function(Part):
     name: str | None = None
-    arguments: str | JsonObject | None = None
+    arguments: Any = None
 
 
 class _Google(Part):
@@ -134,7 +134,7 @@ class _Extra(Part):
 
 class _Call(Part):
     index: int | None = None
-    id: str | None = None
+    id: str | int | None = None
     function: _Function | None = None
     extra_content: _Extra | None = None
 
@@ -174,7 +174,7 @@ class Reader(StreamReader[_Chunk]):
     def __init__(self, request: ModelRequest, draft: Draft) -> None:
         super().__init__(request, draft)
         self._by_index: dict[int | None, Block] = {}
-        self._by_id: dict[str, Block] = {}
+        self._by_id: dict[tuple[int | None, str], Block] = {}
         self._thinking: Block | None = None
         self._details: list[JsonObject] = []
 
@@ -184,14 +184,11 @@ class Reader(StreamReader[_Chunk]):
         for choice in (frame.choices or ())[:1]:
             if choice.delta:
                 self._write(choice.delta)
-            if choice.error or choice.finish_reason == "error":
-                raise Failure.from_json(choice.error or "the server ended the answer with an error")
-            if choice.finish_reason == "content_filter":
-                raise Failure("a content filter stopped the answer", kind="rejected")
-            if choice.finish_reason == "length":
-                self.draft.stop_reason = "length"
+            if choice.error:
+                raise Failure.from_json(choice.error)
+            self.stopped_for(choice.finish_reason)
             self.whole = self.whole or bool(choice.finish_reason)
-        if usage := frame.usage:
+        if (usage := frame.usage) and (usage.prompt_tokens or usage.completion_tokens):
             self.draft.usage = usage_of(usage.prompt_tokens, usage.completion_tokens, usage.prompt_tokens_details)
             if frame.system_fingerprint == "fp_ollama":
                 self._refuse_cut_prompt(usage.prompt_tokens or 0)
@@ -218,16 +215,16 @@ class Reader(StreamReader[_Chunk]):
 
     def _write_call(self, call: _Call) -> None:
         function = call.function or _Function()
-        name, arguments = function.name or "", function.arguments
-        text = json.dumps(arguments) if isinstance(arguments, dict) else arguments or ""
-        block = self._by_index.get(call.index)
-        if call.index is None and call.id:
-            block = self._by_id.get(call.id, block)
-        if block is None or _is_another_call(block, call.id, name, text):
-            if not (name or text or call.id):
+        call_id, name, arguments = str(call.id or ""), function.name or "", function.arguments
+        text = arguments or "" if isinstance(arguments, str | None) else json.dumps(arguments)
+        block = self._by_id.get((call.index, call_id)) or self._by_index.get(call.index)
+        if block is None or _is_another_call(block, call_id, name, text):
+            if not (name or text or call_id):
                 return
-            block = self._by_id[call.id or ""] = self.draft.begin("toolcall", id=call.id or "", name=name)
-        self.draft.identify(block, id=call.id or "", name=name)
+            block = self.draft.begin("toolcall", id=call_id, name=name)
+            if call_id:
+                self._by_id[call.index, call_id] = self._by_id[None, call_id] = block
+        self.draft.identify(block, id=call_id, name=name)
         self._by_index[call.index] = self._by_index[None] = block
         self.draft.write(block, text)
         if call.extra_content and call.extra_content.google and not block.signature:
@@ -240,7 +237,7 @@ class Reader(StreamReader[_Chunk]):
             raise Failure(f"Ollama read only {prompt_tokens:,} of about {estimate:,} prompt tokens", kind="overflow")
 
 
-def _is_another_call(known: Block, call_id: str | None, name: str, arguments: str) -> bool:
+def _is_another_call(known: Block, call_id: str, name: str, arguments: str) -> bool:
     """Indexes and ids are both unreliable, but a new call always brings a name."""
     if not (name and known.name):
         return False

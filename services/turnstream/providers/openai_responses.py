@@ -204,8 +204,7 @@ class Reader(StreamReader[_Frame]):
             self.draft.usage = usage_of(usage.input_tokens, usage.output_tokens, usage.input_tokens_details)
         if event == "response.failed" or response.error:
             raise Failure.from_json(response.error or "the server ended the answer with an error")
-        if response.incomplete_details and response.incomplete_details.reason == "content_filter":
-            raise Failure("a content filter stopped the answer", kind="rejected")
+        self.stopped_for(response.incomplete_details.reason if response.incomplete_details else None)
         # llama.cpp calls an answer completed even when it ran into the limit.
         if event == "response.incomplete" or self.draft.usage.output >= self.request.max_tokens:
             self.draft.stop_reason = "length"

@@ -7,12 +7,25 @@ from typing import Any
 
 import msgspec
 
-from turnstream.protocol.messages import Content, ImageContent, ModelMessage, TextContent, ThinkingLevel
+from turnstream.protocol.messages import (
+    AssistantMessage,
+    Content,
+    ImageContent,
+    ModelMessage,
+    TextContent,
+    ThinkingLevel,
+    ToolResultMessage,
+    Usage,
+    UserMessage,
+)
 from turnstream.protocol.tools import ToolSpec
 from turnstream.protocol.wire import JsonObject, encode
 
 _IMAGE_TYPES = frozenset({"image/jpeg", "image/png", "image/gif", "image/webp"})
 _REFUSED_AT_TOP = frozenset({"oneOf", "anyOf", "allOf", "enum", "not"})
+_FILLER = AssistantMessage(
+    content=[TextContent(text="I see.")], api="", model="", agent="", usage=Usage(), stop_reason="stop", timestamp=0
+)
 
 
 class ModelRequest(msgspec.Struct, kw_only=True):
@@ -80,6 +93,26 @@ def sendable(content: Iterable[Content]) -> list[Content]:
         else block
         for block in content
     ]
+
+
+def alternating(messages: Iterable[ModelMessage]) -> list[ModelMessage]:
+    """For chat templates, such as Gemma's and Mistral's, in which the user may speak only after an answer."""
+    turns: list[ModelMessage] = []
+    for message in messages:
+        match turns[-1:], message:
+            case [UserMessage() as last], UserMessage():
+                turns[-1] = msgspec.structs.replace(last, content=_joined(last.content, message.content))
+            case [ToolResultMessage()], UserMessage():
+                turns += [_FILLER, message]
+            case _:
+                turns.append(message)
+    return turns
+
+
+def _joined(first: list[Content], second: list[Content]) -> list[Content]:
+    if isinstance(first[-1], TextContent) and isinstance(second[0], TextContent):
+        return [*first[:-1], TextContent(text=f"{first[-1].text}\n\n{second[0].text}"), *second[1:]]
+    return first + second
 
 
 def _batch_goes_on(messages: Sequence[ModelMessage], position: int) -> bool:
