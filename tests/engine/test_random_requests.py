@@ -24,6 +24,7 @@ MODELS = {
     "responses": Model(api="openai-responses", id="gpt-5.6", reasoning=True),
 }
 TOOL = ToolSpec(name="tool", description="Does it.", schema={"type": "object", "properties": {}})
+SIGNED = ThinkingContent(thinking="", thinking_signature="signed")
 TEXTS = ["Hello.", "", " \n", "\0", "naïve 🙂", "word " * 400]
 IDS = ["a", "a", "b", "", "a|b", "x" * 100, "é", "a/1"]
 NAMES = ["tool", "tool", "tool", "unknown", "", "a.b c", "n" * 100]
@@ -47,7 +48,7 @@ class RandomLog(Story):
         builder, memo = self.builders.setdefault(target, (RequestBuilder(target), {}))
         messages, fresh = builder.build(self.state.context), RequestBuilder(target)
         assert messages == fresh.build(self.state.context)
-        assert builder.binding() == fresh.binding()
+        assert builder.binding_of([SIGNED]) == fresh.binding_of([SIGNED])
 
         fields = {"tools": self.tools, "thinking_level": self.random.choice(["off", "high"]), "max_tokens": 4_096}
         body = DIALECTS[model.api].request_body(model, ModelRequest(messages=messages, memo=memo, **fields))
@@ -83,7 +84,7 @@ class RandomLog(Story):
             self.model_fails(self.random.choice(["transient", "overflow", "rejected", "rejected", "final"]))
             return
         content = [self.block(asked) for _ in range(self.random.randint(0, 4))]
-        self.model_says(*content, stop_reason="length" if luck < 0.4 else "stop", binding=builder.binding())
+        self.model_says(*content, stop_reason="length" if luck < 0.4 else "stop", binding=builder.binding_of(content))
 
     def caller_acts(self, luck):
         pick = self.random.choice

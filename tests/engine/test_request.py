@@ -16,7 +16,7 @@ def think(story, question):
     story.user_says(question)
     builder = RequestBuilder(story.target())
     builder.build(story.state.context)
-    story.model_says(THOUGHT, "Yes.", binding=builder.binding())
+    story.model_says(THOUGHT, "Yes.", binding=builder.binding_of([THOUGHT]))
 
 
 def refused(story, times):

@@ -172,6 +172,7 @@ def test_a_final_error_or_a_wait_of_hours_fails_the_input_at_once(story, kind, r
 
     assert story.news() == "assistant turn_end agent_end input_finished agent_settled"
     assert story.events(ev.AgentSettled)[0].outcome == "failed"
+    assert ("a wait of 7,200 s" in story.events(ev.InputFinished)[0].error_message) == bool(retry_after_ms)
 
 
 @pytest.mark.parametrize(("command", "outcome"), [(cmd.AbortRetry(), "failed"), (cmd.Abort(), "aborted")])

@@ -4,6 +4,7 @@ import pytest
 
 from tests.engine.story import Story, call
 from turnstream.engine import transcript, work
+from turnstream.engine.tokens import weight
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol.errors import CommandError
@@ -175,15 +176,34 @@ def test_a_prompt_behind_a_manual_compaction_can_be_aborted_alone(story):
     assert story.status == "compacting"
 
 
-def test_the_summariser_is_never_asked_more_than_its_window_holds(story):
-    story.exchange("word " * 100_000)
+@pytest.mark.parametrize("word", ["word ", "漢字"])
+def test_the_summariser_is_never_asked_more_than_its_window_holds(story, word):
+    story.exchange(word * 80_000)
     plan, sizes = transcript.Summarising(story.state.context, "x" * 9_000, window=1_000, max_tokens=4_000), []
     while not plan.done:
-        sizes.append(len(transcript.SYSTEM + plan.prompt()) // 4 + plan.max_tokens)
-        plan.took("word" * plan.max_tokens)
+        sizes.append(weight(transcript.SYSTEM + plan.prompt()) // 4 + plan.max_tokens)
+        plan.took("word" * plan.max_tokens, "stop")
 
     assert max(sizes) <= 1_000
     assert len(sizes) <= transcript.MAX_PARTS + 1
+
+
+@pytest.mark.parametrize(
+    ("answer", "stop_reason"), [("Half", "length"), (" ", "stop"), ("Notes.", "toolUse"), ("word " * 500, "stop")]
+)
+def test_a_summary_is_used_only_if_it_is_whole_and_within_bounds(story, answer, stop_reason):
+    plan = transcript.Summarising(story.state.context, "", window=1_000, max_tokens=250)
+
+    with pytest.raises(transcript.Unusable):
+        plan.took(answer, stop_reason)
+
+
+def test_text_in_a_dense_script_is_compacted_before_it_fills_the_window():
+    story = Story(context_window=4_096)
+    for turn in range(1, 5):
+        story.exchange("漢字" * 600, tokens=800 * turn)
+
+    assert story.status == "compacting"
 
 
 def test_a_rewind_reaches_behind_a_compaction_and_can_be_undone(story):

@@ -18,10 +18,6 @@ from turnstream.telemetry import spans
 T = TypeVar("T")
 
 
-class _Unusable(Exception):
-    """The model answered, but not with a whole summary."""
-
-
 async def summarise(hold: Hold, config: Config, agent: Agent, providers: Providers) -> None:
     async def commit(decide: Callable[[Step], T]) -> T:
         def and_tidy(step: Step) -> T:
@@ -44,7 +40,7 @@ async def summarise(hold: Hold, config: Config, agent: Agent, providers: Provide
             job.entries, job.instructions, model.context_window, min(model.max_tokens, policy.summary_limit)
         )
         await hold.unless_stopped(writer.write(model, plan))
-    except (ModelError, _Unusable) as error:
+    except (ModelError, transcript.Unusable) as error:
         message = str(error)
         kind, retry_after_ms = (error.kind, error.retry_after_ms) if isinstance(error, ModelError) else (None, None)
         await commit(lambda step: summaries.fail(step, policy, job, message, writer.usage, kind, retry_after_ms))
@@ -61,20 +57,16 @@ class _Writer:
     async def write(self, model: Model, plan: transcript.Summarising) -> None:
         while not plan.done:
             try:
-                plan.took(await self._ask(model, plan))
+                await self._ask(model, plan)
             except ModelError as error:
                 if error.kind != "overflow" or not plan.shrink():
                     raise
 
-    async def _ask(self, model: Model, plan: transcript.Summarising) -> str:
+    async def _ask(self, model: Model, plan: transcript.Summarising) -> None:
         message = UserMessage(content=[TextContent(text=plan.prompt())], input_id="", timestamp=0)
         request, draft = ModelRequest(system=transcript.SYSTEM, messages=[message], max_tokens=plan.max_tokens), Draft()
         try:
             await spans.complete(self._state, self._providers, model, request, draft)
         finally:
             self.usage += draft.usage
-        if draft.stop_reason == "length":
-            raise _Unusable("The summary was cut off by the output limit. Use a stronger summary model.")
-        if draft.stop_reason != "stop" or not (text := text_of(draft.content()).strip()):
-            raise _Unusable("The summary was empty. Use a stronger summary model.")
-        return text
+        plan.took(text_of(draft.content()), draft.stop_reason)

@@ -84,7 +84,10 @@ def fail(step: Step, policy: Policy, failure: Failure, partial: Answer = NOTHING
     if failure.kind == "overflow":
         summaries.recover_from_overflow(step, policy, failure.message)
     else:
-        inputs.finish(step, "failed", failure.message, failure.code)
+        error = failure.message
+        if (wait_ms := failure.retry_after_ms or 0) > policy.max_delay_ms:
+            error += f" The server asked for a wait of {wait_ms / 1000:,.0f} s, which is more than retry.max_delay_ms."
+        inputs.finish(step, "failed", error, failure.code)
 
 
 def end_loop(step: Step, *, will_retry: bool = False) -> None:

@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from turnstream.engine.state import Entry
-from turnstream.engine.tokens import CHARS_PER_TOKEN, failed
+from turnstream.engine.tokens import clip_tokens, failed
 from turnstream.protocol.limits import MAX_IMAGES
 from turnstream.protocol.messages import (
     AssistantContent,
@@ -29,14 +29,14 @@ from turnstream.protocol.messages import (
     ToolResultMessage,
     UserMessage,
 )
-from turnstream.protocol.wire import clip, encode
+from turnstream.protocol.wire import encode
 
 MAX_IMAGE_CHARS = 24_000_000
 _SAFE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
 
 class Target(Struct, frozen=True):
-    """Who is asked. `preamble` stands for the instructions and tools, to which signed thinking is bound."""
+    """Who is asked. `preamble` stands for the server, instructions and tools, to which signed thinking is bound."""
 
     api: str
     model: str
@@ -81,8 +81,12 @@ class RequestBuilder:
             return [*self._messages, _said("Continue.")]
         return self._messages.copy()
 
-    def binding(self) -> str:
-        """A digest of the last request, to be kept with any signed thinking in its answer."""
+    def binding_of(self, answer: Iterable[AssistantContent]) -> str | None:
+        """What to keep with the answer to the last request. Only signed thinking needs anything."""
+        signed = any(isinstance(block, ThinkingContent) and block.thinking_signature for block in answer)
+        return self._binding() if signed else None
+
+    def _binding(self) -> str:
         for message in self._messages[self._hashed :]:
             self._digest.update(encode(message))
         self._hashed = len(self._messages)
@@ -91,7 +95,7 @@ class RequestBuilder:
     def _add(self, context: list[Entry], index: int) -> int:
         """Add the entry at this index, with its results if it has calls. Returns the next index."""
         entry, message = context[index], context[index].message
-        limit_chars = self.target.result_limit * CHARS_PER_TOKEN
+        limit = self.target.result_limit
         match message:
             case _ if index in self._withheld.everything:
                 if index - 1 not in self._withheld.everything:
@@ -102,10 +106,10 @@ class RequestBuilder:
                 return self._add_answer(context, index, message)
             case BashExecutionMessage() if not message.exclude_from_context:
                 ending = "It was cancelled." if message.cancelled else f"Exit code: {message.exit_code}."
-                shown = clip(f"$ {message.command}\n{message.output}", limit_chars)
+                shown = clip_tokens(f"$ {message.command}\n{message.output}", limit)
                 self._messages.append(_said(f"I ran a shell command.\n{shown}\n{ending}"))
             case CompactionSummaryMessage():
-                request = f"\n\nThe request then in progress:\n{clip(entry.request, limit_chars // 4)}"
+                request = f"\n\nThe request then in progress:\n{clip_tokens(entry.request, limit // 4)}"
                 summary = f"Summary of the conversation so far:\n{message.summary}"
                 self._messages.append(_said(summary + request if entry.request else summary))
             case BranchSummaryMessage():
@@ -124,7 +128,7 @@ class RequestBuilder:
         thinks = (
             own
             and index >= self._withheld.thinking_before
-            and answer.binding in (None, answer.binding and self.binding())
+            and (answer.binding is None or answer.binding == self._binding())
         )
         blocks: list[AssistantContent] = []
         replies = []
@@ -159,11 +163,9 @@ class RequestBuilder:
 
     def _result(self, call: ToolCall, found: tuple[int, ToolResultMessage] | None) -> ToolResultMessage:
         content: list[Content] = self._content(found[1], found[0]) if found else [TextContent(text="(No result.)")]
-        limit_chars = self.target.result_limit * CHARS_PER_TOKEN
-        texts = [block.text for block in content if isinstance(block, TextContent)]
-        if sum(map(len, texts)) > limit_chars:
-            images = [block for block in content if isinstance(block, ImageContent)]
-            content = [TextContent(text=clip("\n".join(texts), limit_chars)), *images]
+        text = "\n".join(block.text for block in content if isinstance(block, TextContent))
+        if (shown := clip_tokens(text, self.target.result_limit)) != text:
+            content = [TextContent(text=shown), *(block for block in content if isinstance(block, ImageContent))]
         is_error = found[1].is_error if found else True
         return ToolResultMessage(
             tool_call_id=call.id, tool_name=call.name, content=content, is_error=is_error, timestamp=0

@@ -13,7 +13,7 @@ from turnstream.protocol.messages import (
     ThinkingContent,
     ToolCall,
 )
-from turnstream.protocol.wire import encode
+from turnstream.protocol.wire import clip, encode
 
 CHARS_PER_TOKEN = 4
 IMAGE_TOKENS = 1_200
@@ -23,15 +23,29 @@ def failed(message: AssistantMessage) -> bool:
     return message.stop_reason in ("error", "aborted")
 
 
+def weight(text: str) -> int:
+    """The length of English that costs as many tokens. Other scripts cost more, roughly as they do in UTF-8."""
+    return len(text) if text.isascii() else (len(text) + len(text.encode())) // 2
+
+
+def chars_within(text: str, limit_weight: int) -> int:
+    """How many characters of a text like this one weigh no more than the limit."""
+    return limit_weight * len(text) // weight(text) if text else limit_weight
+
+
+def clip_tokens(text: str, limit_tokens: int) -> str:
+    return clip(text, chars_within(text, limit_tokens * CHARS_PER_TOKEN))
+
+
 def estimate(message: Message) -> int:
     """A message's tokens; 0 for one that the model is never sent."""
     match message:
         case AssistantMessage() if failed(message):
             chars = 0
         case BashExecutionMessage():
-            chars = 0 if message.exclude_from_context else len(message.command) + len(message.output)
+            chars = 0 if message.exclude_from_context else weight(message.command) + weight(message.output)
         case CompactionSummaryMessage() | BranchSummaryMessage():
-            chars = len(message.summary)
+            chars = weight(message.summary)
         case _:
             chars = sum([_chars(block) for block in message.content])
     return -(-chars // CHARS_PER_TOKEN)
@@ -40,9 +54,9 @@ def estimate(message: Message) -> int:
 def _chars(block: Content | AssistantContent) -> int:
     match block:
         case TextContent():
-            return len(block.text)
+            return weight(block.text)
         case ThinkingContent():
-            return len(block.thinking)
+            return weight(block.thinking)
         case ToolCall():
             return len(block.name) + len(encode(block.arguments))
         case ImageContent():

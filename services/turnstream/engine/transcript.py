@@ -2,11 +2,13 @@
 
 from turnstream.engine.policy import Policy
 from turnstream.engine.state import Entry
+from turnstream.engine.tokens import CHARS_PER_TOKEN, chars_within, weight
 from turnstream.protocol.messages import (
     AssistantMessage,
     BashExecutionMessage,
     Content,
     Message,
+    StopReason,
     TextContent,
     ToolResultMessage,
     UserMessage,
@@ -27,15 +29,20 @@ _FRAME_TOKENS = 150
 _CAUTIOUS_CHARS_PER_TOKEN = 3
 
 
+class Unusable(Exception):
+    """The model answered, but not with a whole summary."""
+
+
 class Summarising:
     """One summary in progress: ask `prompt()`, give the answer to `took`, and repeat until `done`."""
 
     def __init__(self, entries: list[Entry], instructions: str, window: int, max_tokens: int) -> None:
         self.max_tokens = max(16, min(max_tokens, window // 4))
         self._instructions = clip(instructions, window // 4)
-        room = window - 2 * self.max_tokens - _FRAME_TOKENS - len(self._instructions) // _CAUTIOUS_CHARS_PER_TOKEN
-        self._part_chars = max(MIN_PART_CHARS, room * _CAUTIOUS_CHARS_PER_TOKEN)
-        self._rest = clip(transcript(entries), MAX_PARTS * self._part_chars)
+        room = window - 2 * self.max_tokens - _FRAME_TOKENS - weight(self._instructions) // _CAUTIOUS_CHARS_PER_TOKEN
+        text = transcript(entries)
+        self._part_chars = max(MIN_PART_CHARS, chars_within(text, room * _CAUTIOUS_CHARS_PER_TOKEN))
+        self._rest = clip(text, MAX_PARTS * self._part_chars)
         self.summary = ""
 
     @property
@@ -49,7 +56,13 @@ class Summarising:
         parts.append(f"Summarise {subject}, in at most {self.max_tokens // 4} words. {self._instructions}".strip())
         return "\n".join(parts)
 
-    def took(self, summary: str) -> None:
+    def took(self, answer: str, stop_reason: StopReason) -> None:
+        if stop_reason == "length":
+            raise Unusable("The summary was cut off by the output limit. Use a stronger summary model.")
+        if stop_reason != "stop" or not (summary := answer.strip()):
+            raise Unusable("The summary was empty. Use a stronger summary model.")
+        if weight(summary) > max(2 * self.max_tokens * CHARS_PER_TOKEN, weight(self.prompt())):
+            raise Unusable("The summary was longer than its source and its limit. Check the model's max_tokens_field.")
         self.summary, self._rest = summary, self._rest[self._part_chars :]
 
     def shrink(self) -> bool:

@@ -7,7 +7,6 @@ from turnstream.engine.fold import run_of
 from turnstream.engine.policy import chosen_thinking_level
 from turnstream.engine.request import RequestBuilder, Target
 from turnstream.protocol.events import AssistantMessageEvent, MessageUpdate
-from turnstream.protocol.messages import ThinkingContent
 from turnstream.protocol.replies import PartialAnswer
 from turnstream.protocol.wire import encode
 from turnstream.providers import Draft, ModelError, ModelRequest, Providers
@@ -23,7 +22,8 @@ async def ask_model(hold: Hold, cast: Cast, providers: Providers) -> Answer:
     state, run = log.state, run_of(log.state)
     assert model and run.answer
     opened, specs = run.answer, [tool.spec for tool in cast.tools.values()]
-    preamble = encode([cast.instructions, [(spec.name, spec.description, spec.schema) for spec in specs]]).decode()
+    offered = [(spec.name, spec.description, spec.schema) for spec in specs]
+    preamble = encode([model.base_url, cast.instructions, offered]).decode()
     target = Target(policy.api, policy.model, run.agent, preamble, policy.images, policy.result_limit)
     builder: RequestBuilder | None = log.scratch.get("builder")
     if not builder or builder.target != target:
@@ -64,5 +64,4 @@ async def ask_model(hold: Hold, cast: Cast, providers: Providers) -> Answer:
     except ModelError as error:
         failure = Failure(error.kind, error.message, error.retry_after_ms)
     content = draft.content()
-    signed = any(isinstance(block, ThinkingContent) and block.thinking_signature for block in content)
-    return Answer(content, draft.usage, draft.stop_reason, builder.binding() if signed else None, failure)
+    return Answer(content, draft.usage, draft.stop_reason, builder.binding_of(content), failure)
