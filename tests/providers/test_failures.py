@@ -153,6 +153,14 @@ async def test_a_huge_allowance_beside_a_small_prompt_is_lowered(caller, server,
     assert draft.content()[0].text == "Fits."
 
 
+@pytest.mark.parametrize(
+    "prompt", ["at least 97 input tokens", "9 characters (more than 0 characters, the upper bound for 0 input tokens)"]
+)
+def test_an_allowance_beside_a_prompt_that_was_not_counted_becomes_a_quarter_of_the_window(prompt):
+    message = f"{WINDOW}. However, you requested 4000 output tokens and your prompt contains {prompt}."
+    assert failure(400, error(message)).allowance_that_fits() == 1_024
+
+
 @pytest.mark.parametrize(("prompt", "attempts"), [(3_900, 1), (96, 2)])
 async def test_the_allowance_is_only_ever_lowered_and_never_for_a_large_prompt(caller, server, prompt, attempts):
     reply = {"error": {"status": 400, "body": error(f"exceed context limit: {prompt} + 16384 > 4096")}}

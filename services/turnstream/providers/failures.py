@@ -66,6 +66,7 @@ _OUTPUT_LIMIT = re.compile(
 )
 _WINDOW = re.compile(r"(?:context length (?:is|of)|context limit: \d+ \+ \d+ >|tokens` must be <=) (\d{1,9})")
 _PROMPT = re.compile(r"context limit: (\d{1,9}) \+|(\d{1,9}) (?:input|`inputs`) tokens")
+_PROMPT_UNCOUNTED = re.compile(r"(?:at least|upper bound for) \d+ input tokens")  # vLLM stops at what would fit.
 _TOTAL = re.compile(
     r"requested (?:about |a total of )?(\d{1,9}) tokens.{0,200}?(\d{1,9}) (?:tokens )?(?:in|for) the (?:compl|output)"
 )
@@ -179,6 +180,8 @@ class Failure(Exception):
             return None
         window, total = _number(_WINDOW, self.detail), _TOTAL.search(self.detail)
         prompt = int(total[1]) - int(total[2]) if total else _number(_PROMPT, self.detail)
+        if window and _PROMPT_UNCOUNTED.search(self.detail):
+            return window // 4
         if not (window and prompt):
             return _number(_OUTPUT_LIMIT, self.detail)
         # A prompt that fills most of the window needs compacting, whatever the allowance.
