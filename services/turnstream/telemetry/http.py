@@ -7,11 +7,50 @@ from contextlib import asynccontextmanager, contextmanager
 
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 GRACE_S = 2
 """For responses that are still being written when the services have stopped."""
 KEEP_ALIVE_S = 75
 """Longer than a load balancer's usual 60 s, so that it never reuses a connection as we close it."""
+
+
+class Connection(H11Protocol):
+    """Cuts off a peer that sends no request, or reads nothing. uvicorn would keep its socket and buffer for ever.
+
+    On h11, since uvicorn's other parser drops the body of a request that offers HTTP/2.
+    """
+
+    _awaited: object = None
+    """The exchange and the unsent bytes that the peer was keeping waiting at the last look."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._look()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        super().connection_lost(exc)
+
+    def resume_writing(self) -> None:
+        self._awaited = None
+        super().resume_writing()
+
+    def shutdown(self) -> None:
+        self._timer.cancel()
+        self._timer: asyncio.TimerHandle = self.loop.call_later(GRACE_S, self.transport.abort)
+        super().shutdown()
+
+    def _look(self) -> None:
+        unsent_bytes = self.transport.get_write_buffer_size()
+        responding = self.cycle and not self.cycle.response_complete
+        before, self._awaited = self._awaited, None if responding and not unsent_bytes else (self.cycle, unsent_bytes)
+        self._timer = self.loop.call_later(KEEP_ALIVE_S, self._look)
+        if before and before == self._awaited:
+            self.transport.abort()
+
+    def _unsupported_upgrade_warning(self) -> None:
+        """Java's client offers HTTP/2 with each request, and declining is no fault."""
 
 
 class _Server(uvicorn.Server):
@@ -24,6 +63,7 @@ class _Server(uvicorn.Server):
 async def serve_http(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
     config = uvicorn.Config(
         app,
+        http=Connection,
         ws="none",
         lifespan="off",
         log_config=None,
@@ -31,7 +71,7 @@ async def serve_http(app: ASGIApp, listener: socket.socket) -> AsyncIterator[Non
         proxy_headers=False,
         server_header=False,
         timeout_keep_alive=KEEP_ALIVE_S,
-        timeout_graceful_shutdown=GRACE_S,
+        timeout_graceful_shutdown=GRACE_S + 1,
     )
     server = _Server(config)
     serving = asyncio.create_task(server.serve([listener]))

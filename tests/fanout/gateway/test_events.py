@@ -8,7 +8,7 @@ import httpx
 from tests.fanout.gateway.support import Watcher, gateway_replica, post, refusal, serving, watching
 from tests.support.waiting import until
 from turnstream.client.live import Listener
-from turnstream.fanout.gateway import channels, gateway, streams
+from turnstream.fanout.gateway import channels, gateway
 from turnstream.fanout.gateway import watching as watching_module
 from turnstream.testing import Hold
 
@@ -168,12 +168,12 @@ async def test_a_watcher_that_does_not_read_is_dropped_slows_no_one_and_resumes(
 
 
 async def test_a_watcher_that_never_reads_again_loses_its_place(http, bus, session, monkeypatch):
-    monkeypatch.setattr(streams, "STALL_S", 0.2)
+    monkeypatch.setattr("turnstream.telemetry.http.KEEP_ALIVE_S", 0.1)
     async with http.stream("GET", f"/v1/sessions/{session}/events"):
         await until(lambda: live_subscriptions(http))
 
         async def abandoned():
-            await bus.call(session, "append_entry", customType="large", data="x" * 200_000)
+            await bus.call(session, "append_entry", customType="large", data="x" * 500_000)
             return not live_subscriptions(http)
 
         await until(abandoned)

@@ -1,8 +1,6 @@
 """The event stream as an HTTP response."""
 
-import asyncio
 import time
-from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
 from starlette.requests import Request
@@ -13,9 +11,6 @@ from turnstream.fanout.gateway.channels import Channels
 from turnstream.fanout.gateway.exchanges import Exchanges
 from turnstream.fanout.gateway.watching import WRITE_BYTES, watch
 from turnstream.protocol.errors import CommandError
-
-STALL_S = 30
-_GOODBYE_S = 0.5
 
 HEADERS = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}  # The second stops nginx from holding events back.
 
@@ -36,23 +31,18 @@ class EventStream(Response):
         with self._channels.join(self._session_id, self._head) as mailbox:
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
             # The status is sent, so all that can be done about a failure is to end. The watcher then resumes.
-            with suppress(CommandError, TimeoutError):
-                async with self._exchanges.while_wanted(Request(scope, receive), self._until_s - time.time()):
+            with suppress(CommandError):
+                async with (
+                    self._exchanges.while_wanted(Request(scope, receive), self._until_s - time.time()),
+                    aclosing(watch(mailbox, self._after)) as events,
+                ):
                     await _write(send, b"retry: 1000\n\n")
-                    await _pour(watch(mailbox, self._after), send)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_GOODBYE_S):
-                await send({"type": "http.response.body"})
-
-
-async def _pour(events: AsyncGenerator[bytes, None], send: Send) -> None:
-    async with aclosing(events):
-        async for data in events:
-            await _write(send, data)
+                    async for data in events:
+                        await _write(send, data)
+        await send({"type": "http.response.body"})
 
 
 async def _write(send: Send, data: bytes) -> None:
     # In slices, since the server takes any one write whole, however slow the reader.
     for start in range(0, len(data), WRITE_BYTES):
-        async with asyncio.timeout(STALL_S):
-            await send({"type": "http.response.body", "body": data[start : start + WRITE_BYTES], "more_body": True})
+        await send({"type": "http.response.body", "body": data[start : start + WRITE_BYTES], "more_body": True})
