@@ -265,7 +265,7 @@ async def test_it_asks_for_a_token_and_a_sessions_own_token_opens_that_session(s
         await page.get_by_label("Token", exact=True).fill(token)
         await page.keyboard.press("Enter")
 
-    await give("wrong", asked_because="A token is needed.")
+    await give("wrong", asked_because="TURNSTREAM_HTTP_TOKEN")
     await give((await minted.json())["token"], asked_because="not valid")
     await expect(answers(page)).to_have_text(["Hello."])
     await button(page, "Fork").click()

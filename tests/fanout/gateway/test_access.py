@@ -170,6 +170,7 @@ async def test_the_inspector_needs_no_token_and_may_load_nothing_from_elsewhere(
         page = await http.get(path)
         assert (page.status_code, page.headers["content-type"]) == (200, "text/html; charset=utf-8")
         assert page.headers["x-content-type-options"] == "nosniff"
+        assert page.headers["cache-control"] == "no-cache"
         policy = page.headers["content-security-policy"]
         assert policy.startswith("default-src 'self'; img-src 'self' data:;") and "unsafe" not in policy
     assert refusal(await http.get("/inspector/%2e%2e/app.py")) == (404, "not_found")

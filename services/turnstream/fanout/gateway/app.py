@@ -40,7 +40,7 @@ async def gateway(nc: Nats, namespace: str, host: str, port: int) -> AsyncIterat
         raise ConfigError(f"Other machines can reach port {port} of {host}, so HTTP needs a token. {SECRET_REMEDY}")
     exchanges = Exchanges()
     routes = Routes(Client(nc, namespace, retry_for_s=_RETRY_FOR_S), exchanges, secret)
-    files = StaticFiles(directory=_INSPECTOR, check_dir=False)
+    files = StaticFiles(directory=_INSPECTOR)
 
     async def index(request: Request) -> Response:
         return await files.get_response("index.html", request.scope)

@@ -70,13 +70,12 @@ class Guard:
         self._app, self._hosts, self._origins = app, hosts, origins
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            await self._app(scope, receive, send)
-            return
-
         async def send_safely(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_SAFETY_HEADERS)
+                headers = MutableHeaders(scope=message)
+                headers.update(_SAFETY_HEADERS)
+                # Or a browser guesses how long the inspector's files last, and mixes two versions after an upgrade.
+                headers.setdefault("Cache-Control", "no-cache")
             await send(message)
 
         objection = self._objection(Headers(scope=scope))

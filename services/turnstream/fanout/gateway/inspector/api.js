@@ -2,6 +2,7 @@
 
 const TOKEN_KEY = "turnstream-token";
 const TIMEOUT_MS = 30_000;
+const NO_TOKEN = "Enter the gateway's TURNSTREAM_HTTP_TOKEN, or a session token.";
 
 class Refusal extends Error {
   constructor(status, message) {
@@ -28,6 +29,7 @@ async function request(path, body) {
     throw new Refusal(0, "The gateway does not answer. Check that turnstream is running.");
   });
   if (response.ok) return response.json();
+  if (response.status === 401 && !token) throw new Refusal(401, NO_TOKEN); // The gateway's own words are for programs.
   const reply = await response.json().catch(() => null); // A proxy's error is not JSON.
   throw new Refusal(response.status, reply?.error?.message ?? `The gateway answered ${response.status}.`);
 }
