@@ -1,18 +1,27 @@
 // Serves a remote tool and drives a session, with only the NATS client.
 //
-// With TURNSTREAM_NATS set and `turnstream serve` running in this folder:
+// Run `turnstream serve` in this folder. It prints the path of a file with its NATS URL, which on Linux is this one:
 //
-//     npm install && node weather.js [PROMPT]
+//     npm install
+//     TURNSTREAM_NATS=$(cat ~/.local/share/turnstream/nats/url) node weather.js [PROMPT]
 
 import { randomUUID } from "node:crypto";
 import { connect } from "@nats-io/transport-node";
 
 // The offline demo model calls the tool that a prompt ends with. A real model needs only the question.
 const message = process.argv[2] ?? 'Do I need an umbrella? call forecast {"city": "Oslo"}';
-const nc = await connect({ servers: process.env.TURNSTREAM_NATS ?? "nats://127.0.0.1:4222" }).catch((error) => {
-  console.error(`Cannot reach NATS (${error.message}). Start it, and set TURNSTREAM_NATS to its address.`);
+const nc = await open(process.env.TURNSTREAM_NATS ?? "nats://127.0.0.1:4222").catch((error) => {
+  console.error(`Cannot connect to NATS (${error.message}). Start it, and set TURNSTREAM_NATS to its nats:// URL.`);
   process.exit(1);
 });
+
+// The NATS client ignores credentials in a URL, and that is where the local server's token is.
+async function open(url) {
+  const { host, username, password } = new URL(url);
+  if (!host) throw new Error("the URL has no host");
+  const [user, pass] = [username, password].map(decodeURIComponent);
+  return connect({ servers: host, ...(pass ? { user, pass } : user && { token: user }) });
+}
 
 async function command(subject, body, timeout = 10_000) {
   const reply = (await nc.request(`turnstream.api.${subject}`, JSON.stringify(body), { timeout })).json();

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.nats import NatsServer
 from tests.support.stack import caller
 from turnstream.agents import load_config
 from turnstream.runtime import running
@@ -23,15 +24,22 @@ def installed(tmp_path_factory):
 
 
 @pytest.fixture
-async def api(programs):
+def url(tmp_path):
+    """With a token in it, as the local server's has."""
+    with NatsServer(tmp_path, 'authorization { token: "a-token" }') as server:
+        yield server.url.replace("//", "//a-token@")
+
+
+@pytest.fixture
+async def api(url):
     config = load_config(EXAMPLE / "turnstream.toml")
-    async with caller(programs.server.url, "turnstream") as api, running(config, api.nc):
+    async with caller(url, "turnstream") as api, running(config, api.nc):
         yield api
 
 
 @pytest.fixture
-def weather(installed, programs):
-    options = {"cwd": installed, "env": os.environ | {"TURNSTREAM_NATS": programs.server.url}, "timeout": 60}
+def weather(installed, url):
+    options = {"cwd": installed, "env": os.environ | {"TURNSTREAM_NATS": url}, "timeout": 60}
     return lambda *arguments: asyncio.to_thread(
         subprocess.run, ["node", "weather.js", *arguments], capture_output=True, encoding="utf-8", **options
     )
