@@ -20,6 +20,7 @@ class Room:
         self._entering: list[str] = []
         self._leaving: set[str] = set()
         self._changes: dict[str, bool] = {}
+        self._missed: set[str] = set()
 
     def __len__(self) -> int:
         return len(self._live)
@@ -36,8 +37,13 @@ class Room:
         self._changes = {}
 
     def counted(self, session_ids: list[str]) -> None:
-        """Take a listing of the streams, and what this process has done since `begin_count`."""
-        listed = [one for one in session_ids if one not in self._changes and one not in self._leaving]
+        """Take a listing of the streams, and what this process has done since `begin_count`.
+
+        A listing misses streams that are being made or that move between its pages, so it takes two to lose one.
+        """
+        self._missed = self._live.keys() - session_ids - self._changes.keys() - self._missed
+        known = sorted(self._missed) + session_ids
+        listed = [one for one in known if one not in self._changes and one not in self._leaving]
         self._live = dict.fromkeys(listed + [one for one, live in self._changes.items() if live])
 
     async def admit(self, session_id: str) -> None:
