@@ -11,7 +11,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.support.nats import NatsServer, free_port
+from tests.recovery.servers import cluster_server
+from tests.support.nats import free_port
+from tests.support.pages import snippets
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 # They begin like numbers, which the server would take an unquoted variable for.
@@ -21,7 +23,6 @@ SECRETS = {
         ["SERVICE_PASSWORD", "CLIENT_PASSWORD", "AUDITOR_PASSWORD", "ROUTE_PASSWORD", "HTTP_TOKEN"]
     )
 }
-OLDEST = (2, 10, 27)
 
 
 def compose_services():
@@ -31,15 +32,15 @@ def compose_services():
 
 
 def snippet(language):
-    [code] = re.findall(rf"```{language}\n(.*?)```", (DEPLOY.parent / "docs/operations.md").read_text(), re.DOTALL)
+    [code] = snippets("docs/operations.md", language)
     return code
 
 
 def recent_server():
-    server = NatsServer(".", binary=os.environ.get("NATS_CLUSTER_SERVER"))
-    if server.version < OLDEST:
-        pytest.skip("needs nats-server 2.10.27 or later: name one in $NATS_CLUSTER_SERVER")
-    return server.binary
+    binary, _, objection = cluster_server()
+    if objection:
+        pytest.skip(objection)
+    return binary
 
 
 def make_certificate(folder):

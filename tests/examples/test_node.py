@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.nats import NatsServer
-from tests.support.stack import caller
+from tests.support.pages import snippets
+from tests.support.stack import caller, replica
+from turnstream import Agent, RemoteTool
 from turnstream.agents import load_config
 from turnstream.runtime import running
 
@@ -65,3 +67,19 @@ async def test_the_node_program_reports_a_refusal_in_one_line(api, weather):
 
     assert done.returncode == 1
     assert done.stderr.startswith("invalid_request: The `message` is empty.") and done.stderr.count("\n") == 1
+
+
+async def test_the_manuals_responder_serves_its_tool(installed, url):
+    [script] = snippets("docs/tools.md", "js")
+    agent = Agent(name="default", tools=[RemoteTool("refund", description="Refund an order.")])
+    command = ["node", "--input-type=module", "--eval", script]
+    with subprocess.Popen(command, cwd=installed, env=os.environ | {"TURNSTREAM_NATS": url}) as responder:
+        try:
+            async with caller(url, "turnstream") as api, replica(url, "turnstream", agent):
+                updates = await api.listen("live.*.tool_execution_update")
+                finished = await api.call(await api.create(), "prompt", message='call refund {"order": 7}', wait=True)
+        finally:
+            responder.kill()
+
+    assert finished["text"].endswith("refunded order 7")
+    assert [update["partialResult"]["content"][0]["text"] for update in updates] == ["refunding"]

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -13,17 +12,14 @@ import httpx
 import pytest
 
 from tests.fanout.gateway.support import SECRET, bearer, post
+from tests.support.pages import snippets
 from tests.support.stack import caller
 from turnstream import Agent
 from turnstream.agents import Config
 from turnstream.runtime import running
 from turnstream.testing import Hold
 
-PAGE = (Path(__file__).parents[3] / "docs" / "http.md").read_text()
-
-
-def snippets(language):
-    return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
+PAGE = "docs/http.md"
 
 
 @pytest.fixture
@@ -56,14 +52,14 @@ async def shell(script, **variables):
 
 
 async def test_the_first_commands_print_an_answer(address):
-    printed = await shell(snippets("sh")[0].replace("127.0.0.1:8080", address))
+    printed = await shell(snippets(PAGE, "sh")[0].replace("127.0.0.1:8080", address))
 
     assert json.loads(printed)["text"] == "Done."
 
 
 async def test_the_three_ways_to_mint_each_give_a_read_only_token(secret, address, http):
     session = (await post(http, "", bearer(SECRET)))["sessionId"]
-    (_, by_route, by_command), [by_hand] = snippets("sh"), snippets("python")
+    (_, by_route, by_command), [by_hand] = snippets(PAGE, "sh"), snippets(PAGE, "python")
     exec(by_hand, defined := {})
 
     for token in (
@@ -86,7 +82,7 @@ async def test_an_event_source_that_joins_mid_answer_shows_the_text(secret, addr
     await post(http, f"/{session}/prompt", bearer(SECRET), message="Count.")
     await middle.reached()
 
-    [script] = snippets("js")
+    [script] = snippets(PAGE, "js")
     script += f"watch('http://{address}/v1/sessions/{session}/events?token={token}', console.log);"
     page = await asyncio.create_subprocess_exec(*node, script, stdout=subprocess.PIPE)
     try:
