@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.desk import refusal, seen
 from turnstream import Agent, AskApproval, Hooks, ToolContext, tool
+from turnstream.store.importing import import_session
 from turnstream.testing import Call, ScriptedModel
 
 
@@ -26,6 +27,18 @@ def refund(refunds):
 async def asked(session):
     await session.prompt(message="Go.")
     return (await session.logged("approval_requested"))["approvalId"]
+
+
+async def test_an_imported_approval_names_the_session_that_is_to_be_answered(desk, refund):
+    agent = Agent(name="default", model=ScriptedModel(Call("refund", order=7)), tools=[tool(refund, approval=True)])
+    async with desk.replica(agent) as services:
+        original = await desk.session()
+        approval_id = await asked(original)
+        commits = map(str.encode, (await original.get_commits())["commits"])
+        copy = await import_session(services.store, commits, lambda _: None)
+
+        [pending] = (await desk.call(copy, "get_state"))["pendingApprovals"]
+    assert (pending["sessionId"], pending["approvalId"]) == (copy, approval_id)
 
 
 async def test_an_approval_outlasts_every_service_and_given_twice_runs_the_tool_once(desk, refund, refunds):

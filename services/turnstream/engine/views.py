@@ -1,5 +1,7 @@
 """A state as callers see it."""
 
+from msgspec.structs import replace
+
 from turnstream.engine.inputs import queue_texts
 from turnstream.engine.state import State
 from turnstream.engine.work import status
@@ -12,6 +14,7 @@ def session_state(
 ) -> SessionState:
     run = state.run
     streaming = run and run.phase == "answering" and partial and partial.after == run.answer_seq
+    approvals = [call.approval for call in run.open_calls if call.approval and call.awaits_approval] if run else []
     return SessionState(
         session_id=state.session_id,
         agent=state.agent,
@@ -22,7 +25,8 @@ def session_state(
         steering=queue_texts(state.steering),
         follow_up=queue_texts(state.follow_up),
         input_ids=[item.id for item in state.queued],
-        pending_approvals=[c.approval for c in run.open_calls if c.approval and c.awaits_approval] if run else [],
+        # An imported one was logged under the original's id, where an answer would run the original's call.
+        pending_approvals=[replace(approval, session_id=state.session_id) for approval in approvals],
         usage=state.usage,
         boundary=state.at_boundary,
         run_id=run.id if run else None,
