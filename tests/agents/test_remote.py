@@ -149,6 +149,12 @@ async def test_a_malformed_or_failed_reply_is_an_error_that_the_model_can_read(n
     assert words in reply.text
 
 
+async def test_null_in_a_reply_is_an_absent_option(nc, refund):
+    responder = answering(nc, b'{"content": "Refunded.", "details": null, "isError": null}', None)
+    reply = await RecordingContext().run(await refund(responder), order=1)
+    assert (reply.text, reply.is_error) == ("Refunded.", False)
+
+
 async def test_a_call_waits_for_a_responder_that_starts_late(nc, subjects, refund):
     before = nc.stats["in_msgs"]
     call = asyncio.create_task(RecordingContext().run(await refund(), order=1))

@@ -182,6 +182,7 @@ class RemoteCall:
 
 def _decode(data: bytes, kind: type[T]) -> T:
     try:
-        return msgspec.convert(parse_object(data), kind)
+        # Many languages write an absent option as null, and by now the tool has acted.
+        return msgspec.convert({key: value for key, value in parse_object(data).items() if value is not None}, kind)
     except msgspec.ValidationError as error:
         raise CommandError("invalid_request", f"{clip(str(error), 300)}.") from None
