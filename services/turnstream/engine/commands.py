@@ -13,7 +13,7 @@ from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol import replies
 from turnstream.protocol.errors import CommandError
-from turnstream.protocol.messages import Content, TextContent, UserMessage
+from turnstream.protocol.messages import Content, ImageContent, TextContent, UserMessage
 from turnstream.protocol.wire import JsonObject, Wire
 
 
@@ -45,6 +45,7 @@ def decide(step: Step, command: cmd.Write, facts: Facts = NO_FACTS) -> JsonObjec
 def digest(command: cmd.Write) -> str:
     body = msgspec.to_builtins(command)
     body.pop("wait", None)
+    body.get("guest", {}).pop("token", None)  # It is the caller's address, which is new each time.
     return sha256(msgspec.json.encode([type(command).__name__, body], order="sorted")).hexdigest()[:16]
 
 
@@ -160,8 +161,9 @@ _ALLOWED_WHEN_CLOSED = (cmd.Close, cmd.Delete, cmd.Abort, cmd.AbortRetry, cmd.Ab
 
 def _user_message(step: Step, command: cmd.Prompt | cmd.Steer | cmd.FollowUp) -> UserMessage:
     text: list[Content] = [TextContent(text=command.message)] if command.message.strip() else []
+    images = [ImageContent(data=image.data, mime_type=image.mime_type) for image in command.images or ()]
     return UserMessage(
-        content=[*text, *(command.images or ())],
+        content=[*text, *images],
         input_id=step.mint("i"),
         actor=command.actor,
         metadata=command.metadata,

@@ -37,6 +37,10 @@ class GuestRef(Command, frozen=True, kw_only=True):
     token: Token
 
 
+class Image(ImageContent, frozen=True, kw_only=True, tag="image", forbid_unknown_fields=True):
+    """An image in a command, with `data` in base64."""
+
+
 class Create(Write, frozen=True, kw_only=True):
     """Create a session, or find the one that has this `key`."""
 
@@ -67,7 +71,7 @@ class Prompt(Waitable, frozen=True, kw_only=True):
     """Start a run. With `streamingBehavior`, queue the message instead if a run is in progress."""
 
     message: str
-    images: list[ImageContent] | None = None
+    images: list[Image] | None = None
     actor: Label | None = None
     metadata: JsonObject | None = None
     streaming_behavior: Queue | None = None
@@ -79,7 +83,7 @@ class Prompt(Waitable, frozen=True, kw_only=True):
 
 class _Enqueue(Write, frozen=True, kw_only=True):
     message: str
-    images: list[ImageContent] | None = None
+    images: list[Image] | None = None
     actor: Label | None = None
     metadata: JsonObject | None = None
 
