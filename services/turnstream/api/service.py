@@ -4,9 +4,11 @@ import asyncio
 import logging
 import re
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from typing import get_args
 
 import msgspec
+import nats.errors
 from nats.micro.request import Request
 from nats.micro.service import Service
 
@@ -43,7 +45,8 @@ async def serve_api(store: Store, config: Config, micro: Service) -> AsyncIterat
         yield
     finally:
         sweep.cancel()
-        await micro.stop()
+        with suppress(nats.errors.Error):  # A closed connection takes no more requests either.
+            await micro.stop()
         await api.drain()
         await asyncio.wait([sweep])
 
@@ -99,9 +102,7 @@ class _Api:
         try:
             command = msgspec.convert(body, known[name])
         except msgspec.ValidationError as error:
-            cause = re.sub(r"`str` matching regex '.*'", "1 to 64 letters, digits, hyphens and underscores", str(error))
-            fields = ", ".join(known[name].__struct_encode_fields__) or "no fields"
-            raise CommandError("invalid_request", f"{clip(cause, 300)}. `{name}` takes {fields}.") from None
+            raise CommandError("invalid_request", _explained(str(error), name, known[name])) from None
         validate(command)
 
         traceparent = (request.headers or {}).get("traceparent", "")
@@ -125,3 +126,16 @@ class _Api:
         # The requester chooses this subject, and must not get to publish with the service's rights.
         if (reply_to := request._msg.reply) and not reply_to.startswith(self._own_subjects):
             self._bus.publish(reply_to, data, headers=headers)
+
+
+def _explained(error: str, name: str, kind: type[cmd.Command]) -> str:
+    """A validation error, with the values that the field takes, or else the fields that the command takes."""
+    cause = clip(re.sub(r"`str` matching regex '.*'", "1 to 64 letters, digits, hyphens and underscores", error), 300)
+    for field in msgspec.structs.fields(kind):
+        if error.endswith(f"`$.{field.encode_name}`") and (choices := _literals(field.type)):
+            return f"{cause}. Use one of: {', '.join(choices)}."
+    return f"{cause}. `{name}` takes {', '.join(kind.__struct_encode_fields__) or 'no fields'}."
+
+
+def _literals(hint: object) -> list[str]:
+    return [hint] if isinstance(hint, str) else [value for inner in get_args(hint) for value in _literals(inner)]
