@@ -15,7 +15,7 @@ from nats.micro.service import Service
 
 from turnstream.agents import Agent, Config, Storage, Workers
 from turnstream.api import serve_api
-from turnstream.client import Client, NatsOptions
+from turnstream.client import Client, NatsOptions, connect
 from turnstream.client.connection import open_connection
 from turnstream.compaction import serve_compaction
 from turnstream.fanout import serve_fanout
@@ -39,8 +39,8 @@ class Services:
         self.http = http
         """The HOST:PORT that HTTP is served on, with the port that the system chose for port 0."""
 
-    async def failed(self) -> NoReturn:
-        """Wait for as long as the services can work."""
+    async def until_disconnected(self) -> NoReturn:
+        """Nothing else ends a service: work that fails is logged and tried again."""
         while not self.store.bus.nc.is_closed:
             await asyncio.sleep(0.5)
         raise CommandError(
@@ -114,10 +114,13 @@ async def serve(
     config = Config.of(agents, models, storage, workers)
     async with AsyncExitStack() as stack:
         url = nats or await stack.enter_async_context(local_server(Path(data) if data else None))
-        nc = await open_connection(url, name="turnstream", options=options if nats else NatsOptions())
+        options = options if nats else NatsOptions()
+        nc = await open_connection(url, name="turnstream", options=options)
         stack.push_async_callback(nc.close)
+        # A connection of its own, so that closing the client leaves the services running.
+        client = await stack.enter_async_context(connect(url, namespace=namespace, options=options))
         await stack.enter_async_context(running(config, nc, namespace=namespace, only=only, http=http))
-        yield Client(nc, namespace)
+        yield client
 
 
 @asynccontextmanager

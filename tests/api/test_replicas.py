@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.desk import seen
 from tests.support.stack import Refused
-from turnstream import Agent
+from turnstream import Agent, CommandError
 from turnstream.testing import Hold, ScriptedModel
 
 RACERS = 12
@@ -83,3 +83,10 @@ async def test_whichever_replica_is_asked_sees_the_partial_answer_and_can_abort(
         assert (await session.get_state())["partial"]["content"][0]["text"] == "Half"
         await session.abort(wait=True)
         assert (await session.get_state())["status"] == "idle"
+
+
+async def test_a_replica_whose_connection_is_closed_for_good_says_so_and_stops(desk):
+    with pytest.raises(CommandError, match="closed the connection for good"):
+        async with desk.replica(Agent(name="default")) as services:
+            await services.store.bus.nc.close()
+            await services.until_disconnected()

@@ -92,7 +92,7 @@ async def standing_in(
         async with running(config, client.nc, namespace=client.namespace, only=only) as services:
             ready.set()
             with suppress(asyncio.CancelledError):  # The command is over, so drain.
-                await services.failed()
+                await services.until_disconnected()
 
     async with asyncio.TaskGroup() as group:
         task = group.create_task(stand_in(config))

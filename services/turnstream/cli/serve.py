@@ -54,7 +54,7 @@ async def _serve(args: Namespace, config: Config) -> None:
             offered = "the gateway and the inspector" if "fanout" in args.only else "/healthz, /readyz and /metrics"
             _log.info("Serving %s on http://%s/", offered, services.http)
         with suppress(asyncio.CancelledError):  # A signal, which is how a service is meant to end.
-            await services.failed()
+            await services.until_disconnected()
         _log.info("Stopping when the work in progress is finished or handed over. A second signal stops at once.")
 
 
