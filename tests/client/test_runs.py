@@ -102,3 +102,15 @@ async def test_a_guest_is_supplied_again_when_the_worker_has_lost_it(api, sessio
 
     assert resume["guest"] == api.bodies("prompt")[0]["guest"]
     assert (await run).text == "i1"
+
+
+async def test_a_hosted_agent_takes_over_a_joined_run_once_its_guest_is_found_gone(api, session, monkeypatch):
+    monkeypatch.setattr("turnstream.client.runs.SILENCE_S", 0.01)
+    api.replies["resume_pending"] = [api.replies["prompt"][0] | {"pending": True}] * 1000
+    api.state = {"runId": "r1", "status": "awaiting_guest"}
+    run = asyncio.create_task(session.resume_pending(agent="critic"))
+
+    again, *_ = await until(lambda: api.bodies("resume_pending")[1:])
+    await api.announce(finish(api), settle(api))
+
+    assert (again["agent"], (await run).text) == ("critic", "i1")

@@ -90,9 +90,10 @@ async def test_a_key_finds_its_session_and_an_unknown_id_finds_none(client):
     assert (await client.create_session(key="T-1")).id == (await client.open_session(first.id)).id
     assert [(info.name, info.metadata) async for info in client.sessions(agent="default")] == [("Printer", {"tier": 2})]
     assert {agent.name for agent in await client.agents()} == {"default", "expert"}
-    with pytest.raises(CommandError) as refusal:
-        await client.open_session("nobody")
-    assert refusal.value.code == "not_found"
+    for unknown in ("nobody", None):
+        with pytest.raises(CommandError) as refusal:
+            await client.open_session(unknown)
+        assert refusal.value.code == "not_found"
 
 
 async def test_a_run_returns_only_when_its_follow_ups_are_answered_too(session, model):
@@ -167,10 +168,15 @@ async def test_a_run_outlives_its_caller_and_resume_pending_joins_it(client, ses
     assert (await joined).text == "Done."
 
 
-async def test_a_run_repeated_under_its_request_id_gives_the_first_result(session, model):
+@pytest.mark.parametrize("agent", [None, Agent(name="visitor")])
+async def test_a_run_repeated_under_its_request_id_gives_the_first_result_at_once(session, model, agent, monkeypatch):
+    monkeypatch.setattr("turnstream.client.live.SILENCE_S", 3_600)
     model.add("Once.")
+    job = {"input": "hi", "agent": agent, "request_id": "job-1"}
 
-    assert await session.run("hi", request_id="job-1") == await session.run("hi", request_id="job-1")
+    async with asyncio.timeout(30):
+        assert await session.run(**job) == await session.run(**job)
+        assert [event async for event in session.stream(**job)] == await session.events(after=1)
 
 
 async def test_a_stream_is_the_runs_log_with_its_deltas_in_place(session, model):
@@ -227,8 +233,9 @@ async def test_a_point_can_be_inspected_forked_and_rewound_to(session, model):
 
     view, fork = await session.inspect(point), await session.fork(point)
     await fork.run("other")
-    await session.rewind(point)
+    await session.rewind(point.seq)
 
+    assert view == await session.inspect(point.seq)
     assert (view.events[-1].seq, view.state.boundary) == (point.seq, True)
     assert [message.text for message in view.messages] == await texts(session) == ["one", "One."]
     assert await texts(fork) == ["one", "One.", "other", "Other."]
@@ -288,6 +295,18 @@ async def test_a_closed_session_is_readable_and_a_deleted_one_ends_its_watchers(
     await session.delete()
 
     assert [event.type async for event in watched] == ["session_deleted"]
+
+
+async def test_runs_go_on_when_the_client_that_serve_gave_is_closed(client, session, model, nats_url):
+    hold = Hold()
+    model.add([hold, "Done."])
+    await session.prompt("hi", request_id="job-1")
+
+    await client.close()
+    hold.release()
+
+    async with turnstream.connect(nats_url, namespace=client.namespace) as other:
+        assert (await (await other.open_session(session.id)).run("hi", request_id="job-1")).text == "Done."
 
 
 async def test_a_stream_has_no_gap_or_repeat_across_a_restart_of_nats(tmp_path):

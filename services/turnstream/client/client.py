@@ -14,7 +14,7 @@ from turnstream.client import hosting
 from turnstream.client.connection import NatsOptions, open_connection
 from turnstream.client.feed import Feed
 from turnstream.client.follower import follow
-from turnstream.client.requests import RETRY_FOR_S, Requester
+from turnstream.client.requests import RETRY_FOR_S, Requester, check_session_id
 from turnstream.client.session import Session
 from turnstream.protocol.commands import Create, ListAgents, ListSessions, Status
 from turnstream.protocol.events import LoggedEvent
@@ -47,6 +47,7 @@ class Client:
         return Session(self._requester, created.session_id)
 
     async def open_session(self, session_id: str) -> Session:
+        check_session_id(session_id)
         session = Session(self._requester, session_id)
         await session.get_state()
         return session

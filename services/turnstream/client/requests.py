@@ -193,9 +193,9 @@ def is_stub(event: JsonObject) -> bool:
     return "ref" in event and "size" in event
 
 
-def check_session_id(session_id: str) -> None:
-    if not NAME.fullmatch(session_id):
-        raise CommandError("not_found", f"{session_id[:80]!r} is not a session id. Use one that create or list gave.")
+def check_session_id(session_id: object) -> None:
+    if not (isinstance(session_id, str) and NAME.fullmatch(session_id)):
+        raise CommandError("not_found", f"{session_id!r:.80} is not a session id. Use one that create or list gave.")
 
 
 def _command_kind(command: str, session_id: str | None) -> type[Command]:

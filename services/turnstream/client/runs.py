@@ -76,13 +76,19 @@ class Run:
     async def events(self) -> AsyncGenerator[AnyEvent, None]:
         async with listen(self.requester, self.session_id, "*") as listener, self._started() as run:
             assert run is not None
-            ordered = in_order(self.requester, self.session_id, listener, after=run.seq - 1, head=run.seq)
+            head = (await self._state()).seq if self._may_be_past else run.seq
+            ordered = in_order(self.requester, self.session_id, listener, after=run.seq - 1, head=head)
             async with aclosing(typed_events(self.requester, self.session_id, ordered)) as events:
                 async for event in events:
                     if event.run_id == run.run_id or isinstance(event, SessionDeleted):
                         yield event
                         if isinstance(event, AgentSettled):
                             return
+
+    @property
+    def _may_be_past(self) -> bool:
+        """The caller's own requestId may name a run that settled long ago, of which nothing will be heard."""
+        return self.command.request_id is not None
 
     @asynccontextmanager
     async def _started(self) -> AsyncIterator[_Started | None]:
@@ -103,15 +109,14 @@ class Run:
             run = _Started(command, accepted.run_id, accepted.input_id, accepted.seq)
             if self.cancel:
                 await stack.enter_async_context(_alongside(self._abort_when_cancelled(run, self.cancel)))
-            if command.guest:
+            if command.guest or (command.agent and isinstance(command, ResumePending)):
                 await stack.enter_async_context(_alongside(self._keep_guest(run)))
             yield run
 
     async def _heard_ending(self, run: _Started, listener: Listener) -> tuple[InputFinished, AgentSettled] | None:
         """Wait until the run has settled. None if its ending was not heard in full."""
         finished = settled = None
-        # The caller's own requestId may name a run that settled long ago.
-        ask = self.command.request_id is not None
+        ask = self._may_be_past
         while not ask or (await self._state()).run_id == run.run_id:
             ask = not await listener.wait()
             while fields := listener.take():
@@ -140,13 +145,17 @@ class Run:
         await self.requester.send(Abort(run_id=run.run_id), Done, self.session_id)
 
     async def _keep_guest(self, run: _Started) -> None:
-        """The worker suspends a run whose guest it cannot reach, as when this connection drops for a while."""
+        """The worker suspends a run whose guest it cannot reach, as when this connection drops for a while.
+
+        It takes seconds to notice, so a run that still seemed healthy when it was joined may be suspended later.
+        """
         while True:
             await asyncio.sleep(SILENCE_S)
             with suppress(CommandError):  # The next round tries again.
                 state = await self._state()
                 if state.status == "awaiting_guest" and state.run_id == run.run_id:
                     resume = ResumePending(
+                        agent=run.command.agent,
                         guest=run.command.guest,
                         model=run.command.model,
                         thinking_level=run.command.thinking_level,

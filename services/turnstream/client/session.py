@@ -208,19 +208,24 @@ class Session:
     async def point(self) -> SessionPoint:
         return SessionPoint(session_id=self.id, seq=(await self.get_state()).seq)
 
-    async def inspect(self, point: SessionPoint) -> SessionView:
+    async def inspect(self, point: SessionPoint | int) -> SessionView:
         seq = self._own(point)
         state = await self._send(commands.GetState(seq=seq), replies.SessionState)
         return SessionView(
-            point=point, state=state, events=await self._events(0, seq), messages=await self._messages(seq)
+            point=SessionPoint(session_id=self.id, seq=seq),
+            state=state,
+            events=await self._events(0, seq),
+            messages=await self._messages(seq),
         )
 
-    async def fork(self, point: SessionPoint | None = None, **options: Unpack[WriteOptions]) -> "Session":
+    async def fork(self, point: SessionPoint | int | None = None, **options: Unpack[WriteOptions]) -> "Session":
         """An independent session with the history up to a boundary: by default, the head."""
         fork = commands.Fork(seq=None if point is None else self._own(point), **options)
         return Session(self._requester, (await self._send(fork, replies.Created)).session_id)
 
-    async def rewind(self, point: SessionPoint, *, summarize: bool = False, **options: Unpack[WriteOptions]) -> None:
+    async def rewind(
+        self, point: SessionPoint | int, *, summarize: bool = False, **options: Unpack[WriteOptions]
+    ) -> None:
         """Take the conversation back to a boundary. The log keeps everything."""
         await self._write(commands.Rewind(seq=self._own(point), summarize=summarize, wait=True, **options))
 
@@ -257,7 +262,9 @@ class Session:
         logged = self._requester.read_events(self.id, after, through)
         return [cast(AnyLoggedEvent, event) async for fields in logged if (event := typed_event(fields))]
 
-    def _own(self, point: SessionPoint) -> int:
+    def _own(self, point: SessionPoint | int) -> int:
+        if isinstance(point, int):
+            return point
         if point.session_id != self.id:
             raise CommandError(
                 "invalid_request", f"The point belongs to session {point.session_id}, not {self.id}. Open that session."
