@@ -43,6 +43,8 @@ def test_help_imports_nothing_heavy():
         (["serve", "--only", "api,turn"], "there is no service 'turn'"),
         (["serve", "--http", "8080"], "is not HOST:PORT"),
         (["verify", "missing.jsonl"], "there is no file missing.jsonl"),
+        (["verify", "a", "--hash", "a8deab88ea35"], "is not a whole hash"),
+        (["verify", "a", "--hash", ""], "is not a whole hash"),
     ],
 )
 def test_a_bad_argument_gets_one_line(arguments, cause, capsys):
@@ -90,7 +92,11 @@ async def test_a_missing_key_is_refused_before_a_session_is_created(cli, client)
     assert "keyless" not in [agent.name for agent in await client.agents()]
 
 
-@pytest.mark.parametrize("arguments", [("run", "hi", "--agent", "nobody"), ("show", "nobody")])
-def test_an_unknown_agent_or_session_gets_one_line(cli, arguments):
+@pytest.mark.parametrize(
+    "arguments", [("run", "hi", "--agent", "nobody"), ("run", "hi", "--model", "nobody"), ("show", "nobody")]
+)
+async def test_an_unknown_agent_model_or_session_gets_one_line_and_makes_no_session(cli, client, arguments):
+    before = [info.session_id async for info in client.sessions()]
     [line] = cli(*arguments, status=1).err.splitlines()
     assert "nobody" in line
+    assert [info.session_id async for info in client.sessions()] == before

@@ -33,12 +33,14 @@ async def test_tail_goes_from_the_log_to_what_happens_next(cli, session):
 
 
 async def test_a_fork_has_the_history_and_outlives_its_deleted_parent(cli, client, session):
-    history = await session.messages()
+    history, head = await session.messages(), (await session.point()).seq
     fork = await client.open_session(cli("fork", session.id).out.strip())
     cli("delete", session.id)
     with pytest.raises(CommandError):
         await session.messages()
     assert await fork.messages() == history
+    remains = cli("show", session.id, "--events", "--json").json
+    assert (remains["type"], remains["head"]) == ("session_deleted", head + 1)  # It was closed first.
 
 
 async def test_approvals_lists_what_waits_and_answers_it(cli, client, session):

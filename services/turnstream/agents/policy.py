@@ -4,9 +4,10 @@ from turnstream.agents.agent import Agent, declared_tools
 from turnstream.agents.config import Config
 from turnstream.agents.hooks import HookRunner
 from turnstream.engine.policy import Policy
+from turnstream.protocol.errors import CommandError
 from turnstream.protocol.replies import AgentInfo
 from turnstream.protocol.tools import GuestDefinition
-from turnstream.providers import Model
+from turnstream.providers import Model, is_named_model
 
 
 def policy_of(
@@ -53,3 +54,9 @@ def info_of(config: Config, agent: Agent) -> AgentInfo:
         shell=agent.shell,
         online=False,
     )
+
+
+def check_model(name: str, agent: AgentInfo | None) -> None:
+    if agent and name not in agent.models and not is_named_model(name):
+        choices = ", ".join([*agent.models, "anthropic/ID", "openai/ID", "ollama/ID"])
+        raise CommandError("invalid_request", f"The model {name!r} is not configured. Use one of: {choices}.")

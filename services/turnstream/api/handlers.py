@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from turnstream.agents.policy import check_model
 from turnstream.api import waiting
 from turnstream.api.listing import list_sessions
 from turnstream.api.reading import Reader
@@ -14,7 +15,6 @@ from turnstream.protocol import replies
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.subjects import NAME
 from turnstream.protocol.wire import JsonObject
-from turnstream.providers import is_named_model
 from turnstream.store import Store, deletion, sessions, slash
 from turnstream.store.chain import Deleted
 from turnstream.store.log import SessionLog
@@ -80,12 +80,12 @@ class Handlers:
             case cmd.Prompt() | cmd.ResumePending():
                 guest = await self._agent(command.agent) if command.agent is not None else None
                 if command.model:
-                    _check_model(command.model, guest or await self._host(log))
+                    check_model(command.model, guest or await self._host(log))
                 if isinstance(command, cmd.ResumePending):
                     await log.refresh()
                     await self._store.claims.reap(log, "turn")
             case cmd.SetModel() if command.model:
-                _check_model(command.model, await self._host(log))
+                check_model(command.model, await self._host(log))
             case cmd.Rewind():
                 await log.refresh()
                 return commands.Facts(past=await sessions.state_at(log, command.seq))
@@ -131,9 +131,3 @@ class Handlers:
         names = sorted(infos)
         online = await asyncio.gather(*(slash.has_worker(store, name) for name in names))
         return [replace(infos[name], online=answered) for name, answered in zip(names, online, strict=True)]
-
-
-def _check_model(name: str, agent: replies.AgentInfo | None) -> None:
-    if agent and name not in agent.models and not is_named_model(name):
-        choices = ", ".join([*agent.models, "anthropic/ID", "openai/ID", "ollama/ID"])
-        raise CommandError("invalid_request", f"The model {name!r} is not configured. Use one of: {choices}.")

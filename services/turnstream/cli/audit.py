@@ -2,9 +2,10 @@
 
 import asyncio
 import os
+import re
 import sys
 import tempfile
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -92,14 +93,12 @@ async def import_file(args: Namespace) -> None:
 
 def declare_verify(parser: ArgumentParser) -> None:
     parser.add_argument("target", type=_file_or_session, metavar="SESSION|FILE", help="- reads standard input")
-    parser.add_argument("--hash", metavar="H", help="a hash kept elsewhere, which the chain must reach")
+    parser.add_argument("--hash", type=_hash, metavar="H", help="a hash kept elsewhere, which the chain must reach")
     add_common_options(parser)
     parser.set_defaults(handler=verify)
 
 
 async def verify(args: Namespace) -> None:
-    if args.hash is not None and not args.hash.strip():
-        raise CommandError("invalid_request", "--hash is empty. Give a commit's hash, or leave the option out.")
     verifier = Verifier(args.hash)
     with Progress("Verifying", "commits") as progress:
         if isinstance(args.target, Path):
@@ -119,6 +118,13 @@ async def verify(args: Namespace) -> None:
     Screen().line(f"{log.session_id} is intact: {log.commits:,} commits, {log.head:,} events, hash {log.hash}")
     if not args.hash:
         note("Only --hash, with a hash kept elsewhere, can show that the end was not cut off or rewritten.")
+
+
+def _hash(text: str) -> str:
+    """No commit has a mistyped hash, which would look like tampering."""
+    if not re.fullmatch(r"[0-9a-fA-F]{64}", text.strip()):
+        raise ArgumentTypeError(f"{text[:80]!r} is not a whole hash of 64 hexadecimal digits")
+    return text
 
 
 def _file(text: str) -> Path:

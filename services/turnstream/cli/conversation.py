@@ -62,6 +62,10 @@ class _Worker:
         agents = await self.client.agents()
         if not self._is_online(agents):
             return await self._own_config(agents, may_redefine=not (borrowed and named_server(self.args)))
+        if self.args.model:  # The prompt would be refused too, but only once it had a session.
+            from turnstream.agents.policy import check_model
+
+            check_model(self.args.model, next(agent for agent in agents if agent.name == self.agent))
         if path := config_path(self.args):
             note(f"A running service hosts the agent {self.agent}, so its configuration counts, and not {path}.")
         return None

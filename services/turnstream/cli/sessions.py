@@ -12,7 +12,6 @@ from turnstream.cli.transcript import Transcript, approval_text, event_printer, 
 from turnstream.client import Client
 from turnstream.protocol.commands import Status
 from turnstream.protocol.errors import CommandError
-from turnstream.protocol.events import SessionPoint
 from turnstream.protocol.messages import Message
 from turnstream.protocol.replies import SessionInfo, SessionState
 from turnstream.protocol.subjects import Subjects
@@ -62,16 +61,16 @@ def declare_show(parser: ArgumentParser) -> None:
 
 async def show(args: Namespace) -> None:
     async with service(args) as client:
-        session = await client.open_session(args.session)
         if args.events:
             show_event = event_printer(as_json=args.json)
-            async for event in client.read_events(session.id, through=args.seq):
+            async for event in client.read_events(args.session, through=args.seq):
                 show_event(event)
             return
+        session = await client.open_session(args.session)
         if args.seq is None:
             state, messages = await session.get_state(), await session.messages()
         else:
-            view = await session.inspect(SessionPoint(session_id=session.id, seq=args.seq))
+            view = await session.inspect(args.seq)
             state, messages = view.state, view.messages
     if args.json:
         print_json({"state": state, "messages": messages})
