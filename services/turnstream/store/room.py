@@ -39,7 +39,7 @@ class Room:
     def counted(self, session_ids: list[str]) -> None:
         """Take a listing of the streams, and what this process has done since `begin_count`.
 
-        A listing misses streams that are being made or that move between its pages, so it takes two to lose one.
+        A listing misses a stream that is still being made, so it takes two to lose one.
         """
         self._missed = self._live.keys() - session_ids - self._changes.keys() - self._missed
         known = sorted(self._missed) + session_ids

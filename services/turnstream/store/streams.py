@@ -143,17 +143,18 @@ class Streams:
         await self._api(f"STREAM.DELETE.{name}", None, allow=(_NO_STREAM,))
 
     async def stats(self, subject: str) -> list[StreamStat]:
+        """Pages overlap, since a stream that is dropped between two moves those after it up."""
         found: dict[str, StreamStat] = {}
         offset = 0
         while True:
             page = await self._api("STREAM.LIST", {"subject": subject, "offset": offset})
-            for info in page.streams or ():
+            for info in (infos := page.streams or []):
                 assert info.config and info.state and info.created
                 changed_ms = int(max(info.created, info.state.last_ts).timestamp() * 1000)
                 found[info.config["name"]] = StreamStat(info.config["name"], info.state.last_seq, changed_ms)
-            offset += len(page.streams or ())
-            if not page.streams or offset >= page.total:
+            if not infos or offset + len(infos) >= page.total:
                 return list(found.values())
+            offset += len(infos) - len(infos) // 4
 
     async def subjects(self, stream: str, pattern: str) -> list[str]:
         found: list[str] = []
