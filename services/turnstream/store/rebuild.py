@@ -41,6 +41,10 @@ async def rebuild_catalog(store: Store, progress: Callable[[int], None]) -> int:
         progress(start + len(batch))
     for state in sorted(found, key=lambda state: state.created_at):
         await store.index.add(state)
+    # Last, so that if this is interrupted, the sweep still finds each stream that has no entry, and lists it.
+    for session_id, stats in streams.items():
+        if stats and not await store.catalog.places.get(session_id):
+            await restore(store, session_id, stats)
     return len(found)
 
 
@@ -59,6 +63,8 @@ async def _restore_entry(
     if not (held := await store.catalog.places.get(session_id)):
         if not (place := await _place(store, session_id, streams, stored)):
             return None
+        if place.token:
+            return await _state_in(store, session_id, place)
         held = await store.catalog.places.swap(session_id, place, 0)
     return await _settle(store, held)
 
