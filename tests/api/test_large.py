@@ -5,7 +5,7 @@ import os
 
 from tests.support.desk import refusal, text_of
 from tests.support.waiting import until
-from turnstream import ImageContent
+from turnstream import Capability, ImageContent, command
 from turnstream.protocol import limits
 from turnstream.testing import Call, ScriptedModel
 
@@ -70,3 +70,13 @@ async def test_past_the_limits_a_request_is_too_large_and_the_next_one_works(des
         assert (await refusal(session.prompt(ref=await session.upload(body)))).startswith("too_large")
     assert await session.head() == 1
     assert (await session.run())["outcome"] == "completed"
+
+
+async def test_a_slash_commands_large_output_comes_by_reference(desk):
+    session = await desk.start(capabilities=[Capability(commands=[command(lambda args: "x" * int(args), name="fill")])])
+
+    assert await session.whole(await session.execute_command(name="fill", args="2000000")) == {
+        "output": "x" * 2_000_000
+    }
+    too_much = str(limits.MAX_RESULT_BYTES)
+    assert (await refusal(session.execute_command(name="fill", args=too_much))).startswith("too_large")

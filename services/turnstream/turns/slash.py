@@ -9,18 +9,21 @@ from nats.aio.msg import Msg
 
 from turnstream.agents import HostedAgent
 from turnstream.protocol.errors import CommandError
+from turnstream.protocol.limits import MAX_RESULT_BYTES
 from turnstream.protocol.replies import CommandList, CommandOutput
 from turnstream.protocol.wire import Wire, encode
 from turnstream.store import Store
 from turnstream.store.claims import cancel
 from turnstream.store.slash import Answer, Question
+from turnstream.store.transfers import Transfers
 
 MAX_AT_ONCE = 256
+ANSWER_ROOM_BYTES = 64
 
 
 @asynccontextmanager
 async def serve_slash_commands(store: Store, hosted: HostedAgent) -> AsyncIterator[None]:
-    bus = store.bus
+    bus, transfers = store.bus, Transfers(store)
     tasks: set[asyncio.Task[None]] = set()
 
     async def reply_to(question: Question) -> Wire:
@@ -29,9 +32,10 @@ async def serve_slash_commands(store: Store, hosted: HostedAgent) -> AsyncIterat
         if question.name is None:
             return CommandList(commands=hosted.commands())
         output = await hosted.execute_command(question.name, question.args, question.session_id, question.metadata)
-        if len(encode(output)) > bus.max_bytes - 64:
-            raise CommandError("too_large", f"A command's output may have {bus.max_bytes - 64:,} bytes. Return less.")
-        return CommandOutput(output=output)
+        size = len(data := encode(reply := CommandOutput(output=output)))
+        if size > MAX_RESULT_BYTES:
+            raise CommandError("too_large", f"A command's output may have {MAX_RESULT_BYTES:,} bytes. Return less.")
+        return reply if size <= bus.max_bytes - ANSWER_ROOM_BYTES else await transfers.offer(question.session_id, data)
 
     async def answer(message: Msg) -> None:
         try:
