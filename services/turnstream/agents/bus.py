@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import re
 import secrets
 import time
 from collections.abc import Callable, Coroutine
@@ -20,15 +19,22 @@ from turnstream.protocol.errors import CommandError
 from turnstream.protocol.limits import HEADER_ROOM_BYTES, MAX_REQUEST_BYTES
 from turnstream.protocol.replies import ErrorDetail, ErrorReply
 from turnstream.protocol.subjects import ERROR_HEADER
-from turnstream.protocol.tools import GuestGone, NestedCall, ToolContext, ToolEntry, ToolReply, ToolRequest, ToolSpec
+from turnstream.protocol.tools import (
+    TRACEPARENT,
+    GuestGone,
+    NestedCall,
+    ToolContext,
+    ToolEntry,
+    ToolReply,
+    ToolRequest,
+    ToolSpec,
+)
 from turnstream.protocol.wire import JsonObject, clip, encode, parse_object
 
 T = TypeVar("T")
 
 MAX_CALLBACKS = 256
 """Nested calls and entries of one call that are handled at once. The rest wait their turn."""
-
-_TRACEPARENT = re.compile(r"[0-9a-f-]{55}")
 
 
 class Inbox:
@@ -111,7 +117,7 @@ class RemoteCall:
             tools.CANCEL_HEADER: self._cancel_subject,
             tools.DEADLINE_HEADER: str(int((time.time() + self._spec.timeout_s) * 1000)),
         }
-        if _TRACEPARENT.fullmatch(self._ctx.traceparent or ""):
+        if TRACEPARENT.fullmatch(self._ctx.traceparent or ""):
             headers[tools.TRACEPARENT_HEADER] = str(self._ctx.traceparent)
         delay_s = 0.05
         await self._nc.publish(self._subject, body, self._inbox.reply_subject, headers)

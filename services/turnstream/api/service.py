@@ -20,6 +20,7 @@ from turnstream.protocol import commands as cmd
 from turnstream.protocol.errors import STATUS, CommandError
 from turnstream.protocol.replies import ErrorDetail, ErrorReply
 from turnstream.protocol.subjects import ERROR_CODE_HEADER, ERROR_HEADER, NAME
+from turnstream.protocol.tools import TRACEPARENT
 from turnstream.protocol.wire import clip, encode, parse_object
 from turnstream.store import Store
 from turnstream.store.sweep import Sweep
@@ -29,7 +30,6 @@ logger = logging.getLogger(__name__)
 
 MAX_IN_FLIGHT = 20_000
 DRAIN_S = 1.0
-_TRACEPARENT = re.compile(r"00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
 
 @asynccontextmanager
@@ -106,7 +106,7 @@ class _Api:
         validate(command)
 
         traceparent = (request.headers or {}).get("traceparent", "")
-        traced = traceparent if _TRACEPARENT.fullmatch(traceparent) else None
+        traced = traceparent if TRACEPARENT.fullmatch(traceparent) else None
         reply = encode(await self._handlers.handle(session_id, command, traced))
         if len(reply) <= self._bus.max_bytes:
             return reply

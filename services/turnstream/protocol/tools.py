@@ -1,5 +1,6 @@
 """How a tool is described to a model, and called across the bus."""
 
+import re
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -23,6 +24,7 @@ MORE_HEADER = "Turnstream-More"
 """On the answer to a callback: the subject to ask for its next chunk."""
 
 TRACEPARENT_HEADER = "traceparent"
+TRACEPARENT = re.compile(r"00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
 
 def chunks(body: bytes, max_payload: int) -> list[bytes]:

@@ -1,6 +1,5 @@
 """Each /v1 route: check the caller, then send the NATS command."""
 
-import re
 import time
 from typing import TypeVar
 
@@ -18,12 +17,10 @@ from turnstream.fanout.gateway.streams import HEADERS, EventStream
 from turnstream.protocol.commands import Command, ListAgents, ListSessions
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.http import MintToken, Watch
-from turnstream.protocol.tools import TRACEPARENT_HEADER
+from turnstream.protocol.tools import TRACEPARENT, TRACEPARENT_HEADER
 from turnstream.protocol.wire import JsonObject, clip
 
 Body = TypeVar("Body", bound=Command)
-
-_TRACEPARENT = re.compile(r"[0-9a-f-]{55}")
 
 
 class Routes:
@@ -110,7 +107,7 @@ class Routes:
         self, request: Request, grant: tokens.Grant, command: str, body: JsonObject, session_id: str | None
     ) -> JsonObject:
         traceparent = request.headers.get(TRACEPARENT_HEADER, "")
-        headers = {TRACEPARENT_HEADER: traceparent} if _TRACEPARENT.fullmatch(traceparent) else None
+        headers = {TRACEPARENT_HEADER: traceparent} if TRACEPARENT.fullmatch(traceparent) else None
         async with self._exchanges.while_wanted(request, grant.expires_at_s - time.time()):
             return await self._client.request(command, body, session_id, headers=headers)
 
