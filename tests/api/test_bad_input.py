@@ -34,6 +34,7 @@ BAD = [
     ("follow_up", {"message": "Hi.", "wait": True}, "invalid_request", "wait"),
     ("abort", {"queue": "drop"}, "invalid_request", "keep, clear, continue"),
     ("append_entry", b'{"customType": "a", "data": NaN}', "invalid_request", "NaN"),
+    ("append_entry", b'{"customType": "a", "data": 1e999}', "invalid_request", "1e999"),
     ("append_entry", b'{"customType": "a", "data": %s}' % (b"[" * 99 + b"]" * 99), "too_large", "nests"),
     ("append_entry", b"[" * 100_000, "too_large", "nests"),
     ("set_session_name", {"name": "x" * (limits.MAX_NAME_CHARS + 1)}, "too_large", "name"),

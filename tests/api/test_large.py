@@ -79,4 +79,4 @@ async def test_a_slash_commands_large_output_comes_by_reference(desk):
         "output": "x" * 2_000_000
     }
     too_much = str(limits.MAX_RESULT_BYTES)
-    assert (await refusal(session.execute_command(name="fill", args=too_much))).startswith("too_large")
+    assert (await refusal(session.execute_command(name="fill", args=too_much))).endswith("than 16,000,000 bytes.")

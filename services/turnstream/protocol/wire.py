@@ -1,6 +1,7 @@
 """JSON in and out, and the base of every wire type."""
 
 import json
+import math
 from typing import Any
 
 import msgspec
@@ -39,7 +40,7 @@ def parse_object(data: bytes | str) -> JsonObject:
     """Read a JSON object from outside: a request, a tool's reply, a model's arguments. Empty means `{}`."""
     try:
         # The standard parser accepts an escaped lone surrogate, which msgspec refuses.
-        value = json.loads(data.strip() or "{}", parse_constant=_refuse_constant)
+        value = json.loads(data.strip() or "{}", parse_float=_finite, parse_constant=_finite)
     except RecursionError:
         raise _too_deep() from None
     except ValueError as error:
@@ -58,8 +59,10 @@ def clip(text: str, limit_chars: int) -> str:
     return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[len(text) - half :]}"
 
 
-def _refuse_constant(name: str) -> None:
-    raise ValueError(f"{name} is not a JSON number")
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:40]} is not a finite number")
+    return number
 
 
 def _too_deep() -> CommandError:

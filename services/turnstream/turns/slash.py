@@ -9,7 +9,6 @@ from nats.aio.msg import Msg
 
 from turnstream.agents import HostedAgent
 from turnstream.protocol.errors import CommandError
-from turnstream.protocol.limits import MAX_RESULT_BYTES
 from turnstream.protocol.replies import CommandList, CommandOutput
 from turnstream.protocol.wire import Wire, encode
 from turnstream.store import Store
@@ -32,10 +31,9 @@ async def serve_slash_commands(store: Store, hosted: HostedAgent) -> AsyncIterat
         if question.name is None:
             return CommandList(commands=hosted.commands())
         output = await hosted.execute_command(question.name, question.args, question.session_id, question.metadata)
-        size = len(data := encode(reply := CommandOutput(output=output)))
-        if size > MAX_RESULT_BYTES:
-            raise CommandError("too_large", f"A command's output may have {MAX_RESULT_BYTES:,} bytes. Return less.")
-        return reply if size <= bus.max_bytes - ANSWER_ROOM_BYTES else await transfers.offer(question.session_id, data)
+        if len(data := encode(reply := CommandOutput(output=output))) > bus.max_bytes - ANSWER_ROOM_BYTES:
+            return await transfers.offer(question.session_id, data)
+        return reply
 
     async def answer(message: Msg) -> None:
         try:
