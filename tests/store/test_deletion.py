@@ -104,7 +104,8 @@ async def test_include_forks_reaches_every_descendant_even_past_one_already_dele
     assert await places_of(rig, SECRET) == set()
 
 
-async def test_the_sweep_finishes_a_delete_that_got_no_further_than_its_closing_commit(rig):
+async def test_the_sweep_finishes_a_delete_that_got_no_further_than_its_closing_commit(rig, monkeypatch):
+    monkeypatch.setattr("turnstream.store.deletion.PASSES_AFTER_MS", (0, 3_600_000))
     session = await rig.session(SECRET)
     await rig.feed(session)
     log = await rig.store.current(session)
