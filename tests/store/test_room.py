@@ -1,7 +1,7 @@
 from turnstream.store.room import Room
 
 
-async def test_a_session_that_one_listing_misses_still_takes_up_room():
+async def test_a_session_whose_stream_is_still_being_made_takes_up_room_for_one_listing():
     archived = []
 
     async def archive(session_id):
@@ -13,8 +13,9 @@ async def test_a_session_that_one_listing_misses_still_takes_up_room():
         room.counted(list(session_ids))
 
     room = Room(2, archive)
-    count("a", "b")
-    count("b")
+    count("a")
+    await room.admit("b")
+    count("a")
     await room.admit("c")
     assert archived == ["a"]
 

@@ -20,7 +20,7 @@ class Room:
         self._entering: list[str] = []
         self._leaving: set[str] = set()
         self._changes: dict[str, bool] = {}
-        self._missed: set[str] = set()
+        self._recent: list[str] = []
 
     def __len__(self) -> int:
         return len(self._live)
@@ -34,15 +34,12 @@ class Room:
         self._note(session_id, False)
 
     def begin_count(self) -> None:
-        self._changes = {}
+        """The streams of those admitted since the last count may not be made yet, so the listing may miss them."""
+        self._recent, self._changes = [one for one, live in self._changes.items() if live], {}
 
     def counted(self, session_ids: list[str]) -> None:
-        """Take a listing of the streams, and what this process has done since `begin_count`.
-
-        A listing misses a stream that is still being made, so it takes two to lose one.
-        """
-        self._missed = self._live.keys() - session_ids - self._changes.keys() - self._missed
-        known = sorted(self._missed) + session_ids
+        """Take a listing of the streams, and what this process has done since `begin_count`."""
+        known = session_ids + [one for one in self._recent if one in self._live]
         listed = [one for one in known if one not in self._changes and one not in self._leaving]
         self._live = dict.fromkeys(listed + [one for one, live in self._changes.items() if live])
 
