@@ -16,9 +16,9 @@ def pytest_addoption(parser):
     )
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def nats_url(request, tmp_path_factory):
-    """A JetStream server that the tests of one process share. Keep apart on it with `namespace`."""
+    """A JetStream server that the tests of one module share. Keep apart on it with `namespace`."""
     if request.config.getoption("--nats-container"):
         from testcontainers.community.nats import NatsContainer
 

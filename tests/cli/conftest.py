@@ -6,7 +6,7 @@ import turnstream
 from tests.cli.support import SHOP, Cli
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def shop_namespace(nats_url, tmp_path_factory):
     """A namespace in which `turnstream serve` hosts the shop's agent."""
     namespace = f"cli-{uuid.uuid4().hex[:12]}"
