@@ -37,3 +37,9 @@ def test_the_first_command_of_the_readme_shows_a_run_with_a_tool_call():
     printed = shell(demo, ROOT)
 
     assert "tool_execution_end" in printed and ANSWER in printed
+
+
+def test_the_command_of_the_performance_page_runs_a_benchmark():
+    [script] = snippets("docs/performance.md", "sh")
+
+    assert "python -m turnstream --help: " in shell(script, ROOT)
