@@ -6,7 +6,7 @@ import pytest
 from tests.support.pages import snippets
 from turnstream.agents import load_config
 from turnstream.protocol.tools import ToolRequest
-from turnstream.store.commits import Commit, parse, typed, unpack
+from turnstream.store.format.commits import Commit, parse, typed, unpack
 
 
 @pytest.mark.parametrize(("page", "model_id"), [("docs/configuration.md", "qwen3"), ("docs/models.md", "smollm2")])

@@ -13,7 +13,7 @@ from turnstream import Agent, Capability, ToolContext, command, tool
 from turnstream.protocol.commands import ROOT_COMMANDS, SESSION_COMMANDS
 from turnstream.protocol.events import EVENT_TYPES
 from turnstream.protocol.replies import REPLIES
-from turnstream.store.importing import import_session
+from turnstream.store.lifecycle.importing import import_session
 from turnstream.testing import Call, Hold, ModelError, ScriptedModel, Think
 
 SCHEMAS = Path(__file__).parents[2] / "schemas"

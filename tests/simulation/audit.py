@@ -11,9 +11,9 @@ from tests.simulation.network import Connection
 from tests.simulation.workload import Caller
 from turnstream.engine.state import State
 from turnstream.store import Store
-from turnstream.store.chain import Deleted
-from turnstream.store.log import fold_records
-from turnstream.store.rebuild import rebuild_catalog
+from turnstream.store.lifecycle.rebuild import rebuild_catalog
+from turnstream.store.log.chain import Deleted
+from turnstream.store.log.session_log import fold_records
 
 CALM_WITHIN_S = 240
 SHARED = "TURNSTREAM_"

@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from typing import NamedTuple
 
-from turnstream.store.commits import Commit, parse, unpack
+from turnstream.store.format.commits import Commit, parse, unpack
 
 
 class Written(NamedTuple):

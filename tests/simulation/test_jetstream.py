@@ -6,8 +6,8 @@ import random
 from tests.simulation.loop import Process, VirtualLoop
 from tests.simulation.network import Connection, Faults, Network
 from turnstream.client.connection import open_connection
-from turnstream.store.bus import Bus, NoAnswer
-from turnstream.store.streams import EXPECTED_SEQ, EXPECTED_SUBJECT_SEQ, Conflict, NoStream, Streams
+from turnstream.store.jetstream.bus import Bus, NoAnswer
+from turnstream.store.jetstream.streams import EXPECTED_SEQ, EXPECTED_SUBJECT_SEQ, Conflict, NoStream, Streams
 
 
 async def answers_to_random_calls(nc, namespace):

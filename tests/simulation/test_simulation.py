@@ -43,7 +43,7 @@ def test_a_seed_replays_message_for_message_in_another_process():
 
 
 def test_a_fork_that_sleeps_until_its_segments_are_erased_is_made_again(monkeypatch):
-    monkeypatch.setattr("turnstream.store.sessions.ABANDONED_AFTER_MS", 4_000)
+    monkeypatch.setattr("turnstream.store.lifecycle.create.ABANDONED_AFTER_MS", 4_000)
     monkeypatch.setattr("tests.simulation.world.FROZEN_IN_STORY_S", 10)
     monkeypatch.setattr("tests.simulation.workload.RESEND_AFTER_S", 60)
     assert_holds(0, Crash(b"session_forked", "freeze"))

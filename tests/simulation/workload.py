@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from tests.simulation.loop import Process
 from tests.simulation.network import Connection
 from turnstream.protocol.errors import CommandError
-from turnstream.store.bus import Bus, NoAnswer
-from turnstream.store.importing import import_session
-from turnstream.store.rebuild import rebuild_catalog
+from turnstream.store.jetstream.bus import Bus, NoAnswer
+from turnstream.store.lifecycle.importing import import_session
+from turnstream.store.lifecycle.rebuild import rebuild_catalog
 
 RESEND_AFTER_S = 4
 KEYS = ("red", "green", "blue")

@@ -24,7 +24,7 @@ from tests.simulation.network import Connection, Faults, Network
 from turnstream.agents import Config, Storage, Workers
 from turnstream.protocol.errors import CommandError
 from turnstream.runtime import SERVICES, running
-from turnstream.store.bus import NoAnswer
+from turnstream.store.jetstream.bus import NoAnswer
 
 STORM_S = 25
 FROZEN_IN_STORY_S = 45
@@ -257,9 +257,9 @@ def _determined_by(world):
         "secrets": (secrets, SimpleNamespace(token_bytes=rng.randbytes, choice=rng.choice)),
     }
     limits = {
-        "turnstream.store.log.SNAPSHOT_AFTER_BYTES": rng.choice((500, 2**18)),
-        "turnstream.store.generations.SNAPSHOT_AFTER_BYTES": rng.choice((0, 2**13)),
-        "turnstream.store.segments.TARGET_BYTES": rng.choice((2_000, 2**19)),
+        "turnstream.store.log.session_log.SNAPSHOT_AFTER_BYTES": rng.choice((500, 2**18)),
+        "turnstream.store.lifecycle.generations.SNAPSHOT_AFTER_BYTES": rng.choice((0, 2**13)),
+        "turnstream.store.tables.segments.TARGET_BYTES": rng.choice((2_000, 2**19)),
     }
 
     def unhandled(_, context):

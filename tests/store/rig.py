@@ -10,8 +10,8 @@ from tests.support.waiting import until
 from turnstream import Agent, Client, tool
 from turnstream.agents import Compaction, Storage
 from turnstream.runtime import SERVICES
-from turnstream.store.audit import Verifier, export_line, read_export
-from turnstream.store.importing import import_session
+from turnstream.store.format.audit import Verifier, export_line, read_export
+from turnstream.store.lifecycle.importing import import_session
 from turnstream.testing import Call, ScriptedModel
 
 

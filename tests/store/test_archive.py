@@ -7,7 +7,7 @@ import pytest
 from tests.store import raw
 from tests.store.rig import call, rigged
 from tests.support.waiting import until
-from turnstream.store.log import SessionLog
+from turnstream.store.log.session_log import SessionLog
 from turnstream.testing import Hold
 
 

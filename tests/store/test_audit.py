@@ -9,7 +9,7 @@ from tests.store import raw
 from tests.store.rig import call, rigged
 from tests.support.nats import NatsServer
 from turnstream import ToolContext
-from turnstream.store.audit import BrokenChain, Verifier, export_line, read_export
+from turnstream.store.format.audit import BrokenChain, Verifier, export_line, read_export
 
 
 @pytest.fixture

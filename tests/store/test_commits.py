@@ -8,7 +8,7 @@ from tests.store.rig import call
 from tests.support.stack import Refused
 from turnstream.protocol.messages import TextContent
 from turnstream.protocol.tools import ToolReply
-from turnstream.store.commits import Commit, cut_after, is_event, pack, parse, unpack
+from turnstream.store.format.commits import Commit, cut_after, is_event, pack, parse, unpack
 from turnstream.testing import Call, Hold, Think
 
 TEXTS = ["", "7", "short", "a text long enough to be shared", 'quote " and\nnewline \u2028 é 🙂', "[1, 2]" * 9]

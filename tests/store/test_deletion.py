@@ -105,7 +105,7 @@ async def test_include_forks_reaches_every_descendant_even_past_one_already_dele
 
 
 async def test_the_sweep_finishes_a_delete_that_got_no_further_than_its_closing_commit(rig, monkeypatch):
-    monkeypatch.setattr("turnstream.store.deletion.PASSES_AFTER_MS", (0, 3_600_000))
+    monkeypatch.setattr("turnstream.store.lifecycle.delete.PASSES_AFTER_MS", (0, 3_600_000))
     session = await rig.session(SECRET)
     await rig.feed(session)
     log = await rig.store.current(session)

@@ -9,7 +9,7 @@ from tests.store.format_1.make import FOLDER, NAMESPACE
 from tests.store.rig import rigged
 from tests.support.nats import NatsServer
 from tests.support.stack import caller
-from turnstream.store.rebuild import rebuild_catalog
+from turnstream.store.lifecycle.rebuild import rebuild_catalog
 
 
 def lines_of(name):

@@ -3,7 +3,7 @@ import pytest
 from tests.store import raw
 from tests.store.rig import rigged
 from tests.support.stack import Refused
-from turnstream.store.rebuild import rebuild_catalog
+from turnstream.store.lifecycle.rebuild import rebuild_catalog
 
 
 async def test_two_namespaces_share_a_server_and_even_a_session_id_without_touching(rig, nats_url, namespace):

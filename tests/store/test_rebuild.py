@@ -2,10 +2,10 @@ import pytest
 
 from tests.store import raw
 from tests.support.stack import Refused
-from turnstream.store.names import now_ms
-from turnstream.store.rebuild import rebuild_catalog
-from turnstream.store.sessions import ABANDONED_AFTER_MS
-from turnstream.store.sweep import Sweep
+from turnstream.api.sweep import Sweep
+from turnstream.store.jetstream.names import now_ms
+from turnstream.store.lifecycle.create import ABANDONED_AFTER_MS
+from turnstream.store.lifecycle.rebuild import rebuild_catalog
 
 
 async def lose_the_catalog(rig, *also):
@@ -81,8 +81,8 @@ async def test_the_sweep_does_not_take_a_fork_for_abandoned_because_the_catalog_
 
     await rig.start(only=["compaction"])
     with monkeypatch.context() as later:
-        later.setattr("turnstream.store.sweep.now_ms", lambda: now_ms() + 2 * ABANDONED_AFTER_MS)
-        later.setattr("turnstream.store.sweep.ORPHAN_AFTER_MS", 3 * ABANDONED_AFTER_MS)  # Or it would restore the fork.
+        later.setattr("turnstream.api.sweep.now_ms", lambda: now_ms() + 2 * ABANDONED_AFTER_MS)
+        later.setattr("turnstream.api.sweep.ORPHAN_AFTER_MS", 3 * ABANDONED_AFTER_MS)  # Or it would restore the fork.
         await Sweep(rig.store, archive_after_s=3_600).once()
     await rebuild_catalog(rig.store, lambda _: None)
     await rig.start()

@@ -1,4 +1,4 @@
-from turnstream.store.room import Room
+from turnstream.store.lifecycle.live_limit import Room
 
 
 async def test_a_session_whose_stream_is_still_being_made_takes_up_room_for_one_listing():

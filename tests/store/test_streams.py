@@ -1,7 +1,7 @@
 import json
 from types import SimpleNamespace
 
-from turnstream.store.streams import Streams
+from turnstream.store.jetstream.streams import Streams
 
 PAGE = 256
 TIME = "2026-01-01T00:00:00Z"

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.desk import refusal, seen
 from turnstream import Agent, AskApproval, Hooks, ToolContext, tool
-from turnstream.store.importing import import_session
+from turnstream.store.lifecycle.importing import import_session
 from turnstream.testing import Call, ScriptedModel
 
 

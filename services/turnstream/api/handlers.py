@@ -15,10 +15,13 @@ from turnstream.protocol import replies
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.subjects import NAME
 from turnstream.protocol.wire import JsonObject
-from turnstream.store import Store, deletion, sessions, slash
-from turnstream.store.chain import Deleted
-from turnstream.store.log import SessionLog
-from turnstream.store.transfers import Transfers
+from turnstream.store import Store
+from turnstream.store.lifecycle import create as sessions
+from turnstream.store.lifecycle import delete as deletion
+from turnstream.store.log.chain import Deleted
+from turnstream.store.log.session_log import SessionLog
+from turnstream.store.tables.transfers import Transfers
+from turnstream.store.work import slash
 
 ERASE_WAIT_S = 2.0
 """How long a delete that was not asked to wait gives the erasure before it replies."""

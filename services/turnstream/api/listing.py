@@ -11,10 +11,10 @@ from turnstream.protocol.limits import MAX_PAGE
 from turnstream.protocol.replies import SessionInfo, SessionPage
 from turnstream.protocol.wire import encode
 from turnstream.store import Store
-from turnstream.store.catalog import hashed
-from turnstream.store.chain import DUE_HEADER, Deleted, NotFound
-from turnstream.store.commits import NewerFormat
-from turnstream.store.streams import PIPELINE, NoStream
+from turnstream.store.format.commits import NewerFormat
+from turnstream.store.jetstream.streams import PIPELINE, NoStream
+from turnstream.store.log.chain import DUE_HEADER, Deleted, NotFound
+from turnstream.store.tables.catalog import hashed
 
 MAX_READ = 2_000
 """How many sessions one request looks at. A filter that few match then gives a short page, with a cursor."""

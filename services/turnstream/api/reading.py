@@ -17,10 +17,10 @@ from turnstream.protocol.limits import MAX_PAGE
 from turnstream.protocol.messages import Message
 from turnstream.protocol.wire import encode
 from turnstream.store import Store
-from turnstream.store.chain import Deleted
-from turnstream.store.feed import EVENT_REF, sendable
-from turnstream.store.log import SessionLog
-from turnstream.store.transfers import Transfers
+from turnstream.store.log.chain import Deleted
+from turnstream.store.log.session_log import SessionLog
+from turnstream.store.tables.feed import EVENT_REF, sendable
+from turnstream.store.tables.transfers import Transfers
 
 _WITH_MESSAGES = frozenset({"message_end", "message_added", "compaction_end", "session_rewound"})
 

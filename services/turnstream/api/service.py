@@ -15,6 +15,7 @@ from nats.micro.service import Service
 from turnstream.agents import Config
 from turnstream.agents.policy import info_of
 from turnstream.api.handlers import Handlers
+from turnstream.api.sweep import Sweep
 from turnstream.engine.validation import validate
 from turnstream.protocol import commands as cmd
 from turnstream.protocol.errors import STATUS, CommandError
@@ -23,8 +24,7 @@ from turnstream.protocol.subjects import ERROR_CODE_HEADER, ERROR_HEADER, NAME
 from turnstream.protocol.tools import TRACEPARENT
 from turnstream.protocol.wire import clip, encode, parse_object
 from turnstream.store import Store
-from turnstream.store.sweep import Sweep
-from turnstream.store.transfers import Transfers
+from turnstream.store.tables.transfers import Transfers
 
 logger = logging.getLogger(__name__)
 

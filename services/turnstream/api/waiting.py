@@ -13,7 +13,7 @@ from turnstream.protocol.events import EVENT_TYPES
 from turnstream.protocol.limits import MAX_WAIT_S
 from turnstream.protocol.replies import Done
 from turnstream.protocol.wire import JsonObject, Wire
-from turnstream.store.log import SessionLog
+from turnstream.store.log.session_log import SessionLog
 
 HOOK_WAIT_S = 5.0
 """How long a close waits for the advisory hooks, whose worker may be down."""

@@ -17,8 +17,8 @@ from turnstream.cli.terminal import Progress, Screen, note, print_json
 from turnstream.client import Client
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.subjects import NAME
-from turnstream.store.audit import Verifier, export_line, read_export
-from turnstream.store.importing import import_session
+from turnstream.store.format.audit import Verifier, export_line, read_export
+from turnstream.store.lifecycle.importing import import_session
 
 
 def declare_export(parser: ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from turnstream.cli.hosting import open_store, service
 from turnstream.cli.options import add_common_options, connected, session_id, whole_number
 from turnstream.cli.terminal import Progress, print_json
-from turnstream.store.rebuild import rebuild_catalog
+from turnstream.store.lifecycle.rebuild import rebuild_catalog
 
 
 def declare_republish(parser: ArgumentParser) -> None:

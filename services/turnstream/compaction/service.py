@@ -8,7 +8,7 @@ from turnstream.agents import Agent, Config
 from turnstream.compaction.summariser import summarise
 from turnstream.providers import Providers
 from turnstream.store import Store
-from turnstream.store.queues import Consumer, Item
+from turnstream.store.work.queues import Consumer, Item
 
 
 @asynccontextmanager

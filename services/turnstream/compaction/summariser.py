@@ -11,8 +11,8 @@ from turnstream.engine.state import State
 from turnstream.engine.step import Step
 from turnstream.protocol.messages import TextContent, Usage, UserMessage, text_of
 from turnstream.providers import Draft, Model, ModelError, ModelRequest, Providers
-from turnstream.store import sessions
-from turnstream.store.claims import Hold
+from turnstream.store.lifecycle import create as sessions
+from turnstream.store.work.claims import Hold
 from turnstream.telemetry import spans
 
 T = TypeVar("T")

@@ -7,10 +7,10 @@ from weakref import WeakValueDictionary
 
 from turnstream.protocol.errors import CommandError
 from turnstream.store import Store
-from turnstream.store.catalog import Cursor
-from turnstream.store.commits import Announcement
-from turnstream.store.feed import BURST_BYTES, BURST_EVENTS
-from turnstream.store.queues import Consumer, Item
+from turnstream.store.format.commits import Announcement
+from turnstream.store.tables.catalog import Cursor
+from turnstream.store.tables.feed import BURST_BYTES, BURST_EVENTS
+from turnstream.store.work.queues import Consumer, Item
 
 SESSIONS_AT_ONCE = 64
 DRAIN_S = 5.0

@@ -13,21 +13,21 @@ from turnstream.engine import work
 from turnstream.engine.step import Step
 from turnstream.protocol.errors import CommandError, ConfigError
 from turnstream.protocol.subjects import NAME
-from turnstream.store import generations
-from turnstream.store.blobs import Blobs
-from turnstream.store.bus import Bus, NoAnswer, NoResponders
-from turnstream.store.catalog import Catalog
-from turnstream.store.chain import Chain, CommitCache, NotFound
-from turnstream.store.claims import Claims
-from turnstream.store.commits import Commit
-from turnstream.store.feed import Feed
-from turnstream.store.index import Index
-from turnstream.store.log import SessionLog
-from turnstream.store.names import Names, Shared
-from turnstream.store.notices import Notices
-from turnstream.store.queues import Queues
-from turnstream.store.room import Room
-from turnstream.store.streams import Streams
+from turnstream.store.format.commits import Commit
+from turnstream.store.jetstream.bus import Bus, NoAnswer, NoResponders
+from turnstream.store.jetstream.names import Names, Shared
+from turnstream.store.jetstream.streams import Streams
+from turnstream.store.lifecycle import generations
+from turnstream.store.lifecycle.live_limit import Room
+from turnstream.store.log.chain import Chain, CommitCache, NotFound
+from turnstream.store.log.session_log import SessionLog
+from turnstream.store.tables.blobs import Blobs
+from turnstream.store.tables.catalog import Catalog
+from turnstream.store.tables.feed import Feed
+from turnstream.store.tables.index import Index
+from turnstream.store.tables.notices import Notices
+from turnstream.store.work.claims import Claims
+from turnstream.store.work.queues import Queues
 
 logger = logging.getLogger(__name__)
 

@@ -19,7 +19,7 @@ from turnstream.engine.step import Step
 from turnstream.protocol import events as ev
 from turnstream.protocol.messages import AssistantMessage, Usage
 from turnstream.store import Store
-from turnstream.store.queues import QueueName
+from turnstream.store.work.queues import QueueName
 from turnstream.telemetry.jetstream import JetStream, Unanswered
 
 FRESH_S = 1.0

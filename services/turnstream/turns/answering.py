@@ -10,8 +10,8 @@ from turnstream.protocol.events import AssistantMessageEvent, MessageUpdate
 from turnstream.protocol.replies import PartialAnswer
 from turnstream.protocol.wire import encode
 from turnstream.providers import Draft, ModelError, ModelRequest, Providers
-from turnstream.store.claims import Hold
-from turnstream.store.names import now_ms
+from turnstream.store.jetstream.names import now_ms
+from turnstream.store.work.claims import Hold
 from turnstream.telemetry import spans
 from turnstream.turns.cast import Cast
 

@@ -8,7 +8,7 @@ from turnstream.engine import calls, loop
 from turnstream.engine.fold import run_of
 from turnstream.engine.state import Call
 from turnstream.engine.step import Step
-from turnstream.store.claims import Hold, cancel
+from turnstream.store.work.claims import Hold, cancel
 from turnstream.turns.cast import Cast
 from turnstream.turns.execution import Execution, TakeIn
 

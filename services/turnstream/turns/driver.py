@@ -7,7 +7,7 @@ from turnstream.agents import Block, GuestGone
 from turnstream.engine import answers, inputs, loop
 from turnstream.engine.loop import Action
 from turnstream.engine.step import Step
-from turnstream.store.claims import Hold
+from turnstream.store.work.claims import Hold
 from turnstream.turns.answering import ask_model
 from turnstream.turns.batch import run_batch
 from turnstream.turns.cast import Cast, Stage, hook_context

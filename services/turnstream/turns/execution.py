@@ -20,8 +20,8 @@ from turnstream.protocol.commands import AppendEntry
 from turnstream.protocol.messages import ToolCall, ToolResult
 from turnstream.protocol.tools import ToolContext, ToolReply, ToolRequest
 from turnstream.protocol.wire import JsonObject, clip, encode, valid_text
-from turnstream.store.claims import Hold
-from turnstream.store.names import now_ms
+from turnstream.store.jetstream.names import now_ms
+from turnstream.store.work.claims import Hold
 from turnstream.telemetry import spans
 from turnstream.turns.cast import Cast, hook_context
 

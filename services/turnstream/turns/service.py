@@ -8,8 +8,8 @@ from turnstream.agents import Config, host
 from turnstream.agents.policy import info_of
 from turnstream.providers import Providers
 from turnstream.store import Store
-from turnstream.store.claims import Hold
-from turnstream.store.queues import Consumer, Item
+from turnstream.store.work.claims import Hold
+from turnstream.store.work.queues import Consumer, Item
 from turnstream.telemetry import spans
 from turnstream.turns.cast import Stage
 from turnstream.turns.driver import Driver

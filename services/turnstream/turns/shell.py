@@ -11,8 +11,8 @@ from turnstream.agents import Agent
 from turnstream.engine import loop, shell
 from turnstream.engine.step import Step
 from turnstream.protocol.events import BashExecutionUpdate, BashStarted
-from turnstream.store.claims import Hold
-from turnstream.store.names import now_ms
+from turnstream.store.jetstream.names import now_ms
+from turnstream.store.work.claims import Hold
 
 KEPT_CHARS = 64_000
 """The end of the output, which is what is logged."""

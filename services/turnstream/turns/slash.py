@@ -12,9 +12,9 @@ from turnstream.protocol.errors import CommandError
 from turnstream.protocol.replies import CommandList, CommandOutput
 from turnstream.protocol.wire import Wire, encode
 from turnstream.store import Store
-from turnstream.store.claims import cancel
-from turnstream.store.slash import Answer, Question
-from turnstream.store.transfers import Transfers
+from turnstream.store.tables.transfers import Transfers
+from turnstream.store.work.claims import cancel
+from turnstream.store.work.slash import Answer, Question
 
 MAX_AT_ONCE = 256
 ANSWER_ROOM_BYTES = 64

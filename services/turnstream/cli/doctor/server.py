@@ -18,8 +18,8 @@ from turnstream.client.connection import redact
 from turnstream.local.keeper import CONFIG_FILE
 from turnstream.local.server import server_folder
 from turnstream.protocol.errors import ConfigError
-from turnstream.store.bus import Bus
-from turnstream.store.names import Names, Shared
+from turnstream.store.jetstream.bus import Bus
+from turnstream.store.jetstream.names import Names, Shared
 from turnstream.store.store import check_server_version
 from turnstream.telemetry.jetstream import Account, JetStream, Stream, Unanswered
 

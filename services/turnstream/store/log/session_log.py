@@ -15,13 +15,15 @@ from turnstream.engine.step import Step
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import AnyLiveEvent
 from turnstream.protocol.wire import JsonObject, encode
-from turnstream.store import commits, generations, snapshots
-from turnstream.store.chain import Chain, Deleted
-from turnstream.store.commits import Commit, Known
-from turnstream.store.feed import sendable
-from turnstream.store.names import nonce, now_ms
-from turnstream.store.queues import due_header
-from turnstream.store.streams import PATIENCE_S
+from turnstream.store.format import commits
+from turnstream.store.format.commits import Commit, Known
+from turnstream.store.jetstream.names import nonce, now_ms
+from turnstream.store.jetstream.streams import PATIENCE_S
+from turnstream.store.lifecycle import generations
+from turnstream.store.log import snapshots
+from turnstream.store.log.chain import Chain, Deleted
+from turnstream.store.tables.feed import sendable
+from turnstream.store.work.queues import due_header
 
 if TYPE_CHECKING:
     from turnstream.store.store import Store

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from turnstream.store.blobs import Blobs
-from turnstream.store.commits import Commit
+from turnstream.store.format.commits import Commit
+from turnstream.store.tables.blobs import Blobs
 
 KIND = "segment"
 TARGET_BYTES = 512 * 1024

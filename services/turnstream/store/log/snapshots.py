@@ -3,7 +3,7 @@
 import msgspec
 
 from turnstream.engine.state import State
-from turnstream.store.blobs import Blobs
+from turnstream.store.tables.blobs import Blobs
 
 KIND = "snapshot"
 VERSION = "1"

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from turnstream.protocol.events import EventStub
 from turnstream.protocol.subjects import HASH_HEADER
 from turnstream.protocol.wire import encode
-from turnstream.store.bus import NoAnswer
-from turnstream.store.commits import Announcement
-from turnstream.store.names import Names, nonce
-from turnstream.store.streams import Conflict, Patience, Streams
+from turnstream.store.format.commits import Announcement
+from turnstream.store.jetstream.bus import NoAnswer
+from turnstream.store.jetstream.names import Names, nonce
+from turnstream.store.jetstream.streams import Conflict, Patience, Streams
 
 EVENT_REF = "event-"
 RETENTION_S = 7 * 86_400

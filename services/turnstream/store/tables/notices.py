@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from turnstream.store.queues import Queues
+from turnstream.store.work.queues import Queues
 
 AT_REST_S = 0.03
 MID_RUN_S = 0.5

@@ -4,7 +4,7 @@ import msgspec
 
 from turnstream.protocol.errors import CommandError, ErrorCode
 from turnstream.protocol.wire import JsonObject, encode
-from turnstream.store.bus import NoAnswer
+from turnstream.store.jetstream.bus import NoAnswer
 from turnstream.store.store import Store
 
 TIMEOUT_S = 90.0

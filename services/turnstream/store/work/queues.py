@@ -12,8 +12,8 @@ from nats.aio.msg import Msg
 from turnstream.engine import work
 from turnstream.engine.state import Lane, State
 from turnstream.protocol.errors import CommandError
-from turnstream.store.names import Names
-from turnstream.store.streams import Streams
+from turnstream.store.jetstream.names import Names
+from turnstream.store.jetstream.streams import Streams
 
 logger = logging.getLogger(__name__)
 

@@ -9,10 +9,10 @@ import msgspec
 from turnstream.protocol.events import SessionDeleted
 from turnstream.protocol.replies import AgentInfo, SessionInfo
 from turnstream.protocol.wire import Wire, encode
-from turnstream.store.commits import FORMAT, check_version
-from turnstream.store.names import Names, Shared
-from turnstream.store.segments import Segment
-from turnstream.store.streams import Streams
+from turnstream.store.format.commits import FORMAT, check_version
+from turnstream.store.jetstream.names import Names, Shared
+from turnstream.store.jetstream.streams import Streams
+from turnstream.store.tables.segments import Segment
 
 T = TypeVar("T")
 

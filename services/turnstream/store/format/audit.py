@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from turnstream.protocol.errors import TurnstreamError
-from turnstream.store.commits import Commit, Envelope, is_event, parse
+from turnstream.store.format.commits import Commit, Envelope, is_event, parse
 
 
 class BrokenChain(TurnstreamError):

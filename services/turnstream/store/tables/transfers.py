@@ -3,9 +3,9 @@
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.limits import MAX_REQUEST_BYTES
 from turnstream.protocol.replies import BlobChunk, Reference, Uploaded
-from turnstream.store.blobs import CHUNK_BYTES
-from turnstream.store.names import nonce
+from turnstream.store.jetstream.names import nonce
 from turnstream.store.store import Store
+from turnstream.store.tables.blobs import CHUNK_BYTES
 
 
 class Transfers:

@@ -9,15 +9,18 @@ from msgspec.structs import replace
 
 from turnstream.engine import views, work
 from turnstream.engine.state import State
-from turnstream.store import deletion, generations, segments, sessions
-from turnstream.store.catalog import Cursor, Held, Mark, Place
-from turnstream.store.chain import Chain, Deleted
-from turnstream.store.commits import FORMAT, parse
-from turnstream.store.log import SessionLog
-from turnstream.store.names import Generation
-from turnstream.store.segments import Segment
+from turnstream.store.format.commits import FORMAT, parse
+from turnstream.store.jetstream.names import Generation
+from turnstream.store.jetstream.streams import StreamStat
+from turnstream.store.lifecycle import create as sessions
+from turnstream.store.lifecycle import delete as deletion
+from turnstream.store.lifecycle import generations
+from turnstream.store.log.chain import Chain, Deleted
+from turnstream.store.log.session_log import SessionLog
 from turnstream.store.store import Store
-from turnstream.store.streams import StreamStat
+from turnstream.store.tables import segments
+from turnstream.store.tables.catalog import Cursor, Held, Mark, Place
+from turnstream.store.tables.segments import Segment
 
 _AT_ONCE = 32
 _TRIAL_COMMITS = 2_000

@@ -9,13 +9,13 @@ from turnstream.engine.state import State
 from turnstream.engine.step import Step
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.subjects import NAME
-from turnstream.store import sessions
-from turnstream.store.audit import BrokenChain, Verifier
-from turnstream.store.commits import Commit, Envelope, parse, unpack
-from turnstream.store.log import fold_records
-from turnstream.store.names import new_session_id, nonce, now_ms
-from turnstream.store.segments import SegmentWriter
+from turnstream.store.format.audit import BrokenChain, Verifier
+from turnstream.store.format.commits import Commit, Envelope, parse, unpack
+from turnstream.store.jetstream.names import new_session_id, nonce, now_ms
+from turnstream.store.lifecycle import create as sessions
+from turnstream.store.log.session_log import fold_records
 from turnstream.store.store import Store
+from turnstream.store.tables.segments import SegmentWriter
 
 _BATCH = 256
 

@@ -5,8 +5,8 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from turnstream.engine.state import State
-from turnstream.store.names import Names
-from turnstream.store.streams import PIPELINE, Streams
+from turnstream.store.jetstream.names import Names
+from turnstream.store.jetstream.streams import PIPELINE, Streams
 
 
 class Listed(NamedTuple):

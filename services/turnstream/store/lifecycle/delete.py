@@ -6,12 +6,12 @@ import msgspec
 
 from turnstream.protocol.events import SessionDeleted
 from turnstream.protocol.wire import encode
-from turnstream.store.catalog import Cursor, Mark, Place, hashed
-from turnstream.store.chain import Deleted
-from turnstream.store.commits import FORMAT, Announcement
-from turnstream.store.log import SessionLog
-from turnstream.store.names import Generation, now_ms
+from turnstream.store.format.commits import FORMAT, Announcement
+from turnstream.store.jetstream.names import Generation, now_ms
+from turnstream.store.log.chain import Deleted
+from turnstream.store.log.session_log import SessionLog
 from turnstream.store.store import Store
+from turnstream.store.tables.catalog import Cursor, Mark, Place, hashed
 
 TOMBSTONE = "tombstone"
 PASSES_AFTER_MS = (10_000, 3_600_000)

@@ -12,13 +12,16 @@ from msgspec.structs import replace
 
 from turnstream.engine import loop, work
 from turnstream.protocol.errors import CommandError
-from turnstream.store import deletion, generations, rebuild, segments, sessions
-from turnstream.store.catalog import NOWHERE, Held, Mark, Place
-from turnstream.store.chain import DUE_HEADER, Deleted, head_seq
-from turnstream.store.names import Generation, now_ms
-from turnstream.store.queues import parse_due
+from turnstream.store.jetstream.names import Generation, now_ms
+from turnstream.store.jetstream.streams import EXPECTED_SEQ, Conflict, NoStream, StreamStat
+from turnstream.store.lifecycle import create as sessions
+from turnstream.store.lifecycle import delete as deletion
+from turnstream.store.lifecycle import generations, rebuild
+from turnstream.store.log.chain import DUE_HEADER, Deleted, head_seq
 from turnstream.store.store import Store
-from turnstream.store.streams import EXPECTED_SEQ, Conflict, NoStream, StreamStat
+from turnstream.store.tables import segments
+from turnstream.store.tables.catalog import NOWHERE, Held, Mark, Place
+from turnstream.store.work.queues import parse_due
 
 logger = logging.getLogger(__name__)
 

@@ -10,13 +10,10 @@ from cachetools import LRUCache
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import SessionDeleted
 from turnstream.protocol.wire import encode
-from turnstream.store import segments
-from turnstream.store.blobs import CHUNK_BYTES, Blobs
-from turnstream.store.bus import NoAnswer
-from turnstream.store.catalog import NOWHERE, Catalog, Held, Place
-from turnstream.store.commits import FORMAT, Announcement, Commit, Envelope, Unpacked, announce, parse, unpack
-from turnstream.store.names import Generation, Names
-from turnstream.store.streams import (
+from turnstream.store.format.commits import FORMAT, Announcement, Commit, Envelope, Unpacked, announce, parse, unpack
+from turnstream.store.jetstream.bus import NoAnswer
+from turnstream.store.jetstream.names import Generation, Names
+from turnstream.store.jetstream.streams import (
     EXPECTED_SEQ,
     PATIENCE_S,
     PIPELINE,
@@ -27,6 +24,9 @@ from turnstream.store.streams import (
     StoreFull,
     Streams,
 )
+from turnstream.store.tables import segments
+from turnstream.store.tables.blobs import CHUNK_BYTES, Blobs
+from turnstream.store.tables.catalog import NOWHERE, Catalog, Held, Place
 
 BATCH_BYTES = 2**20
 BLOB_HEADER = "Ts-Blob"

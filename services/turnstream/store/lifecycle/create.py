@@ -9,14 +9,14 @@ from turnstream.engine.state import State
 from turnstream.engine.step import Step
 from turnstream.protocol import commands as cmd
 from turnstream.protocol.replies import AgentInfo, Created
-from turnstream.store import generations
-from turnstream.store.catalog import Mark, Reservation, hashed
-from turnstream.store.chain import Deleted
-from turnstream.store.commits import cut_after, parse
-from turnstream.store.log import SessionLog
-from turnstream.store.names import new_session_id, nonce, now_ms
-from turnstream.store.segments import Segment, SegmentWriter
+from turnstream.store.format.commits import cut_after, parse
+from turnstream.store.jetstream.names import new_session_id, nonce, now_ms
+from turnstream.store.lifecycle import generations
+from turnstream.store.log.chain import Deleted
+from turnstream.store.log.session_log import SessionLog
 from turnstream.store.store import Store
+from turnstream.store.tables.catalog import Mark, Reservation, hashed
+from turnstream.store.tables.segments import Segment, SegmentWriter
 
 ABANDONED_AFTER_MS = 3_600_000
 """Segments whose fork or import has not appeared by then are removed."""

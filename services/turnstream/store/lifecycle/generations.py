@@ -12,17 +12,17 @@ from msgspec.structs import replace
 from turnstream.engine import notes, views, work
 from turnstream.engine.step import Step
 from turnstream.protocol.errors import CommandError
-from turnstream.store import segments
-from turnstream.store.blobs import CHUNK_BYTES
-from turnstream.store.bus import NoAnswer
-from turnstream.store.catalog import Mark, Place
-from turnstream.store.commits import FORMAT, parse
-from turnstream.store.names import Generation, nonce, now_ms
-from turnstream.store.queues import due_header
-from turnstream.store.streams import Conflict, Patience
+from turnstream.store.format.commits import FORMAT, parse
+from turnstream.store.jetstream.bus import NoAnswer
+from turnstream.store.jetstream.names import Generation, nonce, now_ms
+from turnstream.store.jetstream.streams import Conflict, Patience
+from turnstream.store.tables import segments
+from turnstream.store.tables.blobs import CHUNK_BYTES
+from turnstream.store.tables.catalog import Mark, Place
+from turnstream.store.work.queues import due_header
 
 if TYPE_CHECKING:
-    from turnstream.store.log import SessionLog
+    from turnstream.store.log.session_log import SessionLog
     from turnstream.store.store import Store
 
 SNAPSHOT_AFTER_BYTES = 8 * 1024

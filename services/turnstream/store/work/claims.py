@@ -17,10 +17,10 @@ from turnstream.engine.step import Step
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.replies import PartialAnswer
 from turnstream.protocol.wire import encode
-from turnstream.store.bus import NoAnswer
-from turnstream.store.log import SessionLog
-from turnstream.store.names import nonce, now_ms
-from turnstream.store.queues import LEASE_S, Item
+from turnstream.store.jetstream.bus import NoAnswer
+from turnstream.store.jetstream.names import nonce, now_ms
+from turnstream.store.log.session_log import SessionLog
+from turnstream.store.work.queues import LEASE_S, Item
 
 if TYPE_CHECKING:
     from turnstream.store.store import Store

@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import encode
-from turnstream.store.bus import Bus, Headers, NoAnswer
+from turnstream.store.jetstream.bus import Bus, Headers, NoAnswer
 
 PATIENCE_S = 15.0
 """How long a call is tried for. A leader election takes up to 8 s."""

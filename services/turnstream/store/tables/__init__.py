@@ -1,0 +1,1 @@
+"""The streams that all sessions of a namespace share."""
