@@ -9,7 +9,7 @@ from turnstream.engine import answers, calls, commands, loop, shell, summaries, 
 from turnstream.engine.answers import Answer, Failure
 from turnstream.engine.fold import apply, fold
 from turnstream.engine.policy import Policy, chosen_model
-from turnstream.engine.request import RequestBuilder, Target
+from turnstream.engine.prompt.request import RequestBuilder, Target
 from turnstream.engine.state import State
 from turnstream.engine.step import Step
 from turnstream.protocol import commands as cmd

@@ -5,7 +5,8 @@ import random
 import pytest
 
 from tests.engine.story import IMAGE, Story, call
-from turnstream.engine import loop, transcript
+from turnstream.engine import loop
+from turnstream.engine.prompt import transcript
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol.wire import encode

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tests.engine.story import IMAGE, Story, call
 from tests.support.validators import validate
 from turnstream.engine import loop
-from turnstream.engine.request import RequestBuilder
+from turnstream.engine.prompt.request import RequestBuilder
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol.messages import ImageContent, ThinkingContent, ToolCall

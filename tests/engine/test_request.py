@@ -3,7 +3,7 @@
 import re
 
 from tests.engine.story import IMAGE, Story, call
-from turnstream.engine.request import RequestBuilder
+from turnstream.engine.prompt.request import RequestBuilder
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol.limits import MAX_IMAGES

@@ -5,8 +5,9 @@ from typing import TypeVar
 
 from turnstream.agents import Agent, Config
 from turnstream.agents.policy import policy_of
-from turnstream.engine import loop, summaries, transcript
+from turnstream.engine import loop, summaries
 from turnstream.engine.policy import chosen_model
+from turnstream.engine.prompt import transcript
 from turnstream.engine.state import State
 from turnstream.engine.step import Step
 from turnstream.protocol.messages import TextContent, Usage, UserMessage, text_of

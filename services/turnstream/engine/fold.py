@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from turnstream.engine import notes
 from turnstream.engine.history import message_of
+from turnstream.engine.prompt.tokens import estimate, failed
 from turnstream.engine.state import NO_USAGE, Call, Entry, Input, PendingHook, Remembered, Run, Shell, State, Summary
-from turnstream.engine.tokens import estimate, failed
 from turnstream.protocol import events as ev
 from turnstream.protocol.messages import AssistantMessage, Usage, UserMessage
 from turnstream.protocol.wire import clip

@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from turnstream.engine import answers, calls, inputs, notes, shell, work
 from turnstream.engine.answers import Failure
-from turnstream.engine.cut import over_threshold
 from turnstream.engine.policy import Policy
+from turnstream.engine.prompt.cut import over_threshold
 from turnstream.engine.state import Lane, PendingHook, State
 from turnstream.engine.step import Step
 from turnstream.protocol import events as ev

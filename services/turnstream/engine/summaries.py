@@ -3,12 +3,12 @@
 from msgspec import Struct
 
 from turnstream.engine import inputs, notes, work
-from turnstream.engine.cut import context_tokens, cut
 from turnstream.engine.fold import summary_of
 from turnstream.engine.policy import Policy
+from turnstream.engine.prompt.cut import context_tokens, cut
+from turnstream.engine.prompt.transcript import excerpt, transcript
 from turnstream.engine.state import Entry, State
 from turnstream.engine.step import Step
-from turnstream.engine.transcript import excerpt, transcript
 from turnstream.protocol import events as ev
 from turnstream.protocol.messages import ErrorKind, Usage
 

@@ -5,7 +5,7 @@ from msgspec.structs import asdict, replace
 from turnstream.engine.answers import Answer, Failure
 from turnstream.engine.fold import run_of
 from turnstream.engine.policy import chosen_thinking_level
-from turnstream.engine.request import RequestBuilder, Target
+from turnstream.engine.prompt.request import RequestBuilder, Target
 from turnstream.protocol.events import AssistantMessageEvent, MessageUpdate
 from turnstream.protocol.replies import PartialAnswer
 from turnstream.protocol.wire import encode

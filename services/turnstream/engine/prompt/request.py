@@ -11,8 +11,8 @@ from hashlib import sha256
 from msgspec import Struct
 from msgspec.structs import replace
 
+from turnstream.engine.prompt.tokens import clip_tokens, failed
 from turnstream.engine.state import Entry
-from turnstream.engine.tokens import clip_tokens, failed
 from turnstream.protocol.limits import MAX_IMAGES
 from turnstream.protocol.messages import (
     AssistantContent,

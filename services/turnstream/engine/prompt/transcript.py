@@ -1,8 +1,8 @@
 """What the summary model is asked. Its input is bounded: long history goes in parts, each folded into the last."""
 
 from turnstream.engine.policy import Policy
+from turnstream.engine.prompt.tokens import CHARS_PER_TOKEN, chars_within, weight
 from turnstream.engine.state import Entry
-from turnstream.engine.tokens import CHARS_PER_TOKEN, chars_within, weight
 from turnstream.protocol.messages import (
     AssistantMessage,
     BashExecutionMessage,

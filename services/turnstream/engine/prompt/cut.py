@@ -1,8 +1,8 @@
 """When a compaction is due, and which part of the context it replaces."""
 
 from turnstream.engine.policy import Policy
+from turnstream.engine.prompt.tokens import estimate, failed
 from turnstream.engine.state import Entry, State
-from turnstream.engine.tokens import estimate, failed
 from turnstream.protocol.events import CompactionReason
 from turnstream.protocol.messages import (
     AssistantMessage,
