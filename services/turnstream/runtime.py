@@ -138,7 +138,7 @@ async def _http(
         # The server waits for its responses, and event streams end only when the gateway has closed.
         server = await stack.enter_async_context(AsyncExitStack())
         if "fanout" in only:
-            from turnstream.fanout.gateway import gateway
+            from turnstream.gateway import gateway
 
             app = await stack.enter_async_context(gateway(nc, store.names.namespace, bound.host, bound.port))
         probes = Probes(nc, Metrics(store, config).scrape, app)

@@ -9,11 +9,11 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from turnstream.client import Client
-from turnstream.fanout.gateway import tokens
-from turnstream.fanout.gateway.channels import Channels, Frame
-from turnstream.fanout.gateway.exchanges import Exchanges
-from turnstream.fanout.gateway.responses import reply
-from turnstream.fanout.gateway.streams import HEADERS, EventStream
+from turnstream.gateway import tokens
+from turnstream.gateway.channels import Channels, Frame
+from turnstream.gateway.exchanges import Exchanges
+from turnstream.gateway.responses import reply
+from turnstream.gateway.streams import HEADERS, EventStream
 from turnstream.protocol.commands import Command, ListAgents, ListSessions
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.http import MintToken, Watch

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.fanout.gateway.support import gateway_replica, post, refusal
+from tests.gateway.support import gateway_replica, post, refusal
 from tests.support.waiting import until
-from turnstream.fanout.gateway import exchanges
+from turnstream.gateway import exchanges
 from turnstream.protocol.limits import MAX_REQUEST_BYTES
 from turnstream.testing import Hold
 
-OPENAPI = Path(__file__).parents[3] / "schemas" / "openapi.json"
+OPENAPI = Path(__file__).parents[2] / "schemas" / "openapi.json"
 
 
 async def test_a_session_is_created_prompted_and_read_with_the_replies_of_nats(http, bus):

@@ -6,8 +6,8 @@ import jwt
 import pytest
 
 from tests.cli.support import Cli
-from tests.fanout.gateway.support import SECRET, bearer, gateway_replica, post, refusal, watching
-from turnstream.fanout.gateway import gateway
+from tests.gateway.support import SECRET, bearer, gateway_replica, post, refusal, watching
+from turnstream.gateway import gateway
 from turnstream.protocol.commands import READ_ONLY_COMMANDS, SESSION_COMMANDS
 from turnstream.protocol.errors import ConfigError
 

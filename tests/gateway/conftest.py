@@ -1,6 +1,6 @@
 import pytest
 
-from tests.fanout.gateway.support import gateway_replica
+from tests.gateway.support import gateway_replica
 from tests.support.stack import caller, replica
 from turnstream import Agent
 from turnstream.testing import ScriptedModel

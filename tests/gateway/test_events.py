@@ -5,11 +5,11 @@ import socket
 
 import httpx
 
-from tests.fanout.gateway.support import Watcher, gateway_replica, post, refusal, serving, watching
+from tests.gateway.support import Watcher, gateway_replica, post, refusal, serving, watching
 from tests.support.waiting import until
 from turnstream.client.live import Listener
-from turnstream.fanout.gateway import channels, gateway
-from turnstream.fanout.gateway import watching as watching_module
+from turnstream.gateway import channels, gateway
+from turnstream.gateway import watching as watching_module
 from turnstream.testing import Hold
 
 
@@ -146,7 +146,7 @@ async def test_watchers_share_a_subscription_and_leaving_does_not_stop_the_run(h
 
 
 async def test_a_watcher_that_does_not_read_is_dropped_slows_no_one_and_resumes(http, bus, session, caplog):
-    caplog.set_level(logging.INFO, "turnstream.fanout")
+    caplog.set_level(logging.INFO, "turnstream.gateway")
     transport = httpx.AsyncHTTPTransport(verify=False, socket_options=[(socket.SOL_SOCKET, socket.SO_RCVBUF, 65_536)])
     async with (
         httpx.AsyncClient(base_url=http.base_url, transport=transport) as own,

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator
 
-from turnstream.fanout.gateway.channels import Frame, Mailbox, Partial
+from turnstream.gateway.channels import Frame, Mailbox, Partial
 
 HEARTBEAT_S = 15
 WRITE_BYTES = 65_536

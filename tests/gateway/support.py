@@ -10,7 +10,7 @@ import uvicorn
 
 from tests.support.stack import caller
 from tests.support.waiting import until
-from turnstream.fanout.gateway import gateway
+from turnstream.gateway import gateway
 from turnstream.telemetry.http import Connection
 
 SECRET = "a-main-token-for-tests-0123456789abcdef"

@@ -7,9 +7,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from turnstream.fanout.gateway.channels import Channels
-from turnstream.fanout.gateway.exchanges import Exchanges
-from turnstream.fanout.gateway.watching import WRITE_BYTES, watch
+from turnstream.gateway.channels import Channels
+from turnstream.gateway.exchanges import Exchanges
+from turnstream.gateway.watching import WRITE_BYTES, watch
 from turnstream.protocol.errors import CommandError
 
 HEADERS = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}  # The second stops nginx from holding events back.

@@ -1,5 +1,5 @@
 """HTTP and server-sent events, as a mapping onto the NATS commands."""
 
-from turnstream.fanout.gateway.app import gateway
+from turnstream.gateway.app import gateway
 
 __all__ = ["gateway"]

@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.fanout.gateway.support import SECRET, bearer, post
+from tests.gateway.support import SECRET, bearer, post
 from tests.support.pages import snippets
 from tests.support.stack import caller
 from turnstream import Agent

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from starlette.responses import Response
 
-from turnstream.fanout.gateway.tokens import Unauthenticated
+from turnstream.gateway.tokens import Unauthenticated
 from turnstream.protocol.errors import STATUS, CommandError
 from turnstream.protocol.replies import ErrorDetail, ErrorReply
 from turnstream.protocol.wire import clip, encode

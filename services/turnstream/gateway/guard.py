@@ -8,7 +8,7 @@ from collections.abc import Collection
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from turnstream.fanout.gateway.responses import refusal
+from turnstream.gateway.responses import refusal
 from turnstream.protocol.errors import CommandError, ConfigError
 
 _HOSTS_VARIABLE = "TURNSTREAM_HTTP_HOSTS"

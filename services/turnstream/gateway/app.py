@@ -16,11 +16,11 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from turnstream.client import Client
-from turnstream.fanout.gateway.exchanges import Exchanges
-from turnstream.fanout.gateway.guard import Guard, allowed_hosts, allowed_origins, is_loopback
-from turnstream.fanout.gateway.responses import refusal
-from turnstream.fanout.gateway.routes import Routes
-from turnstream.fanout.gateway.tokens import SECRET_REMEDY, read_secret
+from turnstream.gateway.exchanges import Exchanges
+from turnstream.gateway.guard import Guard, allowed_hosts, allowed_origins, is_loopback
+from turnstream.gateway.responses import refusal
+from turnstream.gateway.routes import Routes
+from turnstream.gateway.tokens import SECRET_REMEDY, read_secret
 from turnstream.protocol.errors import CommandError, ConfigError
 
 _INSPECTOR = Path(__file__).with_name("inspector")
