@@ -96,7 +96,6 @@ async def test_methods_partials_and_wrapped_functions_are_tools():
     assert (await run(functools.wraps(greet)(lambda **args: greet(**args)), name="Ada")).text == "hello Ada"
 
 
-def takes_anything(*words): ...
 def takes_a_lock(lock: threading.Thread): ...
 def takes_the_unknown(thing: "Missing"): ...  # noqa: F821
 def yields():
@@ -106,7 +105,6 @@ def yields():
 @pytest.mark.parametrize(
     ("define", "named"),
     [
-        (lambda: tool(takes_anything), "words"),
         (lambda: tool(takes_a_lock), "Thread"),
         (lambda: tool(takes_the_unknown), "Missing"),
         (lambda: tool(yields), "ctx.progress"),

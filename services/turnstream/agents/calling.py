@@ -1,107 +1,222 @@
-"""Running a user's function, sync or async, so that nothing it does harms the worker."""
+"""Running a user's code so that nothing it does harms the worker.
+
+A call of a tool, hook or slash command runs in a task of its own, so the worker can stop waiting for one that ignores
+cancellation. That task, and every task that it starts, is stepped through `_Watched`, which deals with what asyncio
+cannot: a `SystemExit` would stop the event loop, a blocking step would go unnamed, and a task that never ends would
+keep the process from exiting.
+"""
 
 import asyncio
-import contextlib
 import contextvars
-import inspect
-import threading
-from collections.abc import AsyncIterator, Callable
-from typing import Any
+import logging
+from collections import Counter
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from time import monotonic
+from typing import Any, TypeVar
 
 from turnstream.protocol.errors import TurnstreamError
 from turnstream.protocol.tools import GuestGone
-from turnstream.protocol.wire import valid_text
+from turnstream.protocol.wire import clip, valid_text
 
-MAX_THREADS = 4_000
-_threads = threading.BoundedSemaphore(MAX_THREADS)
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+GRACE_S = 1.0
+"""How long a cancelled call is waited for before it is abandoned."""
+
+MAX_ABANDONED = 1_000
+"""While this many abandoned calls of one function still run, new calls of it are refused."""
+
+BLOCKING_S = 1.0
+"""A call that keeps the event loop for this long at a stretch is named in a warning."""
+
+_MAX_ERROR_CHARS = 100_000
+
+_current_call: contextvars.ContextVar["_Call"] = contextvars.ContextVar("turnstream_call")
+_abandoned: Counter[str] = Counter()
+_keepers: set[asyncio.Task[None]] = set()
 
 
 class CallFailed(TurnstreamError):
     """A user's code raised, or ran out of time."""
 
 
-@contextlib.asynccontextmanager
-async def guarded(timeout_s: float) -> AsyncIterator[None]:
-    """Turn every way in which the block can fail into `CallFailed`, but for cancellation and `GuestGone`."""
-    deadline = asyncio.timeout(timeout_s)
-    try:
-        async with deadline:
-            yield
-    except GuestGone:
-        raise
-    except asyncio.CancelledError as error:
-        task = asyncio.current_task()
-        if task is None or task.cancelling():
-            raise
-        raise CallFailed("Something that it waited for was cancelled.") from error
-    except SystemExit as error:
-        raise CallFailed(f"It exited with status {error.code}.") from error
-    except Exception as error:
-        if not deadline.expired():
+async def guarded(work: Callable[[], Awaitable[T]], label: str, timeout_s: float) -> T:
+    """Do the work, and turn every way in which it can fail into `CallFailed`.
+
+    Only the caller's own cancellation and `GuestGone` pass through. `label` is for the log, as in "The tool add".
+    """
+    if _abandoned[label] >= MAX_ABANDONED:
+        raise CallFailed(f"It did not run: {MAX_ABANDONED:,} earlier calls ignored their cancellation and still run.")
+    returned: list[T] = []
+    raised: list[BaseException] = []
+
+    async def run() -> None:
+        try:
+            returned.append(await work())
+        except BaseException as error:
+            raised.append(error)
+
+    if not await _Call(label).run(run(), timeout_s):
+        # Notes on the cancellation say what the work was waiting for.
+        notes = [note for error in raised for note in getattr(error, "__notes__", [])]
+        raise CallFailed(" ".join([f"Timed out after {timeout_s:g} s.", *notes]))
+    match raised:
+        case [GuestGone() as error]:
+            raise error
+        case [error]:
             raise CallFailed(describe(error)) from error
-        # Notes on the cancellation say what the block was waiting for.
-        notes = getattr(error.__context__, "__notes__", [])
-        raise CallFailed(" ".join([f"Timed out after {timeout_s:g} s.", *notes])) from error
+    if not returned:
+        raise CallFailed("It was cancelled before it began.")
+    return returned[0]
+
+
+def call_is_over() -> bool:
+    """Whether the code that asks belongs to a call that nobody waits for any more."""
+    call = _current_call.get(None)
+    return call is not None and call.over
 
 
 def describe(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    # A KeyError's text is the bare key, which explains nothing.
-    text = repr(error) if isinstance(error, KeyError) else str(error)
-    return valid_text(text or type(error).__name__)
-
-
-def is_async(function: Callable[..., Any]) -> bool:
-    candidates = (function, inspect.unwrap(function), type(function).__call__)
-    return any(inspect.iscoroutinefunction(candidate) for candidate in candidates)
-
-
-def accepts(function: Callable[..., Any], count: int) -> bool:
-    """Whether the function can be called with this many positional arguments."""
+    """An exception in words. It never raises, whatever the exception's own methods do."""
     try:
-        inspect.signature(function).bind(*range(count))
-    except TypeError:
-        return False
-    except ValueError:
-        return True  # Some built-in functions do not say.
-    return True
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        match error:
+            case SystemExit():
+                text = f"It exited with status {error.code}."
+            case asyncio.CancelledError():
+                text = "Something that it waited for was cancelled."
+            case KeyError():
+                text = repr(error)  # Its text is the bare key, which explains nothing.
+            case _:
+                text = str(error)
+        return valid_text(clip(text, _MAX_ERROR_CHARS)) or type(error).__name__
+    except BaseException:
+        return type(error).__name__
 
 
-async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    if is_async(function):
-        value = function(*args, **kwargs)
-    else:
-        value = await _in_thread(lambda: function(*args, **kwargs))
-    return await value if inspect.isawaitable(value) else value
+class _Call:
+    """The tasks of one call: the first, and all that it starts."""
 
+    def __init__(self, label: str) -> None:
+        self.label = label
+        self.tasks: set[asyncio.Future[Any]] = set()
+        self.over = False
+        self.dropped = False
+        """Set when the event loop is closing. The tasks then end without running any more of the user's code."""
 
-async def _in_thread(function: Callable[[], Any]) -> Any:
-    # A thread each, because slow calls would fill a pool and starve the rest, and a pool's threads block exit.
-    if not _threads.acquire(blocking=False):
-        raise CallFailed(f"{MAX_THREADS:,} sync functions are already running. Try again later.")
-    loop = asyncio.get_running_loop()
-    done = asyncio.Event()
-    returned: list[Any] = []
-    raised: list[BaseException] = []
-
-    def run() -> None:
+    async def run(self, job: Coroutine[Any, Any, None], timeout_s: float) -> bool:
+        """Returns whether the job ended in time."""
+        loop = asyncio.get_running_loop()
+        if not isinstance(factory := loop.get_task_factory(), _TaskFactory):
+            loop.set_task_factory(_TaskFactory(factory))
+        context = contextvars.copy_context()
+        context.run(_current_call.set, self)
+        task = loop.create_task(job, context=context)
         try:
-            returned.append(function())
-        except KeyboardInterrupt as error:
-            raised.append(CallFailed(describe(error)))
-        except BaseException as error:
-            raised.append(error)
-        _threads.release()
-        with contextlib.suppress(RuntimeError):  # The loop closed meanwhile.
-            loop.call_soon_threadsafe(done.set)
+            await asyncio.wait([task], timeout=timeout_s)
+            if in_time := task.done():
+                # As after a plain `await`, a variable that an async hook sets is seen by the tool that follows it.
+                for variable, value in context.items():
+                    if variable is not _current_call:
+                        variable.set(value)
+            return in_time
+        finally:
+            await self._end(task)
 
-    try:
-        threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
-    except RuntimeError:
-        _threads.release()
-        raise
-    await done.wait()
-    if raised:
-        raise raised[0]
-    return returned[0]
+    async def _end(self, task: asyncio.Task[None]) -> None:
+        self.over = True
+        try:
+            if task.cancel():
+                await asyncio.wait([task], timeout=GRACE_S)
+        finally:
+            if not task.done():
+                log.warning("%s did not stop when cancelled, and was abandoned. Let CancelledError pass.", self.label)
+                _abandoned[self.label] += 1
+                task.add_done_callback(lambda _: _abandoned.subtract([self.label]))
+            if any(not left.done() for left in self.tasks):
+                context = contextvars.copy_context()
+                context.run(_current_call.set, _Call(self.label))  # The keeper must not wait for itself.
+                keeper = asyncio.create_task(self._keep_leftovers(), context=context)
+                _keepers.add(keeper)
+                keeper.add_done_callback(_keepers.discard)
+
+    async def _keep_leftovers(self) -> None:
+        """Let the tasks that outlive the call run on, but do not let them hold up the closing of the event loop."""
+        try:
+            while self.tasks:
+                await asyncio.wait(self.tasks)
+        except asyncio.CancelledError:  # asyncio cancels every task before it closes a loop, and waits for them all.
+            if self.tasks:
+                await asyncio.wait(self.tasks, timeout=GRACE_S)
+            self.dropped = True
+            for task in self.tasks:
+                task.cancel()
+            raise
+
+
+class _TaskFactory:
+    """Watches the tasks that a call starts. It makes every task as the loop's previous factory would have."""
+
+    def __init__(self, previous: Callable[..., "asyncio.Future[Any]"] | None) -> None:
+        self._previous = previous
+
+    def __call__(self, loop: asyncio.AbstractEventLoop, job: Any, /, **options: Any) -> "asyncio.Future[Any]":
+        context = options.get("context")
+        call = _current_call.get(None) if context is None else context.get(_current_call)
+        if call and isinstance(job, Coroutine):
+            job = _Watched(job, call)
+        task = self._previous(loop, job, **options) if self._previous else asyncio.Task(job, loop=loop, **options)
+        if call:
+            call.tasks.add(task)
+            task.add_done_callback(call.tasks.discard)
+        return task
+
+
+class _Watched(Coroutine[Any, Any, Any]):
+    """Stands between a task and its coroutine, and sees each step."""
+
+    def __init__(self, job: Coroutine[Any, Any, Any], call: _Call) -> None:
+        self._job, self._call = job, call
+
+    def send(self, value: Any, /) -> Any:
+        return self._step(self._job.send, value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._step(self._job.throw, *error)
+
+    def close(self) -> None:
+        self._job.close()
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return self._job.__await__()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._job, name)  # anyio and debuggers look at a task's coroutine.
+
+    def _step(self, advance: Callable[..., Any], *args: Any) -> Any:
+        if self._call.dropped:
+            _never_finalise(self._job)
+            raise asyncio.CancelledError
+        began_at = monotonic()
+        try:
+            return advance(*args)
+        except (SystemExit, KeyboardInterrupt) as error:
+            raise CallFailed(describe(error)) from error
+        finally:
+            if (took_s := monotonic() - began_at) >= BLOCKING_S:
+                log.warning(
+                    "%s blocked the event loop for %.1f s, and with it every run in this process. "
+                    "Make it a plain `def`, which runs in a thread, or await its slow part.",
+                    self._call.label,
+                    took_s,
+                )
+
+
+def _never_finalise(job: object) -> None:
+    """Python resumes a coroutine to finalise it. With no event loop, one that retries on any error would spin."""
+    import ctypes
+
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(job))

@@ -9,15 +9,16 @@ from typing import Annotated, Any, Generic, ParamSpec, TypeVar, overload
 
 from pydantic import PlainValidator
 
-from turnstream.agents.calling import CallFailed, accepts, call, guarded
+from turnstream.agents.calling import CallFailed, guarded
 from turnstream.agents.functions import tool
 from turnstream.agents.remote import RemoteTool
 from turnstream.agents.results import plain_json
 from turnstream.agents.settings import Name, Seconds, Settings
+from turnstream.agents.threads import accepts, call
 from turnstream.protocol.errors import CommandError, ConfigError
 from turnstream.protocol.limits import MAX_RESULT_BYTES
 from turnstream.protocol.replies import SlashCommandInfo
-from turnstream.protocol.tools import Tool
+from turnstream.protocol.tools import GuestGone, Tool
 from turnstream.protocol.wire import JsonObject, clip, encode
 
 log = logging.getLogger(__name__)
@@ -51,22 +52,27 @@ class SlashCommand(Generic[P, R]):
         if not counts:
             raise ConfigError(f"The command {settings.name!r} must take (), (args) or (args, ctx).")
         self.info = SlashCommandInfo(name=settings.name, description=inspect.getdoc(function) or "")
-        self._function, self._count, self._timeout_s = function, counts[0], settings.timeout_s
+        self._function: Callable[..., R] = function
+        self._count, self._timeout_s = counts[0], settings.timeout_s
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._function(*args, **kwargs)
 
     async def execute(self, args: str, ctx: CommandContext) -> Any:
         """The output as plain JSON, or `CommandError`."""
+        function = functools.partial(self._function, *(args, ctx)[: self._count])
         try:
-            async with guarded(self._timeout_s):
-                output = plain_json(await call(self._function, *(args, ctx)[: self._count]))
-                if len(encode(output)) > MAX_RESULT_BYTES:
-                    raise ValueError(f"Its output is larger than {MAX_RESULT_BYTES:,} bytes.")
-                return output
-        except CallFailed as failure:
+            return await guarded(lambda: call(function, _output), f"The command /{self.info.name}", self._timeout_s)
+        except (CallFailed, GuestGone) as failure:
             log.info("/%s failed.", self.info.name, exc_info=failure.__cause__, extra={"session_id": ctx.session_id})
             raise CommandError("failed", f"/{self.info.name} failed: {clip(str(failure), 2_000)}") from None
+
+
+def _output(value: Any) -> Any:
+    output = plain_json(value)
+    if len(encode(output)) > MAX_RESULT_BYTES:
+        raise ValueError(f"Its output is larger than {MAX_RESULT_BYTES:,} bytes.")
+    return output
 
 
 @overload

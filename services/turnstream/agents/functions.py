@@ -4,19 +4,21 @@ import asyncio
 import concurrent.futures
 import functools
 import inspect
-import typing
+import types
 from collections.abc import Callable, Coroutine
-from typing import Annotated, Any, Generic, ParamSpec, TypeVar, Unpack, overload
+from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
 
 import pydantic
-from pydantic.json_schema import GenerateJsonSchema
 
-from turnstream.agents.calling import call, describe, is_async
+from turnstream.agents.calling import describe
+from turnstream.agents.results import as_reply
+from turnstream.agents.signatures import Signature
+from turnstream.agents.threads import call, is_async
 from turnstream.agents.tools import GuardedTool, ToolOptions, ToolSettings
 from turnstream.protocol.errors import ConfigError
 from turnstream.protocol.messages import ToolResult
 from turnstream.protocol.tools import ToolContext, ToolReply
-from turnstream.protocol.wire import JsonObject, encode
+from turnstream.protocol.wire import JsonObject
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -84,42 +86,42 @@ class FunctionTool(GuardedTool, Generic[P, R]):
         )
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise ConfigError(f"The tool {settings.name!r} yields. Return its result, and use ctx.progress on the way.")
-        self._function = function
+        self._function, self._options = function, options
         try:
-            self._arguments, self._context_names = _read_signature(function, original)
-            schema = self._arguments.model_json_schema(schema_generator=_Untitled)
+            self._signature = Signature(function, context_types=(ToolContext, SyncToolContext))
         except (pydantic.PydanticUserError, NameError, TypeError, ValueError) as error:
             raise ConfigError(
                 f"The signature of the tool {settings.name!r} gives no schema: {describe(error).split('. ')[0]}. "
-                "Use named parameters of types that pydantic can read from JSON, defined at the top of the module."
+                "Use types that pydantic can read from JSON, and define them before the tool."
             ) from None
-        del schema["title"]
-        self.spec = settings.spec(schema)
+        self.spec = settings.spec(self._signature.schema)
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+    def __get__(self, instance: object, owner: type | None = None) -> "FunctionTool[..., R]":
+        """`@tool` on a method gives each instance a tool that is bound to it."""
+        if instance is None or list(inspect.signature(self._function).parameters)[:1] != ["self"]:
+            return self
+        return FunctionTool(types.MethodType(self._function, instance), self.spec.name, **self._options)
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._function(*args, **kwargs)
 
     def check(self, args: JsonObject) -> str | None:
         try:
-            self._parse(args)
+            self._signature.bind(args, None)
         except pydantic.ValidationError as error:
             return self._invalid((detail["loc"], detail["msg"]) for detail in error.errors())
-        except Exception as error:  # A user's validator may raise anything.
+        except BaseException as error:  # A user's validator may raise anything.
             return self._invalid([((), describe(error))])
         return None
 
-    def _parse(self, args: JsonObject) -> dict[str, Any]:
-        parsed = self._arguments.model_validate_json(encode(args))
-        return {field.alias or key: getattr(parsed, key) for key, field in self._arguments.model_fields.items()}
-
-    async def _run(self, args: JsonObject, ctx: ToolContext) -> Any:
-        if is_async(self._function):
-            return await call(self._function, **self._parse(args), **dict.fromkeys(self._context_names, ctx))
-        sync_ctx = SyncToolContext(ctx)
+    async def _run(self, args: JsonObject, ctx: ToolContext) -> ToolReply:
+        sync_ctx = None if is_async(self._function) else SyncToolContext(ctx)
+        positional, keywords = self._signature.bind(args, sync_ctx or ctx)
         try:
-            return await call(self._function, **self._parse(args), **dict.fromkeys(self._context_names, sync_ctx))
+            return await call(functools.partial(self._function, *positional, **keywords), as_reply)
         finally:
-            sync_ctx._end()
+            if sync_ctx:
+                sync_ctx._end()
 
 
 @overload
@@ -141,46 +143,3 @@ def tool(
     if function is None:
         return lambda function: FunctionTool(function, name, **options)
     return FunctionTool(function, name, **options)
-
-
-class _Untitled(GenerateJsonSchema):
-    """Titles repeat the names, and cost tokens in every request."""
-
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
-
-
-def _read_signature(
-    function: Callable[..., Any], original: Callable[..., Any]
-) -> tuple[type[pydantic.BaseModel], list[str]]:
-    """The model of the arguments, and the names of the parameters that take the context."""
-    namespace = getattr(
-        inspect.unwrap(original if inspect.isroutine(original) else type(original).__call__), "__globals__", {}
-    )
-    # What a partial binds is the program's choice, and not for the model to see or override.
-    bound = function.keywords if isinstance(function, functools.partial) else {}
-    fields: dict[str, Any] = {}
-    context_names = []
-    for position, parameter in enumerate(inspect.signature(function).parameters.values()):
-        if parameter.name in bound:
-            continue
-        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-            raise TypeError(f"{parameter.name} cannot be passed by name")
-        hint = _resolve(parameter, namespace)
-        if any(choice in (ToolContext, SyncToolContext) for choice in (hint, *typing.get_args(hint))):
-            context_names.append(parameter.name)
-            continue
-        default = ... if parameter.default is parameter.empty else parameter.default
-        # Under an alias, a parameter may have a name that pydantic keeps for itself, such as `schema`.
-        fields[f"field_{position}"] = (Annotated[hint, pydantic.Field(alias=parameter.name)], default)
-    config = pydantic.ConfigDict(extra="forbid")
-    return pydantic.create_model("Arguments", __config__=config, **fields), context_names
-
-
-def _resolve(parameter: inspect.Parameter, namespace: dict[str, Any]) -> Any:
-    # One at a time, so that a return type imported only for type checkers does no harm.
-    def holder() -> None: ...
-
-    holder.__annotations__ = {"hint": Any if parameter.annotation is parameter.empty else parameter.annotation}
-    contexts = {"ToolContext": ToolContext, "SyncToolContext": SyncToolContext}
-    return typing.get_type_hints(holder, contexts | namespace, include_extras=True)["hint"]

@@ -10,9 +10,10 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from pydantic import ValidationInfo, field_validator
 
-from turnstream.agents.calling import CallFailed, accepts, call, guarded
+from turnstream.agents.calling import CallFailed, guarded
 from turnstream.agents.results import as_reply, error_reply, plain_json
 from turnstream.agents.settings import Seconds, Settings
+from turnstream.agents.threads import accepts, call
 from turnstream.protocol.events import Outcome
 from turnstream.protocol.messages import Content, TextContent, ToolCall, UserMessage
 from turnstream.protocol.tools import GuestGone, ToolReply
@@ -143,10 +144,14 @@ class HookRunner:
 
 
 async def _run(hooks: Hooks, name: str, ctx: HookContext, *args: Any, read: Callable[[Any], T]) -> T | Block:
+    """Run one hook. `read` checks and converts what it returns, unless that is a `Block`."""
+    hook = functools.partial(getattr(hooks, name), replace(ctx, metadata=copy.deepcopy(ctx.metadata)), *args)
+
+    def verdict(value: Any) -> T | Block:
+        return value if isinstance(value, Block) else read(value)
+
     try:
-        async with guarded(hooks.timeout_s):
-            value = await call(getattr(hooks, name), replace(ctx, metadata=copy.deepcopy(ctx.metadata)), *args)
-            return value if isinstance(value, Block) else read(value)
+        return await guarded(lambda: call(hook, verdict), f"The {name} hook of the agent {ctx.agent}", hooks.timeout_s)
     except (CallFailed, GuestGone) as failure:
         log.warning(
             "The %s hook failed: %s", name, failure, exc_info=failure.__cause__, extra={"session_id": ctx.session_id}

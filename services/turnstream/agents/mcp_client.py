@@ -19,7 +19,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
 from turnstream.agents.calling import CallFailed, describe
 from turnstream.agents.mcp_server import McpServer
-from turnstream.agents.results import plain_json
+from turnstream.agents.results import as_reply, plain_json
 from turnstream.agents.schemas import Schema
 from turnstream.agents.tools import GuardedTool
 from turnstream.protocol.errors import ConfigError
@@ -221,7 +221,7 @@ class _McpTool(GuardedTool):
         return self._invalid(problems) if problems else None
 
     async def _run(self, args: JsonObject, ctx: ToolContext) -> ToolReply:
-        return await self._connection.call(self._name, args, ctx)
+        return as_reply(await self._connection.call(self._name, args, ctx))
 
 
 def _secret(server: McpServer, variable: str) -> str:

@@ -9,7 +9,7 @@ import msgspec
 from nats.aio.client import Client as Nats
 
 from turnstream.agents.bus import Inbox, RemoteCall, no_responders
-from turnstream.agents.results import plain_json
+from turnstream.agents.results import as_reply, plain_json
 from turnstream.agents.schemas import Schema
 from turnstream.agents.settings import SettingsError, repeated
 from turnstream.agents.tools import GuardedTool, ToolOptions, ToolSettings
@@ -50,7 +50,7 @@ class ConnectedTool(GuardedTool):
         return self._invalid(problems) if problems else None
 
     async def _run(self, args: JsonObject, ctx: ToolContext) -> ToolReply:
-        return await RemoteCall(self._nc, self._subject, self.spec, ctx).run(args)
+        return as_reply(await RemoteCall(self._nc, self._subject, self.spec, ctx).run(args))
 
 
 class _GuestTool(GuardedTool):
@@ -63,7 +63,7 @@ class _GuestTool(GuardedTool):
 
     async def _run(self, args: JsonObject, ctx: ToolContext) -> ToolReply:
         call = RemoteCall(self._nc, f"{self._guest_subject}.{self.spec.name}", self.spec, ctx)
-        return await call.run(args, watchdog=self._watch)
+        return as_reply(await call.run(args, watchdog=self._watch))
 
     async def _watch(self) -> None:
         while True:
@@ -91,7 +91,7 @@ async def fetch_guest(
 async def _ask_guest(nc: Nats, subject: str) -> bytes:
     interval_s = GUEST_SILENCE_S / 16
     async with Inbox(nc, subject) as inbox:
-        # Counting rounds, not time: while this worker is stalled or disconnected, the silence is not the guest's.
+        # Rounds are counted instead of time, so that a stall or an outage of this worker is not blamed on the guest.
         rounds = 0
         while rounds < 16:
             if nc.is_connected or nc.is_closed:

@@ -2,15 +2,21 @@
 
 import base64
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 import pydantic_core
 
-from turnstream.protocol.limits import MAX_IMAGE_BYTES, MAX_IMAGES, MAX_RESULT_BYTES
+from turnstream.agents.calling import call_is_over, describe
+from turnstream.protocol.limits import MAX_IMAGE_BYTES, MAX_IMAGES, MAX_NESTING, MAX_RESULT_BYTES
 from turnstream.protocol.messages import Content, ImageContent, TextContent, ToolResult
 from turnstream.protocol.tools import ToolReply
 from turnstream.protocol.wire import clip, encode, valid_json, valid_text
+
+MAX_VALUE_CHARS = 4 * MAX_RESULT_BYTES
+MAX_VALUE_ITEMS = 4_000_000
+"""A result above `MAX_RESULT_BYTES` is cut. A value above either of these is refused, since it may have no end."""
 
 _NOTES_BYTES = 1_000  # Room for the reply's own keys, and for notes on what was left out.
 _SIGNATURES = {
@@ -24,8 +30,8 @@ _SIGNATURES = {
 def as_reply(value: Any) -> ToolReply:
     """A clean reply: valid text, sound images, plain JSON details, a bounded size. It never raises."""
     try:
-        reply = _shaped(value)
-        content = _blocks(reply.content)
+        reply = _in_reply_form(value)
+        content = _valid_blocks(reply.content)
     except ValueError as error:
         return error_reply(f"The tool ran, but its result cannot be used: {error}")
     notes: list[Content] = []
@@ -36,7 +42,7 @@ def as_reply(value: Any) -> ToolReply:
     except ValueError as error:
         details = None
         notes.append(TextContent(text=f"\n[The result's details were left out: {error}]"))
-    content = _fitted(content, MAX_RESULT_BYTES - _NOTES_BYTES - len(encode([details, notes]))) + notes
+    content = _cut_to_fit(content, MAX_RESULT_BYTES - _NOTES_BYTES - len(encode([details, notes]))) + notes
     return ToolReply(content=content, details=details, is_error=bool(reply.is_error))
 
 
@@ -48,13 +54,51 @@ def plain_json(value: Any) -> Any:
     """Models, dataclasses, dates and the like as plain JSON. Raises ValueError for what has no such form."""
     try:
         # Text is made valid before the conversion, which refuses a lone surrogate in a key, and again after it.
-        converted = pydantic_core.to_jsonable_python(valid_json(value), fallback=msgspec.to_builtins)
+        converted = pydantic_core.to_jsonable_python(_Collector().collect(value), fallback=msgspec.to_builtins)
         return msgspec.json.decode(encode(valid_json(converted)))
-    except Exception as error:  # A user's own serializer may raise anything.
-        raise ValueError(f"It has no JSON form ({clip(valid_text(str(error)), 200)}).") from None
+    except _TooLarge:
+        raise
+    except Exception as error:  # A user's own serializer or generator may raise anything.
+        raise ValueError(f"It has no JSON form ({clip(describe(error), 200)}).") from None
 
 
-def _shaped(value: Any) -> ToolReply:
+class _TooLarge(ValueError):
+    def __init__(self) -> None:
+        super().__init__(f"It has more than {MAX_VALUE_CHARS:,} characters or {MAX_VALUE_ITEMS:,} items. Return less.")
+
+
+class _Collector:
+    """Copies a value with its text made valid and its iterators read out, and stops at the limits."""
+
+    def __init__(self) -> None:
+        self._chars = self._items = 0
+
+    def collect(self, value: Any, depth: int = 0) -> Any:
+        self._items += 1
+        self._chars += len(value) if isinstance(value, str | bytes) else 0
+        if self._items > MAX_VALUE_ITEMS or self._chars > MAX_VALUE_CHARS:
+            raise _TooLarge
+        if isinstance(value, str):
+            return valid_text(value)
+        if isinstance(value, int | float | None) or not isinstance(value, dict | list | tuple | Iterator):
+            return value
+        if depth >= MAX_NESTING:
+            raise ValueError(f"It nests deeper than {MAX_NESTING} levels")
+        if isinstance(value, dict):
+            return {self.collect(str(key)): self.collect(item, depth + 1) for key, item in value.items()}
+        items = _while_wanted(value) if isinstance(value, Iterator) else value
+        return [self.collect(item, depth + 1) for item in items]
+
+
+def _while_wanted(items: Iterator[Any]) -> Iterator[Any]:
+    """A thread cannot be stopped from outside, so it has to notice that its call has timed out or was aborted."""
+    for item in items:
+        if call_is_over():
+            raise ValueError("The call is over")
+        yield item
+
+
+def _in_reply_form(value: Any) -> ToolReply:
     match value:
         case ToolReply():
             return value
@@ -72,12 +116,14 @@ def _shaped(value: Any) -> ToolReply:
     return ToolReply(content=data if isinstance(data, str) else encode(data).decode())
 
 
-def _blocks(content: object) -> list[Content]:
+def _valid_blocks(content: object) -> list[Content]:
     blocks: list[Content] = []
-    images = 0
+    images = chars = 0
     for item in content if isinstance(content, list | tuple) else [content]:
         match item:
             case str(text) | TextContent(text=str(text)):
+                if (chars := chars + len(text)) > MAX_VALUE_CHARS:
+                    raise _TooLarge
                 blocks.append(TextContent(text=valid_text(str.__str__(text))))
             case ImageContent():
                 images += 1
@@ -101,7 +147,7 @@ def _image_fault(image: ImageContent) -> str | None:
     return None if re.match(_SIGNATURES[image.mime_type], data) else f"its data is not {image.mime_type}"
 
 
-def _fitted(content: list[Content], room_bytes: int) -> list[Content]:
+def _cut_to_fit(content: list[Content], room_bytes: int) -> list[Content]:
     kept: list[Content] = []
     for position, block in enumerate(content):
         size_bytes = len(encode(block)) + 1

@@ -3,10 +3,10 @@
 import logging
 from abc import abstractmethod
 from collections.abc import Iterable
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from turnstream.agents.calling import CallFailed, guarded
-from turnstream.agents.results import as_reply, error_reply
+from turnstream.agents.results import error_reply
 from turnstream.agents.settings import Name, Seconds, Settings
 from turnstream.protocol.tools import Tool, ToolContext, ToolReply, ToolSpec
 from turnstream.protocol.wire import JsonObject, clip, valid_text
@@ -38,18 +38,16 @@ class GuardedTool(Tool):
         if problem := self.check(args):
             return error_reply(problem)
         try:
-            async with guarded(self.spec.timeout_s):
-                value = await self._run(args, ctx)
+            return await guarded(lambda: self._run(args, ctx), f"The tool {self.spec.name}", self.spec.timeout_s)
         except CallFailed as failure:
             log.info(
                 "The tool %s failed.", self.spec.name, exc_info=failure.__cause__, extra={"session_id": ctx.session_id}
             )
             return error_reply(str(failure))
-        return as_reply(value)
 
     @abstractmethod
-    async def _run(self, args: JsonObject, ctx: ToolContext) -> Any:
-        """Do the work, with arguments that passed `check`. It may raise, and return anything."""
+    async def _run(self, args: JsonObject, ctx: ToolContext) -> ToolReply:
+        """Do the work, with arguments that passed `check`, and return what `as_reply` makes of it. It may raise."""
 
     def _invalid(self, problems: Iterable[tuple[Iterable[object], str]]) -> str:
         """Word the mistakes in a call's arguments, each given as a path and a message."""
