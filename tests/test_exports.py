@@ -1,7 +1,6 @@
-import ast
-import inspect
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -29,10 +28,8 @@ def test_the_public_names_are_exactly_these():
 
 
 def test_a_type_checker_sees_the_same_objects_as_a_program():
-    module = ast.parse(inspect.getsource(turnstream))
-    imports = next(node for node in module.body if isinstance(node, ast.If)).body
     seen = {}
-    exec(ast.unparse(imports), {}, seen)
+    exec(Path(turnstream.__file__).with_suffix(".pyi").read_text(), {}, seen)
 
     assert seen == {name: getattr(turnstream, name) for name in turnstream.__all__}
 

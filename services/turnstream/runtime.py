@@ -1,6 +1,8 @@
 """Running any of the four services in this process."""
 
 import asyncio
+import os
+import socket
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from importlib.metadata import version
@@ -17,6 +19,7 @@ from turnstream.agents import Agent, Config, Storage, Workers
 from turnstream.api import serve_api
 from turnstream.client import Client, NatsOptions, connect
 from turnstream.client.connection import open_connection
+from turnstream.clock import Clock, system_clock
 from turnstream.compaction import serve_compaction
 from turnstream.fanout import serve_fanout
 from turnstream.local import local_server
@@ -24,6 +27,7 @@ from turnstream.protocol.errors import CommandError, ConfigError
 from turnstream.protocol.subjects import DEFAULT_NAMESPACE
 from turnstream.providers import Model, Providers
 from turnstream.store import Store
+from turnstream.store.format.commits import FORMAT
 from turnstream.telemetry.address import Address
 from turnstream.turns import serve_turns
 
@@ -56,6 +60,7 @@ async def running(
     namespace: str = DEFAULT_NAMESPACE,
     only: Collection[str] = SERVICES,
     http: str | None = None,
+    clock: Clock = system_clock,
 ) -> AsyncIterator[Services]:
     """Run the services for the length of the block.
 
@@ -70,6 +75,7 @@ async def running(
         store = await Store.open(
             nc,
             namespace,
+            clock=clock,
             replicas=storage.replicas,
             max_live_sessions=storage.max_live_sessions,
             cache_bytes=storage.cache_mb * 2**20,
@@ -148,8 +154,10 @@ async def _http(
 
 @asynccontextmanager
 async def _discoverable(nc: Connection, service: str, namespace: str) -> AsyncIterator[Service]:
+    # `doctor` reads these, to name the processes that must be upgraded before new features are used.
+    metadata = {"namespace": namespace, "format": str(FORMAT), "host": f"{socket.gethostname()}:{os.getpid()}"}
     micro = await nats.micro.add_service(
-        nc, name=f"turnstream-{service}", version=version("turnstream"), metadata={"namespace": namespace}
+        nc, name=f"turnstream-{service}", version=version("turnstream"), metadata=metadata
     )
     try:
         yield micro

@@ -5,10 +5,12 @@ import itertools
 import msgspec
 from msgspec.structs import replace
 
-from turnstream.engine import answers, calls, commands, loop, shell, summaries, work
+from turnstream.agents import Agent, Config
+from turnstream.agents.policy import policy_of
+from turnstream.engine import answers, calls, commands, lifecycle, loop, shell, summaries, work
 from turnstream.engine.answers import Answer, Failure
 from turnstream.engine.fold import apply, fold
-from turnstream.engine.policy import Policy, chosen_model
+from turnstream.engine.policy import chosen_model
 from turnstream.engine.prompt.request import RequestBuilder, Target
 from turnstream.engine.state import State
 from turnstream.engine.step import Step
@@ -18,6 +20,8 @@ from turnstream.protocol.messages import ImageContent, TextContent, ToolCall, To
 from turnstream.protocol.replies import AgentInfo
 
 HOST = "host"
+_AGENT = Agent(name=HOST)
+AGENT_DEFAULTS, _ = policy_of(Config.of([_AGENT]), _AGENT, "demo")
 IMAGE = ImageContent(data="aGVsbG8=", mime_type="image/png")
 
 
@@ -50,8 +54,14 @@ class Story:
     """`action` is what the turn's worker has been asked to do. Keywords are those of `Policy`."""
 
     def __init__(self, **policy):
-        defaults = {"api": "anthropic-messages", "model": "main", "context_window": 128_000}
-        self.policy = Policy(**defaults | policy)
+        defaults = {
+            "api": "anthropic-messages",
+            "model": "main",
+            "context_window": 128_000,
+            "images": True,
+            "jitter": 0,
+        }
+        self.policy = replace(AGENT_DEFAULTS, **defaults | policy)
         self.host = AgentInfo(
             name=HOST,
             model="main",
@@ -65,12 +75,12 @@ class Story:
         self.state, self.records, self.now_ms = State(), [], 1_000
         self.action = self.job = self.guest_token = self.agent = None
         self._numbers, self._read = itertools.count(), 0
-        self.commit(lambda step: commands.create(step, "s", cmd.Create(agent=HOST), self.host))
+        self.commit(lambda step: lifecycle.create(step, "s", cmd.Create(agent=HOST), self.host))
         self.news()
 
     def commit(self, decide):
         step = Step(self.state, self.now_ms, f"n{next(self._numbers)}-")
-        result = decide(step)
+        result = loop.decide_and_apply_due(step, decide)
         self.state = step.state
         self.records += step.records
         return result
@@ -138,7 +148,7 @@ class Story:
 
     def time_passes(self, ms):
         self.now_ms += ms
-        self.commit(loop.tidy)
+        self.commit(lambda step: None)
         self.work()
 
     def guest_answers(self):
@@ -165,28 +175,25 @@ class Story:
 
     # The other lanes
 
-    def _and_tidy(self, decide):
-        return self.commit(lambda step: (decide(step), loop.tidy(step))[0])
-
     def summary_begins(self):
         if self.claim("summary"):
-            self.job = self._and_tidy(lambda step: summaries.begin(step, self.policy))
+            self.job = self.commit(lambda step: summaries.begin(step, self.policy))
         return self.job if "summary" in self.state.claims else None
 
     def summary_is(self, text, tokens=0):
         job, usage = self.summary_begins(), Usage(total_tokens=tokens)
         past = self.state_at(job.to_seq) if job.to_seq else None
-        self._and_tidy(lambda step: summaries.succeed(step, self.policy, job, text, usage, past))
+        self.commit(lambda step: summaries.succeed(step, self.policy, job, text, usage, past))
         self.work()
 
     def summary_fails(self, kind=None):
         job = self.summary_begins()
-        self._and_tidy(lambda step: summaries.fail(step, self.policy, job, "No summary.", Usage(), kind))
+        self.commit(lambda step: summaries.fail(step, self.policy, job, "No summary.", Usage(), kind))
         self.work()
 
     def shell_prints(self, output):
         self.claim("shell")
-        self._and_tidy(lambda step: shell.finish(step, output, 0, cancelled=False))
+        self.commit(lambda step: shell.finish(step, output, 0, cancelled=False))
 
     # What there is to see
 

@@ -160,7 +160,7 @@ async def _stale_views(name, store, logs):
         replayed, seen = State(), None
         fold_records(replayed, [record.fields for record in log.records])
         with suppress(Deleted):
-            view = await store.current(log.id)
+            view = await store.logs.current(log.id)
             seen = view.state, [commit.data for commit in await view.chain.read(range(1, view.length + 1))]
         if seen != (None if log.deleted else (replayed, log.commits)):
             violations.append(f"{log.id}: what {name} sees is not a replay of the log.")

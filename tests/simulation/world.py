@@ -258,7 +258,7 @@ def _determined_by(world):
     }
     limits = {
         "turnstream.store.log.session_log.SNAPSHOT_AFTER_BYTES": rng.choice((500, 2**18)),
-        "turnstream.store.lifecycle.generations.SNAPSHOT_AFTER_BYTES": rng.choice((0, 2**13)),
+        "turnstream.store.lifecycle.archive.SNAPSHOT_AFTER_BYTES": rng.choice((0, 2**13)),
         "turnstream.store.tables.segments.TARGET_BYTES": rng.choice((2_000, 2**19)),
     }
 

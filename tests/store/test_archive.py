@@ -189,7 +189,7 @@ async def test_the_sessions_held_in_memory_fit_the_cache(rig, cache_mb):
 
     def held():
         gc.collect()
-        return sum(isinstance(one, SessionLog) and one.store is rig.store for one in gc.get_objects())
+        return sum(isinstance(one, SessionLog) and one._bus is rig.store.bus for one in gc.get_objects())
 
     fit = max(1, cache_mb * 2**20 // 100_000)  # The latest is kept whatever its size.
     await until(lambda: held() <= fit, what="the sessions to be let go")

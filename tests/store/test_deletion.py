@@ -46,7 +46,7 @@ async def test_a_deleted_session_stays_deleted_in_every_replica_and_frees_its_ke
     session = await rig.session("one", key="ticket-1", requestId="r1")
     await rig.feed(session)
     async with rigged(nats_url, namespace, only=["compaction"]) as other:
-        stale = await other.store.current(session)
+        stale = await other.store.logs.current(session)
         deleted = await rig.api.call(session, "delete", wait=True)
         with pytest.raises(CommandError, match="was deleted"):
             await stale.commit(lambda step: step.emit(SessionInfoChanged(name="back")))
@@ -108,7 +108,7 @@ async def test_the_sweep_finishes_a_delete_that_got_no_further_than_its_closing_
     monkeypatch.setattr("turnstream.store.lifecycle.delete.PASSES_AFTER_MS", (0, 3_600_000))
     session = await rig.session(SECRET)
     await rig.feed(session)
-    log = await rig.store.current(session)
+    log = await rig.store.logs.current(session)
     await log.commit(lambda step: step.emit(SessionDeleted(head=step.state.seq, hash=log.hash)))
     await rig.start()
 

@@ -1,4 +1,4 @@
-from turnstream.store.lifecycle.live_limit import Room
+from turnstream.store.lifecycle.live_limit import LiveStreamLimit
 
 
 async def test_a_session_whose_stream_is_still_being_made_takes_up_room_for_one_listing():
@@ -12,7 +12,7 @@ async def test_a_session_whose_stream_is_still_being_made_takes_up_room_for_one_
         room.begin_count()
         room.counted(list(session_ids))
 
-    room = Room(2, archive)
+    room = LiveStreamLimit(2, archive)
     count("a")
     await room.admit("b")
     count("a")

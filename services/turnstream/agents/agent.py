@@ -13,6 +13,7 @@ from turnstream.agents.mcp_server import McpServer
 from turnstream.agents.remote import RemoteTool
 from turnstream.agents.settings import Name, Seconds, Settings, repeated
 from turnstream.agents.toolbox import Toolbox, open_toolbox
+from turnstream.engine.policy import DEFAULT_RESERVE_TOKENS
 from turnstream.protocol.errors import ConfigError
 from turnstream.protocol.messages import QueueMode, ThinkingLevel
 from turnstream.protocol.subjects import Subjects
@@ -58,7 +59,7 @@ class Compaction(Settings):
     """Older messages are summarised, by `model` or else the session's, when under `reserve_tokens` are left."""
 
     enabled: bool = True
-    reserve_tokens: Amount = 16_384
+    reserve_tokens: Amount = DEFAULT_RESERVE_TOKENS
     keep_recent_tokens: Amount = 20_000
     model: ModelChoice = None
 

@@ -16,47 +16,45 @@ from turnstream.protocol.errors import CommandError
 from turnstream.protocol.subjects import NAME
 from turnstream.protocol.wire import JsonObject
 from turnstream.store import Store
-from turnstream.store.lifecycle import create as sessions
-from turnstream.store.lifecycle import delete as deletion
+from turnstream.store.lifecycle import create, delete
 from turnstream.store.log.chain import Deleted
 from turnstream.store.log.session_log import SessionLog
-from turnstream.store.tables.transfers import Transfers
-from turnstream.store.work import slash
+from turnstream.store.work import agent_requests
 
 ERASE_WAIT_S = 2.0
 """How long a delete that was not asked to wait gives the erasure before it replies."""
 
 
 class Handlers:
-    def __init__(self, store: Store, transfers: Transfers) -> None:
-        self._store, self._transfers = store, transfers
-        self._reader = Reader(store, transfers)
+    def __init__(self, store: Store) -> None:
+        self._store, self._transfers = store, store.transfers
+        self._reader = Reader(store)
 
     async def handle(self, session_id: str, command: cmd.Command, traceparent: str | None) -> object:
         store = self._store
         match command:
             case cmd.Create():
-                return await sessions.create(store, command, await self._agent(command.agent))
+                return await create.create(store, command, await self._agent(command.agent))
             case cmd.ListSessions():
                 return await list_sessions(store, command)
             case cmd.ListAgents():
                 return replies.AgentList(agents=await self._agents())
             case cmd.Fork():
-                parent = await store.current(session_id)
-                return await sessions.fork(store, parent, command, await self._host(parent))
+                parent = await store.logs.current(session_id)
+                return await create.fork(store, parent, command, await self._host(parent))
             case cmd.Delete():
                 return await self._delete(session_id, command)
             case cmd.Write():
-                return await self._write(await store.log(session_id), command, traceparent)
+                return await self._write(await store.logs.cached(session_id), command, traceparent)
             case cmd.PutBlob():
-                await store.log(session_id)
+                await store.logs.cached(session_id)
                 return await self._transfers.upload(session_id, command.ref, command.offset, command.data)
             case cmd.GetCommands() | cmd.ExecuteCommand():
-                state = (await store.current(session_id)).state
-                question = slash.Question(session_id, state.metadata or {})
+                state = (await store.logs.current(session_id)).state
+                question = agent_requests.Question(session_id, state.metadata or {})
                 if isinstance(command, cmd.ExecuteCommand):
                     question = replace(question, name=command.name, args=command.args)
-                return await slash.ask(store, state.agent, question)
+                return await agent_requests.ask(store.bus, store.names, state.agent, question)
         return await self._reader.read(session_id, command)
 
     async def _write(self, log: SessionLog, command: cmd.Write, traceparent: str | None = None) -> object:
@@ -65,7 +63,7 @@ class Handlers:
             return await self._decide(log, command, facts)
         async with log.watched():
             reply = await self._decide(log, command, facts)
-            return await waiting.outcome(log, command, reply) if "seq" in reply else reply
+            return await waiting.outcome(self._store.claims, log, command, reply) if "seq" in reply else reply
 
     async def _decide(self, log: SessionLog, command: cmd.Write, facts: commands.Facts) -> JsonObject:
         repeated, reply = await log.commit(
@@ -75,7 +73,7 @@ class Handlers:
         if repeated or isinstance(command, cmd.ResumePending):
             for item in work.unclaimed(log.state):
                 await self._store.queues.add(log.session_id, item, unless_queued=True)
-        await waiting.reap_stopping(log)
+        await waiting.reap_stopping(self._store.claims, log)
         return reply
 
     async def _facts(self, log: SessionLog, command: cmd.Write, traceparent: str | None) -> commands.Facts:
@@ -91,22 +89,22 @@ class Handlers:
                 check_model(command.model, await self._host(log))
             case cmd.Rewind():
                 await log.refresh()
-                return commands.Facts(past=await sessions.state_at(log, command.seq))
+                return commands.Facts(past=await log.state_at(command.seq))
             case cmd.Bash() | cmd.SetThinkingLevel() | cmd.Close() | cmd.Delete():
                 return commands.Facts(host=await self._host(log))
         return commands.Facts(traceparent=traceparent)
 
     async def _delete(self, session_id: str, command: cmd.Delete) -> replies.Done:
         store = self._store
-        log = store.handle(session_id)
+        log = store.logs.handle(session_id)
         with suppress(Deleted):
             await log.refresh()
             await self._write_and_wind_down(log, command)
-        tombstone = await deletion.delete(log)
-        erasure = store.background(deletion.erase(store, tombstone))
+        tombstone = await delete.delete(store, log)
+        erasure = store.background(delete.erase(store, tombstone))
         await (asyncio.shield(erasure) if command.wait else asyncio.wait([erasure], timeout=ERASE_WAIT_S))
         for fork_id in await store.index.forks(session_id) if command.include_forks else ():
-            if await store.catalog.places.get(fork_id):
+            if await store.catalog.locations.get(fork_id):
                 await self._delete(fork_id, cmd.Delete(include_forks=True, wait=command.wait))
         return replies.Done(seq=tombstone.seq)
 
@@ -116,21 +114,21 @@ class Handlers:
             reply = await self._decide(log, command, await self._facts(log, command, None))
             with suppress(TimeoutError):
                 async with asyncio.timeout(waiting.HOOK_WAIT_S):
-                    await waiting.outcome(log, command, reply)
+                    await waiting.outcome(self._store.claims, log, command, reply)
 
     async def _host(self, log: SessionLog) -> replies.AgentInfo | None:
-        held = await self._store.catalog.agents.get(log.state.agent)
-        return held.value if held else None
+        entry = await self._store.catalog.agents.get(log.state.agent)
+        return entry.value if entry else None
 
     async def _agent(self, name: str) -> replies.AgentInfo:
-        if NAME.fullmatch(name) and (held := await self._store.catalog.agents.get(name)):
-            return held.value
-        hosted = ", ".join([held.key async for held in self._store.catalog.agents.scan()]) or "none yet"
+        if NAME.fullmatch(name) and (entry := await self._store.catalog.agents.get(name)):
+            return entry.value
+        hosted = ", ".join([entry.key async for entry in self._store.catalog.agents.scan()]) or "none yet"
         raise CommandError("unknown_agent", f"No agent named {name[:80]!r} is hosted. The hosted agents are: {hosted}.")
 
     async def _agents(self) -> list[replies.AgentInfo]:
         store = self._store
-        infos = {held.key: held.value async for held in store.catalog.agents.scan()}
+        infos = {entry.key: entry.value async for entry in store.catalog.agents.scan()}
         names = sorted(infos)
-        online = await asyncio.gather(*(slash.has_worker(store, name) for name in names))
+        online = await asyncio.gather(*(agent_requests.has_worker(store.bus, store.names, name) for name in names))
         return [replace(infos[name], online=answered) for name, answered in zip(names, online, strict=True)]

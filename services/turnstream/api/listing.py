@@ -12,8 +12,9 @@ from turnstream.protocol.replies import SessionInfo, SessionPage
 from turnstream.protocol.wire import encode
 from turnstream.store import Store
 from turnstream.store.format.commits import NewerFormat
+from turnstream.store.format.due_header import DUE_HEADER
 from turnstream.store.jetstream.streams import PIPELINE, NoStream
-from turnstream.store.log.chain import DUE_HEADER, Deleted, NotFound
+from turnstream.store.log.chain import Deleted, NotFound
 from turnstream.store.tables.catalog import hashed
 
 MAX_READ = 2_000
@@ -47,8 +48,8 @@ async def list_sessions(store: Store, query: ListSessions) -> SessionPage:
 
 async def _candidates(store: Store, query: ListSessions) -> _Candidates:
     if query.key:
-        if held := await store.catalog.keys.get(hashed(query.key)):
-            yield [(held.value, held.value, None)]
+        if entry := await store.catalog.keys.get(hashed(query.key)):
+            yield [(entry.value, entry.value, None)]
     elif query.status not in (None, "idle"):
         yield [(one, one, None) for one in sorted(await _not_idle(store)) if one > (query.cursor or "")]
     elif query.cursor and not (query.cursor.isascii() and query.cursor.isdigit() and len(query.cursor) < 20):
@@ -77,10 +78,10 @@ async def _not_idle(store: Store) -> set[str]:
 
 
 async def _info(store: Store, session_id: str) -> SessionInfo | None:
-    log = store.handle(session_id)
+    log = store.logs.handle(session_id)
     with suppress(NotFound, Deleted, NewerFormat):
         await log.chain.locate()
-        return log.chain.place.archived or views.session_info(await log.refresh(), archived=False)
+        return log.chain.location.archived or views.session_info(await log.refresh(), archived=False)
     return None
 
 

@@ -20,7 +20,6 @@ from turnstream.store import Store
 from turnstream.store.log.chain import Deleted
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.tables.feed import EVENT_REF, sendable
-from turnstream.store.tables.transfers import Transfers
 
 _WITH_MESSAGES = frozenset({"message_end", "message_added", "compaction_end", "session_rewound"})
 
@@ -38,14 +37,14 @@ class _Page:
 
 
 class Reader:
-    def __init__(self, store: Store, transfers: Transfers) -> None:
-        self._store, self._transfers = store, transfers
+    def __init__(self, store: Store) -> None:
+        self._store, self._transfers = store, store.transfers
         # A large event is fetched in many chunks, and should be put together once.
         self._large_events: TTLCache[tuple[str, int], bytes] = TTLCache(maxsize=4, ttl=30)
 
     async def read(self, session_id: str, command: cmd.Command) -> object:
         try:
-            log = await self._store.current(session_id)
+            log = await self._store.logs.current(session_id)
         except Deleted as deleted:
             if not isinstance(command, cmd.GetEvents):
                 raise
@@ -124,8 +123,10 @@ class Reader:
         """Only what has been on the feed, so that events still first appear in order."""
         cursor = await self._store.catalog.cursors.get(log.session_id)
         head, page, again = cursor.value.seq if cursor else 0, _Page(MAX_PAGE, 8 * 2**20), []
-        own_from = max((one.seq for one in log.chain.place.segments if one.origin != log.session_id), default=0)
-        async with aclosing(log.chain.events_after(max(after, own_from), log.length)) as events:
+        inherited = log.chain.location.inherited(log.session_id)
+        async with aclosing(
+            log.chain.events_after(max(after, inherited.seq if inherited else 0), log.length)
+        ) as events:
             async for commit, event in events:
                 if event.seq > head or not page.takes(len(event.data)):
                     break

@@ -24,7 +24,6 @@ from turnstream.protocol.subjects import ERROR_CODE_HEADER, ERROR_HEADER, NAME
 from turnstream.protocol.tools import TRACEPARENT
 from turnstream.protocol.wire import clip, encode, parse_object
 from turnstream.store import Store
-from turnstream.store.tables.transfers import Transfers
 
 logger = logging.getLogger(__name__)
 
@@ -53,9 +52,9 @@ async def serve_api(store: Store, config: Config, micro: Service) -> AsyncIterat
 
 class _Api:
     def __init__(self, store: Store) -> None:
-        self._bus, self._transfers = store.bus, Transfers(store)
+        self._bus, self._transfers = store.bus, store.transfers
         self._own_subjects = ("$", f"{store.names.namespace}.")
-        self._handlers = Handlers(store, self._transfers)
+        self._handlers = Handlers(store)
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def take(self, request: Request) -> None:
@@ -124,7 +123,7 @@ class _Api:
     def _send(self, request: Request, data: bytes, headers: dict[str, str] | None = None) -> None:
         # Through the store's outbox, so that a reply follows the events that it reports.
         # The requester chooses this subject, and must not get to publish with the service's rights.
-        if (reply_to := request._msg.reply) and not reply_to.startswith(self._own_subjects):
+        if (reply_to := self._bus.reply_subject(request)) and not reply_to.startswith(self._own_subjects):
             self._bus.publish(reply_to, data, headers=headers)
 
 

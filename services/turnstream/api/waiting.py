@@ -14,13 +14,14 @@ from turnstream.protocol.limits import MAX_WAIT_S
 from turnstream.protocol.replies import Done
 from turnstream.protocol.wire import JsonObject, Wire
 from turnstream.store.log.session_log import SessionLog
+from turnstream.store.work.claims import Claims
 
 HOOK_WAIT_S = 5.0
 """How long a close waits for the advisory hooks, whose worker may be down."""
 
 
-async def outcome(log: SessionLog, command: cmd.Waitable, reply: JsonObject) -> Wire:
-    """The caller is watching the log."""
+async def outcome(claims: Claims, log: SessionLog, command: cmd.Waitable, reply: JsonObject) -> Wire:
+    """Wait for the command's work to end. The caller must be inside `log.watched()`."""
     waiting, began_at = Waiting(command, reply), monotonic()
     seen, number = reply["seq"] - 1, await log.chain.find(reply["seq"], log.length)
     while (waited_s := monotonic() - began_at) < MAX_WAIT_S:
@@ -35,13 +36,13 @@ async def outcome(log: SessionLog, command: cmd.Waitable, reply: JsonObject) -> 
         if state.closed and waited_s > HOOK_WAIT_S:
             return Done(seq=state.seq)
         if log.length == length:
-            await log.change()
+            await log.wait_for_change()
         if log.length == length:
-            await reap_stopping(log)
+            await reap_stopping(claims, log)
     raise CommandError("unavailable", f"It is not finished after {MAX_WAIT_S} s. Send the same request to wait on.")
 
 
-async def reap_stopping(log: SessionLog) -> None:
+async def reap_stopping(claims: Claims, log: SessionLog) -> None:
     """An abort is carried out by the claim's holder. If that is gone, this process writes the closing events."""
     if lanes := [lane for lane in log.state.claims if work.stopping(log.state, lane)]:
-        await asyncio.gather(*(log.store.claims.reap(log, lane) for lane in lanes))
+        await asyncio.gather(*(claims.reap(log, lane) for lane in lanes))

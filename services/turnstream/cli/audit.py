@@ -84,7 +84,9 @@ def declare_import(parser: ArgumentParser) -> None:
 async def import_file(args: Namespace) -> None:
     with _opened(args.file) as file, Progress("Importing", "commits") as progress:
         async with connected(args) as client:
-            imported = await import_session(await open_store(client, args), read_export(file), progress)
+            store = await open_store(client, args)
+            imported = await import_session(store, read_export(file), progress)
+            await store.flush()
     if args.json:
         print_json({"sessionId": imported})
     else:

@@ -8,14 +8,17 @@ from turnstream.agents import Agent, Config
 from turnstream.compaction.summariser import summarise
 from turnstream.providers import Providers
 from turnstream.store import Store
-from turnstream.store.work.queues import Consumer, Item
+from turnstream.store.work.consumer import Consumer
+from turnstream.store.work.queues import Item
 
 
 @asynccontextmanager
 async def serve_compaction(store: Store, config: Config, providers: Providers) -> AsyncIterator[None]:
     def consumer_for(agent: Agent) -> Consumer:
         async def handle(item: Item) -> float | None:
-            return await store.claims.work_on(item, agent.name, lambda hold: summarise(hold, config, agent, providers))
+            return await store.claims.work_on(
+                item, agent.name, lambda claim: summarise(claim, config, agent, providers)
+            )
 
         return Consumer(store.streams, store.names, "compaction", agent.name, handle, config.workers.max_summaries)
 

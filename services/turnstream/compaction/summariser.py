@@ -1,53 +1,38 @@
 """One attempt at one summary."""
 
-from collections.abc import Callable
-from typing import TypeVar
-
 from turnstream.agents import Agent, Config
 from turnstream.agents.policy import policy_of
-from turnstream.engine import loop, summaries
+from turnstream.engine import summaries
 from turnstream.engine.policy import chosen_model
 from turnstream.engine.prompt import transcript
 from turnstream.engine.state import State
-from turnstream.engine.step import Step
 from turnstream.protocol.messages import TextContent, Usage, UserMessage, text_of
 from turnstream.providers import Draft, Model, ModelError, ModelRequest, Providers
-from turnstream.store.lifecycle import create as sessions
-from turnstream.store.work.claims import Hold
+from turnstream.store.work.claims import LaneClaim
 from turnstream.telemetry import spans
 
-T = TypeVar("T")
 
-
-async def summarise(hold: Hold, config: Config, agent: Agent, providers: Providers) -> None:
-    async def commit(decide: Callable[[Step], T]) -> T:
-        def and_tidy(step: Step) -> T:
-            result = decide(step)
-            loop.tidy(step)
-            return result
-
-        return await hold.commit(and_tidy)
-
-    session_model = chosen_model(hold.log.state, config.model_name(agent))
+async def summarise(claim: LaneClaim, config: Config, agent: Agent, providers: Providers) -> None:
+    session_model = chosen_model(claim.log.state, config.model_name(agent))
     policy, _ = policy_of(config, agent, session_model)
     writer_policy, model = policy_of(config, agent, config.summary_model_name(agent) or session_model)
-    if not (job := await commit(lambda step: summaries.begin(step, policy))):
+    if not (job := await claim.commit(lambda step: summaries.begin(step, policy))):
         return
-    writer = _Writer(hold.log.state, providers)
+    writer = _Writer(claim.log.state, providers)
     try:
         if not model:
             raise ModelError("final", writer_policy.fault or "")
         plan = transcript.Summarising(
             job.entries, job.instructions, model.context_window, min(model.max_tokens, policy.summary_limit)
         )
-        await hold.unless_stopped(writer.write(model, plan))
+        await claim.unless_stopped(writer.write(model, plan))
     except (ModelError, transcript.Unusable) as error:
         message = str(error)
         kind, retry_after_ms = (error.kind, error.retry_after_ms) if isinstance(error, ModelError) else (None, None)
-        await commit(lambda step: summaries.fail(step, policy, job, message, writer.usage, kind, retry_after_ms))
+        await claim.commit(lambda step: summaries.fail(step, policy, job, message, writer.usage, kind, retry_after_ms))
     else:
-        past = await sessions.state_at(hold.log, job.to_seq) if job.to_seq else None
-        await commit(lambda step: summaries.succeed(step, policy, job, plan.summary, writer.usage, past))
+        past = await claim.log.state_at(job.to_seq) if job.to_seq else None
+        await claim.commit(lambda step: summaries.succeed(step, policy, job, plan.summary, writer.usage, past))
 
 
 class _Writer:

@@ -5,8 +5,8 @@ from hashlib import sha256
 import msgspec
 from msgspec import Struct
 
-from turnstream.engine import answers, calls, inputs, loop, notes, summaries, work
-from turnstream.engine.state import Hook, State
+from turnstream.engine import answers, calls, inputs, lifecycle, loop, notes, summaries, work
+from turnstream.engine.state import State
 from turnstream.engine.step import Step
 from turnstream.engine.validation import directs
 from turnstream.protocol import commands as cmd
@@ -35,7 +35,7 @@ def decide(step: Step, command: cmd.Write, facts: Facts = NO_FACTS) -> JsonObjec
         return first.reply
     check_head(step.state, command)
     answer = _carry_out(step, command, facts)
-    loop.tidy(step)
+    loop.apply_due(step)  # Now, so that the reply's `seq` includes it.
     reply: JsonObject = msgspec.to_builtins(answer or replies.Done(seq=step.state.seq))
     if command.request_id:
         step.note(notes.Answered(request_id=command.request_id, digest=digest(command), reply=reply))
@@ -73,35 +73,6 @@ def check_boundary(past: State) -> None:
             f"The point {past.seq} is not a boundary. Choose one at which nothing was in progress, "
             "such as the seq of an agent_settled.",
         )
-
-
-def create(step: Step, session_id: str, command: cmd.Create, host: replies.AgentInfo) -> None:
-    step.emit(
-        ev.SessionCreated(
-            session_id=session_id,
-            agent=command.agent,
-            name=command.name or None,
-            key=command.key,
-            metadata=command.metadata,
-        )
-    )
-    _await_hook(step, "session_start", host)
-
-
-def fork(step: Step, session_id: str, host: replies.AgentInfo | None) -> None:
-    """Make the step, which begins at a boundary of the parent, the first of a fork."""
-    parent = ev.SessionPoint(session_id=step.state.session_id, seq=step.state.seq)
-    step.emit(ev.SessionForked(session_id=session_id, parent=parent))
-    _await_hook(step, "session_start", host)
-
-
-def adopt(step: Step, session_id: str) -> None:
-    """Make the step, which begins at the end of an exported log, the first of its import."""
-    source = ev.SessionPoint(session_id=step.state.session_id, seq=step.state.seq)
-    step.emit(ev.SessionImported(session_id=session_id, source=source))
-    for lane in step.state.claims:
-        work.release(step, lane, "handover")
-    loop.tidy(step)
 
 
 def _carry_out(step: Step, command: cmd.Write, facts: Facts) -> Wire | None:
@@ -275,14 +246,9 @@ def _close(step: Step, host: replies.AgentInfo | None) -> None:
     if state.closing:
         return
     step.note(notes.CloseRequested())
-    _await_hook(step, "session_end", host)
+    lifecycle.schedule_hook(step, "session_end", host)
     _abort_shell(step)
     if state.summary:
         summaries.abort(step)
     if state.run:
         _abort_run(step, "clear")
-
-
-def _await_hook(step: Step, hook: Hook, host: replies.AgentInfo | None) -> None:
-    if host and hook in host.hooks:
-        step.note(notes.HookDue(hook=hook, agent=host.name))

@@ -6,6 +6,7 @@ could lose, and any worker can go on from any commit.
 """
 
 from collections.abc import Callable
+from typing import TypeVar
 
 from msgspec import Struct
 
@@ -17,6 +18,8 @@ from turnstream.engine.state import Lane, PendingHook, State
 from turnstream.engine.step import Step
 from turnstream.protocol import events as ev
 from turnstream.protocol.messages import UserMessage
+
+T = TypeVar("T")
 
 
 class CallModel(Struct, frozen=True):
@@ -59,8 +62,16 @@ def advance(step: Step, agent: str, policy_for: Callable[[State], Policy]) -> Ac
             return action
 
 
-def tidy(step: Step) -> None:
-    """Write what is due and needs no worker. Anyone may call this, and every command ends with it."""
+def decide_and_apply_due(step: Step, decide: Callable[[Step], T]) -> T:
+    """Every commit is made this way, so no decision has to remember what follows from it."""
+    result = decide(step)
+    if not step.closes_stream:
+        apply_due(step)
+    return result
+
+
+def apply_due(step: Step) -> None:
+    """Write what is due and needs no worker, such as the expiry of an approval."""
     shell.finish_unheld(step)
     calls.expire_approvals(step)
     if "turn" not in step.state.claims:
@@ -73,7 +84,6 @@ def give_up_on(step: Step, lane: Lane, holder: str) -> None:
     """Release the claim of a holder that no longer answers."""
     if step.state.claims.get(lane) == holder:
         work.release(step, lane, "lost")
-        tidy(step)
 
 
 def suspend(step: Step) -> None:

@@ -5,7 +5,7 @@ from msgspec import Struct
 from turnstream.engine.state import State
 from turnstream.protocol.messages import QueueMode, ThinkingLevel
 
-_DEFAULT_RESERVE_TOKENS = 16_384
+DEFAULT_RESERVE_TOKENS = 16_384
 
 
 class Policy(Struct, frozen=True, kw_only=True):
@@ -14,29 +14,29 @@ class Policy(Struct, frozen=True, kw_only=True):
     api: str
     model: str
     context_window: int
-    images: bool = True
-    fault: str | None = None
-    guest_token: str | None = None
-    hooks: frozenset[str] = frozenset()
-    thinking_level: ThinkingLevel = "off"
-    steering_mode: QueueMode = "all"
-    follow_up_mode: QueueMode = "one-at-a-time"
-    max_turns: int = 100
-    run_tokens: int | None = None
-    session_tokens: int | None = None
-    max_retries: int = 3
-    base_delay_ms: int = 2_000
-    max_delay_ms: int = 300_000
-    jitter: float = 0
-    compacts: bool = True
-    reserve_tokens: int = _DEFAULT_RESERVE_TOKENS
-    keep_recent_tokens: int = 20_000
+    images: bool
+    fault: str | None
+    guest_token: str | None
+    hooks: frozenset[str]
+    thinking_level: ThinkingLevel
+    steering_mode: QueueMode
+    follow_up_mode: QueueMode
+    max_turns: int
+    run_tokens: int | None
+    session_tokens: int | None
+    max_retries: int
+    base_delay_ms: int
+    max_delay_ms: int
+    jitter: float
+    compacts: bool
+    reserve_tokens: int
+    keep_recent_tokens: int
 
     @property
     def context_limit(self) -> int:
         """The size past which a compaction is due. The default reserve would take most of a small model's window."""
         window, reserve = self.context_window, self.reserve_tokens
-        too_much = reserve >= window or (reserve == _DEFAULT_RESERVE_TOKENS and 2 * reserve > window)
+        too_much = reserve >= window or (reserve == DEFAULT_RESERVE_TOKENS and 2 * reserve > window)
         return window - (window // 4 if too_much else reserve)
 
     @property

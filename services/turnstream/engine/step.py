@@ -6,9 +6,16 @@ from zlib import crc32
 from msgspec.structs import replace
 
 from turnstream.engine.fold import apply, run_of
-from turnstream.engine.notes import AnyNote, Record
+from turnstream.engine.notes import AnyNote, Archived, Record
 from turnstream.engine.state import Run, State
-from turnstream.protocol.events import AgentSettled, AnyLoggedEvent, InputAccepted, InputFinished, LoggedEvent
+from turnstream.protocol.events import (
+    AgentSettled,
+    AnyLoggedEvent,
+    InputAccepted,
+    InputFinished,
+    LoggedEvent,
+    SessionDeleted,
+)
 
 E = TypeVar("E", bound=LoggedEvent)
 
@@ -31,6 +38,11 @@ class Step:
     def chance(self) -> float:
         """A number from 0 to 1."""
         return crc32(self.nonce.encode()) / 2**32
+
+    @property
+    def closes_stream(self) -> bool:
+        """Whether the step archives or deletes the session, after which no record may follow."""
+        return bool(self.records) and isinstance(self.records[-1], Archived | SessionDeleted)
 
     def mint(self, prefix: str) -> str:
         self._minted += 1

@@ -57,14 +57,11 @@ def waiting(state: State) -> Due | None:
     return item if item and item.lane == "wait" else None
 
 
-def archive(step: Step) -> None:
-    """Close the stream, unless some worker has or will have a use for it."""
-    if not step.state.claims and all(item.lane == "wait" for item in due(step.state)):
-        step.note(notes.Archived())
-
-
 def ready_hook(state: State) -> PendingHook | None:
-    """The advisory hook to fire next. A past guest's goes last, since that guest may have no worker any more."""
+    """The advisory hook to fire next.
+
+    Hooks of an agent that answered an earlier run fire last: it may have no worker now, and would hold up the rest.
+    """
     if not state.hooks:
         return None
     ready = [

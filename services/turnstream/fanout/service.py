@@ -10,7 +10,8 @@ from turnstream.store import Store
 from turnstream.store.format.commits import Announcement
 from turnstream.store.tables.catalog import Cursor
 from turnstream.store.tables.feed import BURST_BYTES, BURST_EVENTS
-from turnstream.store.work.queues import Consumer, Item
+from turnstream.store.work.consumer import Consumer
+from turnstream.store.work.queues import Item
 
 SESSIONS_AT_ONCE = 64
 DRAIN_S = 5.0
@@ -43,14 +44,14 @@ async def serve_fanout(store: Store, feed_retention_s: float | None) -> AsyncIte
 
 
 async def fill(store: Store, session_id: str) -> None:
-    chain, cursors = store.handle(session_id).chain, store.catalog.cursors
-    length, held = await asyncio.gather(chain.length(), cursors.get(session_id))
-    cursor, revision = (held.value, held.revision) if held else (Cursor(), 0)
-    # A fork's feed begins with its own events.
-    inherited = max((one.last for one in chain.place.segments if one.origin != session_id), default=0)
+    chain, cursors = store.logs.handle(session_id).chain, store.catalog.cursors
+    length, entry = await asyncio.gather(chain.length(), cursors.get(session_id))
+    cursor, revision = (entry.value, entry.revision) if entry else (Cursor(), 0)
+    inherited = chain.location.inherited(session_id)
+    first = max(cursor.commit, inherited.last if inherited else 0) + 1
     batch: list[tuple[str, Announcement]] = []
     size = 0
-    async for commit, events in chain.announcements(max(cursor.commit, inherited) + 1, 0 if cursor.deleted else length):
+    async for commit, events in chain.announcements(first, 0 if cursor.deleted else length):
         batch += [(commit.hash, event) for event in events]
         size += sum([len(event.data) for event in events])
         if batch and (commit.number == length or len(batch) >= 4 * BURST_EVENTS or size >= 4 * BURST_BYTES):

@@ -9,7 +9,7 @@ import msgspec
 from turnstream.protocol.errors import TurnstreamError
 from turnstream.protocol.limits import HEADER_ROOM_BYTES
 from turnstream.protocol.messages import Content, TextContent, ThinkingLevel, ToolResult, text_of
-from turnstream.protocol.wire import JsonObject, Wire
+from turnstream.protocol.wire import JsonObject, Wire, split
 
 CALLBACK_HEADER = "Turnstream-Callback"
 """On a tool request: the prefix of the call's `.progress`, `.call`, `.entry` and `.chunk` subjects."""
@@ -29,8 +29,7 @@ TRACEPARENT = re.compile(r"00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
 def chunks(body: bytes, max_payload: int) -> list[bytes]:
     """Split a body into messages small enough that hundreds in flight do not overrun a connection."""
-    size = min(max(max_payload - HEADER_ROOM_BYTES, max_payload // 2), 128 * 1024)
-    return [body[start : start + size] for start in range(0, len(body), size)]
+    return split(body, min(max(max_payload - HEADER_ROOM_BYTES, max_payload // 2), 128 * 1024))
 
 
 class GuestGone(TurnstreamError):

@@ -59,6 +59,11 @@ def clip(text: str, limit_chars: int) -> str:
     return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[len(text) - half :]}"
 
 
+def split(data: bytes, size: int) -> list[bytes]:
+    """Cut bytes into chunks of this size. The last may be shorter."""
+    return [data[start : start + size] for start in range(0, len(data), size)]
+
+
 def _finite(text: str) -> float:
     if not math.isfinite(number := float(text)):
         raise ValueError(f"{text[:40]} is not a finite number")

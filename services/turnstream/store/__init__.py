@@ -1,7 +1,13 @@
 """Sessions on JetStream. `docs/storage.md` has the stored format.
 
-From the bottom up: `streams` speaks to the server; `blobs`, `catalog`, `queues` and `feed` are the shared streams; a
-`Chain` is one session's commits, wherever they lie; and a `SessionLog` folds a chain and appends to it.
+`Store` puts the layers together. Each imports only those below it:
+
+    lifecycle   create, archive, wake, delete, import and rebuild a session
+    work        queues of sessions to look at, and the claims that keep workers apart
+    log         one session's commits, and the state that they fold to
+    tables      the streams that all sessions share
+    format      the bytes of a commit
+    jetstream   calls to the server
 """
 
 from turnstream.store.store import Store

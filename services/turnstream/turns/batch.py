@@ -8,16 +8,16 @@ from turnstream.engine import calls, loop
 from turnstream.engine.fold import run_of
 from turnstream.engine.state import Call
 from turnstream.engine.step import Step
-from turnstream.store.work.claims import Hold, cancel
-from turnstream.turns.cast import Cast
+from turnstream.store.work.claims import LaneClaim, cancel
+from turnstream.turns.binding import RunBinding
 from turnstream.turns.execution import Execution, TakeIn
 
 
 async def run_batch(
-    hold: Hold, cast: Cast, hooks: HookRunner, advance: Callable[[TakeIn], Awaitable[loop.Action | None]]
+    claim: LaneClaim, binding: RunBinding, hooks: HookRunner, advance: Callable[[TakeIn], Awaitable[loop.Action | None]]
 ) -> loop.Action | None:
     """Returns the action that follows the batch."""
-    log = hold.log
+    log = claim.log
     running: dict[str, asyncio.Task[TakeIn]] = {}
     finished: list[str] = []
 
@@ -27,16 +27,16 @@ async def run_batch(
         return [] if run.abort else [call for call in calls.runnable(run) if call.id not in running]
 
     def start(call: Call) -> None:
-        running[call.id] = task = asyncio.create_task(Execution(hold, cast, hooks, call).perform())
+        running[call.id] = task = asyncio.create_task(Execution(claim, binding, hooks, call).perform())
         task.add_done_callback(lambda _: finished.append(call.id))
-        task.add_done_callback(log.stir)
+        task.add_done_callback(log.notify)
 
     try:
         while True:
-            await hold.confirm()
+            await claim.confirm()
             for call in startable():
                 start(call)
-            stopped = not await hold.until(lambda: finished or startable())
+            stopped = not await claim.until(lambda: finished or startable())
             guest_gone = any(_raised(task, GuestGone) for task in running.values())
             if stopped or guest_gone or run_of(log.state).abort:
                 await cancel(list(running.values()))

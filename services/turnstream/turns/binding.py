@@ -14,7 +14,7 @@ from turnstream.providers import Model, Providers
 from turnstream.store import Store
 
 
-class Stage:
+class AgentRuntime:
     """What all runs of one hosted agent share."""
 
     def __init__(self, store: Store, config: Config, providers: Providers, hosted: HostedAgent) -> None:
@@ -28,35 +28,35 @@ class Stage:
         return found
 
 
-class Cast:
+class RunBinding:
     """The instructions, tools and model that go with the policy last asked for."""
 
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
+    def __init__(self, runtime: AgentRuntime) -> None:
+        self.runtime = runtime
         self._own_tools: Mapping[str, Tool] = {}
         self._guests: dict[str | None, tuple[GuestDefinition, Mapping[str, Tool]]] = {}
-        self.policy, self.model = stage.policy(stage.default_model)
+        self.policy, self.model = runtime.policy(runtime.default_model)
 
     async def refresh_tools(self) -> None:
-        self._own_tools = await self._stage.hosted.tools()
+        self._own_tools = await self.runtime.hosted.tools()
 
     async def fetch_guest(self, session_id: str, token: str) -> None:
-        store = self._stage.store
+        store = self.runtime.store
         self._guests = {token: await fetch_guest(store.bus.nc, store.names, session_id, token)}
 
     def policy_for(self, state: State) -> Policy:
-        stage, token = self._stage, state.run.guest_token if state.run else None
+        runtime, token = self.runtime, state.run.guest_token if state.run else None
         if guest := self._guests.get(token):
-            name = chosen_model(state, stage.default_model, guest[0].model)
-            self.policy, self.model = policy_of(stage.config, stage.hosted.agent, name, guest[0], token)
+            name = chosen_model(state, runtime.default_model, guest[0].model)
+            self.policy, self.model = policy_of(runtime.config, runtime.hosted.agent, name, guest[0], token)
         else:
-            self.policy, self.model = stage.policy(chosen_model(state, stage.default_model))
+            self.policy, self.model = runtime.policy(chosen_model(state, runtime.default_model))
         return self.policy
 
     @property
     def instructions(self) -> str:
         guest = self._guests.get(self.policy.guest_token)
-        return guest[0].instructions if guest else self._stage.hosted.instructions
+        return guest[0].instructions if guest else self.runtime.hosted.instructions
 
     @property
     def tools(self) -> Mapping[str, Tool]:

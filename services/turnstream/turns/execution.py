@@ -20,10 +20,9 @@ from turnstream.protocol.commands import AppendEntry
 from turnstream.protocol.messages import ToolCall, ToolResult
 from turnstream.protocol.tools import ToolContext, ToolReply, ToolRequest
 from turnstream.protocol.wire import JsonObject, clip, encode, valid_text
-from turnstream.store.jetstream.names import now_ms
-from turnstream.store.work.claims import Hold
+from turnstream.store.work.claims import LaneClaim
 from turnstream.telemetry import spans
-from turnstream.turns.cast import Cast, hook_context
+from turnstream.turns.binding import RunBinding, hook_context
 
 T = TypeVar("T")
 
@@ -32,8 +31,8 @@ TakeIn = Callable[[Step], None]
 
 
 class Execution(ToolContext):
-    def __init__(self, hold: Hold, cast: Cast, hooks: HookRunner, call: Call) -> None:
-        state, run = hold.log.state, run_of(hold.log.state)
+    def __init__(self, claim: LaneClaim, binding: RunBinding, hooks: HookRunner, call: Call) -> None:
+        state, run = claim.log.state, run_of(claim.log.state)
         request = ToolRequest(
             session_id=state.session_id,
             run_id=run.id,
@@ -43,7 +42,7 @@ class Execution(ToolContext):
             metadata=deepcopy(state.metadata or {}),
         )
         super().__init__(request)
-        self._hold, self._cast, self._hooks, self._call = hold, cast, hooks, call
+        self._claim, self._binding, self._hooks, self._call = claim, binding, hooks, call
         self._batch_key, self._over = run.batch_key, False
         self._nested: set[str] = set()
         self._entries = 0
@@ -58,24 +57,24 @@ class Execution(ToolContext):
 
     async def _execute(self) -> tuple[JsonObject, ToolReply | AskApproval]:
         call, args, verdict = self._call, self._call.args, None
-        context = hook_context(self._hold.log.state)
+        context = hook_context(self._claim.log.state)
         if not call.approved:  # What was approved runs as it was shown.
             args, verdict = await self._hooks.pre_tool_use(
                 context, ToolCall(id=call.id, name=call.name, arguments=args)
             )
         if isinstance(verdict, Block):
             return args, error_reply(f"Not run: {verdict.reason}")
-        if fault := self._cast.check(call.name, args):
+        if fault := self._binding.check(call.name, args):
             return args, error_reply(fault)
-        tool = self._cast.tools[call.name]
+        tool = self._binding.tools[call.name]
         if verdict or (tool.spec.approval and not call.approved):
             timeout_s = (verdict and verdict.timeout_s) or tool.spec.approval_timeout_s
             return args, AskApproval(reason=verdict.reason if verdict else None, timeout_s=timeout_s)
         if tool.spec.at_most_once and (refusal := await self._commit(lambda step: calls.begin_once(step, call.id))):
             return args, error_reply(refusal)
         try:
-            await self._hold.confirm()
-            with spans.executing_tool(self._hold.log.state, call) as span:
+            await self._claim.confirm()
+            with spans.executing_tool(self._claim.log.state, call) as span:
                 self.traceparent = span.traceparent
                 reply = await tool.invoke(deepcopy(args), self)
                 if reply.is_error:
@@ -87,10 +86,10 @@ class Execution(ToolContext):
         )
 
     async def progress(self, update: str | ToolResult) -> None:
-        call, log = self._call, self._hold.log
+        call, log = self._call, self._claim.log
         event = ev.ToolExecutionUpdate(
             session_id=self.session_id,
-            time=now_ms(),
+            time=log.clock(),
             run_id=self.run_id,
             after=log.state.seq,
             tool_call_id=call.id,
@@ -99,10 +98,10 @@ class Execution(ToolContext):
             partial_result=as_reply(update).result,
             parent_tool_call_id=call.parent,
         )
-        if len(encode(event)) > (max_bytes := log.store.bus.max_bytes):
+        if len(encode(event)) > (max_bytes := self._binding.runtime.store.bus.max_bytes):
             shortened = as_reply(clip(event.partial_result.text, max_bytes // 8)).result
             event = msgspec.structs.replace(event, args={}, partial_result=shortened)
-        if not self._over and self._hold.held:
+        if not self._over and self._claim.held:
             log.announce_live(event)
         await asyncio.sleep(0)  # A tool that reports in a tight loop must still let its reports out.
 
@@ -116,7 +115,7 @@ class Execution(ToolContext):
         if call.result:
             return ToolReply(content=call.result.content, details=call.result.details, is_error=call.is_error)
         began_at = monotonic()
-        _, outcome = await Execution(self._hold, self._cast, self._hooks, call)._execute()
+        _, outcome = await Execution(self._claim, self._binding, self._hooks, call)._execute()
         if isinstance(outcome, AskApproval):
             outcome = error_reply(f"Not run: {name} needs an approval, so only the model may call it.")
         await self._commit(_ending(call, outcome, began_at))
@@ -139,7 +138,7 @@ class Execution(ToolContext):
             return decide(step)
 
         # Shielded, so that cancelling the tool cannot leave a commit stored but unannounced.
-        task = asyncio.ensure_future(self._hold.commit(while_current))
+        task = asyncio.ensure_future(self._claim.commit(while_current))
         task.add_done_callback(lambda done: done.cancelled() or done.exception())
         return await asyncio.shield(task)
 

@@ -8,10 +8,11 @@ from turnstream.agents import Config, host
 from turnstream.agents.policy import info_of
 from turnstream.providers import Providers
 from turnstream.store import Store
-from turnstream.store.work.claims import Hold
-from turnstream.store.work.queues import Consumer, Item
+from turnstream.store.work.claims import LaneClaim
+from turnstream.store.work.consumer import Consumer
+from turnstream.store.work.queues import Item
 from turnstream.telemetry import spans
-from turnstream.turns.cast import Stage
+from turnstream.turns.binding import AgentRuntime
 from turnstream.turns.driver import Driver
 from turnstream.turns.shell import run_shell
 from turnstream.turns.slash import serve_slash_commands
@@ -26,7 +27,7 @@ async def serve_turns(store: Store, config: Config, providers: Providers) -> Asy
                 hosted = await stack.enter_async_context(host(agent, store.bus.nc, store.names))
                 await stack.enter_async_context(serve_slash_commands(store, hosted))
                 await store.catalog.agents.keep(agent.name, info_of(config, agent))
-                consumer = _consumer(Stage(store, config, providers, hosted))
+                consumer = _consumer(AgentRuntime(store, config, providers, hosted))
                 await consumer.start()
                 consumers.append(consumer)
             yield
@@ -34,17 +35,17 @@ async def serve_turns(store: Store, config: Config, providers: Providers) -> Asy
             await asyncio.gather(*(consumer.stop(config.workers.drain_s) for consumer in consumers))
 
 
-def _consumer(stage: Stage) -> Consumer:
-    store, agent = stage.store, stage.hosted.agent
+def _consumer(runtime: AgentRuntime) -> Consumer:
+    store, agent = runtime.store, runtime.hosted.agent
 
-    async def perform(hold: Hold) -> None:
-        if hold.lane == "shell":
-            await run_shell(hold, agent, stage.config.secret_variables)
+    async def perform(claim: LaneClaim) -> None:
+        if claim.lane == "shell":
+            await run_shell(claim, agent, runtime.config.secret_variables)
         else:
-            with spans.invoking_agent(hold.log.state):
-                await Driver(hold, stage).drive()
+            with spans.invoking_agent(claim.log.state):
+                await Driver(claim, runtime).drive()
 
     async def handle(item: Item) -> float | None:
         return await store.claims.work_on(item, agent.name, perform)
 
-    return Consumer(store.streams, store.names, "turns", agent.name, handle, stage.config.workers.max_runs)
+    return Consumer(store.streams, store.names, "turns", agent.name, handle, runtime.config.workers.max_runs)

@@ -8,11 +8,9 @@ import signal
 from contextlib import suppress
 
 from turnstream.agents import Agent
-from turnstream.engine import loop, shell
-from turnstream.engine.step import Step
+from turnstream.engine import shell
 from turnstream.protocol.events import BashExecutionUpdate, BashStarted
-from turnstream.store.jetstream.names import now_ms
-from turnstream.store.work.claims import Hold
+from turnstream.store.work.claims import LaneClaim
 
 KEPT_CHARS = 64_000
 """The end of the output, which is what is logged."""
@@ -21,31 +19,30 @@ _READ_BYTES = 8_192
 _LAST_OUTPUT_S = 0.5
 
 
-async def run_shell(hold: Hold, agent: Agent, secret_variables: frozenset[str]) -> None:
-    running = await hold.commit(lambda step: step.state.shell)
+async def run_shell(claim: LaneClaim, agent: Agent, secret_variables: frozenset[str]) -> None:
+    running = await claim.commit(lambda step: step.state.shell)
     assert running
-    output = _Output(hold, running.started)
+    output = _Output(claim, running.started)
     exit_code = None
     try:
         if not agent.shell:
             raise PermissionError("this agent has no shell")
         async with asyncio.timeout(agent.shell_timeout_s):
-            exit_code = await hold.unless_stopped(_execute(running.started.command, secret_variables, output))
+            exit_code = await claim.unless_stopped(_execute(running.started.command, secret_variables, output))
     except TimeoutError:
         output.add(f"\n[Stopped after {agent.shell_timeout_s:g} s.]")
     except OSError as error:
         output.add(f"[Not run: {error}.]")
 
-    def finish(step: Step) -> None:
-        shell.finish(step, output.text, exit_code, cancelled=exit_code is None, truncated=output.chars > KEPT_CHARS)
-        loop.tidy(step)
-
-    await hold.commit(finish)
+    cancelled, truncated = exit_code is None, output.chars > KEPT_CHARS
+    await claim.commit(
+        lambda step: shell.finish(step, output.text, exit_code, cancelled=cancelled, truncated=truncated)
+    )
 
 
 class _Output:
-    def __init__(self, hold: Hold, started: BashStarted) -> None:
-        self._log, self._started = hold.log, started
+    def __init__(self, claim: LaneClaim, started: BashStarted) -> None:
+        self._log, self._started = claim.log, started
         self.text, self.chars = "", 0
 
     def add(self, delta: str) -> None:
@@ -53,7 +50,7 @@ class _Output:
             log = self._log
             log.announce_live(
                 BashExecutionUpdate(
-                    session_id=log.session_id, time=now_ms(), after=log.state.seq, id=self._started.id, delta=delta
+                    session_id=log.session_id, time=log.clock(), after=log.state.seq, id=self._started.id, delta=delta
                 )
             )
         self.text, self.chars = (self.text + delta)[-KEPT_CHARS:], self.chars + len(delta)

@@ -12,9 +12,8 @@ from turnstream.protocol.errors import CommandError
 from turnstream.protocol.replies import CommandList, CommandOutput
 from turnstream.protocol.wire import Wire, encode
 from turnstream.store import Store
-from turnstream.store.tables.transfers import Transfers
+from turnstream.store.work.agent_requests import Answer, Question
 from turnstream.store.work.claims import cancel
-from turnstream.store.work.slash import Answer, Question
 
 MAX_AT_ONCE = 256
 ANSWER_ROOM_BYTES = 64
@@ -22,7 +21,7 @@ ANSWER_ROOM_BYTES = 64
 
 @asynccontextmanager
 async def serve_slash_commands(store: Store, hosted: HostedAgent) -> AsyncIterator[None]:
-    bus, transfers = store.bus, Transfers(store)
+    bus, transfers = store.bus, store.transfers
     tasks: set[asyncio.Task[None]] = set()
 
     async def reply_to(question: Question) -> Wire:

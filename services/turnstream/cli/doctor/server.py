@@ -20,7 +20,7 @@ from turnstream.local.server import server_folder
 from turnstream.protocol.errors import ConfigError
 from turnstream.store.jetstream.bus import Bus
 from turnstream.store.jetstream.names import Names, Shared
-from turnstream.store.store import check_server_version
+from turnstream.store.jetstream.server import check_server_version
 from turnstream.telemetry.jetstream import Account, JetStream, Stream, Unanswered
 
 _USUAL_PAYLOAD_BYTES = 2**20

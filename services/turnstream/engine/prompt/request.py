@@ -7,6 +7,7 @@ with the user's side, pairs each call with one result, has safe and distinct ids
 import re
 from collections.abc import Iterable
 from hashlib import sha256
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -179,6 +180,19 @@ class RequestBuilder:
             if isinstance(block, ImageContent) or block.text.strip()
         ]
         return content or [TextContent(text="(Empty.)")]
+
+
+class RequestCache:
+    """What a worker keeps from one of a session's requests for the next. It is safe to throw away."""
+
+    def __init__(self) -> None:
+        self._builder: RequestBuilder | None = None
+        self.encoded: dict[Any, Any] = {}  # The provider's own: the messages as it last spelled them.
+
+    def builder_for(self, target: Target) -> RequestBuilder:
+        if not self._builder or self._builder.target != target:
+            self._builder = RequestBuilder(target)
+        return self._builder
 
 
 def _withheld(context: list[Entry], target: Target) -> _Withheld:

@@ -10,6 +10,7 @@ import nats.errors
 from nats.aio.client import Client as Connection
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
+from nats.micro.request import Request
 
 from turnstream.protocol.limits import HEADER_ROOM_BYTES
 
@@ -59,6 +60,10 @@ class Bus:
     @property
     def clustered(self) -> bool:
         return bool(self.nc._server_info.get("cluster"))
+
+    @staticmethod
+    def reply_subject(request: Request) -> str:
+        return request._msg.reply
 
     def steady_for(self, seconds: float) -> bool:
         """Whether this process has been running and connected for that long, or ever since it started."""

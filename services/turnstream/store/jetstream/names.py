@@ -2,7 +2,6 @@
 
 import secrets
 from base64 import b32encode
-from time import time_ns
 from typing import Literal, NamedTuple
 
 from turnstream.protocol.subjects import Subjects
@@ -17,10 +16,6 @@ _NOUNS = (
     "ant bear bee crane crow deer dove eagle elk finch fox hare hawk heron ibis koala "
     "lark lynx mole moose moth newt otter owl panda robin seal stork swan tern whale wren"
 )
-
-
-def now_ms() -> int:
-    return time_ns() // 1_000_000
 
 
 def nonce(length: int = 8) -> str:

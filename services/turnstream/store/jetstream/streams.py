@@ -7,7 +7,6 @@ with a timeout. All reads go to the stream's leader, since a replica may be behi
 import asyncio
 from collections.abc import AsyncIterator, Iterable
 from datetime import datetime
-from time import monotonic
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,9 +15,8 @@ from msgspec import Struct
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import encode
 from turnstream.store.jetstream.bus import Bus, Headers, NoAnswer
+from turnstream.store.jetstream.retry import RetryDeadline
 
-PATIENCE_S = 15.0
-"""How long a call is tried for. A leader election takes up to 8 s."""
 PIPELINE = 64
 
 EXPECTED_SEQ = "Nats-Expected-Last-Sequence"
@@ -99,22 +97,6 @@ class _Reply(Struct):
 _decode = msgspec.json.Decoder(_Reply).decode
 
 
-class Patience:
-    """Paces the attempts at one call, and ends them."""
-
-    def __init__(self, seconds: float = PATIENCE_S) -> None:
-        self._deadline = monotonic() + seconds
-        self._pause_s = 0.01
-
-    async def pause(self, cause: object) -> None:
-        if monotonic() > self._deadline:
-            raise CommandError(
-                "unavailable", f"JetStream did not answer ({cause}). Check the NATS server, and send the request again."
-            )
-        await asyncio.sleep(self._pause_s)
-        self._pause_s = min(self._pause_s * 2, 0.5)
-
-
 class Streams:
     def __init__(self, bus: Bus, replicas: int) -> None:
         self.bus = bus
@@ -181,12 +163,12 @@ class Streams:
 
     async def publish(self, subject: str, data: bytes, headers: Headers = None) -> int:
         """Publish until it is acknowledged. Only for a write that is harmless if it lands twice."""
-        patience = Patience()
+        deadline = RetryDeadline()
         while True:
             try:
                 return self.acknowledged(await self.send(subject, data, headers))
             except NoAnswer as cause:
-                await patience.pause(cause)
+                await deadline.pause(cause)
 
     async def swap(self, subject: str, data: bytes, revision: int) -> int | None:
         """Replace the subject's message if it is at this revision. None may also follow an attempt that did land."""
@@ -238,7 +220,7 @@ class Streams:
         return Stored(found.seq, found.subject, found.data, found.hdrs) if found else None
 
     async def _api(self, call: str, body: dict[str, Any] | None, allow: tuple[int, ...] = ()) -> _Reply:
-        patience = Patience()
+        deadline = RetryDeadline()
         while True:
             try:
                 reply = _decode(await self.bus.request(f"$JS.API.{call}", encode(body) if body else b""))
@@ -248,7 +230,7 @@ class Streams:
                     raise NoStream(call.rpartition(".")[2])
                 raise _failure(reply.error)
             except NoAnswer as cause:
-                await patience.pause(cause)
+                await deadline.pause(cause)
 
 
 def _failure(error: _Error) -> Exception:

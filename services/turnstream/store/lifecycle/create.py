@@ -4,97 +4,89 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from turnstream.engine import commands, work
+from turnstream.engine import commands, lifecycle, work
 from turnstream.engine.state import State
 from turnstream.engine.step import Step
 from turnstream.protocol import commands as cmd
 from turnstream.protocol.replies import AgentInfo, Created
 from turnstream.store.format.commits import cut_after, parse
-from turnstream.store.jetstream.names import new_session_id, nonce, now_ms
+from turnstream.store.jetstream.names import new_session_id, nonce
 from turnstream.store.lifecycle import generations
+from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log.chain import Deleted
 from turnstream.store.log.session_log import SessionLog
-from turnstream.store.store import Store
-from turnstream.store.tables.catalog import Mark, Reservation, hashed
+from turnstream.store.tables.catalog import Reservation, SweepMark, hashed
 from turnstream.store.tables.segments import Segment, SegmentWriter
 
 ABANDONED_AFTER_MS = 3_600_000
 """Segments whose fork or import has not appeared by then are removed."""
 
 
-async def create(store: Store, command: cmd.Create, host: AgentInfo) -> Created:
+async def create(store: Parts, command: cmd.Create, host: AgentInfo) -> Created:
     commands.check_head(State(), command)
     reserved = await _reserve(store, command)
     session_id = await bind_key(store, command.key, reserved.session_id) if command.key else reserved.session_id
     commit_id = hashed(command.request_id)[:8] if command.request_id else nonce()
     # Whoever finds the id with no session makes it, so a creator's crash holds nobody up.
-    if not (command.key or command.request_id) or not await store.catalog.places.get(session_id):
+    if not (command.key or command.request_id) or not await store.catalog.locations.get(session_id):
         if command.request_id and session_id != reserved.session_id:
             await store.catalog.reservations.put(_request_key(command), replace(reserved, session_id=session_id))
-        step = Step(State(), now_ms(), commit_id)
-        commands.create(step, session_id, command, host)
-        if await begin(store.new_log(session_id), step, []):
+        step = Step(State(), store.clock(), commit_id)
+        lifecycle.create(step, session_id, command, host)
+        if await begin(store, store.logs.new(session_id), step, []):
             return Created(session_id=session_id, created=True)
     elif session_id != reserved.session_id:
         return Created(session_id=session_id, created=False)
     return Created(session_id=session_id, created=not command.key or await _began_with(store, session_id, commit_id))
 
 
-async def _began_with(store: Store, session_id: str, commit_id: str) -> bool:
+async def _began_with(store: Parts, session_id: str, commit_id: str) -> bool:
     """Requests with one key may race to make its session, and its first commit says whose won."""
-    chain = store.handle(session_id).chain
+    chain = store.logs.handle(session_id).chain
     with suppress(Deleted):
         await chain.locate()
         return parse((await chain.read([1]))[0].data).id == commit_id
     return False
 
 
-async def fork(store: Store, parent: SessionLog, command: cmd.Fork, host: AgentInfo | None) -> Created:
+async def fork(store: Parts, parent: SessionLog, command: cmd.Fork, host: AgentInfo | None) -> Created:
     scope, head = parent.session_id, parent.state
     if not (reserved := await _reserved(store, command, scope)):
         commands.check_head(head, command)
     seq = reserved.seq if reserved else head.seq if command.seq is None else command.seq
-    past = await state_at(parent, seq)
+    past = await parent.state_at(seq)
     commands.check_boundary(past)
     reserved = reserved or await _reserve(store, command, scope, seq)
     if reserved.seq != seq:  # The same request, sent twice at once, saw another head.
-        return await fork(store, await store.current(scope), command, host)
+        return await fork(store, await store.logs.current(scope), command, host)
 
     session_id = reserved.session_id
-    if not await store.catalog.places.get(session_id):
+    if not await store.catalog.locations.get(session_id):
         kept_until_ms = await expect_segments(store, session_id)
-        writer, log = SegmentWriter(store.blobs, session_id), store.new_log(session_id)
+        writer, log = SegmentWriter(store.blobs, session_id), store.logs.new(session_id)
         number = await parent.chain.find(seq, parent.length)
         async for batch in parent.chain.batches(1, number - 1):
             await writer.add(batch)
         last = cut_after((await parent.chain.read([number]))[0], seq)
         await writer.add([last])
         log.length, log.hash = number, last.hash
-        step = Step(past, now_ms(), nonce())
-        step.state.session_id = scope  # At a point that the parent itself inherited, it is an ancestor's.
-        commands.fork(step, session_id, host)
-        await begin(log, step, await writer.finish(), kept_until_ms)
+        step = log.step(past)
+        lifecycle.fork(step, session_id, parent.session_id, host)
+        await begin(store, log, step, await writer.finish(), kept_until_ms)
     return Created(session_id=session_id, created=True)
 
 
-async def state_at(log: SessionLog, seq: int) -> State:
-    head = log.state
-    commands.check_point(head, seq)
-    return head if seq == head.seq and head.at_boundary else (await log.at(seq))[0] if seq else State()
-
-
-async def expect_segments(store: Store, session_id: str) -> int:
+async def expect_segments(store: Parts, session_id: str) -> int:
     """Have the sweep erase the session's segments if it never appears. Returns a time until which they are safe."""
-    now = now_ms()
-    await generations.mark(store, session_id, Mark(at_ms=now + ABANDONED_AFTER_MS))
+    now = store.clock()
+    await generations.mark(store, session_id, SweepMark(at_ms=now + ABANDONED_AFTER_MS))
     return now + ABANDONED_AFTER_MS // 2
 
 
-async def begin(log: SessionLog, step: Step, inherited: list[Segment], kept_until_ms: int = 0) -> bool:
+async def begin(store: Parts, log: SessionLog, step: Step, inherited: list[Segment], kept_until_ms: int = 0) -> bool:
     """Start a new session with this step. False if it exists already."""
-    store = log.store
     log.bytes_since_snapshot = sum(segment.size for segment in inherited)
-    if began := await generations.begin(log, step, inherited, kept_until_ms):
+    if began := await generations.begin(store, log, step, inherited, kept_until_ms):
         for item in work.unclaimed(step.state):
             await store.queues.add(log.session_id, item)
     # Left in place, the mark would have the sweep erase this session if the catalog were lost.
@@ -103,32 +95,32 @@ async def begin(log: SessionLog, step: Step, inherited: list[Segment], kept_unti
     return began
 
 
-async def bind_key(store: Store, key: str, proposed: str) -> str:
+async def bind_key(store: Parts, key: str, proposed: str) -> str:
     """The session that has this key: the proposed one, unless another has it and is not deleted."""
     keys, revision = store.catalog.keys, 0
     while True:
-        held = await keys.swap(hashed(key), proposed, revision)
-        place = None if held.value == proposed else await store.catalog.places.get(held.value)
-        if not (place and place.value.deleted):
-            return held.value
-        revision = held.revision
+        entry = await keys.swap(hashed(key), proposed, revision)
+        location = None if entry.value == proposed else await store.catalog.locations.get(entry.value)
+        if not (location and location.value.deleted):
+            return entry.value
+        revision = entry.revision
 
 
 def _request_key(command: cmd.Write, scope: str = "") -> str:
     return hashed(f"{scope} {command.request_id}")
 
 
-async def _reserved(store: Store, command: cmd.Write, scope: str) -> Reservation | None:
-    held = command.request_id and await store.catalog.reservations.get(_request_key(command, scope))
-    if held:
-        commands.check_repeat(command, held.value.digest)
-    return held.value if held else None
+async def _reserved(store: Parts, command: cmd.Write, scope: str) -> Reservation | None:
+    entry = command.request_id and await store.catalog.reservations.get(_request_key(command, scope))
+    if entry:
+        commands.check_repeat(command, entry.value.digest)
+    return entry.value if entry else None
 
 
-async def _reserve(store: Store, command: cmd.Write, scope: str = "", seq: int = 0) -> Reservation:
+async def _reserve(store: Parts, command: cmd.Write, scope: str = "", seq: int = 0) -> Reservation:
     reservation = Reservation(digest=commands.digest(command), session_id=new_session_id(), seq=seq)
     if command.request_id:
-        held = await store.catalog.reservations.swap(_request_key(command, scope), reservation, 0)
-        commands.check_repeat(command, held.value.digest)
-        return held.value
+        entry = await store.catalog.reservations.swap(_request_key(command, scope), reservation, 0)
+        commands.check_repeat(command, entry.value.digest)
+        return entry.value
     return reservation

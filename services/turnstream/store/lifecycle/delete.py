@@ -4,14 +4,15 @@ from contextlib import suppress
 
 import msgspec
 
+from turnstream.engine import lifecycle
 from turnstream.protocol.events import SessionDeleted
 from turnstream.protocol.wire import encode
 from turnstream.store.format.commits import FORMAT, Announcement
-from turnstream.store.jetstream.names import Generation, now_ms
+from turnstream.store.jetstream.names import Generation
+from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log.chain import Deleted
 from turnstream.store.log.session_log import SessionLog
-from turnstream.store.store import Store
-from turnstream.store.tables.catalog import Cursor, Mark, Place, hashed
+from turnstream.store.tables.catalog import Cursor, LogLocation, SweepMark, hashed
 
 TOMBSTONE = "tombstone"
 PASSES_AFTER_MS = (10_000, 3_600_000)
@@ -19,56 +20,56 @@ PASSES_AFTER_MS = (10_000, 3_600_000)
 _PAST_ANY_COMMIT = 2**53
 
 
-async def delete(log: SessionLog) -> SessionDeleted:
+async def delete(store: Parts, log: SessionLog) -> SessionDeleted:
     """Make the session unreadable for good. `erase` then removes its data."""
     with suppress(Deleted):
         await log.refresh()
-        await log.commit(lambda step: step.emit(SessionDeleted(head=step.state.seq, hash=log.hash)))
-    return await entomb(log)
+        await log.commit(lambda step: lifecycle.delete(step, log.hash))
+    return await write_tombstone(store, log)
 
 
-async def entomb(log: SessionLog) -> SessionDeleted:
+async def write_tombstone(store: Parts, log: SessionLog) -> SessionDeleted:
     """Follow a log's `session_deleted` with its tombstone."""
-    store, session_id = log.store, log.session_id
-    if tombstone := log.chain.place.deleted:
+    session_id = log.session_id
+    if tombstone := log.chain.location.deleted:
         return tombstone
     tombstone = log.state.deleted
     assert tombstone
-    await mark(store, session_id, now_ms() + PASSES_AFTER_MS[0])
+    await mark(store, session_id, store.clock() + PASSES_AFTER_MS[0])
     await store.blobs.put(session_id, TOMBSTONE, "1", encode(tombstone))
-    if log.state.key and (held := await store.catalog.keys.get(hashed(log.state.key))) and held.value == session_id:
-        await store.catalog.keys.remove(held)
+    if log.state.key and (entry := await store.catalog.keys.get(hashed(log.state.key))) and entry.value == session_id:
+        await store.catalog.keys.remove(entry)
     generation = log.chain.generation
     # Nothing can follow the closing commit, so there is no other writer to race.
-    await store.catalog.places.put(session_id, Place(v=FORMAT, deleted=tombstone))
+    await store.catalog.locations.put(session_id, LogLocation(v=FORMAT, deleted=tombstone))
     await _drop(store, generation)
     return tombstone
 
 
-async def erase(store: Store, tombstone: SessionDeleted) -> None:
+async def erase(store: Parts, tombstone: SessionDeleted) -> None:
     session_id, names = tombstone.session_id, store.names
-    store.forget(session_id)
+    store.logs.forget(session_id)
     # The fanout service finds this when it next moves the cursor, and erases what it has just published.
     await store.catalog.cursors.put(session_id, Cursor(deleted=True))
     await store.blobs.erase(session_id, keep_kind=TOMBSTONE)
-    await store.streams.purge(names.stream("transfers"), names.subject("transfers", session_id, ">"))
+    await store.transfers.erase(session_id)
     await store.feed.erase(session_id)
     if not await store.streams.last(names.feed_stream, names.feed(session_id, tombstone.type)):
         event = Announcement(tombstone.type, tombstone.seq, tombstone.time, encode(tombstone))
         await store.feed.publish(session_id, [(tombstone.hash, event)])
 
 
-async def mark(store: Store, session_id: str, at_ms: int) -> None:
+async def mark(store: Parts, session_id: str, at_ms: int) -> None:
     """Have the sweep erase the session at this time."""
-    await store.catalog.marks.put(session_id, Mark(at_ms=at_ms, commit=_PAST_ANY_COMMIT))
+    await store.catalog.marks.put(session_id, SweepMark(at_ms=at_ms, commit=_PAST_ANY_COMMIT))
 
 
-async def read_tombstone(store: Store, session_id: str) -> SessionDeleted | None:
+async def read_tombstone(store: Parts, session_id: str) -> SessionDeleted | None:
     data = await store.blobs.get(session_id, TOMBSTONE, "1")
     return msgspec.json.decode(data, type=SessionDeleted) if data else None
 
 
-async def _drop(store: Store, generation: Generation | None) -> None:
+async def _drop(store: Parts, generation: Generation | None) -> None:
     if generation:
         await store.streams.drop(store.names.log_stream(generation))
-        store.room.left(generation.session_id)
+        store.live_limit.left(generation.session_id)

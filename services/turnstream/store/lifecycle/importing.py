@@ -4,23 +4,22 @@ from collections.abc import Callable, Iterable
 
 import msgspec
 
-from turnstream.engine import commands
+from turnstream.engine import lifecycle, loop
 from turnstream.engine.state import State
-from turnstream.engine.step import Step
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.subjects import NAME
 from turnstream.store.format.audit import BrokenChain, Verifier
 from turnstream.store.format.commits import Commit, Envelope, parse, unpack
-from turnstream.store.jetstream.names import new_session_id, nonce, now_ms
-from turnstream.store.lifecycle import create as sessions
+from turnstream.store.jetstream.names import new_session_id
+from turnstream.store.lifecycle import create
+from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log.session_log import fold_records
-from turnstream.store.store import Store
 from turnstream.store.tables.segments import SegmentWriter
 
 _BATCH = 256
 
 
-async def import_session(store: Store, commits: Iterable[bytes], progress: Callable[[int], None]) -> str:
+async def import_session(store: Parts, commits: Iterable[bytes], progress: Callable[[int], None]) -> str:
     """Check the whole log, then store it. It keeps its id and key where they are free. Returns the id."""
     verifier = Verifier()
     chain = [verifier.add(data) for data in commits]
@@ -29,21 +28,20 @@ async def import_session(store: Store, commits: Iterable[bytes], progress: Calla
     if state.deleted:
         raise BrokenChain("The log is of a deleted session, so there is nothing to go on from.")
 
-    session_id = new_session_id() if await store.catalog.places.get(source.session_id) else source.session_id
-    kept_until_ms = await sessions.expect_segments(store, session_id)
+    session_id = new_session_id() if await store.catalog.locations.get(source.session_id) else source.session_id
+    kept_until_ms = await create.expect_segments(store, session_id)
     writer = SegmentWriter(store.blobs, session_id)
     for start in range(0, len(chain), _BATCH):
         await writer.add(chain[start : start + _BATCH])
         progress(min(start + _BATCH, len(chain)))
-    log = store.new_log(session_id)
+    log = store.logs.new(session_id)
     log.length, log.hash = source.commits, source.hash
-    step = Step(state, now_ms(), nonce())
-    commands.adopt(step, session_id)
-    if not await sessions.begin(log, step, await writer.finish(), kept_until_ms):
+    step = log.step(state)
+    loop.decide_and_apply_due(step, lambda step: lifecycle.adopt(step, session_id))
+    if not await create.begin(store, log, step, await writer.finish(), kept_until_ms):
         raise CommandError("conflict", f"The session {session_id} appeared during the import. Import the file again.")
     if step.state.key:
-        await sessions.bind_key(store, step.state.key, session_id)
-    await store.flush()
+        await create.bind_key(store, step.state.key, session_id)
     return session_id
 
 

@@ -7,7 +7,7 @@ from turnstream.protocol.errors import CommandError
 ATTEMPTS = 4
 
 
-class Room:
+class LiveStreamLimit:
     """This process's idea of the live sessions, longest idle first. Each sweep corrects it.
 
     The limit gives way when no session can be archived: a busy service is better than one that refuses.

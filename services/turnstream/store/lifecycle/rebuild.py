@@ -4,7 +4,6 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable
 
-from cachetools import LRUCache
 from msgspec.structs import replace
 
 from turnstream.engine import views, work
@@ -12,21 +11,17 @@ from turnstream.engine.state import State
 from turnstream.store.format.commits import FORMAT, parse
 from turnstream.store.jetstream.names import Generation
 from turnstream.store.jetstream.streams import StreamStat
-from turnstream.store.lifecycle import create as sessions
-from turnstream.store.lifecycle import delete as deletion
-from turnstream.store.lifecycle import generations
-from turnstream.store.log.chain import Chain, Deleted
-from turnstream.store.log.session_log import SessionLog
-from turnstream.store.store import Store
+from turnstream.store.lifecycle import create, delete, generations
+from turnstream.store.lifecycle.parts import Parts
+from turnstream.store.log.chain import Deleted
 from turnstream.store.tables import segments
-from turnstream.store.tables.catalog import Cursor, Held, Mark, Place
+from turnstream.store.tables.catalog import Cursor, LogLocation, SweepMark, Versioned
 from turnstream.store.tables.segments import Segment
 
 _AT_ONCE = 32
-_TRIAL_COMMITS = 2_000
 
 
-async def rebuild_catalog(store: Store, progress: Callable[[int], None]) -> int:
+async def rebuild_catalog(store: Parts, progress: Callable[[int], None]) -> int:
     """Restore every entry that is missing, and return how many sessions there are. It is safe while services run."""
     streams: dict[str, list[StreamStat]] = defaultdict(list)
     stored: dict[str, list[Segment]] = defaultdict(list)
@@ -34,7 +29,7 @@ async def rebuild_catalog(store: Store, progress: Callable[[int], None]) -> int:
         streams[store.names.generation_of(stat.name).session_id].append(stat)
     for session_id, name in await store.blobs.names(segments.KIND):
         stored[session_id].append(Segment.named(name))
-    deleted = {session_id for session_id, _ in await store.blobs.names(deletion.TOMBSTONE)}
+    deleted = {session_id for session_id, _ in await store.blobs.names(delete.TOMBSTONE)}
 
     session_ids, found = sorted(streams.keys() | stored.keys() | deleted), []
     for start in range(0, len(session_ids), _AT_ONCE):
@@ -46,54 +41,56 @@ async def rebuild_catalog(store: Store, progress: Callable[[int], None]) -> int:
         await store.index.add(state)
     # Last, so that if this is interrupted, the sweep still finds each stream that has no entry, and lists it.
     for session_id, stats in streams.items():
-        if stats and not await store.catalog.places.get(session_id):
+        if stats and not await store.catalog.locations.get(session_id):
             await restore(store, session_id, stats)
     return len(found)
 
 
-async def restore(store: Store, session_id: str, streams: list[StreamStat]) -> bool:
+async def restore(store: Parts, session_id: str, streams: list[StreamStat]) -> bool:
     """Give one session whose stream has no entry its entry. False if the beginning of its log is gone."""
-    if place := await _place(store, session_id, streams, await segments.stored(store.blobs, session_id)):
-        if not place.deleted:  # First, since nothing looks at the session again once it has its entry.
-            await store.index.add(await _state_in(store, session_id, place))
-        await _settle(store, await store.catalog.places.swap(session_id, place, 0))
-    return bool(place)
+    if location := await _find_location(store, session_id, streams, await segments.stored(store.blobs, session_id)):
+        if not location.deleted:  # First, since nothing looks at the session again once it has its entry.
+            await store.index.add(await _state_in(store, session_id, location))
+        await _settle(store, await store.catalog.locations.swap(session_id, location, 0))
+    return bool(location)
 
 
 async def _restore_entry(
-    store: Store, session_id: str, streams: list[StreamStat], stored: list[Segment]
+    store: Parts, session_id: str, streams: list[StreamStat], stored: list[Segment]
 ) -> State | None:
-    if not (held := await store.catalog.places.get(session_id)):
-        if not (place := await _place(store, session_id, streams, stored)):
+    if not (entry := await store.catalog.locations.get(session_id)):
+        if not (location := await _find_location(store, session_id, streams, stored)):
             return None
-        if place.token:
-            return await _state_in(store, session_id, place)
-        held = await store.catalog.places.swap(session_id, place, 0)
-    return await _settle(store, held)
+        if location.token:
+            return await _state_in(store, session_id, location)
+        entry = await store.catalog.locations.swap(session_id, location, 0)
+    return await _settle(store, entry)
 
 
-async def _settle(store: Store, held: Held[Place]) -> State | None:
+async def _settle(store: Parts, entry: Versioned[LogLocation]) -> State | None:
     """Restore the session's key, cursor and mark. None if it is deleted."""
-    session_id, log = held.key, store.new_log(held.key)
+    session_id, log = entry.key, store.logs.new(entry.key)
     try:
-        log.chain.move_to(held)
+        log.chain.move_to(entry)
         state = await log.refresh()
     except Deleted:
-        await deletion.mark(store, session_id, at_ms=1)
+        await delete.mark(store, session_id, at_ms=1)
         return None
     if state.key:
-        await sessions.bind_key(store, state.key, session_id)
-    if archived := log.chain.place.segments and log.chain.place.archived:
+        await create.bind_key(store, state.key, session_id)
+    if archived := log.chain.location.segments and log.chain.location.archived:
         # Only what is on the feed is ever archived. A live session's events go on the feed again.
-        await store.catalog.cursors.swap(session_id, Cursor(commit=log.chain.place.base, seq=archived.head), 0)
+        await store.catalog.cursors.swap(session_id, Cursor(commit=log.chain.location.base, seq=archived.head), 0)
         if waiting := work.waiting(state):
-            await generations.mark(store, session_id, Mark(at_ms=waiting.at_ms, commit=log.length))
+            await generations.mark(store, session_id, SweepMark(at_ms=waiting.at_ms, commit=log.length))
     return state
 
 
-async def _place(store: Store, session_id: str, streams: list[StreamStat], stored: list[Segment]) -> Place | None:
-    if tombstone := await deletion.read_tombstone(store, session_id):
-        return Place(v=FORMAT, deleted=tombstone)
+async def _find_location(
+    store: Parts, session_id: str, streams: list[StreamStat], stored: list[Segment]
+) -> LogLocation | None:
+    if tombstone := await delete.read_tombstone(store, session_id):
+        return LogLocation(v=FORMAT, deleted=tombstone)
     # Of racing streams, only the one that went live has more than its first commit.
     for stat in sorted(
         streams, key=lambda stat: (store.names.generation_of(stat.name).number, stat.last_seq), reverse=True
@@ -101,25 +98,26 @@ async def _place(store: Store, session_id: str, streams: list[StreamStat], store
         generation: Generation = store.names.generation_of(stat.name)
         first = await store.streams.at(stat.name, [1])
         if first and first[0].data:
-            prev = parse(await store.new_log(session_id).chain.body(generation, first[0])).prev
+            prev = parse(await store.logs.new(session_id).chain.body(generation, first[0])).prev
             ends = [segment for segment in stored if prev.startswith(segment.hash)]
             if (earlier := _lead_up_to(ends, stored) if prev else []) is not None:
-                return Place(v=FORMAT, generation=generation.number, token=generation.token, segments=earlier)
+                return LogLocation(v=FORMAT, generation=generation.number, token=generation.token, segments=earlier)
     if not (earlier := _lead_up_to(stored, stored)):
         return None
     generation_number = max((store.names.generation_of(stat.name).number for stat in streams), default=0)
-    state = await _state_in(store, session_id, place := Place(v=FORMAT, generation=generation_number, segments=earlier))
+    state = await _state_in(
+        store, session_id, location := LogLocation(v=FORMAT, generation=generation_number, segments=earlier)
+    )
     if not state.archived or state.session_id != session_id:
         return None  # A fork or import that never appeared.
-    return replace(place, archived=views.session_info(state, archived=True))
+    return replace(location, archived=views.session_info(state, archived=True))
 
 
-async def _state_in(store: Store, session_id: str, place: Place) -> State:
-    """The state as the place's stream begins. Another place may yet win, so this keeps out of the shared cache."""
-    chain = Chain(session_id, store.streams, store.names, store.catalog, store.blobs, LRUCache(_TRIAL_COMMITS))
-    chain.move_to(Held(session_id, place, 0))
-    log = SessionLog(store, chain)
-    await log.fold_to(place.base + bool(place.token))
+async def _state_in(store: Parts, session_id: str, location: LogLocation) -> State:
+    """The state after the first commit of this location's stream. Another location may yet be the one that counts."""
+    log = store.logs.isolated(session_id)
+    log.chain.move_to(Versioned(session_id, location, 0))
+    await log.fold_to(location.base + bool(location.token))
     return log.state
 
 

@@ -11,27 +11,24 @@ from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import SessionDeleted
 from turnstream.protocol.wire import encode
 from turnstream.store.format.commits import FORMAT, Announcement, Commit, Envelope, Unpacked, announce, parse, unpack
+from turnstream.store.format.due_header import DUE_HEADER
 from turnstream.store.jetstream.bus import NoAnswer
-from turnstream.store.jetstream.names import Generation, Names
+from turnstream.store.jetstream.names import Generation
+from turnstream.store.jetstream.retry import RETRY_FOR_S, RetryDeadline
 from turnstream.store.jetstream.streams import (
     EXPECTED_SEQ,
-    PATIENCE_S,
     PIPELINE,
     Conflict,
     NoStream,
-    Patience,
     Stored,
     StoreFull,
-    Streams,
 )
 from turnstream.store.tables import segments
-from turnstream.store.tables.blobs import CHUNK_BYTES, Blobs
-from turnstream.store.tables.catalog import NOWHERE, Catalog, Held, Place
+from turnstream.store.tables.catalog import NOWHERE, LogLocation, Versioned
+from turnstream.store.tables.tables import Tables
 
 BATCH_BYTES = 2**20
 BLOB_HEADER = "Ts-Blob"
-DUE_HEADER = "Ts-Due"
-"""What is due after this commit, so that the sweep has nothing to fold."""
 
 CommitCache = LRUCache[tuple[str, int], Commit]
 
@@ -52,35 +49,38 @@ class _Moved(Exception):
 
 
 class Chain:
-    def __init__(
-        self, session_id: str, streams: Streams, names: Names, catalog: Catalog, blobs: Blobs, cache: CommitCache
-    ) -> None:
-        self.session_id = session_id
-        self._streams, self._names, self._catalog, self._blobs, self._cache = streams, names, catalog, blobs, cache
-        self.place: Place = NOWHERE
+    def __init__(self, session_id: str, tables: Tables, cache: CommitCache) -> None:
+        self.session_id, self._cache = session_id, cache
+        self._streams, self._names, self._catalog, self._blobs = (
+            tables.streams,
+            tables.names,
+            tables.catalog,
+            tables.blobs,
+        )
+        self.location: LogLocation = NOWHERE
         self.revision = 0
 
     @property
     def generation(self) -> Generation | None:
-        place = self.place
-        return Generation(self.session_id, place.generation, place.token) if place.token else None
+        location = self.location
+        return Generation(self.session_id, location.generation, location.token) if location.token else None
 
-    def move_to(self, held: Held[Place]) -> None:
-        if held.revision >= self.revision:
-            self.place, self.revision = held.value, held.revision
-        if self.place.deleted:
-            raise Deleted(self.place.deleted)
+    def move_to(self, entry: Versioned[LogLocation]) -> None:
+        if entry.revision >= self.revision:
+            self.location, self.revision = entry.value, entry.revision
+        if self.location.deleted:
+            raise Deleted(self.location.deleted)
 
     async def locate(self) -> None:
-        if not (held := await self._catalog.places.get(self.session_id)):
+        if not (entry := await self._catalog.locations.get(self.session_id)):
             raise NotFound(self.session_id)
-        self.move_to(held)
+        self.move_to(entry)
 
     async def length(self) -> int:
         """How many commits there are now."""
-        patience, located = Patience(), False
+        deadline, located = RetryDeadline(), False
         while True:
-            place, generation = self.place, self.generation
+            location, generation = self.location, self.generation
             try:
                 if generation:
                     last = await self._streams.last(
@@ -88,22 +88,25 @@ class Chain:
                     )
                     # A stream that is closed may have a successor, and one that is erased must not be read.
                     if last and (located or last.header(DUE_HEADER) not in ("archive", "erase")):
-                        if not last.header(BLOB_HEADER) and (self.session_id, place.base + last.seq) not in self._cache:
-                            self.remember(Commit(place.base + last.seq, self.session_id, last.data))
-                        return place.base + last.seq
+                        if (
+                            not last.header(BLOB_HEADER)
+                            and (self.session_id, location.base + last.seq) not in self._cache
+                        ):
+                            self.remember(Commit(location.base + last.seq, self.session_id, last.data))
+                        return location.base + last.seq
                 elif located:
-                    return place.base
+                    return location.base
             except NoStream:
                 pass
             if located:
-                await patience.pause(f"the stream of session {self.session_id} is missing")
+                await deadline.pause(f"the stream of session {self.session_id} is missing")
             await self.locate()
             located = True
 
     async def read(self, numbers: Iterable[int]) -> list[Commit]:
         """These commits, which must exist."""
         found = {number: self._cache.get((self.session_id, number)) for number in numbers}
-        patience = None
+        deadline = None
         while missing := [number for number, commit in found.items() if not commit]:
             try:
                 for commit in await self._fetch(missing):
@@ -111,8 +114,8 @@ class Chain:
                     if commit.number in found:
                         found[commit.number] = commit
             except (_Moved, NoStream):
-                patience = patience or Patience()
-                await patience.pause(f"commit {missing[0]} of session {self.session_id} is missing or damaged")
+                deadline = deadline or RetryDeadline()
+                await deadline.pause(f"commit {missing[0]} of session {self.session_id} is missing or damaged")
                 await self.locate()
         return [commit for commit in found.values() if commit]
 
@@ -127,12 +130,12 @@ class Chain:
 
     async def find(self, seq: int, length: int) -> int:
         """The number of the commit that holds this event; past `length` if none does yet."""
-        place = self.place
-        index = bisect_left(place.segments, seq, key=lambda segment: segment.seq)
-        if index < len(place.segments):
-            low, high = place.segments[index].first, place.segments[index].last
+        location = self.location
+        index = bisect_left(location.segments, seq, key=lambda segment: segment.seq)
+        if index < len(location.segments):
+            low, high = location.segments[index].first, location.segments[index].last
         else:
-            low, high = place.base + 1, length + 1
+            low, high = location.base + 1, length + 1
         # Most readers want the newest events, so stride back from the end before bisecting.
         stride = 1
         while low < high:
@@ -165,11 +168,11 @@ class Chain:
                 if event.seq > seq:
                     yield commit, event
 
-    async def append(self, commit: Commit, due: str, patience_s: float = PATIENCE_S) -> bool:
+    async def append(self, commit: Commit, due: str, retry_for_s: float = RETRY_FOR_S) -> bool:
         """Store the commit, unless another has its number."""
-        patience, in_doubt = Patience(patience_s), False
+        deadline, in_doubt = RetryDeadline(retry_for_s), False
         while True:
-            generation, base = self.generation, self.place.base
+            generation, base = self.generation, self.location.base
             if generation and commit.number > base:
                 try:
                     await self.write(generation, base, commit, due)
@@ -179,13 +182,13 @@ class Chain:
                     if not in_doubt:
                         return False
                 except StoreFull as cause:
-                    if patience_s <= PATIENCE_S:
+                    if retry_for_s <= RETRY_FOR_S:
                         raise
-                    await patience.pause(cause)
+                    await deadline.pause(cause)
                     continue
                 except NoAnswer as cause:
                     in_doubt = True
-                    await patience.pause(cause)
+                    await deadline.pause(cause)
                     await self._locate_if_possible()
                     continue
             elif not in_doubt:
@@ -193,13 +196,13 @@ class Chain:
             # An earlier attempt may be the commit that is in the way.
             if await self.length() >= commit.number:
                 return (await self.read([commit.number]))[0].data == commit.data
-            await patience.pause("a write is still being replicated")
+            await deadline.pause("a write is still being replicated")
 
     async def write(self, generation: Generation, base: int, commit: Commit, due: str) -> None:
         """One attempt. There is no message id: some servers acknowledge a repeated id without storing anything."""
         expected, data = commit.number - base - 1, commit.data
         headers = {EXPECTED_SEQ: str(expected), DUE_HEADER: due} if due else {EXPECTED_SEQ: str(expected)}
-        if len(data) > min(CHUNK_BYTES, self._streams.bus.max_bytes):
+        if len(data) > self._blobs.chunk_bytes:
             await self._blobs.put(self.session_id, generation.token, commit.hash, data)
             headers[BLOB_HEADER], data = commit.hash, encode({"v": FORMAT, "seq": commit.seq})
         answer = await self._streams.send(self._names.log(generation.token), data, headers)
@@ -219,15 +222,15 @@ class Chain:
 
     async def _fetch(self, numbers: list[int]) -> list[Commit]:
         """At least the first of these commits."""
-        place, generation = self.place, self.generation
-        if numbers[0] <= place.base:
-            segment = place.segments[bisect_left(place.segments, numbers[0], key=lambda segment: segment.last)]
+        location, generation = self.location, self.generation
+        if numbers[0] <= location.base:
+            segment = location.segments[bisect_left(location.segments, numbers[0], key=lambda segment: segment.last)]
             commits = await segments.read(self._blobs, self.session_id, segment)
         elif generation:
-            seqs = [number - place.base for number in numbers if number > place.base]
+            seqs = [number - location.base for number in numbers if number > location.base]
             stored = await self._streams.at(self._names.log_stream(generation), seqs)
             commits = [
-                Commit(place.base + one.seq, self.session_id, await self.body(generation, one)) for one in stored
+                Commit(location.base + one.seq, self.session_id, await self.body(generation, one)) for one in stored
             ]
         else:
             commits = None

@@ -1,15 +1,18 @@
 """A session's folded log. Every writer does the same: fold, decide, append by compare-and-set, announce."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from nats.aio.msg import Msg
 
-from turnstream.engine import work
+from turnstream.clock import Clock
+from turnstream.engine import loop, work
+from turnstream.engine.commands import check_point
 from turnstream.engine.fold import apply
+from turnstream.engine.prompt.request import RequestCache
 from turnstream.engine.state import State
 from turnstream.engine.step import Step
 from turnstream.protocol.errors import CommandError
@@ -17,16 +20,13 @@ from turnstream.protocol.events import AnyLiveEvent
 from turnstream.protocol.wire import JsonObject, encode
 from turnstream.store.format import commits
 from turnstream.store.format.commits import Commit, Known
-from turnstream.store.jetstream.names import nonce, now_ms
-from turnstream.store.jetstream.streams import PATIENCE_S
-from turnstream.store.lifecycle import generations
+from turnstream.store.format.due_header import due_header
+from turnstream.store.jetstream.names import nonce
+from turnstream.store.jetstream.retry import RETRY_FOR_S
 from turnstream.store.log import snapshots
 from turnstream.store.log.chain import Chain, Deleted
 from turnstream.store.tables.feed import sendable
-from turnstream.store.work.queues import due_header
-
-if TYPE_CHECKING:
-    from turnstream.store.store import Store
+from turnstream.store.tables.tables import Tables
 
 T = TypeVar("T")
 
@@ -47,17 +47,30 @@ def fold_records(state: State, records: list[JsonObject], until_seq: int | None 
                 return
 
 
-class SessionLog:
-    """`state` is the fold of the first `length` commits. It may be behind the log, but is never wrong, or changed."""
+class LogHooks(NamedTuple):
+    """What the layers above do for a log."""
 
-    def __init__(self, store: "Store", chain: Chain) -> None:
-        self.store, self.chain, self.session_id = store, chain, chain.session_id
+    wake: Callable[["SessionLog"], Awaitable[None]]
+    """Give an archived session a stream again. It is called with the log's lock held."""
+    on_commit: Callable[["SessionLog", Commit, Step], None]
+    enqueue: Callable[[str, work.Due], Awaitable[None]]
+
+
+class SessionLog:
+    """`state` is the fold of the first `length` commits. It may be behind the store, and is replaced, never changed."""
+
+    def __init__(
+        self, chain: Chain, tables: Tables, clock: Clock, hooks: LogHooks, keep: Callable[["SessionLog"], None]
+    ) -> None:
+        self.chain, self.session_id, self.clock = chain, chain.session_id, clock
+        self._bus, self._names, self._blobs = tables.bus, tables.names, tables.blobs
+        self._hooks, self._keep = hooks, keep
         self.state, self.length, self.hash = State(), 0, ""
-        self.scratch: dict[str, Any] = {}  # A worker's caches, which last as long as this one.
+        self.request_cache = RequestCache()  # Here, so that it is dropped from memory together with the state.
         self.snapshot_bytes = self.bytes_since_snapshot = 0
         self._known: Known = {}
         self._lock = asyncio.Lock()
-        self._stirred = asyncio.Event()
+        self._notified = asyncio.Event()
         self._heard = 0
 
     async def refresh(self) -> State:
@@ -68,31 +81,38 @@ class SessionLog:
         return self.state
 
     async def commit(
-        self, decide: Callable[[Step], T], *, holding: work.Due | None = None, patience_s: float = PATIENCE_S
+        self, decide: Callable[[Step], T], *, holding: work.Due | None = None, retry_for_s: float = RETRY_FOR_S
     ) -> T:
-        """Write what `decide` emits as one commit, and enqueue the work that this makes due.
+        """Write what `decide` emits and whatever has fallen due as one commit, and enqueue the work that follows.
 
-        `decide` runs again whenever another writer gets in first, so it must do nothing but emit. The caller needs
-        no work item for what it is `holding`.
+        `decide` runs again whenever another writer gets in first, so it must do nothing but emit. No work item is
+        made for the lane that the caller is `holding`.
         """
         async with self._lock:
-            result, before = await self._commit(decide, patience_s)
+            result, before = await self._commit(decide, retry_for_s)
             after = self.state
         if before is not after:
             waiting = work.unclaimed(before)
             for item in work.unclaimed(after):
                 if item not in waiting and not (holding and item[:2] == holding[:2]):
-                    await self.store.queues.add(self.session_id, item)
+                    await self._hooks.enqueue(self.session_id, item)
         return result
 
-    async def _commit(self, decide: Callable[[Step], T], patience_s: float) -> tuple[T, State]:
-        """The cached state is trusted when it leads to a write, which the server checks. Otherwise it is refreshed."""
+    async def apply_due(self) -> None:
+        """Write what has fallen due, if anything has."""
+        await self.commit(lambda step: None)
+
+    def step(self, state: State) -> Step:
+        return Step(state, self.clock(), nonce())
+
+    async def _commit(self, decide: Callable[[Step], T], retry_for_s: float) -> tuple[T, State]:
+        """The server catches a write from a stale state. A refusal or a no-op is decided again on a fresh one."""
         fresh = False
         for _ in range(MAX_RACES):
             self._check_not_deleted()
-            before, step = self.state, Step(self.state, now_ms(), nonce())
+            before, step = self.state, self.step(self.state)
             try:
-                result = decide(step)
+                result = loop.decide_and_apply_due(step, decide)
             except (CommandError, work.Superseded):
                 if fresh:
                     raise
@@ -101,22 +121,22 @@ class SessionLog:
                     if fresh:
                         return result, before
                 elif before.archived:
-                    await generations.wake(self)
-                elif await self._append(step, patience_s):
+                    await self._hooks.wake(self)
+                elif await self._append(step, retry_for_s):
                     return result, before
             await self.catch_up()
             fresh = True
         raise CommandError("unavailable", "Too many writers are racing for this session. Send the request again.")
 
-    async def _append(self, step: Step, patience_s: float) -> bool:
-        commit, added = self.draft(step)
-        if not await self.chain.append(commit, due_header(step.state), patience_s):
+    async def _append(self, step: Step, retry_for_s: float) -> bool:
+        commit, added = self.encode_commit(step)
+        if not await self.chain.append(commit, due_header(step.state), retry_for_s):
             return False
         self._known |= added
-        self.took(commit, step)
+        self.on_committed(commit, step)
         return True
 
-    def draft(self, step: Step) -> tuple[Commit, Known]:
+    def encode_commit(self, step: Step) -> tuple[Commit, Known]:
         """The step as the next commit."""
         records, number = msgspec.to_builtins(step.records), self.length + 1
         data, added = commits.pack(
@@ -132,45 +152,43 @@ class SessionLog:
         commit.seq, commit.announcements = step.state.seq, commits.announce(records)
         return commit, added
 
-    def took(self, commit: Commit, step: Step) -> None:
+    def on_committed(self, commit: Commit, step: Step) -> None:
         """Move past a commit of our own that is now stored, and announce it."""
-        state = step.state
-        self._move(commit, state, len(commit.data))
-        store, bus = self.store, self.store.bus
+        self._move(commit, step.state, len(commit.data))
+        bus, names = self._bus, self._names
         for event in commit.announcements or ():
-            bus.publish(store.names.live(self.session_id, event.type), sendable(self.session_id, event, bus.max_bytes))
-        bus.publish(store.names.head(self.session_id), b"%d" % commit.number)
-        store.committed(self, commit)
-        for observe in store.observers:
-            observe(step)
-        # The gap grows with the state, so that all snapshots together stay in proportion to the log.
-        if self.bytes_since_snapshot > max(SNAPSHOT_AFTER_BYTES, self.snapshot_bytes) and not (
-            state.run or state.deleted
-        ):
-            self.bytes_since_snapshot = 0
-            store.background(self.save_snapshot())
+            bus.publish(names.live(self.session_id, event.type), sendable(self.session_id, event, bus.max_bytes))
+        bus.publish(names.head(self.session_id), b"%d" % commit.number)
+        self._keep(self)
+        self._hooks.on_commit(self, commit, step)
 
     def announce_live(self, event: AnyLiveEvent) -> None:
-        """Publish an event that is never logged. One too large for a message is dropped, as any may be."""
-        if len(data := encode(event)) <= self.store.bus.max_bytes:
-            self.store.bus.publish(self.store.names.live(self.session_id, event.type), data)
+        """Publish an event that is never logged. Subscribers may miss any of these, so one too large is dropped."""
+        if len(data := encode(event)) <= self._bus.max_bytes:
+            self._bus.publish(self._names.live(self.session_id, event.type), data)
+
+    @property
+    def wants_snapshot(self) -> bool:
+        # The gap grows with the state, so that all snapshots together stay in proportion to the log.
+        gap_bytes = max(SNAPSHOT_AFTER_BYTES, self.snapshot_bytes)
+        return self.bytes_since_snapshot > gap_bytes and not (self.state.run or self.state.deleted)
 
     async def save_snapshot(self) -> None:
-        snapshot = snapshots.Snapshot(self.length, self.hash, self.state)
-        self.snapshot_bytes, self.bytes_since_snapshot = await snapshots.save(self.store.blobs, snapshot), 0
+        self.bytes_since_snapshot = 0
+        self.snapshot_bytes = await snapshots.save(self._blobs, snapshots.Snapshot(self.length, self.hash, self.state))
 
     async def catch_up(self) -> None:
         """As `refresh`, for a caller that holds the lock or is alone."""
         if self.length:
             length = await self.chain.length()
         else:
-            length, saved = await asyncio.gather(self.chain.length(), snapshots.load(self.store.blobs, self.session_id))
+            length, saved = await asyncio.gather(self.chain.length(), snapshots.load(self._blobs, self.session_id))
             if saved:
                 snapshot, self.snapshot_bytes = saved
                 self.state, self.length, self.hash = snapshot.state, snapshot.length, snapshot.hash
                 length = length if length >= self.length else await self.chain.length()
         await self.fold_to(length)
-        self.store.keep(self)
+        self._keep(self)
 
     async def fold_to(self, length: int) -> None:
         async for batch in self.chain.batches(self.length + 1, length):
@@ -187,12 +205,19 @@ class SessionLog:
         """The state just after this event, and the commit that holds it. The event must be folded already."""
         number = await self.chain.find(seq, self.length)
         state, first = State(), 1
-        if (saved := await snapshots.load(self.store.blobs, self.session_id)) and saved[0].length < number:
+        if (saved := await snapshots.load(self._blobs, self.session_id)) and saved[0].length < number:
             state, first = saved[0].state, saved[0].length + 1
         async for batch in self.chain.batches(first, number):
             for whole in await self.chain.unpack(batch):
                 fold_records(state, whole.records, seq)
         return state, (await self.chain.read([number]))[0]
+
+    async def state_at(self, seq: int) -> State:
+        """The state at a point that a caller named."""
+        check_point(self.state, seq)
+        if seq == self.state.seq and self.state.at_boundary:
+            return self.state
+        return (await self.at(seq))[0] if seq else State()
 
     @asynccontextmanager
     async def locked(self) -> AsyncIterator[None]:
@@ -201,19 +226,19 @@ class SessionLog:
 
     @asynccontextmanager
     async def watched(self) -> AsyncIterator[None]:
-        """Hear of other processes' commits, for `change`."""
-        subscription = await self.store.bus.subscribe(self.store.names.head(self.session_id), self._on_head)
+        """Hear of other processes' commits, for `wait_for_change`."""
+        subscription = await self._bus.subscribe(self._names.head(self.session_id), self._on_head)
         try:
             yield
         finally:
-            await self.store.bus.unsubscribe(subscription)
+            await self._bus.unsubscribe(subscription)
 
-    async def change(self) -> None:
-        """Wait until the state may have changed, or `stir` is called."""
+    async def wait_for_change(self) -> None:
+        """Wait until the state may have changed, or `notify` is called."""
         if self._heard <= self.length:
             try:
                 async with asyncio.timeout(HEAD_CHECK_S):
-                    await self._stirred.wait()
+                    await self._notified.wait()
                 if self._heard <= self.length:
                     return
             except TimeoutError:
@@ -221,21 +246,21 @@ class SessionLog:
         self._heard = 0
         await self.refresh()
 
-    def stir(self, _: object = None) -> None:
-        self._stirred.set()
-        self._stirred.clear()
+    def notify(self, _: object = None) -> None:
+        self._notified.set()
+        self._notified.clear()
 
     async def _on_head(self, message: Msg) -> None:
         if (number := int(message.data)) > self.length:
             self._heard = number
-            self.stir()
+            self.notify()
 
     def _move(self, commit: Commit, state: State, size_bytes: int) -> None:
         self.state, self.length, self.hash = state, commit.number, commit.hash
         self.bytes_since_snapshot += size_bytes
         if (state.at_boundary and not state.queued) or len(self._known) > MAX_KNOWN_BODIES:
             self._known = {}
-        self.stir()
+        self.notify()
 
     def _check_not_deleted(self) -> None:
         if tombstone := self.state.deleted:

@@ -7,6 +7,7 @@ same bytes leave one copy, a read needs no consumer, and all that a session owns
 import asyncio
 from hashlib import sha256
 
+from turnstream.protocol.wire import split
 from turnstream.store.jetstream.names import Names
 from turnstream.store.jetstream.streams import Streams
 
@@ -20,16 +21,17 @@ class Blobs:
         self._streams, self._names = streams, names
         self._stream = names.stream("blobs")
 
+    @property
+    def chunk_bytes(self) -> int:
+        return min(CHUNK_BYTES, self._streams.bus.max_bytes)
+
     async def put(self, session_id: str, kind: str, name: str, data: bytes) -> None:
         subject = self._names.subject("blobs", session_id, kind, name)
-        size = min(CHUNK_BYTES, self._streams.bus.max_bytes)
-        count = max(1, -(-len(data) // size))
-        for batch in _batches(count):
-            await asyncio.gather(
-                *(self._streams.publish(f"{subject}.{i}", data[i * size : (i + 1) * size]) for i in batch)
-            )
-        # The first chunk goes last, so that a blob appears whole.
-        await self._streams.publish(f"{subject}.0", data[:size], {_WHOLE: f"{count} {sha256(data).hexdigest()}"})
+        chunks = split(data, self.chunk_bytes) or [b""]
+        for batch in _batches(len(chunks)):
+            await asyncio.gather(*(self._streams.publish(f"{subject}.{i}", chunks[i]) for i in batch))
+        # The first chunk goes last, so that a reader finds the whole blob or none of it.
+        await self._streams.publish(f"{subject}.0", chunks[0], {_WHOLE: f"{len(chunks)} {sha256(data).hexdigest()}"})
 
     async def get(self, session_id: str, kind: str, name: str) -> bytes | None:
         """None if it is absent, or is not what was put."""

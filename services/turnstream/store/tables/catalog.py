@@ -1,6 +1,6 @@
 """Where each session's commits are, and the other small records that are found by name."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from hashlib import sha256
 from typing import Generic, NamedTuple, TypeVar
 
@@ -17,7 +17,7 @@ from turnstream.store.tables.segments import Segment
 T = TypeVar("T")
 
 
-class Place(Wire, frozen=True, kw_only=True):
+class LogLocation(Wire, frozen=True, kw_only=True):
     """A log is its segments, then the stream of its live generation, if it has one."""
 
     v: int
@@ -35,8 +35,12 @@ class Place(Wire, frozen=True, kw_only=True):
         """How many commits are in segments."""
         return self.segments[-1].last if self.segments else 0
 
+    def inherited(self, session_id: str) -> Segment | None:
+        """The last segment that another session wrote, if this is a fork or an import. The feed begins after it."""
+        return next((segment for segment in reversed(self.segments) if segment.origin != session_id), None)
 
-NOWHERE = Place(v=FORMAT)
+
+NOWHERE = LogLocation(v=FORMAT)
 
 
 class Cursor(Wire, frozen=True, kw_only=True):
@@ -55,17 +59,20 @@ class Reservation(Wire, frozen=True, kw_only=True):
     seq: int = 0
 
 
-class Mark(Wire, frozen=True, kw_only=True):
-    """A session with no stream that the sweep has to look at, at `at_ms` if that is set.
+class SweepMark(Wire, frozen=True, kw_only=True):
+    """Tells the sweep of a session that has no stream to be found by. It is to be looked at at `at_ms`, if that is set.
 
-    `commit` is the length of its log, so that a late mark cannot replace a newer one. With 0, it has yet to appear.
+    `commit` is the length of the session's log, so that a mark written late cannot replace a newer one. It is 0 for a
+    fork or import that is still being copied.
     """
 
     at_ms: int = 0
     commit: int = 0
 
 
-class Held(NamedTuple, Generic[T]):
+class Versioned(NamedTuple, Generic[T]):
+    """A table's entry, with the revision that a compare-and-set must name to replace it."""
+
     key: str
     value: T
     revision: int
@@ -84,46 +91,52 @@ class Table(Generic[T]):
         self._prefix = names.subject(shared, table, "")
         self._decode = msgspec.json.Decoder(kind).decode
 
-    async def get(self, key: str) -> Held[T] | None:
+    async def get(self, key: str) -> Versioned[T] | None:
         found = await self._streams.last(self._stream, self._prefix + key)
-        return Held(key, self._decode(found.data), found.seq) if found else None
+        return Versioned(key, self._decode(found.data), found.seq) if found else None
 
     async def put(self, key: str, value: T) -> None:
         await self._streams.publish(self._prefix + key, encode(value))
 
     async def keep(self, key: str, value: T) -> None:
         """As `put`, but it writes only a change, and so works on a full store."""
-        if not (held := await self.get(key)) or held.value != value:
+        if not (entry := await self.get(key)) or entry.value != value:
             await self.put(key, value)
 
-    async def swap(self, key: str, value: T, revision: int) -> Held[T]:
+    async def swap(self, key: str, value: T, revision: int) -> Versioned[T]:
         """Store the value if the key is at this revision (0: absent). Returns what is stored, either way."""
         while True:
             if stored := await self._streams.swap(self._prefix + key, encode(value), revision):
-                return Held(key, value, stored)
-            if held := await self.get(key):
-                return held
+                return Versioned(key, value, stored)
+            if entry := await self.get(key):
+                return entry
             revision = 0
 
-    async def remove(self, held: Held[T], *, erase: bool = False) -> None:
+    async def put_unless_outranked(self, key: str, value: T, rank: Callable[[T], int]) -> None:
+        """Store the value, unless the key has one whose `rank` is higher."""
+        entry = await self.swap(key, value, 0)
+        while entry.value != value and rank(entry.value) <= rank(value):
+            entry = await self.swap(key, value, entry.revision)
+
+    async def remove(self, entry: Versioned[T], *, erase: bool = False) -> None:
         """Remove this revision, and so no later one."""
-        await self._streams.remove(self._stream, held.revision, erase=erase)
+        await self._streams.remove(self._stream, entry.revision, erase=erase)
 
     async def keys(self) -> list[str]:
         return [
             one.removeprefix(self._prefix) for one in await self._streams.subjects(self._stream, self._prefix + "*")
         ]
 
-    async def scan(self, after: int = 0) -> AsyncIterator[Held[T]]:
+    async def scan(self, after: int = 0) -> AsyncIterator[Versioned[T]]:
         async for found in self._streams.scan(self._stream, self._prefix + "*", after + 1):
-            yield Held(found.subject.removeprefix(self._prefix), self._decode(found.data), found.seq)
+            yield Versioned(found.subject.removeprefix(self._prefix), self._decode(found.data), found.seq)
 
 
 class Catalog:
     def __init__(self, streams: Streams, names: Names) -> None:
-        self.places = Table(streams, names, "catalog", "session", Place)
+        self.locations = Table(streams, names, "catalog", "session", LogLocation)
         self.keys = Table(streams, names, "catalog", "key", str)
         self.cursors = Table(streams, names, "catalog", "cursor", Cursor)
         self.agents = Table(streams, names, "registry", "agent", AgentInfo)
-        self.marks = Table(streams, names, "registry", "mark", Mark)
+        self.marks = Table(streams, names, "registry", "mark", SweepMark)
         self.reservations = Table(streams, names, "requests", "request", Reservation)

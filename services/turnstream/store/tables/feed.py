@@ -9,7 +9,8 @@ from turnstream.protocol.wire import encode
 from turnstream.store.format.commits import Announcement
 from turnstream.store.jetstream.bus import NoAnswer
 from turnstream.store.jetstream.names import Names, nonce
-from turnstream.store.jetstream.streams import Conflict, Patience, Streams
+from turnstream.store.jetstream.retry import RetryDeadline
+from turnstream.store.jetstream.streams import Conflict, Streams
 
 EVENT_REF = "event-"
 RETENTION_S = 7 * 86_400
@@ -45,7 +46,7 @@ class Feed:
         refused, so is the rest, and no reader ever sees a gap. A replicated stream takes a failed expectation for a
         fatal write error (seen on 2.15.1), so in a cluster each message waits for the acknowledgement of the last.
         """
-        patience, salt = Patience(), nonce() if anew else ""
+        deadline, salt = RetryDeadline(), nonce() if anew else ""
         while events:
             answers = await asyncio.gather(*self._send_burst(session_id, events, salt), return_exceptions=True)
             for answer in answers:
@@ -56,7 +57,7 @@ class Feed:
                     events = events[1:]
                 except (Conflict, NoAnswer) as cause:
                     if answer is answers[0]:
-                        await patience.pause(cause)
+                        await deadline.pause(cause)
                     if isinstance(answer, bytes) and isinstance(cause, NoAnswer):
                         salt = nonce()  # Some servers go on refusing an id that they once refused.
                     break

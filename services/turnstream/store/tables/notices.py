@@ -4,18 +4,15 @@ A notice that a crash loses is made up for by the sweep, which compares each log
 """
 
 import asyncio
-from collections.abc import Callable, Coroutine
-from typing import Any
-
-from turnstream.store.work.queues import Queues
+from collections.abc import Callable
 
 AT_REST_S = 0.03
 MID_RUN_S = 0.5
 
 
 class Notices:
-    def __init__(self, queues: Queues, background: Callable[[Coroutine[Any, Any, None]], object]) -> None:
-        self._queues, self._background = queues, background
+    def __init__(self, send: Callable[[str], object]) -> None:
+        self._send_notice = send
         self._timers: dict[str, tuple[float, asyncio.TimerHandle]] = {}
 
     def add(self, session_id: str, *, more_to_come: bool) -> None:
@@ -37,4 +34,4 @@ class Notices:
 
     def _send(self, session_id: str) -> None:
         self._timers.pop(session_id)[1].cancel()
-        self._background(self._queues.add_fanout(session_id))
+        self._send_notice(session_id)

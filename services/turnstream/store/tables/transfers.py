@@ -3,15 +3,16 @@
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.limits import MAX_REQUEST_BYTES
 from turnstream.protocol.replies import BlobChunk, Reference, Uploaded
-from turnstream.store.jetstream.names import nonce
-from turnstream.store.store import Store
+from turnstream.protocol.wire import split
+from turnstream.store.jetstream.names import Names, nonce
+from turnstream.store.jetstream.streams import Streams
 from turnstream.store.tables.blobs import CHUNK_BYTES
 
 
 class Transfers:
-    def __init__(self, store: Store) -> None:
-        self._streams, self._names = store.streams, store.names
-        self._stream = store.names.stream("transfers")
+    def __init__(self, streams: Streams, names: Names) -> None:
+        self._streams, self._names = streams, names
+        self._stream = names.stream("transfers")
 
     @property
     def chunk_bytes(self) -> int:
@@ -40,8 +41,8 @@ class Transfers:
     async def offer(self, session_id: str, data: bytes) -> Reference:
         size = self.chunk_bytes
         ref = f"reply-{nonce(16)}-{len(data)}-{size}"
-        for offset in range(0, len(data), size):
-            await self._streams.publish(self._subject(session_id, ref, offset), data[offset : offset + size])
+        for index, chunk in enumerate(split(data, size)):
+            await self._streams.publish(self._subject(session_id, ref, index * size), chunk)
         return Reference(ref=ref, size=len(data))
 
     async def offered(self, session_id: str, ref: str, offset: int) -> BlobChunk:
@@ -55,6 +56,9 @@ class Transfers:
         if not (chunk := await self._streams.last(self._stream, self._subject(session_id, ref, offset - within))):
             raise _expired(ref)
         return BlobChunk(data=chunk.data[within:], size=total)
+
+    async def erase(self, session_id: str) -> None:
+        await self._streams.purge(self._stream, self._names.subject("transfers", session_id, ">"))
 
     def _subject(self, session_id: str, ref: str, offset: int) -> str:
         return self._names.subject("transfers", session_id, ref, str(offset))

@@ -1,11 +1,11 @@
-"""Slash commands run on the agent's worker. This is how the api service reaches it."""
+"""Questions from the api service that only a worker of the agent can answer, such as a slash command."""
 
 import msgspec
 
 from turnstream.protocol.errors import CommandError, ErrorCode
 from turnstream.protocol.wire import JsonObject, encode
-from turnstream.store.jetstream.bus import NoAnswer
-from turnstream.store.store import Store
+from turnstream.store.jetstream.bus import Bus, NoAnswer
+from turnstream.store.jetstream.names import Names
 
 TIMEOUT_S = 90.0
 PING_S = 1.0
@@ -25,20 +25,18 @@ class Answer(msgspec.Struct, frozen=True):
     error: tuple[ErrorCode, str] | None = None
 
 
-async def has_worker(store: Store, agent: str) -> bool:
+async def has_worker(bus: Bus, names: Names, agent: str) -> bool:
     try:
-        return bool(await store.bus.request(store.names.agent(agent), encode(Question("", {})), None, PING_S))
+        return bool(await bus.request(names.agent(agent), encode(Question("", {})), None, PING_S))
     except NoAnswer:
         return False
 
 
-async def ask(store: Store, agent: str, question: Question) -> JsonObject:
-    if len(data := encode(question)) > store.bus.max_bytes:
+async def ask(bus: Bus, names: Names, agent: str, question: Question) -> JsonObject:
+    if len(data := encode(question)) > bus.max_bytes:
         raise CommandError("too_large", "The command's `args` do not fit in one NATS message. Send less.")
     try:
-        answer = msgspec.json.decode(
-            await store.bus.request(store.names.agent(agent), data, None, TIMEOUT_S), type=Answer
-        )
+        answer = msgspec.json.decode(await bus.request(names.agent(agent), data, None, TIMEOUT_S), type=Answer)
     except NoAnswer:
         raise CommandError(
             "unavailable", f"No worker of the agent {agent!r} answered. Start its turns service."

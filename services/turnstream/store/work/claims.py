@@ -1,10 +1,14 @@
-"""Holding a lane of a session. The queue's lease only schedules; the claim in the log is what fences."""
+"""Holding a lane of a session.
+
+Two things keep workers apart. A *claim*, written in the log, decides whose writes count. A *lease* on the queue's item
+only decides when another worker looks.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from time import monotonic
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -17,26 +21,25 @@ from turnstream.engine.step import Step
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.replies import PartialAnswer
 from turnstream.protocol.wire import encode
-from turnstream.store.jetstream.bus import NoAnswer
-from turnstream.store.jetstream.names import nonce, now_ms
+from turnstream.store.jetstream.bus import Bus, NoAnswer
+from turnstream.store.jetstream.names import Names, nonce
+from turnstream.store.log.logs import Logs
 from turnstream.store.log.session_log import SessionLog
-from turnstream.store.work.queues import LEASE_S, Item
-
-if TYPE_CHECKING:
-    from turnstream.store.store import Store
+from turnstream.store.work.consumer import LEASE_S
+from turnstream.store.work.queues import Item
 
 T = TypeVar("T")
 
 PING_S = 1.0
 RECONNECT_GRACE_S = 5.0
 """After losing its own connection, a process cannot tell a dead holder from one that is still reconnecting."""
-HOLDER_PATIENCE_S = 120.0
+HOLDER_RETRY_FOR_S = 120.0
 """A holder has results in hand, so it waits out a much longer outage than a request does."""
 CANCEL_S = 2.0
 
 
-class Hold:
-    """One worker's turn at one lane. Its first commit makes the claim, and every later one checks it."""
+class LaneClaim:
+    """One worker's hold on one lane. Its first commit makes the claim, and every later one checks it."""
 
     def __init__(self, log: SessionLog, lane: Lane, agent: str, holder: str) -> None:
         self.log, self.lane, self.agent, self.holder = log, lane, agent, holder
@@ -56,7 +59,7 @@ class Hold:
             return decide(step)
 
         began_at = monotonic()
-        result = await self.log.commit(fenced, holding=work.Due(self.lane, self.agent), patience_s=HOLDER_PATIENCE_S)
+        result = await self.log.commit(fenced, holding=work.Due(self.lane, self.agent), retry_for_s=HOLDER_RETRY_FOR_S)
         self._claimed, self._checked_at = True, began_at
         return result
 
@@ -71,7 +74,7 @@ class Hold:
         work.check_claim(self.log.state, self.lane, self.holder)
 
     async def until(self, done: Callable[[], object]) -> bool:
-        """Wait for the condition, which is looked at whenever the log is stirred. False if asked to stop first."""
+        """Wait for the condition, checking it each time the log changes or is notified. False if told to stop first."""
         while True:
             work.check_claim(self.log.state, self.lane, self.holder)
             if done():
@@ -79,28 +82,24 @@ class Hold:
             if work.stopping(self.log.state, self.lane):
                 return False
             try:
-                await self.log.change()
+                await self.log.wait_for_change()
             except CommandError as error:
                 if error.code != "unavailable":
                     raise
 
     async def unless_stopped(self, job: Coroutine[Any, Any, T]) -> T | None:
         task = asyncio.create_task(job)
-        task.add_done_callback(self.log.stir)
+        task.add_done_callback(self.log.notify)
         try:
             return task.result() if await self.until(task.done) else None
         finally:
             await cancel([task])
 
     async def release(self, reason: ReleaseReason) -> None:
-        def let_go(step: Step) -> None:
-            work.release(step, self.lane, reason)
-            loop.tidy(step)
-
         if self.held:
             with suppress(CommandError, work.Superseded, TimeoutError):
                 async with asyncio.timeout(LEASE_S):
-                    await self.commit(let_go)
+                    await self.commit(lambda step: work.release(step, self.lane, reason))
 
 
 async def cancel(tasks: "list[asyncio.Task[Any]]") -> None:
@@ -110,40 +109,40 @@ async def cancel(tasks: "list[asyncio.Task[Any]]") -> None:
 
 
 class Claims:
-    """This process's holds, and its dealings with other holders."""
+    """The claims that this process holds, and its checks on those of other processes."""
 
-    def __init__(self, store: "Store") -> None:
-        self._store, self._bus = store, store.bus
+    def __init__(self, bus: Bus, names: Names, logs: Logs) -> None:
+        self._bus, self._names, self._logs = bus, names, logs
         self._worker_id = nonce()
         self._count = 0
-        self._holds: dict[str, Hold] = {}
-        self._turns: WeakValueDictionary[Item, asyncio.Lock] = WeakValueDictionary()
+        self._claims: dict[str, LaneClaim] = {}
+        self._one_at_a_time: WeakValueDictionary[Item, asyncio.Lock] = WeakValueDictionary()
 
     def __len__(self) -> int:
-        return len(self._holds)
+        return len(self._claims)
 
     async def open(self) -> None:
-        self._subscription = await self._bus.subscribe(self._store.names.worker(self._worker_id), self._on_ping)
+        self._subscription = await self._bus.subscribe(self._names.worker(self._worker_id), self._on_ping)
 
     async def close(self) -> None:
         await self._bus.unsubscribe(self._subscription)
 
-    async def work_on(self, item: Item, agent: str, perform: Callable[[Hold], Awaitable[None]]) -> float | None:
+    async def work_on(self, item: Item, agent: str, perform: Callable[[LaneClaim], Awaitable[None]]) -> float | None:
         """Handle a work item: `perform` runs for as long as the log shows work that nobody living holds."""
-        async with self._turns.setdefault(item, asyncio.Lock()):
-            log, fresh = await self._store.log(item.session_id), False
+        async with self._one_at_a_time.setdefault(item, asyncio.Lock()):
+            log, fresh = await self._logs.cached(item.session_id), False
             while True:
                 due = work.due_for(log.state, item.lane, agent)
                 holder = log.state.claims.get(item.lane)
-                if due and not holder and due.at_ms <= now_ms():
-                    fresh = await self._hold(log, item.lane, agent, perform)
+                if due and not holder and due.at_ms <= log.clock():
+                    fresh = await self._claim_and_perform(log, item.lane, agent, perform)
                 elif not fresh:
                     await log.refresh()
                     fresh = True
                 elif not due:
                     return None
                 elif not holder:
-                    return max(0.001, (due.at_ms - now_ms()) / 1000)
+                    return max(0.001, (due.at_ms - log.clock()) / 1000)
                 elif not await self.reap(log, item.lane, holding=due):
                     return PING_S  # The item may be the holder's own, so it is never acknowledged here.
 
@@ -161,39 +160,41 @@ class Claims:
             return msgspec.json.decode(answer, type=PartialAnswer) if answer else None
         return None
 
-    async def _hold(self, log: SessionLog, lane: Lane, agent: str, perform: Callable[[Hold], Awaitable[None]]) -> bool:
+    async def _claim_and_perform(
+        self, log: SessionLog, lane: Lane, agent: str, perform: Callable[[LaneClaim], Awaitable[None]]
+    ) -> bool:
         self._count += 1
-        hold = Hold(log, lane, agent, f"{self._worker_id}.{self._count}")
-        self._holds[hold.holder] = hold
+        claim = LaneClaim(log, lane, agent, f"{self._worker_id}.{self._count}")
+        self._claims[claim.holder] = claim
         try:
             async with log.watched():
-                await perform(hold)
+                await perform(claim)
         except work.Superseded:
             return False
         except BaseException as error:
-            await hold.release("handover" if isinstance(error, asyncio.CancelledError) else "lost")
+            await claim.release("handover" if isinstance(error, asyncio.CancelledError) else "lost")
             raise
         finally:
-            del self._holds[hold.holder]
+            del self._claims[claim.holder]
         return True
 
     async def _is_alive(self, holder: str) -> bool:
         if holder.startswith(f"{self._worker_id}."):
-            return holder in self._holds
+            return holder in self._claims
         try:
             return bool(await self._ask(holder, "alive"))
         except NoAnswer:
             return not self._bus.steady_for(RECONNECT_GRACE_S)
 
     def _ask(self, holder: str, question: str) -> Awaitable[bytes]:
-        subject = self._store.names.worker(holder.partition(".")[0])
+        subject = self._names.worker(holder.partition(".")[0])
         return self._bus.request(subject, f"{question} {holder}".encode(), timeout_s=PING_S)
 
     async def _on_ping(self, message: Msg) -> None:
         question, _, holder = message.data.decode().partition(" ")
         answer = b""
-        if (hold := self._holds.get(holder)) and question == "alive":
+        if (claim := self._claims.get(holder)) and question == "alive":
             answer = b"yes"
-        elif hold and (partial := hold.partial()):
+        elif claim and (partial := claim.partial()):
             answer = encode(partial)
         self._bus.publish(message.reply, answer if len(answer) <= self._bus.max_bytes else b"")

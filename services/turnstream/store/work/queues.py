@@ -1,51 +1,20 @@
 """The work queues. An item says only "look at this session", so a duplicate or a late one is harmless."""
 
-import asyncio
-import logging
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from time import monotonic
-from typing import Literal, NamedTuple, cast
-
-from nats.aio.msg import Msg
+from typing import Literal, NamedTuple
 
 from turnstream.engine import work
-from turnstream.engine.state import Lane, State
-from turnstream.protocol.errors import CommandError
+from turnstream.engine.state import Lane
 from turnstream.store.jetstream.names import Names
 from turnstream.store.jetstream.streams import Streams
 
-logger = logging.getLogger(__name__)
-
 QueueName = Literal["turns", "compaction", "fanout"]
 
-LEASE_S = 4.0
-RENEW_S = 1.0
-PULL_S = 2.0
-"""Shorter than the lease, so that an item taken from a frozen worker is not sent back to it."""
-PULL_BATCH = 64
-MAX_UNACKNOWLEDGED = 200_000
-"""Per consumer. Waiting retries count, though they hold no worker."""
-
 _QUEUE_OF: dict[str, QueueName] = {"turn": "turns", "shell": "turns", "summary": "compaction"}
-
-
-def due_header(state: State) -> str:
-    return ",".join(f"{lane}:{agent}:{at_ms or ''}".rstrip(":") for lane, agent, at_ms in work.due(state))
-
-
-def parse_due(header: str) -> list[work.Due]:
-    parts = [f"{item}::".split(":") for item in header.split(",") if item]
-    return [work.Due(cast(Lane, lane), agent, int(at_ms or 0)) for lane, agent, at_ms, *_ in parts]
 
 
 class Item(NamedTuple):
     session_id: str
     lane: Lane
-
-
-Handler = Callable[[Item], Awaitable[float | None]]
-"""Returns None when the log shows nothing left to do, or else the seconds after which to look again."""
 
 
 class Queues:
@@ -60,107 +29,3 @@ class Queues:
 
     async def _add(self, subject: str, unless_queued: bool) -> None:
         await (self._streams.swap(subject, b"", 0) if unless_queued else self._streams.publish(subject, b""))
-
-
-class Consumer:
-    """A durable pull consumer that keeps a pull open while it has free slots, and renews the leases of its items."""
-
-    def __init__(
-        self, streams: Streams, names: Names, queue: QueueName, agent: str, handle: Handler, slots: int
-    ) -> None:
-        self._streams, self._bus, self._handle, self._slots = streams, streams.bus, handle, slots
-        self._stream, self._name = names.stream(queue), agent
-        self._filter = names.subject(queue, agent, ">")
-        self._inbox = self._bus.nc.new_inbox()
-        self._held: dict[asyncio.Task[None], tuple[str, float]] = {}
-        self._expected = 0
-        self._should_pull = asyncio.Event()
-        self._answered = True
-
-    async def start(self) -> None:
-        await self._ensure()
-        self._subscription = await self._bus.subscribe(self._inbox, self._on_message)
-        self._pull()
-        self._puller, self._renewer = asyncio.create_task(self._keep_pulling()), asyncio.create_task(self._renew())
-
-    async def stop(self, drain_s: float) -> None:
-        """Take no more. What has not finished in time is cancelled, and goes back to the queue."""
-        self._puller.cancel()
-        await self._bus.unsubscribe(self._subscription)
-        try:
-            if self._held:
-                await asyncio.wait(self._held, timeout=drain_s)
-        finally:
-            for task in (*self._held, self._renewer):
-                task.cancel()
-            await asyncio.wait((*self._held, self._renewer, self._puller))
-
-    async def _ensure(self) -> None:
-        await self._streams.ensure_consumer(
-            self._stream,
-            self._name,
-            filter_subject=self._filter,
-            ack_wait=int(LEASE_S * 1e9),
-            max_ack_pending=MAX_UNACKNOWLEDGED,
-        )
-
-    def _pull(self) -> None:
-        self._should_pull.clear()
-        self._expected = max(0, min(PULL_BATCH, self._slots - len(self._held)))
-        if self._expected:
-            self._answered = False
-            request = b'{"batch":%d,"expires":%d}' % (self._expected, PULL_S * 1e9)
-            self._bus.publish(f"$JS.API.CONSUMER.MSG.NEXT.{self._stream}.{self._name}", request, self._inbox)
-
-    async def _keep_pulling(self) -> None:
-        while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(PULL_S + 0.5):
-                    await self._should_pull.wait()
-            if not self._answered:  # The pull was lost, or the consumer is.
-                with suppress(CommandError):
-                    await self._ensure()
-            self._pull()
-
-    async def _on_message(self, message: Msg) -> None:
-        if not message.reply:
-            # Any status but an expiry is an error, and is waited out.
-            if message.headers and message.headers.get("Status") == "408":
-                self._answered = True
-                self._should_pull.set()
-            return
-        self._answered, self._expected = True, self._expected - 1
-        task = asyncio.create_task(self._work(message))
-        self._held[task] = message.reply, monotonic()
-        task.add_done_callback(self._done)
-        if self._expected <= 0:
-            self._should_pull.set()
-
-    def _done(self, task: "asyncio.Task[None]") -> None:
-        del self._held[task]
-        if self._expected <= 0:
-            self._should_pull.set()
-
-    async def _work(self, message: Msg) -> None:
-        *_, session_id, lane = message.subject.split(".")
-        again_s: float | None = 0
-        try:
-            again_s = await self._handle(Item(session_id, cast(Lane, lane)))
-        except Exception as error:
-            gone = isinstance(error, CommandError) and error.code == "not_found"
-            again_s = None if gone else min(message.metadata.num_delivered, 30)
-            if not gone:
-                expected = isinstance(error, CommandError)
-                logger.warning("Work failed: %s", error, exc_info=not expected, extra={"session_id": session_id})
-        finally:
-            verdict = b"+ACK" if again_s is None else b'-NAK {"delay":%d}' % (again_s * 1e9) if again_s > 0 else b"-NAK"
-            self._bus.publish(message.reply, verdict)
-
-    async def _renew(self) -> None:
-        while True:
-            await asyncio.sleep(RENEW_S / 4)
-            now = monotonic()
-            for task, (reply, renewed_at) in self._held.items():
-                if now - renewed_at >= RENEW_S and not task.done():
-                    self._bus.publish(reply, b"+WPI")
-                    self._held[task] = reply, now

@@ -1,0 +1,55 @@
+"""How a log begins, by creation, fork or import, and how it ends, by deletion."""
+
+from turnstream.engine import notes, work
+from turnstream.engine.state import Hook
+from turnstream.engine.step import Step
+from turnstream.protocol import commands as cmd
+from turnstream.protocol import events as ev
+from turnstream.protocol.replies import AgentInfo
+
+
+def create(step: Step, session_id: str, command: cmd.Create, host: AgentInfo) -> None:
+    step.emit(
+        ev.SessionCreated(
+            session_id=session_id,
+            agent=command.agent,
+            name=command.name or None,
+            key=command.key,
+            metadata=command.metadata,
+        )
+    )
+    schedule_hook(step, "session_start", host)
+
+
+def fork(step: Step, session_id: str, parent_id: str, host: AgentInfo | None) -> None:
+    """Make the step, which begins at a boundary of the parent, the first of a fork.
+
+    The parent is named by the caller: at a point that the parent itself inherited, the state has an ancestor's id.
+    """
+    step.emit(ev.SessionForked(session_id=session_id, parent=ev.SessionPoint(session_id=parent_id, seq=step.state.seq)))
+    schedule_hook(step, "session_start", host)
+
+
+def adopt(step: Step, session_id: str) -> None:
+    """Make the step, which begins at the end of an exported log, the first of its import."""
+    source = ev.SessionPoint(session_id=step.state.session_id, seq=step.state.seq)
+    step.emit(ev.SessionImported(session_id=session_id, source=source))
+    for lane in step.state.claims:
+        work.release(step, lane, "handover")
+
+
+def archive(step: Step) -> None:
+    """Close the session's stream, unless a worker has or will have a use for it."""
+    if not step.state.claims and all(item.lane == "wait" for item in work.due(step.state)):
+        step.note(notes.Archived())
+
+
+def delete(step: Step, head_hash: str) -> None:
+    """End the log for good. `head_hash` is that of its last commit so far."""
+    step.emit(ev.SessionDeleted(head=step.state.seq, hash=head_hash))
+
+
+def schedule_hook(step: Step, hook: Hook, host: AgentInfo | None) -> None:
+    """Have a worker fire an advisory hook, if the session's agent has it."""
+    if host and hook in host.hooks:
+        step.note(notes.HookDue(hook=hook, agent=host.name))

@@ -1,0 +1,31 @@
+"""What the functions of this package work with. A `Store` has all of it."""
+
+from typing import Protocol
+
+from turnstream.clock import Clock
+from turnstream.store.jetstream.bus import Bus
+from turnstream.store.jetstream.names import Names
+from turnstream.store.jetstream.streams import Streams
+from turnstream.store.lifecycle.live_limit import LiveStreamLimit
+from turnstream.store.log.logs import Logs
+from turnstream.store.tables.blobs import Blobs
+from turnstream.store.tables.catalog import Catalog
+from turnstream.store.tables.feed import Feed
+from turnstream.store.tables.index import Index
+from turnstream.store.tables.transfers import Transfers
+from turnstream.store.work.queues import Queues
+
+
+class Parts(Protocol):
+    clock: Clock
+    bus: Bus
+    names: Names
+    streams: Streams
+    blobs: Blobs
+    catalog: Catalog
+    feed: Feed
+    index: Index
+    transfers: Transfers
+    logs: Logs
+    queues: Queues
+    live_limit: LiveStreamLimit

@@ -1,0 +1,41 @@
+"""All of a namespace's shared streams, behind one object."""
+
+import asyncio
+from typing import Any
+
+from turnstream.store.jetstream.bus import Bus
+from turnstream.store.jetstream.names import Names, Shared
+from turnstream.store.jetstream.streams import Streams
+from turnstream.store.tables.blobs import Blobs
+from turnstream.store.tables.catalog import Catalog
+from turnstream.store.tables.feed import Feed
+from turnstream.store.tables.index import Index
+from turnstream.store.tables.transfers import Transfers
+
+_HOUR_NS = 3_600 * 10**9
+_STREAM_SETTINGS: dict[Shared, dict[str, Any]] = {
+    "catalog": {"max_msgs_per_subject": 1},
+    "index": {"max_msgs_per_subject": 1},
+    "registry": {"max_msgs_per_subject": 1},
+    "blobs": {"max_msgs_per_subject": 1},
+    "requests": {"max_msgs_per_subject": 1, "max_age": 24 * _HOUR_NS},
+    "transfers": {"max_msgs_per_subject": 1, "max_age": _HOUR_NS // 4},
+    "turns": {"retention": "workqueue"},
+    "compaction": {"retention": "workqueue"},
+    "fanout": {"retention": "workqueue"},
+}
+
+
+class Tables:
+    def __init__(self, bus: Bus, names: Names, replicas: int) -> None:
+        self.bus, self.names = bus, names
+        self.streams = streams = Streams(bus, replicas)
+        self.blobs, self.catalog, self.index = Blobs(streams, names), Catalog(streams, names), Index(streams, names)
+        self.feed, self.transfers = Feed(streams, names), Transfers(streams, names)
+
+    async def create_missing_streams(self) -> None:
+        ensure, names = self.streams.ensure, self.names
+        await asyncio.gather(
+            self.feed.open(),
+            *(ensure(names.stream(name), names.subject(name, ">"), **how) for name, how in _STREAM_SETTINGS.items()),
+        )
