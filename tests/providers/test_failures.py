@@ -120,10 +120,10 @@ def test_a_wait_may_be_a_date_or_in_the_body():
 
 
 async def test_a_failed_call_is_made_once_and_carries_its_wait(caller, server, api):
-    reply = {"error": {"status": 429, "body": error("Slow down"), "headers": {"Retry-After": "3"}}}
+    reply = {"error": {"status": 503, "body": error("Slow down"), "headers": {"Retry-After": "3"}}}
     failed = await caller.fail(api, reply)
     assert (failed.kind, failed.retry_after_ms, server.count) == ("transient", 3_000, 1)
-    assert "status 429: Slow down. Try again" in str(failed)
+    assert "status 503: Slow down. Try again" in str(failed)
 
 
 WINDOW = "This model's maximum context length is 4096 tokens"

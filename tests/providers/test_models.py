@@ -2,6 +2,7 @@ import pytest
 from pydantic import ValidationError
 
 from tests.providers.helpers import Watched, answer, call, request, result, user
+from turnstream.protocol.errors import ConfigError
 from turnstream.protocol.messages import text_of
 from turnstream.providers import LocalModel, Model, ModelError, Providers, is_named_model, named_model
 
@@ -23,11 +24,23 @@ def test_the_vendors_key_is_not_used_for_another_server():
 
 @pytest.mark.parametrize(
     "fault",
-    [{"api": "local"}, {"base_url": "host:80"}, {"max_tokens": 0}, {"api_key": "sk-1"}, {"api_key_env": "sk-1"}],
+    [
+        {"api": "local"},
+        {"base_url": "host:80"},
+        {"max_tokens": 0},
+        {"key": "sk-1"},
+        {"api_key": "sk-1\nmore"},
+        {"api_key_env": "sk-1"},
+        {"header_env": {"api-key": "sk-1"}},
+        {"headers": {"api-key": "sk-1\r\nhost: other"}},
+        {"extra_body": {"stream": False}},
+        {"top_p": 2},
+    ],
 )
 def test_a_bad_table_is_refused_by_field_and_without_quoting_a_key(fault):
     with pytest.raises(ValidationError, match=next(iter(fault))) as caught:
         Model(**{"api": "openai-chat", "id": "m"} | fault)
+    assert isinstance(caught.value, ConfigError)
     assert "sk-1" not in str(caught.value)
 
 

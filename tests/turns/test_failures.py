@@ -22,7 +22,7 @@ async def server():
 
 @pytest.mark.parametrize("api", APIS)
 async def test_throttling_a_dropped_connection_and_a_stall_are_retried(desk, server, api):
-    throttled = {"error": {"status": 429, "headers": {"retry-after-ms": "60"}}}
+    throttled = {"error": {"status": 503, "headers": {"retry-after-ms": "60"}}}
     server.script(throttled, {"text": "Cut off here.", "cut": 1}, {"text": "Stalls here.", "hold": "for ever"})
     server.script({"text": "Whole."})
     session = await desk.start(

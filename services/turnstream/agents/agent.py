@@ -19,13 +19,13 @@ from turnstream.protocol.messages import QueueMode, ThinkingLevel
 from turnstream.protocol.subjects import Subjects
 from turnstream.protocol.tools import GuestDefinition, Tool
 from turnstream.protocol.wire import valid_text
-from turnstream.providers import Model
+from turnstream.providers import AnyModel
 
 
 def _as_model(value: object) -> object:
-    if value is None or isinstance(value, Model) or (isinstance(value, str) and value):
+    if value is None or isinstance(value, AnyModel) or (isinstance(value, str) and value):
         return value
-    raise ValueError('Give a name, such as "anthropic/ID" or that of a [models] table, or a Model')
+    raise ValueError('Give a name, such as "anthropic/ID" or that of a [models] table, a Model or a Provider')
 
 
 def _as_capability(value: object) -> Capability | McpServer:
@@ -41,7 +41,7 @@ def _as_hooks(value: object) -> tuple[Hooks, ...]:
     return hooks
 
 
-ModelChoice = Annotated[str | Model | None, PlainValidator(_as_model)]
+ModelChoice = Annotated[str | AnyModel | None, PlainValidator(_as_model)]
 Count = Annotated[int, Field(gt=0)]
 Amount = Annotated[int, Field(ge=0)]
 

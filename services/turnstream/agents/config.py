@@ -11,7 +11,7 @@ from pydantic import Field
 from turnstream.agents.agent import Agent, Count, mcp_servers
 from turnstream.agents.settings import Seconds, Settings, repeated
 from turnstream.protocol.errors import ConfigError
-from turnstream.providers import VENDOR_KEY_VARIABLES, Model, named_model
+from turnstream.providers import VENDOR_KEY_VARIABLES, AnyModel, Model, as_model, named_model
 
 DEFAULT_MODEL = "demo"
 
@@ -43,12 +43,13 @@ class Config:
     models: dict[str, Model]
     storage: Storage
     workers: Workers
+    given: dict[str, AnyModel]  # Each of `models` as the program gave it, which is how an agent refers to it.
 
     @classmethod
     def of(
         cls,
         agents: Iterable[Agent],
-        models: Mapping[str, Model] | None = None,
+        models: Mapping[str, AnyModel] | None = None,
         storage: Storage | None = None,
         workers: Workers | None = None,
     ) -> "Config":
@@ -60,13 +61,14 @@ class Config:
             raise ConfigError(f"Two agents are named {name!r}. Rename one.")
         named = dict(models or {})
         for name, model in named.items():
-            if not isinstance(model, Model):
-                raise ConfigError(f"models.{name}: Give a Model, not a {type(model).__name__}.")
+            if not isinstance(model, AnyModel):
+                raise ConfigError(f"models.{name}: Give a Model or a Provider, not a {type(model).__name__}.")
         for agent in agents:
             for choice in (agent.model, agent.compaction.model):
-                if isinstance(choice, Model) and not any(choice is model for model in named.values()):
-                    named[_free_name(choice.id, named)] = choice
-        config = cls({agent.name: agent for agent in agents}, named, storage or Storage(), workers or Workers())
+                if isinstance(choice, AnyModel) and not any(choice is model for model in named.values()):
+                    named[_free_name(as_model(choice).id, named)] = choice
+        usable = {name: as_model(model) for name, model in named.items()}
+        config = cls({agent.name: agent for agent in agents}, usable, storage or Storage(), workers or Workers(), named)
         for agent in agents:
             config._require(config.model_name(agent), f"agents.{agent.name}.model")
             config._require(config.summary_model_name(agent), f"agents.{agent.name}.compaction.model")
@@ -92,17 +94,18 @@ class Config:
     @cached_property
     def secret_variables(self) -> frozenset[str]:
         """The environment variables that a shell must not see."""
-        names = [model.api_key_env for model in map(self.model, self.model_names) if model]
+        models = filter(None, map(self.model, self.model_names))
+        names: list[str | None] = [name for model in models for name in model.secret_variables()]
         for agent in self.agents.values():
             for server in mcp_servers(agent):
                 names += [server.token_env, *server.pass_env]
         return VENDOR_KEY_VARIABLES | _NATS_SECRETS | _HTTP_SECRETS | frozenset(filter(None, names))
 
-    def _name_of(self, choice: str | Model | None) -> str | None:
-        if not isinstance(choice, Model):
+    def _name_of(self, choice: str | AnyModel | None) -> str | None:
+        if choice is None or isinstance(choice, str):
             return choice
         # By identity: two scripted models may be equal, and each still has its own place in its script.
-        return next(name for name, model in self.models.items() if model is choice)
+        return next(name for name, model in self.given.items() if model is choice)
 
     def _require(self, name: str | None, key: str) -> None:
         if name is not None and self.model(name) is None:
@@ -110,6 +113,6 @@ class Config:
             raise ConfigError(f"{key}: No such model. Add it under [models], or use one of: {choices}.")
 
 
-def _free_name(wanted: str, taken: Mapping[str, Model]) -> str:
+def _free_name(wanted: str, taken: Mapping[str, object]) -> str:
     numbered = (f"{wanted}-{number}" for number in itertools.count(2))
     return next(name for name in itertools.chain([wanted], numbered) if name not in taken)

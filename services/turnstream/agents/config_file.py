@@ -61,9 +61,7 @@ def _demo_agent() -> Agent:
 
 def _read(document: Table, folder: Path) -> Config:
     sections = _build("", _Sections, document, _Sections.model_fields)
-    models = {
-        name: _build(f"models.{name}", Model, table, Model.model_fields) for name, table in sections.models.items()
-    }
+    models = {name: _model(name, table) for name, table in sections.models.items()}
     tools = {name: _remote_tool(name, table) for name, table in sections.tools.items()}
     servers = {name: _mcp_server(name, table, folder) for name, table in sections.mcp.items()}
     references: list[tuple[str, str | None, Mapping[str, object]]] = [
@@ -81,6 +79,11 @@ def _read(document: Table, folder: Path) -> Config:
         }
         agents.append(_build(key, Agent, _named(key, name, table) | resolved, Agent.model_fields))
     return Config.of(agents or [_demo_agent()], models, sections.storage, sections.workers)
+
+
+def _model(name: str, table: Table) -> Model:
+    # A file gets shared and committed, so it may name a key's variable but never hold the key.
+    return _build(f"models.{name}", Model, table, [key for key in Model.model_fields if key != "api_key"])
 
 
 def _remote_tool(name: str, table: Table) -> RemoteTool:

@@ -17,7 +17,7 @@ from turnstream.protocol.messages import (
     ToolResultMessage,
 )
 from turnstream.protocol.wire import JsonObject, encode
-from turnstream.providers.dialect import Part, StreamReader
+from turnstream.providers.dialect import Part, StreamReader, with_settings
 from turnstream.providers.draft import Block, Draft, token_usage
 from turnstream.providers.failures import Failure
 from turnstream.providers.models import Model
@@ -49,7 +49,7 @@ def request_body(model: Model, request: ModelRequest) -> bytes:
         fields["system"] = [_text(request.system) | _CACHED]
     has_tools = bool(request.tools)
     turns = encoded_turns(request, lambda turn: _items(turn, has_tools), (model.api, has_tools))
-    return json_body(fields, "messages", _with_cache_marks(turns))
+    return json_body(with_settings(fields, model), "messages", _with_cache_marks(turns))
 
 
 def _with_cache_marks(turns: list[bytes]) -> list[bytes]:

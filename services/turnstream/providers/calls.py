@@ -1,7 +1,6 @@
-"""Making a model call: one attempt, streamed into a draft. Retries are the session's business."""
+"""The last link of the chain: one HTTP call to a model's server, streamed into a draft."""
 
 import asyncio
-import ssl
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from itertools import count
@@ -14,10 +13,10 @@ from turnstream.protocol.tools import TRACEPARENT_HEADER
 from turnstream.providers import anthropic_messages, openai_chat, openai_responses
 from turnstream.providers.dialect import Dialect, StreamReader
 from turnstream.providers.draft import Draft
-from turnstream.providers.endpoint import Endpoint
+from turnstream.providers.endpoint import Endpoint, Endpoints
 from turnstream.providers.errors import ModelError
 from turnstream.providers.failures import Failure
-from turnstream.providers.models import LocalModel, Model
+from turnstream.providers.models import Model
 from turnstream.providers.request import ModelRequest, alternating
 from turnstream.providers.sse import FrameSplitter
 
@@ -32,62 +31,37 @@ MAX_READ_AHEAD_BYTES = 262_144
 TRAILER_WAIT_S = 2  # After a whole answer, for its usage and the end of the body.
 
 
-class Providers:
-    """Calls models, and keeps their connections between calls."""
+class HttpProvider:
+    """Calls a `Model` at its server, in its dialect. This is the provider to wrap.
 
-    def __init__(self) -> None:
-        self._tls: ssl.SSLContext | None = None
-        self._endpoints: dict[tuple[str, str], Endpoint] = {}
+    It keeps connections open between calls. Use it in `async with` to close them at the end.
+    """
+
+    def __init__(self, model: Model, endpoints: Endpoints | None = None) -> None:
+        self.model = model
+        self._endpoints = endpoints or Endpoints()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        while self._endpoints:
-            await self._endpoints.popitem()[1].close()
+        await self._endpoints.close()
 
-    async def complete(self, model: Model, request: ModelRequest, draft: Draft) -> None:
-        """Write the model's answer into `draft`, or raise ModelError. Cancelling closes the connection."""
-        try:
-            if isinstance(model, LocalModel):
-                await model.answer(request, draft)
-                draft.finish()
-                await draft.flush()
-            else:
-                await self._call(model, request, draft)
-        except ModelError:
-            raise
-        except Exception as error:
-            # A run must end visibly whatever was raised, and a model in this process is the user's own code.
-            raise ModelError("final", f"The call to the model {model.id} raised {error!r}.") from error
-
-    async def _call(self, model: Model, request: ModelRequest, draft: Draft) -> None:
-        key = _usable_key(model)
-        endpoint = self._endpoint(model)
+    async def answer(self, request: ModelRequest, draft: Draft) -> None:
+        model = self.model
+        if problem := model.missing_key():
+            raise ModelError("final", problem)
+        endpoint = self._endpoints.at(model.base_url, DIALECTS[model.api].PATH)
         for amendments in count():
             try:
-                await _attempt(endpoint, model, key, request, draft)
+                await _attempt(endpoint, model, request, draft)
                 break
             except Failure as failure:
                 if draft.progress or amendments == MAX_AMENDMENTS or not (amended := _amended(request, failure)):
-                    raise endpoint.error(failure, key) from None
+                    raise failure.as_error(
+                        endpoint.name, lambda text: endpoint.without_secrets(model.without_secrets(text))
+                    ) from None
                 request = amended
-
-    def _endpoint(self, model: Model) -> Endpoint:
-        place = (model.base_url, DIALECTS[model.api].PATH)
-        if place not in self._endpoints:
-            self._tls = self._tls or httpx.create_ssl_context()
-            self._endpoints[place] = Endpoint(*place, self._tls)
-        return self._endpoints[place]
-
-
-def _usable_key(model: Model) -> str:
-    if problem := model.missing_key():
-        raise ModelError("final", problem)
-    key = model.key()
-    if not (key.isascii() and key.isprintable()):
-        raise ModelError("final", f"{model.api_key_env} holds characters that no API key has. Set it to the key alone.")
-    return key
 
 
 def _amended(request: ModelRequest, failure: Failure) -> ModelRequest | None:
@@ -99,14 +73,19 @@ def _amended(request: ModelRequest, failure: Failure) -> ModelRequest | None:
     return None
 
 
-async def _attempt(endpoint: Endpoint, model: Model, key: str, request: ModelRequest, draft: Draft) -> None:
+async def _attempt(endpoint: Endpoint, model: Model, request: ModelRequest, draft: Draft) -> None:
     dialect = DIALECTS[model.api]
     reader = dialect.Reader(request, draft)
-    headers = dialect.headers(key) | ({TRACEPARENT_HEADER: request.traceparent} if request.traceparent else {})
+    headers = dialect.headers(model.key()) | model.all_headers()
+    if request.traceparent:
+        headers[TRACEPARENT_HEADER] = request.traceparent
+    body = dialect.request_body(model, request)
+    if request.on_body:
+        request.on_body(body)
     try:
         async with (
             asyncio.timeout(model.stall_timeout_s) as deadline,
-            endpoint.post(headers, dialect.request_body(model, request)) as response,
+            endpoint.post(headers, body) as response,
         ):
             content_type = response.headers.get("content-type", "")
             if not response.is_success or "json" in content_type or "html" in content_type:

@@ -7,6 +7,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
 
+from turnstream.protocol.wire import JsonObject
 from turnstream.providers.draft import Draft
 from turnstream.providers.failures import Failure
 from turnstream.providers.models import Model
@@ -78,6 +79,23 @@ class StreamReader(ABC, Generic[FrameT]):
             # Skipping it would leave a hole in the answer.
             raise Failure(f"a frame of the stream cannot be read ({error})", kind="transient") from None
         return frame
+
+
+def with_settings(fields: JsonObject, model: Model) -> JsonObject:
+    """A request's fields, with the model's sampling settings and its `extra_body`."""
+    sampling = {"temperature": model.temperature, "top_p": model.top_p}
+    return _merged(fields | {name: value for name, value in sampling.items() if value is not None}, model.extra_body)
+
+
+def _merged(ours: JsonObject, extra: JsonObject) -> JsonObject:
+    """Objects are merged and lists are joined, so that a server's own tool does not displace the agent's."""
+    merged = ours | extra
+    for name in ours.keys() & extra.keys():
+        if isinstance(ours[name], dict) and isinstance(extra[name], dict):
+            merged[name] = _merged(ours[name], extra[name])
+        elif isinstance(ours[name], list) and isinstance(extra[name], list):
+            merged[name] = ours[name] + [item for item in extra[name] if item not in ours[name]]
+    return merged
 
 
 class Dialect(Protocol):

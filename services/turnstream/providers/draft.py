@@ -9,7 +9,7 @@ task can see content that was not published. `say`, `think` and `call` do both, 
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Literal, cast
+from typing import TYPE_CHECKING, Literal, cast
 
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import AssistantMessageEvent, UpdateType
@@ -17,6 +17,9 @@ from turnstream.protocol.limits import MAX_NAME_CHARS
 from turnstream.protocol.messages import AssistantContent, TextContent, ThinkingContent, ToolCall, Usage
 from turnstream.protocol.wire import JsonObject, clip, encode, parse_object, valid_text
 from turnstream.providers.errors import ModelError
+
+if TYPE_CHECKING:
+    from turnstream.providers.models import Model
 
 MAX_ANSWER_CHARS = 4_000_000
 MAX_BLOCKS = 2_000
@@ -63,6 +66,7 @@ class Block:
 class Draft:
     def __init__(self, publish: Callable[[list[AssistantMessageEvent]], Awaitable[None]] | None = None) -> None:
         self.usage = Usage()
+        self.answered_by: Model | None = None  # The model whose answer, or whose failure, this is.
         self.stop_reason: Literal["stop", "length", "toolUse"] = "stop"
         self.progress = 0  # Grows with all that the model writes, and so bounds it too.
         self._publish = publish
@@ -157,7 +161,8 @@ class Draft:
             try:
                 await self._publish(updates)
             except Exception as error:
-                raise ModelError("transient", f"The answer could not be passed on: {error!r}. Try again.") from error
+                message = f"The answer could not be passed on: {error!r}. Try again."
+                raise ModelError("transient", message, unavailable=False) from error
 
     def count(self, text: str) -> None:
         """Note output, as progress and against the limit. `write` and `sign` do it themselves."""
@@ -219,4 +224,5 @@ def _arguments(text: str) -> JsonObject | None:
 
 
 def _too_large(limit: str) -> ModelError:
-    return ModelError("final", f"The model's answer passed {limit}. Ask for less, or lower the model's max_tokens.")
+    message = f"The model's answer passed {limit}. Ask for less, or lower the model's max_tokens."
+    return ModelError("final", message, unavailable=False)

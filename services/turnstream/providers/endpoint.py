@@ -10,10 +10,8 @@ from contextlib import asynccontextmanager
 import httpx
 
 from turnstream.providers.errors import ModelError
-from turnstream.providers.failures import Failure
 
 MAX_IDLE_CONNECTIONS = 256
-MAX_DETAIL_CHARS = 800
 
 _TIMEOUTS = httpx.Timeout(None, connect=15).as_dict()  # The caller keeps the deadline on progress.
 _LIMITS = httpx.Limits(max_connections=1, keepalive_expiry=30)
@@ -34,7 +32,7 @@ class Endpoint:
     def __init__(self, base_url: str, path: str, tls: ssl.SSLContext) -> None:
         base = httpx.URL(base_url)
         self._url = base.copy_with(path=base.path.rstrip("/") + path, userinfo=b"")
-        self._name = str(self._url.copy_with(query=None, fragment=None))
+        self.name = str(self._url.copy_with(query=None, fragment=None))
         self._tls = tls
         self._proxy = _proxy_for(base)
         self._idle: list[httpx.AsyncHTTPTransport] = []
@@ -71,16 +69,11 @@ class Endpoint:
         while self._idle:
             await self._idle.pop().aclose()
 
-    def error(self, failure: Failure, key: str) -> ModelError:
-        """The failure as it may be shown and logged: on one line, bounded, and without secrets."""
-        detail = failure.detail
-        for secret in filter(None, [key, *self._secrets]):
-            detail = detail.replace(secret, "[secret]")
-        detail = " ".join("".join(char if char.isprintable() else " " for char in detail[:MAX_DETAIL_CHARS]).split())
-        kind, remedy = failure.verdict()
-        status = f" with status {failure.status}" if failure.status else ""
-        message = f"The model call to {self._name} failed{status}: {detail.rstrip('.') or 'no reason given'}. {remedy}"
-        return ModelError(kind, message, retry_after_ms=failure.retry_after_ms())
+    def without_secrets(self, text: str) -> str:
+        """The text without the credentials that the URL holds."""
+        for secret in self._secrets:
+            text = text.replace(secret, "[secret]")
+        return text
 
     def _new_transport(self) -> httpx.AsyncHTTPTransport:
         try:
@@ -91,6 +84,24 @@ class Endpoint:
                 "The proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY cannot be used. "
                 "Give an http:// URL, or install httpx[socks] for a socks5:// one.",
             ) from None
+
+
+class Endpoints:
+    """One `Endpoint` for each address, so that the models of one server share its connections."""
+
+    def __init__(self) -> None:
+        self._tls: ssl.SSLContext | None = None
+        self._endpoints: dict[tuple[str, str], Endpoint] = {}
+
+    def at(self, base_url: str, path: str) -> Endpoint:
+        if (base_url, path) not in self._endpoints:
+            self._tls = self._tls or httpx.create_ssl_context()
+            self._endpoints[base_url, path] = Endpoint(base_url, path, self._tls)
+        return self._endpoints[base_url, path]
+
+    async def close(self) -> None:
+        while self._endpoints:
+            await self._endpoints.popitem()[1].close()
 
 
 def _proxy_for(url: httpx.URL) -> str | None:

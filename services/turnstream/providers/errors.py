@@ -8,13 +8,34 @@ MAX_MESSAGE_CHARS = 2_000
 
 
 class ModelError(TurnstreamError):
-    """A model call failed. `kind` says what can be done about it, and `retry_after_ms` how soon."""
+    """A model call failed. `kind` says what can be done about it, and `retry_after_ms` how soon.
 
-    def __init__(self, kind: ErrorKind, message: str, *, retry_after_ms: int | None = None) -> None:
+    `status` is the HTTP status, if there was one. `unavailable` says that the model is failing or refuses the account,
+    whatever it is asked, so that a fallback should answer. By default a transient or a final error means that.
+    """
+
+    def __init__(
+        self,
+        kind: ErrorKind,
+        message: str,
+        *,
+        retry_after_ms: int | None = None,
+        status: int | None = None,
+        unavailable: bool | None = None,
+    ) -> None:
         self.kind: ErrorKind = kind
         self.message = valid_text(clip(message, MAX_MESSAGE_CHARS))
         self.retry_after_ms = retry_after_ms
+        self.status = status
+        self.unavailable = kind in ("transient", "final") if unavailable is None else unavailable
+        self.has_fallback = False  # Set when the answer broke off midway, and a healthy model has yet to be asked.
         super().__init__(kind, self.message)
+
+    @property
+    def rate_limit_s(self) -> float | None:
+        """The wait that a 429 asked for; None if it asked for none, and for any other failure."""
+        limited = self.status == 429 and self.kind == "transient"
+        return self.retry_after_ms / 1000 if limited and self.retry_after_ms else None
 
     def __str__(self) -> str:
         return self.message

@@ -5,11 +5,13 @@ import json
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from turnstream.protocol.messages import ErrorKind
+from turnstream.providers.errors import ModelError
 
+MAX_DETAIL_CHARS = 800
 MAX_RETRY_AFTER_MS = 30 * 86_400_000
 
 # The status that an error stands for when it arrives inside a stream, which has none of its own.
@@ -122,9 +124,25 @@ class Failure(Exception):
         if isinstance(metadata := part.get("metadata"), dict) and metadata.get("raw"):
             self.detail += f": {metadata['raw']}"
 
+    def as_error(self, called: str, without_secrets: Callable[[str], str]) -> ModelError:
+        """The failure as it may be shown and logged: on one line, bounded, and without secrets."""
+        detail = without_secrets(self.detail)[:MAX_DETAIL_CHARS]
+        detail = " ".join("".join(char if char.isprintable() else " " for char in detail).split())
+        kind, remedy = self.verdict()
+        with_status = f" with status {self.status}" if self.status else ""
+        message = f"The model call to {called} failed{with_status}: {detail.rstrip('.') or 'no reason given'}. {remedy}"
+        status = self._implied_status()
+        # Such a refusal may be of one agent's tool schema, which says nothing about the calls of other agents.
+        of_this_request = kind == "final" and status in (400, 422) and remedy == _REMEDIES[kind]
+        unavailable = False if of_this_request else None
+        return ModelError(kind, message, retry_after_ms=self.retry_after_ms(), status=status, unavailable=unavailable)
+
+    def _implied_status(self) -> int | None:
+        return self.status or next(filter(None, map(_status_of, self.codes)), None)
+
     def verdict(self) -> tuple[ErrorKind, str]:
         """The kind of error, and its remedy."""
-        status = self.status or next(filter(None, map(_status_of, self.codes)), None)
+        status = self._implied_status()
         if self._kind:
             return self._kind, _REMEDIES[self._kind]
         if self._out_of_quota(status):

@@ -1,12 +1,24 @@
 """A model as it is configured."""
 
 import os
+import re
 from abc import abstractmethod
-from typing import Annotated, Any, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
+from turnstream.protocol.errors import ConfigError
 from turnstream.protocol.messages import ThinkingLevel
 from turnstream.providers.draft import Draft
 from turnstream.providers.request import ModelRequest
@@ -21,17 +33,49 @@ _VENDORS = {
 }
 VENDOR_KEY_VARIABLES = frozenset(variable for _, variable in _VENDORS.values())
 
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie")
 
-class Model(BaseModel):
-    """A `[models.NAME]` table. It names the variable that holds the key, and never holds the key itself."""
 
+def fits_a_header(value: str) -> bool:
+    return value.isascii() and value.isprintable()
+
+
+def _variable_name(name: str) -> str:
+    if not (name.isascii() and name.isidentifier()):
+        raise ValueError("must be the name of an environment variable, such as MY_KEY, not the key itself")
+    return name
+
+
+_Variable = Annotated[str, AfterValidator(_variable_name)]
+_NotNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class InvalidModel(ValidationError, ConfigError):
+    """Settings that cannot be used. Programs catch this as either of its bases."""
+
+
+class _Table(BaseModel):
     # A refused value may be a key pasted in the wrong place, so errors do not quote it.
-    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True, allow_inf_nan=False)
+
+    if not TYPE_CHECKING:  # A type checker should go on deriving the keywords from the fields.
+
+        def __init__(self, /, **settings):
+            try:
+                super().__init__(**settings)
+            except ValidationError as error:
+                raise InvalidModel.from_exception_data(error.title, error.errors(), hide_input=True) from None
+
+
+class Model(_Table):
+    """A `[models.NAME]` table. A file names the variable that holds the key; only Python may give `api_key` itself."""
 
     api: Api
     id: Annotated[str, Field(min_length=1)]
     base_url: Annotated[str, Field(repr=False)] = ""
-    api_key_env: str | None = None
+    api_key_env: _Variable | None = None
+    api_key: SecretStr | str | None = None
     context_window: Annotated[int, Field(gt=0)] = 128_000
     max_tokens: Annotated[int, Field(gt=0)] = 16_384
     reasoning: bool = False
@@ -40,6 +84,15 @@ class Model(BaseModel):
     efforts: Annotated[tuple[Effort, ...], Field(min_length=1)] = ("low", "medium", "high")
     thinking_mode: Literal["adaptive", "enabled"] | None = None
     max_tokens_field: Literal["max_completion_tokens", "max_tokens"] = "max_completion_tokens"
+    temperature: _NotNegative | None = None
+    top_p: Annotated[float, Field(ge=0, le=1)] | None = None
+    extra_body: Annotated[dict[str, JsonValue], Field(repr=False)] = {}
+    headers: Annotated[dict[str, str], Field(repr=False)] = {}
+    header_env: dict[str, _Variable] = {}
+    max_concurrent: Annotated[int, Field(gt=0)] | None = None
+
+    def __hash__(self) -> int:
+        return hash((self.api, self.id, self.base_url))  # Pydantic's own hash would fail on the dicts.
 
     @model_validator(mode="before")
     @classmethod
@@ -63,23 +116,68 @@ class Model(BaseModel):
             raise ValueError("must be an http:// or https:// URL, such as http://127.0.0.1:8080/v1")
         return url
 
-    @field_validator("api_key_env")
+    @field_validator("api_key")
     @classmethod
-    def _variable_name(cls, name: str | None) -> str | None:
-        if name is not None and not (name.isascii() and name.isidentifier()):
-            raise ValueError("must be the name of an environment variable, such as MY_KEY, not the key itself")
-        return name
+    def _secret(cls, key: SecretStr | str | None) -> SecretStr | None:
+        if key is None:
+            return None
+        text = (key if isinstance(key, str) else key.get_secret_value()).strip()
+        if not (text and fits_a_header(text)):
+            raise ValueError("is empty, or holds characters that no API key has. Give the key alone")
+        return SecretStr(text)
+
+    @field_validator("headers", "header_env")
+    @classmethod
+    def _sendable_headers(cls, table: dict[str, str]) -> dict[str, str]:
+        headers = {name.lower(): value.strip() for name, value in table.items()}
+        if not (all(map(_HEADER_NAME.fullmatch, headers)) and all(map(fits_a_header, headers.values()))):
+            raise ValueError('must give each header a name such as "x-team", and a value in printable ASCII')
+        if headers.keys() & {"content-length", "transfer-encoding"}:
+            raise ValueError("cannot set content-length or transfer-encoding, which depend on the request")
+        return headers
+
+    @field_validator("extra_body")
+    @classmethod
+    def _leaves_the_conversation_alone(cls, body: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        if body.keys() & {"messages", "input", "stream"}:
+            raise ValueError("cannot set messages, input or stream, which turnstream has to write itself")
+        return body
 
     def key(self) -> str:
-        return os.environ.get(self.api_key_env, "").strip() if self.api_key_env else ""
+        if isinstance(self.api_key, SecretStr):
+            return self.api_key.get_secret_value()
+        return _read(self.api_key_env) if self.api_key_env else ""
+
+    def all_headers(self) -> dict[str, str]:
+        """The fixed headers, and those whose values are in the environment."""
+        return self.headers | {name: _read(variable) for name, variable in self.header_env.items()}
+
+    def secret_variables(self) -> list[str]:
+        """The environment variables that hold this model's secrets."""
+        return [*filter(None, [self.api_key_env]), *self.header_env.values()]
 
     def missing_key(self) -> str | None:
-        """Why this model cannot be called, and the remedy; None if it has its key or needs none."""
-        if self.api_key_env is None or self.key():
-            return None
-        return (
-            f"The model {self.id} needs an API key. Set {self.api_key_env} where turnstream runs, and start it again."
-        )
+        """Why this model cannot be called, and the remedy; None if it has its secrets or needs none."""
+        needed = {variable: f"the header {name}" for name, variable in self.header_env.items()}
+        if self.api_key_env and not self.api_key:
+            needed[self.api_key_env] = "an API key"
+        for variable, what in needed.items():
+            if not (value := _read(variable)):
+                return f"The model {self.id} needs {what}. Set {variable} where turnstream runs, and start it again."
+            if not fits_a_header(value):
+                return f"{variable} holds characters that no API key has. Set it to the key alone."
+        return None
+
+    def without_secrets(self, text: str) -> str:
+        """The text as it may be logged. Servers echo what they were sent, some without the "Bearer " before it."""
+        secrets = [self.key()] + [
+            value.rpartition(" ")[2]
+            for name, value in self.all_headers().items()
+            if name in self.header_env or _SECRET_HEADER.search(name)
+        ]
+        for secret in sorted(filter(None, secrets), key=len, reverse=True):
+            text = text.replace(secret, "[secret]")
+        return text
 
     def effort(self, level: ThinkingLevel) -> Effort | None:
         """The nearest effort that this model takes, or None to leave the choice to the server."""
@@ -99,3 +197,7 @@ class LocalModel(Model):
     @abstractmethod
     async def answer(self, request: ModelRequest, draft: Draft) -> None:
         """Write the answer with `draft.say`, `think` and `call`, or raise ModelError."""
+
+
+def _read(variable: str) -> str:
+    return os.environ.get(variable, "").strip()

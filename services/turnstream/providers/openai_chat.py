@@ -19,7 +19,7 @@ from turnstream.protocol.messages import (
     UserMessage,
 )
 from turnstream.protocol.wire import JsonObject, encode, valid_json
-from turnstream.providers.dialect import Part, StreamReader
+from turnstream.providers.dialect import Part, StreamReader, with_settings
 from turnstream.providers.draft import Block, Draft
 from turnstream.providers.failures import Failure
 from turnstream.providers.models import Model
@@ -61,7 +61,7 @@ def request_body(model: Model, request: ModelRequest) -> bytes:
     turns = encoded_turns(request, lambda turn: _items(turn, signs_calls), (model.api, signs_calls))
     if request.system.strip():
         turns = [b"," + encode({"role": "system", "content": request.system}), *turns]
-    return json_body(fields, "messages", turns)
+    return json_body(with_settings(fields, model), "messages", turns)
 
 
 def _items(turn: Sequence[ModelMessage], signs_calls: bool) -> list[JsonObject]:

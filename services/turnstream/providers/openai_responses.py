@@ -15,7 +15,7 @@ from turnstream.protocol.messages import (
     UserMessage,
 )
 from turnstream.protocol.wire import JsonObject, encode, valid_json
-from turnstream.providers.dialect import Part, StreamReader
+from turnstream.providers.dialect import Part, StreamReader, with_settings
 from turnstream.providers.draft import Block, Draft
 from turnstream.providers.failures import Failure
 from turnstream.providers.models import Model
@@ -55,7 +55,8 @@ def request_body(model: Model, request: ModelRequest) -> bytes:
             for tool in request.tools
         ]
     phased = (version_of("gpt", model.id) or (0, 0)) >= (5, 4)
-    return json_body(fields, "input", encoded_turns(request, lambda turn: _items(turn, phased), (model.api, phased)))
+    turns = encoded_turns(request, lambda turn: _items(turn, phased), (model.api, phased))
+    return json_body(with_settings(fields, model), "input", turns)
 
 
 def _items(turn: Sequence[ModelMessage], phased: bool) -> list[JsonObject]:

@@ -29,7 +29,11 @@ _FILLER = AssistantMessage(
 
 
 class ModelRequest(msgspec.Struct, kw_only=True):
-    """`messages` is already a valid history. Pass `memo` again with the session's next request."""
+    """What a model is asked. `messages` is already a valid history.
+
+    `memo` is a cache: pass it again with the session's next request. `max_wait_s` is how long the call may wait for a
+    rate limit to lift. `on_body` is given the exact bytes of each HTTP request, before they are sent.
+    """
 
     system: str = ""
     messages: Sequence[ModelMessage]
@@ -38,6 +42,8 @@ class ModelRequest(msgspec.Struct, kw_only=True):
     max_tokens: int
     memo: dict[Any, Any] = {}
     traceparent: str | None = None
+    max_wait_s: float = 300
+    on_body: Callable[[bytes], None] | None = None
 
 
 class _Encoded(msgspec.Struct):

@@ -1,0 +1,118 @@
+"""The chain that a model call passes through. Each link wraps the next:
+
+    fallback   `Providers.complete_first` chooses the model
+    gate       `Gate` waits for a free place, and for a rate limit to lift
+    dialect    `HttpProvider` speaks to the server; a model in this process answers here itself
+
+A call is one attempt. Retries are the session's business, because they are counted in its log.
+"""
+
+import time
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from cachetools import LRUCache
+from msgspec.structs import replace
+
+from turnstream.protocol.messages import Usage
+from turnstream.providers.calls import HttpProvider
+from turnstream.providers.draft import Draft
+from turnstream.providers.endpoint import Endpoints
+from turnstream.providers.errors import ModelError
+from turnstream.providers.gate import MAX_CLOSED_S, Gate
+from turnstream.providers.models import LocalModel, Model
+from turnstream.providers.provider import Provider
+from turnstream.providers.request import ModelRequest
+
+MAX_MODELS = 1_024
+UNHEALTHY_S = 30
+
+
+@dataclass(slots=True)
+class _Chain:
+    first_link: Provider
+    unhealthy_until: float = 0
+
+
+class Providers:
+    """Calls models, and keeps what one process knows of each: its connections, its gate and its health."""
+
+    def __init__(self) -> None:
+        self._endpoints = Endpoints()
+        self._chains: LRUCache[Hashable, _Chain] = LRUCache(MAX_MODELS)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._endpoints.close()
+
+    async def complete(self, model: Model, request: ModelRequest, draft: Draft) -> None:
+        """Write the model's answer into `draft`, or raise ModelError. Cancelling closes the connection."""
+        draft.answered_by = model
+        try:
+            await self._chain(model).first_link.answer(request, draft)
+            draft.finish()
+            await draft.flush()
+        except ModelError:
+            raise
+        except Exception as error:
+            # A run must end visibly whatever was raised, and a provider may be the user's own code.
+            problem = model.without_secrets(repr(error))
+            raise ModelError("final", f"The call to the model {model.id} raised {problem}.") from error
+
+    async def complete_first(
+        self,
+        models: Sequence[Model],
+        request_for: Callable[[Model], Awaitable[ModelRequest]],
+        draft: Draft,
+        complete: Callable[[Model, ModelRequest, Draft], Awaitable[None]] | None = None,
+    ) -> None:
+        """Ask the models in turn, the healthy ones first, until one is available. `draft.answered_by` says which.
+
+        A draft never holds the words of two models. If a model fails after it has written something, its error is
+        raised with `has_fallback` set, and a call with a new draft begins with the next model.
+
+        `complete` stands in for the method of that name, for a caller that traces each model's call.
+        """
+        waiting, failures = self.healthy_first(models), []
+        while waiting:
+            model = waiting.pop(0)
+            request, chain = await request_for(model), self._chain(model)
+            draft.usage, draft.stop_reason = Usage(), "stop"
+            try:
+                # Nobody waits for a rate limit to lift while there is another model to ask.
+                await (complete or self.complete)(model, replace(request, max_wait_s=0) if waiting else request, draft)
+            except ModelError as error:
+                if not error.unavailable:
+                    raise
+                rest_s = UNHEALTHY_S if error.rate_limit_s is None else min(error.rate_limit_s, MAX_CLOSED_S)
+                chain.unhealthy_until = time.monotonic() + rest_s
+                if draft.progress:
+                    error.has_fallback = any(map(self._is_healthy, waiting))
+                    raise
+                failures.append((model, error))
+            else:
+                chain.unhealthy_until = 0
+                return
+        # The session should try again if any of the models may recover, and as soon as the first may.
+        draft.answered_by, failure = min(
+            failures, key=lambda failed: (failed[1].kind != "transient", failed[1].retry_after_ms or 0)
+        )
+        raise failure
+
+    def healthy_first(self, models: Sequence[Model]) -> list[Model]:
+        """The models in their order, except that those which were lately unavailable come last."""
+        return sorted(models, key=lambda model: not self._is_healthy(model))
+
+    def _is_healthy(self, model: Model) -> bool:
+        return self._chain(model).unhealthy_until <= time.monotonic()
+
+    def _chain(self, model: Model) -> _Chain:
+        # Equal tables share a gate. Two models in this process may be equal and still answer differently.
+        key = id(model) if isinstance(model, LocalModel) else model
+        if not (chain := self._chains.get(key)):
+            link: Provider = model if isinstance(model, LocalModel) else HttpProvider(model, self._endpoints)
+            chain = self._chains[key] = _Chain(Gate(model, link))
+        return chain
