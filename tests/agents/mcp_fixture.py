@@ -45,6 +45,12 @@ async def wait(marker: str, ctx: Context) -> str:
         Path(marker).touch()
 
 
+@server.tool()
+async def grow(ctx: Context) -> None:
+    server.add_tool(lambda: "new", name="grown")
+    await ctx.notify_tools_changed()
+
+
 def with_token(app):
     async def guarded(scope, receive, send):
         allowed = scope["type"] != "http" or (b"authorization", b"Bearer open-sesame") in scope["headers"]

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import os
 import signal
 import socket
@@ -11,11 +12,12 @@ import pytest
 
 from tests.support.nats import free_port
 from tests.support.waiting import until
-from turnstream.agents import Agent, McpServer, host, mcp_client
+from turnstream.agents import Agent, McpServer, host, mcp_client, tool
 from turnstream.protocol.errors import ConfigError
 from turnstream.testing import RecordingContext
 
 FIXTURE = str(Path(__file__).with_name("mcp_fixture.py"))
+BY_HAND = str(Path(__file__).with_name("mcp_by_hand.py"))
 
 
 class HttpServer:
@@ -51,6 +53,10 @@ def has_ended(pid):
         return True
 
 
+async def offers(hosted, name):
+    return name in await hosted.tools()
+
+
 # One story a transport, because each start of a server costs a second or two.
 @pytest.mark.parametrize("transport", ["stdio", "http"])
 async def test_a_servers_tools_work_and_outlive_its_death(nc, subjects, http, transport, monkeypatch, tmp_path):
@@ -73,7 +79,7 @@ async def test_a_servers_tools_work_and_outlive_its_death(nc, subjects, http, tr
     async with host(agent, nc, subjects) as hosted:
         tools = await until(hosted.tools, timeout_s=60)
         draw = next(name for name in tools if name.startswith("fx__chart_draw_"))
-        assert list(tools) == ["fx__about", "fx__add", draw, "fx__fail", "fx__wait"]
+        assert list(tools) == ["fx__about", "fx__add", draw, "fx__fail", "fx__grow", "fx__wait"]
         assert [name for name, tool in tools.items() if not tool.spec.at_most_once] == ["fx__add", draw]
         assert [name for name, tool in tools.items() if tool.spec.approval] == ["fx__fail"]
 
@@ -101,6 +107,9 @@ async def test_a_servers_tools_work_and_outlive_its_death(nc, subjects, http, tr
         pid = (await ctx.run(tools["fx__about"])).details["pid"]
         assert pid != about["pid"]
 
+        await ctx.run(tools["fx__grow"])
+        await until(lambda: offers(hosted, "fx__grown"), timeout_s=mcp_client.REFRESH_S / 3)
+
         if transport == "stdio":
             os.kill(pid, signal.SIGKILL)
             await until(lambda: has_ended(pid))
@@ -118,6 +127,7 @@ async def test_a_server_that_never_starts_is_logged_and_costs_only_its_own_tools
     agent = Agent(name="a", tools=[own], capabilities=[McpServer(name="fx", command=str(tmp_path / "missing"))])
     async with host(agent, nc, subjects) as hosted:
         assert list(await hosted.tools()) == ["own"]
+        assert "is unavailable" in hosted.tools_left_out()["fx__*"]
     assert "The MCP server fx is unavailable" in caplog.text
 
 
@@ -126,3 +136,53 @@ async def test_a_missing_token_is_reported_at_start(nc, subjects, http):
     with pytest.raises(ConfigError, match="needs the environment variable UNSET_FIXTURE_TOKEN"):
         async with host(Agent(name="a", capabilities=[server]), nc, subjects):
             pass
+
+
+def by_hand(**pages):
+    return McpServer(name="fx", command=sys.executable, args=[BY_HAND, json.dumps(pages)])
+
+
+def listed(name, **fields):
+    return {"name": name, "inputSchema": {"type": "object"}} | fields
+
+
+async def test_a_faulty_tool_costs_only_itself_and_is_reported(nc, subjects):
+    tools = [
+        listed("good"),
+        listed("untyped", inputSchema={"anyOf": [{"required": ["a"]}]}),
+        listed("odd_output", outputSchema={"type": "array"}),
+        listed("taken"),
+        listed("array", inputSchema={"type": "array"}),
+        listed("bad_type", inputSchema={"type": "object", "properties": {"a": {"type": "text"}}}),
+        listed("numbered", description=5),
+        {"name": "bare"},
+        None,
+    ]
+    agent = Agent(name="a", tools=[tool(lambda: 1, name="fx__taken")], capabilities=[by_hand(first={"tools": tools})])
+    async with host(agent, nc, subjects) as hosted:
+        assert list(await hosted.tools()) == ["fx__taken", "fx__good", "fx__odd_output", "fx__untyped"]
+        reasons = hosted.tools_left_out()
+    causes = {
+        "fx__array": "inputSchema.type",
+        "fx__bad_type": "properties.a.type",
+        "fx__bare": "inputSchema",
+        "fx__numbered": "description",
+        "fx__taken": "same name",
+        "fx__unnamed": "entry",
+    }
+    assert reasons.keys() == causes.keys()
+    assert all(cause in reasons[name] for name, cause in causes.items())
+
+
+async def test_a_changed_list_is_offered_straight_after_the_call_that_changed_it(nc, subjects):
+    change = listed("change")
+    async with host(Agent(name="a", capabilities=[by_hand(first={"tools": [change]})]), nc, subjects) as hosted:
+
+        async def offered_after(pages):
+            await RecordingContext().run((await hosted.tools())["fx__change"], **pages)
+            return list(await hosted.tools())
+
+        first = {"tools": [change], "nextCursor": ""}
+        assert await offered_after({"first": first, "": {"tools": [listed("new")]}}) == ["fx__change", "fx__new"]
+        assert await offered_after({"first": first, "": first}) == ["fx__change"]
+        assert await offered_after({"first": first | {"tools": [listed("last")]}}) == ["fx__last"]

@@ -34,6 +34,9 @@ class HostedAgent:
         """In a stable order. The first call may wait for MCP servers to start; none fails for one that is down."""
         return await self._toolbox.tools()
 
+    def tools_left_out(self) -> dict[str, str]:
+        return self._toolbox.left_out()
+
     def commands(self) -> list[SlashCommandInfo]:
         return [command.info for command in self._commands.values()]
 

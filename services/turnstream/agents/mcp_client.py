@@ -1,14 +1,11 @@
-"""A standing connection to an MCP server, and its tools. This module needs the optional `mcp` SDK."""
+"""A standing connection to an MCP server. This module needs the optional `mcp` SDK."""
 
 import asyncio
 import contextlib
-import hashlib
 import logging
 import os
-import re
 import sys
 from collections.abc import AsyncIterator
-from typing import Any
 
 import httpx2
 import mcp
@@ -19,15 +16,11 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
 from turnstream.agents.calling import CallFailed, describe
 from turnstream.agents.mcp_server import McpServer
-from turnstream.agents.results import as_reply, plain_json
-from turnstream.agents.schemas import Schema
-from turnstream.agents.tools import GuardedTool
+from turnstream.agents.mcp_tools import McpTool, isolate_malformed_tools, model_facing_name
 from turnstream.protocol.errors import ConfigError
 from turnstream.protocol.limits import MAX_REQUEST_BYTES
-from turnstream.protocol.messages import Content, ImageContent, TextContent
-from turnstream.protocol.subjects import NAME
-from turnstream.protocol.tools import Tool, ToolContext, ToolReply, ToolSpec
-from turnstream.protocol.wire import JsonObject, clip, encode, valid_text
+from turnstream.protocol.tools import Tool, ToolContext
+from turnstream.protocol.wire import JsonObject, clip
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +30,12 @@ CONNECT_S = 60.0
 WAIT_S = 15.0
 """How long a run waits for a server that is not connected."""
 
+RELIST_S = 2.0
+"""How long runs wait for the new list, after a server has said that its tools changed."""
+
 REFRESH_S = 30.0
 MAX_PAGES = 100
+_SHORTEST_SECRET_CHARS = 8
 
 
 class McpConnection:
@@ -47,6 +44,7 @@ class McpConnection:
     def __init__(self, server: McpServer) -> None:
         self.server = server
         self.tools: dict[str, Tool] = {}
+        self._unusable: dict[str, str] = {}
         self._secrets = {name: _secret(server, name) for name in [*server.pass_env, server.token_env] if name}
         self._listed: list[types.Tool] = []
         self._client: mcp.Client | None = None
@@ -54,6 +52,16 @@ class McpConnection:
         self._tried = asyncio.Event()
         self._wake = asyncio.Event()
         self._fault = "it is still starting"
+        self._up_to_date = asyncio.Event()
+        self._up_to_date.set()
+        self._changes = 0
+        self._relist_by = 0.0
+
+    def left_out(self) -> dict[str, str]:
+        """Why each tool that the server lists is not offered, or why none of them is."""
+        if self._tried.is_set() and not self._client and not self._listed:
+            return {f"{self.server.name}__*": f"The MCP server is unavailable: {self._fault}"}
+        return self._unusable
 
     @contextlib.asynccontextmanager
     async def kept_open(self) -> AsyncIterator[None]:
@@ -65,19 +73,24 @@ class McpConnection:
             keeper.cancel()
             await asyncio.wait([keeper])
 
-    async def first_attempt(self) -> None:
+    async def settle(self) -> None:
+        """Wait, within bounds, for the first attempt to connect, and for a list of tools that is known to be due."""
         if not self._tried.is_set():
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._tried.wait(), WAIT_S)
             self._tried.set()
+        if not self._up_to_date.is_set():
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout_at(self._relist_by):
+                    await self._up_to_date.wait()
 
-    async def call(self, name: str, args: JsonObject, ctx: ToolContext) -> ToolReply:
+    async def call(self, name: str, args: JsonObject, ctx: ToolContext) -> types.CallToolResult:
         async def report(progress: float, total: float | None, message: str | None) -> None:
             await ctx.progress(message or (f"{progress:g} of {total:g}" if total else f"{progress:g}"))
 
         client = await self._answering_client()
         try:
-            return _reply(await client.call_tool(name, args, progress_callback=report))
+            return await client.call_tool(name, args, progress_callback=report)
         except Exception as error:
             if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError):
                 raise CallFailed(self._describe(error)) from None
@@ -116,7 +129,11 @@ class McpConnection:
         delay_s = 0.1
         while True:
             try:
-                async with asyncio.timeout(CONNECT_S) as connecting, self._connect() as client:
+                async with (
+                    asyncio.timeout(CONNECT_S) as connecting,
+                    self._connect() as client,
+                    self._subscribed(client),
+                ):
                     await self._list(client)
                     connecting.reschedule(None)
                     self._client = client
@@ -134,16 +151,41 @@ class McpConnection:
 
     async def _follow(self, client: mcp.Client) -> None:
         """Keep the list of tools fresh until the connection is dropped."""
-        while True:
-            self._wake.clear()
+        while self._client is client:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(REFRESH_S):
                     await self._wake.wait()
             if self._client is client:
                 async with asyncio.timeout(self.server.timeout_s + WAIT_S):  # It may be busy with a call.
                     await self._list(client)
-            if self._client is not client:
-                return
+                await asyncio.sleep(0.05)  # A server that announces a change with every list must not cause a spin.
+
+    async def _on_message(self, message: object) -> None:
+        if isinstance(message, types.ToolListChangedNotification):
+            self._on_change()
+
+    def _on_change(self) -> None:
+        if self._up_to_date.is_set():
+            self._relist_by = asyncio.get_running_loop().time() + RELIST_S
+            self._up_to_date.clear()
+        self._changes += 1
+        self._wake.set()
+
+    @contextlib.asynccontextmanager
+    async def _subscribed(self, client: mcp.Client) -> AsyncIterator[None]:
+        """From MCP 2026-07-28 on, a server announces changes only to a client that asks. Older ones refuse this."""
+
+        async def listen() -> None:
+            with contextlib.suppress(Exception):  # Without announcements, the list is still refreshed now and then.
+                async with client.listen(tools_list_changed=True) as changes:
+                    async for _ in changes:
+                        self._on_change()
+
+        listener = asyncio.create_task(listen())
+        try:
+            yield
+        finally:
+            listener.cancel()
 
     @contextlib.asynccontextmanager
     async def _connect(self) -> AsyncIterator[mcp.Client]:
@@ -167,61 +209,60 @@ class McpConnection:
                 )
                 # The child inherits a descriptor, which a replaced sys.stderr may not have.
                 transport = stdio_client(process, errlog=sys.__stderr__ or sys.stderr)
-            yield await stack.enter_async_context(mcp.Client(transport, cache=None, validate_tool_results=False))
+            client = mcp.Client(
+                transport,
+                cache=None,
+                validate_tool_results=False,
+                message_handler=self._on_message,
+                middleware=[isolate_malformed_tools],
+            )
+            yield await stack.enter_async_context(client)
 
     async def _list(self, client: mcp.Client) -> None:
-        listed: list[types.Tool] = []
-        cursor = None
-        for _ in range(MAX_PAGES):
-            page = await client.list_tools(cursor=cursor)
-            listed += page.tools
-            if not (cursor := page.next_cursor):
-                break
-        listed.sort(key=lambda described: described.name)
-        if listed == self._listed:
-            return
-        tools: dict[str, Tool] = {}
-        for described in listed:
+        self._wake.clear()
+        changes = self._changes
+        by_name: dict[str, types.Tool] = {}
+        cursors: list[str | None] = [None]
+        # An empty cursor is a cursor. But some servers send one on their last page, and then refuse it or start again.
+        while len(cursors) <= MAX_PAGES:
             try:
-                tool = _McpTool(self, described)
-                tools[tool.spec.name] = tool
+                page = await client.list_tools(cursor=cursors[-1])
+            except MCPError as error:
+                if cursors[-1] != "" or isinstance(error, ConnectionClosedError):
+                    raise
+                break
+            by_name = {described.name: described for described in page.tools} | by_name
+            if page.next_cursor in cursors:
+                break
+            cursors.append(page.next_cursor)
+        if (listed := [by_name[name] for name in sorted(by_name)]) != self._listed:
+            self._offer(listed)
+        if changes == self._changes:
+            self._up_to_date.set()
+
+    def _offer(self, listed: list[types.Tool]) -> None:
+        tools: dict[str, Tool] = {}
+        unusable = {}
+        for described in listed:
+            name = model_facing_name(self.server.name, described.name)
+            try:
+                tools[name] = McpTool(self.server, described, self.call)
             except ValueError as error:
-                log.warning(
-                    "Left out %r of the MCP server %s, for its schema: %s", described.name, self.server.name, error
-                )
+                unusable[name] = self._describe(error)
+                if name not in self._unusable:
+                    log.warning("The tool %s is left out, for its schema: %s", name, unusable[name])
         if isinstance(self.server.approval, list):
             for name in set(self.server.approval) - {described.name for described in listed}:
                 log.warning("approval names %r, but the MCP server %s has no such tool.", name, self.server.name)
-        self._listed, self.tools = listed, tools
+        self._listed, self.tools, self._unusable = listed, tools, unusable
 
     def _describe(self, error: BaseException) -> str:
         text = describe(error)
-        for secret in filter(None, [self.server.url, *self._secrets.values()]):
+        referenced = [os.environ.get(name, "") for name in self.server._referenced_variables]
+        long_enough = [value for value in referenced if len(value) >= _SHORTEST_SECRET_CHARS]
+        for secret in filter(None, [self.server.url, *self._secrets.values(), *long_enough]):
             text = text.replace(secret, "[hidden]")
         return clip(text, 2_000)
-
-
-class _McpTool(GuardedTool):
-    def __init__(self, connection: McpConnection, described: types.Tool) -> None:
-        server, hints = connection.server, described.annotations or types.ToolAnnotations()
-        self._connection, self._name = connection, described.name
-        self.spec = ToolSpec(
-            name=_model_facing_name(server.name, described.name),
-            description=valid_text(described.description or described.title or ""),
-            schema=plain_json(described.input_schema),
-            timeout_s=server.timeout_s,
-            approval=server.approval if isinstance(server.approval, bool) else described.name in server.approval,
-            approval_timeout_s=server.approval_timeout_s,
-            at_most_once=not (hints.read_only_hint or hints.idempotent_hint),
-        )
-        self._schema = Schema(self.spec.schema)
-
-    def check(self, args: JsonObject) -> str | None:
-        problems = self._schema.problems(args)
-        return self._invalid(problems) if problems else None
-
-    async def _run(self, args: JsonObject, ctx: ToolContext) -> ToolReply:
-        return as_reply(await self._connection.call(self._name, args, ctx))
 
 
 def _secret(server: McpServer, variable: str) -> str:
@@ -233,34 +274,3 @@ def _secret(server: McpServer, variable: str) -> str:
     if not value:
         raise ConfigError(f"The MCP server {server.name!r} needs the environment variable {variable}. Set it.")
     return value
-
-
-def _model_facing_name(server: str, tool: str) -> str:
-    """MCP allows names that providers refuse. A digest keeps such names apart once they are simplified."""
-    name = f"{server}__{tool}"
-    if NAME.fullmatch(name):
-        return name
-    digest = hashlib.sha256(valid_text(name).encode()).hexdigest()[:8]
-    return f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:55]}_{digest}"
-
-
-def _reply(result: types.CallToolResult) -> ToolReply:
-    content = [_block(block) for block in result.content]
-    if not content and result.structured_content is not None:
-        content = [TextContent(text=encode(plain_json(result.structured_content)).decode())]
-    return ToolReply(content=content, details=result.structured_content, is_error=result.is_error)
-
-
-def _block(block: Any) -> Content:
-    match block:
-        case types.TextContent(text=text) | types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
-            return TextContent(text=text)
-        case types.ImageContent():
-            return ImageContent(data=block.data, mime_type=block.mime_type)
-        case types.EmbeddedResource(resource=types.BlobResourceContents(mime_type=str(kind), blob=data)) if (
-            kind.startswith("image/")
-        ):
-            return ImageContent(data=data, mime_type=kind)
-        case types.ResourceLink():
-            return TextContent(text=f"[{block.name}]({block.uri})")
-    return TextContent(text=f"[Content of type {block.type} was left out: only text and images can be passed on.]")

@@ -40,6 +40,9 @@ class McpServer(Settings):
     approval: bool | list[str] = False
     approval_timeout_s: Seconds | None = None
 
+    _referenced_variables: frozenset[str] = frozenset()
+    """The variables that a configuration file filled into these settings. They are treated as secrets."""
+
     @field_validator("url")
     @classmethod
     def _plain_http(cls, url: str | None) -> str | None:

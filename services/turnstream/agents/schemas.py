@@ -1,7 +1,13 @@
 """Checking arguments against a JSON Schema. jsonschema is slow to import, so it is loaded on first use."""
 
+import contextlib
+import functools
 import itertools
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import regress
 
 from turnstream.agents.calling import describe
 from turnstream.protocol.wire import JsonObject, clip
@@ -15,19 +21,73 @@ class Schema:
 
         if schema.get("type") != "object":
             raise ValueError('It must have type = "object", since arguments are named')
+        formats = jsonschema.FormatChecker(formats=())
+        formats.checks("regex", raises=ValueError)(lambda value: not isinstance(value, str) or bool(_matcher(value)))
         try:
-            dialect = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
-            dialect.check_schema(schema)
+            dialect: Any = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
+            dialect.check_schema(schema, format_checker=formats)
         except jsonschema.SchemaError as error:
             raise ValueError(f"It is not valid JSON Schema at {error.json_path}: {clip(error.message, 200)}") from None
         except (TypeError, AttributeError):
             raise ValueError("Its $schema must be a URI") from None
+        except RecursionError:
+            raise ValueError("It nests too deeply") from None
+        # On a $ref back to a root that names its $schema, jsonschema would return to Python's patterns.
+        root = {key: value for key, value in schema.items() if key != "$schema"}
         # With a registry of our own, a $ref is never fetched from the network.
-        self._validator = dialect(schema, registry=referencing.Registry())
+        self._validator = _with_ecmascript_patterns(dialect)(root, registry=referencing.Registry())
 
     def problems(self, args: JsonObject) -> list[tuple[Iterable[object], str]]:
         try:
             errors = itertools.islice(self._validator.iter_errors(args), 10)
             return [(error.absolute_path, clip(error.message, 300)) for error in errors]
+        except re.error:
+            return []  # jsonschema reads the patterns beside `unevaluatedProperties` itself. The tool has to check.
         except Exception as error:  # Such as a $ref that leads nowhere, or in a circle.
             return [((), f"They cannot be checked, because the tool's schema is faulty: {clip(describe(error), 300)}")]
+
+
+@functools.lru_cache(maxsize=1_024)
+def _matcher(pattern: str) -> Callable[[str], object]:
+    """A function that searches text for the pattern. Raises ValueError if the pattern cannot be read.
+
+    JSON Schema's patterns are ECMAScript's, in Unicode mode. Schemas are also written with Python's syntax, and with
+    that of ECMAScript's older mode, in which `\\Z` would be a letter. So that mode comes last.
+    """
+    # Unicode mode refuses a needless escape such as `\:`, so escaped punctuation is given by its code point.
+    strict = re.sub(r"\\([\W_])", lambda escape: f"\\u{{{ord(escape[1]):x}}}", pattern)
+    with contextlib.suppress(regress.RegressError):
+        return regress.Regex(strict, "u").find
+    with contextlib.suppress(re.error, OverflowError):
+        return re.compile(pattern).search
+    with contextlib.suppress(regress.RegressError):
+        return regress.Regex(pattern).find
+    raise ValueError(pattern)
+
+
+@functools.cache
+def _with_ecmascript_patterns(dialect: Any) -> Any:
+    import jsonschema
+
+    def pattern(validator: Any, expected: str, value: Any, schema: JsonObject) -> Iterator[Exception]:
+        if isinstance(value, str) and not _matcher(expected)(value):
+            yield jsonschema.ValidationError(f"{value!r} does not match {expected!r}")
+
+    def pattern_properties(validator: Any, patterns: JsonObject, value: Any, schema: JsonObject) -> Iterator[Exception]:
+        for name, expected in itertools.product(value if isinstance(value, dict) else (), patterns):
+            if _matcher(expected)(name):
+                yield from validator.descend(value[name], patterns[expected], path=name)
+
+    def additional_properties(validator: Any, allowed: Any, value: Any, schema: JsonObject) -> Iterator[Exception]:
+        if isinstance(value, dict):
+            matchers = list(map(_matcher, schema.get("patternProperties", ())))
+            others = {name: item for name, item in value.items() if not any(match(name) for match in matchers)}
+            named = {"properties": schema.get("properties", {})}
+            yield from dialect.VALIDATORS["additionalProperties"](validator, allowed, others, named)
+
+    keywords = {
+        "pattern": pattern,
+        "patternProperties": pattern_properties,
+        "additionalProperties": additional_properties,
+    }
+    return jsonschema.validators.extend(dialect, keywords)  # type: ignore[no-untyped-call]

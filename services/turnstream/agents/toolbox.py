@@ -29,9 +29,19 @@ class Toolbox:
             return self._own
         tools = dict(self._own)
         for connection in self._connections:
-            await connection.first_attempt()
+            await connection.settle()
             tools |= {name: tool for name, tool in connection.tools.items() if name not in tools}
         return tools
+
+    def left_out(self) -> dict[str, str]:
+        """The MCP tools that the model is not offered, each with the reason."""
+        reasons: dict[str, str] = {}
+        taken = set(self._own)
+        for connection in self._connections:
+            reasons |= connection.left_out()
+            reasons |= dict.fromkeys(sorted(taken & connection.tools.keys()), "Another tool has the same name")
+            taken |= connection.tools.keys()
+        return reasons
 
 
 @contextlib.asynccontextmanager

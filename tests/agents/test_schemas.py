@@ -1,0 +1,51 @@
+import pytest
+
+from turnstream.agents.schemas import Schema
+
+
+def with_pattern(pattern):
+    return Schema({"type": "object", "properties": {"v": {"type": "string", "pattern": pattern}}})
+
+
+@pytest.mark.parametrize(
+    ("pattern", "good", "bad"),
+    [
+        (r"^[\p{L}\p{N} ]+$", "Åsa 7", "a!"),
+        (r"^(?<word>[a-z]+)-\k<word>$", "a-a", "a-b"),
+        (r"^a[^]b$", "a\nb", "ab"),
+        (r"^\p{Lu}\:\-\\\_$", "É:-\\_", "p{Lu}:-\\_"),
+        (r"^\u{1F600}.$", "😀😀", "😀"),
+        (r"(?<=^a+)b", "aab", "cb"),
+        (r"^\d+$", "12", "12\n"),
+        (r"^(?<user>[\w-.]+)$", "a-b.c", "a b"),
+        (r"(?i)\A(?P<python>a)\Z", "A", "AaZ"),
+    ],
+)
+def test_a_pattern_means_what_its_author_meant(pattern, good, bad):
+    schema = with_pattern(pattern)
+    assert schema.problems({"v": good}) == []
+    [(path, message)] = schema.problems({"v": bad})
+    assert (list(path), "does not match" in message) == (["v"], True)
+
+
+def test_a_pattern_that_nothing_can_read_is_refused():
+    with pytest.raises(ValueError, match=r"properties\.v\.pattern"):
+        with_pattern("(")
+
+
+@pytest.mark.parametrize(
+    "dialect", ["http://json-schema.org/draft-07/schema#", "https://json-schema.org/draft/2020-12/schema"]
+)
+def test_patterns_of_names_hold_at_every_depth(dialect):
+    schema = Schema(
+        {
+            "$schema": dialect,
+            "type": "object",
+            "properties": {"inner": {"$ref": "#"}},
+            "patternProperties": {r"^\p{Lu}": {"type": "integer"}},
+            "additionalProperties": False,
+        }
+    )
+    assert schema.problems({"É": 1, "inner": {"Ø": 2}}) == []
+    problems = schema.problems({"é": 1, "inner": {"Ø": "two"}})
+    assert sorted(list(path) for path, _ in problems) == [[], ["inner", "Ø"]]
