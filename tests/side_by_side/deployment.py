@@ -1,0 +1,126 @@
+"""One namespace, in which a test runs services of either version."""
+
+import json
+import uuid
+from contextlib import AsyncExitStack, suppress
+
+import nats.errors
+
+from tests.side_by_side import programs
+from tests.side_by_side.agents import default_agent
+from tests.store import raw
+from tests.support.stack import replica
+from tests.support.waiting import until
+from turnstream import Storage, Workers
+
+PATIENCE_S = 60
+
+
+class ReleaseFailed(AssertionError):
+    """Something raised in the release's process."""
+
+
+class Site:
+    def __init__(self, url, api, folder, stack, release_log):
+        self.url, self.api, self.folder, self._stack = url, api, folder, stack
+        self._release_log = release_log
+
+    async def release(self, *services, **storage):
+        """Start services of the release. They run until the test ends, or until `aclose()` on the result."""
+        name, running = uuid.uuid4().hex, await self._stack.enter_async_context(AsyncExitStack())
+        await self._ask("start", name=name, namespace=self.api.namespace, services=services, storage=storage)
+        running.push_async_callback(self._ask, "stop", name=name)
+        return running
+
+    async def checkout(self, *services, agents=None, **storage):
+        """As `release`, for the checkout."""
+        running = await self._stack.enter_async_context(AsyncExitStack())
+        config = {"only": services, "storage": Storage(**storage), "workers": Workers(drain_s=0)}
+        await running.enter_async_context(replica(self.url, self.api.namespace, *agents or [default_agent()], **config))
+        return running
+
+    async def old_client(self, program, *args):
+        """Run a function of `programs` on the release's client."""
+        return await self._ask("run", namespace=self.api.namespace, program=program.__name__, args=args)
+
+    async def release_location(self):
+        """The file that the release's process has imported as `turnstream`. None until that process listens."""
+        with suppress(nats.errors.NoRespondersError):
+            return await self._ask("location")
+
+    async def release_warned(self, text):
+        await until(lambda: text in self._release_log(), what="a warning", timeout_s=PATIENCE_S)
+
+    async def session(self, *prompts, **fields):
+        session = await self.api.create(metadata={"folder": str(self.folder)}, **fields)
+        for prompt in prompts:
+            await self.run(session, prompt)
+        return session
+
+    async def run(self, session, prompt):
+        finished = await self.api.call(session, "prompt", message=prompt, wait=True)
+        assert finished["outcome"] == "completed", finished
+        return finished["text"]
+
+    async def event(self, session, event_type):
+        """Wait for the first event of this type."""
+
+        async def logged():
+            return next((event for event in await self.api.events(session) if event["type"] == event_type), None)
+
+        return await until(logged, what=event_type, timeout_s=PATIENCE_S)
+
+    async def ask_for_approval(self, session, prompt="call refund"):
+        await self.api.call(session, "prompt", message=prompt)
+        return (await self.event(session, "approval_requested"))["approvalId"]
+
+    async def reached_gate(self, version):
+        """Wait until the tool `gated` runs on a worker of this version."""
+        await until((self.folder / f"reached by {version}").exists, what="the tool to start", timeout_s=PATIENCE_S)
+
+    def open_gate(self):
+        (self.folder / "gate").touch()
+
+    async def results(self, session):
+        """The text of each tool's result, once the session is idle."""
+
+        async def idle():
+            return (await self.api.call(session, "get_state"))["status"] == "idle"
+
+        await until(idle, what="the run to settle", timeout_s=PATIENCE_S)
+        ends = [event for event in await self.api.events(session) if event["type"] == "tool_execution_end"]
+        return [end["result"]["content"][0]["text"] for end in ends]
+
+    async def archived(self, *sessions):
+        async def have_no_stream():
+            streams = await raw.streams(self.api.nc, self.api.namespace, "LOG")
+            return not any(session in stream for stream in streams for session in sessions)
+
+        await until(have_no_stream, what="the sessions to be archived", timeout_s=PATIENCE_S)
+
+    async def commits(self, session):
+        found = []
+        while True:
+            page = await self.api.call(session, "get_commits", after=len(found))
+            found += map(json.loads, page["commits"])
+            if len(found) >= page["total"]:
+                return found
+
+    async def check(self, session, *, formats=frozenset({1})):
+        """A session at rest has commits of just these formats, and the release's readers get each event they know.
+
+        It needs an api and a fanout service that can read the session.
+        """
+        found = {commit["v"] for commit in await self.commits(session)}
+        assert found == formats, f"The commits are of the formats {found}."
+        logged, known = await self.api.events(session), await self.old_client(programs.known_event_types)
+        expected = [event for event in logged if event["type"] in known]
+        assert await self.old_client(programs.read_session, session) == [event["seq"] for event in expected]
+        own = [event["seq"] for event in expected if event["sessionId"] == session]  # A fork's prefix is not fed again.
+        assert set(own) <= set(await self.old_client(programs.read_feed, session, own[-1]))
+
+    async def _ask(self, action, /, **arguments):
+        message = await self.api.nc.request(f"release-host.{action}", json.dumps(arguments).encode(), PATIENCE_S)
+        if "traceback" in (reply := json.loads(message.data)):
+            raise ReleaseFailed(reply["traceback"])
+        return reply["result"]
