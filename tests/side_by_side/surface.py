@@ -27,13 +27,14 @@ _PLAIN = (str, int, float, bool, tuple, type(None))
 
 
 class Surface:
-    def __init__(self):
+    def __init__(self, with_imports):
+        self._with_imports = with_imports
         self.offers, self.demands, self.choices = set(), defaultdict(list), {}
 
     def add_value(self, name, value):
         self.offers.add(name)
         if inspect.ismodule(value):
-            for inner, member in _public(value).items():
+            for inner, member in self._public(value).items():
                 self.add_value(f"{name}.{inner}", member)
         elif inspect.isclass(value):
             self._add_class(name, value)
@@ -81,7 +82,8 @@ class Surface:
         if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
             self.offers.add(f"{name} is async")
         self.demands.setdefault(name, [])
-        for position, parameter in enumerate(inspect.signature(function).parameters.values()):
+        parameters = [one for one in inspect.signature(function).parameters.values() if one.name != "self"]
+        for position, parameter in enumerate(parameters):
             self._add_parameter(name, parameter, position)
 
     def _add_parameter(self, owner, parameter, position):
@@ -122,23 +124,23 @@ class Surface:
         for inner in schema.get("anyOf", []):
             self._add_schema(name, inner)
 
-
-def _public(module):
-    """Without `__all__`, a module offers the classes that it has from this package."""
-    names = getattr(module, "__all__", None) or [
-        name
-        for name, value in vars(module).items()
-        if inspect.isclass(value) and value.__module__.startswith("turnstream") and not name.startswith("_")
-    ]
-    return {name: getattr(module, name) for name in names}
+    def _public(self, module):
+        home = "turnstream" if self._with_imports else module.__name__
+        names = getattr(module, "__all__", None) or [
+            name
+            for name, value in vars(module).items()
+            if inspect.isclass(value) and value.__module__.startswith(home) and not name.startswith("_")
+        ]
+        return {name: getattr(module, name) for name in names}
 
 
 def _is_public_base(base):
     return base.__module__ == "builtins" or base.__name__ in turnstream.__all__
 
 
-def describe():
-    surface = Surface()
+def describe(*, with_imports=True):
+    """A module with no `__all__` promises the classes that it defines. A later version may import them there."""
+    surface = Surface(with_imports)
     surface.add_value("turnstream", turnstream)
     surface.add_value("turnstream.testing", turnstream.testing)
     for command in [[], *([name] for name in COMMANDS)]:
@@ -158,4 +160,4 @@ def broken_promises(old, new):
 
 
 if __name__ == "__main__":
-    print(json.dumps(describe()))
+    print(json.dumps(describe(with_imports=False)))
