@@ -12,7 +12,9 @@ import nats.errors
 import psutil
 import pytest
 
+from tests.deploy.support import recent_server
 from tests.support.nats import NatsServer
+from tests.support.stack import ServiceProcess, caller
 from tests.support.waiting import until
 from turnstream.local import binary, local_server
 from turnstream.protocol.errors import CommandError
@@ -236,3 +238,24 @@ def test_the_server_is_found_beside_python_and_otherwise_one_line_says_how_to_in
     (tmp_path / "nats-server").unlink()
     with pytest.raises(CommandError, match=r"\A.*apt install nats-server.*\Z"):
         binary.find_nats_server()
+
+
+@pytest.mark.slow
+async def test_a_suspended_service_loses_its_share_of_requests_and_comes_back(tmp_path, monkeypatch):
+    monkeypatch.setenv("NATS_SERVER", str(recent_server()))
+    (config := tmp_path / "turnstream.toml").write_text("[agents.default]\n")
+    async with local_server(tmp_path) as url, caller(url, "paused") as api:
+
+        async def has_no_responders():
+            try:
+                await api.request("agents", {}, 0.2)
+            except nats.errors.Error as error:
+                return isinstance(error, nats.errors.NoRespondersError)
+
+        with ServiceProcess(url, "paused", config) as service:
+            await api.ready()
+            service.signal(signal.SIGSTOP)
+            await until(has_no_responders, what="the server to drop the connection", timeout_s=30)
+            service.signal(signal.SIGCONT)
+            await api.ready()
+            assert (await api.call(await api.create(), "prompt", message="Hello.", wait=True))["outcome"] == "completed"

@@ -3,9 +3,10 @@ from argparse import ArgumentParser
 
 import pytest
 
+from tests.deploy.support import recent_server
 from tests.support.model_server import ModelServer
 from tests.support.nats import NatsServer, free_port
-from tests.support.stack import caller, replica
+from tests.support.stack import ROOT, caller, replica
 from turnstream import Agent
 from turnstream.cli.doctor.command import declare_doctor
 
@@ -43,7 +44,7 @@ async def test_a_sound_setup_passes_and_what_a_client_cannot_see_is_not_called_o
 
     assert status == 0
     assert {findings[check]["status"] for check in ("server", "replicas", "services", "agent default")} == {"ok"}
-    assert findings["fsync"]["status"] in ("unknown", "warning")
+    assert findings["fsync"]["status"] == findings["pings"]["status"] in ("unknown", "warning")
     assert findings["max_file_store"]["status"] == "unknown"
 
 
@@ -51,7 +52,8 @@ async def test_the_local_server_passes_with_its_settings_read(doctor, tmp_path):
     status, findings = await doctor("--data", str(tmp_path))
 
     assert (status, findings["max_file_store"]["status"]) == (0, "ok")
-    assert findings["fsync"]["status"] == ("ok" if NatsServer(".").version >= (2, 10) else "warning")
+    best = "ok" if NatsServer(".").version >= (2, 10) else "warning"
+    assert findings["fsync"]["status"] == findings["pings"]["status"] == best
     assert "no streams" in findings["replicas"]["detail"]
 
 
@@ -75,9 +77,20 @@ async def test_a_tight_server_is_read_through_its_monitoring_port(doctor, tmp_pa
         _, findings = await doctor("--nats", server.url, "--monitor", f"http://{monitor}")
         _, misdirected = await doctor("--nats", server.url, "--monitor", f"http://{monitor}/elsewhere")
 
-    statuses = [findings[check]["status"] for check in ("max_payload", "max_file_store", "fsync")]
-    assert statuses == ["failed", "warning", "warning"]
+    statuses = [findings[check]["status"] for check in ("max_payload", "max_file_store", "fsync", "pings")]
+    assert statuses == ["failed", "warning", "warning", "warning"]
+    assert "ping_interval" in findings["pings"]["remedy"]
     assert "monitor" in failed(misdirected)
+
+
+@pytest.mark.parametrize("file", ["single.conf", "cluster.conf"])
+async def test_the_pings_of_the_deployed_servers_pass(doctor, tmp_path, file):
+    monitor = f"127.0.0.1:{free_port()}"
+    pings = [line for line in (ROOT / "deploy/nats" / file).read_text().splitlines() if line.startswith("ping_")]
+    with NatsServer(tmp_path / "nats", "\n".join([f'http: "{monitor}"', *pings]), recent_server()) as server:
+        _, findings = await doctor("--nats", server.url, "--monitor", f"http://{monitor}")
+
+    assert (findings["pings"]["status"], "within 6 s" in findings["pings"]["detail"]) == ("ok", True)
 
 
 async def test_each_model_is_called_and_no_key_is_printed(doctor, monkeypatch):

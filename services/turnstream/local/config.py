@@ -40,6 +40,9 @@ listen: "{_HOST}:{port}"
 authorization {{ token: "{token}" }}
 pid_file: "{PID_FILE}"
 ports_file_dir: "."
+# A suspended process is dropped after 6 s, and so stops getting a share of the requests.
+ping_interval: "2s"
+ping_max: 2
 jetstream {{
   store_dir: "."
   max_file_store: {limit_bytes}

@@ -1,4 +1,4 @@
-"""Checks of the NATS server: its version, its durability and its limits."""
+"""Checks of the NATS server: its version, its durability, its pings and its limits."""
 
 import asyncio
 import re
@@ -28,7 +28,9 @@ _SMALLEST_PAYLOAD_BYTES = 2**16
 _NEARLY_FULL, _FULL = 0.8, 0.99
 _SPARE_DESCRIPTORS = 256
 _SAMPLED_LOGS = 64
+_LONGEST_SILENCE_S = 20  # Clients resend a command for 30 s, and should get through well before they give up.
 _SHARED_STREAMS = len(get_args(Shared)) + 1  # And the feed.
+_QUICK_PINGS = '`ping_interval: "2s"` and `ping_max: 2`'
 _USE_MONITOR = "Give the server's monitoring address, as in --monitor http://HOST:8222."
 
 
@@ -38,21 +40,32 @@ class Settings(Struct):
     syncs_each_write: bool
     max_file_store: int
     used_bytes: int | None = None
+    ping_interval_s: float = 120
+    ping_max: int = 2
 
 
 def local_settings(data: Path | None) -> Settings:
     text = (server_folder(data) / CONFIG_FILE).read_text()
     [limit_bytes] = re.findall(r"max_file_store: (\d+)", text)
-    return Settings("sync_interval: always" in text, int(limit_bytes))
+    settings = Settings("sync_interval: always" in text, int(limit_bytes))
+    if pings := re.search(r'ping_interval: "(\d+)s"\nping_max: (\d+)', text):  # An older turnstream sets none.
+        settings.ping_interval_s, settings.ping_max = int(pings[1]), int(pings[2])
+    return settings
 
 
 async def monitored_settings(url: str) -> Settings | Finding:
     try:
         async with httpx.AsyncClient(trust_env=False) as http:
-            jetstream = (await http.get(f"{url.rstrip('/')}/varz")).json()["jetstream"]
-        config = jetstream["config"]
-        fields = config.get("sync_always", False), config["max_storage"], jetstream["stats"]["storage"]
-        return Settings(*msgspec.convert(fields, tuple[bool, int, int]))
+            varz = (await http.get(f"{url.rstrip('/')}/varz")).json()
+        config = varz["jetstream"]["config"]
+        fields = {
+            "syncs_each_write": config.get("sync_always", False),
+            "max_file_store": config["max_storage"],
+            "used_bytes": varz["jetstream"]["stats"]["storage"],
+            "ping_interval_s": varz["ping_interval"] / 1e9,
+            "ping_max": varz["ping_max"],
+        }
+        return msgspec.convert(fields, Settings)
     except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError):
         remedy = "Give the address of `http` in the server's configuration, such as http://HOST:8222."
         return Finding("monitor", "failed", f"No JetStream server reports at {redact(url)}.", remedy)
@@ -63,7 +76,12 @@ async def check(client: Client, config: Config | None, settings: Settings | Find
     if isinstance(settings, Finding):
         findings.append(settings)
         settings = None
-    findings += [_fsync(client, settings), _max_payload(client.nc.max_payload), *_descriptors(config)]
+    findings += [
+        _fsync(client, settings),
+        _pings(client, settings),
+        _max_payload(client.nc.max_payload),
+        *_descriptors(config),
+    ]
     if not client.nc._server_info.get("jetstream"):
         return [*findings, Finding("jetstream", "failed", "The server has no JetStream.", "Start it with `-js`.")]
     jetstream = JetStream(client.nc)
@@ -94,10 +112,14 @@ def _version(client: Client, config: Config | None) -> Finding:
     return Finding("server", "ok", f"nats-server {client.nc._server_info['version']}, {role}.")
 
 
-def _fsync(client: Client, settings: Settings | None) -> Finding:
+def _is_before_2_10(client: Client) -> bool:
     version = client.nc.connected_server_version
+    return (version.major, version.minor) < (2, 10)
+
+
+def _fsync(client: Client, settings: Settings | None) -> Finding:
     risk, remedy = "so a power cut can lose acknowledged writes.", "`sync_interval: always` in the jetstream block."
-    if (version.major, version.minor) < (2, 10):
+    if _is_before_2_10(client):
         detail = f"This version cannot sync each write, {risk}"
         return Finding("fsync", "warning", detail, f"Upgrade to 2.10 or later, and set {remedy}")
     if not settings:
@@ -105,6 +127,20 @@ def _fsync(client: Client, settings: Settings | None) -> Finding:
     if not settings.syncs_each_write:
         return Finding("fsync", "warning", f"The server does not sync each write, {risk}", f"Set {remedy}")
     return Finding("fsync", "ok", "The server syncs each write.")
+
+
+def _pings(client: Client, settings: Settings | None) -> Finding:
+    if _is_before_2_10(client):
+        detail = "This version does not ping a peer while it sends to it, so a cut-off api replica keeps its share."
+        return Finding("pings", "warning", detail, f"Upgrade to 2.10 or later, and set {_QUICK_PINGS}.")
+    if not settings:
+        return Finding("pings", "unknown", "A client cannot see how soon the server drops a silent peer.", _USE_MONITOR)
+    silence_s = settings.ping_interval_s * (settings.ping_max + 1)
+    detail = f"The server drops a silent connection within {silence_s:g} s."
+    if silence_s <= _LONGEST_SILENCE_S:
+        return Finding("pings", "ok", detail)
+    detail += " Until then, an api replica that is cut off keeps its share of the requests."
+    return Finding("pings", "warning", detail, f"Set {_QUICK_PINGS} on every server.")
 
 
 def _max_payload(size_bytes: int) -> Finding:
