@@ -4,7 +4,7 @@ from contextlib import aclosing
 import pytest
 
 from tests.client.stand_in import SESSION, answer
-from turnstream import CommandError
+from turnstream import CommandError, events
 
 
 def delta(after, index, text=None, type="text_delta", at=0, **fields):
@@ -137,7 +137,7 @@ async def test_each_update_carries_the_answer_so_far(api, watched):
         {"type": "toolcall_end", "at": 2},
     ]
 
-    await api.announce(api.commit("from_the_future"), *[delta(1, index, **step) for index, step in enumerate(steps)])
+    await api.announce(*[delta(1, index, **step) for index, step in enumerate(steps)])
 
     messages = [update.message for update in await take(watched, 10)]
     assert [message.text for message in messages[3:6]] == ["", "He", "Hello"]
@@ -172,3 +172,37 @@ async def test_updates_are_held_back_while_the_answer_so_far_is_unknown(api, wat
     await api.announce(delta(1, 2, "b"), delta(1, 3, "c"), api.commit("message_end", message=answer("abc")))
 
     assert [event.type for event in await take(watched, 1)] == ["message_end"]
+
+
+async def test_newer_events_and_kinds_of_block_are_passed_on_and_the_text_goes_on(api, watched):
+    live = {"type": "timer_tick", "sessionId": SESSION, "after": 2}
+    steps = [{"type": "audio_start"}, {"type": "audio_delta", "text": "AA"}, {"type": "text_start", "at": 1}]
+    steps += [{"type": "text_citation", "at": 1, "text": "[1]"}, {"text": "Hi", "at": 1}]
+
+    await api.announce(api.commit("timer_set"), live, *[delta(1, index, **step) for index, step in enumerate(steps)])
+
+    logged, tick, *updates = await take(watched, 7)
+    assert isinstance(logged, events.UnknownEvent) and isinstance(tick, events.UnknownLiveEvent)
+    assert [update.assistant_message_event.type for update in updates][::3] == ["audio_start", "text_citation"]
+    assert ([block.type for block in updates[-1].message.content], updates[-1].message.text) == (
+        ["audio", "text"],
+        "Hi",
+    )
+
+
+@pytest.mark.parametrize(("new_events", "announced"), [(0, None), (1, 2), (2, 3), (5, 6), (5, None)])
+async def test_a_follower_whose_log_goes_back_says_so_and_never_joins_two_histories(
+    api, followed, short_silence, new_events, announced
+):
+    await api.announce(api.commit(), api.commit())
+    await take(followed, 2)
+
+    del api.log[1:]
+    for _ in range(new_events):
+        api.commit(time=2)
+    if announced:
+        await api.announce(api.log[announced - 1])
+
+    with pytest.raises(CommandError, match="restore") as refusal:
+        await take(followed, 1)
+    assert refusal.value.code == "conflict"

@@ -117,6 +117,7 @@ async def watching(http, session, headers=None, **params):
     async with http.stream("GET", f"/v1/sessions/{session}/events", params=params, headers=headers) as response:
         assert response.status_code == 200, await response.aread()
         assert response.headers["content-type"].startswith("text/event-stream")
+        assert response.headers["cache-control"] == "no-store, no-transform"
         watcher = Watcher()
         watcher.ended = asyncio.create_task(watcher.read(response))
         try:

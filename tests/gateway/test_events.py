@@ -5,6 +5,7 @@ import socket
 
 import httpx
 
+from tests.client.stand_in import SESSION, StandIn
 from tests.gateway.support import Watcher, gateway_replica, post, refusal, serving, watching
 from tests.support.waiting import until
 from turnstream.client.live import Listener
@@ -225,3 +226,21 @@ async def test_leaving_the_gateway_ends_its_streams_and_waits(bus, namespace, se
         assert refusal(await waiting) == (503, "unavailable")
         assert refusal(await http.get(f"/v1/sessions/{session}/events")) == (503, "unavailable")
         hold.release()
+
+
+async def test_a_watcher_whose_log_goes_back_is_told_to_start_again(nats_url, namespace):
+    async with gateway_replica(nats_url, namespace) as http:
+        api = await StandIn(http.nc, namespace).start()
+        api.commit(), api.commit("timer_set", dueAt=5)
+        async with watching(http, SESSION) as watcher:
+            await watcher.sees("timer_set")
+            await api.announce(api.commit("session_closed"))
+            await watcher.sees("session_closed")
+            sent = api.log[:]
+
+            del api.log[1:]
+            await api.announce(api.commit(time=2))
+            await asyncio.wait_for(watcher.ended, 10)
+
+    assert watcher.events == [*sent, {"type": "log_restored", "sessionId": SESSION}]
+    assert watcher.ids == [1, 2, 3, 0]

@@ -5,7 +5,10 @@ import re
 import pytest
 from playwright.async_api import expect
 
+from tests.client.stand_in import SESSION, StandIn, answer
+from tests.gateway.support import serving
 from turnstream import Agent, Compaction, ImageContent, Retry, ToolContext, tool
+from turnstream.gateway import gateway
 from turnstream.testing import Call, Hold, ModelError, Think
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -294,3 +297,30 @@ async def test_a_session_of_ten_thousand_events_draws_only_what_is_in_sight(site
     await page.goto(f"{page.url}&seq=5")
     await expect(page.locator(".bubble")).to_have_text(["The first."])
     await expect(page.get_by_role("option", selected=True).locator(".seq")).to_have_text("5")
+
+
+async def test_the_page_shows_what_newer_services_send_and_starts_again_after_a_restore(site):
+    nc, namespace = site.api.nc, site.api.namespace
+    api = await StandIn(nc, namespace).start()
+    listed = {"sessionId": "s2", "agent": "", "status": "idle", "updatedAt": 1, "unreadable": "It is in format 9."}
+    api.list, api.agents = lambda **_: {"sessions": [listed]}, lambda: {"agents": []}
+    api.state = {"status": "fast_asleep_now"}
+    said = answer(content=[{"type": "audio", "text": 5}, {"type": "text", "text": "Hello."}], stopReason="paused")
+    api.commit("message_end", message=said)
+    api.commit("message_end", message={"role": "notice", "content": "Not a list."})
+    api.commit("timer_set", reason={"every": 5})
+
+    async with gateway(nc, namespace, "127.0.0.1", 0) as app, serving(app) as http:
+        site.address = http.base_url.netloc.decode()
+        page = await site.open(SESSION)
+        await expect(answers(page)).to_have_text(["Hello."])
+        await expect(page.locator("#conversation summary")).to_have_text(["audio", "notice", "timer_set"])
+        await expect(page.locator("#rows code")).to_have_text(["message_end", "message_end", "timer_set"])
+        await expect(page.locator("[data-fact=Status]")).to_have_text("fast asleep now")
+        await expect(page.locator("#sessions")).to_contain_text("It is in format 9.")
+
+        api.log.clear()
+        await api.announce(api.commit("message_end", message=answer("Restored.", stopReason="stop"), time=2))
+        await expect(answers(page)).to_have_text(["Restored."])
+        await expect(page.locator(".seq")).to_have_text(["1"])
+        await page.close()

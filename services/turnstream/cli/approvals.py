@@ -44,7 +44,7 @@ async def _list(client: Client, args: Namespace) -> None:
     async for approval in _pending(client, args.session):
         found = True
         if args.json:
-            print_json(approval)
+            print_json(approval.raw)
         else:
             expiry = f"  expires {local_time(approval.expires_at)}" if approval.expires_at else ""
             screen.line(f"{approval.session_id}  {approval.approval_id}  {approval_text(approval)}{expiry}")

@@ -14,7 +14,7 @@ from turnstream.protocol.subjects import DEFAULT_NAMESPACE, NAME, Subjects
 
 DEFAULT_CONFIG = Path("turnstream.toml")
 
-_CREDENTIALS = ("credentials", "user", "ca", "cert", "key", "inbox_prefix")
+_NATS_OPTIONS = ("credentials", "user", "ca", "cert", "key", "inbox_prefix", "jetstream_domain")
 
 
 def add_common_options(parser: ArgumentParser, *, json_help: str | None = "print JSON, for scripts") -> None:
@@ -36,6 +36,7 @@ def add_common_options(parser: ArgumentParser, *, json_help: str | None = "print
         ("--tls-cert", "cert", "FILE", "this client's certificate"),
         ("--tls-key", "key", "FILE", "the key of that certificate"),
         ("--inbox-prefix", "inbox_prefix", "PREFIX", "where this user may receive replies"),
+        ("--jetstream-domain", "jetstream_domain", "NAME", "the JetStream to use, if not the server's own"),
     ):
         credentials.add_argument(flag, dest=f"nats_{name}", metavar=metavar, help=summary)
 
@@ -74,12 +75,14 @@ def named_server(args: Namespace) -> str | None:
 async def connected(args: Namespace) -> AsyncIterator[Client]:
     """A client on the named server, or else on the local one. It starts no service."""
     Subjects(args.namespace)  # Refuses a bad name before anything starts.
-    given = {name: value for name in _CREDENTIALS if (value := getattr(args, f"nats_{name}"))}
+    given = {name: value for name in _NATS_OPTIONS if (value := getattr(args, f"nats_{name}"))}
     async with AsyncExitStack() as stack:
         if url := named_server(args):
             options = replace(NatsOptions.from_env(), **given)
         elif given:
-            raise ConfigError("The local server takes no credentials. Name the server that they are for with --nats.")
+            raise ConfigError(
+                "The local server takes no credentials or domain. Name the server that they are for with --nats."
+            )
         else:
             from turnstream.local import local_server  # It needs POSIX, which --nats does not.
 

@@ -8,8 +8,6 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from contextlib import aclosing, suppress
 
-import msgspec
-
 from turnstream.cli.conversation import add_conversation_options, conversation, run_controls
 from turnstream.cli.options import existing_file
 from turnstream.cli.terminal import Screen, note, print_json
@@ -47,7 +45,7 @@ async def run(args: Namespace) -> int:
     async with conversation(args) as session:
         finished = await _run_to_the_end(session, args, show)
         if args.json and not args.events:
-            print_json(finished)
+            print_json(finished.raw)
         elif show is None and finished.outcome == "completed":
             Screen().line(finished.text or "")
     if finished.outcome != "completed":
@@ -86,9 +84,10 @@ async def _run_to_the_end(session: Session, args: Namespace, show: Callable[[Any
 
 def _as_on_the_wire(show: Callable[[dict[str, object]], None]) -> Callable[[AnyEvent], None]:
     def show_fields(event: AnyEvent) -> None:
+        fields = dict(event.raw)
         if isinstance(event, MessageUpdate):
-            event = msgspec.structs.replace(event, message=None)
-        show(msgspec.to_builtins(event))
+            fields.pop("message", None)  # The client adds it.
+        show(fields)
 
     return show_fields
 

@@ -41,7 +41,7 @@ async def list_sessions(args: Namespace) -> None:
                 break
             count += 1
             if args.json:
-                print_json(info)
+                print_json(info.raw)
             else:
                 label = one_line(info.name or info.key or "", 60)
                 rows.append((info.session_id, info.agent, _status(info), info.head, local_time(info.updated_at), label))
@@ -73,7 +73,7 @@ async def show(args: Namespace) -> None:
             view = await session.inspect(args.seq)
             state, messages = view.state, view.messages
     if args.json:
-        print_json({"state": state, "messages": messages})
+        print_json({"state": state.raw, "messages": [message.raw for message in messages]})
     else:
         _print_session(state, messages)
 

@@ -1,6 +1,6 @@
 """Two ways to show a session: as a conversation, and as its events."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 
 from turnstream.cli.terminal import Screen, compact_json, one_line, print_json
@@ -37,10 +37,10 @@ class Transcript:
         screen = self._screen
         match message:
             case messages.UserMessage():
-                screen.line(f"{message.actor or ''}> {message.text}{_images(message.content)}", "bold")
+                screen.line(f"{message.actor or ''}> {message.text}{_attachments(message.content)}", "bold")
             case messages.AssistantMessage():
-                if message.text:
-                    screen.line(message.text)
+                if text := message.text + _attachments(message.content):
+                    screen.line(text)
                 for call in message.tool_calls:
                     self._show_call(call.name, call.arguments)
                 if message.stop_reason in ("error", "aborted"):
@@ -53,6 +53,8 @@ class Transcript:
                 self._show_exit(message)
             case messages.CompactionSummaryMessage() | messages.BranchSummaryMessage():
                 screen.line(f"[Summary] {message.summary}", "dim")
+            case _:  # A role that is newer than this version.
+                screen.line(f"[{one_line(message.role)}] {one_line(compact_json(message), _GLIMPSE_CHARS)}", "dim")
 
     def show_event(self, event: events.AnyEvent) -> None:
         """Users' messages are left out: whoever typed them has them on the screen."""
@@ -68,6 +70,7 @@ class Transcript:
                     screen.end_line()
             case events.MessageEnd(message=messages.AssistantMessage() as answer):
                 screen.write(answer.text[self._answer_shown_chars :])  # Deltas can be lost; this cannot.
+                screen.write(_attachments(answer.content))
                 screen.end_line()
                 self._answer_shown_chars = 0
                 if answer.stop_reason == "length":
@@ -93,7 +96,7 @@ class Transcript:
         self._screen.line(f"→ {one_line(call_text(tool_name, args), _GLIMPSE_CHARS)}", "cyan")
 
     def _show_result(self, content: list[messages.Content], is_error: bool) -> None:
-        text = one_line(messages.text_of(content), _GLIMPSE_CHARS) + _images(content)
+        text = one_line(messages.text_of(content), _GLIMPSE_CHARS) + _attachments(content)
         self._screen.line(f"← error: {text}" if is_error else f"← {text}", "red" if is_error else "dim")
 
     def _show_exit(self, message: messages.BashExecutionMessage) -> None:
@@ -117,11 +120,18 @@ def _remark(event: events.AnyEvent) -> str | None:
             return "Another worker took the run over."
         case events.AgentSettled(aborted=True):
             return "Aborted."
+        case events.UnknownEvent():
+            return f"{event.type} {one_line(_details(event.raw), _GLIMPSE_CHARS)}".rstrip()
     return None
 
 
-def _images(content: list[messages.Content]) -> str:
-    return "".join(f" [{block.mime_type}]" for block in content if isinstance(block, messages.ImageContent))
+def _attachments(content: Iterable[object]) -> str:
+    """Names the blocks that cannot be shown: images, and types that are newer than this version."""
+    return "".join(
+        f" [{block.mime_type if isinstance(block, messages.ImageContent) else block.type}]"
+        for block in content
+        if isinstance(block, messages.ImageContent | messages.UnknownContent)
+    )
 
 
 def event_printer(*, as_json: bool, name_sessions: bool = False) -> Callable[[JsonObject], None]:
@@ -178,6 +188,8 @@ def _content_text(content: list[JsonObject]) -> str:
     return " ".join(
         call_text(block["name"], block["arguments"])
         if block["type"] == "toolCall"
-        else block.get("text", f"[{block['type']}]")
+        else block["text"]
+        if block["type"] == "text"
+        else f"[{block['type']}]"
         for block in content
     )

@@ -1,9 +1,10 @@
-"""The way in: a connection, and the commands that belong to no session."""
+"""`connect` and `Client`: a connection, and the commands that belong to no session."""
 
 import os
 from collections.abc import AsyncGenerator, Generator, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Self
 
 import nats.errors
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 from nats.aio.client import Client as Nats
 
 from turnstream.client import hosting
-from turnstream.client.connection import NatsOptions, open_connection
+from turnstream.client.connection import NatsOptions, domain_api, jetstream_api, open_connection
 from turnstream.client.feed import Feed
 from turnstream.client.follower import follow
 from turnstream.client.requests import RETRY_FOR_S, Requester, check_session_id
@@ -27,12 +28,23 @@ _DEFAULT_URL = "nats://127.0.0.1:4222"
 
 
 class Client:
-    """One namespace on a NATS connection. A command rides out an outage of up to `retry_for_s`."""
+    """One namespace on a NATS connection. A command rides out an outage of up to `retry_for_s`.
 
-    def __init__(self, nc: Nats, namespace: str = DEFAULT_NAMESPACE, *, retry_for_s: float = RETRY_FOR_S) -> None:
+    `jetstream_domain` is for a connection that you opened yourself. `connect` takes it from its options.
+    """
+
+    def __init__(
+        self,
+        nc: Nats,
+        namespace: str = DEFAULT_NAMESPACE,
+        *,
+        retry_for_s: float = RETRY_FOR_S,
+        jetstream_domain: str | None = None,
+    ) -> None:
         self.nc = nc
         self.namespace = namespace
         self._requester = Requester(nc, Subjects(namespace), retry_for_s)
+        self._jetstream_api = domain_api(jetstream_domain) if jetstream_domain else jetstream_api(nc)
 
     async def create_session(
         self,
@@ -42,9 +54,9 @@ class Client:
         name: str | None = None,
         metadata: JsonObject | None = None,
     ) -> Session:
-        """A new session, or the one that already has this `key`."""
-        created = await self._requester.send(Create(agent=agent, key=key, name=name, metadata=metadata), Created)
-        return Session(self._requester, created.session_id)
+        """A new session, or the one that already has this `key`. Its `created` tells which."""
+        reply = await self._requester.send(Create(agent=agent, key=key, name=name, metadata=metadata), Created)
+        return Session(self._requester, reply.session_id, created=reply.created)
 
     async def open_session(self, session_id: str) -> Session:
         check_session_id(session_id)
@@ -75,12 +87,19 @@ class Client:
     async def agents(self) -> list[AgentInfo]:
         return (await self._requester.send(ListAgents(), AgentList)).agents
 
-    def feed(self, *, durable: str | None = None, types: Iterable[str | type[LoggedEvent]] | None = None) -> Feed:
-        """The logged events of all sessions, from the oldest kept.
+    def feed(
+        self,
+        *,
+        durable: str | None = None,
+        types: Iterable[str | type[LoggedEvent]] | None = None,
+        since: datetime | int | None = None,
+    ) -> Feed:
+        """The logged events of all sessions, from the oldest kept, or from the time `since` (an int is Unix ms).
 
         NATS remembers how far a `durable` name has read, and shares its events among the readers that use it.
+        A name that it already knows goes on from there, whatever `since` is.
         """
-        return Feed(self._requester, durable, types)
+        return Feed(self._requester, self._jetstream_api, durable, types, since)
 
     def serve_tools(self, tools: Iterable[Tool]) -> AbstractAsyncContextManager[None]:
         """Answer for these tools as remote tools, inside `async with`."""
@@ -100,7 +119,7 @@ class Client:
     def read_events(
         self, session_id: str, after: int = 0, through: int | None = None
     ) -> AsyncGenerator[JsonObject, None]:
-        """`Session.events` as JSON objects, with the types and fields of newer versions kept."""
+        """`Session.events` as JSON objects, fetched a page at a time."""
         return self._requester.read_events(session_id, after, through)
 
     def follow(self, session_id: str, after: int = 0) -> AsyncGenerator[JsonObject, None]:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import re
 import ssl
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -18,13 +19,17 @@ _FIRST_CONNECT_S = 8
 _RECONNECT_WAIT_S = 0.2
 _PING_INTERVAL_S = 3
 _MISSED_PINGS = 3
+_JETSTREAM_API_OPTION = "turnstream_jetstream_api"
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
 class NatsOptions:
-    """How to authenticate to NATS. `credentials`, `ca`, `cert` and `key` are paths of files."""
+    """How to use a NATS server. `credentials`, `ca`, `cert` and `key` are paths of files.
+
+    `jetstream_domain` names the JetStream to use, where that is not the server's own, as on a leaf node.
+    """
 
     credentials: str | Path | None = None
     token: str | None = field(default=None, repr=False)
@@ -34,10 +39,11 @@ class NatsOptions:
     cert: str | Path | None = None
     key: str | Path | None = None
     inbox_prefix: str | None = None
+    jetstream_domain: str | None = None
 
     @classmethod
     def from_env(cls) -> "NatsOptions":
-        """Read TURNSTREAM_NATS_CREDS, _TOKEN, _USER, _PASSWORD, _CA, _CERT, _KEY and _INBOX_PREFIX."""
+        """Read each field from TURNSTREAM_NATS_ and its name in capitals. That of `credentials` ends in CREDS."""
 
         def read(name: str) -> str | None:
             return os.environ.get(f"TURNSTREAM_NATS_{name}") or None
@@ -51,7 +57,20 @@ class NatsOptions:
             cert=read("CERT"),
             key=read("KEY"),
             inbox_prefix=read("INBOX_PREFIX"),
+            jetstream_domain=read("JETSTREAM_DOMAIN"),
         )
+
+
+def jetstream_api(nc: Nats) -> str:
+    """The prefix of JetStream's API subjects, for the domain that the connection was opened with."""
+    prefix: str = nc.options.get(_JETSTREAM_API_OPTION, "$JS.API")
+    return prefix
+
+
+def domain_api(domain: str | None) -> str:
+    if domain and not re.fullmatch(r"[^\s.*>]+", domain):
+        raise ConfigError(f"{domain[:80]!r} cannot be a JetStream domain. Give its name, with no dot, space, * or >.")
+    return f"$JS.{domain}.API" if domain else "$JS.API"
 
 
 def redact(url: str) -> str:
@@ -77,6 +96,8 @@ async def open_connection(
     options = options or NatsOptions.from_env()
     credentials, tls = _read_credentials(options), _tls_context(options)
     nc = Nats()
+    # The domain goes with the connection, so that whatever is given the connection finds the same JetStream.
+    nc.options[_JETSTREAM_API_OPTION] = domain_api(options.jetstream_domain)
     established = False
     first_errors: list[Exception] = []
 

@@ -21,6 +21,7 @@ from turnstream.protocol.errors import CommandError, ConfigError
 from turnstream.protocol.limits import HEADER_ROOM_BYTES
 from turnstream.protocol.messages import ToolResult
 from turnstream.protocol.subjects import Subjects
+from turnstream.protocol.tolerant import read
 from turnstream.protocol.tools import GuestDefinition, Tool, ToolContext, ToolReply, ToolRequest
 from turnstream.protocol.wire import clip, encode, parse_object, valid_json, valid_text
 
@@ -50,7 +51,7 @@ async def serve_tools(
             )
         if served.setdefault(subjects.tool(tool.spec.name), tool) is not tool:
             raise ConfigError(f"Two tools are named {tool.spec.name!r}. Rename one with tool(function, name=...).")
-    server = _Server(nc, max_calls)
+    server = _ToolServer(nc, max_calls)
     try:
         await server.start(served)
         yield
@@ -64,24 +65,26 @@ async def serve_guest(nc: Nats, subjects: Subjects, session_id: str, agent: Gues
     token = secrets.token_hex(12)
     async with agent._as_guest(nc, subjects) as (definition, tools), contextlib.AsyncExitStack() as stack:
         body = encode(definition)
-        if len(body) > _room_bytes(nc):
+        if len(body) > _max_body_bytes(nc):
             raise ConfigError(
                 f"The guest's instructions and tool schemas have {len(body):,} bytes, and NATS carries "
-                f"{_room_bytes(nc):,}. Shorten them, or host the agent and address it by name."
+                f"{_max_body_bytes(nc):,}. Shorten them, or host the agent and address it by name."
             )
 
         async def describe(message: Msg) -> None:
             if message.reply:
                 await nc.publish(message.reply, body)
 
-        server = _Server(nc, max_calls=1_000)
+        server = _ToolServer(nc, max_calls=1_000)
         stack.push_async_callback(server.stop, drain_s=None)
         stack.push_async_callback(_unsubscribe, await nc.subscribe(subjects.guest(session_id, token), cb=describe))
         await server.start({subjects.guest(session_id, token, name): tool for name, tool in tools.items()})
         yield GuestRef(name=definition.name, token=token)
 
 
-class _Server:
+class _ToolServer:
+    """Runs the calls that arrive for some tools. A repeated request joins the call that is already running."""
+
     def __init__(self, nc: Nats, max_calls: int) -> None:
         self._nc, self._max_calls = nc, max_calls
         self._requests: list[Subscription] = []
@@ -90,7 +93,7 @@ class _Server:
         self._tasks: set[asyncio.Task[None]] = set()
         # A cancellation comes on a subscription of its own, so it can overtake its request.
         self._cancelled: TTLCache[str, bool] = TTLCache(maxsize=10_000, ttl=60)
-        self._stopped: ToolReply | None = None
+        self._reply_if_stopped: ToolReply | None = None
 
     async def start(self, tools: Mapping[str, Tool]) -> None:
         for subject, tool in tools.items():
@@ -105,7 +108,9 @@ class _Server:
         """With no `drain_s`, calls end at once and unanswered: a guest's run then waits to be resumed."""
         try:
             if drain_s is not None and self._nc.is_connected:
-                self._stopped = _failure("The tool's service stopped during the call, so its outcome is unknown.")
+                self._reply_if_stopped = _failure(
+                    "The tool's service stopped during the call, so its outcome is unknown."
+                )
                 with contextlib.suppress(TimeoutError, nats.errors.Error):
                     async with asyncio.timeout(_STOP_S):
                         await _drain(self._nc, self._requests)
@@ -143,9 +148,9 @@ class _Server:
         try:
             reply = await tool.invoke(request.args, call)
         except asyncio.CancelledError:
-            reply = self._stopped
+            reply = self._reply_if_stopped
         finally:
-            call.end()
+            call.stop_sending()
             key = (tool.spec.name, request.idempotency_key)
             if self._running.get(key) is call:
                 del self._running[key]
@@ -162,7 +167,10 @@ class _Server:
 
 
 class _Call(ToolContext):
-    """A running call. Its context talks to the newest of its callers."""
+    """A running call. Its context talks to the newest of the workers that asked for it.
+
+    A *step* is a nested call or an entry, which the tool sends to that worker.
+    """
 
     task: asyncio.Task[None]
 
@@ -182,30 +190,30 @@ class _Call(ToolContext):
         """A worker that took the run over expects the call from its start, so it is sent every step again."""
         self.callers.append(message)
         if self._callback:
-            self.end()
+            self.stop_sending()
             for position in range(len(self._steps)):
-                self._start(position)
+                self._send_step(position)
 
-    def end(self) -> None:
+    def stop_sending(self) -> None:
         for sender in self._senders:
             sender.cancel()
 
     async def progress(self, update: str | ToolResult) -> None:
         if not self._callback:
             return
-        room_bytes = _room_bytes(self._nc)
+        max_bytes = _max_body_bytes(self._nc)
         try:
             body = encode(update) if isinstance(update, ToolResult) else b""
         except (TypeError, ValueError):
             body = b""
-        if not 0 < len(body) <= room_bytes:
+        if not 0 < len(body) <= max_bytes:
             text = update.text if isinstance(update, ToolResult) else str(update)
-            body = encode(ToolReply(content=valid_text(clip(text, room_bytes // 7))))  # An escape takes six bytes.
+            body = encode(ToolReply(content=valid_text(clip(text, max_bytes // 7))))  # An escape takes six bytes.
         with contextlib.suppress(nats.errors.Error):  # Progress is at most once.
             await self._nc.publish(f"{self._callback}.progress", body)
 
     async def call(self, name: str, /, **args: Any) -> ToolReply:
-        return msgspec.convert(await self._ask("call", {"name": name, "args": args}), ToolReply)
+        return read(await self._ask("call", {"name": name, "args": args}), ToolReply)
 
     async def append_entry(self, custom_type: str, data: Any) -> None:
         await self._ask("entry", {"customType": custom_type, "data": data})
@@ -214,14 +222,14 @@ class _Call(ToolContext):
         if not self._callback:
             raise CommandError("unavailable", "This call came with no callback subject, so it cannot reach a session.")
         body = encode(valid_json(payload))
-        if len(body) > _room_bytes(self._nc):
+        if len(body) > _max_body_bytes(self._nc):
             raise CommandError(
-                "too_large", f"A remote tool's {verb} may have {_room_bytes(self._nc):,} bytes. Send less."
+                "too_large", f"A remote tool's {verb} may have {_max_body_bytes(self._nc):,} bytes. Send less."
             )
         position = len(self._steps)
         self._steps.append((verb, body))
         self._answers[position] = asyncio.get_running_loop().create_future()
-        self._start(position)
+        self._send_step(position)
         try:
             answer = msgspec.json.decode(await self._answers[position])
         finally:
@@ -230,7 +238,7 @@ class _Call(ToolContext):
             raise CommandError(error["code"], error["message"])
         return answer
 
-    def _start(self, position: int) -> None:
+    def _send_step(self, position: int) -> None:
         verb, body = self._steps[position]
 
         async def send() -> None:
@@ -251,7 +259,7 @@ class _Call(ToolContext):
 
 async def _send(nc: Nats, request: Msg, reply: ToolReply) -> None:
     body, callback = encode(reply), _header(request, wire.CALLBACK_HEADER)
-    if not callback and len(body) > _room_bytes(nc):
+    if not callback and len(body) > _max_body_bytes(nc):
         body = encode(_failure("The result is too large for one message, and the call has no callback subject."))
     *leading, last = wire.chunks(body, nc.max_payload) if callback else [body]
     with contextlib.suppress(nats.errors.Error):  # The caller has left.
@@ -282,5 +290,5 @@ def _header(message: Msg, name: str) -> str | None:
     return (message.headers or {}).get(name)
 
 
-def _room_bytes(nc: Nats) -> int:
+def _max_body_bytes(nc: Nats) -> int:
     return nc.max_payload - HEADER_ROOM_BYTES

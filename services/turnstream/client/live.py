@@ -32,7 +32,7 @@ class Listener:
     async def hear(self, message: Msg) -> None:
         self._buffer.append(message.data)
         self._size_bytes += len(message.data)
-        # The oldest go, so that the newest show a slow reader how far behind it is.
+        # Drop the oldest: the newest tell a slow reader how far it must read in the log.
         while len(self._buffer) > MAX_BUFFERED_EVENTS or self._size_bytes > MAX_BUFFERED_BYTES:
             self._size_bytes -= len(self._buffer.popleft())
         self._arrived.set()
@@ -48,7 +48,7 @@ class Listener:
         return None
 
     async def wait(self) -> bool:
-        """Wait for something to take. False after a reconnect or a silence, when only the log can tell."""
+        """Wait for something to take. False after a reconnect or a silence: the log may then have more."""
         give_up = time.monotonic() + SILENCE_S
         while not self._buffer:
             self._requester.check_open()

@@ -1,85 +1,69 @@
 """Typed events, with the answer so far on each message_update."""
 
-import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from typing import cast
 
 from msgspec.structs import replace
 
+from turnstream.client.deltas import DeltaCursor, DeltaId, PartialSource
 from turnstream.client.requests import Requester
-from turnstream.protocol.commands import GetState
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import AnyEvent, AssistantMessageEvent, MessageStart, MessageUpdate, typed_event
-from turnstream.protocol.messages import AssistantContent, AssistantMessage, TextContent, ThinkingContent, ToolCall
-from turnstream.protocol.replies import PartialAnswer, SessionState
+from turnstream.protocol.messages import (
+    AssistantContent,
+    AssistantMessage,
+    TextContent,
+    ThinkingContent,
+    ToolCall,
+    UnknownContent,
+)
+from turnstream.protocol.replies import PartialAnswer
+from turnstream.protocol.tolerant import read, read_unknown, with_raw
 from turnstream.protocol.wire import JsonObject, parse_object
-
-_RESYNC_PAUSE_S = 1
 
 
 async def typed_events(
     requester: Requester, session_id: str, source: AsyncGenerator[JsonObject, None]
 ) -> AsyncGenerator[AnyEvent, None]:
     """After lost deltas, the answer is fetched from the worker. Until that works, updates are held back."""
-    answer = _Answer()
-    resync_at = 0.0
+    partials = PartialSource(lambda: requester.request("get_state", {}, session_id))
+    cursor, answer = DeltaCursor(partials), _Answer()
     async with aclosing(source):
         async for fields in source:
             event = typed_event(fields)
             if isinstance(event, MessageStart) and isinstance(event.message, AssistantMessage):
-                answer, resync_at = _Answer(event.seq, event.message), 0.0
+                answer = _Answer(event.seq, event.message)
+                partials.begin_message()
+                cursor.move_to(DeltaId(event.seq, 0))
             if not isinstance(event, MessageUpdate):
-                if event is not None:
-                    yield event
+                yield event
                 continue
-            if answer.lacks_deltas_before(event) and time.monotonic() >= resync_at:
-                partial = await _fetch_partial(requester, session_id)
-                if partial and partial.after == event.after and partial.next_index >= event.index:
-                    for missed in answer.adopt(partial):
-                        yield replace(
-                            event, assistant_message_event=missed, index=partial.next_index - 1, message=answer.message
-                        )
-                else:
-                    resync_at = time.monotonic() + _RESYNC_PAUSE_S
-            if answer.apply(event):
-                yield replace(event, message=answer.message)
-
-
-async def _fetch_partial(requester: Requester, session_id: str) -> PartialAnswer | None:
-    try:
-        return (await requester.send(GetState(), SessionState, session_id)).partial
-    except CommandError as error:
-        if error.code != "not_found":  # Deleted, which the log is about to say.
-            raise
-        return None
+            delta = DeltaId(event.after, event.index)
+            if partial := await cursor.catch_up(delta):
+                last_index = partial.next_delta.number - 1
+                for missed in answer.adopt(read(partial.message, PartialAnswer)):
+                    yield replace(event, assistant_message_event=missed, index=last_index, message=answer.message)
+            if cursor.accept(delta):
+                answer.apply(event.assistant_message_event)
+                yield with_raw(replace(event, message=answer.message), fields)
 
 
 class _Answer:
-    """The message that began at `after`, with every delta before `next_index`."""
+    """The message that began at the seq `after`, as far as its deltas have come."""
 
     def __init__(self, after: int = -1, message: AssistantMessage | None = None) -> None:
         self.message = message
         self._after = after
-        self._next_index = 0
         self._arguments: dict[int, str] = {}
 
-    def lacks_deltas_before(self, update: MessageUpdate) -> bool:
-        return update.after != self._after or update.index > self._next_index
-
-    def apply(self, update: MessageUpdate) -> bool:
-        """Add the update, if it is the next one."""
-        if self.message is None or (update.after, update.index) != (self._after, self._next_index):
-            return False
-        step = update.assistant_message_event
-        content = list(self.message.content)
-        at = step.content_index
-        block = self._stepped(content[at] if at < len(content) else None, step)
-        if block is None or at > len(content):
-            return False
-        content[at : at + 1] = [block]
-        self.message = replace(self.message, content=content)
-        self._next_index += 1
-        return True
+    def apply(self, step: AssistantMessageEvent) -> None:
+        """A step that this version does not know leaves its block as it is, until message_end brings it whole."""
+        assert self.message is not None
+        content, at = list(self.message.content), step.content_index
+        if at <= len(content) and (block := self._block_after(content[at] if at < len(content) else None, step)):
+            content[at : at + 1] = [block]
+            self.message = replace(self.message, content=content)
 
     def adopt(self, partial: PartialAnswer) -> list[AssistantMessageEvent]:
         """Take the worker's copy. Returns the text that was missed as joined deltas, for readers that print them."""
@@ -94,11 +78,11 @@ class _Answer:
                     )
                 )
         self.message = AssistantMessage(**{name: getattr(partial, name) for name in AssistantMessage.__struct_fields__})
-        self._after, self._next_index = partial.after, partial.next_index
+        self._after = partial.after
         self._arguments = {} if partial.open_arguments is None else {len(partial.content) - 1: partial.open_arguments}
         return missed
 
-    def _stepped(self, block: AssistantContent | None, step: AssistantMessageEvent) -> AssistantContent | None:
+    def _block_after(self, block: AssistantContent | None, step: AssistantMessageEvent) -> AssistantContent | None:
         """The block after this step, or None if the step does not fit it."""
         at, delta = step.content_index, step.delta or ""
         match step.type, block:
@@ -122,6 +106,8 @@ class _Answer:
                     return replace(call, arguments=parse_object(written))
                 except CommandError:
                     return replace(call, invalid_arguments=written)
+            case _, None:  # A newer kind of block. It takes its place, so that the blocks after it keep theirs.
+                return cast(AssistantContent, read_unknown({"type": step.type.removesuffix("_start")}, UnknownContent))
         return None
 
 

@@ -17,6 +17,7 @@ from turnstream.protocol.errors import CommandError, ErrorCode
 from turnstream.protocol.limits import HEADER_ROOM_BYTES, MAX_PAGE, MAX_REQUEST_BYTES, MAX_WAIT_S
 from turnstream.protocol.replies import BlobChunk, EventPage, Uploaded
 from turnstream.protocol.subjects import NAME, Subjects
+from turnstream.protocol.tolerant import read_reply
 from turnstream.protocol.wire import JsonObject, encode, valid_json
 
 Reply = TypeVar("Reply")
@@ -48,8 +49,8 @@ class Requester:
         self._service_seen = False
 
     async def send(self, command: Command, reply: type[Reply], session_id: str | None = None) -> Reply:
-        fields = await self.request(_COMMAND_NAMES[type(command)], _plain(command), session_id)
-        return msgspec.convert(fields, reply)
+        fields = await self.request(_COMMAND_NAMES[type(command)], _as_json(command), session_id)
+        return read_reply(fields, reply)
 
     async def request(
         self,
@@ -59,7 +60,7 @@ class Requester:
         headers: Mapping[str, str] | None = None,
     ) -> JsonObject:
         kind = _command_kind(command, session_id)
-        body = valid_json(_plain(body))
+        body = valid_json(_as_json(body))
         if issubclass(kind, Write) and body.get("requestId") is None:
             body["requestId"] = uuid.uuid4().hex
         waits = body.get("wait") is True
@@ -85,11 +86,14 @@ class Requester:
             through = page.head if through is None else through
 
     async def whole_event(self, event: JsonObject, session_id: str) -> JsonObject:
-        """The event itself, if this is its stub. A fork holds its own copy of what it inherited."""
+        """The whole event, fetched if this is its stub. `session_id` is the session being read, which may be a fork."""
         return await self._download(event["ref"], session_id) if is_stub(event) else event
 
     def check_permitted(self, subject: str, earlier_error: Exception | None) -> None:
-        """Raise if the server has denied this subject since `earlier_error`. NATS tells no one but the connection."""
+        """Raise if the server has denied this subject since `earlier_error`.
+
+        NATS does not answer a denied request. It reports an error on the connection, and the request times out.
+        """
         error = self.nc.last_error
         if error is not earlier_error and "permissions violation" in str(error) and f'"{subject.lower()}' in str(error):
             raise CommandError("forbidden", f"This NATS user may not use {subject}. Check its permissions.")
@@ -132,7 +136,7 @@ class Requester:
                     raise failure
             now = time.monotonic()
             if waits and now - sent >= _FIRST_TIMEOUT_S and now - started < MAX_WAIT_S:
-                failing_since = now  # A wait is meant to be silent.
+                failing_since = now  # No reply is due while a command waits, so the silence was not a failure.
             # A service that was there is probably restarting. One that never was is probably not started.
             if now - failing_since >= (self.retry_for_s if self._service_seen else _FIRST_CONTACT_S):
                 raise failure
@@ -141,20 +145,20 @@ class Requester:
 
     async def _attempt(self, subject: str, payload: bytes, headers: dict[str, str], timeout_s: float) -> Msg:
         self.check_open()
-        # Sent now, it would be buffered, and might take effect long after its caller was told that it failed.
+        # nats-py would buffer the request, which might then take effect long after its caller was told that it failed.
         if not self.nc.is_connected:
             raise _NotDelivered("The connection to NATS is lost. Check that the server runs.")
         earlier_error, reconnects = self.nc.last_error, self.nc.stats["reconnects"]
         reply = asyncio.create_task(self.nc.request(subject, payload, timeout_s, headers=headers or None))
         try:
-            look_after_s = 0.1
-            while not (await asyncio.wait([reply], timeout=look_after_s))[0]:
+            check_after_s = 0.1
+            while not (await asyncio.wait([reply], timeout=check_after_s))[0]:
                 self.check_open()
                 self.check_permitted(subject, earlier_error)
                 self.check_permitted(self.nc.new_inbox().rpartition(".")[0], None)
                 if self.nc.stats["reconnects"] != reconnects:
                     raise _NoReply
-                look_after_s = min(2 * look_after_s, 1)
+                check_after_s = min(2 * check_after_s, 1)
             return reply.result()
         except nats.errors.NoRespondersError:
             raise _NotDelivered(
@@ -207,7 +211,7 @@ def _command_kind(command: str, session_id: str | None) -> type[Command]:
     return known[command]
 
 
-def _plain(body: Command | JsonObject) -> Any:
+def _as_json(body: Command | JsonObject) -> Any:
     try:
         return msgspec.to_builtins(body)
     except (TypeError, RecursionError) as error:

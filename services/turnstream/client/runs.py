@@ -6,10 +6,9 @@ from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
-from turnstream.client.follower import in_order
+from turnstream.client.follower import Position, in_order
 from turnstream.client.hosting import Guest, serve_guest
 from turnstream.client.live import SILENCE_S, Listener, listen
 from turnstream.client.partial import typed_events
@@ -26,6 +25,7 @@ from turnstream.protocol.events import (
     typed_event,
 )
 from turnstream.protocol.replies import Accepted, Done, SessionState
+from turnstream.protocol.tolerant import read
 from turnstream.protocol.wire import JsonObject
 
 _ENDINGS = ("input_finished", "agent_settled")
@@ -50,15 +50,16 @@ class Run:
     cancel: CancellationToken | None
 
     async def result(self) -> RunResult | None:
-        """None if there was nothing to resume. No api replica holds this wait, so none can lose it."""
+        """None if there was nothing to resume. The client does the waiting, so it outlasts any api replica."""
         async with listen(self.requester, self.session_id, *_ENDINGS) as listener, self._started() as run:
             if run is None:
                 return None
             finished, settled = await self._heard_ending(run, listener) or await self._logged_ending(run)
         if finished is None and not settled.aborted:  # A resumed run's input can still be in its queue.
             raise RunFailed("The run ended before it reached its queued input.", None, run.run_id)
-        if finished and finished.outcome == "failed":
-            raise RunFailed(finished.error_message or "The run failed.", finished.error_code, run.run_id)
+        if finished and finished.outcome not in ("completed", "aborted", "cleared"):  # Failed, or a newer outcome.
+            message = finished.error_message or f"The run's outcome is {finished.outcome!r}."
+            raise RunFailed(message, finished.error_code, run.run_id)
         if (
             not finished
             or finished.outcome != "completed"
@@ -76,8 +77,8 @@ class Run:
     async def events(self) -> AsyncGenerator[AnyEvent, None]:
         async with listen(self.requester, self.session_id, "*") as listener, self._started() as run:
             assert run is not None
-            head = (await self._state()).seq if self._may_be_past else run.seq
-            ordered = in_order(self.requester, self.session_id, listener, after=run.seq - 1, head=head)
+            head = (await self._state()).seq if self._may_have_settled else run.seq
+            ordered = in_order(self.requester, self.session_id, listener, Position(run.seq - 1), head)
             async with aclosing(typed_events(self.requester, self.session_id, ordered)) as events:
                 async for event in events:
                     if event.run_id == run.run_id or isinstance(event, SessionDeleted):
@@ -86,7 +87,7 @@ class Run:
                             return
 
     @property
-    def _may_be_past(self) -> bool:
+    def _may_have_settled(self) -> bool:
         """The caller's own requestId may name a run that settled long ago, of which nothing will be heard."""
         return self.command.request_id is not None
 
@@ -104,21 +105,21 @@ class Run:
             if reply.get("pending") is False:
                 yield None
                 return
-            accepted = msgspec.convert(reply, Accepted)
+            accepted = read(reply, Accepted)
             assert accepted.run_id is not None
             run = _Started(command, accepted.run_id, accepted.input_id, accepted.seq)
             if self.cancel:
-                await stack.enter_async_context(_alongside(self._abort_when_cancelled(run, self.cancel)))
+                await stack.enter_async_context(_in_background(self._abort_when_cancelled(run, self.cancel)))
             if command.guest or (command.agent and isinstance(command, ResumePending)):
-                await stack.enter_async_context(_alongside(self._keep_guest(run)))
+                await stack.enter_async_context(_in_background(self._resume_if_suspended(run)))
             yield run
 
     async def _heard_ending(self, run: _Started, listener: Listener) -> tuple[InputFinished, AgentSettled] | None:
         """Wait until the run has settled. None if its ending was not heard in full."""
         finished = settled = None
-        ask = self._may_be_past
-        while not ask or (await self._state()).run_id == run.run_id:
-            ask = not await listener.wait()
+        must_check = self._may_have_settled
+        while not must_check or (await self._state()).run_id == run.run_id:
+            must_check = not await listener.wait()
             while fields := listener.take():
                 event = typed_event(await self.requester.whole_event(fields, self.session_id))
                 if isinstance(event, InputFinished) and run.input_id in event.input_ids:
@@ -138,13 +139,13 @@ class Run:
                     finished = event
                 elif isinstance(event, AgentSettled) and event.run_id == run.run_id:
                     return finished, event
-        raise CommandError("not_found", f"The session {self.session_id} was deleted during the run.")
+        raise CommandError("not_found", f"The session {self.session_id} was deleted or restored during the run.")
 
     async def _abort_when_cancelled(self, run: _Started, cancel: CancellationToken) -> None:
         await cancel.wait()
         await self.requester.send(Abort(run_id=run.run_id), Done, self.session_id)
 
-    async def _keep_guest(self, run: _Started) -> None:
+    async def _resume_if_suspended(self, run: _Started) -> None:
         """The worker suspends a run whose guest it cannot reach, as when this connection drops for a while.
 
         It takes seconds to notice, so a run that still seemed healthy when it was joined may be suspended later.
@@ -168,8 +169,8 @@ class Run:
 
 
 @asynccontextmanager
-async def _alongside(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-    """Not a TaskGroup, which inside a generator would cancel whatever its reader is doing."""
+async def _in_background(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    """Run `work` during the block. A TaskGroup inside a generator would cancel whatever its reader is doing."""
     task = asyncio.create_task(work)
     try:
         yield

@@ -1,4 +1,4 @@
-"""A session, from any process. It holds no state but its id."""
+"""A session, from any process. All its state is in the services."""
 
 from collections.abc import AsyncGenerator
 from typing import Any, Literal, TypedDict, Unpack, cast, overload
@@ -25,9 +25,11 @@ class WriteOptions(TypedDict, total=False):
 class Session:
     """Get one from `Client.create_session` or `Client.open_session`. A refused command raises `CommandError`."""
 
-    def __init__(self, requester: Requester, session_id: str) -> None:
+    def __init__(self, requester: Requester, session_id: str, *, created: bool = False) -> None:
         self._requester = requester
         self._id = session_id
+        self.created = created
+        """Whether the call that gave this object made the session. False if it found or opened one."""
 
     @property
     def id(self) -> str:
@@ -209,7 +211,7 @@ class Session:
         return SessionPoint(session_id=self.id, seq=(await self.get_state()).seq)
 
     async def inspect(self, point: SessionPoint | int) -> SessionView:
-        seq = self._own(point)
+        seq = self._seq_of(point)
         state = await self._send(commands.GetState(seq=seq), replies.SessionState)
         return SessionView(
             point=SessionPoint(session_id=self.id, seq=seq),
@@ -220,14 +222,15 @@ class Session:
 
     async def fork(self, point: SessionPoint | int | None = None, **options: Unpack[WriteOptions]) -> "Session":
         """An independent session with the history up to a boundary: by default, the head."""
-        fork = commands.Fork(seq=None if point is None else self._own(point), **options)
-        return Session(self._requester, (await self._send(fork, replies.Created)).session_id)
+        fork = commands.Fork(seq=None if point is None else self._seq_of(point), **options)
+        reply = await self._send(fork, replies.Created)
+        return Session(self._requester, reply.session_id, created=reply.created)
 
     async def rewind(
         self, point: SessionPoint | int, *, summarize: bool = False, **options: Unpack[WriteOptions]
     ) -> None:
         """Take the conversation back to a boundary. The log keeps everything."""
-        await self._write(commands.Rewind(seq=self._own(point), summarize=summarize, wait=True, **options))
+        await self._write(commands.Rewind(seq=self._seq_of(point), summarize=summarize, wait=True, **options))
 
     async def execute_command(self, name: str, args: str = "") -> Any:
         """Run a slash command, and return its output."""
@@ -260,9 +263,9 @@ class Session:
 
     async def _events(self, after: int, through: int | None) -> list[AnyLoggedEvent]:
         logged = self._requester.read_events(self.id, after, through)
-        return [cast(AnyLoggedEvent, event) async for fields in logged if (event := typed_event(fields))]
+        return [cast(AnyLoggedEvent, typed_event(fields)) async for fields in logged]
 
-    def _own(self, point: SessionPoint | int) -> int:
+    def _seq_of(self, point: SessionPoint | int) -> int:
         if isinstance(point, int):
             return point
         if point.session_id != self.id:
@@ -271,7 +274,7 @@ class Session:
             )
         return point.seq
 
-    # Last, since from here on the name hides the module in annotations.
+    # This method comes last, because its name hides the module `commands` from any annotation below it.
     async def commands(self) -> list[replies.SlashCommandInfo]:
         """The slash commands of the session's agent."""
         return (await self._send(commands.GetCommands(), replies.CommandList)).commands

@@ -1,14 +1,19 @@
-"""One follower for each watched session, whose events are encoded once and queued for every watcher."""
+"""Sharing one session's events among its watchers.
+
+A *watcher* is one open event stream. Each watched session has one *channel*, which follows the session, encodes each
+event once as a *frame*, and puts that in every watcher's *mailbox*.
+"""
 
 import asyncio
 import logging
-import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass
 
 from turnstream.client import Client
+from turnstream.client.deltas import DeltaId, PartialSource
+from turnstream.client.follower import LogWentBack
 from turnstream.client.requests import is_stub
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import JsonObject, encode
@@ -19,7 +24,6 @@ MAX_BEHIND_BYTES = 4_000_000
 
 _BURST_BYTES = 32_768
 _PAGES_AT_ONCE = 16
-_RESYNC_PAUSE_S = 1
 
 _log = logging.getLogger(__name__)
 
@@ -32,24 +36,14 @@ class Frame:
     seq: int
     logged: bool
     starts_message: bool
-    delta: tuple[int, int] | None
-    """A message_update's `after` and `index`."""
+    delta: DeltaId | None
 
     @classmethod
     def of(cls, event: JsonObject, last_seq: int = 0) -> "Frame":
         seq, kind = event.get("seq"), event["type"]
         data = b"data: %b\n\n" % encode(event) if seq is None else b"id: %d\ndata: %b\n\n" % (seq, encode(event))
-        delta = (event["after"], event["index"]) if kind == "message_update" else None
+        delta = DeltaId(event["after"], event["index"]) if kind == "message_update" else None
         return cls(data, seq or last_seq, seq is not None, kind == "message_start", delta)
-
-
-@dataclass(frozen=True, slots=True)
-class Partial:
-    """A message_partial, which stands for the deltas before `next_index` of the message that began at `after`."""
-
-    data: bytes
-    after: int
-    next_index: int
 
 
 class Mailbox:
@@ -84,25 +78,24 @@ class Mailbox:
         self.close()
 
     async def wait(self) -> None:
-        """Until there is a frame, or never will be."""
+        """Wait until there is a frame, or the mailbox is closed."""
         while not (self._frames or self.closed):
             self._changed.clear()
             await self._changed.wait()
 
 
 class Channel:
-    def __init__(self, client: Client, reading: asyncio.Semaphore, session_id: str, head: int) -> None:
-        self._client, self._reading, self.session_id, self.seq = client, reading, session_id, head
+    def __init__(self, client: Client, page_slots: asyncio.Semaphore, session_id: str, head: int) -> None:
+        self._client, self._page_slots, self.session_id, self.seq = client, page_slots, session_id, head
         self.mailboxes: set[Mailbox] = set()
-        self._partial: Partial | None = None
-        self._resyncing = asyncio.Lock()
-        self._resync_at = 0.0
+        self.partials = PartialSource(lambda: client.request("get_state", {}, session_id))
+        self.log_went_back = False
         self.task = asyncio.create_task(self._follow())
 
     async def read_page(self, after: int, through: int) -> list[Frame]:
         """The first of these logged events, and as many more as fit a page. A large one ends the page."""
         frames, query = [], {"after": after, "limit": through - after}
-        async with self._reading:
+        async with self._page_slots:
             for event in (await self._client.request("get_events", query, self.session_id))["events"]:
                 if is_stub(event):
                     whole = self._client.read_events(self.session_id, event["seq"] - 1, event["seq"])
@@ -113,29 +106,6 @@ class Channel:
             raise CommandError("unavailable", f"The log of {self.session_id} has no event past {after}. Try again.")
         return frames
 
-    async def fetch_partial(self) -> Partial | None:
-        try:
-            message = (await self._client.request("get_state", {}, self.session_id)).get("partial")
-        except CommandError:
-            return None  # The deltas are then held back, and message_end brings the whole text.
-        if message is None:
-            return None
-        event = {"type": "message_partial", "sessionId": self.session_id, "after": message["after"], "message": message}
-        return Partial(Frame.of(event).data, message["after"], message["nextIndex"])
-
-    async def partial_before(self, after: int, index: int) -> Partial | None:
-        """What makes up for the deltas before this one. Watchers that missed the same ones share one request."""
-
-        def suffices(partial: Partial | None) -> bool:
-            return partial is not None and partial.after == after and partial.next_index >= index
-
-        async with self._resyncing:
-            if not suffices(self._partial) and time.monotonic() >= self._resync_at:
-                self._partial = await self.fetch_partial()
-                if not suffices(self._partial):
-                    self._resync_at = time.monotonic() + _RESYNC_PAUSE_S
-            return self._partial if suffices(self._partial) else None
-
     async def _follow(self) -> None:
         burst_bytes = 0
         try:
@@ -143,11 +113,12 @@ class Channel:
                 async for event in events:
                     frame = Frame.of(event, self.seq)
                     self._deliver(frame)
-                    # The follower never pauses while it has events, and prompt watchers must not look slow.
+                    # Let the watchers write, or a long burst would fill their mailboxes and get them dropped as slow.
                     if (burst_bytes := burst_bytes + len(frame.data)) > _BURST_BYTES:
                         burst_bytes = 0
                         await asyncio.sleep(0)
         except CommandError as error:
+            self.log_went_back = isinstance(error, LogWentBack)
             _log.warning("Ended the event streams of %s: %s", self.session_id, error)
         except Exception:
             _log.exception("Ended the event streams of %s.", self.session_id)
@@ -158,7 +129,7 @@ class Channel:
     def _deliver(self, frame: Frame) -> None:
         self.seq = frame.seq
         if frame.starts_message:
-            self._partial, self._resync_at = None, 0.0
+            self.partials.begin_message()
         for mailbox in self.mailboxes:
             if mailbox.size_bytes > MAX_BEHIND_BYTES:
                 _log.info("Dropped a slow watcher of %s. It can resume by Last-Event-ID.", self.session_id)
@@ -173,7 +144,7 @@ class Channels:
         self._by_session: dict[str, Channel] = {}
         self._watchers = 0
         # When a crowd reconnects, all its pages at once would overrun the connection to NATS.
-        self._reading = asyncio.Semaphore(_PAGES_AT_ONCE)
+        self._page_slots = asyncio.Semaphore(_PAGES_AT_ONCE)
 
     @contextmanager
     def join(self, session_id: str, head: int) -> Iterator[Mailbox]:
@@ -182,7 +153,7 @@ class Channels:
             raise CommandError("unavailable", f"This replica has its {MAX_WATCHERS:,} watchers. Try another, or later.")
         channel = self._by_session.get(session_id)
         if channel is None or channel.task.done():
-            channel = self._by_session[session_id] = Channel(self._client, self._reading, session_id, head)
+            channel = self._by_session[session_id] = Channel(self._client, self._page_slots, session_id, head)
         if len(channel.mailboxes) >= MAX_WATCHERS_PER_SESSION:
             raise CommandError(
                 "unavailable", f"The session has its {MAX_WATCHERS_PER_SESSION:,} watchers here. Try again later."

@@ -52,20 +52,20 @@ class Exchanges:
     async def while_wanted(self, request: Request, for_s: float) -> AsyncIterator[None]:
         """Cut the block short, as `unavailable`, when the caller leaves, the time is up or the gateway stops."""
         if self._stopping:
-            raise _cut_short()
+            raise _interrupted()
         if len(self._open) >= MAX_OPEN_REQUESTS:
             raise _overloaded()
         try:
             async with asyncio.timeout(min(for_s, _LONGEST_S)) as timeout:
-                sentry = asyncio.create_task(_expire_when_gone(request, timeout))
-                self._open[sentry] = timeout
+                disconnect_watch = asyncio.create_task(_expire_when_gone(request, timeout))
+                self._open[disconnect_watch] = timeout
                 try:
                     yield
                 finally:
-                    del self._open[sentry]
-                    sentry.cancel()
+                    del self._open[disconnect_watch]
+                    disconnect_watch.cancel()
         except TimeoutError:
-            raise _cut_short() from None
+            raise _interrupted() from None
 
     async def stop(self) -> None:
         self._stopping = True
@@ -79,7 +79,7 @@ async def _expire_when_gone(request: Request, timeout: asyncio.Timeout) -> None:
     while (await request.receive())["type"] != "http.disconnect":
         pass
     _expire(timeout)
-    await asyncio.Future()  # Until the block ends, which `stop` waits for.
+    await asyncio.Future()  # `while_wanted` cancels this task when its block ends, and `stop` waits for that.
 
 
 def _expire(timeout: asyncio.Timeout) -> None:
@@ -96,7 +96,7 @@ def _overloaded() -> CommandError:
     return CommandError("unavailable", "This gateway replica is overloaded. Send the request again.")
 
 
-def _cut_short() -> CommandError:
+def _interrupted() -> CommandError:
     return CommandError(
         "unavailable",
         "The gateway is stopping, or the token expired. The command may still take effect: "

@@ -72,11 +72,10 @@ class Routes:
             if error.code != "not_found":
                 raise
             # A watcher that was away when its session was deleted is still owed the session_deleted.
-            if not (
-                remains := (await self._send(request, grant, "get_events", {"after": after}, session_id))["events"]
-            ):
+            page = await self._send(request, grant, "get_events", {"after": after}, session_id)
+            if not page["events"]:
                 raise
-            return Response(Frame.of(remains[0]).data, headers=HEADERS, media_type=EventStream.media_type)
+            return Response(Frame.of(page["events"][0]).data, headers=HEADERS, media_type=EventStream.media_type)
         if after > head:
             raise CommandError("invalid_request", f"{after} is past the session's head, {head}. Use a seq up to it.")
         if request.method == "HEAD":

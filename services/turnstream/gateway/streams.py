@@ -12,7 +12,8 @@ from turnstream.gateway.exchanges import Exchanges
 from turnstream.gateway.watching import WRITE_BYTES, watch
 from turnstream.protocol.errors import CommandError
 
-HEADERS = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}  # The second stops nginx from holding events back.
+# Without these, a compressing proxy and nginx would hold events back until their buffers fill.
+HEADERS = {"Cache-Control": "no-store, no-transform", "X-Accel-Buffering": "no"}
 
 
 class EventStream(Response):

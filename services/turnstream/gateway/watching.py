@@ -3,7 +3,12 @@
 import asyncio
 from collections.abc import AsyncGenerator
 
-from turnstream.gateway.channels import Frame, Mailbox, Partial
+from msgspec import Raw
+
+from turnstream.client.deltas import DeltaCursor, DeltaId, Partial
+from turnstream.gateway.channels import Frame, Mailbox
+from turnstream.protocol.http import LogRestored
+from turnstream.protocol.wire import encode
 
 HEARTBEAT_S = 15
 WRITE_BYTES = 65_536
@@ -16,7 +21,7 @@ async def watch(mailbox: Mailbox, after: int) -> AsyncGenerator[bytes, None]:
     channel, position = mailbox.channel, _Position(mailbox, after)
     while position.seq < mailbox.start_seq:
         yield b"".join([await position.advance(f) for f in await channel.read_page(position.seq, mailbox.start_seq)])
-    yield position.join(await channel.fetch_partial())
+    yield position.join(await channel.partials.fetch())
     while mailbox.size_bytes or not mailbox.closed:
         try:
             async with asyncio.timeout(HEARTBEAT_S):
@@ -28,19 +33,22 @@ async def watch(mailbox: Mailbox, after: int) -> AsyncGenerator[bytes, None]:
             batch.append(await position.advance(frame))
             size_bytes += len(batch[-1])
         yield b"".join(batch)
+    if channel.log_went_back:
+        yield b"id: 0\ndata: %b\n\n" % encode(LogRestored(session_id=channel.session_id))
 
 
 class _Position:
     """The last logged event that a watcher has, and the delta that it needs next."""
 
     def __init__(self, mailbox: Mailbox, seq: int) -> None:
-        self._channel, self.seq = mailbox.channel, seq
-        self._next_delta = (0, 0)
-        self._early: Partial | None = None
+        self._session_id, self.seq = mailbox.channel.session_id, seq
+        self._deltas = DeltaCursor(mailbox.channel.partials)
+        self._early_partial: Partial | None = None
 
     def join(self, partial: Partial | None) -> bytes:
-        if partial and partial.after > self.seq:
-            self._early = partial  # It has overtaken its message_start, and waits for it.
+        """What to send of the answer that was being streamed when the watcher came."""
+        if partial and partial.next_delta.after > self.seq:
+            self._early_partial = partial  # Its message_start is still in the mailbox, and must go first.
             return b""
         return self._adopt(partial)
 
@@ -52,25 +60,22 @@ class _Position:
             return b""
         if frame.delta is None:
             return frame.data
-        missed = (
-            self._adopt(await self._channel.partial_before(*frame.delta)) if frame.delta > self._next_delta else b""
-        )
-        if frame.delta != self._next_delta:
-            return missed
-        self._next_delta = (frame.delta[0], frame.delta[1] + 1)
-        return missed + frame.data
+        missed = self._adopt(await self._deltas.catch_up(frame.delta))
+        return missed + frame.data if self._deltas.accept(frame.delta) else missed
 
     def _logged(self, frame: Frame) -> bytes:
         self.seq = frame.seq
         if not frame.starts_message:
             return frame.data
-        self._next_delta = (frame.seq, 0)
-        if self._early and self._early.after == frame.seq:
-            return frame.data + self._adopt(self._early)
+        self._deltas.move_to(DeltaId(frame.seq, 0))
+        if self._early_partial and self._early_partial.next_delta.after == frame.seq:
+            return frame.data + self._adopt(self._early_partial)
         return frame.data
 
     def _adopt(self, partial: Partial | None) -> bytes:
+        """The partial as a message_partial. The watcher's deltas go on from there."""
         if partial is None:
             return b""
-        self._next_delta = (partial.after, partial.next_index)
-        return partial.data
+        self._deltas.move_to(partial.next_delta)
+        event = {"type": "message_partial", "sessionId": self._session_id, "after": partial.next_delta.after}
+        return Frame.of(event | {"message": Raw(partial.encoded)}).data

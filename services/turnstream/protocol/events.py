@@ -1,6 +1,6 @@
 """Every event. The first 23 are the event protocol of the pi coding agent; the rest are turnstream's own."""
 
-from typing import Any, Literal, get_args
+from typing import Any, Literal, cast, get_args
 
 import msgspec
 
@@ -14,6 +14,7 @@ from turnstream.protocol.messages import (
     Usage,
     UserMessage,
 )
+from turnstream.protocol.tolerant import read, read_unknown
 from turnstream.protocol.wire import JsonObject, Wire
 
 Outcome = Literal["completed", "aborted", "failed", "cleared"]
@@ -78,6 +79,11 @@ class Event(Wire, frozen=True, kw_only=True, tag_field="type"):
 
 class LoggedEvent(Event, frozen=True, kw_only=True):
     seq: int = 0
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same for each copy of this event. After a restore a seq can come again, but not with the same time."""
+        return f"{self.session_id}:{self.seq}:{self.time}"
 
 
 class LiveEvent(Event, frozen=True, kw_only=True):
@@ -383,6 +389,15 @@ class MessageAdded(LoggedEvent, frozen=True, kw_only=True, tag="message_added"):
     message: BashExecutionMessage
 
 
+class UnknownEvent(LoggedEvent, frozen=True, kw_only=True):
+    """A logged event that is newer than this client. `type` and `raw` are as they came."""
+
+
+class UnknownLiveEvent(LiveEvent, frozen=True, kw_only=True):
+    """A live event that is newer than this client. `type` and `raw` are as they came."""
+
+
+# The unknown events are left out of these unions, so that a program that tells the known ones apart keeps its types.
 AnyLoggedEvent = (
     AgentStart
     | AgentEnd
@@ -440,7 +455,11 @@ class EventStub(Wire, frozen=True, kw_only=True):
     size: int
 
 
-def typed_event(fields: JsonObject) -> AnyEvent | None:
-    """The event that a JSON object holds, or None if its type is newer than this version."""
-    kind = EVENT_TYPES.get(fields["type"])
-    return msgspec.convert(fields, kind) if kind else None
+def typed_event(fields: JsonObject) -> AnyEvent:
+    """The event that a JSON object holds. It is an unknown one if this version lacks its type, or cannot read it."""
+    if kind := EVENT_TYPES.get(fields["type"]):
+        try:
+            return read(fields, kind)
+        except msgspec.ValidationError:
+            pass
+    return cast(AnyEvent, read_unknown(fields, UnknownEvent if "seq" in fields else UnknownLiveEvent))

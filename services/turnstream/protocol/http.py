@@ -38,3 +38,12 @@ class MessagePartial(Wire, frozen=True, kw_only=True, tag_field="type", tag="mes
     session_id: str
     after: int
     message: PartialAnswer
+
+
+class LogRestored(Wire, frozen=True, kw_only=True, tag_field="type", tag="log_restored"):
+    """The session was put back from a backup, and its log no longer holds all that the watcher was sent.
+
+    It ends the stream, and has the id 0, so that the watcher resumes from the first event.
+    """
+
+    session_id: str

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Literal
 
+from turnstream.protocol.tolerant import fallback
 from turnstream.protocol.wire import JsonObject, Wire
 
 ThinkingLevel = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
@@ -46,6 +47,11 @@ class ToolCall(_Block, frozen=True, kw_only=True, tag="toolCall"):
     arguments: JsonObject
     invalid_arguments: str | None = None
     thought_signature: str | None = None
+
+
+@fallback
+class UnknownContent(_Block, frozen=True, kw_only=True):
+    """A block of a type that is newer than this client. `type` and `raw` are as they came."""
 
 
 Content = TextContent | ImageContent
@@ -156,6 +162,13 @@ class CompactionSummaryMessage(_Message, frozen=True, kw_only=True, tag="compact
 
 class BranchSummaryMessage(_Message, frozen=True, kw_only=True, tag="branchSummary"):
     summary: str
+
+
+@fallback
+class UnknownMessage(_Message, frozen=True, kw_only=True):
+    """A message of a role that is newer than this client. `role` and `raw` are as they came."""
+
+    timestamp: int = 0
 
 
 ModelMessage = UserMessage | AssistantMessage | ToolResultMessage

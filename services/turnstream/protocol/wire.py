@@ -2,6 +2,7 @@
 
 import json
 import math
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -9,13 +10,21 @@ import msgspec
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.limits import MAX_NESTING
 
+MAX_JSON_VALUES = 500_000
+
 JsonObject = dict[str, Any]
 
 encode = msgspec.json.encode
 
 
-class Wire(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+class Wire(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True, dict=True):
     """Fields are camelCase on the wire, and absent options are left out."""
+
+    @cached_property
+    def raw(self) -> JsonObject:
+        """As a JSON object. That of an event or reply from the client has the fields of newer versions too."""
+        fields: JsonObject = msgspec.to_builtins(self)
+        return fields
 
 
 def valid_text(text: str) -> str:
@@ -38,6 +47,7 @@ def valid_json(value: Any, depth: int = 0) -> Any:
 
 def parse_object(data: bytes | str) -> JsonObject:
     """Read a JSON object from outside: a request, a tool's reply, a model's arguments. Empty means `{}`."""
+    check_value_count(data)
     try:
         # The standard parser accepts an escaped lone surrogate, which msgspec refuses.
         value = json.loads(data.strip() or "{}", parse_float=_finite, parse_constant=_finite)
@@ -51,6 +61,22 @@ def parse_object(data: bytes | str) -> JsonObject:
     return result
 
 
+def check_value_count(data: bytes | str) -> None:
+    """Refuse JSON of too many values before any is built: `[],` is 3 bytes of text, and takes over 60 of memory."""
+    if len(data) <= 2 * MAX_JSON_VALUES:  # A value and its comma take two characters at least.
+        return
+    text = data if isinstance(data, str) else data.decode(json.detect_encoding(data), "replace")
+    if _count_values(text) <= MAX_JSON_VALUES:
+        return
+    # That count took in the commas and brackets inside strings, so count again with each string emptied.
+    unescaped = text.replace("\\\\", "").replace('\\"', "")
+    too_many_strings = unescaped.count('"') > 4 * MAX_JSON_VALUES  # A value may have a key, and each has two quotes.
+    if too_many_strings or _count_values('""'.join(unescaped.split('"')[::2])) > MAX_JSON_VALUES:
+        raise CommandError(
+            "too_large", f"The JSON holds more than {MAX_JSON_VALUES:,} values. Send fewer, or send them as one string."
+        )
+
+
 def clip(text: str, limit_chars: int) -> str:
     """Shorten text from the middle, and say so in it."""
     if len(text) <= limit_chars:
@@ -62,6 +88,11 @@ def clip(text: str, limit_chars: int) -> str:
 def split(data: bytes, size: int) -> list[bytes]:
     """Cut bytes into chunks of this size. The last may be shorter."""
     return [data[start : start + size] for start in range(0, len(data), size)]
+
+
+def _count_values(text: str) -> int:
+    """Every value but the outermost follows a comma, or the bracket that opens its list or object."""
+    return 1 + text.count(",") + text.count("[") - text.count("[]") + text.count("{") - text.count("{}")
 
 
 def _finite(text: str) -> float:

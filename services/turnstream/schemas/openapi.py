@@ -4,7 +4,7 @@ import msgspec
 
 from turnstream.protocol.commands import SESSION_COMMANDS, Command, Create, ListAgents, ListSessions
 from turnstream.protocol.errors import STATUS
-from turnstream.protocol.http import MessagePartial, Minted, MintToken, Watch
+from turnstream.protocol.http import LogRestored, MessagePartial, Minted, MintToken, Watch
 from turnstream.protocol.replies import REPLIES, ErrorReply
 from turnstream.protocol.wire import JsonObject, Wire
 from turnstream.schemas.definitions import PROTOCOL_VERSION, Definitions, summary
@@ -70,7 +70,7 @@ def _post(types: Definitions, name: str, kind: type[Command], replies: tuple[typ
 
 
 def _events(types: Definitions) -> JsonObject:
-    data = {"anyOf": [types.logged_event(), types.live_event(), types.ref(MessagePartial)]}
+    data = {"anyOf": [types.logged_event(), types.live_event(), types.ref(MessagePartial), types.ref(LogRestored)]}
     description = "Unnamed server-sent events. The schema is that of each one's `data`; logged ones have `id: seq`."
     resume = {
         "name": "Last-Event-ID",

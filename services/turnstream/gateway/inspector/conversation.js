@@ -86,7 +86,8 @@ function byline(speaker, { model, timestamp }) {
   return h("header.byline", h("b", speaker), model && h("span", model), time);
 }
 
-function block({ type, text, thinking, redacted, data, mimeType }) {
+function block(content) {
+  const { type, text, thinking, redacted, data, mimeType } = content;
   switch (type) {
     case "text":
       return h("div.text", clip(text));
@@ -97,6 +98,8 @@ function block({ type, text, thinking, redacted, data, mimeType }) {
       const summary = h("summary", h("b", "Thinking"), h("span.preview", thought.slice(0, PREVIEW_CHARS)));
       return h("details.thinking", summary, h("div.text", clip(thought)));
     }
+    default: // A type that is newer than this page.
+      return h("details.unknown", h("summary", h("b", type)), json(content));
   }
 }
 
@@ -106,7 +109,8 @@ function toolCall(call) {
   const { name, written, args = {}, nested, approval, progress, end } = call;
   const [state, label] = stateOf(call);
   const content = (end?.result ?? progress?.partialResult)?.content ?? [];
-  const said = content.find(({ type }) => type === "text")?.text;
+  const texts = content.filter(({ type }) => type === "text").map(({ text }) => text);
+  const [said] = texts;
   const summary = h(
     "summary",
     h("b", name),
@@ -116,7 +120,7 @@ function toolCall(call) {
   );
   const parts = [
     [h("h3", "Arguments"), written ? h("pre", clip(written)) : json(args)],
-    said && [h("h3", end ? "Result" : "Progress"), content.map(({ text }) => text && h("pre", clip(text)))],
+    said && [h("h3", end ? "Result" : "Progress"), texts.map((text) => h("pre", clip(text)))],
     end?.result.details !== undefined && [h("h3", "Details"), json(end.result.details)],
   ];
   return h(
@@ -124,7 +128,7 @@ function toolCall(call) {
     { "data-state": state },
     h("details", summary, h("div.parts", parts)),
     nested.length && h("div.nested", nested.map(toolCall)),
-    content.filter(({ type }) => type === "image").map(block),
+    content.filter(({ type }) => type !== "text").map(block),
   );
 }
 

@@ -72,11 +72,11 @@ export const dateAndTime = new Intl.DateTimeFormat([], { dateStyle: "medium", ti
 export const clip = (text, limit = MAX_TEXT_CHARS) =>
   text.length > limit ? `${text.slice(0, limit)}… [${count(text.length - limit, "more character")}]` : text;
 
-export const textOf = (content) => content.map((block) => block.text ?? "").join("");
+export const textOf = (content) => content.map(({ type, text }) => (type === "text" ? text : "")).join("");
 
-export function status({ status, closed }) {
-  const name = closed ? "closed" : status;
-  return h("span.status", { "data-status": name }, name.replace("_", " "));
+export function status({ status, closed, unreadable }) {
+  const name = unreadable ? "unreadable" : closed ? "closed" : status;
+  return h("span.status", { "data-status": name, title: unreadable }, name.replaceAll("_", " "));
 }
 
 /** Indented JSON with its keys marked. Unless it must be `whole`, long strings such as images are shortened. */

@@ -2,6 +2,14 @@
 
 import { count, duration } from "./dom.js";
 
+/** The logged events that get no note. Any other that `noteFor` lacks is newer than this page. */
+const OTHER_KNOWN_EVENTS = new Set(
+  `agent_start agent_end agent_settled turn_start turn_end message_start message_end message_added
+  tool_execution_start tool_execution_end approval_requested approval_resolved bash_started bash_finished
+  input_accepted queue_update entry_appended auto_retry_end summarization_retry_attempt_start
+  summarization_retry_finished rewind_started session_created session_info_changed session_deleted`.split(/\s+/),
+);
+
 export class Conversation {
   /** Each has a `kind`, the `seq` that began it, and a `version`, which is the same in any fold of the same log. */
   items = [];
@@ -58,6 +66,9 @@ export class Conversation {
       case "agent_settled":
         this.#add("settled", event, { event, elapsedMs: event.time - this.#run.began, tokens: this.#run.tokens });
         this.#run = {};
+        break;
+      case "message_added":
+        if (event.message.role !== "bashExecution") this.#endMessage(event);
     }
   }
 
@@ -90,6 +101,8 @@ export class Conversation {
       const { prompt } = this.#run;
       if (prompt?.message.inputId === message.inputId) this.#touch(prompt).message = message;
       else this.#add("user", event, { message });
+    } else if (message.role !== "toolResult") {
+      this.#add("note", event, unknownNote(message.role, message));
     }
   }
 
@@ -121,11 +134,11 @@ function stream(answer, event) {
   if (event.index !== answer.nextIndex) return;
   answer.nextIndex += 1;
   const { type, contentIndex, delta = "", id, toolName } = event.assistantMessageEvent;
-  const [kind] = type.split("_");
+  const [, kind = type, step] = type.match(/^(.*)_(start|delta|end)$/) ?? [];
   const isCall = kind === "toolcall";
   const block = (answer.message.content[contentIndex] ??= { type: isCall ? "toolCall" : kind, id, name: toolName });
   const field = isCall ? "written" : kind;
-  block[field] = (block[field] ?? "") + delta;
+  if (step) block[field] = (block[field] ?? "") + delta;
 }
 
 function track(calls, event) {
@@ -156,7 +169,9 @@ function noteFor(event) {
       if (!event.result) return { tone: "bad", text: "Compaction did not finish", body: event.errorMessage };
       return { text: `Compacted from ${count(event.result.tokensBefore, "token")}`, body: event.result.summary };
     case "input_finished":
-      return event.outcome === "failed" && { tone: "bad", text: `Failed: ${event.errorMessage}` };
+      if (["completed", "aborted", "cleared"].includes(event.outcome)) return;
+      if (event.outcome === "failed") return { tone: "bad", text: `Failed: ${event.errorMessage}` };
+      return { tone: "warn", text: `Outcome: ${event.outcome}`, body: event.errorMessage };
     case "session_forked":
       return { text: "Forked from", point: event.parent };
     case "session_imported":
@@ -175,5 +190,10 @@ function noteFor(event) {
       return { text: `Thinking: ${event.level}` };
     case "session_closed":
       return { text: "Closed" };
+    default:
+      return event.seq && !OTHER_KNOWN_EVENTS.has(event.type) && unknownNote(event.type, event);
   }
 }
+
+/** Something newer than this page shows by its name, and unfolds to its JSON. */
+const unknownNote = (name, value) => ({ text: name, body: JSON.stringify(value, null, 2) });

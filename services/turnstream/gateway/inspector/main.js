@@ -27,7 +27,7 @@ function route(navigation) {
   const sessionId = address.get("session") || undefined;
   if (sessionId !== open?.watch.sessionId) {
     open?.watch.pause();
-    const watch = sessionId && new Watch(sessionId, { onChange: redraw, onRefusal: askForToken });
+    const watch = sessionId && new Watch(sessionId, { onChange: redraw, onRefusal: askForToken, onRestore });
     open = watch && { watch, view: new ConversationView(sessionId), details: new Details(watch, redraw) };
     if (!document.hidden) watch?.resume();
     document.body.toggleAttribute("data-open", Boolean(open));
@@ -36,6 +36,14 @@ function route(navigation) {
   }
   if (open) open.seq = Number.parseInt(address.get("seq")) || undefined;
   redraw();
+}
+
+/** The log was put back from a backup, so nothing that was read of it can be kept. */
+function onRestore() {
+  open.watch.pause();
+  open = undefined;
+  route();
+  toast("The session was restored from a backup, and has been read again.");
 }
 
 function draw() {

@@ -90,8 +90,8 @@ export class SessionList {
 }
 
 function row(session, isOpen) {
-  const { sessionId, name, key, agent, parent, archived, updatedAt } = session;
-  const traits = [agent, parent && "fork", archived && "archived"].filter(Boolean).join(" · ");
+  const { sessionId, name, key, agent, parent, archived, unreadable, updatedAt } = session;
+  const traits = [unreadable, agent, parent && "fork", archived && "archived"].filter(Boolean).join(" · ");
   return h(
     "li",
     h(

@@ -105,8 +105,9 @@ export class Timeline {
       "data-seq": event.seq,
       "data-family": hasFailed(event) ? "failure" : FAMILIES.find(([, types]) => types.test(event.type))?.[0],
     };
-    const gist = h("span.preview", gistOf(event)?.slice(0, GIST_CHARS));
-    return h("div", attributes, h("span.seq", String(event.seq)), h("code", event.type), gist);
+    const gist = gistOf(event); // In a type that is newer than this page, a familiar field may hold anything.
+    const preview = h("span.preview", typeof gist === "string" && gist.slice(0, GIST_CHARS));
+    return h("div", attributes, h("span.seq", String(event.seq)), h("code", event.type), preview);
   }
 }
 
@@ -115,7 +116,8 @@ const hasFailed = ({ isError, outcome, message }) => isError || outcome === "fai
 function gistOf(event) {
   const { message } = event;
   if (message && event.type !== "turn_end") {
-    return message.command ?? message.errorMessage ?? (textOf(message.content ?? []) || message.role);
+    const blocks = Array.isArray(message.content) ? message.content : [];
+    return message.command ?? message.errorMessage ?? (textOf(blocks) || message.role);
   }
   const named = event.toolName ?? event.outcome ?? event.decision ?? event.command ?? event.entry?.customType;
   return named ?? event.errorMessage ?? event.reason ?? event.name ?? event.agent ?? event.level ?? event.model;

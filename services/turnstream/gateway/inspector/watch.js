@@ -22,11 +22,13 @@ export class Watch {
   #reading = false;
   #onChange;
   #onRefusal;
+  #onRestore;
 
-  constructor(sessionId, { onChange, onRefusal }) {
+  constructor(sessionId, { onChange, onRefusal, onRestore }) {
     this.sessionId = sessionId;
     this.#onChange = onChange;
     this.#onRefusal = onRefusal;
+    this.#onRestore = onRestore;
   }
 
   get head() {
@@ -40,8 +42,9 @@ export class Watch {
 
   async resume() {
     this.#paused = false;
-    await this.#readState();
+    const [wentBack] = await Promise.all([this.#logWentBack(), this.#readState()]);
     if (this.#paused || this.#source || this.fault) return;
+    if (wentBack) return this.#onRestore();
     this.after ??= Math.max(0, this.state.seq - RECENT_EVENTS);
     this.#headOnOpening = this.state.seq;
     this.#source = openEvents(this.sessionId, this.head);
@@ -66,7 +69,16 @@ export class Watch {
     this.resume();
   }
 
+  /** Whether a restore has replaced the last event that is loaded. If the service is away, #readState says so. */
+  async #logWentBack() {
+    const last = this.events.at(-1);
+    if (!last) return false;
+    const page = await command(this.sessionId, "get_events", { after: last.seq - 1, limit: 1 }).catch(() => undefined);
+    return page !== undefined && page.events[0]?.time !== last.time;
+  }
+
   #take(event) {
+    if (event.type === "log_restored") return this.#onRestore();
     if (event.seq) this.events.push(event);
     this.conversation.apply(event);
     this.#onChange();

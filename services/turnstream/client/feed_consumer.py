@@ -1,0 +1,166 @@
+"""The JetStream consumer behind a feed reader: making it, and changing which types it is for.
+
+nats-server 2.9 takes one filter subject and keeps no metadata. So a reader of several types is sent every event and
+picks out its own, and the consumer's description records those types. The consumer is handled as plain JSON, because
+nats-py's `ConsumerConfig` drops the limits that a server puts on it.
+"""
+
+import asyncio
+import logging
+import time
+import uuid
+from datetime import UTC, datetime
+
+import msgspec
+import nats.errors
+
+from turnstream.client.requests import Requester
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.wire import JsonObject, encode
+
+NANOSECONDS = 10**9
+
+_REQUEST_S = 2
+_TEMPORARY_S = 300
+_TYPES_LABEL = "turnstream types: "
+_ALL_TYPES = "*"
+_NO_SUCH_CONSUMER = 10014
+_NO_SUCH_STREAM = 10059
+
+_log = logging.getLogger(__name__)
+
+Types = frozenset[str] | None
+"""None is every type, with those that later versions add."""
+
+
+class _TryAgain(Exception):
+    """JetStream did not answer, or cannot serve just now."""
+
+
+class FeedConsumer:
+    def __init__(
+        self,
+        requester: Requester,
+        api_prefix: str,
+        *,
+        durable: str | None,
+        types: Types,
+        since: datetime | None,
+        lease_s: float,
+    ) -> None:
+        self.name = durable or f"reader-{uuid.uuid4().hex}"
+        self.stream = requester.subjects.feed_stream
+        self._requester, self._api_prefix, self._types = requester, api_prefix, types
+        self._all_subjects = requester.subjects.feed()
+        self._wanted: JsonObject = {
+            "durable_name": self.name,
+            "description": _TYPES_LABEL + " ".join(sorted(types or [_ALL_TYPES])),
+            "filter_subject": requester.subjects.feed(event_type=min(types) if types and len(types) == 1 else "*"),
+            "ack_policy": "explicit",
+            "ack_wait": int(lease_s * NANOSECONDS),
+        }
+        if durable is None:
+            self._wanted["inactive_threshold"] = _TEMPORARY_S * NANOSECONDS
+        self._since = since
+
+    async def ensure(self, *, starting: bool) -> JsonObject:
+        """The consumer's configuration. It is made if it is missing, and a reader that is `starting` sets its types."""
+        give_up = time.monotonic() + self._requester.retry_for_s
+        while True:
+            try:
+                info = await self._request("INFO", self.name) or await self._save(self._wanted | await self._start())
+                return await self._adopt(info["config"], starting)
+            except _TryAgain as error:
+                if time.monotonic() >= give_up:
+                    raise CommandError(
+                        "unavailable", f"Cannot read the feed ({error}). Check JetStream, and its domain if it has one."
+                    ) from None
+                await asyncio.sleep(0.25)
+
+    async def _start(self) -> JsonObject:
+        """Where a new consumer begins. It gets a sequence: nats-server 2.9 cannot update one with a start time."""
+        if self._since is None:
+            return {"deliver_policy": "all"}
+        probe = await self._save(
+            {
+                "durable_name": f"probe-{uuid.uuid4().hex}",
+                "deliver_policy": "by_start_time",
+                "opt_start_time": self._since.astimezone(UTC),
+                "ack_policy": "explicit",
+                "inactive_threshold": _REQUEST_S * NANOSECONDS,
+            }
+        )
+        await self._request("DELETE", probe["name"])
+        return {"deliver_policy": "by_start_sequence", "opt_start_seq": probe["delivered"]["stream_seq"] + 1}
+
+    async def _adopt(self, config: JsonObject, starting: bool) -> JsonObject:
+        """Go on from the consumer's place with our types, unless it is plainly another program's."""
+        subject, earlier = config.get("filter_subject") or self._all_subjects, _recorded_types(config)
+        hides_ours = subject not in (self._wanted["filter_subject"], self._all_subjects)
+        if not hides_ours and (not starting or earlier == self._types):
+            return config
+        covers_all_sessions = subject.split(".")[-2:-1] == ["*"]
+        if not covers_all_sessions or (earlier and self._types and earlier.isdisjoint(self._types)):
+            raise CommandError(
+                "conflict",
+                f"The consumer {self.name!r} belongs to a reader of {_listed(earlier) if earlier else subject}, "
+                "whose events this reader would use up. Use another durable name.",
+            )
+        changes = {"filter_subject": self._all_subjects} if hides_ours else {}
+        if config.get("description", _TYPES_LABEL).startswith(_TYPES_LABEL):  # An operator's own is kept.
+            changes["description"] = self._wanted["description"]
+        try:
+            saved: JsonObject = (await self._save(config | changes))["config"]
+        except CommandError as error:
+            if hides_ours or error.code != "forbidden":
+                raise
+            return config  # A user who may only read can do without the record.
+        if earlier != _recorded_types(saved) and "description" in config:
+            _log.warning("The feed reader %s now reads %s, not %s.", self.name, _listed(self._types), _listed(earlier))
+        return saved
+
+    async def _save(self, config: JsonObject) -> JsonObject:
+        body = encode({"stream_name": self.stream, "config": config})
+        if not (info := await self._request("DURABLE.CREATE", config["durable_name"], body)):
+            raise _TryAgain("the consumer was deleted meanwhile")
+        return info
+
+    async def _request(self, verb: str, name: str, body: bytes = b"") -> JsonObject | None:
+        """JetStream's reply, or None if there is no such consumer."""
+        self._requester.check_open()
+        nc, subject = self._requester.nc, f"{self._api_prefix}.CONSUMER.{verb}.{self.stream}.{name}"
+        earlier_error = nc.last_error
+        try:
+            reply: JsonObject = msgspec.json.decode((await nc.request(subject, body, _REQUEST_S)).data)
+        except (nats.errors.Error, TimeoutError) as error:
+            self._requester.check_permitted(subject, earlier_error)
+            raise _TryAgain(error) from None
+        if not (refusal := reply.get("error")):
+            return reply
+        if refusal.get("err_code") == _NO_SUCH_CONSUMER:
+            return None
+        if refusal.get("err_code") == _NO_SUCH_STREAM:
+            raise CommandError(
+                "unavailable", f"There is no stream {self.stream}. Start `turnstream serve`, which makes it."
+            )
+        if refusal["code"] >= 500:
+            raise _TryAgain(refusal["description"])
+        raise CommandError(
+            "failed",
+            f"NATS refused the feed's consumer {self.name!r}: {refusal['description']}. "
+            "Check the account's JetStream limits, and delete consumers that nobody reads.",
+        )
+
+
+def _recorded_types(config: JsonObject) -> Types:
+    """The types that the consumer was last read for. Without a description of ours, its filter is all that tells."""
+    description: str = config.get("description", "")
+    if description.startswith(_TYPES_LABEL):
+        names = description.removeprefix(_TYPES_LABEL).split()
+    else:
+        names = [(config.get("filter_subject") or _ALL_TYPES).rpartition(".")[2]]
+    return None if names in ([_ALL_TYPES], [">"]) else frozenset(names)
+
+
+def _listed(types: Types) -> str:
+    return ", ".join(sorted(types)) if types else "all types"
