@@ -24,10 +24,10 @@ from turnstream.compaction import serve_compaction
 from turnstream.fanout import serve_fanout
 from turnstream.local import local_server
 from turnstream.protocol.errors import CommandError, ConfigError
+from turnstream.protocol.formats import FORMAT
 from turnstream.protocol.subjects import DEFAULT_NAMESPACE
 from turnstream.providers import Model, Providers
 from turnstream.store import Store
-from turnstream.store.format.commits import FORMAT
 from turnstream.telemetry.address import Address
 from turnstream.turns import serve_turns
 

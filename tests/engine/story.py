@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from turnstream.agents import Agent, Config
 from turnstream.agents.policy import policy_of
-from turnstream.engine import answers, calls, commands, lifecycle, loop, shell, summaries, work
+from turnstream.engine import answers, approvals, calls, commands, lifecycle, loop, shell, summaries, work
 from turnstream.engine.answers import Answer, Failure
 from turnstream.engine.fold import apply, fold
 from turnstream.engine.policy import chosen_model
@@ -170,7 +170,7 @@ class Story:
         self.advance(lambda step: calls.end(step, call_id, ToolResult(content=blocks(parts)), is_error=False))
 
     def tool_asks(self, call_id, timeout_s=None):
-        self.advance(lambda step: calls.ask_approval(step, call_id, {}, None, timeout_s))
+        self.advance(lambda step: approvals.ask(step, call_id, {}, approvals.Request(None, timeout_s)))
         return self.events(ev.ApprovalRequested)[-1].approval_id
 
     # The other lanes

@@ -6,6 +6,8 @@ import pytest
 from tests.store import raw
 from tests.store.rig import call
 from tests.support.stack import Refused
+from tests.support.waiting import until
+from turnstream.protocol.formats import FORMAT
 from turnstream.protocol.messages import TextContent
 from turnstream.protocol.tools import ToolReply
 from turnstream.store.format.commits import Commit, cut_after, is_event, pack, parse, unpack
@@ -41,23 +43,26 @@ def random_log(random):
     for number in range(1, 9):
         records = []
         for _ in range(random.randrange(6)):
-            fields = [
-                ("message", random.choice(messages)),
-                ("messages", random.choices(messages, k=3)),
-                ("result", {"content": random.choice(messages)["content"], "details": random_json(random)}),
-                ("text", random.choice(TEXTS)),
-                ("args", {"a": random_json(random)}),
-                ("metadata", random.choice([{}, {"ticket": random_json(random)}])),
-                ("steering", random.choices(TEXTS, k=2)),
-                ("fromTheFuture", random_json(random)),
-            ]
-            record = {"type": random.choice(["event", "event", "_note"])} | dict(random.sample(fields, 3))
+            message, args = random.choice(messages), {"a": random_json(random)}
+            result = {"content": message["content"], "details": random_json(random)}
+            record = random.choice(
+                [
+                    {"type": "message_end", "message": message},
+                    {"type": "_screened", "message": message},
+                    {"type": "agent_end", "messages": random.choices(messages, k=3)},
+                    {"type": "tool_execution_start", "args": args},
+                    {"type": "tool_execution_end", "result": result, "args": args},
+                    {"type": "input_finished", "text": random.choice(TEXTS), "metadata": random.choice([{}, args])},
+                    {"type": "queue_update", "steering": random.choices(TEXTS, k=2)},
+                    {"type": "from_the_future", "result": "ok", "args": [5, 6], "message": 0, "text": 7},
+                ]
+            ) | {"fromTheFuture": random_json(random)}
             if is_event(record):
                 seq += 1
                 record |= {"sessionId": "s", "seq": seq, "time": number}
                 record |= random.choice([{}, {"runId": "r1"}, {"runId": "r2"}])
             records.append(record)
-        data, added = pack(records, known, number=number, commit_id="id", prev="", seq=seq, time=number)
+        data, added = pack(records, known, version=1, number=number, commit_id="id", prev="", seq=seq, time=number)
         known = {} if random.random() < 0.2 else known | added
         log.append((Commit(number, "s", data), records))
     return log
@@ -118,7 +123,7 @@ async def test_types_and_fields_of_a_later_version_are_kept_by_reads_the_feed_fo
     later = [
         {"type": "session_info_changed", "name": "named", "colour": {"hue": 3}},
         {"type": "_later_note", "anything": 1},
-        {"type": "mood_changed", "mood": ["sunny", 1]},
+        {"type": "mood_changed", "mood": ["sunny", 1], "result": "ok", "args": [5, 6]},
     ]
     await rig.write_as_another_version(session, later, signature="kept too")
     await rig.run(session, "two")
@@ -137,17 +142,56 @@ async def test_types_and_fields_of_a_later_version_are_kept_by_reads_the_feed_fo
 
 async def test_a_session_in_a_newer_format_is_refused_and_left_alone_while_others_go_on(rig):
     session, other = await rig.session("one"), await rig.session()
-    await rig.write_as_another_version(session, [{"type": "whatever"}], v=2)
+    await rig.write_as_another_version(session, [{"type": "whatever"}], v=FORMAT + 1)
     [stream] = await rig.live_streams(session)
     before = await raw.messages(rig.nc, stream)
 
     for command, body in [("get_events", {}), ("prompt", {"message": "two"}), ("fork", {}), ("delete", {})]:
-        with pytest.raises(Refused, match=r"format 2.*Upgrade turnstream"):
+        with pytest.raises(Refused, match=rf"format {FORMAT + 1}.*Upgrade turnstream"):
             await rig.api.call(session, command, **body)
 
     assert await raw.messages(rig.nc, stream) == before
     await rig.run(other, "hello")
-    assert other in [info["sessionId"] for info in await rig.listed()]
+    listed = {info["sessionId"]: info.get("unreadable") for info in await rig.listed()}
+    assert listed[other] is None and "Upgrade turnstream" in listed[session]
+
+
+@pytest.mark.parametrize(
+    "record",
+    [{"type": "agent_settled"}, {"type": "message_end", "message": [9, 9]}, {"type": "_abort", "queue": "new"}],
+)
+async def test_a_damaged_session_is_listed_as_such_and_fails_neither_the_sweep_nor_the_feed(rig, record):
+    session, other = await rig.session("one"), await rig.session("one")
+    await rig.write_as_another_version(session, [record])
+    await rig.start(archive_after_s=0.05)
+
+    await until(lambda: rig.listed(archived=True), what="the sweep to archive the other session")
+    await rig.run(other, "two")
+
+    await rig.feed(other)
+    listed = {info["sessionId"]: info.get("unreadable") for info in await rig.listed()}
+    assert listed[other] is None and "is damaged: commit 5" in listed[session]
+
+
+async def test_an_entry_of_a_newer_catalog_is_refused_by_its_version_before_it_is_decoded(rig):
+    session = await rig.session()
+    entry = {"v": FORMAT + 1, "archived": {"status": "dreaming"}}
+    await rig.nc.jetstream().publish(f"{rig.namespace}.catalog.session.{session}", json.dumps(entry).encode())
+
+    [listed] = await rig.listed()
+
+    assert (listed["agent"], "Upgrade turnstream" in listed["unreadable"]) == ("default", True)
+
+
+async def test_only_the_commit_that_uses_something_new_has_the_new_format(rig):
+    session = await rig.session("one")
+    for args in ({"order": 7}, {"order": 8}):
+        await rig.api.call(session, "approve", approvalId=await rig.ask_for_refund(session), allow=True, args=args)
+        await rig.settled(session)
+
+    newer = [commit for commit in map(parse, await rig.commits(session)) if commit.v > 1]
+
+    assert [(commit.v, commit.records[0]["args"]) for commit in newer] == [(2, {"order": 8})]
 
 
 async def test_a_fork_inside_a_commit_takes_nothing_past_its_point(rig):

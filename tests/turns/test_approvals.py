@@ -1,6 +1,7 @@
 """Calls that wait for a person."""
 
 import asyncio
+from functools import partial
 
 import pytest
 
@@ -120,3 +121,34 @@ async def test_a_nested_call_cannot_get_round_an_approval(desk, refund, refunds)
     await session.run()
 
     assert ("needs an approval" in seen(desk.model.requests[1])[-1], refunds) == (True, [])
+
+
+async def test_an_approvers_arguments_are_checked_then_run_and_told_to_the_model(desk):
+    seen_by_hook = []
+
+    @tool(approval=True)
+    async def pay(cents: int) -> str:
+        """Pay."""
+        return f"paid {cents}"
+
+    def screen(ctx, call):
+        seen_by_hook.append(call.arguments["cents"])
+
+    session = await desk.start(Call("pay", cents=9_000), tools=[pay], hooks=Hooks(pre_tool_use=screen))
+    await session.prompt(message="Pay.")
+    approve = partial(
+        session.approve, approvalId=(await session.logged("approval_requested"))["approvalId"], allow=True
+    )
+
+    assert (await refusal(approve(args={"cents": "half"}))).startswith("invalid_request")
+    await approve(args={"cents": 4_500})
+    await approve(args={"cents": 4_500})
+    assert (await refusal(approve())).startswith("conflict")
+
+    await session.logged("agent_settled")
+    [resolved], [ended] = await session.events("approval_resolved"), await session.events("tool_execution_end")
+    assert resolved["args"] == ended["args"] == {"cents": 4_500}
+    assert seen_by_hook == [9_000, 4_500]
+    assert desk.model.requests[-1].messages[-1].text == (
+        """[The approver changed this call's arguments to {"cents":4500}]\npaid 4500"""
+    )

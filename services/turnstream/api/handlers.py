@@ -9,7 +9,7 @@ from turnstream.agents.policy import check_model
 from turnstream.api import waiting
 from turnstream.api.listing import list_sessions
 from turnstream.api.reading import Reader
-from turnstream.engine import commands, work
+from turnstream.engine import approvals, commands, work
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import replies
 from turnstream.protocol.errors import CommandError
@@ -87,6 +87,11 @@ class Handlers:
                     await self._store.claims.reap(log, "turn")
             case cmd.SetModel() if command.model:
                 check_model(command.model, await self._host(log))
+            case cmd.Approve(args=dict(args)):
+                state = await log.refresh()
+                if (call := approvals.pending(state, command.approval_id)) and state.run and not state.run.guest_token:
+                    bus, names = self._store.bus, self._store.names
+                    await agent_requests.check_arguments(bus, names, state.run.agent, call.name, args)
             case cmd.Rewind():
                 await log.refresh()
                 return commands.Facts(past=await log.state_at(command.seq))

@@ -11,8 +11,8 @@ from turnstream.protocol.limits import MAX_PAGE
 from turnstream.protocol.replies import SessionInfo, SessionPage
 from turnstream.protocol.wire import encode
 from turnstream.store import Store
-from turnstream.store.format.commits import NewerFormat
 from turnstream.store.format.due_header import DUE_HEADER
+from turnstream.store.format.versions import Unreadable
 from turnstream.store.jetstream.streams import PIPELINE, NoStream
 from turnstream.store.log.chain import Deleted, NotFound
 from turnstream.store.tables.catalog import hashed
@@ -33,7 +33,7 @@ async def list_sessions(store: Store, query: ListSessions) -> SessionPage:
             while batch:
                 wanted = min(PIPELINE, max(limit - len(found), 1 + read // 4))
                 some, batch = batch[:wanted], batch[wanted:]
-                infos = await asyncio.gather(*(_info(store, session_id) for _, session_id, _ in some))
+                infos = await asyncio.gather(*(_info(store, session_id, agent) for _, session_id, agent in some))
                 for (position, _, agent), info in zip(some, infos, strict=True):
                     if info and agent in (None, info.agent) and _matches(info, query):
                         room_bytes -= len(encode(info)) + 1
@@ -77,15 +77,20 @@ async def _not_idle(store: Store) -> set[str]:
     return found | set(await store.catalog.marks.keys())
 
 
-async def _info(store: Store, session_id: str) -> SessionInfo | None:
+async def _info(store: Store, session_id: str, agent: str | None) -> SessionInfo | None:
     log = store.logs.handle(session_id)
-    with suppress(NotFound, Deleted, NewerFormat):
+    try:
         await log.chain.locate()
         return log.chain.location.archived or views.session_info(await log.refresh(), archived=False)
-    return None
+    except (NotFound, Deleted):
+        return None
+    except Unreadable as error:
+        return views.unreadable_session(session_id, agent or "", error.message)
 
 
 def _matches(info: SessionInfo, query: ListSessions) -> bool:
+    if info.unreadable:  # The index has matched its agent and parent, and nothing else is known of it.
+        return (query.status, query.closed, query.archived) == (None, None, None)
     parent = info.parent.session_id if info.parent else None
     pairs = (query.agent, info.agent), (query.parent, parent), (query.status, info.status)
     flags = (query.closed, info.closed), (query.archived, info.archived)

@@ -15,6 +15,7 @@ from turnstream.engine import work
 from turnstream.protocol.errors import CommandError
 from turnstream.store import Store
 from turnstream.store.format.due_header import DUE_HEADER, parse_due
+from turnstream.store.format.versions import Unreadable
 from turnstream.store.jetstream.names import Generation
 from turnstream.store.jetstream.streams import EXPECTED_SEQ, Conflict, NoStream, StreamStat
 from turnstream.store.lifecycle import create, delete, generations, rebuild
@@ -28,6 +29,7 @@ INTERVAL_S = 2.0
 SETTLE_MS = 1_000
 """A stream that changed more recently than this is left to its writer."""
 BUSY_RECHECK_MS = 10_000
+UNREADABLE_RECHECK_MS = 30_000
 ORPHAN_AFTER_MS = 30_000
 """A stream that the catalog does not name is left this long for its creator."""
 ERASE_SLICE_S = 5.0
@@ -57,7 +59,9 @@ class Sweep:
         self._next_look = {stat: self._next_look.get(stat, stat.changed_ms + settle_ms) for stat in stats}
         ready = [stat for stat in stats if self._next_look[stat] <= system_clock()]
         for start in range(0, len(ready), _AT_ONCE):
-            await asyncio.gather(*(self._attempt(self._look(stat, stats)) for stat in ready[start : start + _AT_ONCE]))
+            await asyncio.gather(
+                *(self._attempt(self._look_unless_unreadable(stat, stats)) for stat in ready[start : start + _AT_ONCE])
+            )
         for _ in range(len(store.live_limit) - store.live_limit.limit):
             if len(store.live_limit) > store.live_limit.limit:
                 await store.live_limit.evict()
@@ -75,6 +79,13 @@ class Sweep:
                 await job
         except Exception as error:
             logger.warning("The sweep will try again: %s", error, exc_info=not isinstance(error, CommandError))
+
+    async def _look_unless_unreadable(self, stat: StreamStat, all_stats: list[StreamStat]) -> None:
+        try:
+            await self._look(stat, all_stats)
+        except Unreadable:
+            self._next_look[stat] = system_clock() + UNREADABLE_RECHECK_MS
+            raise
 
     async def _look(self, stat: StreamStat, all_stats: list[StreamStat]) -> None:
         generation = self._store.names.generation_of(stat.name)

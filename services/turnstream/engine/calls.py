@@ -3,12 +3,12 @@
 from collections.abc import Callable, Collection
 
 from turnstream.engine import inputs, notes
+from turnstream.engine.fold import fingerprint
 from turnstream.engine.state import Call, Run
 from turnstream.engine.step import Step
 from turnstream.protocol import events as ev
-from turnstream.protocol.errors import CommandError
 from turnstream.protocol.messages import AssistantMessage, TextContent, ToolCall, ToolResult, ToolResultMessage
-from turnstream.protocol.wire import JsonObject
+from turnstream.protocol.wire import JsonObject, encode
 
 MAX_CALLS = 1_000
 """In one turn, nested ones included."""
@@ -75,7 +75,15 @@ def append_entry(step: Step, call_id: str, position: int, entry: ev.CustomEntry)
         step.note(notes.EntryCounted(tool_call_id=call_id))
 
 
-def end(step: Step, call_id: str, result: ToolResult, is_error: bool, duration_ms: int | None = None) -> None:
+def end(
+    step: Step,
+    call_id: str,
+    result: ToolResult,
+    is_error: bool,
+    duration_ms: int | None = None,
+    ran_with: JsonObject | None = None,
+) -> None:
+    """`ran_with` are the arguments that the tool was given, if it ran."""
     call = step.run.calls.get(call_id)
     if not call or call.result:
         return  # Its parent or an abort has ended it.
@@ -89,9 +97,15 @@ def end(step: Step, call_id: str, result: ToolResult, is_error: bool, duration_m
             result=result,
             is_error=is_error,
             duration_ms=duration_ms,
+            args=ran_with if _differ(ran_with, call.model_args) else None,
             parent_tool_call_id=call.parent,
         )
     )
+
+
+def _differ(args: JsonObject | None, other: JsonObject) -> bool:
+    """By their JSON, since to Python 1 and true are equal."""
+    return args is not other and fingerprint(args) != fingerprint(other)
 
 
 def fail(step: Step, call_id: str, reason: str) -> None:
@@ -101,7 +115,7 @@ def fail(step: Step, call_id: str, reason: str) -> None:
 def fail_all(step: Step, reason: str) -> None:
     for call in step.run.open_calls:
         if call.awaits_approval:
-            _resolve(step, call, "aborted")
+            resolve_approval(step, call, "aborted")
         else:
             fail(step, call.id, UNKNOWN_OUTCOME if call.begun else reason)
 
@@ -125,7 +139,7 @@ def end_turn(step: Step) -> None:
         ToolResultMessage(
             tool_call_id=call.id,
             tool_name=call.name,
-            content=call.result.content,
+            content=[*_notice_of_edit(call), *call.result.content],
             details=call.result.details,
             is_error=call.is_error,
             timestamp=step.now_ms,
@@ -138,38 +152,18 @@ def end_turn(step: Step) -> None:
     step.emit(ev.TurnEnd(message=run.answer, tool_results=results))
 
 
-def ask_approval(step: Step, call_id: str, args: JsonObject, reason: str | None, timeout_s: float | None) -> None:
-    step.emit(
-        ev.ApprovalRequested(
-            approval_id=step.mint("a"),
-            tool_call_id=call_id,
-            tool_name=step.run.calls[call_id].name,
-            args=args,
-            reason=reason,
-            expires_at=None if timeout_s is None else step.now_ms + round(timeout_s * 1000),
-        )
-    )
-
-
-def approve(step: Step, approval_id: str, allow: bool, actor: str | None, reason: str | None) -> None:
-    expire_approvals(step)
-    decision: ev.Decision = "approved" if allow else "denied"
-    if earlier := step.state.decisions.get(approval_id):
-        if earlier != decision:
-            raise CommandError("conflict", f"This approval is settled: it was {earlier}. Prompt the agent to ask anew.")
-        return
-    for call in step.state.run.open_calls if step.state.run else ():
-        if call.approval and call.approval.approval_id == approval_id:
-            _resolve(step, call, decision, actor, reason)
-            return
-    raise CommandError("not_found", f"No approval {approval_id[:80]!r} is pending. get_state lists those that are.")
+def _notice_of_edit(call: Call) -> list[TextContent]:
+    """A model that is not told of an edit reports its own arguments as done, or makes the call again."""
+    if not call.edited:
+        return []
+    return [TextContent(text=f"[The approver changed this call's arguments to {encode(call.args).decode()}]\n")]
 
 
 def expire_approvals(step: Step) -> None:
     for call in step.state.run.open_calls if step.state.run else ():
         expires_at = call.approval and call.approval.expires_at
         if call.awaits_approval and expires_at and expires_at <= step.now_ms:
-            _resolve(step, call, "expired")
+            resolve_approval(step, call, "expired")
 
 
 _REFUSALS = {
@@ -179,10 +173,19 @@ _REFUSALS = {
 }
 
 
-def _resolve(
-    step: Step, call: Call, decision: ev.Decision, actor: str | None = None, reason: str | None = None
+def resolve_approval(
+    step: Step,
+    call: Call,
+    decision: ev.Decision,
+    actor: str | None = None,
+    reason: str | None = None,
+    args: JsonObject | None = None,
 ) -> None:
     assert call.approval
-    step.emit(ev.ApprovalResolved(approval_id=call.approval.approval_id, decision=decision, actor=actor, reason=reason))
+    step.emit(
+        ev.ApprovalResolved(
+            approval_id=call.approval.approval_id, decision=decision, actor=actor, reason=reason, args=args
+        )
+    )
     if refusal := _REFUSALS.get(decision):
         fail(step, call.id, f"{refusal} Reason: {reason}" if reason else refusal)

@@ -1,11 +1,10 @@
 """What each command that writes does to a session. A refusal raises, and so writes nothing."""
 
-from hashlib import sha256
-
 import msgspec
 from msgspec import Struct
 
-from turnstream.engine import answers, calls, inputs, lifecycle, loop, notes, summaries, work
+from turnstream.engine import answers, approvals, inputs, lifecycle, loop, notes, summaries, work
+from turnstream.engine.fold import fingerprint
 from turnstream.engine.state import State
 from turnstream.engine.step import Step
 from turnstream.engine.validation import directs
@@ -46,7 +45,7 @@ def digest(command: cmd.Write) -> str:
     body = msgspec.to_builtins(command)
     body.pop("wait", None)
     body.get("guest", {}).pop("token", None)  # It is the caller's address, which is new each time.
-    return sha256(msgspec.json.encode([type(command).__name__, body], order="sorted")).hexdigest()[:16]
+    return fingerprint([type(command).__name__, body])
 
 
 def check_repeat(command: cmd.Write, first_digest: str) -> None:
@@ -121,7 +120,7 @@ def _carry_out(step: Step, command: cmd.Write, facts: Facts) -> Wire | None:
         case cmd.AppendEntry():
             step.emit(ev.EntryAppended(entry=ev.CustomEntry(custom_type=command.custom_type, data=command.data)))
         case cmd.Approve():
-            calls.approve(step, command.approval_id, command.allow, command.actor, command.reason)
+            approvals.answer(step, command)
         case cmd.Close() | cmd.Delete():
             _close(step, facts.host)
     return None

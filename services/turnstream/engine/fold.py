@@ -1,16 +1,31 @@
 """How each record changes the state. Nothing here decides anything, or depends on configuration."""
 
 from collections.abc import Callable, Iterable
+from hashlib import sha256
 from itertools import islice
 from typing import Any, TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from turnstream.engine import notes
 from turnstream.engine.history import message_of
 from turnstream.engine.prompt.tokens import estimate, failed
-from turnstream.engine.state import NO_USAGE, Call, Entry, Input, PendingHook, Remembered, Run, Shell, State, Summary
+from turnstream.engine.state import (
+    NO_USAGE,
+    Call,
+    EndedWait,
+    Entry,
+    Input,
+    PendingHook,
+    Remembered,
+    Run,
+    Shell,
+    State,
+    Summary,
+)
 from turnstream.protocol import events as ev
+from turnstream.protocol.formats import format_of
 from turnstream.protocol.messages import AssistantMessage, Usage, UserMessage
 from turnstream.protocol.wire import clip
 
@@ -27,6 +42,7 @@ def apply(state: State, record: notes.Record) -> None:
     """Fold one record into a state that the caller owns."""
     if isinstance(record, ev.LoggedEvent):
         state.seq, state.updated_at = record.seq, record.time
+    state.format = max(state.format, format_of(record))
     if rule := _RULES.get(type(record)):
         rule(state, record)
 
@@ -52,6 +68,11 @@ def run_of(state: State) -> Run:
 def summary_of(state: State) -> Summary:
     assert state.summary, "this belongs inside a summary"
     return state.summary
+
+
+def fingerprint(value: object) -> str:
+    """Equal for equal JSON, whatever the order of its keys."""
+    return sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:16]
 
 
 def _entry(event: ev.AnyLoggedEvent, request: str = "") -> Entry:
@@ -154,6 +175,7 @@ def _answered(state: State, record: notes.Answered) -> None:
 @_on
 def _claimed(state: State, record: notes.Claimed) -> None:
     state.claims = state.claims | {record.lane: record.holder}
+    state.format_when_claimed = state.format_when_claimed | {record.lane: state.format}
     if record.lane == "shell" and state.shell:
         state.shell = replace(state.shell, begun=True)
 
@@ -325,7 +347,8 @@ def _call_started(state: State, record: ev.ToolExecutionStart) -> None:
     run, parent = run_of(state), record.parent_tool_call_id
     position = sum(call.parent == parent for call in run.calls.values())
     key = f"{run.calls[parent].idempotency_key if parent else run.batch_key}.{position}"
-    run.calls = run.calls | {record.tool_call_id: Call(record.tool_call_id, record.tool_name, record.args, key, parent)}
+    call = Call(record.tool_call_id, record.tool_name, record.args, record.args, key, parent)
+    run.calls = run.calls | {call.id: call}
 
 
 @_on
@@ -341,6 +364,8 @@ def _entry_counted(state: State, record: notes.EntryCounted) -> None:
 @_on
 def _call_ended(state: State, record: ev.ToolExecutionEnd) -> None:
     _change_call(state, record.tool_call_id, result=record.result, is_error=record.is_error)
+    if record.args is not None:
+        _change_call(state, record.tool_call_id, args=record.args)
     run_of(state).losses = 0
 
 
@@ -351,10 +376,12 @@ def _approval_requested(state: State, record: ev.ApprovalRequested) -> None:
 
 @_on
 def _approval_resolved(state: State, record: ev.ApprovalResolved) -> None:
-    state.decisions = _remember(state.decisions, record.approval_id, record.decision)
     for call in run_of(state).calls.values():
         if call.approval and call.approval.approval_id == record.approval_id:
-            _change_call(state, call.id, approved=record.decision == "approved")
+            edited, args = record.args is not None, call.args if record.args is None else record.args
+            _change_call(state, call.id, approved=record.decision == "approved", edited=edited, args=args)
+            ended = EndedWait(record.decision, (fingerprint(args), fingerprint(record.args)))
+            state.ended_waits = _remember(state.ended_waits, record.approval_id, ended)
 
 
 # Summaries

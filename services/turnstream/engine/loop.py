@@ -83,7 +83,9 @@ def apply_due(step: Step) -> None:
 def give_up_on(step: Step, lane: Lane, holder: str) -> None:
     """Release the claim of a holder that no longer answers."""
     if step.state.claims.get(lane) == holder:
-        work.release(step, lane, "lost")
+        # A worker of an older version drops a session whose format rises under it. That is no sign of a deadly run.
+        outgrown = step.state.format_when_claimed[lane] < step.state.format
+        work.release(step, lane, "handover" if outgrown else "lost")
 
 
 def suspend(step: Step) -> None:

@@ -59,15 +59,19 @@ class Input(Struct, frozen=True):
 
 
 class Call(Struct, frozen=True):
+    """`args` are what the tool is to get. A hook or an approver may have made them differ from `model_args`."""
+
     id: str
     name: str
     args: JsonObject
+    model_args: JsonObject
     idempotency_key: str
     parent: str | None = None
     begun: bool = False
     entries: int = 0
     approval: ApprovalRequested | None = None
     approved: bool = False
+    edited: bool = False  # By its approver.
     result: ToolResult | None = None
     is_error: bool = False
 
@@ -148,6 +152,13 @@ class Remembered(Struct, frozen=True, array_like=True):
     reply: JsonObject
 
 
+class EndedWait(Struct, frozen=True, array_like=True):
+    """`same_answers` are the fingerprints of the answers that would only repeat the one that ended it."""
+
+    outcome: str
+    same_answers: tuple[str, ...] = ()
+
+
 class State(Struct):
     session_id: str = ""
     agent: str = ""
@@ -158,6 +169,7 @@ class State(Struct):
     created_at: int = 0
     updated_at: int = 0
     seq: int = 0
+    format: int = 1  # The highest that any record so far needs.
 
     model: str | None = None
     thinking_level: ThinkingLevel | None = None
@@ -177,8 +189,9 @@ class State(Struct):
     hooks: tuple[PendingHook, ...] = ()
 
     claims: dict[Lane, str] = {}
+    format_when_claimed: dict[Lane, int] = {}
     requests: dict[str, Remembered] = {}
-    decisions: dict[str, str] = {}  # Of the latest approvals.
+    ended_waits: dict[str, EndedWait] = {}  # The latest, by id.
 
     closing: bool = False
     closed: bool = False

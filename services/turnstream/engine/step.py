@@ -16,6 +16,7 @@ from turnstream.protocol.events import (
     LoggedEvent,
     SessionDeleted,
 )
+from turnstream.protocol.formats import format_of
 
 E = TypeVar("E", bound=LoggedEvent)
 
@@ -43,6 +44,14 @@ class Step:
     def closes_stream(self) -> bool:
         """Whether the step archives or deletes the session, after which no record may follow."""
         return bool(self.records) and isinstance(self.records[-1], Archived | SessionDeleted)
+
+    @property
+    def format(self) -> int:
+        """The `v` of this step's commit."""
+        return 1 if self.state.format == 1 else format_of(self.records)
+
+    def time_after(self, seconds: float | None) -> int | None:
+        return None if seconds is None else self.now_ms + round(seconds * 1000)
 
     def mint(self, prefix: str) -> str:
         self._minted += 1

@@ -23,7 +23,7 @@ _TEXT_LIMITS = {
 def validate(command: cmd.Command) -> None:
     for field, wire_name in zip(command.__struct_fields__, command.__struct_encode_fields__, strict=True):
         value = getattr(command, field)
-        if value and field in _TEXT_LIMITS:
+        if isinstance(value, str) and field in _TEXT_LIMITS:
             _within(f"`{wire_name}`", len(value), _TEXT_LIMITS[field], "characters")
         elif value and field == "metadata":
             _within("`metadata`", len(encode(value)), limits.MAX_METADATA_BYTES, "bytes")
@@ -40,6 +40,8 @@ def validate(command: cmd.Command) -> None:
             "`agent`, `guest`, `model` and `thinkingLevel` hold for one run, so they cannot go with "
             "`streamingBehavior`. Leave out one or the other."
         )
+    if isinstance(command, cmd.Approve) and command.args is not None and not command.allow:
+        raise _invalid("`args` go with `allow: true`. Leave them out to deny the call.")
     if isinstance(command, cmd.Bash) and "\0" in command.command:
         raise _invalid("The `command` holds a NUL character, which no shell takes. Remove it.")
 

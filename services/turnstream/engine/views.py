@@ -55,3 +55,8 @@ def session_info(state: State, *, archived: bool) -> SessionInfo:
         metadata=state.metadata,
         parent=state.parent,
     )
+
+
+def unreadable_session(session_id: str, agent: str, reason: str) -> SessionInfo:
+    """Released clients need every field, so those that are unknown have the values of an empty session."""
+    return replace(session_info(State(session_id, agent), archived=False), unreadable=reason)

@@ -177,12 +177,13 @@ class AppendEntry(Write, frozen=True, kw_only=True):
 
 
 class Approve(Write, frozen=True, kw_only=True):
-    """Answer an approval."""
+    """Answer an approval. `args` replace the call's own."""
 
     approval_id: str
     allow: bool
     actor: Label | None = None
     reason: str | None = None
+    args: JsonObject | None = None
 
 
 class Close(Waitable, frozen=True, kw_only=True):

@@ -1,9 +1,10 @@
 """Every event. The first 23 are the event protocol of the pi coding agent; the rest are turnstream's own."""
 
-from typing import Any, Literal, cast, get_args
+from typing import Annotated, Any, Literal, cast, get_args
 
 import msgspec
 
+from turnstream.protocol.formats import since
 from turnstream.protocol.messages import (
     AssistantMessage,
     BashExecutionMessage,
@@ -162,7 +163,7 @@ class ToolExecutionUpdate(LiveEvent, frozen=True, kw_only=True, tag="tool_execut
 
 
 class ToolExecutionEnd(LoggedEvent, frozen=True, kw_only=True, tag="tool_execution_end"):
-    """A tool call has its result, and never runs again."""
+    """A tool call has its result, and never runs again. `args` are those that it ran with, if not the model's."""
 
     tool_call_id: str
     tool_name: str
@@ -170,6 +171,7 @@ class ToolExecutionEnd(LoggedEvent, frozen=True, kw_only=True, tag="tool_executi
     is_error: bool
     duration_ms: int | None = None
     parent_tool_call_id: str | None = None
+    args: Annotated[JsonObject | None, since(1)] = None
 
 
 class QueueUpdate(LoggedEvent, frozen=True, kw_only=True, tag="queue_update"):
@@ -360,12 +362,13 @@ class ApprovalRequested(LoggedEvent, frozen=True, kw_only=True, tag="approval_re
 
 
 class ApprovalResolved(LoggedEvent, frozen=True, kw_only=True, tag="approval_resolved"):
-    """An approval was answered, expired, or ended with its run."""
+    """An approval was answered, expired, or ended with its run. `args` are the approver's, if they differ."""
 
     approval_id: str
     decision: Decision
     actor: str | None = None
     reason: str | None = None
+    args: Annotated[JsonObject | None, since(2)] = None
 
 
 class BashStarted(LoggedEvent, frozen=True, kw_only=True, tag="bash_started"):

@@ -126,6 +126,8 @@ class SessionState(Wire, frozen=True, kw_only=True):
 
 
 class SessionInfo(Wire, frozen=True, kw_only=True):
+    """`unreadable` says why this version cannot read the session. Only its id and agent are then known."""
+
     session_id: str
     agent: str
     head: int
@@ -138,6 +140,7 @@ class SessionInfo(Wire, frozen=True, kw_only=True):
     key: str | None = None
     metadata: JsonObject | None = None
     parent: SessionPoint | None = None
+    unreadable: str | None = None
 
 
 class SessionPage(Wire, frozen=True, kw_only=True):

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from turnstream.agents import AskApproval, Block, HookRunner, as_reply
+from turnstream.agents import Block, HookRunner, as_reply
 from turnstream.agents.results import error_reply, plain_json
-from turnstream.engine import calls, work
+from turnstream.engine import approvals, calls, work
 from turnstream.engine.fold import run_of
 from turnstream.engine.state import Call
 from turnstream.engine.step import Step
@@ -46,19 +46,24 @@ class Execution(ToolContext):
         self._batch_key, self._over = run.batch_key, False
         self._nested: set[str] = set()
         self._entries = 0
+        self._ran_with: JsonObject | None = None
         self._nesting = asyncio.Lock()
 
     async def perform(self) -> TakeIn:
         call, began_at = self._call, monotonic()
         args, outcome = await self._execute()
-        if isinstance(outcome, AskApproval):
-            return lambda step: calls.ask_approval(step, call.id, args, outcome.reason, outcome.timeout_s)
-        return _ending(call, outcome, began_at)
+        if isinstance(outcome, approvals.Request):
+            return lambda step: approvals.ask(step, call.id, args, outcome)
+        return self._ending(outcome, began_at)
 
-    async def _execute(self) -> tuple[JsonObject, ToolReply | AskApproval]:
+    def _ending(self, reply: ToolReply, began_at: float) -> TakeIn:
+        duration_ms = round((monotonic() - began_at) * 1000)
+        return lambda step: calls.end(step, self._call.id, reply.result, reply.is_error, duration_ms, self._ran_with)
+
+    async def _execute(self) -> tuple[JsonObject, ToolReply | approvals.Request]:
         call, args, verdict = self._call, self._call.args, None
         context = hook_context(self._claim.log.state)
-        if not call.approved:  # What was approved runs as it was shown.
+        if approvals.goes_through_hooks(call):
             args, verdict = await self._hooks.pre_tool_use(
                 context, ToolCall(id=call.id, name=call.name, arguments=args)
             )
@@ -67,15 +72,15 @@ class Execution(ToolContext):
         if fault := self._binding.check(call.name, args):
             return args, error_reply(fault)
         tool = self._binding.tools[call.name]
-        if verdict or (tool.spec.approval and not call.approved):
-            timeout_s = (verdict and verdict.timeout_s) or tool.spec.approval_timeout_s
-            return args, AskApproval(reason=verdict.reason if verdict else None, timeout_s=timeout_s)
+        by_hook = approvals.Request(verdict.reason, verdict.timeout_s) if verdict else None
+        if request := approvals.required(call, tool.spec, by_hook):
+            return args, request
         if tool.spec.at_most_once and (refusal := await self._commit(lambda step: calls.begin_once(step, call.id))):
             return args, error_reply(refusal)
         try:
             await self._claim.confirm()
             with spans.executing_tool(self._claim.log.state, call) as span:
-                self.traceparent = span.traceparent
+                self.traceparent, self._ran_with = span.traceparent, args
                 reply = await tool.invoke(deepcopy(args), self)
                 if reply.is_error:
                     span.fail("tool_error")
@@ -115,10 +120,11 @@ class Execution(ToolContext):
         if call.result:
             return ToolReply(content=call.result.content, details=call.result.details, is_error=call.is_error)
         began_at = monotonic()
-        _, outcome = await Execution(self._claim, self._binding, self._hooks, call)._execute()
-        if isinstance(outcome, AskApproval):
+        nested = Execution(self._claim, self._binding, self._hooks, call)
+        _, outcome = await nested._execute()
+        if isinstance(outcome, approvals.Request):
             outcome = error_reply(f"Not run: {name} needs an approval, so only the model may call it.")
-        await self._commit(_ending(call, outcome, began_at))
+        await self._commit(nested._ending(outcome, began_at))
         return outcome
 
     async def append_entry(self, custom_type: str, data: Any) -> None:
@@ -141,8 +147,3 @@ class Execution(ToolContext):
         task = asyncio.ensure_future(self._claim.commit(while_current))
         task.add_done_callback(lambda done: done.cancelled() or done.exception())
         return await asyncio.shield(task)
-
-
-def _ending(call: Call, reply: ToolReply, began_at: float) -> TakeIn:
-    duration_ms = round((monotonic() - began_at) * 1000)
-    return lambda step: calls.end(step, call.id, reply.result, reply.is_error, duration_ms)

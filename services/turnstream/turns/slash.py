@@ -1,4 +1,4 @@
-"""Answers for a hosted agent's slash commands."""
+"""Answers the api service's questions about a hosted agent: its slash commands, and its tools' arguments."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -27,6 +27,10 @@ async def serve_slash_commands(store: Store, hosted: HostedAgent) -> AsyncIterat
     async def reply_to(question: Question) -> Wire:
         if len(tasks) > MAX_AT_ONCE:
             raise CommandError("busy", "The worker is running too many slash commands. Try again.")
+        if question.tool_call:
+            tool = (await hosted.tools()).get(question.tool_call[0])
+            if fault := tool and tool.check(question.tool_call[1]):
+                raise CommandError("invalid_request", fault)
         if question.name is None:
             return CommandList(commands=hosted.commands())
         output = await hosted.execute_command(question.name, question.args, question.session_id, question.metadata)

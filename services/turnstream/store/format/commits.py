@@ -5,7 +5,7 @@ that held them hold a reference: an index into this commit's bodies, or `[commit
 plain JSON, so that whatever copies events keeps the fields and types that it does not know.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from hashlib import blake2b, sha256
 from typing import Any, NamedTuple
@@ -13,25 +13,14 @@ from typing import Any, NamedTuple
 import msgspec
 
 from turnstream.engine.notes import RECORD_TYPES, Record
-from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import JsonObject, Wire, encode
-
-FORMAT = 1
+from turnstream.store.format.references import Visitor, visit_message, visit_record
+from turnstream.store.format.versions import check_version
 
 Known = dict[bytes, list[int]]
 """Where each body of the current run is stored, by its digest."""
 
-_Visit = Callable[[Any], Any]
 _MIN_BODY_BYTES = 12
-
-
-class NewerFormat(CommandError):
-    def __init__(self, version: int) -> None:
-        super().__init__(
-            "unavailable",
-            f"This session is stored in format {version}, and this version of turnstream reads format {FORMAT}. "
-            "Upgrade turnstream.",
-        )
 
 
 class Envelope(Wire, frozen=True, kw_only=True):
@@ -46,10 +35,6 @@ class Envelope(Wire, frozen=True, kw_only=True):
     run_id: str | None = None
     records: list[JsonObject]
     bodies: list[Any] = msgspec.field(default_factory=list)
-
-
-class _Version(msgspec.Struct):
-    v: int
 
 
 class Announcement(NamedTuple):
@@ -78,13 +63,8 @@ class Commit:
 
 
 def parse(data: bytes) -> Envelope:
-    check_version(msgspec.json.decode(data, type=_Version).v)
+    check_version(data)
     return msgspec.json.decode(data, type=Envelope)
-
-
-def check_version(version: int) -> None:
-    if version > FORMAT:
-        raise NewerFormat(version)
 
 
 def is_event(record: JsonObject) -> bool:
@@ -92,7 +72,7 @@ def is_event(record: JsonObject) -> bool:
 
 
 def typed(record: JsonObject) -> Record | None:
-    """None for a type that a later version added. Such a record never changes what this version would decide."""
+    """None for a type that a later version added. It only informs, or else its commit would have a newer `v`."""
     kind = RECORD_TYPES.get(record["type"])
     return msgspec.convert(record, kind) if kind else None
 
@@ -102,7 +82,15 @@ def announce(records: list[JsonObject]) -> list[Announcement]:
 
 
 def pack(
-    records: list[JsonObject], known: Known, *, number: int, commit_id: str, prev: str, seq: int, time: int
+    records: list[JsonObject],
+    known: Known,
+    *,
+    version: int,
+    number: int,
+    commit_id: str,
+    prev: str,
+    seq: int,
+    time: int,
 ) -> tuple[bytes, Known]:
     """The commit's bytes, and the bodies that it adds."""
     bodies: list[Any] = []
@@ -128,14 +116,15 @@ def pack(
         if key in known:
             return known[key]
         if key not in added:
-            bodies.append(_in_message(message, store, store_details))
+            bodies.append(visit_message(message, visitor))
             added[key] = [number, len(bodies) - 1]
         return added[key][1]
 
+    visitor = Visitor(store_message, store, store_details)
     run_id = next((record.get("runId") for record in records if is_event(record)), None)
     stored, session_id = [], None
     for record in records:
-        record = _in_record(record, store_message, store, store_details)
+        record = visit_record(record, visitor)
         if is_event(record):
             if record["type"] in ("session_created", "session_forked", "session_imported"):
                 session_id = record["sessionId"]
@@ -144,7 +133,7 @@ def pack(
                 record["runId"] = own_run
         stored.append(record)
     envelope = Envelope(
-        v=FORMAT,
+        v=version,
         id=commit_id,
         prev=prev,
         seq=seq,
@@ -169,7 +158,7 @@ class Unpacked(NamedTuple):
 
 
 class _Bodies:
-    """Follows references. A message's own are relative to the commit that holds it, its `home`."""
+    """Follows references. An index alone refers to the bodies of `home`, the commit in which the reference stands."""
 
     def __init__(self, envelopes: Mapping[int, Envelope]) -> None:
         self._envelopes = envelopes
@@ -185,22 +174,24 @@ class _Bodies:
             return {"value": None}
         if (number, index) not in self.loaded:
             body = self._envelopes[number].bodies[index]
-            self.loaded[number, index] = _in_message(body, *self.visitors(number)[1:]) if is_message else body
+            self.loaded[number, index] = visit_message(body, self.visitor(number)) if is_message else body
         return self.loaded[number, index]
 
-    def visitors(self, home: int) -> tuple[_Visit, _Visit, _Visit]:
+    def visitor(self, home: int) -> Visitor:
         load = self.load
-        return lambda ref: load(ref, home, True), lambda ref: load(ref, home), lambda ref: load(ref, home)["value"]
+        return Visitor(
+            lambda ref: load(ref, home, True), lambda ref: load(ref, home), lambda ref: load(ref, home)["value"]
+        )
 
 
 def unpack(commit: Commit, envelopes: Mapping[int, Envelope]) -> Unpacked:
     """The commit's records, whole. `envelopes` has the commit's own, and those of any that it refers to."""
     envelope, bodies = envelopes[commit.number], _Bodies(envelopes)
-    visitors = bodies.visitors(commit.number)
+    visitor = bodies.visitor(commit.number)
     seq = envelope.seq - sum(map(is_event, envelope.records))
     records = []
     for stored in envelope.records:
-        record = _in_record(stored, *visitors)
+        record = visit_record(stored, visitor)
         if is_event(record):
             seq += 1
             stamp = {
@@ -230,42 +221,10 @@ def cut_after(commit: Commit, seq: int) -> Commit:
         used.extend([ref] if isinstance(ref, int) else [])
 
     for record in records:
-        _in_record(record, note_use, note_use, note_use)
+        visit_record(record, Visitor(note_use, note_use, note_use))
     # Bodies are in order of first use, and a message follows its parts.
     fields |= {"seq": seq, "records": records, "bodies": fields.get("bodies", [])[: max(used) + 1]}
     return Commit(commit.number, commit.origin, encode(fields))
-
-
-def _in_record(record: JsonObject, message: _Visit, part: _Visit, details: _Visit) -> JsonObject:
-    """A copy of the record, with each field that may hold a reference visited."""
-    copy = {}
-    for field, value in record.items():
-        if field == "message":
-            value = message(value)
-        elif field in ("messages", "toolResults"):
-            value = [message(item) for item in value]
-        elif field in ("text", "args", "usage", "metadata"):
-            value = part(value)
-        elif field in ("steering", "followUp"):
-            value = [part(item) for item in value]
-        elif field == "result":
-            value = _in_message(value, part, details)
-        copy[field] = value
-    return copy
-
-
-def _in_message(message: JsonObject, part: _Visit, details: _Visit) -> JsonObject:
-    copy = message.copy()
-    if "usage" in copy:
-        copy["usage"] = part(copy["usage"])
-    if "details" in copy:
-        copy["details"] = details(copy["details"])
-    if "content" in copy:
-        copy["content"] = [
-            {field: part(value) if field in ("text", "data", "arguments") else value for field, value in block.items()}
-            for block in copy["content"]
-        ]
-    return copy
 
 
 def _digest(data: bytes) -> bytes:

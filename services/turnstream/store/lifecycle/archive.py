@@ -3,10 +3,11 @@
 from msgspec.structs import replace
 
 from turnstream.engine import lifecycle, notes, views, work
-from turnstream.protocol.errors import CommandError
 from turnstream.store.format.commits import parse
+from turnstream.store.format.versions import Damaged
 from turnstream.store.lifecycle.generations import begin, mark, retire
 from turnstream.store.lifecycle.parts import Parts
+from turnstream.store.log import snapshots
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.tables import segments
 from turnstream.store.tables.catalog import SweepMark
@@ -47,12 +48,13 @@ async def finish_archiving(store: Parts, log: SessionLog) -> None:
     async for batch in chain.batches(tail.first if tail else location.base + 1, log.length):
         for commit in batch:
             if prev and parse(commit.data).prev != prev:
-                raise CommandError("failed", f"The log of {log.session_id} is damaged. Run `turnstream verify` on it.")
+                raise Damaged(log.session_id, f"its chain of hashes breaks at commit {commit.number}")
             prev, largest = commit.hash, max(largest, len(commit.data))
         await writer.add(batch)
     written = await writer.finish()
     if log.bytes_since_snapshot > SNAPSHOT_AFTER_BYTES:
         await log.save_snapshot()
+        await snapshots.remove_outdated(store.blobs, log.session_id)
     if waiting := work.waiting(log.state):
         await mark(store, log.session_id, SweepMark(at_ms=waiting.at_ms, commit=log.length))
     elif location.segments and (old := await store.catalog.marks.get(log.session_id)) and old.value.commit < log.length:
@@ -60,7 +62,11 @@ async def finish_archiving(store: Parts, log: SessionLog) -> None:
 
     kept = location.segments[:-1] if tail else location.segments
     archived = replace(
-        location, token=None, segments=kept + written, archived=views.session_info(log.state, archived=True)
+        location,
+        v=log.state.format,
+        token=None,
+        segments=kept + written,
+        archived=views.session_info(log.state, archived=True),
     )
     chain.move_to(await store.catalog.locations.swap(log.session_id, archived, revision))
     if chain.location.token == generation.token:

@@ -7,7 +7,7 @@ import msgspec
 from turnstream.engine import lifecycle
 from turnstream.protocol.events import SessionDeleted
 from turnstream.protocol.wire import encode
-from turnstream.store.format.commits import FORMAT, Announcement
+from turnstream.store.format.commits import Announcement
 from turnstream.store.jetstream.names import Generation
 from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log.chain import Deleted
@@ -41,7 +41,7 @@ async def write_tombstone(store: Parts, log: SessionLog) -> SessionDeleted:
         await store.catalog.keys.remove(entry)
     generation = log.chain.generation
     # Nothing can follow the closing commit, so there is no other writer to race.
-    await store.catalog.locations.put(session_id, LogLocation(v=FORMAT, deleted=tombstone))
+    await store.catalog.locations.put(session_id, LogLocation(v=1, deleted=tombstone))
     await _drop(store, generation)
     return tombstone
 

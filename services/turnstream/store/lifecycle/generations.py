@@ -7,7 +7,6 @@ append or drop cannot reach a later generation.
 
 from turnstream.engine.step import Step
 from turnstream.protocol.errors import CommandError
-from turnstream.store.format.commits import FORMAT
 from turnstream.store.format.due_header import due_header
 from turnstream.store.jetstream.bus import NoAnswer
 from turnstream.store.jetstream.names import Generation, nonce
@@ -28,7 +27,7 @@ async def begin(
     """
     chain = log.chain
     generation, revision = Generation(log.session_id, chain.location.generation + 1, nonce(12)), chain.revision
-    location = LogLocation(v=FORMAT, generation=generation.number, token=generation.token, segments=earlier)
+    location = LogLocation(v=step.state.format, generation=generation.number, token=generation.token, segments=earlier)
     commit, _ = log.encode_commit(step)
     stream = store.names.log_stream(generation)
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from turnstream.engine import views, work
 from turnstream.engine.state import State
-from turnstream.store.format.commits import FORMAT, parse
+from turnstream.store.format.commits import parse
 from turnstream.store.jetstream.names import Generation
 from turnstream.store.jetstream.streams import StreamStat
 from turnstream.store.lifecycle import create, delete, generations
@@ -90,7 +90,7 @@ async def _find_location(
     store: Parts, session_id: str, streams: list[StreamStat], stored: list[Segment]
 ) -> LogLocation | None:
     if tombstone := await delete.read_tombstone(store, session_id):
-        return LogLocation(v=FORMAT, deleted=tombstone)
+        return LogLocation(v=1, deleted=tombstone)
     # Of racing streams, only the one that went live has more than its first commit.
     for stat in sorted(
         streams, key=lambda stat: (store.names.generation_of(stat.name).number, stat.last_seq), reverse=True
@@ -101,16 +101,16 @@ async def _find_location(
             prev = parse(await store.logs.new(session_id).chain.body(generation, first[0])).prev
             ends = [segment for segment in stored if prev.startswith(segment.hash)]
             if (earlier := _lead_up_to(ends, stored) if prev else []) is not None:
-                return LogLocation(v=FORMAT, generation=generation.number, token=generation.token, segments=earlier)
+                return LogLocation(v=1, generation=generation.number, token=generation.token, segments=earlier)
     if not (earlier := _lead_up_to(stored, stored)):
         return None
     generation_number = max((store.names.generation_of(stat.name).number for stat in streams), default=0)
     state = await _state_in(
-        store, session_id, location := LogLocation(v=FORMAT, generation=generation_number, segments=earlier)
+        store, session_id, location := LogLocation(v=1, generation=generation_number, segments=earlier)
     )
     if not state.archived or state.session_id != session_id:
         return None  # A fork or import that never appeared.
-    return replace(location, archived=views.session_info(state, archived=True))
+    return replace(location, v=state.format, archived=views.session_info(state, archived=True))
 
 
 async def _state_in(store: Parts, session_id: str, location: LogLocation) -> State:

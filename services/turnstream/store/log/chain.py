@@ -10,8 +10,9 @@ from cachetools import LRUCache
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import SessionDeleted
 from turnstream.protocol.wire import encode
-from turnstream.store.format.commits import FORMAT, Announcement, Commit, Envelope, Unpacked, announce, parse, unpack
+from turnstream.store.format.commits import Announcement, Commit, Envelope, Unpacked, announce, parse, unpack
 from turnstream.store.format.due_header import DUE_HEADER
+from turnstream.store.format.versions import Damaged, reading
 from turnstream.store.jetstream.bus import NoAnswer
 from turnstream.store.jetstream.names import Generation
 from turnstream.store.jetstream.retry import RETRY_FOR_S, RetryDeadline
@@ -99,7 +100,7 @@ class Chain:
             except NoStream:
                 pass
             if located:
-                await deadline.pause(f"the stream of session {self.session_id} is missing")
+                await self._pause(deadline, "its stream is missing")
             await self.locate()
             located = True
 
@@ -115,7 +116,7 @@ class Chain:
                         found[commit.number] = commit
             except (_Moved, NoStream):
                 deadline = deadline or RetryDeadline()
-                await deadline.pause(f"commit {missing[0]} of session {self.session_id} is missing or damaged")
+                await self._pause(deadline, f"commit {missing[0]} is missing")
                 await self.locate()
         return [commit for commit in found.values() if commit]
 
@@ -141,16 +142,21 @@ class Chain:
         while low < high:
             middle = max(high - stride, (low + high) // 2)
             [commit] = await self.read([middle])
-            low, high = (low, middle) if commit.seq >= seq else (middle + 1, high)
+            with reading(self.session_id, f"commit {middle}"):
+                low, high = (low, middle) if commit.seq >= seq else (middle + 1, high)
             stride *= 2
         return low
 
     async def unpack(self, commits: list[Commit]) -> list[Unpacked]:
-        envelopes: dict[int, Envelope] = {commit.number: parse(commit.data) for commit in commits}
+        envelopes: dict[int, Envelope] = {}
         unpacked = []
         for commit in commits:
-            while (whole := unpack(commit, envelopes)).missing:
-                envelopes |= {other.number: parse(other.data) for other in await self.read(sorted(whole.missing))}
+            with reading(self.session_id, f"commit {commit.number}"):
+                envelopes[commit.number] = parse(commit.data)
+                while (whole := unpack(commit, envelopes)).missing:
+                    if not all(0 < number < commit.number for number in whole.missing):
+                        raise LookupError("A reference must be to an earlier commit.")
+                    envelopes |= {other.number: parse(other.data) for other in await self.read(sorted(whole.missing))}
             unpacked.append(whole)
         return unpacked
 
@@ -204,7 +210,7 @@ class Chain:
         headers = {EXPECTED_SEQ: str(expected), DUE_HEADER: due} if due else {EXPECTED_SEQ: str(expected)}
         if len(data) > self._blobs.chunk_bytes:
             await self._blobs.put(self.session_id, generation.token, commit.hash, data)
-            headers[BLOB_HEADER], data = commit.hash, encode({"v": FORMAT, "seq": commit.seq})
+            headers[BLOB_HEADER], data = commit.hash, encode({"v": 1, "seq": commit.seq})
         answer = await self._streams.send(self._names.log(generation.token), data, headers)
         if self._streams.acknowledged(answer) != expected + 1:
             raise NoAnswer("the server acknowledged another sequence")
@@ -212,6 +218,12 @@ class Chain:
     def remember(self, commit: Commit) -> None:
         if self._cache.getsizeof(commit) <= self._cache.maxsize:
             self._cache[self.session_id, commit.number] = commit
+
+    async def _pause(self, deadline: RetryDeadline, fault: str) -> None:
+        """What is missing may only be on its way between a stream and the archive, so it is given some time."""
+        if deadline.passed:
+            raise Damaged(self.session_id, fault)
+        await deadline.pause(fault)
 
     async def _locate_if_possible(self) -> None:
         try:

@@ -21,6 +21,7 @@ from turnstream.protocol.wire import JsonObject, encode
 from turnstream.store.format import commits
 from turnstream.store.format.commits import Commit, Known
 from turnstream.store.format.due_header import due_header
+from turnstream.store.format.versions import reading
 from turnstream.store.jetstream.names import nonce
 from turnstream.store.jetstream.retry import RETRY_FOR_S
 from turnstream.store.log import snapshots
@@ -142,6 +143,7 @@ class SessionLog:
         data, added = commits.pack(
             records,
             self._known,
+            version=step.format,
             number=number,
             commit_id=step.nonce,
             prev=self.hash,
@@ -194,7 +196,8 @@ class SessionLog:
         async for batch in self.chain.batches(self.length + 1, length):
             state = self.state.copy()
             for commit, whole in zip(batch, await self.chain.unpack(batch), strict=True):
-                fold_records(state, whole.records)
+                with reading(self.session_id, f"commit {commit.number}"):
+                    fold_records(state, whole.records)
                 if state.at_boundary and not state.queued:
                     self._known = {}
                 else:

@@ -1,13 +1,15 @@
-"""Folded state, saved so that a cold load is short. One that is absent, torn or of another version is ignored."""
+"""Folded state, saved so that a cold load is short. One that is missing or cannot be read is ignored."""
+
+from functools import cache
+from hashlib import sha256
 
 import msgspec
 
 from turnstream.engine.state import State
+from turnstream.protocol.formats import FORMAT
 from turnstream.store.tables.blobs import Blobs
 
 KIND = "snapshot"
-VERSION = "1"
-"""Change it with `State` or the fold."""
 
 
 class Snapshot(msgspec.Struct, frozen=True):
@@ -18,9 +20,15 @@ class Snapshot(msgspec.Struct, frozen=True):
     state: State
 
 
+@cache
+def key() -> str:
+    """Changes with any field of the state, so that no version loads a snapshot that another version saved."""
+    return sha256(msgspec.json.encode([FORMAT, msgspec.json.schema(Snapshot)])).hexdigest()[:12]
+
+
 async def load(blobs: Blobs, session_id: str) -> tuple[Snapshot, int] | None:
     """The snapshot, and its size in bytes."""
-    data = await blobs.get(session_id, KIND, VERSION)
+    data = await blobs.get(session_id, KIND, key())
     try:
         return (msgspec.json.decode(data, type=Snapshot), len(data)) if data else None
     except msgspec.DecodeError:
@@ -29,5 +37,11 @@ async def load(blobs: Blobs, session_id: str) -> tuple[Snapshot, int] | None:
 
 async def save(blobs: Blobs, snapshot: Snapshot) -> int:
     data = msgspec.json.encode(snapshot)
-    await blobs.put(snapshot.state.session_id, KIND, VERSION, data)
+    await blobs.put(snapshot.state.session_id, KIND, key(), data)
     return len(data)
+
+
+async def remove_outdated(blobs: Blobs, session_id: str) -> None:
+    for _, name in await blobs.names(KIND, session_id):
+        if name != key():
+            await blobs.remove(session_id, KIND, name)

@@ -1,6 +1,7 @@
 """Where each session's commits are, and the other small records that are found by name."""
 
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from hashlib import sha256
 from typing import Generic, NamedTuple, TypeVar
 
@@ -9,16 +10,19 @@ import msgspec
 from turnstream.protocol.events import SessionDeleted
 from turnstream.protocol.replies import AgentInfo, SessionInfo
 from turnstream.protocol.wire import Wire, encode
-from turnstream.store.format.commits import FORMAT, check_version
+from turnstream.store.format.versions import Unreadable, check_version, reading
 from turnstream.store.jetstream.names import Names, Shared
-from turnstream.store.jetstream.streams import Streams
+from turnstream.store.jetstream.streams import Stored, Streams
 from turnstream.store.tables.segments import Segment
 
 T = TypeVar("T")
 
 
 class LogLocation(Wire, frozen=True, kw_only=True):
-    """A log is its segments, then the stream of its live generation, if it has one."""
+    """A log is its segments, then the stream of its live generation, if it has one.
+
+    `v` is the log's format when this entry was written. `archived` is what `list` shows of an archived session.
+    """
 
     v: int
     generation: int = 0
@@ -26,9 +30,6 @@ class LogLocation(Wire, frozen=True, kw_only=True):
     segments: list[Segment] = msgspec.field(default_factory=list)
     archived: SessionInfo | None = None
     deleted: SessionDeleted | None = None
-
-    def __post_init__(self) -> None:
-        check_version(self.v)
 
     @property
     def base(self) -> int:
@@ -40,7 +41,7 @@ class LogLocation(Wire, frozen=True, kw_only=True):
         return next((segment for segment in reversed(self.segments) if segment.origin != session_id), None)
 
 
-NOWHERE = LogLocation(v=FORMAT)
+NOWHERE = LogLocation(v=1)
 
 
 class Cursor(Wire, frozen=True, kw_only=True):
@@ -89,11 +90,17 @@ class Table(Generic[T]):
     def __init__(self, streams: Streams, names: Names, shared: Shared, table: str, kind: type[T]) -> None:
         self._streams, self._stream = streams, names.stream(shared)
         self._prefix = names.subject(shared, table, "")
-        self._decode = msgspec.json.Decoder(kind).decode
+        self._decoder, self._has_version = msgspec.json.Decoder(kind), kind is LogLocation
+
+    def _entry(self, key: str, stored: Stored) -> Versioned[T]:
+        with reading(key, "its entry in the catalog"):
+            if self._has_version:
+                check_version(stored.data)
+            return Versioned(key, self._decoder.decode(stored.data), stored.seq)
 
     async def get(self, key: str) -> Versioned[T] | None:
         found = await self._streams.last(self._stream, self._prefix + key)
-        return Versioned(key, self._decode(found.data), found.seq) if found else None
+        return self._entry(key, found) if found else None
 
     async def put(self, key: str, value: T) -> None:
         await self._streams.publish(self._prefix + key, encode(value))
@@ -129,7 +136,8 @@ class Table(Generic[T]):
 
     async def scan(self, after: int = 0) -> AsyncIterator[Versioned[T]]:
         async for found in self._streams.scan(self._stream, self._prefix + "*", after + 1):
-            yield Versioned(found.subject.removeprefix(self._prefix), self._decode(found.data), found.seq)
+            with suppress(Unreadable):  # One entry must not hide those after it.
+                yield self._entry(found.subject.removeprefix(self._prefix), found)
 
 
 class Catalog:

@@ -9,15 +9,17 @@ from turnstream.store.jetstream.names import Names
 
 TIMEOUT_S = 90.0
 PING_S = 1.0
+CHECK_S = 3.0
 
 
 class Question(msgspec.Struct, frozen=True):
-    """With no `name`, it asks for the list."""
+    """Run the slash command `name`; or check the arguments of a `tool_call`; or, with neither, list the commands."""
 
     session_id: str
     metadata: JsonObject
     name: str | None = None
     args: str = ""
+    tool_call: tuple[str, JsonObject] | None = None
 
 
 class Answer(msgspec.Struct, frozen=True):
@@ -32,11 +34,20 @@ async def has_worker(bus: Bus, names: Names, agent: str) -> bool:
         return False
 
 
-async def ask(bus: Bus, names: Names, agent: str, question: Question) -> JsonObject:
+async def check_arguments(bus: Bus, names: Names, agent: str, tool: str, args: JsonObject) -> None:
+    """Raise if the agent's worker finds fault with them. With no worker, they are checked when the call runs."""
+    try:
+        await ask(bus, names, agent, Question("", {}, tool_call=(tool, args)), CHECK_S)
+    except CommandError as error:
+        if error.code == "invalid_request":
+            raise
+
+
+async def ask(bus: Bus, names: Names, agent: str, question: Question, timeout_s: float = TIMEOUT_S) -> JsonObject:
     if len(data := encode(question)) > bus.max_bytes:
         raise CommandError("too_large", "The command's `args` do not fit in one NATS message. Send less.")
     try:
-        answer = msgspec.json.decode(await bus.request(names.agent(agent), data, None, TIMEOUT_S), type=Answer)
+        answer = msgspec.json.decode(await bus.request(names.agent(agent), data, None, timeout_s), type=Answer)
     except NoAnswer:
         raise CommandError(
             "unavailable", f"No worker of the agent {agent!r} answered. Start its turns service."
