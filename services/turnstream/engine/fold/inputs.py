@@ -1,0 +1,46 @@
+"""Inputs and their queues."""
+
+from turnstream.engine import notes
+from turnstream.engine.fold.rules import on, run_of
+from turnstream.engine.state import (
+    NO_USAGE,
+    Input,
+    State,
+)
+from turnstream.protocol import events as ev
+
+
+@on
+def _accepted(state: State, record: ev.InputAccepted) -> None:
+    accepted = Input(record.message)
+    if record.queue == "steer":
+        state.steering += (accepted,)
+    elif record.queue == "followUp":
+        state.follow_up += (accepted,)
+    else:
+        run_of(state).prompt = accepted
+
+
+@on
+def _screened(state: State, record: notes.Screened) -> None:
+    screened, run = Input(record.message, screened=True), run_of(state)
+    if run.prompt and run.prompt.id == screened.id:
+        run.prompt = screened
+    state.steering = tuple(screened if item.id == screened.id else item for item in state.steering)
+    state.follow_up = tuple(screened if item.id == screened.id else item for item in state.follow_up)
+
+
+@on
+def _queue_updated(state: State, record: ev.QueueUpdate) -> None:
+    kept = set(record.input_ids)
+    state.steering = tuple(item for item in state.steering if item.id in kept)
+    state.follow_up = tuple(item for item in state.follow_up if item.id in kept)
+
+
+@on
+def _input_finished(state: State, record: ev.InputFinished) -> None:
+    state.stuck |= record.error_code == "context_overflow"
+    run = state.run
+    if run and (run.prompt.id if run.prompt else next(iter(run.unanswered), None)) in record.input_ids:
+        run.prompt, run.unanswered, run.request = None, (), ""
+        run.outcome, run.turns, run.input_usage = record.outcome, 0, NO_USAGE

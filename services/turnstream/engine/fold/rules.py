@@ -1,0 +1,74 @@
+"""The table of rules, and what several rules share."""
+
+from collections.abc import Callable
+from hashlib import sha256
+from itertools import islice
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from turnstream.engine.history import message_of
+from turnstream.engine.prompt.tokens import estimate
+from turnstream.engine.state import (
+    Entry,
+    Run,
+    State,
+    Summary,
+)
+from turnstream.protocol import events as ev
+from turnstream.protocol.messages import Usage
+
+REMEMBERED = 1_000
+"""How many answered requests, and how many ended waits, a session remembers in order to know a repeat."""
+
+R = TypeVar("R")
+V = TypeVar("V")
+
+RULES: dict[type, Callable[[State, Any], None]] = {}
+
+
+def on(rule: Callable[[State, R], None]) -> Callable[[State, R], None]:
+    """Register a rule for the type of its `record`."""
+    RULES[rule.__annotations__["record"]] = rule
+    return rule
+
+
+def run_of(state: State) -> Run:
+    assert state.run, "this belongs inside a run"
+    return state.run
+
+
+def summary_of(state: State) -> Summary:
+    assert state.summary, "this belongs inside a summary"
+    return state.summary
+
+
+def fingerprint(value: object) -> str:
+    """Equal for equal JSON, whatever the order of its keys."""
+    return sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:16]
+
+
+def entry_of(event: ev.AnyLoggedEvent, request: str = "") -> Entry:
+    message = message_of(event)
+    assert message
+    return Entry(event.seq, message, estimate(message), request)
+
+
+def remember(memory: dict[str, V], key: str, value: V) -> dict[str, V]:
+    memory = memory | {key: value}
+    for oldest in list(islice(memory, max(0, len(memory) - REMEMBERED))):
+        del memory[oldest]
+    return memory
+
+
+def spend(state: State, usage: Usage) -> None:
+    state.usage += usage
+    if run := state.active_run:
+        run.input_usage += usage
+        run.tokens += usage.total_tokens
+
+
+def change_call(state: State, call_id: str, **changes: Any) -> None:
+    run = run_of(state)
+    run.calls = run.calls | {call_id: replace(run.calls[call_id], **changes)}

@@ -1,0 +1,107 @@
+"""The session as a whole, and who holds its work."""
+
+from msgspec.structs import replace
+
+from turnstream.engine import notes
+from turnstream.engine.fold.rules import on, remember, run_of
+from turnstream.engine.state import (
+    PendingHook,
+    Remembered,
+    State,
+)
+from turnstream.protocol import events as ev
+
+
+@on
+def _created(state: State, record: ev.SessionCreated) -> None:
+    state.session_id, state.created_at = record.session_id, record.time
+    state.agent, state.name, state.key, state.metadata = record.agent, record.name, record.key, record.metadata
+
+
+@on
+def _forked(state: State, record: ev.SessionForked) -> None:
+    state.session_id, state.created_at, state.parent = record.session_id, record.time, record.parent
+    state.key = state.run = state.summary = None
+    state.steering = state.follow_up = state.shell_outputs = state.hooks = ()
+    state.claims, state.requests = {}, {}
+    state.closing = state.closed = state.archived = False
+
+
+@on
+def _imported(state: State, record: ev.SessionImported) -> None:
+    state.key = state.key if record.session_id == state.session_id else None  # The original still has it.
+    state.session_id, state.archived = record.session_id, False
+
+
+@on
+def _renamed(state: State, record: ev.SessionInfoChanged) -> None:
+    state.name = record.name
+
+
+@on
+def _thinking_level_changed(state: State, record: ev.ThinkingLevelChanged) -> None:
+    state.thinking_level = record.level
+
+
+@on
+def _model_changed(state: State, record: ev.ModelChanged) -> None:
+    state.model = record.model
+
+
+@on
+def _close_requested(state: State, record: notes.CloseRequested) -> None:
+    state.closing = True
+
+
+@on
+def _closed(state: State, record: ev.SessionClosed) -> None:
+    state.closed = True
+
+
+@on
+def _deleted(state: State, record: ev.SessionDeleted) -> None:
+    state.deleted = record
+
+
+@on
+def _archived(state: State, record: notes.Archived) -> None:
+    state.archived = True
+
+
+@on
+def _woken(state: State, record: notes.Woken) -> None:
+    state.archived = False
+
+
+@on
+def _answered(state: State, record: notes.Answered) -> None:
+    state.requests = remember(state.requests, record.request_id, Remembered(record.digest, record.reply))
+
+
+@on
+def _claimed(state: State, record: notes.Claimed) -> None:
+    state.claims = state.claims | {record.lane: record.holder}
+    state.format_when_claimed = state.format_when_claimed | {record.lane: state.format}
+    if record.lane == "shell" and state.shell:
+        state.shell = replace(state.shell, begun=True)
+
+
+@on
+def _released(state: State, record: notes.Released) -> None:
+    state.claims = {lane: holder for lane, holder in state.claims.items() if lane != record.lane}
+    if record.lane == "turn" and state.run and record.reason != "done":
+        state.run.interrupted = True
+        state.run.losses += record.reason == "lost"
+    if record.lane == "summary" and state.summary:
+        state.summary.losses += record.reason == "lost"
+
+
+@on
+def _hook_due(state: State, record: notes.HookDue) -> None:
+    run_id = run_of(state).id if record.hook == "run_end" else None
+    state.hooks += (PendingHook(record.hook, record.agent, run_id),)
+
+
+@on
+def _hook_fired(state: State, record: notes.HookFired) -> None:
+    state.hooks = tuple(due for due in state.hooks if (due.hook, due.run_id) != (record.hook, record.run_id))
