@@ -28,6 +28,10 @@ def _as_model(value: object) -> object:
     raise ValueError('Give a name, such as "anthropic/ID" or that of a [models] table, a Model or a Provider')
 
 
+def _as_fallback(value: object) -> object:
+    return _as_model(value or "")  # Only an agent's own model may be None.
+
+
 def _as_capability(value: object) -> Capability | McpServer:
     if isinstance(value, Capability | McpServer):
         return value
@@ -74,11 +78,13 @@ class Budget(Settings):
 class Agent(Settings):
     """Instructions, a default model, tools, capabilities and hooks, under a name.
 
-    With no `model`, a hosted agent uses "demo" and a guest uses its host's.
+    With no `model`, a hosted agent uses "demo" and a guest uses its host's. While the model is failing or refuses
+    the account, those in `fallback` are asked, in order.
     """
 
     name: Name
     model: ModelChoice = None
+    fallback: Annotated[Sequence[str | AnyModel], each(_as_fallback)] = ()
     instructions: str = ""
     tools: Tools = ()
     capabilities: Annotated[Sequence[Capability | McpServer], each(_as_capability)] = ()
@@ -108,6 +114,8 @@ class Agent(Settings):
         """For the client, which cannot import this package."""
         if not isinstance(self.model, str | None):
             raise ConfigError(f"The guest {self.name!r} cannot bring a Model. Name one that the host has configured.")
+        if self.fallback:
+            raise ConfigError(f"The guest {self.name!r} has a fallback, which would not be used. Put it on the host.")
         if self.hooks:
             raise ConfigError(f"The guest {self.name!r} has hooks, which would not run. Put them on the host agent.")
         async with toolbox_of(self, nc, subjects) as toolbox:

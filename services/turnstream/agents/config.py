@@ -64,7 +64,7 @@ class Config:
             if not isinstance(model, AnyModel):
                 raise ConfigError(f"models.{name}: Give a Model or a Provider, not a {type(model).__name__}.")
         for agent in agents:
-            for choice in (agent.model, agent.compaction.model):
+            for choice in (agent.model, agent.compaction.model, *agent.fallback):
                 if isinstance(choice, AnyModel) and not any(choice is model for model in named.values()):
                     named[_free_name(as_model(choice).id, named)] = choice
         usable = {name: as_model(model) for name, model in named.items()}
@@ -72,6 +72,8 @@ class Config:
         for agent in agents:
             config._require(config.model_name(agent), f"agents.{agent.name}.model")
             config._require(config.summary_model_name(agent), f"agents.{agent.name}.compaction.model")
+            for name in config.fallback_names(agent):
+                config._require(name, f"agents.{agent.name}.fallback")
         return config
 
     def model(self, name: str) -> Model | None:
@@ -83,11 +85,16 @@ class Config:
     def summary_model_name(self, agent: Agent) -> str | None:
         return self._name_of(agent.compaction.model)
 
+    def fallback_names(self, agent: Agent) -> list[str]:
+        return list(filter(None, map(self._name_of, agent.fallback)))
+
     @cached_property
     def model_names(self) -> list[str]:
         """The models that are configured or that a hosted agent uses: all that a guest by value may name."""
         used = [
-            name for agent in self.agents.values() for name in (self.model_name(agent), self.summary_model_name(agent))
+            name
+            for agent in self.agents.values()
+            for name in (self.model_name(agent), self.summary_model_name(agent), *self.fallback_names(agent))
         ]
         return list(dict.fromkeys([*self.models, *filter(None, used)]))
 

@@ -1,13 +1,57 @@
 """What the engine and the api service are told about an agent."""
 
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
 from turnstream.agents.agent import Agent, declared_tools
 from turnstream.agents.config import Config
 from turnstream.agents.hooks import HookRunner
-from turnstream.engine.policy import Policy
+from turnstream.engine.policy import Policy, chosen_model
+from turnstream.engine.state import State
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.replies import AgentInfo
 from turnstream.protocol.tools import GuestDefinition
 from turnstream.providers import Model, is_named_model
+
+
+class RunModels(NamedTuple):
+    """The models to ask, in order, and the policy of the first. With none, the policy's `fault` says why."""
+
+    policy: Policy
+    models: Sequence[Model]
+
+
+class ModelChoices:
+    """Which models answer for one hosted agent. The result depends on the state and the configuration alone."""
+
+    def __init__(self, config: Config, agent: Agent) -> None:
+        self._config, self._agent = config, agent
+        self._default, self._fallback = config.model_name(agent), config.fallback_names(agent)
+        self._own_policy = lru_cache(64)(lambda name: policy_of(config, agent, name))
+
+    def for_run(self, state: State, guest: GuestDefinition | None = None) -> RunModels:
+        """A run that has moved to a fallback stays there, which keeps its prompt cache and its signed thinking."""
+        run = state.run
+        choices = self._choices(chosen_model(state, self._default, guest.model if guest else None), state, guest)
+        if choices[0][1] and run and (last := run.answer) and last.error_kind not in ("transient", "final"):
+            choices.sort(key=lambda choice: (choice[0].api, choice[0].model) != (last.api, last.model))
+        return _in_order(choices)
+
+    def for_summary(self, state: State) -> RunModels:
+        name = self._config.summary_model_name(self._agent)
+        return _in_order(self._choices(name, state, None)) if name else self.for_run(state)
+
+    def _choices(self, first: str, state: State, guest: GuestDefinition | None) -> list[tuple[Policy, Model | None]]:
+        names = dict.fromkeys([first, *self._fallback])
+        if guest and state.run:
+            return [policy_of(self._config, self._agent, name, guest, state.run.guest_token) for name in names]
+        return [self._own_policy(name) for name in names]
+
+
+def _in_order(choices: list[tuple[Policy, Model | None]]) -> RunModels:
+    policy = choices[0][0]
+    return RunModels(policy, [] if policy.fault else [model for _, model in choices if model])
 
 
 def policy_of(
@@ -32,6 +76,7 @@ def policy_of(
         max_turns=agent.max_turns,
         run_tokens=agent.budget.run_tokens,
         session_tokens=agent.budget.session_tokens,
+        fallbacks=len(agent.fallback),
         max_retries=agent.retry.max_retries,
         base_delay_ms=agent.retry.base_delay_ms,
         max_delay_ms=agent.retry.max_delay_ms,

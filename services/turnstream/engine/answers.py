@@ -18,6 +18,7 @@ class Failure(Struct, frozen=True):
     message: str
     retry_after_ms: int | None = None
     code: ev.FailureCode = "model_error"
+    has_fallback: bool = False  # The answer broke off, and a healthy model has yet to be asked.
 
 
 class Answer(Struct, frozen=True):
@@ -28,6 +29,7 @@ class Answer(Struct, frozen=True):
     stop_reason: StopReason = "stop"
     binding: str | None = None
     failure: Failure | None = None
+    given_by: tuple[str, str] | None = None  # The api and the model. A fallback's differ from those announced.
 
 
 NOTHING = Answer()
@@ -70,12 +72,14 @@ def fail(step: Step, policy: Policy, failure: Failure, partial: Answer = NOTHING
     _close(step, partial, "error", failure.message, failure.kind)
     calls.end_turn(step)
     attempt = run.retry_attempt + 1
-    delay_ms = policy.retry_delay_ms(attempt, failure.retry_after_ms, step.chance)
-    if failure.kind == "transient" and delay_ms is not None:
+    if (delay_ms := _retry_delay_ms(step, policy, failure)) is not None:
         end_loop(step, will_retry=True)
         step.emit(
             ev.AutoRetryStart(
-                attempt=attempt, max_attempts=policy.max_retries, delay_ms=delay_ms, error_message=failure.message
+                attempt=attempt,
+                max_attempts=max(attempt, policy.max_retries),
+                delay_ms=delay_ms,
+                error_message=failure.message,
             )
         )
         return
@@ -88,6 +92,15 @@ def fail(step: Step, policy: Policy, failure: Failure, partial: Answer = NOTHING
         if (wait_ms := failure.retry_after_ms or 0) > policy.max_delay_ms:
             error += f" The server asked for a wait of {wait_ms / 1000:,.0f} s, which is more than retry.max_delay_ms."
         inputs.finish(step, "failed", error, failure.code)
+
+
+def _retry_delay_ms(step: Step, policy: Policy, failure: Failure) -> int | None:
+    attempt = step.run.retry_attempt + 1
+    if failure.has_fallback and attempt <= policy.max_retries + policy.fallbacks:
+        return 0
+    if failure.kind != "transient":
+        return None
+    return policy.retry_delay_ms(attempt, failure.retry_after_ms, step.chance)
 
 
 def end_loop(step: Step, *, will_retry: bool = False) -> None:
@@ -104,8 +117,11 @@ def _close(
     step: Step, answer: Answer, stop_reason: StopReason, error: str | None = None, kind: ErrorKind | None = None
 ) -> AssistantMessage:
     assert step.run.answer
+    api, model = answer.given_by or (step.run.answer.api, step.run.answer.model)
     message = replace(
         step.run.answer,
+        api=api,
+        model=model,
         content=_with_distinct_ids(answer.content, step.run.answer_seq),
         usage=answer.usage,
         stop_reason=stop_reason,

@@ -24,6 +24,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     max_turns: int
     run_tokens: int | None
     session_tokens: int | None
+    fallbacks: int
     max_retries: int
     base_delay_ms: int
     max_delay_ms: int
@@ -35,14 +36,20 @@ class Policy(Struct, frozen=True, kw_only=True):
     @property
     def context_limit(self) -> int:
         """The size past which a compaction is due. The default reserve would take most of a small model's window."""
-        window, reserve = self.context_window, self.reserve_tokens
+        return self._limit_in(self.context_window)
+
+    def _limit_in(self, window: int) -> int:
+        reserve = self.reserve_tokens
         too_much = reserve >= window or (reserve == DEFAULT_RESERVE_TOKENS and 2 * reserve > window)
         return window - (window // 4 if too_much else reserve)
 
     @property
     def result_limit(self) -> int:
         """The most tokens that a model is shown of one tool result or shell output."""
-        return max(self.context_limit // 2, self.context_window // 8)
+        return self.result_limit_in(self.context_window)
+
+    def result_limit_in(self, window: int) -> int:
+        return max(self._limit_in(window) // 2, window // 8)
 
     @property
     def summary_limit(self) -> int:

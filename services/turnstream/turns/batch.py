@@ -3,18 +3,22 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from turnstream.agents import GuestGone, HookRunner
+from turnstream.agents import GuestGone
 from turnstream.engine import calls, loop
 from turnstream.engine.fold import run_of
 from turnstream.engine.state import Call
 from turnstream.engine.step import Step
 from turnstream.store.work.claims import LaneClaim, cancel
-from turnstream.turns.binding import RunBinding
 from turnstream.turns.execution import Execution, TakeIn
+from turnstream.turns.prepare import OfferedTools
+from turnstream.turns.runtime import AgentRuntime
 
 
 async def run_batch(
-    claim: LaneClaim, binding: RunBinding, hooks: HookRunner, advance: Callable[[TakeIn], Awaitable[loop.Action | None]]
+    claim: LaneClaim,
+    runtime: AgentRuntime,
+    tools: OfferedTools,
+    advance: Callable[[TakeIn], Awaitable[loop.Action | None]],
 ) -> loop.Action | None:
     """Returns the action that follows the batch."""
     log = claim.log
@@ -27,7 +31,7 @@ async def run_batch(
         return [] if run.abort else [call for call in calls.runnable(run) if call.id not in running]
 
     def start(call: Call) -> None:
-        running[call.id] = task = asyncio.create_task(Execution(claim, binding, hooks, call).perform())
+        running[call.id] = task = asyncio.create_task(Execution(claim, runtime, tools, call).perform())
         task.add_done_callback(lambda _: finished.append(call.id))
         task.add_done_callback(log.notify)
 

@@ -10,15 +10,16 @@ from turnstream.engine.step import Step
 from turnstream.store.work.claims import LaneClaim
 from turnstream.turns.answering import ask_model
 from turnstream.turns.batch import run_batch
-from turnstream.turns.binding import AgentRuntime, RunBinding, hook_context
+from turnstream.turns.prepare import prepare, tools_for
+from turnstream.turns.runtime import AgentRuntime, Guest, hook_context
 
 
 class Driver:
     def __init__(self, claim: LaneClaim, runtime: AgentRuntime) -> None:
-        self._claim, self._runtime, self._binding = claim, runtime, RunBinding(runtime)
+        self._claim, self._runtime = claim, runtime
+        self._guest: Guest | None = None
 
     async def drive(self) -> None:
-        await self._binding.refresh_tools()
         action = await self._advance()
         while action:
             action = await self._act(action)
@@ -29,19 +30,22 @@ class Driver:
         def decide(step: Step) -> Action | None:
             if take_in:
                 take_in(step)
-            return loop.advance(step, self._claim.agent, self._binding.policy_for)
+            return loop.advance(
+                step, self._claim.agent, lambda state: self._runtime.models_for(state, self._guest).policy
+            )
 
         return await self._claim.commit(decide)
 
     async def _act(self, action: Action) -> Action | None:
-        claim, binding, hooks = self._claim, self._binding, self._runtime.hosted.hooks
+        claim, runtime, hooks = self._claim, self._runtime, self._runtime.hosted.hooks
         match action:
             case loop.CallModel():
-                await binding.refresh_tools()
-                answer, policy = await ask_model(claim, binding, self._runtime.providers), binding.policy
-                return await self._advance(lambda step: answers.finish(step, policy, answer, binding.check))
+                if call := await claim.unless_stopped(prepare(claim.log.state, runtime, self._guest)):
+                    answer = await ask_model(claim, call, runtime.providers)
+                    return await self._advance(lambda step: answers.finish(step, call.policy, answer, call.tools.check))
             case loop.RunTools():
-                return await run_batch(claim, binding, hooks, self._advance)
+                if tools := await claim.unless_stopped(tools_for(claim.log.state, runtime, self._guest)):
+                    return await run_batch(claim, runtime, tools, self._advance)
             case loop.Screen(message=message):
                 verdict = await claim.unless_stopped(hooks.user_prompt_submit(hook_context(claim.log.state), message))
                 if screened := verdict.reason or "Blocked." if isinstance(verdict, Block) else verdict:
@@ -51,7 +55,7 @@ class Driver:
                 await hooks.notify(due.hook, context, due.outcome)
             case loop.FetchGuest(token=token):
                 try:
-                    await claim.unless_stopped(binding.fetch_guest(claim.log.session_id, token))
+                    self._guest = await claim.unless_stopped(runtime.fetch_guest(claim.log.session_id, token))
                 except GuestGone:
                     return await self._advance(loop.suspend)
         return await self._advance()

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from turnstream.agents import Block, HookRunner, as_reply
+from turnstream.agents import Block, as_reply
 from turnstream.agents.results import error_reply, plain_json
 from turnstream.engine import approvals, calls, work
 from turnstream.engine.fold import run_of
@@ -22,7 +22,8 @@ from turnstream.protocol.tools import ToolContext, ToolReply, ToolRequest
 from turnstream.protocol.wire import JsonObject, clip, encode, valid_text
 from turnstream.store.work.claims import LaneClaim
 from turnstream.telemetry import spans
-from turnstream.turns.binding import RunBinding, hook_context
+from turnstream.turns.prepare import OfferedTools
+from turnstream.turns.runtime import AgentRuntime, hook_context
 
 T = TypeVar("T")
 
@@ -31,7 +32,7 @@ TakeIn = Callable[[Step], None]
 
 
 class Execution(ToolContext):
-    def __init__(self, claim: LaneClaim, binding: RunBinding, hooks: HookRunner, call: Call) -> None:
+    def __init__(self, claim: LaneClaim, runtime: AgentRuntime, tools: OfferedTools, call: Call) -> None:
         state, run = claim.log.state, run_of(claim.log.state)
         request = ToolRequest(
             session_id=state.session_id,
@@ -42,7 +43,8 @@ class Execution(ToolContext):
             metadata=deepcopy(state.metadata or {}),
         )
         super().__init__(request)
-        self._claim, self._binding, self._hooks, self._call = claim, binding, hooks, call
+        self._claim, self._runtime, self._tools, self._call = claim, runtime, tools, call
+        self._hooks = runtime.hosted.hooks
         self._batch_key, self._over = run.batch_key, False
         self._nested: set[str] = set()
         self._entries = 0
@@ -69,9 +71,9 @@ class Execution(ToolContext):
             )
         if isinstance(verdict, Block):
             return args, error_reply(f"Not run: {verdict.reason}")
-        if fault := self._binding.check(call.name, args):
+        if fault := self._tools.check(call.name, args):
             return args, error_reply(fault)
-        tool = self._binding.tools[call.name]
+        tool = self._tools.by_name[call.name]
         by_hook = approvals.Request(verdict.reason, verdict.timeout_s) if verdict else None
         if request := approvals.required(call, tool.spec, by_hook):
             return args, request
@@ -103,7 +105,7 @@ class Execution(ToolContext):
             partial_result=as_reply(update).result,
             parent_tool_call_id=call.parent,
         )
-        if len(encode(event)) > (max_bytes := self._binding.runtime.store.bus.max_bytes):
+        if len(encode(event)) > (max_bytes := self._runtime.store.bus.max_bytes):
             shortened = as_reply(clip(event.partial_result.text, max_bytes // 8)).result
             event = msgspec.structs.replace(event, args={}, partial_result=shortened)
         if not self._over and self._claim.held:
@@ -120,7 +122,7 @@ class Execution(ToolContext):
         if call.result:
             return ToolReply(content=call.result.content, details=call.result.details, is_error=call.is_error)
         began_at = monotonic()
-        nested = Execution(self._claim, self._binding, self._hooks, call)
+        nested = Execution(self._claim, self._runtime, self._tools, call)
         _, outcome = await nested._execute()
         if isinstance(outcome, approvals.Request):
             outcome = error_reply(f"Not run: {name} needs an approval, so only the model may call it.")

@@ -12,8 +12,8 @@ from turnstream.store.work.claims import LaneClaim
 from turnstream.store.work.consumer import Consumer
 from turnstream.store.work.queues import Item
 from turnstream.telemetry import spans
-from turnstream.turns.binding import AgentRuntime
 from turnstream.turns.driver import Driver
+from turnstream.turns.runtime import AgentRuntime
 from turnstream.turns.shell import run_shell
 from turnstream.turns.slash import serve_slash_commands
 

@@ -60,6 +60,7 @@ class RequestBuilder:
 
     def __init__(self, target: Target) -> None:
         self.target = target
+        self.memo: dict[Any, Any] = {}  # The provider's own: the messages as it last spelled them.
         self._restart([])
 
     def _restart(self, context: list[Entry]) -> None:
@@ -187,12 +188,14 @@ class RequestCache:
 
     def __init__(self) -> None:
         self._builder: RequestBuilder | None = None
-        self.encoded: dict[Any, Any] = {}  # The provider's own: the messages as it last spelled them.
 
     def builder_for(self, target: Target) -> RequestBuilder:
         if not self._builder or self._builder.target != target:
             self._builder = RequestBuilder(target)
         return self._builder
+
+    def binding_of(self, answer: Iterable[AssistantContent]) -> str | None:
+        return self._builder.binding_of(answer) if self._builder else None
 
 
 def _withheld(context: list[Entry], target: Target) -> _Withheld:

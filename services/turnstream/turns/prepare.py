@@ -1,0 +1,81 @@
+"""The one step that prepares a model call. It runs outside any decision, may wait, and gives a value."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from turnstream.engine.fold import run_of
+from turnstream.engine.policy import Policy, chosen_thinking_level
+from turnstream.engine.prompt.request import RequestBuilder, Target
+from turnstream.engine.state import State
+from turnstream.protocol.messages import ThinkingLevel
+from turnstream.protocol.tools import Tool, ToolSpec
+from turnstream.protocol.wire import JsonObject, encode
+from turnstream.providers import Model, ModelRequest
+from turnstream.turns.runtime import AgentRuntime, Guest
+
+
+@dataclass(frozen=True, slots=True)
+class OfferedTools:
+    """The tools that the model may call at one point of a run."""
+
+    by_name: Mapping[str, Tool]
+
+    @property
+    def specs(self) -> list[ToolSpec]:
+        return [tool.spec for tool in self.by_name.values()]
+
+    def check(self, name: str, args: JsonObject) -> str | None:
+        """What is wrong with a call, in words for the model."""
+        if tool := self.by_name.get(name):
+            return tool.check(args)
+        return f"There is no tool named {name[:100]!r}. The tools are: {', '.join(self.by_name) or 'none'}."
+
+
+@dataclass(frozen=True, slots=True)
+class PreparedCall:
+    """All that goes into one answer. `models` are in the order to ask them, and each is sent messages that suit it."""
+
+    state: State
+    policy: Policy
+    models: Sequence[Model]
+    thinking_level: ThinkingLevel
+    instructions: str
+    tools: OfferedTools
+
+    def target(self, model: Model) -> Target:
+        offered = [(spec.name, spec.description, spec.schema) for spec in self.tools.specs]
+        preamble = encode([model.base_url, self.instructions, offered]).decode()
+        result_limit = self.policy.result_limit_in(model.context_window)
+        return Target(model.api, model.id, run_of(self.state).agent, preamble, model.images, result_limit)
+
+    def request(self, model: Model, builder: RequestBuilder) -> ModelRequest:
+        return ModelRequest(
+            system=self.instructions,
+            messages=builder.build(self.state.context),
+            tools=self.tools.specs,
+            thinking_level=self.thinking_level,
+            max_tokens=model.max_tokens,
+            memo=builder.memo,
+            max_wait_s=self.policy.max_delay_ms / 1000,
+        )
+
+
+async def prepare(state: State, runtime: AgentRuntime, guest: Guest | None) -> PreparedCall:
+    policy, models = runtime.models_for(state, guest)
+    return PreparedCall(
+        state=state,
+        policy=policy,
+        models=models,
+        thinking_level=chosen_thinking_level(state, policy),
+        instructions=instructions_for(state, runtime, guest),
+        tools=await tools_for(state, runtime, guest),
+    )
+
+
+def instructions_for(state: State, runtime: AgentRuntime, guest: Guest | None) -> str:
+    return guest.definition.instructions if guest and guest.answers(state) else runtime.hosted.instructions
+
+
+async def tools_for(state: State, runtime: AgentRuntime, guest: Guest | None) -> OfferedTools:
+    """Asked before each answer and each batch of calls. The order is stable, since tools begin a request's prefix."""
+    return OfferedTools(guest.tools if guest and guest.answers(state) else await runtime.hosted.tools())
