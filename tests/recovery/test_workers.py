@@ -105,6 +105,26 @@ async def test_a_tool_slower_than_the_lease_runs_once_though_another_worker_is_s
     await until(queue_is_empty, what="the items to be acknowledged")
 
 
+@pytest.mark.slow
+async def test_a_worker_with_a_blocked_loop_keeps_its_run_until_it_is_frozen(site):
+    workers = await site.start("turns", "turns")
+    session = await site.session()
+    await site.send(f"{session}.prompt", message="call hogging")
+    blocked = site.processes[(await site.executed("blocking"))[0]["pid"]]
+    [other] = set(workers) - {blocked}
+
+    await asyncio.sleep(2 * LEASE_S)  # The passing of this time is what is tested.
+    assert await site.events(session, "run_resumed") == []
+
+    blocked.signal(signal.SIGSTOP)
+    await site.executed("blocking", times=2)
+    site.open_gate()
+    assert await site.settled(session) == ["completed"]
+    assert await site.results(session) == [done_by(other)]
+    blocked.signal(signal.SIGCONT)
+    await until(lambda: "The tool hogging blocked the event loop" in blocked.log.read_text(), what="the warning")
+
+
 async def test_a_run_that_kills_its_workers_fails_visibly_and_the_session_goes_on(site):
     await site.start("turns")
     session = await site.session()

@@ -66,10 +66,15 @@ def blocking(ctx: ToolContext) -> str:
     return f"done by {os.getpid()}"
 
 
+async def hogging(ctx: ToolContext) -> str:
+    """Waits for the gate with the event loop blocked."""
+    return blocking(ctx)
+
+
 async def fatal(ctx: ToolContext) -> str:
     """Kills its own worker."""
     _begin("fatal", ctx)
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-TOOLS = [quick, gated, once, outer, writer, blocking, fatal]
+TOOLS = [quick, gated, once, outer, writer, blocking, hogging, fatal]

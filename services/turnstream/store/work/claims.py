@@ -6,7 +6,7 @@ only decides when another worker looks.
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from time import monotonic
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
@@ -27,6 +27,7 @@ from turnstream.store.log.logs import Logs
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.work.consumer import LEASE_S
 from turnstream.store.work.queues import Item
+from turnstream.store.work.stand_in import stand_in
 
 T = TypeVar("T")
 
@@ -117,6 +118,7 @@ class Claims:
         self._count = 0
         self._claims: dict[str, LaneClaim] = {}
         self._one_at_a_time: WeakValueDictionary[Item, asyncio.Lock] = WeakValueDictionary()
+        self._stand_in = AsyncExitStack()
 
     def __len__(self) -> int:
         return len(self._claims)
@@ -125,6 +127,7 @@ class Claims:
         self._subscription = await self._bus.subscribe(self._names.worker(self._worker_id), self._on_ping)
 
     async def close(self) -> None:
+        await self._stand_in.aclose()
         await self._bus.unsubscribe(self._subscription)
 
     async def work_on(self, item: Item, agent: str, perform: Callable[[LaneClaim], Awaitable[None]]) -> float | None:
@@ -164,6 +167,9 @@ class Claims:
         self, log: SessionLog, lane: Lane, agent: str, perform: Callable[[LaneClaim], Awaitable[None]]
     ) -> bool:
         self._count += 1
+        if self._count == 1:  # A process that never holds a claim needs no stand-in.
+            subject = self._names.worker(self._worker_id)
+            await self._stand_in.enter_async_context(stand_in(self._bus.nc, subject, self._confirm_alive))
         claim = LaneClaim(log, lane, agent, f"{self._worker_id}.{self._count}")
         self._claims[claim.holder] = claim
         try:
@@ -190,11 +196,14 @@ class Claims:
         subject = self._names.worker(holder.partition(".")[0])
         return self._bus.request(subject, f"{question} {holder}".encode(), timeout_s=PING_S)
 
+    def _confirm_alive(self, request: bytes) -> bytes | None:
+        """The stand-in calls this from its thread."""
+        question, _, holder = request.decode(errors="replace").partition(" ")
+        return b"yes" if question == "alive" and holder in self._claims else None
+
     async def _on_ping(self, message: Msg) -> None:
         question, _, holder = message.data.decode().partition(" ")
-        answer = b""
-        if (claim := self._claims.get(holder)) and question == "alive":
-            answer = b"yes"
-        elif claim and (partial := claim.partial()):
+        answer = self._confirm_alive(message.data) or b""
+        if question == "partial" and (claim := self._claims.get(holder)) and (partial := claim.partial()):
             answer = encode(partial)
         self._bus.publish(message.reply, answer if len(answer) <= self._bus.max_bytes else b"")
