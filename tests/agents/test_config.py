@@ -81,6 +81,44 @@ def test_a_file_defines_everything(load, text, tmp_path):
     assert (config.storage.archive_after_s, config.storage.replicas, config.workers.max_runs) == (0.5, 1, 10)
 
 
+def test_variables_and_the_home_folder_are_filled_into_an_mcp_table(load, monkeypatch, caplog):
+    for name, value in {"HOME": "/home/ada", "FILES_TOKEN": "se${cret}", "EMPTY": "", "HOST": "files.test"}.items():
+        monkeypatch.setenv(name, value)
+    config = load(
+        """
+        [agents.default]
+        capabilities = ["local", "remote"]
+        [mcp.local]
+        command = "~/bin/files"
+        args = ["~", "a~", "${HOME}/x", "${EMPTY:-8}", "$${HOME}", "${TOKEN}", "${NOT_SET_HERE}", "${input:key}"]
+        cwd = "~/work"
+        env = { TOKEN = "${env:FILES_TOKEN}", BARE = "$HOST" }
+        [mcp.remote]
+        url = "https://${HOST}/mcp"
+        """
+    )
+    local, remote = config.agents["default"].capabilities
+    assert (local.command, str(local.cwd)) == ("/home/ada/bin/files", "/home/ada/work")
+    assert local.args == [
+        "/home/ada",
+        "a~",
+        "/home/ada/x",
+        "8",
+        "${HOME}",
+        "se${cret}",
+        "${NOT_SET_HERE}",
+        "${input:key}",
+    ]
+    assert (local.env, remote.url) == ({"TOKEN": "se${cret}", "BARE": "$HOST"}, "https://files.test/mcp")
+    assert [line.split(":")[0] for line in caplog.messages] == [
+        "mcp.local.env.BARE",
+        "mcp.local.args",
+        "mcp.local.args",
+    ]
+    assert "NOT_SET_HERE is not set" in caplog.text
+    assert local._referenced_variables == {"FILES_TOKEN"}
+
+
 async def test_with_no_file_the_default_agent_adds_on_the_demo_model():
     config = load_config(None)
     agent = config.agents["default"]

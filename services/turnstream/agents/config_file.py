@@ -16,6 +16,7 @@ from turnstream.agents.calling import describe
 from turnstream.agents.config import Config, Storage, Workers
 from turnstream.agents.functions import tool
 from turnstream.agents.mcp_server import McpServer
+from turnstream.agents.mcp_variables import expand
 from turnstream.agents.remote import RemoteTool
 from turnstream.agents.settings import Settings, SettingsError, problems_in, suggestion
 from turnstream.agents.tools import ToolOptions
@@ -94,9 +95,13 @@ def _remote_tool(name: str, table: Table) -> RemoteTool:
 
 
 def _mcp_server(name: str, table: Table, folder: Path) -> McpServer:
+    key = f"mcp.{name}"
+    table, variables = expand(key, table)
     if "command" in table and isinstance(cwd := table.get("cwd", ""), str):
         table = table | {"cwd": folder / cwd}
-    return _build(f"mcp.{name}", McpServer, _named(f"mcp.{name}", name, table), McpServer.model_fields)
+    server = _build(key, McpServer, _named(key, name, table), McpServer.model_fields)
+    server._referenced_variables = variables
+    return server
 
 
 def _named(key: str, name: str, table: Table) -> Table:
