@@ -38,7 +38,7 @@ MAX_CALLBACKS = 256
 
 
 class Inbox:
-    """Subjects for one exchange. They lie under the subject asked, so one permission covers a responder."""
+    """Subjects for one exchange. They lie under the subject of the request, so a responder needs one permission."""
 
     def __init__(self, nc: Nats, subject: str) -> None:
         self.id = secrets.token_hex(12)
@@ -76,13 +76,13 @@ class RemoteCall:
         self._nc, self._subject, self._spec, self._ctx = nc, subject, spec, ctx
         self._inbox = Inbox(nc, subject)
         self._cancel_subject = f"{subject}.cancel.{self._inbox.id}"
-        self._unserved = False
-        self._received = bytearray()
-        self._unsent: dict[str, list[bytes]] = {}
+        self._waiting_for_responder = False
+        self._reply_so_far = bytearray()
+        self._unsent_chunks: dict[str, list[bytes]] = {}
         self._slots = asyncio.Semaphore(MAX_CALLBACKS)
 
     async def run(self, args: JsonObject, watchdog: Callable[[], Coroutine[Any, Any, None]] | None = None) -> ToolReply:
-        """Call, and serve the callbacks until the reply comes. The watchdog runs meanwhile, and may raise."""
+        """Send the call, and serve its callbacks until the reply comes. The watchdog runs meanwhile, and may raise."""
         ctx = self._ctx
         request = ToolRequest(
             session_id=ctx.session_id,
@@ -97,13 +97,13 @@ class RemoteCall:
             return error_reply(f"The call has {len(body):,} bytes, and this tool takes {limit_bytes:,}. Send less.")
         try:
             async with self._inbox, asyncio.TaskGroup() as group:
-                helpers = {group.create_task(watchdog())} if watchdog else set()
-                reply = await self._exchange(body, group, helpers)
-                for helper in helpers:
-                    helper.cancel()
+                side_tasks = {group.create_task(watchdog())} if watchdog else set()
+                reply = await self._exchange(body, group, side_tasks)
+                for task in side_tasks:
+                    task.cancel()
                 return reply
         except BaseException as error:
-            if self._unserved:
+            if self._waiting_for_responder:
                 error.add_note(f"The tool did not run: nothing serves {self._subject}.")
             with contextlib.suppress(nats.errors.Error):
                 await self._nc.publish(self._cancel_subject)
@@ -111,7 +111,7 @@ class RemoteCall:
                 raise error.exceptions[0] from None
             raise
 
-    async def _exchange(self, body: bytes, group: asyncio.TaskGroup, helpers: set[asyncio.Task[None]]) -> ToolReply:
+    async def _exchange(self, body: bytes, group: asyncio.TaskGroup, side_tasks: set[asyncio.Task[None]]) -> ToolReply:
         headers = {
             tools.CALLBACK_HEADER: self._inbox.prefix,
             tools.CANCEL_HEADER: self._cancel_subject,
@@ -125,34 +125,34 @@ class RemoteCall:
             message = await self._inbox.next()
             match message.subject.removeprefix(f"{self._inbox.prefix}.").split("."):
                 case ["reply"] if no_responders(message):
-                    self._unserved = True
+                    self._waiting_for_responder = True
                     await asyncio.sleep(delay_s)
-                    self._unserved = False
+                    self._waiting_for_responder = False
                     delay_s = min(delay_s * 2, 1.0)
                     await self._nc.publish(self._subject, body, self._inbox.reply_subject, headers)
                 case ["reply"]:
                     return self._read_reply(message)
                 case ["chunk"]:
-                    self._received += message.data
-                    if len(self._received) > MAX_REQUEST_BYTES:
+                    self._reply_so_far += message.data
+                    if len(self._reply_so_far) > MAX_REQUEST_BYTES:
                         raise CallFailed(f"The tool's reply is larger than {MAX_REQUEST_BYTES:,} bytes.")
                     await self._answer(message, [b"{}"])
-                case ["more", _] if message.subject in self._unsent:
-                    await self._answer(message, self._unsent.pop(message.subject))
+                case ["more", _] if message.subject in self._unsent_chunks:
+                    await self._answer(message, self._unsent_chunks.pop(message.subject))
                 case ["progress"]:
                     with contextlib.suppress(CommandError):  # A malformed update is not worth failing the call for.
                         await self._ctx.progress(as_reply(_decode(message.data, ToolReply)).result)
                 case ["call" | "entry" as verb]:
                     await self._slots.acquire()
-                    helper = group.create_task(self._serve(verb, message))
-                    helpers.add(helper)
-                    helper.add_done_callback(helpers.discard)
+                    task = group.create_task(self._serve(verb, message))
+                    side_tasks.add(task)
+                    task.add_done_callback(side_tasks.discard)
 
     def _read_reply(self, message: Msg) -> ToolReply:
         try:
-            return _decode(bytes(self._received) + message.data, ToolReply)
+            return _decode(bytes(self._reply_so_far) + message.data, ToolReply)
         except CommandError as error:
-            if failure := (message.headers or {}).get(ERROR_HEADER):  # How a NATS micro service fails.
+            if failure := (message.headers or {}).get(ERROR_HEADER):  # A NATS micro service fails this way.
                 return error_reply(failure)
             return error_reply(f"The tool's reply is malformed, so its outcome is unknown: {error}")
 
@@ -167,7 +167,7 @@ class RemoteCall:
                 await self._ctx.append_entry(entry.custom_type, entry.data)
         except GuestGone:
             raise
-        except Exception as error:  # A local tool could catch it, so a remote one is told.
+        except Exception as error:  # A local tool would see this exception, so a remote one gets it as an answer.
             code = error.code if isinstance(error, CommandError) else "failed"
             answer = ErrorReply(error=ErrorDetail(code=code, message=describe(error)))
         finally:
@@ -182,13 +182,13 @@ class RemoteCall:
         headers = None
         if len(chunks) > 1:
             more = f"{self._inbox.prefix}.more.{secrets.token_hex(8)}"
-            self._unsent[more], headers = chunks[1:], {tools.MORE_HEADER: more}
+            self._unsent_chunks[more], headers = chunks[1:], {tools.MORE_HEADER: more}
         await self._nc.publish(message.reply, chunks[0], headers=headers)
 
 
 def _decode(data: bytes, kind: type[T]) -> T:
     try:
-        # Many languages write an absent option as null, and by now the tool has acted.
+        # Many languages write an absent option as null. Refusing that would lose the result of a tool that has run.
         return msgspec.convert({key: value for key, value in parse_object(data).items() if value is not None}, kind)
     except msgspec.ValidationError as error:
         raise CommandError("invalid_request", f"{clip(str(error), 300)}.") from None

@@ -97,22 +97,22 @@ class Hooks(Settings):
 
 
 class HookRunner:
-    """Runs an agent's hooks in order, each on what the one before left. They get copies, never the worker's state."""
+    """Runs an agent's hooks in order. Each is given a copy of what the one before returned."""
 
     def __init__(self, hooks: Sequence[Hooks] = ()) -> None:
         self._hooks = hooks
-        self.names = frozenset(name for name in _PARAMETERS for _ in self._having(name))
+        self.names = frozenset(name for name in _PARAMETERS for _ in self._defining(name))
 
     @classmethod
     def of(cls, hooks: Hooks | Sequence[Hooks]) -> "HookRunner":
         return cls([hooks] if isinstance(hooks, Hooks) else hooks)
 
     async def notify(self, name: AdvisoryHook, ctx: HookContext, outcome: Outcome | None = None) -> None:
-        for hooks in self._having(name):
+        for hooks in self._defining(name):
             await _run(hooks, name, ctx, *([outcome] if name == "run_end" else []), read=lambda _: None)
 
     async def user_prompt_submit(self, ctx: HookContext, message: UserMessage) -> UserMessage | Block:
-        for hooks in self._having("user_prompt_submit"):
+        for hooks in self._defining("user_prompt_submit"):
             read = functools.partial(_read_prompt, message)
             verdict = await _run(hooks, "user_prompt_submit", ctx, copy.deepcopy(message), read=read)
             if isinstance(verdict, Block):
@@ -122,7 +122,7 @@ class HookRunner:
 
     async def pre_tool_use(self, ctx: HookContext, call: ToolCall) -> tuple[JsonObject, Block | AskApproval | None]:
         args, asked = call.arguments, None
-        for hooks in self._having("pre_tool_use"):
+        for hooks in self._defining("pre_tool_use"):
             shown = msgspec.structs.replace(call, arguments=copy.deepcopy(args))
             verdict = await _run(hooks, "pre_tool_use", ctx, shown, read=functools.partial(_read_call, shown))
             if isinstance(verdict, Block):
@@ -131,7 +131,7 @@ class HookRunner:
         return args, asked
 
     async def post_tool_use(self, ctx: HookContext, call: ToolCall, reply: ToolReply) -> ToolReply:
-        for hooks in self._having("post_tool_use"):
+        for hooks in self._defining("post_tool_use"):
             read = functools.partial(_read_reply, reply)
             verdict = await _run(hooks, "post_tool_use", ctx, copy.deepcopy(call), copy.deepcopy(reply), read=read)
             if isinstance(verdict, Block):
@@ -139,7 +139,7 @@ class HookRunner:
             reply = verdict
         return reply
 
-    def _having(self, name: str) -> Iterator[Hooks]:
+    def _defining(self, name: str) -> Iterator[Hooks]:
         return (hooks for hooks in self._hooks if getattr(hooks, name) is not None)
 
 

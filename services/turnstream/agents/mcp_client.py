@@ -39,7 +39,7 @@ _SHORTEST_SECRET_CHARS = 8
 
 
 class McpConnection:
-    """`tools` outlive an outage, so that a server's restart does not change what the model is offered."""
+    """Keeps one server connected. `tools` stays as it is during an outage, so the model's offer does not change."""
 
     def __init__(self, server: McpServer) -> None:
         self.server = server
@@ -49,8 +49,8 @@ class McpConnection:
         self._listed: list[types.Tool] = []
         self._client: mcp.Client | None = None
         self._connected = asyncio.Event()
-        self._tried = asyncio.Event()
-        self._wake = asyncio.Event()
+        self._first_attempt_over = asyncio.Event()
+        self._look_again = asyncio.Event()
         self._fault = "it is still starting"
         self._up_to_date = asyncio.Event()
         self._up_to_date.set()
@@ -59,14 +59,14 @@ class McpConnection:
 
     def left_out(self) -> dict[str, str]:
         """Why each tool that the server lists is not offered, or why none of them is."""
-        if self._tried.is_set() and not self._client and not self._listed:
+        if self._first_attempt_over.is_set() and not self._client and not self._listed:
             return {f"{self.server.name}__*": f"The MCP server is unavailable: {self._fault}"}
         return self._unusable
 
     @contextlib.asynccontextmanager
     async def kept_open(self) -> AsyncIterator[None]:
         # One task owns the connection, because the SDK's cancel scopes must be left by the task that entered them.
-        keeper = asyncio.create_task(self._keep())
+        keeper = asyncio.create_task(self._keep_connected())
         try:
             yield
         finally:
@@ -75,10 +75,10 @@ class McpConnection:
 
     async def settle(self) -> None:
         """Wait, within bounds, for the first attempt to connect, and for a list of tools that is known to be due."""
-        if not self._tried.is_set():
+        if not self._first_attempt_over.is_set():
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._tried.wait(), WAIT_S)
-            self._tried.set()
+                await asyncio.wait_for(self._first_attempt_over.wait(), WAIT_S)
+            self._first_attempt_over.set()
         if not self._up_to_date.is_set():
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout_at(self._relist_by):
@@ -94,14 +94,18 @@ class McpConnection:
         except Exception as error:
             if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError):
                 raise CallFailed(self._describe(error)) from None
-            self._wake.set()  # The keeper checks whether the connection failed, or only this call.
+            self._look_again.set()  # The keeper checks whether the connection failed, or only this call.
             raise CallFailed(
                 f"The MCP server {self.server.name} failed during the call, so its outcome is unknown: "
                 f"{self._describe(error)}"
             ) from None
 
     async def _answering_client(self) -> mcp.Client:
-        """A server that died while idle shows only when asked. Ask something harmless, so that no call is in doubt."""
+        """A client whose server has just answered a harmless request.
+
+        The death of an idle server goes unnoticed until it is asked something. If that were the tool call itself, its
+        outcome would have to be reported as unknown.
+        """
         loop = asyncio.get_running_loop()
         give_up_at = loop.time() + WAIT_S
         while loop.time() < give_up_at:
@@ -111,7 +115,7 @@ class McpConnection:
                     return client
                 except Exception as error:
                     self._drop(client, error)
-            self._wake.set()
+            self._look_again.set()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout_at(give_up_at):
                     await self._connected.wait()
@@ -123,9 +127,9 @@ class McpConnection:
                 log.warning("The MCP server %s is unavailable, and will be tried again: %s", self.server.name, fault)
             self._client, self._fault = None, fault
             self._connected.clear()
-            self._wake.set()
+            self._look_again.set()
 
-    async def _keep(self) -> None:
+    async def _keep_connected(self) -> None:
         delay_s = 0.1
         while True:
             try:
@@ -134,30 +138,30 @@ class McpConnection:
                     self._connect() as client,
                     self._subscribed(client),
                 ):
-                    await self._list(client)
+                    await self._refresh_list(client)
                     connecting.reschedule(None)
                     self._client = client
                     self._connected.set()
-                    self._tried.set()
+                    self._first_attempt_over.set()
                     delay_s = 0.1
-                    await self._follow(client)
+                    await self._keep_list_fresh(client)
             except Exception as error:
                 self._drop(self._client, error)
             if (task := asyncio.current_task()) and task.cancelling():
                 return  # A failure while closing took the place of the cancellation.
-            self._tried.set()
+            self._first_attempt_over.set()
             await asyncio.sleep(delay_s)
             delay_s = min(delay_s * 2, 5.0)
 
-    async def _follow(self, client: mcp.Client) -> None:
+    async def _keep_list_fresh(self, client: mcp.Client) -> None:
         """Keep the list of tools fresh until the connection is dropped."""
         while self._client is client:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(REFRESH_S):
-                    await self._wake.wait()
+                    await self._look_again.wait()
             if self._client is client:
                 async with asyncio.timeout(self.server.timeout_s + WAIT_S):  # It may be busy with a call.
-                    await self._list(client)
+                    await self._refresh_list(client)
                 await asyncio.sleep(0.05)  # A server that announces a change with every list must not cause a spin.
 
     async def _on_message(self, message: object) -> None:
@@ -169,7 +173,7 @@ class McpConnection:
             self._relist_by = asyncio.get_running_loop().time() + RELIST_S
             self._up_to_date.clear()
         self._changes += 1
-        self._wake.set()
+        self._look_again.set()
 
     @contextlib.asynccontextmanager
     async def _subscribed(self, client: mcp.Client) -> AsyncIterator[None]:
@@ -207,7 +211,7 @@ class McpConnection:
                     cwd=server.cwd,
                     env={**server.env, **self._secrets},
                 )
-                # The child inherits a descriptor, which a replaced sys.stderr may not have.
+                # The child needs a real file descriptor, and a notebook or a test may have replaced sys.stderr.
                 transport = stdio_client(process, errlog=sys.__stderr__ or sys.stderr)
             client = mcp.Client(
                 transport,
@@ -218,8 +222,8 @@ class McpConnection:
             )
             yield await stack.enter_async_context(client)
 
-    async def _list(self, client: mcp.Client) -> None:
-        self._wake.clear()
+    async def _refresh_list(self, client: mcp.Client) -> None:
+        self._look_again.clear()
         changes = self._changes
         by_name: dict[str, types.Tool] = {}
         cursors: list[str | None] = [None]
