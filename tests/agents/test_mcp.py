@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+import turnstream
 from tests.support.nats import free_port
 from tests.support.waiting import until
 from turnstream.agents import Agent, McpServer, host, mcp_client, tool
@@ -172,6 +173,16 @@ async def test_a_faulty_tool_costs_only_itself_and_is_reported(nc, subjects):
     }
     assert reasons.keys() == causes.keys()
     assert all(cause in reasons[name] for name, cause in causes.items())
+
+
+async def test_the_list_of_agents_says_what_a_worker_leaves_out(nats_url, namespace):
+    agent = Agent(name="a", capabilities=[by_hand(first={"tools": [listed("good"), {"name": "bare"}]})])
+    async with turnstream.serve([agent], nats=nats_url, namespace=namespace, only=["api", "turns"]) as client:
+
+        async def left_out():
+            return (await client.agents())[0].tools_left_out
+
+        assert list(await until(left_out)) == ["fx__bare"]
 
 
 async def test_a_changed_list_is_offered_straight_after_the_call_that_changed_it(nc, subjects):

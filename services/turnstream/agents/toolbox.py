@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import importlib
 import importlib.util
+import itertools
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -14,9 +15,13 @@ from turnstream.agents.remote import ConnectedTool, RemoteTool
 from turnstream.protocol.errors import ConfigError
 from turnstream.protocol.subjects import Subjects
 from turnstream.protocol.tools import Tool
+from turnstream.protocol.wire import clip
 
 if TYPE_CHECKING:
     from turnstream.agents.mcp_client import McpConnection
+
+MAX_REPORTED = 50
+"""The report of tools that were left out has to fit in one message."""
 
 
 class Toolbox:
@@ -41,7 +46,7 @@ class Toolbox:
             reasons |= connection.left_out()
             reasons |= dict.fromkeys(sorted(taken & connection.tools.keys()), "Another tool has the same name")
             taken |= connection.tools.keys()
-        return reasons
+        return {name: clip(reason, 500) for name, reason in itertools.islice(reasons.items(), MAX_REPORTED)}
 
 
 @contextlib.asynccontextmanager

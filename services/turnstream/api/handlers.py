@@ -135,5 +135,8 @@ class Handlers:
         store = self._store
         infos = {entry.key: entry.value async for entry in store.catalog.agents.scan()}
         names = sorted(infos)
-        online = await asyncio.gather(*(agent_requests.has_worker(store.bus, store.names, name) for name in names))
-        return [replace(infos[name], online=answered) for name, answered in zip(names, online, strict=True)]
+        answers = await asyncio.gather(*(agent_requests.ping(store.bus, store.names, name) for name in names))
+        return [
+            replace(infos[name], online=bool(answer), tools_left_out=answer.tools_left_out if answer else None)
+            for name, answer in zip(names, answers, strict=True)
+        ]

@@ -149,7 +149,10 @@ class SessionPage(Wire, frozen=True, kw_only=True):
 
 
 class AgentInfo(Wire, frozen=True, kw_only=True):
-    """`models` are the names that its worker has configured. `online`: a worker of it answered just now."""
+    """`models` are the names that its worker has configured. `online`: a worker of it answered just now.
+
+    `tools_left_out` names the MCP tools which that worker does not offer, each with the reason.
+    """
 
     name: str
     model: str
@@ -159,6 +162,7 @@ class AgentInfo(Wire, frozen=True, kw_only=True):
     hooks: list[str]
     shell: bool
     online: bool
+    tools_left_out: dict[str, str] | None = None
 
 
 class AgentList(Wire, frozen=True, kw_only=True):

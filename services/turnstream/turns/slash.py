@@ -40,7 +40,9 @@ async def serve_slash_commands(store: Store, hosted: HostedAgent) -> AsyncIterat
 
     async def answer(message: Msg) -> None:
         try:
-            outcome = Answer(msgspec.to_builtins(await reply_to(msgspec.json.decode(message.data, type=Question))))
+            question = msgspec.json.decode(message.data, type=Question)
+            left_out = hosted.tools_left_out() if question.name is None else None
+            outcome = Answer(msgspec.to_builtins(await reply_to(question)), tools_left_out=left_out or None)
         except CommandError as error:
             outcome = Answer(error=(error.code, error.message[:2_000]))
         bus.publish(message.reply, encode(outcome))

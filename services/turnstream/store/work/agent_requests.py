@@ -22,16 +22,22 @@ class Question(msgspec.Struct, frozen=True):
     tool_call: tuple[str, JsonObject] | None = None
 
 
-class Answer(msgspec.Struct, frozen=True):
+class Answer(msgspec.Struct, frozen=True, omit_defaults=True):
+    """`tools_left_out` comes with the list of commands, which is also the answer to a ping."""
+
     reply: JsonObject | None = None
     error: tuple[ErrorCode, str] | None = None
+    tools_left_out: dict[str, str] | None = None
 
 
-async def has_worker(bus: Bus, names: Names, agent: str) -> bool:
+async def ping(bus: Bus, names: Names, agent: str) -> Answer | None:
+    """What one of the agent's workers says of itself, or None if none answers."""
     try:
-        return bool(await bus.request(names.agent(agent), encode(Question("", {})), None, PING_S))
-    except NoAnswer:
-        return False
+        return msgspec.json.decode(
+            await bus.request(names.agent(agent), encode(Question("", {})), None, PING_S), type=Answer
+        )
+    except (NoAnswer, msgspec.DecodeError):
+        return None
 
 
 async def check_arguments(bus: Bus, names: Names, agent: str, tool: str, args: JsonObject) -> None:
