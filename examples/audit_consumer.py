@@ -6,23 +6,23 @@ A session's last hash anchors its log: `turnstream verify SESSION --hash HASH` f
 """
 
 import asyncio
+import json
 import sqlite3
 import sys
-
-import msgspec
 
 import turnstream
 
 
 async def audit(path: str) -> None:
     database = sqlite3.connect(path)
-    database.execute("CREATE TABLE IF NOT EXISTS events (session, seq, type, hash, json, PRIMARY KEY (session, seq))")
+    database.execute("CREATE TABLE IF NOT EXISTS events (key PRIMARY KEY, session, seq, type, hash, json)")
     async with turnstream.connect() as client, client.feed(durable="audit") as feed:
         async for event in feed:
-            row = (event.session_id, event.seq, event.type, feed.hash, msgspec.json.encode(event).decode())
+            # `raw` is the event as it came, with any fields that are newer than this client.
+            row = (event.idempotency_key, event.session_id, event.seq, event.type, feed.hash, json.dumps(event.raw))
             # Committed before the next event is asked for, which is what acknowledges this one.
             with database:
-                database.execute("INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?, ?)", row)
+                database.execute("INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?, ?, ?)", row)
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ async def reply() -> None:
         async for event in client.feed(durable="helpdesk", types=[events.InputFinished]):
             if isinstance(event, events.InputFinished) and event.key:
                 text = event.text if event.outcome == "completed" else "A colleague will take over from here."
-                post_comment(event.key, text or "", idempotency_key=f"{event.session_id}:{event.seq}")
+                post_comment(event.key, text or "", idempotency_key=event.idempotency_key)
 
 
 def post_comment(ticket: str, text: str, idempotency_key: str) -> None:

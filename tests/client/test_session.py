@@ -87,7 +87,9 @@ async def test_a_key_finds_its_session_and_an_unknown_id_finds_none(client):
     first = await client.create_session(key="T-1", name="Printer", metadata={"tier": 2})
     await client.create_session("expert")
 
-    assert (await client.create_session(key="T-1")).id == (await client.open_session(first.id)).id
+    found, opened = await client.create_session(key="T-1"), await client.open_session(first.id)
+    assert found.id == opened.id
+    assert (first.created, found.created, opened.created) == (True, False, False)
     assert [(info.name, info.metadata) async for info in client.sessions(agent="default")] == [("Printer", {"tier": 2})]
     assert {agent.name for agent in await client.agents()} == {"default", "expert"}
     for unknown in ("nobody", None):

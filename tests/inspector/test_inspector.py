@@ -299,6 +299,7 @@ async def test_a_session_of_ten_thousand_events_draws_only_what_is_in_sight(site
     await expect(page.get_by_role("option", selected=True).locator(".seq")).to_have_text("5")
 
 
+@pytest.mark.slow
 async def test_the_page_shows_what_newer_services_send_and_starts_again_after_a_restore(site):
     nc, namespace = site.api.nc, site.api.namespace
     api = await StandIn(nc, namespace).start()

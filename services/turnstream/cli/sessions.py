@@ -43,12 +43,20 @@ async def list_sessions(args: Namespace) -> None:
             if args.json:
                 print_json(info.raw)
             else:
-                label = one_line(info.name or info.key or "", 60)
-                rows.append((info.session_id, info.agent, _status(info), info.head, local_time(info.updated_at), label))
+                if info.unreadable:
+                    note(f"{info.session_id} is unreadable: {one_line(info.unreadable)}")
+                rows.append(_row(info))
     if rows:
         print_table(("SESSION", "AGENT", "STATUS", "EVENTS", "UPDATED", "NAME"), rows)
     elif not args.json:
         note("No sessions found.")
+
+
+def _row(info: SessionInfo) -> tuple[object, ...]:
+    if info.unreadable:
+        return (info.session_id, info.agent, "unreadable", "", "", "")
+    label = one_line(info.name or info.key or "", 60)
+    return (info.session_id, info.agent, _status(info), info.head, local_time(info.updated_at), label)
 
 
 def declare_show(parser: ArgumentParser) -> None:

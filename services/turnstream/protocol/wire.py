@@ -8,9 +8,7 @@ from typing import Any
 import msgspec
 
 from turnstream.protocol.errors import CommandError
-from turnstream.protocol.limits import MAX_NESTING
-
-MAX_JSON_VALUES = 500_000
+from turnstream.protocol.limits import MAX_JSON_VALUES, MAX_NESTING
 
 JsonObject = dict[str, Any]
 

@@ -81,6 +81,7 @@ function facts(state, forks) {
   const { usage, parent } = state;
   const cached = usage.cacheRead + usage.cacheWrite;
   const split = `(${usage.input} in, ${usage.output} out${cached ? `, ${cached} cached` : ""})`;
+  const children = forks?.sessions.filter((one) => one.parent); // An unreadable session may be listed without one.
   const rows = {
     Point: `#${state.seq}${state.boundary ? ", a boundary" : ""}`,
     Status: status(state),
@@ -91,7 +92,7 @@ function facts(state, forks) {
     Queued: state.inputIds.length && count(state.inputIds.length, "input"),
     Tokens: [usage.totalTokens.toLocaleString("en"), " ", h("span.faint", split)],
     Parent: parent && h("a", { href: link(parent.sessionId, parent.seq) }, `${parent.sessionId} #${parent.seq}`),
-    Forks: forks?.sessions.length && [forks.sessions.map(forkLink), forks.cursor && h("span.faint", "and older ones")],
+    Forks: children?.length && [children.map(forkLink), forks.cursor && h("span.faint", "and older ones")],
     Hash: h("code.preview", { title: state.hash }, state.hash),
     Metadata: state.metadata && json(state.metadata),
   };

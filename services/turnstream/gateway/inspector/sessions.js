@@ -98,7 +98,7 @@ function row(session, isOpen) {
       "a",
       { href: link(sessionId), "aria-current": isOpen && "page" },
       h("b.preview", name ?? key ?? sessionId),
-      h("time", { title: dateAndTime(updatedAt) }, age(updatedAt)),
+      !unreadable && h("time", { title: dateAndTime(updatedAt) }, age(updatedAt)),
       h("span.traits", status(session), h("span.preview", traits)),
     ),
   );

@@ -72,7 +72,8 @@ class Feed:
             data = sendable(session_id, event, self._streams.bus.max_bytes)
             if sent and (size := size + len(data)) > BURST_BYTES:
                 break
-            message_id = f"{session_id}:{event.seq}:{salt}" if salt else f"{session_id}:{event.seq}"
+            # With the time, or the server would take an event that reuses a seq after a restore for a duplicate.
+            message_id = f"{session_id}:{event.seq}:{event.time}" + (f":{salt}" if salt else "")
             headers = {"Nats-Msg-Id": message_id, HASH_HEADER: commit_hash} | self._cloud_event(session_id, event)
             if previous:
                 headers["Nats-Expected-Last-Msg-Id"] = previous
