@@ -16,6 +16,7 @@ from turnstream.protocol.messages import (
 from turnstream.protocol.tools import ToolSpec
 from turnstream.providers import Draft, Model, ModelError, ModelRequest
 from turnstream.providers.calls import DIALECTS
+from turnstream.providers.form import first_form
 
 ANTHROPIC, CHAT, RESPONSES = "anthropic-messages", "openai-chat", "openai-responses"
 ADD = ToolSpec(name="add", description="Add.", schema={"type": "object", "properties": {"a": {"type": "integer"}}})
@@ -53,7 +54,7 @@ def request(*messages, **fields):
 def body(api, asked, **settings):
     """The request's body, which the vendor would accept."""
     model = Model(**{"api": api, "id": "m", "reasoning": True} | settings)
-    parsed = json.loads(DIALECTS[api].request_body(model, asked))
+    parsed = json.loads(DIALECTS[api].request_body(model, asked, first_form(model)))
     validate(api, parsed)
     return parsed
 

@@ -25,6 +25,8 @@ def failure(status, body, headers=None):
 
 CASES = {
     "overflow": [
+        (400, error(type="too_many_prompt_tokens")),
+        (429, error("Request too large (TPM): Limit 300, Requested 362", code="rate_limit_exceeded")),
         (400, error(code="context_length_exceeded")),
         (400, error("This model's MAXIMUM context length is 8192 tokens")),
         (400, error("Your input exceeds the context window of this model")),
@@ -47,6 +49,8 @@ CASES = {
         (500, error("Context size has been exceeded.", code=500, type="server_error")),
     ],
     "transient": [
+        (400, error("The call does not fit the tool's schema", code="tool_use_failed")),
+        (429, error("Rate limit reached (TPM): Limit 300, Used 290, Requested 62")),
         *[(status, {}) for status in (408, 409, 429, 500, 502, 503, 504, 529)],
         (429, error(code="rate_limit_exceeded")),
         (429, error(code="slow_down")),
@@ -59,6 +63,9 @@ CASES = {
         (400, error(), {"x-should-retry": "true"}),
     ],
     "rejected": [
+        (400, error("Filtered", param="prompt")),
+        (400, error("messages.0: 'the temperature in Oslo' is not allowed")),
+        (500, error("Jinja Exception: this template has no tool role")),
         (400, error("Bad field, request id req_500_503", type="invalid_request_error")),
         (422, {"detail": [{"msg": "bad"}]}),
         (400, None),
@@ -68,6 +75,12 @@ CASES = {
         (403, error('This model requires moderation. Your input was flagged for "violence"', code=403)),
     ],
     "final": [
+        (400, error("Not for this model", param="seed")),
+        (400, error("temperature must be at most 1")),
+        (400, error("The schema is too complex")),
+        (400, {"error": "Incorrect API key"}),
+        (400, {"error": "Model not found: m"}),
+        (500, error("this requires --jinja")),
         *[(status, error()) for status in (301, 401, 402, 403, 404)],
         (429, error(type="insufficient_quota")),
         (429, error(code="credit_balance_exhausted")),

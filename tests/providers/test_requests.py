@@ -11,7 +11,8 @@ from tests.providers.helpers import ADD, ANTHROPIC, CHAT, PNG, RESPONSES, answer
 from tests.support.validators import validate
 from turnstream.protocol.messages import ImageContent, ThinkingContent, ThinkingLevel
 from turnstream.providers import named_model
-from turnstream.providers.request import encoded_turns
+from turnstream.providers.form import first_form
+from turnstream.providers.history import encoded_turns
 
 SIGNED = ThinkingContent(thinking="So.", thinking_signature="c2ln")
 REASONING = ThinkingContent(thinking="", thinking_signature='{"id": "r", "summary": [], "encrypted_content": "x"}')
@@ -60,11 +61,15 @@ def test_only_new_messages_are_encoded_and_dropped_ones_are_forgotten():
         encoded.extend(turn)
         return [{"text": turn[0].text}]
 
+    def encode(*messages):
+        model = named_model("openai/gpt-4o")
+        encoded_turns(model, request(*messages, memo=memo), first_form(model), items_of)
+
     messages = [user("one"), answer("two"), user("three")]
-    encoded_turns(request(*messages[:1], memo=memo), items_of)
-    encoded_turns(request(*messages, memo=memo), items_of)
+    encode(*messages[:1])
+    encode(*messages)
     assert encoded == messages
-    encoded_turns(request(user("four"), memo=memo), items_of)
+    encode(user("four"))
     assert "three" not in repr(memo)
 
 
@@ -95,7 +100,9 @@ def test_effort_is_the_nearest_that_the_model_takes():
 
 def test_a_schema_is_sent_as_a_plain_object(api):
     tool = msgspec.structs.replace(ADD, schema={"anyOf": [{"required": ["a"]}], "title": "Kept"})
-    assert '{"properties": {}, "title": "Kept", "type": "object"}' in json.dumps(body(api, request(tools=[tool])))
+    assert '{"properties": {}, "title": "Kept", "required": ["a"], "type": "object"}' in json.dumps(
+        body(api, request(tools=[tool]))
+    )
 
 
 def test_no_image_of_a_tool_result_is_lost(api):

@@ -117,9 +117,9 @@ async def test_an_answer_larger_than_the_read_ahead_arrives_whole(caller, api):
     assert text_of(draft.content()) == "x" * 1_000_000
 
 
-@pytest.mark.parametrize("ending", ["dropped", "closed", "done", "garbled"])
+@pytest.mark.parametrize("ending", ["dropped", "closed", "garbled"])
 async def test_a_stream_that_does_not_finish_its_answer_is_a_failed_attempt(caller, api, ending):
-    more = {"done": [DONE], "garbled": ['data: {"choi\n\n', END[api]]}.get(ending, [])
+    more = {"garbled": ['data: {"choi\n\n', END[api]]}.get(ending, [])
     draft = Watched()
     reply = {"raw": [TEXT[api]("Half"), *more]} | ({"cut": 1} if ending == "dropped" else {})
     assert (await caller.fail(api, reply, draft=draft)).kind == "transient"
@@ -307,3 +307,34 @@ async def test_a_gemini_thought_signature_goes_back_with_its_call(caller):
     draft = await caller.ask(CHAT, {"raw": [piece(ONE, "add", id="c1", extra_content=extra), END[CHAT]]})
     [sent] = replayed(CHAT, draft)["messages"][1]["tool_calls"]
     assert (sent["extra_content"], json.loads(sent["function"]["arguments"])) == (extra, {"a": 1})
+
+
+async def test_done_alone_ends_a_chat_answer_but_not_an_empty_one_or_another_dialects(caller):
+    assert text_of((await caller.ask(CHAT, {"raw": [chunk(content="Whole."), DONE]})).content()) == "Whole."
+    assert (await caller.fail(CHAT, {"raw": [DONE]})).kind == "transient"
+    for api in (ANTHROPIC, RESPONSES):
+        assert (await caller.fail(api, {"raw": [TEXT[api]("Half"), DONE]})).kind == "transient"
+
+
+async def test_chat_content_may_be_a_list_of_parts(caller):
+    parts = [{"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}, {"type": "reference"}]
+    frames = [chunk(content=parts), chunk(content=[{"type": "text", "text": "Hel"}]), chunk("stop", content="lo")]
+    draft = await caller.ask(CHAT, {"raw": frames})
+    assert draft.content() == [ThinkingContent(thinking="Hm."), TextContent(text="Hello")]
+
+
+@pytest.mark.parametrize(("details", "counts"), [({}, (10, 502)), ({"audio_tokens": 500}, (510, 2))])
+async def test_tokens_that_are_only_in_the_total_are_counted(caller, details, counts):
+    usage = {"prompt_tokens": 10, "completion_tokens": 2, "total_tokens": 512, "prompt_tokens_details": details}
+    draft = await caller.ask(CHAT, {"raw": [chunk("stop", content="Hi") | {"usage": usage}]})
+    assert draft.usage == Usage(input=counts[0], output=counts[1], total_tokens=512)
+
+
+async def test_null_arguments_are_no_arguments(caller, api):
+    draft = await caller.ask(api, {"tool_calls": [{"id": "c", "name": "add", "args": "null"}]})
+    assert draft.content() == [call("c")]
+
+
+async def test_a_call_that_the_server_could_not_read_is_asked_for_again(caller):
+    reply = {"raw": [chunk("function_call_filter: MALFORMED_FUNCTION_CALL")]}
+    assert (await caller.fail(CHAT, reply)).kind == "transient"

@@ -186,6 +186,7 @@ class ModelServer:
     """`requests` has the bodies seen, `heads` their request lines and headers, `rejected` the reasons for refusals."""
 
     def __init__(self, *, tokens=50, delay=0, record=True, port=0):
+        self.validate = validate  # A test may put the rules of another vendor here.
         self.delay, self.record, self.port, self.tokens = delay, record, port, tokens
         self.default_text = " ".join(f"word{number}" for number in range(tokens))
         self.connections = 0
@@ -278,7 +279,7 @@ class ModelServer:
             self.requests.append(json.loads(body))
             self.heads.append(head)
             try:
-                validate(api, self.requests[-1])
+                self.validate(api, self.requests[-1])
             except AssertionError as fault:
                 self.rejected.append(str(fault))
                 return send(writer, 400, {"error": {"type": "invalid_request_error", "message": str(fault)}})

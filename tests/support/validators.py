@@ -89,7 +89,7 @@ class Pairing:
         self.seen, self.open = set(), set()
 
     def call(self, call_id, tool_name):
-        name(call_id, 40)
+        require(re.fullmatch(r"[A-Za-z0-9_-]{1,40}", call_id), f"the tool call id {call_id!r} has an invalid format")
         name(tool_name)
         require(call_id not in self.seen, f"call id {call_id} is used twice")
         self.seen.add(call_id)
@@ -104,7 +104,8 @@ class Pairing:
 
 
 def anthropic(body):
-    fields(body, "model max_tokens messages", "stream system tools tool_choice thinking output_config metadata")
+    optional = "stream system tools tool_choice thinking output_config metadata temperature top_p"
+    fields(body, "model max_tokens messages", optional)
     text(body["model"])
     count(body["max_tokens"])
     marked = []
@@ -198,7 +199,8 @@ def anthropic_thinking(body):
 
 
 def chat(body):
-    fields(body, "model messages", "stream stream_options max_completion_tokens max_tokens reasoning_effort tools")
+    optional = "stream stream_options max_completion_tokens max_tokens reasoning_effort tools temperature top_p"
+    fields(body, "model messages", optional)
     text(body["model"])
     require(not {"max_tokens", "max_completion_tokens"} <= body.keys(), "give one output limit")
     require("max_tokens" not in body or not re.match(r"o\d|gpt-5", body["model"]), "use max_completion_tokens")
@@ -248,7 +250,7 @@ def chat_answer(message, pairing, model):
 
 
 def responses(body):
-    fields(body, "model input", "stream store max_output_tokens include reasoning instructions tools")
+    fields(body, "model input", "stream store max_output_tokens include reasoning instructions tools temperature top_p")
     text(body["model"])
     count(body.get("max_output_tokens", 16), 16)
     if "reasoning" in body:

@@ -20,9 +20,11 @@ from turnstream.protocol.wire import JsonObject, encode
 from turnstream.providers.dialect import Part, StreamReader, with_settings
 from turnstream.providers.draft import Block, Draft, token_usage
 from turnstream.providers.failures import Failure
+from turnstream.providers.form import Form
+from turnstream.providers.history import encoded_turns, json_body, sendable
 from turnstream.providers.models import Model
-from turnstream.providers.names import version_of
-from turnstream.providers.request import ModelRequest, encoded_turns, json_body, object_schema, sendable
+from turnstream.providers.request import ModelRequest
+from turnstream.providers.tool_schemas import object_schema
 
 PATH = "/v1/messages"
 
@@ -36,20 +38,21 @@ def headers(key: str) -> dict[str, str]:
     return {"anthropic-version": _VERSION} | ({"x-api-key": key} if key else {})
 
 
-def request_body(model: Model, request: ModelRequest) -> bytes:
-    fields: JsonObject = {"model": model.id, "max_tokens": request.max_tokens, "stream": True}
-    fields |= _thinking(model, request)
+def request_body(model: Model, request: ModelRequest, form: Form) -> bytes:
+    fields: JsonObject = {"model": model.id, "max_tokens": form.max_tokens(request), "stream": True}
+    fields |= _thinking(model, request, form)
+    cached = form.optional("cache_control", _CACHED["cache_control"])
     if request.tools:
         fields["tools"] = [
             {"name": tool.name, "description": tool.description, "input_schema": object_schema(tool)}
-            for tool in request.tools
+            for tool in request.tools[: form.tool_limit]
         ]
-        fields["tools"][-1] |= _CACHED
-    if request.system.strip():
-        fields["system"] = [_text(request.system) | _CACHED]
+        fields["tools"][-1] |= cached
+    if request.system.strip() and not form.system_as_user:
+        fields["system"] = [_text(request.system) | cached]
     has_tools = bool(request.tools)
-    turns = encoded_turns(request, lambda turn: _items(turn, has_tools), (model.api, has_tools))
-    return json_body(with_settings(fields, model), "messages", _with_cache_marks(turns))
+    turns = encoded_turns(model, request, form, lambda turn: _items(turn, has_tools))
+    return json_body(with_settings(fields, model), "messages", _with_cache_marks(turns) if cached else turns)
 
 
 def _with_cache_marks(turns: list[bytes]) -> list[bytes]:
@@ -62,26 +65,20 @@ def _with_cache_marks(turns: list[bytes]) -> list[bytes]:
     return marked
 
 
-def _thinking(model: Model, request: ModelRequest) -> JsonObject:
+def _thinking(model: Model, request: ModelRequest, form: Form) -> JsonObject:
     # The newest models refuse `disabled`, so off sends nothing.
     if not model.reasoning or request.thinking_level == "off":
         return {}
-    if (model.thinking_mode or _usual_mode(model.id)) == "adaptive":
-        effort = model.effort(request.thinking_level)
-        return {
-            "thinking": {"type": "adaptive", "display": "summarized"},
-            "output_config": {"effort": "low" if effort in ("none", "minimal") else effort},
-        }
-    budget = max(min(_BUDGETS[request.thinking_level], request.max_tokens * 3 // 4), _MIN_BUDGET)
-    if budget >= request.max_tokens or (request.tools and _in_tool_loop_without_thinking(request.messages)):
+    if form.thinking_mode == "adaptive":
+        fields: JsonObject = {"thinking": {"type": "adaptive"} | form.optional("display", "summarized")}
+        if effort := form.effort(model, request):
+            fields["output_config"] = {"effort": "low" if effort in ("none", "minimal") else effort}
+        return fields
+    max_tokens = form.max_tokens(request)
+    budget = max(min(_BUDGETS[request.thinking_level], max_tokens * 3 // 4), _MIN_BUDGET)
+    if budget >= max_tokens or (request.tools and _in_tool_loop_without_thinking(request.messages)):
         return {}
     return {"thinking": {"type": "enabled", "budget_tokens": budget}}
-
-
-def _usual_mode(model_id: str) -> str:
-    """Claude is adaptive from 4.6 on. Servers that only imitate the API know the older mode."""
-    adaptive = "claude" in model_id and (version_of("claude", model_id) or (5, 0)) >= (4, 6)
-    return "adaptive" if adaptive else "enabled"
 
 
 def _in_tool_loop_without_thinking(messages: Sequence[ModelMessage]) -> bool:

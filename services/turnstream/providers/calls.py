@@ -1,9 +1,9 @@
 """The last link of the chain: one HTTP call to a model's server, streamed into a draft."""
 
 import asyncio
+import logging
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
-from itertools import count
 from typing import Any, Self
 
 import httpx
@@ -15,9 +15,10 @@ from turnstream.providers.dialect import Dialect, StreamReader
 from turnstream.providers.draft import Draft
 from turnstream.providers.endpoint import Endpoint, Endpoints
 from turnstream.providers.errors import ModelError
-from turnstream.providers.failures import Failure
+from turnstream.providers.failures import MAX_ERROR_BODY_BYTES, Failure
+from turnstream.providers.form import Form, first_form, other_forms
 from turnstream.providers.models import Model
-from turnstream.providers.request import ModelRequest, alternating
+from turnstream.providers.request import ModelRequest
 from turnstream.providers.sse import FrameSplitter
 
 DIALECTS: dict[str, Dialect] = {
@@ -25,21 +26,24 @@ DIALECTS: dict[str, Dialect] = {
     "openai-chat": openai_chat,
     "openai-responses": openai_responses,
 }
-MAX_AMENDMENTS = 3
-MAX_ERROR_BODY_BYTES = 65_536
+MAX_AMENDMENTS = 8
 MAX_READ_AHEAD_BYTES = 262_144
 TRAILER_WAIT_S = 2  # After a whole answer, for its usage and the end of the body.
+
+logger = logging.getLogger(__name__)
 
 
 class HttpProvider:
     """Calls a `Model` at its server, in its dialect. This is the provider to wrap.
 
-    It keeps connections open between calls. Use it in `async with` to close them at the end.
+    It remembers the form of request that the server takes, and keeps connections open between calls. Use it in
+    `async with` to close them at the end.
     """
 
     def __init__(self, model: Model, endpoints: Endpoints | None = None) -> None:
         self.model = model
         self._endpoints = endpoints or Endpoints()
+        self._form = first_form(model)
 
     async def __aenter__(self) -> Self:
         return self
@@ -48,38 +52,58 @@ class HttpProvider:
         await self._endpoints.close()
 
     async def answer(self, request: ModelRequest, draft: Draft) -> None:
-        model = self.model
+        model, dialect, form = self.model, DIALECTS[self.model.api], self._form
         if problem := model.missing_key():
             raise ModelError("final", problem)
-        endpoint = self._endpoints.at(model.base_url, DIALECTS[model.api].PATH)
-        for amendments in count():
+        endpoint = self._endpoints.at(model.base_url, dialect.PATH)
+        first_tried, refused = form, set[int]()
+        body = dialect.request_body(model, request, form)
+        while True:
             try:
-                await _attempt(endpoint, model, request, draft)
+                await _attempt(endpoint, model, replace(request, max_tokens=form.max_tokens(request)), body, draft)
                 break
             except Failure as failure:
-                if draft.progress or amendments == MAX_AMENDMENTS or not (amended := _amended(request, failure)):
+                refused.add(hash(body))
+                if draft.progress or not (amended := self._amended(request, form, failure, refused)):
                     raise failure.as_error(
                         endpoint.name, lambda text: endpoint.without_secrets(model.without_secrets(text))
                     ) from None
-                request = amended
+                request, form, body = amended
+        # A form is kept only once it has been accepted, so that a passing fault teaches nothing false.
+        if form != first_tried:
+            self._remember(form, request)
+
+    def _amended(
+        self, request: ModelRequest, form: Form, failure: Failure, refused: set[int]
+    ) -> tuple[ModelRequest, Form, bytes] | None:
+        """What the refusal asks for, if that gives a body which has not been refused. `refused` holds their hashes."""
+        if len(refused) > MAX_AMENDMENTS:
+            return None
+        choices = [(request, other) for other in other_forms(form, failure, form.effort(self.model, request))]
+        if (allowance := failure.allowance_that_fits()) and allowance < request.max_tokens:
+            choices.insert(0, (replace(request, max_tokens=allowance), form))
+        for choice in choices:
+            if hash(body := DIALECTS[self.model.api].request_body(self.model, *choice)) not in refused:
+                return *choice, body
+        return None
+
+    def _remember(self, form: Form, request: ModelRequest) -> None:
+        if form.tool_limit != self._form.tool_limit:
+            logger.warning(
+                "The model %s takes only %s tools, so it is not offered these: %s. Give the agent fewer tools.",
+                self.model.id,
+                form.tool_limit,
+                ", ".join(tool.name for tool in request.tools[form.tool_limit :]),
+            )
+        self._form = form
 
 
-def _amended(request: ModelRequest, failure: Failure) -> ModelRequest | None:
-    """The same request in the form that the server's refusal asks for, if it asks for one."""
-    if (allowance := failure.allowance_that_fits()) and allowance < request.max_tokens:
-        return replace(request, max_tokens=allowance)
-    if failure.wants_alternating_roles() and (messages := alternating(request.messages)) != list(request.messages):
-        return replace(request, messages=messages, memo={})
-    return None
-
-
-async def _attempt(endpoint: Endpoint, model: Model, request: ModelRequest, draft: Draft) -> None:
+async def _attempt(endpoint: Endpoint, model: Model, request: ModelRequest, body: bytes, draft: Draft) -> None:
     dialect = DIALECTS[model.api]
     reader = dialect.Reader(request, draft)
     headers = dialect.headers(model.key()) | model.all_headers()
     if request.traceparent:
         headers[TRACEPARENT_HEADER] = request.traceparent
-    body = dialect.request_body(model, request)
     if request.on_body:
         request.on_body(body)
     try:

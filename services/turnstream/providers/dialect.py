@@ -7,9 +7,11 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
 
-from turnstream.protocol.wire import JsonObject
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.wire import JsonObject, check_value_count
 from turnstream.providers.draft import Draft
-from turnstream.providers.failures import Failure
+from turnstream.providers.failures import MAX_ERROR_BODY_BYTES, Failure
+from turnstream.providers.form import Form
 from turnstream.providers.models import Model
 from turnstream.providers.request import ModelRequest
 
@@ -45,6 +47,8 @@ class StreamReader(ABC, Generic[FrameT]):
             self.draft.stop_reason = "length"
         elif reason in _BROKEN_OFF:
             raise Failure(f"the server broke off the answer ({reason})", kind="transient")
+        elif reason and "malformed_function_call" in reason.lower():
+            raise Failure(f"the model wrote a call that its server could not read ({reason})", kind="transient")
         elif reason == "model_context_window_exceeded":
             raise Failure("the context window filled up during the answer", kind="overflow")
         elif reason and reason.startswith(_REFUSED):
@@ -59,11 +63,15 @@ class StreamReader(ABC, Generic[FrameT]):
         if data == b"[DONE]":
             self.ended = True
         elif event == b"error":
-            raise Failure.from_body(data)
+            raise Failure.from_body(data[:MAX_ERROR_BODY_BYTES])
         elif b"{" in data and (frame := self._decode(event, data)) is not None:  # Anything else is a keep-alive.
             self.read(frame)
 
     def _decode(self, event: bytes, data: bytes) -> FrameT | None:
+        try:
+            check_value_count(data)
+        except CommandError:
+            raise Failure("a frame of the stream holds too many values", kind="final") from None
         try:
             return self.decoder.decode(data)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
@@ -106,4 +114,4 @@ class Dialect(Protocol):
 
     def headers(self, key: str) -> dict[str, str]: ...
 
-    def request_body(self, model: Model, request: ModelRequest) -> bytes: ...
+    def request_body(self, model: Model, request: ModelRequest, form: Form) -> bytes: ...

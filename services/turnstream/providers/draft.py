@@ -218,7 +218,7 @@ def token_usage(*, input: int, output: int, cache_read: int = 0, cache_write: in
 
 def _arguments(text: str) -> JsonObject | None:
     try:
-        return parse_object(text)
+        return {} if text.strip() == "null" else parse_object(text)
     except CommandError:
         return None
 

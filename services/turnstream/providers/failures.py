@@ -12,12 +12,14 @@ from turnstream.protocol.messages import ErrorKind
 from turnstream.providers.errors import ModelError
 
 MAX_DETAIL_CHARS = 800
+MAX_ERROR_BODY_BYTES = 65_536
 MAX_RETRY_AFTER_MS = 30 * 86_400_000
 
 # The status that an error stands for when it arrives inside a stream, which has none of its own.
 _STATUS_OF_CODE = {
     "invalid_request_error": 400,
     "invalid_argument": 400,
+    "invalid-argument": 400,
     "invalid_prompt": 400,
     "validationexception": 400,
     "authentication_error": 401,
@@ -34,7 +36,14 @@ _STATUS_OF_CODE = {
     "overloaded_error": 529,
 }
 _CONTENT_CODE = re.compile(r"image|policy|content_filter")
-_OVERFLOW_CODES = {"context_length_exceeded", "exceed_context_size_error", "request_too_large"}
+_OVERFLOW_CODES = {
+    "context_length_exceeded",
+    "exceed_context_size_error",
+    "request_too_large",
+    "too_many_prompt_tokens",
+}
+# The model wrote something that its own server could not read. The next answer will differ.
+_BAD_OUTPUT_CODES = {"tool_use_failed", "output_parse_failed"}
 _QUOTA_CODE = re.compile(r"(?:insufficient|current|daily)_quota|_balance|spend_limit|usage_limit|billing_")
 
 # A 400 with one of these is about the configuration. Leaving out history would lose it, and mend nothing.
@@ -42,19 +51,31 @@ _SETUP_CODE = re.compile(r"api_key|model_not_found|failed_precondition|(?:unsupp
 _SETUP_WORDS = re.compile(
     r"\bmax_(?:[a-z]+_)?tokens|budget_tokens|reasoning[._]effort|thinking\.type|output_config|stream_options"
     r"|\btools[.\[]\d|schema for function|does not support (?:tools|thinking)|tool choice requires"
-    r"|not a valid model|(?:invalid|unknown) model",
+    r"|\btemperature\b|\btop_[pk]\b|_penalty\b|logprobs|tool_choice|response_format|service_tier|\beffort\b"
+    r"|\bschemas? (?:is too|contains)|too many (?:\w+ )?tools|number of (?:tools|items is 128)"
+    r"|(?:unsupported|unknown|unrecognized) (?:request )?(?:parameter|argument)",
     re.IGNORECASE,
 )
+# Some servers answer 400 where others answer 401 or 404. No request would fare better.
+_KEY_WORDS = re.compile(r"(?:incorrect|invalid) api.key|api.key (?:is )?(?:not valid|invalid|expired)", re.IGNORECASE)
+_MODEL_WORDS = re.compile(
+    r"not a valid model|(?:invalid|unknown) model|model not found|supported (?:api )?model names"
+    r"|\bmodel \S+ (?:does not exist|not found|has been decommissioned)|model identifier is invalid",
+    re.IGNORECASE,
+)
+# llama.cpp answers 500 to settings that it cannot use, and to a history that the model's template refuses.
+_SERVER_SETUP_WORDS = re.compile(r"requires --\w|cannot use both|unsupported param", re.IGNORECASE)
+_TEMPLATE_WORDS = re.compile(r"jinja exception|raise_exception|template error|roles must\s+alternate", re.IGNORECASE)
+_HISTORY_PARAMS = ("messages", "input", "prompt", "content", "url", "image", "file", "validation_error")
 _HISTORY_PATH = re.compile(r"\b(?:messages|input)(?:[.\[]|', )\d")
 # Servers report these as 403, 404 or 500, but the same history would meet them every time.
 _CONTENT_WORDS = re.compile(r"image input|to (?:decode|load|process) (?:the )?image|input was flagged", re.IGNORECASE)
-_ROLE_ORDER_WORDS = re.compile(r"roles must\s+alternate|unexpected role 'user' after role 'tool'", re.IGNORECASE)
 
 _OVERFLOW_WORDS = re.compile(
     r"context (?:length|window|size|limit)|context_(?:length|window)_exceeded|exceeds? the configured limit"
     r"|(?:prompt|input) (?:is )?too long|(?:prompt|input) token count.{0,40}exceeds|model token limit"
     r"|maximum (?:prompt|model|allowed input) length|range of input length|reduce the length of the messages"
-    r"|`inputs` tokens \+",
+    r"|`inputs` tokens \+|length of all messages is too long",
     re.IGNORECASE,
 )
 _SPEND_WORDS = re.compile(
@@ -66,6 +87,8 @@ _OUTPUT_LIMIT = re.compile(
     r"max_(?:[a-z]+_)?tokens(?:: \d+ > |.{0,80}?(?:less than or equal to `?|\[1, |_len=|_tokens=))([1-9]\d{0,8})\b"
     r"|(?:supports at most|tokens you requested exceeds the model limit of) ([1-9]\d{0,8})(?: completion|$|\.)"
 )
+_TOOL_LIMIT = re.compile(r"\btools'? ?:.{0,60}?maximum (?:length|number of items is) ([1-9]\d{1,3})\b")
+_OVER_WHOLE_RATE_LIMIT = re.compile(r"Limit:? (\d{1,12}), Requested:? (\d{1,12})")
 _WINDOW = re.compile(r"(?:context length (?:is|of)|context limit: \d+ \+ \d+ >|tokens` must be <=) (\d{1,9})")
 _PROMPT = re.compile(r"context limit: (\d{1,9}) \+|(\d{1,9}) (?:input|`inputs`) tokens")
 _PROMPT_UNCOUNTED = re.compile(r"(?:at least|upper bound for) \d+ input tokens")  # vLLM stops at what would fit.
@@ -84,6 +107,7 @@ class Failure(Exception):
         self.codes: list[str] = []
         self.headers: Mapping[str, str] = {}
         self.retry_delay = ""
+        self.param = ""  # The field of the request that is at fault, if the server names it.
         self._kind = kind
 
     @classmethod
@@ -105,6 +129,7 @@ class Failure(Exception):
         if not isinstance(error, dict):
             return cls(str(error))
         failure = cls(str(error.get("message") or error.get("Message") or error.get("detail") or error or ""))
+        failure.param = str(error.get("param") or "")
         details = error.get("details")
         for part in [error, *(details if isinstance(details, list) else [details])]:
             if isinstance(part, dict):
@@ -134,7 +159,7 @@ class Failure(Exception):
         status = self._implied_status()
         # Such a refusal may be of one agent's tool schema, which says nothing about the calls of other agents.
         of_this_request = kind == "final" and status in (400, 422) and remedy == _REMEDIES[kind]
-        unavailable = False if of_this_request else None
+        unavailable = False if of_this_request and not self._says(_MODEL_WORDS) else None
         return ModelError(kind, message, retry_after_ms=self.retry_after_ms(), status=status, unavailable=unavailable)
 
     def _implied_status(self) -> int | None:
@@ -148,7 +173,8 @@ class Failure(Exception):
         if self._out_of_quota(status):
             return "final", "Check the account's credit and limits."
         kind = self._kind_for(status)
-        if kind == "final" and (status in (401, 403) or any("api_key" in code for code in self.codes)):
+        bad_key = status in (401, 403) or any("api_key" in code for code in self.codes) or self._says(_KEY_WORDS)
+        if kind == "final" and bad_key:
             return kind, "Check the key in the model's api_key_env, and what it may use."
         return kind, _REMEDIES[kind]
 
@@ -168,17 +194,28 @@ class Failure(Exception):
             return "overflow"
         if status in (None, 400, 422, 500) and _OVERFLOW_WORDS.search(self.detail):
             return "overflow"
-        if should_retry == "true":
+        if (over := _OVER_WHOLE_RATE_LIMIT.search(self.detail)) and int(over[2]) > int(over[1]) > 0:
+            return "overflow"  # No wait would help a request that is larger than the limit for a whole minute.
+        if should_retry == "true" or _BAD_OUTPUT_CODES.intersection(self.codes):
             return "transient"
         if status in (None, 400, 403, 404, 422, 500) and _CONTENT_WORDS.search(self.detail):
             return "rejected"
         if any(map(_SETUP_CODE.search, self.codes)):
             return "final"
         if status in (400, 422):
-            # A complaint about a message may quote it, and so hold any words.
-            return "final" if _SETUP_WORDS.search(_HISTORY_PATH.split(self.detail, 1)[0]) else "rejected"
+            of_a_setting = self.param and not self.param.startswith(_HISTORY_PARAMS) and self.param.isidentifier()
+            return "final" if of_a_setting or self._says(_SETUP_WORDS, _KEY_WORDS, _MODEL_WORDS) else "rejected"
+        if status == 500 and self._says(_SERVER_SETUP_WORDS):
+            return "final"
+        if status == 500 and _TEMPLATE_WORDS.search(self.detail):
+            return "rejected"
         may_pass = status is None or status in (402, 408, 409, 429) or status >= 500
         return "transient" if may_pass and should_retry != "false" else "final"
+
+    def _says(self, *wordings: re.Pattern[str]) -> bool:
+        # A complaint about a message may quote it, and so hold any words.
+        own_words = _HISTORY_PATH.split(self.detail, 1)[0]
+        return any(wording.search(own_words) for wording in wordings)
 
     def retry_after_ms(self) -> int | None:
         after = self.headers.get("retry-after", "")
@@ -192,21 +229,24 @@ class Failure(Exception):
             return None
         return None if wait_s is None else min(max(math.ceil(wait_s * 1000), 0), MAX_RETRY_AFTER_MS)
 
+    def output_limit(self) -> int | None:
+        """The most tokens that this model may be asked for, whatever the prompt, if the server names that."""
+        return None if _WINDOW.search(self.detail) else _number(_OUTPUT_LIMIT, self.detail)
+
+    def tool_limit(self) -> int | None:
+        return _number(_TOOL_LIMIT, self.detail)
+
     def allowance_that_fits(self) -> int | None:
-        """If the output allowance is at fault rather than the prompt, the largest one that the server would take."""
-        if self.status not in (None, 400, 422):
+        """If the window is too small for the output allowance rather than for the prompt, the allowance that fits."""
+        if self.status not in (None, 400, 422) or not (window := _number(_WINDOW, self.detail)):
             return None
-        window, total = _number(_WINDOW, self.detail), _TOTAL.search(self.detail)
-        prompt = int(total[1]) - int(total[2]) if total else _number(_PROMPT, self.detail)
-        if window and _PROMPT_UNCOUNTED.search(self.detail):
+        if _PROMPT_UNCOUNTED.search(self.detail):
             return window // 4
-        if not (window and prompt):
+        total = _TOTAL.search(self.detail)
+        if not (prompt := int(total[1]) - int(total[2]) if total else _number(_PROMPT, self.detail)):
             return _number(_OUTPUT_LIMIT, self.detail)
         # A prompt that fills most of the window needs compacting, whatever the allowance.
         return window - prompt if prompt <= window * 3 // 4 else None
-
-    def wants_alternating_roles(self) -> bool:
-        return bool(_ROLE_ORDER_WORDS.search(self.detail))
 
 
 _REMEDIES: dict[ErrorKind, str] = {

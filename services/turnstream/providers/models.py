@@ -179,15 +179,6 @@ class Model(_Table):
             text = text.replace(secret, "[secret]")
         return text
 
-    def effort(self, level: ThinkingLevel) -> Effort | None:
-        """The nearest effort that this model takes, or None to leave the choice to the server."""
-        if not self.reasoning:
-            return None
-        if level == "off":
-            return "none" if "none" in self.efforts else None
-        rank = get_args(Effort).index
-        return min(self.efforts, key=lambda effort: (effort == "none", abs(rank(effort) - rank(level)), rank(effort)))
-
 
 class LocalModel(Model):
     """A model that answers in this process."""
@@ -197,6 +188,15 @@ class LocalModel(Model):
     @abstractmethod
     async def answer(self, request: ModelRequest, draft: Draft) -> None:
         """Write the answer with `draft.say`, `think` and `call`, or raise ModelError."""
+
+
+def nearest_effort(level: ThinkingLevel, efforts: tuple[Effort, ...]) -> Effort | None:
+    if level == "off":
+        return "none" if "none" in efforts else None
+    rank = get_args(Effort).index
+    return min(
+        efforts, key=lambda effort: (effort == "none", abs(rank(effort) - rank(level)), rank(effort)), default=None
+    )
 
 
 def _read(variable: str) -> str:

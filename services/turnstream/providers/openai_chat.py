@@ -22,10 +22,12 @@ from turnstream.protocol.wire import JsonObject, encode, valid_json
 from turnstream.providers.dialect import Part, StreamReader, with_settings
 from turnstream.providers.draft import Block, Draft
 from turnstream.providers.failures import Failure
+from turnstream.providers.form import Form
+from turnstream.providers.history import FILLER, encoded_turns, json_body, sendable
 from turnstream.providers.models import Model
-from turnstream.providers.names import version_of
-from turnstream.providers.openai_shared import CachedTokens, bearer, data_url, stored_json, usage_of
-from turnstream.providers.request import ModelRequest, encoded_turns, json_body, object_schema, sendable
+from turnstream.providers.openai_shared import PromptDetails, bearer, data_url, stored_json, usage_of
+from turnstream.providers.request import ModelRequest
+from turnstream.providers.tool_schemas import object_schema
 
 PATH = "/chat/completions"
 headers = bearer
@@ -37,34 +39,30 @@ _AS_REASONING = "reasoning"
 _UNSIGNED_CALL = "skip_thought_signature_validator"
 
 
-def request_body(model: Model, request: ModelRequest) -> bytes:
+def request_body(model: Model, request: ModelRequest, form: Form) -> bytes:
     fields: JsonObject = {
         "model": model.id,
         "stream": True,
-        "stream_options": {"include_usage": True},
-        model.max_tokens_field: request.max_tokens,
+        **form.optional("stream_options", {"include_usage": True}),
+        form.max_tokens_field: form.max_tokens(request),
     }
-    effort = model.effort(request.thinking_level)
     if request.tools:
         fields["tools"] = [
             {
                 "type": "function",
                 "function": {"name": tool.name, "description": tool.description, "parameters": object_schema(tool)},
             }
-            for tool in request.tools
+            for tool in request.tools[: form.tool_limit]
         ]
-        if model.id.startswith("gpt-") and (version_of("gpt", model.id) or (0, 0)) >= (5, 4):
-            effort = "none"  # These models take tools here only without reasoning. The Responses API allows both.
-    if effort:
+    if effort := form.effort(model, request):
         fields["reasoning_effort"] = effort
-    signs_calls = model.id.removeprefix("models/").startswith("gemini-")
-    turns = encoded_turns(request, lambda turn: _items(turn, signs_calls), (model.api, signs_calls))
-    if request.system.strip():
+    turns = encoded_turns(model, request, form, lambda turn: _items(turn, form))
+    if request.system.strip() and not form.system_as_user:
         turns = [b"," + encode({"role": "system", "content": request.system}), *turns]
     return json_body(with_settings(fields, model), "messages", turns)
 
 
-def _items(turn: Sequence[ModelMessage], signs_calls: bool) -> list[JsonObject]:
+def _items(turn: Sequence[ModelMessage], form: Form) -> list[JsonObject]:
     items: list[JsonObject] = []
     images: list[Content] = []
     for message in turn:
@@ -72,15 +70,19 @@ def _items(turn: Sequence[ModelMessage], signs_calls: bool) -> list[JsonObject]:
             case UserMessage():
                 items.append(_user(sendable(message.content)))
             case AssistantMessage():
-                items += _answer(message, signs_calls)
+                items += _answer(message, form)
             case ToolResultMessage():
                 content = sendable(message.content)
                 text = "\n".join(block.text for block in content if isinstance(block, TextContent))
                 items.append({"role": "tool", "tool_call_id": message.tool_call_id, "content": text or "[See below.]"})
+                if form.names_results:
+                    items[-1]["name"] = message.tool_name
                 # A tool message holds only text, so its images follow the whole batch.
                 if found := [block for block in content if isinstance(block, ImageContent)]:
                     images += [TextContent(text=f"[Images from call {message.tool_call_id}:]"), *found]
-    return [*items, _user(images)] if images else items
+    if images:
+        items += [*(_answer(FILLER, form) if form.alternates else []), _user(images)]
+    return items
 
 
 def _user(content: list[Content]) -> JsonObject:
@@ -95,27 +97,37 @@ def _user(content: list[Content]) -> JsonObject:
     return {"role": "user", "content": parts}
 
 
-def _answer(message: AssistantMessage, signs_calls: bool) -> list[JsonObject]:
-    item: JsonObject = {"role": "assistant", "content": message.text or None}
-    if not (calls := message.tool_calls):
-        return [item] if message.text else []
-    item["tool_calls"] = [_call(call, signs_calls and call is calls[0]) for call in calls]
-    for block in message.content:
-        if not isinstance(block, ThinkingContent):
-            continue
-        if details := stored_json(block.thinking_signature, list):
-            item["reasoning_details"] = details
-        elif block.thinking:
-            name = "reasoning" if block.thinking_signature == _AS_REASONING else "reasoning_content"
-            item[name] = item.get(name, "") + block.thinking
+def _answer(message: AssistantMessage, form: Form) -> list[JsonObject]:
+    if not ((calls := message.tool_calls) or message.text):
+        return []
+    item: JsonObject = {"role": "assistant", "content": message.text or form.blank_content}
+    if calls:
+        item["tool_calls"] = [_call(call, form, first=call is calls[0]) for call in calls]
+    for name, value in _reasoning(message, form).items():
+        item |= form.optional(name, value)
     return [item]
 
 
-def _call(call: ToolCall, must_be_signed: bool) -> JsonObject:
+def _reasoning(message: AssistantMessage, form: Form) -> JsonObject:
+    """Reasoning goes back with its calls, in the field that it came in, unless the server wants it on every answer."""
+    thoughts = [block for block in message.content if isinstance(block, ThinkingContent)]
+    fields: JsonObject = {}
+    for block in thoughts if message.tool_calls else ():
+        if details := stored_json(block.thinking_signature, list):
+            fields["reasoning_details"] = details
+        elif block.thinking:
+            name = "reasoning" if block.thinking_signature == _AS_REASONING else "reasoning_content"
+            fields[name] = fields.get(name, "") + block.thinking
+    if form.blank_reasoning is not None:
+        fields["reasoning_content"] = "".join(block.thinking for block in thoughts) or form.blank_reasoning
+    return fields
+
+
+def _call(call: ToolCall, form: Form, *, first: bool) -> JsonObject:
     function = {"name": call.name, "arguments": encode(call.arguments).decode()}
     item: JsonObject = {"id": call.id, "type": "function", "function": function}
-    if call.thought_signature or must_be_signed:
-        item["extra_content"] = {"google": {"thought_signature": call.thought_signature or _UNSIGNED_CALL}}
+    if signature := call.thought_signature or (form.signs_calls and first and _UNSIGNED_CALL):
+        item |= form.optional("extra_content", {"google": {"thought_signature": signature}})
     return item
 
 
@@ -139,8 +151,13 @@ class _Call(Part):
     extra_content: _Extra | None = None
 
 
+class _ContentPart(Part):
+    text: str | None = None
+    thinking: "str | list[_ContentPart] | None" = None
+
+
 class _Delta(Part):
-    content: str | None = None
+    content: str | list[_ContentPart] | None = None
     refusal: str | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
@@ -157,7 +174,8 @@ class _Choice(Part):
 class _Usage(Part):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
-    prompt_tokens_details: CachedTokens | None = None
+    total_tokens: int | None = None
+    prompt_tokens_details: PromptDetails | None = None
 
 
 class _Chunk(Part):
@@ -188,12 +206,16 @@ class Reader(StreamReader[_Chunk]):
                 raise Failure.from_json(choice.error)
             self.stopped_for(choice.finish_reason)
             self.whole = self.whole or bool(choice.finish_reason)
-        if (usage := frame.usage) and (usage.prompt_tokens or usage.completion_tokens):
-            self.draft.usage = usage_of(usage.prompt_tokens, usage.completion_tokens, usage.prompt_tokens_details)
+        if (usage := frame.usage) and (usage.prompt_tokens or usage.completion_tokens or usage.total_tokens):
+            self.draft.usage = usage_of(
+                usage.prompt_tokens, usage.completion_tokens, usage.total_tokens, usage.prompt_tokens_details
+            )
             if frame.system_fingerprint == "fp_ollama":
                 self._refuse_cut_prompt(usage.prompt_tokens or 0)
 
     def finish(self) -> None:
+        # Some servers name no finish reason, and only end the stream in good order.
+        self.whole = self.whole or (self.ended and bool(self.draft.progress))
         if self._thinking and self._details:
             self._thinking.signature = encode(valid_json(_joined(self._details))).decode()
         super().finish()
@@ -209,7 +231,13 @@ class Reader(StreamReader[_Chunk]):
         for detail in details:
             self.draft.count("".join(value for value in detail.values() if isinstance(value, str)) or " ")
             self._details.append(detail)
-        self.draft.add("text", delta.content or delta.refusal)
+        if isinstance(delta.content, list):
+            for part in delta.content:
+                pieces = [piece.text for piece in part.thinking] if isinstance(part.thinking, list) else [part.thinking]
+                self.draft.add("thinking", "".join(filter(None, pieces)))
+                self.draft.add("text", part.text)
+        else:
+            self.draft.add("text", delta.content or delta.refusal)
         for call in delta.tool_calls or ():
             self._write_call(call)
 

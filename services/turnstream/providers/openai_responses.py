@@ -18,10 +18,12 @@ from turnstream.protocol.wire import JsonObject, encode, valid_json
 from turnstream.providers.dialect import Part, StreamReader, with_settings
 from turnstream.providers.draft import Block, Draft
 from turnstream.providers.failures import Failure
+from turnstream.providers.form import Form
+from turnstream.providers.history import encoded_turns, json_body, sendable
 from turnstream.providers.models import Model
-from turnstream.providers.names import version_of
-from turnstream.providers.openai_shared import CachedTokens, bearer, data_url, stored_json, usage_of
-from turnstream.providers.request import ModelRequest, encoded_turns, json_body, object_schema, sendable
+from turnstream.providers.openai_shared import PromptDetails, bearer, data_url, stored_json, usage_of
+from turnstream.providers.request import ModelRequest
+from turnstream.providers.tool_schemas import object_schema
 
 PATH = "/responses"
 headers = bearer
@@ -29,18 +31,18 @@ headers = bearer
 _MIN_OUTPUT_TOKENS = 16
 
 
-def request_body(model: Model, request: ModelRequest) -> bytes:
+def request_body(model: Model, request: ModelRequest, form: Form) -> bytes:
     fields: JsonObject = {
         "model": model.id,
         "stream": True,
         "store": False,
-        "max_output_tokens": max(request.max_tokens, _MIN_OUTPUT_TOKENS),
+        "max_output_tokens": max(form.max_tokens(request), _MIN_OUTPUT_TOKENS),
     }
     if model.reasoning:
-        fields["include"] = ["reasoning.encrypted_content"]
-    if effort := model.effort(request.thinking_level):
-        fields["reasoning"] = {"effort": effort} | ({} if effort == "none" else {"summary": "auto"})
-    if request.system.strip():
+        fields |= form.optional("include", ["reasoning.encrypted_content"])
+    if effort := form.effort(model, request):
+        fields["reasoning"] = {"effort": effort} | ({} if effort == "none" else form.optional("summary", "auto"))
+    if request.system.strip() and not form.system_as_user:
         fields["instructions"] = request.system
     if request.tools:
         # Strict mode would refuse any schema that has an optional argument.
@@ -50,12 +52,12 @@ def request_body(model: Model, request: ModelRequest) -> bytes:
                 "name": tool.name,
                 "description": tool.description,
                 "parameters": object_schema(tool),
-                "strict": False,
+                **form.optional("strict", False),
             }
-            for tool in request.tools
+            for tool in request.tools[: form.tool_limit]
         ]
-    phased = (version_of("gpt", model.id) or (0, 0)) >= (5, 4)
-    turns = encoded_turns(request, lambda turn: _items(turn, phased), (model.api, phased))
+    phased = form.phases and "phase" not in form.left_out
+    turns = encoded_turns(model, request, form, lambda turn: _items(turn, phased))
     return json_body(with_settings(fields, model), "input", turns)
 
 
@@ -114,7 +116,8 @@ class _Item(Part):
 class _Usage(Part):
     input_tokens: int | None = None
     output_tokens: int | None = None
-    input_tokens_details: CachedTokens | None = None
+    total_tokens: int | None = None
+    input_tokens_details: PromptDetails | None = None
 
 
 class _Incomplete(Part):
@@ -202,12 +205,14 @@ class Reader(StreamReader[_Frame]):
 
     def _end(self, event: str, response: _Response) -> None:
         if usage := response.usage:
-            self.draft.usage = usage_of(usage.input_tokens, usage.output_tokens, usage.input_tokens_details)
+            self.draft.usage = usage_of(
+                usage.input_tokens, usage.output_tokens, usage.total_tokens, usage.input_tokens_details
+            )
         if event == "response.failed" or response.error:
             raise Failure.from_json(response.error or "the server ended the answer with an error")
         self.stopped_for(response.incomplete_details.reason if response.incomplete_details else None)
         # llama.cpp calls an answer completed even when it ran into the limit.
-        if event == "response.incomplete" or self.draft.usage.output >= self.request.max_tokens:
+        if event == "response.incomplete" or (usage and (usage.output_tokens or 0) >= self.request.max_tokens):
             self.draft.stop_reason = "length"
         self.whole = self.ended = True
 

@@ -11,9 +11,10 @@ from turnstream.providers.draft import token_usage
 T = TypeVar("T")
 
 
-class CachedTokens(Part):
+class PromptDetails(Part):
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
+    audio_tokens: int | None = None
 
 
 def bearer(key: str) -> dict[str, str]:
@@ -32,7 +33,13 @@ def stored_json(signature: str | None, shape: type[T]) -> T | None:
         return None
 
 
-def usage_of(prompt: int | None, output: int | None, cached: CachedTokens | None) -> Usage:
+def usage_of(prompt: int | None, output: int | None, total: int | None, details: PromptDetails | None) -> Usage:
     """OpenAI's count of the prompt includes the cached tokens."""
-    read, written = (cached.cached_tokens or 0, cached.cache_write_tokens or 0) if cached else (0, 0)
-    return token_usage(input=(prompt or 0) - read - written, output=output or 0, cache_read=read, cache_write=written)
+    details, prompt, output = details or PromptDetails(), prompt or 0, output or 0
+    # Some tokens are counted in the total alone: audio at Mistral, and thinking at xAI and Gemini.
+    uncounted = max((total or 0) - prompt - output, 0)
+    audio = min(uncounted, details.audio_tokens or 0)
+    read, written = details.cached_tokens or 0, details.cache_write_tokens or 0
+    return token_usage(
+        input=prompt + audio - read - written, output=output + uncounted - audio, cache_read=read, cache_write=written
+    )
