@@ -116,7 +116,7 @@ def test_variables_and_the_home_folder_are_filled_into_an_mcp_table(load, monkey
         "mcp.local.args",
     ]
     assert "NOT_SET_HERE is not set" in caplog.text
-    assert local._referenced_variables == {"FILES_TOKEN"}
+    assert {"FILES_TOKEN", "HOST", "HOME"} & config.secret_variables == {"FILES_TOKEN", "HOST"}
 
 
 async def test_with_no_file_the_default_agent_adds_on_the_demo_model():

@@ -105,7 +105,7 @@ class Config:
         names: list[str | None] = [name for model in models for name in model.secret_variables()]
         for agent in self.agents.values():
             for server in mcp_servers(agent):
-                names += [server.token_env, *server.pass_env]
+                names += [server.token_env, *server.pass_env, *server._referenced_variables]
         return VENDOR_KEY_VARIABLES | _NATS_SECRETS | _HTTP_SECRETS | frozenset(filter(None, names))
 
     def _name_of(self, choice: str | AnyModel | None) -> str | None:
