@@ -141,6 +141,15 @@ async def test_a_run_that_kills_its_workers_fails_visibly_and_the_session_goes_o
     await site.run(session, "call quick")
 
 
+@pytest.mark.slow
+async def test_sigterm_ends_a_worker_whose_tool_will_not_stop(site):
+    await site.start("turns", drain_s=0)
+    worker = await site.begin(await site.session(), "clinging")
+    worker.signal(signal.SIGTERM)
+    assert await exit_status(worker) == 0
+    assert "The tool clinging did not stop when cancelled" in worker.log.read_text()
+
+
 async def test_sigterm_lets_a_running_turn_finish(site):
     [worker] = await site.start("turns")
     session = await site.session()

@@ -1,6 +1,7 @@
 """The tools of the workers under test. Each execution is journalled, and waits until the test opens the gate."""
 
 import asyncio
+import contextlib
 import json
 import os
 import signal
@@ -71,10 +72,18 @@ async def hogging(ctx: ToolContext) -> str:
     return blocking(ctx)
 
 
+async def clinging(ctx: ToolContext) -> str:
+    """Ignores its cancellation, and leaves a thread behind."""
+    _begin("clinging", ctx)
+    while True:
+        with contextlib.suppress(BaseException):
+            await asyncio.to_thread(time.sleep, 600)
+
+
 async def fatal(ctx: ToolContext) -> str:
     """Kills its own worker."""
     _begin("fatal", ctx)
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-TOOLS = [quick, gated, once, outer, writer, blocking, hogging, fatal]
+TOOLS = [quick, gated, once, outer, writer, blocking, hogging, clinging, fatal]

@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import sys
+import threading
 from argparse import Namespace
 
 import nats.errors
@@ -13,17 +14,35 @@ from turnstream.cli.terminal import note
 from turnstream.protocol.errors import TurnstreamError
 
 _KILLED_BY_SIGNAL = 128  # Shells report this plus the signal's number.
+_CLOSING_S = 3.0
 
 
 def execute(args: Namespace) -> int:
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     logs.configure("warning")
     try:
-        with asyncio.Runner(loop_factory=_new_event_loop) as runner:
-            status = runner.run(_until_signalled(args))
-        sys.stdout.flush()
+        status = _run(args)
     except Exception as error:
         return _report(error)
+    return status
+
+
+def _run(args: Namespace) -> int:
+    status = 1
+
+    def exit_anyway() -> None:
+        note("Exiting without waiting for a thread or task that a tool left running.")
+        os._exit(status)
+
+    # Closing the loop waits for its threads, and a tool that timed out in `asyncio.to_thread` may never leave its own.
+    deadline = threading.Timer(_CLOSING_S, exit_anyway)
+    try:
+        with asyncio.Runner(loop_factory=_new_event_loop) as runner:
+            status = runner.run(_until_signalled(args))
+            sys.stdout.flush()
+            deadline.start()
+    finally:
+        deadline.cancel()
     return status
 
 
