@@ -122,7 +122,7 @@ def _leftovers(world, logs):
         _, _, session_id, kind, name, _ = subject.split(".")
         if session_id not in logs or logs[session_id].deleted != (kind == "tombstone"):
             yield f"A blob outlives its session: {subject}."
-        elif world.crash and world.crash.how != "freeze" and kind not in ("tombstone", "snapshot"):
+        elif world.crash and world.crash.how.startswith("die") and kind not in ("tombstone", "snapshot"):
             # A late write may leave a spare copy until the session is deleted. A death alone must not.
             place = places[session_id]
             if kind != place.get("token") and name not in ["_".join(map(str, one)) for one in place["segments"]]:

@@ -2,12 +2,14 @@
 
 `single` is one node. `staging` is a 2.10 cluster, which notes a message's id before it checks the message, and then
 acknowledges that id with sequence 0. `proposing` is a cluster from 2.12, whose leader refuses a write because of
-another that no reader can see yet. `test_jetstream.py` holds `single` against a real server.
+another that no reader can see yet. In both clusters a write may take seconds to be replicated, and a leader that has
+been replaced may still answer reads. `test_jetstream.py` holds `single` against a real server.
 """
 
 import json
 import re
 from base64 import b64encode
+from copy import copy
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import NamedTuple
@@ -45,9 +47,16 @@ class Message(NamedTuple):
 class Stream:
     def __init__(self, config, now):
         self.name, self.config = config["name"], {"max_age": 0, "duplicate_window": 120 * 10**9} | config
-        self.created = self.changed = self.leaderless_until = now
+        self.created = self.changed = self.leaderless_until = self.stalled_until = self.deposed_until = now
+        self.deposed = None
         self.messages, self.by_subject, self.consumers = {}, {}, {}
         self.last_seq, self.last_id, self.ids, self.proposed = 0, "", {}, []
+
+    def copy(self):
+        twin = copy(self)
+        twin.messages, twin.ids, twin.proposed, twin.deposed = dict(self.messages), dict(self.ids), [], None
+        twin.by_subject = {subject: list(seqs) for subject, seqs in self.by_subject.items()}
+        return twin
 
     def add(self, message, now):
         if self.config.get("max_msgs_per_subject") == 1:
@@ -140,6 +149,18 @@ class JetStream:
             return bool(re.match(r"\$JS\.API\.STREAM\.(CREATE|DELETE|PURGE|MSG\.DELETE)\.", subject))
         return bool(self.stream_of(subject))
 
+    def stall(self, stream, seconds):
+        """The leader cannot reach its followers, so it takes writes and stores them only later."""
+        if self.flavour != "single":
+            stream.stalled_until = max(stream.stalled_until, self.loop.now + seconds)
+            self.network.trouble(seconds)
+
+    def depose(self, stream, seconds):
+        """The leader is replaced and does not know it, so it answers some reads with what it has now."""
+        if self.flavour != "single":
+            stream.deposed, stream.deposed_until = stream.copy(), self.loop.now + seconds
+            self.network.trouble(seconds)
+
     def take(self, message, reply):
         """False if nothing here answers on that subject."""
         subject = message.subject
@@ -152,7 +173,8 @@ class JetStream:
         elif subject.startswith("$JS.API."):
             self._answer(reply, self._api, subject.removeprefix("$JS.API."), json.loads(message.data or "{}"))
         elif (stream := self.stream_of(subject)) and stream.leaderless_until <= self.loop.now:
-            self._answer(reply, self._propose if self.flavour == "proposing" else self.store, stream, message, reply)
+            at_once = self.flavour != "proposing" and not stream.proposed and stream.stalled_until <= self.loop.now
+            self._answer(reply, self.store if at_once else self._propose, stream, message, reply)
         else:
             return False
         return True
@@ -183,14 +205,18 @@ class JetStream:
                 raise Refusal(10071, f"wrong last sequence: {actual}")
 
     def _propose(self, stream, message, reply):
+        if self.flavour == "proposing":
+            self._check_against_proposed(stream, message)
+        stream.proposed.append(message)
+        self.loop.call_at(max(self.loop.now + 0.005, stream.stalled_until), self._answer, reply, self._apply, stream)
+
+    def _check_against_proposed(self, stream, message):
         for other in stream.proposed:
             if _ID in message.headers and other.headers.get(_ID) == message.headers[_ID]:
                 raise Refusal(10158, "duplicate message id is in process")
             if _SUBJECT_SEQ in message.headers and other.subject == message.subject:
                 raise Refusal(10164, "wrong last sequence")
         self.check(stream, message, stream.last_seq + len(stream.proposed))
-        stream.proposed.append(message)
-        self.loop.call_later(0.005, self._answer, reply, self._apply, stream)
 
     def _apply(self, stream):
         message = stream.proposed.pop(0)
@@ -246,6 +272,9 @@ class JetStream:
             case "STREAM.MSG.DELETE":
                 if not stream.remove(body["seq"]):
                     raise Refusal(10057, "no message found")
+            case "STREAM.MSG.GET" if self.loop.now < stream.deposed_until and self.network.rng.random() < 0.5:
+                self.network.counts["reads answered by a deposed leader"] += 1
+                return _get(stream.deposed, body)
             case "STREAM.MSG.GET":
                 return _get(stream, body)
             case _:

@@ -11,6 +11,7 @@ from nats.aio.msg import Msg
 from tests.simulation.jetstream import JetStream, Message, matcher
 
 LATE_S = (0.05, 0.5, 2.0, 3.5, 8.0)
+PINGS_GIVE_UP_S = 6
 
 
 class Faults:
@@ -50,7 +51,7 @@ class Network:
     def carry(self, connection, direction, callback, *args):
         """Each direction of a connection keeps its order, but for a message that is late."""
         now = self.loop.now
-        if not connection.is_connected:
+        if not connection.is_connected or now < connection.silent_until:
             return
         if self.faults.strike(f"{direction} lost"):
             self.trouble(0)
@@ -120,7 +121,7 @@ class Connection:
         self.busy_until = {"sends": 0.0, "deliveries": 0.0}
         self.stats, self._server_info = {"reconnects": 0}, {"jetstream": True}
         self._nuid = SimpleNamespace(next=lambda: b"%x" % network.rng.getrandbits(48))
-        self._cut = False
+        self._cut, self.silent_until = False, 0.0
 
     @property
     def is_connected(self):
@@ -135,6 +136,16 @@ class Connection:
             self._cut = True
             self.network.trouble(seconds)
             self.network.later(seconds, reconnect)
+
+    def partition(self, seconds):
+        """Nothing gets through, and neither end is told. TCP delivers it late, unless the pings give up first."""
+        now = self.network.loop.now
+        self.network.trouble(seconds)
+        if seconds <= PINGS_GIVE_UP_S:
+            self.busy_until = {direction: max(at, now + seconds) for direction, at in self.busy_until.items()}
+        else:
+            self.silent_until = now + PINGS_GIVE_UP_S
+            self.network.later(PINGS_GIVE_UP_S, self.cut, seconds - PINGS_GIVE_UP_S)
 
     def new_inbox(self):
         return f"_INBOX.{self._nuid.next().decode()}"

@@ -28,6 +28,9 @@ from turnstream.store.jetstream.bus import NoAnswer
 
 STORM_S = 25
 FROZEN_IN_STORY_S = 45
+STALL_S = 4
+"""Longer than a request waits, so the write is sent again while its first copy is still on its way."""
+DEPOSED_S = 10
 FREEZE_S = (0.5, 3, 7, 15, 45)
 LAYOUTS = (
     [SERVICES],
@@ -39,6 +42,8 @@ CHANCES = {
     "deaths before a write": 0.003,
     "deaths after a write": 0.003,
     "freezes before a write": 0.004,
+    "writes replicated slowly": 0.004,
+    "leaders deposed before a write": 0.004,
     "sends lost": 0.004,
     "sends late": 0.004,
     "deliveries lost": 0.004,
@@ -51,6 +56,7 @@ CHANCES = {
     "freezes": 0.03,
     "graceful stops": 0.04,
     "disconnections": 0.02,
+    "partitions": 0.03,
     "leader elections": 0.04,
     "full stores": 0.01,
 }
@@ -58,6 +64,8 @@ CRASHES = {
     "die-before": "deaths before a write",
     "die-after": "deaths after a write",
     "freeze": "freezes before a write",
+    "stall": "writes replicated slowly",
+    "depose": "leaders deposed before a write",
 }
 
 
@@ -176,6 +184,10 @@ class World:
         elif strikes("freezes before a write"):
             host.freeze(FROZEN_IN_STORY_S if self.crash else self.rng.choice(FREEZE_S))
             await asyncio.sleep(0)
+        elif (stream := self.server.stream_of(message.subject)) and strikes("writes replicated slowly"):
+            self.server.stall(stream, STALL_S)
+        elif stream and strikes("leaders deposed before a write"):
+            self.server.depose(stream, DEPOSED_S)
         send()
         if strikes("deaths after a write"):
             host.die()
@@ -198,6 +210,8 @@ class World:
                 seconds = rng.choice((0.5, 4, 20))
                 for host in rng.choice((hosts, [rng.choice(hosts)])):
                     host.connection.cut(seconds)
+            elif strike("partitions"):
+                rng.choice(hosts).connection.partition(rng.choice((1.5, 5, 12, 25)))
         if strike("leader elections"):
             self.network.trouble(8)
             for stream in self.server.streams.values():
