@@ -67,6 +67,18 @@ def chains_verify(world, logs):
             yield f"{log.id}: something was logged after the deletion."
 
 
+def the_catalog_names_streams_that_exist(world, logs):
+    """A session whose live stream is gone or empty can never be read again."""
+    catalog = world.server.streams["TURNSTREAM_CATALOG"]
+    for seq in catalog.matching("turnstream.catalog.session.*"):
+        message = catalog.messages[seq]
+        session_id, place = message.subject.rpartition(".")[2], json.loads(message.data)
+        if "token" in place:
+            stream = world.server.streams.get(f"TURNSTREAM_LOG_{session_id}_{place['generation']}_{place['token']}")
+            if not (stream and stream.last_seq):
+                yield f"{session_id}: the stream that the catalog names is {'empty' if stream else 'missing'}."
+
+
 def commands_take_effect_once(world, logs):
     for request in world.requests:
         body, log, replies = request.body, logs.get(request.session_id), request.replies
@@ -225,6 +237,6 @@ def the_feed_is_the_log(world, logs):
             yield f"{log.id}: the feed has a gap, is out of order or is short: {len(first_seen)} of {len(events)}."
 
 
-ALWAYS = (chains_verify, one_holder_at_a_time, no_healthy_worker_is_replaced, tools_run_when_they_may)
+ALWAYS = (chains_verify, the_catalog_names_streams_that_exist, one_holder_at_a_time, no_healthy_worker_is_replaced, tools_run_when_they_may,)
 """These hold in the midst of faults too."""
 CHECKS = (*ALWAYS, commands_take_effect_once, everything_finishes_once, the_feed_is_the_log)

@@ -69,7 +69,9 @@ class Caller:
 
     async def _send(self, request):
         subject = ".".join(filter(None, ("turnstream.api", request.session_id, request.command)))
+        catalog = self._world.server.streams["TURNSTREAM_CATALOG"]
         while True:
+            sent_at = self._world.loop.now
             with suppress(NoAnswer):
                 reply = json.loads(
                     await self._bus.request(subject, json.dumps(request.body).encode(), None, RESEND_AFTER_S)
@@ -77,7 +79,9 @@ class Caller:
                 if "error" not in reply:
                     request.replies.append(reply)
                     return reply
-                if reply["error"]["code"] != "unavailable":
+                # A deposed leader of the catalog has not heard of the newest sessions.
+                may_be_stale = reply["error"]["code"] == "not_found" and sent_at < catalog.deposed_until
+                if reply["error"]["code"] != "unavailable" and not may_be_stale:
                     request.refusals.append(reply["error"])
                     return None
             self._world.faults.counts["requests resent"] += 1

@@ -177,6 +177,8 @@ class World:
             reached = write in message.data if isinstance(write, bytes) else write == counts["writes"]
             if struck := reached and fault == CRASHES[how] and not counts[fault]:
                 counts[fault] += 1
+                if how in ("stall", "depose"):  # Only a cluster has these, and the newest kind refuses the most.
+                    self.server.flavour = "proposing"
             return struck
 
         if strikes("deaths before a write"):
