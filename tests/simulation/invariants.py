@@ -237,6 +237,12 @@ def the_feed_is_the_log(world, logs):
             yield f"{log.id}: the feed has a gap, is out of order or is short: {len(first_seen)} of {len(events)}."
 
 
-ALWAYS = (chains_verify, the_catalog_names_streams_that_exist, one_holder_at_a_time, no_healthy_worker_is_replaced, tools_run_when_they_may,)
+ALWAYS = (
+    chains_verify,
+    the_catalog_names_streams_that_exist,
+    one_holder_at_a_time,
+    no_healthy_worker_is_replaced,
+    tools_run_when_they_may,
+)
 """These hold in the midst of faults too."""
 CHECKS = (*ALWAYS, commands_take_effect_once, everything_finishes_once, the_feed_is_the_log)

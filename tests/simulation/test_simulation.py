@@ -8,7 +8,7 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from tests.simulation.world import Crash, crashes, replay_command, simulate
+from tests.simulation.world import CRASHES, Crash, crashes, replay_command, simulate
 
 
 def assert_holds(seed, crash=None):
@@ -23,7 +23,9 @@ def test_the_invariants_hold_under_random_faults(seed):
 
 def test_the_invariants_hold_through_a_fault_at_a_sample_of_writes():
     every = crashes(seed=0)
-    for crash in every[:: len(every) // 24 * 3 + 1]:  # This stride takes each kind of fault in turn.
+    for crash in every[
+        :: len(every) // 20 // len(CRASHES) * len(CRASHES) + 1
+    ]:  # This stride takes each kind of fault in turn.
         assert_holds(0, crash)
 
 

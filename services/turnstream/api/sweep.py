@@ -19,6 +19,7 @@ from turnstream.store.format.versions import Unreadable
 from turnstream.store.jetstream.names import Generation
 from turnstream.store.jetstream.streams import EXPECTED_SEQ, Conflict, NoStream, StreamStat
 from turnstream.store.lifecycle import create, delete, generations, rebuild
+from turnstream.store.lifecycle.generations import ORPHAN_AFTER_MS
 from turnstream.store.log.chain import Deleted, head_seq
 from turnstream.store.tables import segments
 from turnstream.store.tables.catalog import NOWHERE, LogLocation, SweepMark, Versioned
@@ -30,8 +31,6 @@ SETTLE_MS = 1_000
 """A stream that changed more recently than this is left to its writer."""
 BUSY_RECHECK_MS = 10_000
 UNREADABLE_RECHECK_MS = 30_000
-ORPHAN_AFTER_MS = 30_000
-"""A stream that the catalog does not name is left this long for its creator."""
 ERASE_SLICE_S = 5.0
 """A long session is erased over several rounds, so that it does not hold up the repairs."""
 _AT_ONCE = 16
@@ -92,10 +91,12 @@ class Sweep:
         entry = await self._store.catalog.locations.get(generation.session_id)
         if entry and entry.value.token == generation.token:
             self._next_look[stat] = await self._look_at_live(stat, generation)
-        elif entry and (entry.value.deleted or entry.value.token or generation.number <= entry.value.generation):
+        elif entry and generations.is_over(generation, entry.value):
             # It lost its race, or has been archived.
             stored = await segments.stored(self._store.blobs, generation.session_id)
             await generations.retire(self._store, generation, entry.value, stored)
+        elif entry and entry.value.token:
+            return  # The entry is older than the stream, so it came from a leader that has been replaced.
         elif stat.changed_ms + ORPHAN_AFTER_MS <= system_clock():
             await self._deal_with_orphan(stat, generation, entry, all_stats)
 
@@ -110,7 +111,8 @@ class Sweep:
             log = store.logs.handle(session_id)
             with suppress(Deleted):
                 await log.refresh()
-            await delete.write_tombstone(store, log)  # Its mark leads to the erasure.
+            if log.state.deleted or log.chain.location.deleted:  # Or the read was stale.
+                await delete.write_tombstone(store, log)  # Its mark leads to the erasure.
             return now
         if work.Due("archive") in due:
             await store.logs.current(session_id)

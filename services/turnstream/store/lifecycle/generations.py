@@ -3,19 +3,36 @@
 A generation goes live by a compare-and-set on the catalog, once its stream has its first commit. It ends with a
 closing commit, after which anyone may copy it to segments and drop it. Stream names are never used twice, so a late
 append or drop cannot reach a later generation.
+
+Dropping a stream that the catalog names would end its session for good, and a cluster's answers can mislead. A write
+may be refused because of its own first copy, which is still being replicated. A read may come from a leader that has
+been replaced. So a stream is dropped only on evidence that no later write can overturn: see `is_over`.
 """
+
+from time import monotonic
 
 from turnstream.engine.step import Step
 from turnstream.protocol.errors import CommandError
+from turnstream.store.format.commits import Commit
 from turnstream.store.format.due_header import due_header
 from turnstream.store.jetstream.bus import NoAnswer
 from turnstream.store.jetstream.names import Generation, nonce
 from turnstream.store.jetstream.retry import RetryDeadline
-from turnstream.store.jetstream.streams import Conflict
+from turnstream.store.jetstream.streams import Conflict, StoreFull
 from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.tables import segments
 from turnstream.store.tables.catalog import LogLocation, SweepMark
+
+ORPHAN_AFTER_MS = 30_000
+"""The sweep leaves a stream that the catalog does not name to its creator for this long."""
+_CREATOR_HAS_S = 0.8 * ORPHAN_AFTER_MS / 1000
+"""The rest allows for clocks that differ."""
+
+
+def is_over(generation: Generation, location: LogLocation) -> bool:
+    """Whether the generation can never be live from now on. That stays true however old this location is."""
+    return bool(location.deleted) or (location.token != generation.token and location.generation >= generation.number)
 
 
 async def begin(
@@ -25,33 +42,36 @@ async def begin(
 
     `kept_until_ms` is for `earlier` segments that no catalog entry names yet, and that the sweep may erase after it.
     """
-    chain = log.chain
+    chain, locations = log.chain, store.catalog.locations
     generation, revision = Generation(log.session_id, chain.location.generation + 1, nonce(12)), chain.revision
     location = LogLocation(v=step.state.format, generation=generation.number, token=generation.token, segments=earlier)
     commit, _ = log.encode_commit(step)
     stream = store.names.log_stream(generation)
 
     await store.live_limit.admit(log.session_id)
+    ours_until = monotonic() + _CREATOR_HAS_S
     await store.streams.create(stream, store.names.log(generation.token), deny_delete=True, deny_purge=True)
-    deadline = RetryDeadline()
-    while True:
-        try:
-            await chain.write(generation, location.base, commit, due_header(step.state))
-            break
-        except (NoAnswer, Conflict) as cause:
-            # A new stream may not have its leader yet. Or it has lost its race, and the sweep has dropped it.
-            if (now := await store.catalog.locations.get(log.session_id)) and now.revision != revision:
-                break
-            if isinstance(cause, Conflict) and any(first.data for first in await store.streams.at(stream, [1])):
-                break  # An earlier attempt was stored. An empty message would be the sweep's, giving up on us.
-            await deadline.pause(cause)
-    if kept_until_ms and store.clock() > kept_until_ms:
-        raise CommandError("unavailable", "Copying the log took so long that it was given up on. Try again.")
-    if not revision:
-        await store.index.add(step.state)
+    if not revision and monotonic() > ours_until:
+        # The sweep may have given up on the stream, and a second sweep's drop may still be on its way.
+        raise CommandError(
+            "unavailable", "Making the session's stream took so long that it was given up on. Try again."
+        )
+    try:
+        await _write_first_commit(store, log, generation, location.base, commit, due_header(step.state), revision)
+        if kept_until_ms and store.clock() > kept_until_ms:
+            raise CommandError("unavailable", "Copying the log took so long that it was given up on. Try again.")
+        if not revision:
+            await store.index.add(step.state)
+    except StoreFull:
+        if monotonic() < ours_until:  # After that, the sweep may have given it an entry.
+            await store.streams.drop(stream)
+        raise
 
-    entry = await store.catalog.locations.swap(log.session_id, location, revision)
-    if entry.value.token != generation.token:
+    deadline = RetryDeadline()
+    while (entry := await locations.swap(log.session_id, location, revision)).revision == revision:
+        # It was refused, yet nothing has changed. The write that is in the way may be our own.
+        await deadline.pause("a write is still being replicated")
+    if is_over(generation, entry.value):
         await store.streams.drop(stream)
     chain.move_to(entry)
     if entry.value.token != generation.token:
@@ -59,6 +79,24 @@ async def begin(
     chain.remember(commit)
     log.on_committed(commit, step)
     return True
+
+
+async def _write_first_commit(
+    store: Parts, log: SessionLog, generation: Generation, base: int, commit: Commit, due: str, revision: int
+) -> None:
+    """Return once the commit is stored, or the catalog is past `revision`, so that the generation cannot go live."""
+    deadline, stream = RetryDeadline(), store.names.log_stream(generation)
+    while True:
+        try:
+            await log.chain.write(generation, base, commit, due)
+            return
+        except (NoAnswer, Conflict) as cause:
+            # A new stream may not have its leader yet. Or it has lost its race, and the sweep has dropped it.
+            if (now := await store.catalog.locations.get(log.session_id)) and now.revision > revision:
+                return
+            if isinstance(cause, Conflict) and any(first.data for first in await store.streams.at(stream, [1])):
+                return  # An earlier attempt was stored. An empty message would be the sweep's, giving up on us.
+            await deadline.pause(cause)
 
 
 async def retire(
