@@ -89,6 +89,15 @@ async def test_a_stub_is_made_whole_unless_its_session_was_deleted(api, client, 
         assert (await anext(aiter(feed))).name == "kept"
 
 
+async def test_the_stub_of_an_event_that_a_restore_took_away_is_passed_over(api, client, publish):
+    replaced, lost = api.stub(api.commit()), api.stub(api.commit())
+    api.log.clear()
+    api.blobs = {replaced["ref"]: json.dumps(api.commit(time=2)).encode()}
+    await publish(replaced, lost, api.log[0] | {"seq": 3})
+
+    assert await read(client.feed(), 1) == [(3, "hash3")]
+
+
 async def test_an_event_that_cannot_be_fetched_is_not_skipped(api, client, publish):
     await publish(api.stub(api.commit()), api.commit())
     api.blobs.clear()

@@ -99,7 +99,7 @@ class Client:
         NATS remembers how far a `durable` name has read, and shares its events among the readers that use it.
         A name that it already knows goes on from there, whatever `since` is.
         """
-        return Feed(self._requester, self._jetstream_api, durable, types, since)
+        return Feed(self._requester, durable, types, since=since, jetstream_api=self._jetstream_api)
 
     def serve_tools(self, tools: Iterable[Tool]) -> AbstractAsyncContextManager[None]:
         """Answer for these tools as remote tools, inside `async with`."""

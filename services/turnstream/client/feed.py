@@ -12,12 +12,14 @@ import msgspec
 import nats.errors
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext
+from nats.js.api import DEFAULT_PREFIX
 
 from turnstream.client.feed_consumer import NANOSECONDS, FeedConsumer, Types
-from turnstream.client.requests import Requester
+from turnstream.client.requests import Requester, is_stub
 from turnstream.protocol.commands import GetState
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import EVENT_TYPES, AnyLoggedEvent, LoggedEvent, typed_event
+from turnstream.protocol.replies import SessionState
 from turnstream.protocol.subjects import HASH_HEADER, NAME
 from turnstream.protocol.wire import JsonObject
 
@@ -37,10 +39,11 @@ class Feed:
     def __init__(
         self,
         requester: Requester,
-        jetstream_api: str,
         durable: str | None,
         types: Iterable[str | type[LoggedEvent]] | None,
-        since: datetime | int | None,
+        *,
+        since: datetime | int | None = None,
+        jetstream_api: str = DEFAULT_PREFIX,
     ) -> None:
         if durable is not None and not NAME.fullmatch(durable):
             raise CommandError(
@@ -123,12 +126,9 @@ class Feed:
         if self._types and event_type not in self._types:
             return None
         try:
-            fields = await self._requester.whole_event(msgspec.json.decode(message.data, type=JsonObject), session_id)
-            return cast(AnyLoggedEvent, typed_event(fields))
-        except CommandError as error:
-            if error.code == "not_found" and await self._is_deleted(session_id):
-                return None
-            raise
+            fields = msgspec.json.decode(message.data, type=JsonObject)
+            whole = await self._fetch_whole(fields, session_id) if is_stub(fields) else fields
+            return cast(AnyLoggedEvent, typed_event(whole)) if whole else None
         except (msgspec.DecodeError, KeyError) as error:
             # Raising would stop the reader at this message after every restart.
             _log.warning(
@@ -136,12 +136,21 @@ class Feed:
             )
             return None
 
-    async def _is_deleted(self, session_id: str) -> bool:
+    async def _fetch_whole(self, stub: JsonObject, session_id: str) -> JsonObject | None:
+        """None if the log no longer has the event, because the session was deleted or restored."""
         try:
-            await self._requester.send(GetState(), JsonObject, session_id)
+            event = await self._requester.whole_event(stub, session_id)
+        except CommandError as error:
+            if error.code == "not_found" and await self._ends_before(session_id, stub["seq"]):
+                return None
+            raise
+        return event if event["time"] == stub["time"] else None
+
+    async def _ends_before(self, session_id: str, seq: int) -> bool:
+        try:
+            return (await self._requester.send(GetState(), SessionState, session_id)).seq < seq
         except CommandError as error:
             return error.code == "not_found"
-        return False
 
     async def _acknowledge(self) -> None:
         self._handling = False

@@ -111,10 +111,10 @@ class FeedConsumer:
             changes["description"] = self._wanted["description"]
         try:
             saved: JsonObject = (await self._save(config | changes))["config"]
-        except CommandError as error:
-            if hides_ours or error.code != "forbidden":
+        except (CommandError, _TryAgain):
+            if hides_ours:
                 raise
-            return config  # A user who may only read can do without the record.
+            return config  # Only the record of types is missed, and a user who may only read cannot write it.
         if earlier != _recorded_types(saved) and "description" in config:
             _log.warning("The feed reader %s now reads %s, not %s.", self.name, _listed(self._types), _listed(earlier))
         return saved
