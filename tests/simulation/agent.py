@@ -109,6 +109,11 @@ async def _session_end(ctx):
     _world().hooks_fired["session_end", ctx.session_id] += 1
 
 
+async def _pre_tool_use(ctx, call):
+    """Some take so long that the claim has to be confirmed afterwards."""
+    await asyncio.sleep(_world().rng.choice((0, 0, 0.3, 1.5)))
+
+
 def _agent(name, **settings):
     return Agent(
         name=name,
@@ -120,4 +125,4 @@ def _agent(name, **settings):
     )
 
 
-AGENTS = [_agent("default"), _agent("hooked", hooks=Hooks(session_start=_session_start, session_end=_session_end))]
+AGENTS = [_agent("default"), _agent("hooked", hooks=Hooks(session_start=_session_start, session_end=_session_end, pre_tool_use=_pre_tool_use))]

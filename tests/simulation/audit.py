@@ -208,6 +208,7 @@ def _coverage(logs):
         "session_forked": "forks",
         "session_imported": "imports",
         "session_deleted": "deletes",
+        "_confirmed": "claims confirmed by a write",
         "_archived": "archives",
         "_woken": "wakes",
     }

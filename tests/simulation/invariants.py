@@ -8,6 +8,8 @@ from tests.simulation.agent import AT_MOST_ONCE, NEED_APPROVAL
 
 TROUBLE_LASTS_S = 8
 """How long after a freeze or a lost message a worker may still be taken for dead, and not know it."""
+START_WITHIN_S = 1.0001
+"""docs/guarantees.md: a tool starts only this soon after a write that the store accepted under its worker's claim."""
 
 
 class Log:
@@ -189,21 +191,24 @@ def tools_run_when_they_may(world, logs):
         if len(ends) > 1:
             yield f"{name} ended twice."
         for effect in effects:
-            if ends and ends[0] < effect.at and not _may_not_know(world, log, effect, ends[0]):
+            if ends and ends[0] + START_WITHIN_S < effect.at:
                 yield f"{name} ran after its end was logged."
+            if not _wrote_just_before(log, effect):
+                yield f"{name} began with a claim that had not been confirmed."
     for log in logs.values():
         entries = Counter(one["entry"]["data"] for one in log.of("entry_appended"))
         yield from (f"{log.id}: the entry {data} was appended twice." for data, count in entries.items() if count > 1)
     yield from (f"{key} fired {count} times." for key, count in world.hooks_fired.items() if count > 1)
 
 
-def _may_not_know(world, log, effect, ended_at):
-    """Only a worker that had its claim before the end, and was frozen or cut off, can be excused."""
-    claims = [one.commit for one in log.own if one.type == "_claimed" and one.fields.get("lane", "turn") == "turn"]
-    claimed_at = max((one.at for one in claims if one.writer is effect.process and one.at <= effect.at), default=None)
-    troubles = world.network.troubles + effect.process.troubles
-    troubled = any(began <= effect.at and ended_at - TROUBLE_LASTS_S <= ended for began, ended in troubles)
-    return troubled and claimed_at is not None and claimed_at < ended_at
+def _wrote_just_before(log, effect):
+    holder = None
+    for fields, commit in log.own:
+        if fields["type"] in ("_claimed", "_released") and fields.get("lane", "turn") == "turn":
+            holder = commit.writer if fields["type"] == "_claimed" else None
+        if commit.writer is holder is effect.process and 0 <= effect.at - commit.at <= START_WITHIN_S:
+            return True
+    return False
 
 
 def everything_finishes_once(world, logs):

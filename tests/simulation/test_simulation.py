@@ -57,10 +57,11 @@ def test_a_fork_that_sleeps_until_its_segments_are_erased_is_made_again(monkeypa
         ("store.log.chain.EXPECTED_SEQ", "Ignored", Crash(b"pay is done", "freeze"), "the chain of hashes breaks"),
         ("engine.work.check_claim", lambda *_: None, Crash(b"so it is", "freeze"), "with no claim"),
         ("engine.calls.begin_once", lambda *_: None, Crash(b"pay is done", "die-before"), "is at-most-once"),
+        ("store.work.claims.FRESH_FOR_S", 60, Crash(b"tool_execution_start", "freeze"), "not been confirmed"),
         ("api.sweep.Sweep._look", AsyncMock(), Crash(b"session_created", "die-after"), "is an orphan"),
         ("store.tables.feed.Feed.erase", AsyncMock(), Crash(0, "freeze"), "is deleted, and the feed has"),
     ],
-    ids=["compare-and-set", "fence", "at-most-once", "sweep", "erasure"],
+    ids=["compare-and-set", "fence", "at-most-once", "confirmation", "sweep", "erasure"],
 )
 def test_the_simulation_fails_without_a_safeguard(monkeypatch, safeguard, stand_in, crash, symptom):
     monkeypatch.setattr(f"turnstream.{safeguard}", stand_in)

@@ -10,7 +10,7 @@ import sys
 import time
 import traceback
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from types import SimpleNamespace
 from typing import NamedTuple
 from unittest.mock import patch
@@ -54,6 +54,7 @@ CHANCES = {
     # These have their chance twice a second.
     "deaths": 0.03,
     "freezes": 0.03,
+    "blocked event loops": 0.03,
     "graceful stops": 0.04,
     "disconnections": 0.02,
     "partitions": 0.03,
@@ -92,6 +93,7 @@ class Host(Process):
         super().__init__(world.loop, f"host{len(world.hosts)}", skew_s=world.rng.uniform(-0.2, 0.2))
         self.world, self.only, self.store = world, only, None
         self.connection = Connection(world.network, self, world.around_write)
+        self.stand_in = Process(world.loop, f"{self.name}-stand-in")
         self.asked_to_stop = asyncio.Event()
         world.hosts.append(self)
         self.spawn(self._run())
@@ -110,16 +112,39 @@ class Host(Process):
     def die(self):
         if not self.dead:
             self.world.network.note(f"{self.name} DIES")
-            self.halted = self.dead = True
+            self.halted = self.dead = self.stand_in.halted = self.stand_in.dead = True
             self.troubles.append((self.loop.now, math.inf))
             self.world.network.later(self.world.rng.choice((0.1, 1, 6)), self.world.replace, self)
 
     def freeze(self, seconds):
         if not self.halted:
             self.world.network.note(f"{self.name} FREEZES for {seconds} s")
-            self.halted = True
+            self.halted = self.stand_in.halted = True
             self.troubles.append((self.loop.now, self.loop.now + seconds))
             self.world.network.later(seconds, lambda: self.dead or self.resume())
+
+    def block(self, seconds):
+        """Only its event loop stops. That is not one of its `troubles`, so it must keep its claims."""
+        self.world.network.note(f"{self.name} IS BLOCKED for {seconds} s")
+        self.halted = True
+        self.world.network.later(seconds, lambda: self.dead or self.resume())
+
+    def resume(self):
+        super().resume()
+        self.stand_in.resume()
+
+
+@asynccontextmanager
+async def _stand_in(nc, subject, answer):
+    """In place of the thread that answers for a blocked worker, since the simulation has no threads."""
+    host = nc.process
+
+    async def on_request(message):
+        if nc.is_connected and (reply := answer(message.data)):
+            await message.respond(reply)
+
+    host.stand_in.spawn(Connection(nc.network, host.stand_in).subscribe(subject, cb=on_request))
+    yield
 
 
 class World:
@@ -206,6 +231,8 @@ class World:
                 rng.choice(hosts).die()
             elif strike("freezes"):
                 rng.choice(hosts).freeze(rng.choice(FREEZE_S))
+            elif strike("blocked event loops"):
+                rng.choice(hosts).block(rng.choice(FREEZE_S))
             elif strike("graceful stops"):
                 rng.choice(hosts).asked_to_stop.set()
             elif strike("disconnections"):
@@ -288,6 +315,7 @@ def _determined_by(world):
             for name, (real, stand_in) in stand_ins.items():
                 if vars(module).get(name) is real:
                     stack.enter_context(patch.object(module, name, stand_in))
+        stack.enter_context(patch("turnstream.store.work.claims.stand_in", _stand_in))
         for name, value in limits.items():
             stack.enter_context(patch(name, value))
         logger = logging.getLogger("turnstream")

@@ -1,6 +1,6 @@
 """Private records. They are folded like events, but have no `seq` and reach no subscriber."""
 
-from typing import Literal, get_args
+from typing import ClassVar, Literal, get_args
 
 from turnstream.engine.state import Entry, Hook, Lane
 from turnstream.protocol.commands import AbortQueue, GuestRef
@@ -25,6 +25,12 @@ class Claimed(Note, frozen=True, kw_only=True, tag="_claimed"):
 class Released(Note, frozen=True, kw_only=True, tag="_released"):
     lane: Lane = "turn"
     reason: ReleaseReason = "done"
+
+
+class Confirmed(Note, frozen=True, kw_only=True, tag="_confirmed"):
+    """Changes nothing. That the write is accepted tells a worker that it still has its claim."""
+
+    since_format: ClassVar[int] = 1
 
 
 class Answered(Note, frozen=True, kw_only=True, tag="_answered"):
@@ -118,6 +124,7 @@ class Woken(Note, frozen=True, kw_only=True, tag="_woken"):
 AnyNote = (
     Claimed
     | Released
+    | Confirmed
     | Answered
     | RunOpened
     | RunDirected

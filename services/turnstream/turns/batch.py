@@ -37,7 +37,8 @@ async def run_batch(
 
     try:
         while True:
-            await claim.confirm()
+            if startable():
+                await claim.confirm()  # For the hooks. Each call confirms again before its tool.
             for call in startable():
                 start(call)
             stopped = not await claim.until(lambda: finished or startable())

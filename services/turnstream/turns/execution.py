@@ -10,6 +10,7 @@ import msgspec
 
 from turnstream.agents import Block, as_reply
 from turnstream.agents.results import error_reply, plain_json
+from turnstream.agents.starting import ClaimedContext
 from turnstream.engine import approvals, calls, work
 from turnstream.engine.fold import run_of
 from turnstream.engine.state import Call
@@ -17,8 +18,9 @@ from turnstream.engine.step import Step
 from turnstream.engine.validation import validate
 from turnstream.protocol import events as ev
 from turnstream.protocol.commands import AppendEntry
+from turnstream.protocol.errors import CommandError
 from turnstream.protocol.messages import ToolCall, ToolResult
-from turnstream.protocol.tools import ToolContext, ToolReply, ToolRequest
+from turnstream.protocol.tools import ToolReply, ToolRequest
 from turnstream.protocol.wire import JsonObject, clip, encode, valid_text
 from turnstream.store.work.claims import LaneClaim
 from turnstream.telemetry import spans
@@ -31,7 +33,7 @@ TakeIn = Callable[[Step], None]
 """Puts an outcome into a step."""
 
 
-class Execution(ToolContext):
+class Execution(ClaimedContext):
     def __init__(self, claim: LaneClaim, runtime: AgentRuntime, tools: OfferedTools, call: Call) -> None:
         state, run = claim.log.state, run_of(claim.log.state)
         request = ToolRequest(
@@ -49,6 +51,7 @@ class Execution(ToolContext):
         self._nested: set[str] = set()
         self._entries = 0
         self._ran_with: JsonObject | None = None
+        self._unconfirmed: CommandError | None = None
         self._nesting = asyncio.Lock()
 
     async def perform(self) -> TakeIn:
@@ -88,9 +91,25 @@ class Execution(ToolContext):
                     span.fail("tool_error")
         finally:
             self._over = True
+        # A tool turns whatever stops it into its reply, but neither of these is the tool's failure.
+        work.check_claim(self._claim.log.state, self._claim.lane, self._claim.holder)
+        if self._unconfirmed:
+            raise self._unconfirmed
         return args, await self._hooks.post_tool_use(
             context, ToolCall(id=call.id, name=call.name, arguments=args), reply
         )
+
+    def _may_start(self) -> bool:
+        return not self._over and self._claim.is_fresh
+
+    async def _confirm_claim(self) -> None:
+        try:
+            await self._claim.confirm()
+        except CommandError as error:
+            self._unconfirmed = error
+            raise
+        if self._over:
+            raise work.Superseded
 
     async def progress(self, update: str | ToolResult) -> None:
         call, log = self._call, self._claim.log
@@ -145,7 +164,4 @@ class Execution(ToolContext):
                 raise work.Superseded
             return decide(step)
 
-        # Shielded, so that cancelling the tool cannot leave a commit stored but unannounced.
-        task = asyncio.ensure_future(self._claim.commit(while_current))
-        task.add_done_callback(lambda done: done.cancelled() or done.exception())
-        return await asyncio.shield(task)
+        return await self._claim.commit_shielded(while_current)

@@ -28,7 +28,7 @@ async def run_shell(claim: LaneClaim, agent: Agent, secret_variables: frozenset[
         if not agent.shell:
             raise PermissionError("this agent has no shell")
         async with asyncio.timeout(agent.shell_timeout_s):
-            exit_code = await claim.unless_stopped(_execute(running.started.command, secret_variables, output))
+            exit_code = await claim.unless_stopped(_execute(claim, running.started.command, secret_variables, output))
     except TimeoutError:
         output.add(f"\n[Stopped after {agent.shell_timeout_s:g} s.]")
     except OSError as error:
@@ -62,12 +62,13 @@ class _Output:
         self.add(decoder.decode(b"", final=True))
 
 
-async def _execute(command: str, secret_variables: frozenset[str], output: _Output) -> int:
+async def _execute(claim: LaneClaim, command: str, secret_variables: frozenset[str], output: _Output) -> int:
     environment = {
         name: value
         for name, value in os.environ.items()
         if name not in secret_variables and not name.endswith("_API_KEY")
     }
+    await claim.confirm()
     # A pipe of our own, since asyncio would also wait for every background job that inherits one of its.
     read_end, write_end = os.pipe()
     stream = asyncio.StreamReader()

@@ -5,6 +5,7 @@ only decides when another worker looks.
 """
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
 from time import monotonic
@@ -14,7 +15,7 @@ from weakref import WeakValueDictionary
 import msgspec
 from nats.aio.msg import Msg
 
-from turnstream.engine import loop, work
+from turnstream.engine import loop, notes, work
 from turnstream.engine.notes import ReleaseReason
 from turnstream.engine.state import Lane
 from turnstream.engine.step import Step
@@ -23,6 +24,7 @@ from turnstream.protocol.replies import PartialAnswer
 from turnstream.protocol.wire import encode
 from turnstream.store.jetstream.bus import Bus, NoAnswer
 from turnstream.store.jetstream.names import Names, nonce
+from turnstream.store.jetstream.retry import RetryDeadline
 from turnstream.store.log.logs import Logs
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.work.consumer import LEASE_S
@@ -37,6 +39,8 @@ RECONNECT_GRACE_S = 5.0
 HOLDER_RETRY_FOR_S = 120.0
 """A holder has results in hand, so it waits out a much longer outage than a request does."""
 CANCEL_S = 2.0
+FRESH_FOR_S = PING_S
+"""How long after a write its claim counts as confirmed. No shorter freeze can cost a worker its claim."""
 
 
 class LaneClaim:
@@ -46,33 +50,51 @@ class LaneClaim:
         self.log, self.lane, self.agent, self.holder = log, lane, agent, holder
         self.partial: Callable[[], PartialAnswer | None] = lambda: None
         self._claimed = False
-        self._checked_at = 0.0
+        self._wrote_at = -math.inf
+        self._confirming = asyncio.Lock()
 
     @property
     def held(self) -> bool:
         return self.log.state.claims.get(self.lane) == self.holder
 
+    @property
+    def is_fresh(self) -> bool:
+        """Whether the store has accepted a write under this claim that was begun just now."""
+        return self.held and monotonic() - self._wrote_at <= FRESH_FOR_S
+
     async def commit(self, decide: Callable[[Step], T]) -> T:
-        def fenced(step: Step) -> T:
+        def fenced(step: Step) -> tuple[T, Step]:
             if not self._claimed:
                 work.claim(step, self.lane, self.agent, self.holder)
             work.check_claim(step.state, self.lane, self.holder)
-            return decide(step)
+            return decide(step), step
 
-        began_at = monotonic()
-        result = await self.log.commit(fenced, holding=work.Due(self.lane, self.agent), retry_for_s=HOLDER_RETRY_FOR_S)
-        self._claimed, self._checked_at = True, began_at
+        began_at, due = monotonic(), work.Due(self.lane, self.agent)
+        result, step = await self.log.commit(fenced, holding=due, retry_for_s=HOLDER_RETRY_FOR_S)
+        self._claimed = True
+        if step.records:
+            self._wrote_at = max(self._wrote_at, began_at)
         return result
 
+    async def commit_shielded(self, decide: Callable[[Step], T]) -> T:
+        """For a task that may be cancelled while the claim goes on, which must not leave a commit unannounced."""
+        task = asyncio.create_task(self.commit(decide))
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return await asyncio.shield(task)
+
     async def confirm(self) -> None:
-        """Before an outside effect: if this process may have been frozen, make sure that the claim still stands."""
-        for _ in range(2):  # The first look may itself span the freeze.
-            if monotonic() - self._checked_at <= LEASE_S / 2:
-                break
-            began_at = monotonic()
-            await self.log.refresh()
-            self._checked_at = began_at
-        work.check_claim(self.log.state, self.lane, self.holder)
+        """Before an outside effect: return only when the claim `is_fresh`. Just after a commit, that costs nothing.
+
+        It takes a write, since a read may be answered by a leader that has been replaced and has not seen a takeover.
+        """
+        if self.is_fresh:
+            return
+        async with self._confirming:
+            deadline = RetryDeadline(HOLDER_RETRY_FOR_S)
+            while not self.is_fresh:
+                await self.commit_shielded(lambda step: step.note(notes.Confirmed()))
+                if not self.is_fresh:
+                    await deadline.pause(f"no write was acknowledged within {FRESH_FOR_S:g} s")
 
     async def until(self, done: Callable[[], object]) -> bool:
         """Wait for the condition, checking it each time the log changes or is notified. False if told to stop first."""

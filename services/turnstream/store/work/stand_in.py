@@ -30,9 +30,6 @@ _STOP_S = 2.0
 @asynccontextmanager
 async def stand_in(nc: Connection, subject: str, answer: Callable[[bytes], bytes | None]) -> AsyncIterator[None]:
     """Also answer requests on `subject` from a thread. `answer` is called there, and returns None to stay silent."""
-    if not isinstance(nc, Connection):  # A simulated connection has no server for a second one to reach.
-        yield
-        return
     thread = _StandIn(nc, subject, answer)
     pulse = asyncio.create_task(thread.keep_pulse())
     thread.start()

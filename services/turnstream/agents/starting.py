@@ -1,0 +1,31 @@
+"""The last check before a tool's effect: that this worker still has the run.
+
+Time can pass between the worker's decision to call a tool and the call itself, as a thread starts or a server is
+waited for. Another worker may have taken over meanwhile. So each kind of tool calls `confirm_start` last of all, with
+no `await` between that and its effect.
+"""
+
+from abc import abstractmethod
+
+from turnstream.protocol.tools import ToolContext
+
+
+class ClaimedContext(ToolContext):
+    """The context of a call that a worker makes. A tool that a client hosts, or a test calls, has no claim to check."""
+
+    @abstractmethod
+    def _may_start(self) -> bool:
+        """Whether the claim was confirmed just now. Any thread may ask."""
+
+    @abstractmethod
+    async def _confirm_claim(self) -> None:
+        """Return when `_may_start` is true, or raise."""
+
+
+def may_start(ctx: ToolContext) -> bool:
+    return not isinstance(ctx, ClaimedContext) or ctx._may_start()
+
+
+async def confirm_start(ctx: ToolContext) -> None:
+    if isinstance(ctx, ClaimedContext):
+        await ctx._confirm_claim()
