@@ -125,4 +125,7 @@ def _agent(name, **settings):
     )
 
 
-AGENTS = [_agent("default"), _agent("hooked", hooks=Hooks(session_start=_session_start, session_end=_session_end, pre_tool_use=_pre_tool_use))]
+AGENTS = [
+    _agent("default"),
+    _agent("hooked", hooks=Hooks(session_start=_session_start, session_end=_session_end, pre_tool_use=_pre_tool_use)),
+]
