@@ -9,6 +9,7 @@ from turnstream.agents.policy import check_model
 from turnstream.api import waiting
 from turnstream.api.listing import list_sessions
 from turnstream.api.reading import Reader
+from turnstream.api.retirement import RetiredAgents
 from turnstream.engine import approvals, commands, work
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import replies
@@ -28,7 +29,7 @@ ERASE_WAIT_S = 2.0
 class Handlers:
     def __init__(self, store: Store) -> None:
         self._store, self._transfers = store, store.transfers
-        self._reader = Reader(store)
+        self._reader, self._retired = Reader(store), RetiredAgents(store)
 
     async def handle(self, session_id: str, command: cmd.Command, traceparent: str | None) -> object:
         store = self._store
@@ -58,6 +59,7 @@ class Handlers:
         return await self._reader.read(session_id, command)
 
     async def _write(self, log: SessionLog, command: cmd.Write, traceparent: str | None = None) -> object:
+        await self._retired.check(log.state, command)
         facts = await self._facts(log, command, traceparent)
         if not (isinstance(command, cmd.Waitable) and command.wait):
             return await self._decide(log, command, facts)

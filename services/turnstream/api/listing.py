@@ -51,7 +51,7 @@ async def _candidates(store: Store, query: ListSessions) -> _Candidates:
         if entry := await store.catalog.keys.get(hashed(query.key)):
             yield [(entry.value, entry.value, None)]
     elif query.status not in (None, "idle"):
-        yield [(one, one, None) for one in sorted(await _not_idle(store)) if one > (query.cursor or "")]
+        yield [(one, one, None) for one in sorted(await not_idle(store)) if one > (query.cursor or "")]
     elif query.cursor and not (query.cursor.isascii() and query.cursor.isdigit() and len(query.cursor) < 20):
         raise CommandError("invalid_request", "The `cursor` is not one that `list` gave for these filters.")
     else:
@@ -60,7 +60,7 @@ async def _candidates(store: Store, query: ListSessions) -> _Candidates:
             yield [(str(position), session_id, agent) for position, agent, session_id in batch]
 
 
-async def _not_idle(store: Store) -> set[str]:
+async def not_idle(store: Store) -> set[str]:
     """Every session that has something due, live or archived."""
 
     async def has_due(stream: str) -> bool:

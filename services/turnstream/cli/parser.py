@@ -23,6 +23,7 @@ COMMANDS = {
     "import": ("audit:declare_import", "Make a session from an exported file."),
     "verify": ("audit:declare_verify", "Check the chain of hashes of a session or an exported file."),
     "republish": ("repair:declare_republish", "Put a session's events on the feed again."),
+    "retire": ("retire:declare_retire", "Remove an agent that is no longer hosted. Its sessions are kept."),
     "doctor": ("doctor.command:declare_doctor", "Check the server, the services, the agents and the models."),
     "rebuild-catalog": ("repair:declare_rebuild_catalog", "Rebuild the list of sessions from their logs."),
 }

@@ -146,5 +146,6 @@ class Catalog:
         self.keys = Table(streams, names, "catalog", "key", str)
         self.cursors = Table(streams, names, "catalog", "cursor", Cursor)
         self.agents = Table(streams, names, "registry", "agent", AgentInfo)
+        self.retired = Table(streams, names, "registry", "retired", AgentInfo)  # An entry in `agents` outranks it.
         self.marks = Table(streams, names, "registry", "mark", SweepMark)
         self.reservations = Table(streams, names, "requests", "request", Reservation)

@@ -9,6 +9,9 @@ from turnstream.store.jetstream.streams import Streams
 
 QueueName = Literal["turns", "compaction", "fanout"]
 
+AGENT_QUEUES: tuple[QueueName, ...] = ("turns", "compaction")
+"""The queues in which each agent has a consumer of its own."""
+
 _QUEUE_OF: dict[str, QueueName] = {"turn": "turns", "shell": "turns", "summary": "compaction"}
 
 
@@ -26,6 +29,11 @@ class Queues:
 
     async def add_fanout(self, session_id: str, *, unless_queued: bool = False) -> None:
         await self._add(self._names.subject("fanout", "all", session_id, "feed"), unless_queued)
+
+    async def remove_agent(self, agent: str) -> None:
+        """Delete its consumers and items. No work is lost: the sweep adds an item again for whatever is still due."""
+        for queue in AGENT_QUEUES:
+            await self._streams.purge(self._names.stream(queue), self._names.subject(queue, agent, ">"))
 
     async def _add(self, subject: str, unless_queued: bool) -> None:
         await (self._streams.swap(subject, b"", 0) if unless_queued else self._streams.publish(subject, b""))

@@ -1,0 +1,86 @@
+"""Retiring an agent. Its sessions stay as they are, and hosting the name again undoes it."""
+
+from cachetools import TTLCache
+
+from turnstream.api.listing import not_idle
+from turnstream.engine.state import State
+from turnstream.protocol import commands as cmd
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.subjects import NAME
+from turnstream.store import Store
+from turnstream.store.format.versions import Unreadable
+from turnstream.store.log.chain import Deleted, NotFound
+from turnstream.store.work.agent_requests import ping
+
+RECHECK_MS = 2_000
+"""How long an api replica goes on taking work for an agent that has just been retired."""
+_MAX_REMEMBERED = 4_096
+
+
+class RetiredAgents:
+    """Refuses work that no worker would ever take. An agent in use costs one read in every `RECHECK_MS`."""
+
+    def __init__(self, store: Store) -> None:
+        self._catalog = store.catalog
+        self._in_use = TTLCache[str, bool](_MAX_REMEMBERED, RECHECK_MS, store.clock)
+
+    async def check(self, state: State, command: cmd.Write) -> None:
+        name = state.agent
+        if name in self._in_use or not _gives_work_to_own_agent(command) or command.request_id in state.requests:
+            return
+        if not await self._catalog.agents.get(name) and await self._catalog.retired.get(name):
+            raise CommandError(
+                "unknown_agent",
+                f"This session's agent, {name}, is retired. Host it again, or name another `agent` in the prompt.",
+            )
+        self._in_use[name] = True
+
+
+def _gives_work_to_own_agent(command: cmd.Write) -> bool:
+    match command:
+        case cmd.Prompt():
+            return command.agent is None
+        case cmd.Rewind():
+            return command.summarize
+    return isinstance(command, cmd.Compact | cmd.Bash)
+
+
+async def check_can_retire(store: Store, name: str) -> None:
+    catalog = store.catalog
+    if not (NAME.fullmatch(name) and (await catalog.agents.get(name) or await catalog.retired.get(name))):
+        known = ", ".join(sorted(await catalog.agents.keys())) or "none"
+        raise CommandError("unknown_agent", f"There is no agent named {name[:80]!r}. The agents are: {known}.")
+    if await ping(store.bus, store.names, name):
+        raise _still_hosted(name)
+
+
+async def sessions_that_need(store: Store, name: str) -> list[State]:
+    """The sessions with a run, a summary or a shell command in progress that are this agent's, or that it runs in."""
+    found = []
+    for session_id in sorted(await not_idle(store)):
+        try:
+            state = (await store.logs.current(session_id)).state
+        except (NotFound, Deleted, Unreadable):  # One damaged session must not keep every agent from retiring.
+            continue
+        named_guest = state.run.agent if state.run and not state.run.guest_token else None
+        if (state.run or state.summary or state.shell) and name in (state.agent, named_guest):
+            found.append(state)
+    return found
+
+
+async def retire(store: Store, name: str) -> None:
+    """Take the agent off the list, and remove its consumers. After a crash, doing it again finishes it."""
+    if entry := await store.catalog.agents.get(name):
+        await store.catalog.retired.put(name, entry.value)
+        await store.catalog.agents.remove(entry)
+        # A worker that has just started may have found the entry in place, and would not write it again.
+        if await ping(store.bus, store.names, name):
+            await store.catalog.agents.swap(name, entry.value, 0)
+            raise _still_hosted(name)
+    await store.queues.remove_agent(name)
+
+
+def _still_hosted(name: str) -> CommandError:
+    return CommandError(
+        "busy", f"A worker still hosts the agent {name}. Take it out of the configuration, and restart the services."
+    )
