@@ -16,6 +16,7 @@ from nats.aio.client import Client as Connection
 from nats.micro.service import Service
 
 from turnstream.agents import Agent, Config, Storage, Workers
+from turnstream.agents.digest import definition_digest
 from turnstream.api import serve_api
 from turnstream.client import Client, NatsOptions, connect
 from turnstream.client.connection import open_connection
@@ -35,6 +36,9 @@ if TYPE_CHECKING:
     from turnstream.telemetry.probes import Probes
 
 SERVICES = ("api", "turns", "compaction", "fanout")
+
+AGENT_KEY_PREFIX = "agent."
+"""In a worker's discovery metadata, this and an agent's name is the key of the digest of its definition."""
 
 
 class Services:
@@ -83,7 +87,7 @@ async def running(
         stack.push_async_callback(store.close)
         probes, bound = await stack.enter_async_context(_http(store, config, http, only)) if http else (None, None)
         providers = await stack.enter_async_context(Providers())
-        micro = {name: await stack.enter_async_context(_discoverable(nc, name, namespace)) for name in only}
+        micro = {name: await stack.enter_async_context(_discoverable(nc, name, namespace, config)) for name in only}
         if "fanout" in only:
             await stack.enter_async_context(serve_fanout(store, storage.feed_retention_s))
         # The api starts last, so that what it accepts finds its workers, but it has to outlast them.
@@ -153,9 +157,11 @@ async def _http(
 
 
 @asynccontextmanager
-async def _discoverable(nc: Connection, service: str, namespace: str) -> AsyncIterator[Service]:
+async def _discoverable(nc: Connection, service: str, namespace: str, config: Config) -> AsyncIterator[Service]:
     # `doctor` reads these, to name the processes that must be upgraded before new features are used.
     metadata = {"namespace": namespace, "format": str(FORMAT), "host": f"{socket.gethostname()}:{os.getpid()}"}
+    if service in ("turns", "compaction"):
+        metadata |= {AGENT_KEY_PREFIX + name: definition_digest(config, agent) for name, agent in config.agents.items()}
     micro = await nats.micro.add_service(
         nc, name=f"turnstream-{service}", version=version("turnstream"), metadata=metadata
     )

@@ -1,4 +1,6 @@
 import json
+import os
+import socket
 from argparse import ArgumentParser
 
 import pytest
@@ -8,6 +10,8 @@ from tests.support.model_server import ModelServer
 from tests.support.nats import NatsServer, free_port
 from tests.support.stack import ROOT, caller, replica
 from turnstream import Agent
+from turnstream.agents import Config
+from turnstream.agents.digest import definition_digest
 from turnstream.cli.doctor.command import declare_doctor
 
 DEMO = Agent(name="default", model="demo")
@@ -18,6 +22,7 @@ def doctor(capsys, tmp_path, monkeypatch, namespace):
     """Gives the exit status, and the findings by name."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("turnstream.client.requests._FIRST_CONTACT_S", 0)
+    monkeypatch.setattr("turnstream.cli.doctor.processes._QUIET_S", 0.2)
 
     async def run(*flags, config=None, as_json=True):
         if config is not None:
@@ -43,7 +48,9 @@ async def test_a_sound_setup_passes_and_what_a_client_cannot_see_is_not_called_o
         status, findings = await doctor("--nats", nats_url, config="[agents.default]\n")
 
     assert status == 0
-    assert {findings[check]["status"] for check in ("server", "replicas", "services", "agent default")} == {"ok"}
+    assert {findings[check]["status"] for check in ("server", "replicas", "services", "format", "agent default")} == {
+        "ok"
+    }
     assert findings["fsync"]["status"] == findings["pings"]["status"] in ("unknown", "warning")
     assert findings["max_file_store"]["status"] == "unknown"
 
@@ -63,7 +70,22 @@ async def test_missing_services_workers_and_replicas_fail_by_name(doctor, nats_u
 
     assert status == 1 and failed(findings) == {"server", "services", "agent default", "replicas"}
     assert findings["services"]["remedy"].endswith("turns,fanout`.")
+    assert findings["format"]["status"] == "unknown"
     assert "--replicas 3" in findings["replicas"]["remedy"]
+
+
+async def test_workers_that_define_one_agent_differently_are_named(doctor, nats_url, namespace):
+    stricter = Agent(name="default", model="demo", max_turns=3)
+    async with replica(nats_url, namespace, DEMO), replica(nats_url, namespace, DEMO, only=["turns"]):
+        _, alike = await doctor("--nats", nats_url)
+        async with replica(nats_url, namespace, stricter, only=["turns"]):
+            _, unlike = await doctor("--nats", nats_url)
+        _, outdated = await doctor("--nats", nats_url, config="[agents.default]\nmax_turns = 3\n")
+
+    assert [found["agent default"]["status"] for found in (alike, unlike, outdated)] == ["ok", "warning", "warning"]
+    digest = definition_digest(Config.of([stricter]), stricter)
+    assert f"{digest} in turns on {socket.gethostname()}:{os.getpid()}" in unlike["agent default"]["detail"]
+    assert "not the configuration's" in outdated["agent default"]["detail"]
 
 
 async def test_a_tight_server_is_read_through_its_monitoring_port(doctor, tmp_path, namespace):

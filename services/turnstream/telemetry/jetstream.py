@@ -1,4 +1,4 @@
-"""What JetStream says of itself. Each question is asked once: whoever is watching wants an answer now, or none."""
+"""What JetStream says of itself. Each question is asked once: a scrape or a check cannot wait for retries."""
 
 import asyncio
 from datetime import datetime
@@ -56,6 +56,7 @@ class StreamConfig(Struct):
 class StreamState(Struct):
     messages: int
     first_ts: datetime
+    subjects: dict[str, int] = {}
 
 
 class Stream(Struct):
@@ -89,6 +90,10 @@ class JetStream:
 
     async def stream(self, name: str) -> Stream:
         return await self._ask(f"STREAM.INFO.{name}", Stream)
+
+    async def subjects(self, stream: str, pattern: str) -> list[str]:
+        """The first page of the stream's subjects that match."""
+        return list((await self._ask(f"STREAM.INFO.{stream}", Stream, {"subjects_filter": pattern})).state.subjects)
 
     async def stream_names(self, subject: str) -> tuple[list[str], int]:
         """The first 1,024 streams that hold this subject, and how many there are."""

@@ -6,78 +6,99 @@ from contextlib import suppress
 import msgspec
 
 from turnstream.agents import Config
+from turnstream.agents.digest import definition_digest
+from turnstream.cli.doctor import processes
 from turnstream.cli.doctor.findings import Finding, Status
+from turnstream.cli.doctor.processes import Replica
 from turnstream.client import Client
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.messages import TextContent, UserMessage
+from turnstream.protocol.replies import AgentInfo
 from turnstream.providers import Draft, LocalModel, Model, ModelError, ModelRequest, Providers
 from turnstream.runtime import SERVICES
+from turnstream.store.jetstream.names import Names
+from turnstream.store.work.queues import AGENT_QUEUES
+from turnstream.telemetry.jetstream import JetStream, Unanswered
 
-_DISCOVERY_S = 2
 _MODEL_S = 30
 _PROBE = ModelRequest(
     messages=[UserMessage(content=[TextContent(text="Say OK.")], input_id="", timestamp=0)],
     max_tokens=16,  # The fewest that OpenAI takes.
+    max_wait_s=0,  # A rate limit is reported, not waited out.
 )
 
 
-class _Ping(msgspec.Struct):
-    name: str
-    metadata: dict[str, str] | None = None
-
-
 async def check(client: Client, config: Config | None, *, is_local: bool) -> list[Finding]:
-    missing = await _missing_services(client)
+    replicas = await processes.discover(client)
+    missing = processes.missing_services(replicas)
     if '"$srv.' in str(client.nc.last_error):
         detail, remedy = "This user may not discover services.", "Run this with the services' credentials."
-        found = Finding("services", "unknown", detail, remedy)
-    elif is_local and len(missing) == len(SERVICES):
+        return [Finding("services", "unknown", detail, remedy), *await _agents(client, config, [])]
+    if is_local and not replicas:
         return [Finding("services", "ok", "None is running. `run` and `chat` start what they need.")]
-    elif missing:
+    if missing:
         detail = f"In the namespace {client.namespace}, nothing answers for: {', '.join(missing)}."
         found = Finding("services", "failed", detail, f"Run `turnstream serve --only {','.join(missing)}`.")
     else:
         found = Finding("services", "ok", f"{', '.join(SERVICES)} all answer.")
-    return [found, *await _agents(client, config)]
+    return [found, processes.check_formats(replicas), *await _agents(client, config, replicas)]
 
 
-async def _missing_services(client: Client) -> list[str]:
-    missing = {f"turnstream-{name}": name for name in SERVICES}
-    replies = await client.nc.subscribe(inbox := client.nc.new_inbox())
-    await client.nc.publish("$SRV.PING", reply=inbox)
-    with suppress(TimeoutError):
-        async with asyncio.timeout(_DISCOVERY_S):
-            while missing and (data := (await replies.next_msg(None)).data):  # Empty if nobody listens.
-                with suppress(msgspec.DecodeError):  # Any service in the account may answer.
-                    ping = msgspec.json.decode(data, type=_Ping)
-                    if (ping.metadata or {}).get("namespace") == client.namespace:
-                        missing.pop(ping.name, None)
-    return list(missing.values())
-
-
-async def _agents(client: Client, config: Config | None) -> list[Finding]:
+async def _agents(client: Client, config: Config | None, replicas: list[Replica]) -> list[Finding]:
     try:
-        hosted = {agent.name: agent for agent in await client.agents()}
+        listed = {agent.name: agent for agent in await client.agents()}
     except CommandError as error:
         return [Finding.of_error("agents", error, "unknown")]
-    configured, findings = config.agents if config else {}, []
-    for name in sorted({*hosted, *configured}):
-        check, agent = f"agent {name}", hosted.get(name)
-        if not (agent and agent.online):
-            # An agent that has left the configuration stays listed, for the sessions that it had.
-            status: Status = "warning" if config and name not in configured else "failed"
-            remedy = "Run the turns service with a configuration that has it."
-            findings.append(Finding(check, status, "It has no worker, so its prompts wait.", remedy))
-        elif config and name in configured and (model := config.model_name(configured[name])) != agent.model:
-            detail = f"Its worker uses the model {agent.model}, and the configuration says {model}."
-            findings.append(Finding(check, "warning", detail, "Restart its workers with this configuration."))
-        else:
-            findings.append(Finding(check, "ok", f"A worker hosts it, with the model {agent.model}."))
+    names = sorted({*listed, *(config.agents if config else ())})
+    findings = [_agent(name, listed.get(name), config, processes.definitions(replicas, name)) for name in names]
+    for agent in listed.values():
+        for tool, reason in (agent.tools_left_out or {}).items():
+            detail = f"The agent {agent.name} does not offer it. {reason.rstrip('.')}."
+            remedy = "Correct it on its MCP server, or in that server's [mcp] table."
+            findings.append(Finding(f"tool {tool}", "warning", detail, remedy))
+    if replicas:  # A user who may not discover services may not ask JetStream either.
+        with suppress(Unanswered):  # The checks of the server report that.
+            findings += await _retired_with_work(client, leave_out=names)
+    return findings
+
+
+def _agent(name: str, listed: AgentInfo | None, config: Config | None, definitions: dict[str, str]) -> Finding:
+    check, configured = f"agent {name}", config.agents.get(name) if config else None
+    if not (listed and listed.online):
+        detail = "It has no worker, so its prompts wait."
+        remedy = "Run the turns service with a configuration that has it"
+        if config and not configured:
+            return Finding(check, "warning", detail, f"{remedy}, or run `turnstream retire {name}`.")
+        return Finding(check, "failed", detail, f"{remedy}.")
+    if len(definitions) > 1:
+        versions = "; ".join(f"{digest} in {workers}" for digest, workers in definitions.items())
+        detail = f"Its workers have different definitions, and any may take a turn: {versions}."
+        return Finding(check, "warning", detail, "Restart them with one configuration, or give each a name of its own.")
+    if config and configured:
+        remedy = "Restart its workers with this configuration."
+        if (model := config.model_name(configured)) != listed.model:
+            detail = f"Its worker uses the model {listed.model}, and the configuration says {model}."
+            return Finding(check, "warning", detail, remedy)
+        if definitions and definition_digest(config, configured) not in definitions:
+            return Finding(check, "warning", "Its workers' definition is not the configuration's.", remedy)
+    return Finding(check, "ok", f"A worker hosts it, with the model {listed.model}.")
+
+
+async def _retired_with_work(client: Client, *, leave_out: list[str]) -> list[Finding]:
+    """A prompt can race with `retire`, and an api service of the first release does not refuse one."""
+    jetstream, names, findings = JetStream(client.nc), Names(client.namespace), []
+    retired = await jetstream.subjects(names.stream("registry"), names.subject("registry", "retired", "*"))
+    for name in sorted({subject.rpartition(".")[2] for subject in retired} - set(leave_out)):
+        items = [await jetstream.subjects(names.stream(one), names.subject(one, name, ">")) for one in AGENT_QUEUES]
+        if sessions := sorted({subject.split(".")[3] for subjects in items for subject in subjects}):
+            detail = f"It is retired, and work waits for it in {len(sessions):,} sessions, such as {sessions[0]}."
+            remedy = f"Host it until that is done, or run `turnstream retire {name} --abort`."
+            findings.append(Finding(f"agent {name}", "warning", detail, remedy))
     return findings
 
 
 async def models(config: Config | None, *, call: bool) -> list[Finding]:
-    """With this machine's keys and network, which may not be the workers'."""
+    """Calls each model with this machine's keys and network, which may not be the workers'."""
     if not config:
         return [Finding("models", "unknown", "No configuration was read.", "Name the services' file with --config.")]
     agents = config.agents.values()
