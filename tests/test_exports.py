@@ -19,6 +19,7 @@ CommandError ConfigError TurnstreamError
 SessionPoint
 ImageContent TextContent ToolResult
 ToolContext ToolReply
+Draft HttpProvider ModelError ModelRequest Price Provider ProviderModel
 Model Storage Workers serve
 """
 

@@ -42,5 +42,12 @@ from turnstream.protocol.messages import TextContent as TextContent
 from turnstream.protocol.messages import ToolResult as ToolResult
 from turnstream.protocol.tools import ToolContext as ToolContext
 from turnstream.protocol.tools import ToolReply as ToolReply
+from turnstream.providers import Draft as Draft
+from turnstream.providers import HttpProvider as HttpProvider
 from turnstream.providers import Model as Model
+from turnstream.providers import ModelError as ModelError
+from turnstream.providers import ModelRequest as ModelRequest
+from turnstream.providers import Price as Price
+from turnstream.providers import Provider as Provider
+from turnstream.providers import ProviderModel as ProviderModel
 from turnstream.runtime import serve as serve

@@ -3,8 +3,12 @@
 import pytest
 
 from tests.providers.helpers import CHAT, RESPONSES, request
-from turnstream import Agent, ConfigError
+from turnstream import Agent, ConfigError, Draft, ModelError
 from turnstream.agents import Config, load_config
+from turnstream.protocol.messages import Usage
+from turnstream.protocol.wire import encode
+from turnstream.providers import Providers
+from turnstream.testing import ScriptedModel
 
 
 async def test_sampling_settings_and_headers_are_sent_and_a_query_is_kept(caller, server, api, monkeypatch):
@@ -47,3 +51,17 @@ def test_a_file_cannot_hold_a_key(tmp_path):
     (path := tmp_path / "t.toml").write_text('[models.m]\napi = "openai-chat"\nid = "m"\napi_key = "sk-1"\n')
     with pytest.raises(ConfigError, match="Did you mean 'api_key_env'"):
         load_config(path)
+
+
+@pytest.mark.parametrize(("cache_prices", "cost"), [({"cache_read": 0, "cache_write": 4}, 0.4033), ({}, 0.3333)])
+async def test_even_a_failed_answer_has_the_cost_of_its_tokens(cache_prices, cost):
+    used, draft = Usage(input=100, output=200, cache_read=10_000, cache_write=100_000), Draft()
+    model = ScriptedModel([used, ModelError("transient", "Cut.")], price={"input": 3, "output": 15} | cache_prices)
+    with pytest.raises(ModelError):
+        await Providers().complete(model, request(), draft)
+    assert draft.usage.cost == cost
+
+
+def test_costs_add_up_and_usage_with_no_price_is_written_as_it_always_was():
+    assert (Usage(cost=0.1) + Usage() + Usage(cost=0.2)).cost == 0.3
+    assert encode(Usage() + Usage()) == b'{"input":0,"output":0,"cacheRead":0,"cacheWrite":0,"totalTokens":0}'

@@ -1,8 +1,11 @@
 """Messages and their content."""
 
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
+from msgspec import field
+
+from turnstream.protocol.formats import since
 from turnstream.protocol.tolerant import fallback
 from turnstream.protocol.wire import JsonObject, Wire
 
@@ -12,6 +15,8 @@ QueueMode = Literal["all", "one-at-a-time"]
 
 ErrorKind = Literal["transient", "overflow", "rejected", "final"]
 """Why a model call failed. `rejected` is final too: the provider objected to what the request held."""
+
+COST_DIGITS = 12  # Far finer than the price of a token, and coarse enough to hide the noise of adding floats.
 
 
 class _Block(Wire, frozen=True, kw_only=True, tag_field="type"):
@@ -62,22 +67,26 @@ def text_of(content: Iterable[Content | AssistantContent]) -> str:
     return "".join([block.text for block in content if isinstance(block, TextContent)])
 
 
-class Usage(Wire, frozen=True, kw_only=True, omit_defaults=False):
-    """Tokens. `input` leaves out the cached ones."""
+class Usage(Wire, frozen=True, kw_only=True):
+    """Tokens. `input` leaves out the cached ones. `cost` is absent unless a model with a price was used."""
 
-    input: int = 0
-    output: int = 0
-    cache_read: int = 0
-    cache_write: int = 0
-    total_tokens: int = 0
+    # A default that comes from a factory is written out, so each count is on the wire even when it is 0.
+    input: int = field(default_factory=int)
+    output: int = field(default_factory=int)
+    cache_read: int = field(default_factory=int)
+    cache_write: int = field(default_factory=int)
+    total_tokens: int = field(default_factory=int)
+    cost: Annotated[float | None, since(1)] = None
 
     def __add__(self, other: "Usage") -> "Usage":
+        priced = self.cost is not None or other.cost is not None
         return Usage(
             input=self.input + other.input,
             output=self.output + other.output,
             cache_read=self.cache_read + other.cache_read,
             cache_write=self.cache_write + other.cache_write,
             total_tokens=self.total_tokens + other.total_tokens,
+            cost=round((self.cost or 0.0) + (other.cost or 0.0), COST_DIGITS) if priced else None,
         )
 
 

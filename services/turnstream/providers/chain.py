@@ -2,6 +2,7 @@
 
     fallback   `Providers.complete_first` chooses the model
     gate       `Gate` waits for a free place, and for a rate limit to lift
+    price      `Priced` adds the cost to the usage
     dialect    `HttpProvider` speaks to the server; a model in this process answers here itself
 
 A call is one attempt. Retries are the session's business, because they are counted in its log.
@@ -21,12 +22,23 @@ from turnstream.providers.draft import Draft
 from turnstream.providers.endpoint import Endpoints
 from turnstream.providers.errors import ModelError
 from turnstream.providers.gate import MAX_CLOSED_S, Gate
-from turnstream.providers.models import LocalModel, Model
+from turnstream.providers.models import LocalModel, Model, Price
 from turnstream.providers.provider import Provider
 from turnstream.providers.request import ModelRequest
 
 MAX_MODELS = 1_024
 UNHEALTHY_S = 30
+
+
+class Priced:
+    def __init__(self, price: Price, inner: Provider) -> None:
+        self._price, self._inner = price, inner
+
+    async def answer(self, request: ModelRequest, draft: Draft) -> None:
+        try:
+            await self._inner.answer(request, draft)
+        finally:  # The tokens of an answer that failed or was aborted are paid for too.
+            draft.usage = replace(draft.usage, cost=self._price.of(draft.usage))
 
 
 @dataclass(slots=True)
@@ -114,5 +126,7 @@ class Providers:
         key = id(model) if isinstance(model, LocalModel) else model
         if not (chain := self._chains.get(key)):
             link: Provider = model if isinstance(model, LocalModel) else HttpProvider(model, self._endpoints)
+            if model.price:
+                link = Priced(model.price, link)
             chain = self._chains[key] = _Chain(Gate(model, link))
         return chain

@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from turnstream.protocol.errors import ConfigError
-from turnstream.protocol.messages import ThinkingLevel
+from turnstream.protocol.messages import COST_DIGITS, ThinkingLevel, Usage
 from turnstream.providers.draft import Draft
 from turnstream.providers.request import ModelRequest
 
@@ -68,6 +68,24 @@ class _Table(BaseModel):
                 raise InvalidModel.from_exception_data(error.title, error.errors(), hide_input=True) from None
 
 
+class Price(_Table):
+    """What a million tokens cost, in any one currency. Cached tokens with no price of their own count as `input`."""
+
+    input: _NotNegative
+    output: _NotNegative
+    cache_read: _NotNegative | None = None
+    cache_write: _NotNegative | None = None
+
+    def of(self, usage: Usage) -> float:
+        millionths = (
+            usage.input * self.input
+            + usage.output * self.output
+            + usage.cache_read * (self.input if self.cache_read is None else self.cache_read)
+            + usage.cache_write * (self.input if self.cache_write is None else self.cache_write)
+        )
+        return round(millionths / 1_000_000, COST_DIGITS)
+
+
 class Model(_Table):
     """A `[models.NAME]` table. A file names the variable that holds the key; only Python may give `api_key` itself."""
 
@@ -90,6 +108,7 @@ class Model(_Table):
     headers: Annotated[dict[str, str], Field(repr=False)] = {}
     header_env: dict[str, _Variable] = {}
     max_concurrent: Annotated[int, Field(gt=0)] | None = None
+    price: Price | None = None
 
     def __hash__(self) -> int:
         return hash((self.api, self.id, self.base_url))  # Pydantic's own hash would fail on the dicts.

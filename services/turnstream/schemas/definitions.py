@@ -67,8 +67,10 @@ def _as_sent(kind: type[Wire], schema: JsonObject) -> JsonObject:
     fields = schema["properties"] = {name: _without_null(field) for name, field in schema["properties"].items()}
     if issubclass(kind, events.Event):
         always = {"sessionId", "time", "seq"}
+    elif kind.__struct_config__.omit_defaults:
+        always = {field.encode_name for field in msgspec.structs.fields(kind) if field.default_factory is int}
     else:
-        always = set() if kind.__struct_config__.omit_defaults else set(fields)
+        always = set(fields)
     for name in always & set(fields):
         fields[name].pop("default", None)
     schema["required"] = [name for name in fields if name in always or name in schema["required"]]
