@@ -198,24 +198,30 @@ class Model(_Table):
             text = text.replace(secret, "[secret]")
         return text
 
+    def effort(self, level: ThinkingLevel, efforts: tuple[Effort, ...] | None = None) -> Effort | None:
+        """The nearest of the efforts, by default this model's, or None to leave the choice to the server."""
+        efforts = self.efforts if efforts is None else efforts
+        if not (self.reasoning and efforts):
+            return None
+        if level == "off":
+            return "none" if "none" in efforts else None
+        rank = get_args(Effort).index
+        return min(efforts, key=lambda effort: (effort == "none", abs(rank(effort) - rank(level)), rank(effort)))
+
 
 class LocalModel(Model):
     """A model that answers in this process."""
 
     api: Literal["local"] = "local"  # type: ignore[assignment]  # No configuration file can name it.
 
+    @property
+    def model(self) -> Model:
+        """It is a `Provider` too, which a program may wrap."""
+        return self
+
     @abstractmethod
     async def answer(self, request: ModelRequest, draft: Draft) -> None:
         """Write the answer with `draft.say`, `think` and `call`, or raise ModelError."""
-
-
-def nearest_effort(level: ThinkingLevel, efforts: tuple[Effort, ...]) -> Effort | None:
-    if level == "off":
-        return "none" if "none" in efforts else None
-    rank = get_args(Effort).index
-    return min(
-        efforts, key=lambda effort: (effort == "none", abs(rank(effort) - rank(level)), rank(effort)), default=None
-    )
 
 
 def _read(variable: str) -> str:
