@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine
-from functools import partial
 from typing import Any, Self
 
 from nats.aio.client import Client as Connection
@@ -35,7 +34,7 @@ class Store(Tables):
         super().__init__(bus, names, replicas)
         self.clock = clock
         self.queues = Queues(self.streams, names)
-        hooks = LogHooks(wake=partial(archive.wake, self), on_commit=self._on_commit, enqueue=self.queues.add)
+        hooks = LogHooks(wake=self._wake, on_commit=self._on_commit, enqueue=self.queues.add)
         self.logs = Logs(self, clock, hooks, cache_bytes)
         self.claims = Claims(bus, names, self.logs)
         self.notices = Notices(lambda session_id: self.background(self.queues.add_fanout(session_id)))
@@ -71,6 +70,7 @@ class Store(Tables):
         return store
 
     async def close(self) -> None:
+        await self.live_limit.close()
         await self.flush()
         for task in self._tasks:
             task.cancel()
@@ -93,8 +93,12 @@ class Store(Tables):
         task.add_done_callback(self._finished)
         return task
 
+    async def _wake(self, log: SessionLog) -> None:
+        async with self.live_limit.wakes:
+            await archive.wake(self, log)
+
     def _on_commit(self, log: SessionLog, commit: Commit, step: Step) -> None:
-        self.live_limit.touched(log.session_id)
+        self.live_limit.touched(log.session_id, busy=any(item.agent for item in work.due(log.state)))
         if commit.announcements and not log.state.deleted:
             self.notices.add(log.session_id, more_to_come=work.status(log.state) == "running")
         for observe in self.observers:

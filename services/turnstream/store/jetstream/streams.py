@@ -215,6 +215,9 @@ class Streams:
             config |= {"durable_name": name, "ack_policy": "explicit", "deliver_policy": "all"}
             await self._api(f"CONSUMER.DURABLE.CREATE.{stream}.{name}", {"stream_name": stream, "config": config})
 
+    async def drop_consumer(self, stream: str, name: str) -> None:
+        await self._api(f"CONSUMER.DELETE.{stream}.{name}", None, allow=(_NO_CONSUMER,))
+
     async def _get(self, stream: str, query: dict[str, Any]) -> Stored | None:
         found = (await self._api(f"STREAM.MSG.GET.{stream}", query, allow=(_NO_MESSAGE,))).message
         return Stored(found.seq, found.subject, found.data, found.hdrs) if found else None

@@ -1,80 +1,132 @@
 """Keeps the number of live streams within `max_live_sessions`, by archiving the longest idle first."""
 
+import asyncio
+import logging
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 
 from turnstream.protocol.errors import CommandError
 
+logger = logging.getLogger(__name__)
+
+WAKES_AT_ONCE = 32
+ARCHIVES_AT_ONCE = 64
+BURST_FACTOR = 3
 ATTEMPTS = 4
+WAIT_FOR_ROOM_S = 1.0
+"""The session that makes room may be huge, or stuck. After this long, the newcomer goes ahead of it."""
 
 
 class LiveStreamLimit:
-    """This process's idea of the live sessions, longest idle first. Each sweep corrects it.
+    """This process's idea of the live sessions. Each sweep corrects it.
 
-    The limit gives way when no session can be archived: a busy service is better than one that refuses.
+    The limit gives way when no session can be archived: a busy service is better than one that refuses. It also gives
+    way to a burst of wakes, up to `ceiling`, since callers wait for those and nobody waits for an archive.
     """
 
     def __init__(self, limit: int, archive: Callable[[str], Awaitable[bool]]) -> None:
-        self.limit = limit
+        self.limit, self.ceiling = limit, BURST_FACTOR * limit
+        self.wakes = asyncio.Semaphore(WAKES_AT_ONCE)
+        """A wake holds this. A burst of them then waits in order, and leaves the process time for other sessions."""
         self._archive = archive
-        self._live: dict[str, None] = {}
-        self._entering: list[str] = []
-        self._leaving: set[str] = set()
-        self._changes: dict[str, bool] = {}
+        # A live session is in one of these three. Only the idle are asked to go, the longest idle first.
+        self._idle: OrderedDict[str, None] = OrderedDict()
+        self._busy: set[str] = set()
+        self._leaving: dict[str, asyncio.Task[bool]] = {}
+        self._changes: OrderedDict[str, bool] = OrderedDict()  # Whether each is live, if that changed during a count.
         self._recent: list[str] = []
 
     def __len__(self) -> int:
-        return len(self._live)
+        return len(self._idle) + len(self._busy)
 
-    def touched(self, session_id: str) -> None:
-        if session_id in self._live:
-            self._live[session_id] = self._live.pop(session_id)
+    def __contains__(self, session_id: str) -> bool:
+        return session_id in self._idle or session_id in self._busy
+
+    def touched(self, session_id: str, *, busy: bool) -> None:
+        """This process has committed to the session."""
+        if session_id in self._idle:
+            self._idle.move_to_end(session_id)
+        self.seen(session_id, busy=busy)
+
+    def seen(self, session_id: str, *, busy: bool) -> None:
+        """A busy session cannot be archived, so no time is spent on trying until it is seen to be idle."""
+        if busy and session_id in self._idle:
+            del self._idle[session_id]
+            self._busy.add(session_id)
+        elif not busy and session_id in self._busy:
+            self._busy.remove(session_id)
+            self._idle[session_id] = None
 
     def left(self, session_id: str) -> None:
-        self._live.pop(session_id, None)
-        self._note(session_id, False)
+        self._idle.pop(session_id, None)
+        self._busy.discard(session_id)
+        self._note_change(session_id, live=False)
 
     def begin_count(self) -> None:
         """The streams of those admitted since the last count may not be made yet, so the listing may miss them."""
-        self._recent, self._changes = [one for one, live in self._changes.items() if live], {}
+        self._recent, self._changes = [one for one, live in self._changes.items() if live], OrderedDict()
 
     def counted(self, session_ids: list[str]) -> None:
-        """Take a listing of the streams, and what this process has done since `begin_count`."""
-        known = session_ids + [one for one in self._recent if one in self._live]
-        listed = [one for one in known if one not in self._changes and one not in self._leaving]
-        self._live = dict.fromkeys(listed + [one for one, live in self._changes.items() if live])
+        """Take a listing of the streams, longest idle first, and what this process has done since `begin_count`."""
+        known = session_ids + [one for one in self._recent if one in self]
+        live = [one for one in known if one not in self._changes and one not in self._leaving]
+        live += [one for one, is_live in self._changes.items() if is_live and one in self]
+        self._busy.intersection_update(live)
+        self._idle = OrderedDict.fromkeys(one for one in live if one not in self._busy)
 
     async def admit(self, session_id: str) -> None:
-        self._live[session_id] = None
-        self._note(session_id, True)
-        self._entering.append(session_id)
-        try:
-            for _ in range(ATTEMPTS):
-                if len(self._live) <= self.limit or await self.evict():
-                    break
-        finally:
-            self._entering.remove(session_id)
-        self._live[session_id] = None
-        self._note(session_id, True)
+        """Count a session that is about to get a stream, and make room for it."""
+        self._idle.pop(session_id, None)
+        self._busy.add(session_id)
+        self._note_change(session_id, live=True)
+        for _ in range(ATTEMPTS):
+            if self._excess() <= 0 or not (leaving := self._archive_oldest()):
+                break
+            await asyncio.wait([leaving], timeout=WAIT_FOR_ROOM_S)
+            if not leaving.done() or leaving.result():
+                break
 
-    async def evict(self) -> bool:
-        """Try to archive the session that has been idle longest. One that will not go moves to the back."""
-        # One that is entering holds its log's lock, so two that evicted each other would wait for ever.
-        if not (oldest := next((one for one in self._live if one not in self._entering), None)):
-            return False
-        del self._live[oldest]
-        self._leaving.add(oldest)
+    async def shrink(self) -> None:
+        """Archive what is over the limit, for as long as a newcomer would wait."""
+        loop = asyncio.get_running_loop()
+        until = loop.time() + WAIT_FOR_ROOM_S
+        while (left_s := until - loop.time()) > 0:
+            excess = min(self._excess(), WAKES_AT_ONCE)
+            if not (leaving := [task for _ in range(excess) if (task := self._archive_oldest())]):
+                return
+            await asyncio.wait(leaving, timeout=left_s)
+
+    async def close(self) -> None:
+        """The sweep finishes an archive that is interrupted."""
+        if leaving := [task for task in self._leaving.values() if task.cancel()]:
+            await asyncio.wait(leaving)
+
+    def _excess(self) -> int:
+        return len(self) - (self.ceiling if self.wakes.locked() else self.limit)
+
+    def _archive_oldest(self) -> "asyncio.Task[bool] | None":
+        if not self._idle or len(self._leaving) >= ARCHIVES_AT_ONCE:
+            return None
+        oldest, _ = self._idle.popitem(last=False)
+        if oldest not in self._leaving:
+            self._leaving[oldest] = asyncio.create_task(self._try_to_archive(oldest))
+        return self._leaving[oldest]
+
+    async def _try_to_archive(self, session_id: str) -> bool:
         gone = False
         try:
-            gone = await self._archive(oldest)
-        except CommandError as error:
-            gone = error.code == "not_found"
+            gone = await self._archive(session_id)
+        except Exception as error:
+            expected = isinstance(error, CommandError)
+            if not (gone := isinstance(error, CommandError) and error.code == "not_found"):
+                logger.warning("Archiving failed: %s", error, exc_info=not expected, extra={"session_id": session_id})
         finally:
-            self._leaving.discard(oldest)
-            if not gone:
-                self._live[oldest] = None
+            del self._leaving[session_id]
+        if not gone and session_id not in self:
+            self._busy.add(session_id)
         return gone
 
-    def _note(self, session_id: str, live: bool) -> None:
+    def _note_change(self, session_id: str, *, live: bool) -> None:
         self._changes[session_id] = live
         if len(self._changes) > 2 * self.limit + 1_000:  # A process that does not sweep never counts.
-            del self._changes[next(iter(self._changes))]
+            self._changes.popitem(last=False)
