@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine
+from contextlib import nullcontext, suppress
 from typing import Any, Self
 
 from nats.aio.client import Client as Connection
@@ -10,21 +11,25 @@ from nats.aio.client import Client as Connection
 from turnstream.clock import Clock, system_clock
 from turnstream.engine import work
 from turnstream.engine.step import Step
-from turnstream.protocol.errors import CommandError
+from turnstream.protocol.errors import CommandError, ConfigError
 from turnstream.store.format.commits import Commit
 from turnstream.store.jetstream.bus import Bus
 from turnstream.store.jetstream.names import Names
 from turnstream.store.jetstream.server import check_jetstream, check_server_version
+from turnstream.store.jetstream.streams import TooManyStreams
 from turnstream.store.lifecycle import archive
 from turnstream.store.lifecycle.live_limit import LiveStreamLimit
 from turnstream.store.log.logs import Logs
 from turnstream.store.log.session_log import LogHooks, SessionLog
-from turnstream.store.tables.notices import Notices
+from turnstream.store.tables.notices import AT_REST_S, Notices
 from turnstream.store.tables.tables import Tables
 from turnstream.store.work.claims import Claims
 from turnstream.store.work.queues import Queues
 
 logger = logging.getLogger(__name__)
+
+SPARE_STREAMS = 1
+"""Kept free of an account's max_streams, since a delete on a full store needs one."""
 
 
 class Store(Tables):
@@ -38,7 +43,7 @@ class Store(Tables):
         self.logs = Logs(self, clock, hooks, cache_bytes)
         self.claims = Claims(bus, names, self.logs)
         self.notices = Notices(lambda session_id: self.background(self.queues.add_fanout(session_id)))
-        self.live_limit = LiveStreamLimit(max_live_sessions, self.archive)
+        self.live_limit = LiveStreamLimit(max_live_sessions, self._archive_for_room)
         self.observers: list[Callable[[Step], None]] = []  # Each is shown every step that this process commits.
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -62,12 +67,24 @@ class Store(Tables):
         await bus.open()
         await store.claims.open()
         try:
-            await check_jetstream(bus)
-            await store.create_missing_streams()
+            await store._prepare(replicas)
         except BaseException:
             await store.close()
             raise
         return store
+
+    async def _prepare(self, replicas: int) -> None:
+        limited = await check_jetstream(self.bus, replicas) is not None
+        with suppress(TooManyStreams) if limited else nullcontext():
+            await self.create_missing_streams()
+        if limited and (free := await check_jetstream(self.bus, replicas)) is not None:
+            room = free + len(await self.streams.stats(self.names.log("*"))) - SPARE_STREAMS
+            if room < 1:
+                raise ConfigError(
+                    "The NATS account's max_streams leaves no stream for sessions. "
+                    "Raise it: allow 15 for a namespace, and one for each session that is at work at once."
+                )
+            self.live_limit.never_exceed(room)
 
     async def close(self) -> None:
         await self.live_limit.close()
@@ -93,12 +110,20 @@ class Store(Tables):
         task.add_done_callback(self._finished)
         return task
 
+    async def _archive_for_room(self, session_id: str) -> bool:
+        if await self.archive(session_id):
+            return True
+        if _is_busy(self.logs.handle(session_id)):
+            return False
+        await asyncio.sleep(3 * AT_REST_S)  # Its last events are on their way to the feed.
+        return await self.archive(session_id)
+
     async def _wake(self, log: SessionLog) -> None:
         async with self.live_limit.wakes:
             await archive.wake(self, log)
 
     def _on_commit(self, log: SessionLog, commit: Commit, step: Step) -> None:
-        self.live_limit.touched(log.session_id, busy=any(item.agent for item in work.due(log.state)))
+        self.live_limit.touched(log.session_id, busy=_is_busy(log))
         if commit.announcements and not log.state.deleted:
             self.notices.add(log.session_id, more_to_come=work.status(log.state) == "running")
         for observe in self.observers:
@@ -112,3 +137,7 @@ class Store(Tables):
             logger.warning(
                 "A background write failed: %s", error, exc_info=None if isinstance(error, CommandError) else error
             )
+
+
+def _is_busy(log: SessionLog) -> bool:
+    return any(item.agent for item in work.due(log.state))

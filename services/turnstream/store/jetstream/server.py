@@ -1,11 +1,16 @@
 """Whether the server can hold a store at all."""
 
+import msgspec
+from msgspec import Struct, field
+
+from turnstream.client.connection import domain_api, jetstream_api
 from turnstream.protocol.errors import ConfigError
 from turnstream.store.jetstream.bus import Bus, NoAnswer, NoResponders
 
 OLDEST_SERVER = (2, 9, 10)
 OLDEST_CLUSTERED_SERVER = (2, 10, 27)
 """Older clusters let two racing compare-and-sets both win."""
+_NOT_FOR_THIS_ACCOUNT = 10039
 
 
 def check_server_version(bus: Bus, replicas: int) -> None:
@@ -19,11 +24,51 @@ def check_server_version(bus: Bus, replicas: int) -> None:
         )
 
 
-async def check_jetstream(bus: Bus) -> None:
+class _Limits(Struct):
+    max_streams: int = -1
+    max_bytes_required: bool = False
+
+
+class _Tier(Struct):
+    streams: int = 0
+    limits: _Limits = field(default_factory=_Limits)
+
+
+class _Error(Struct):
+    err_code: int = 0
+
+
+class _Account(_Tier):
+    """An account has either one set of limits, or a tier of them for each number of replicas."""
+
+    tiers: dict[str, _Tier] = {}
+    error: _Error | None = None
+
+
+async def check_jetstream(bus: Bus, replicas: int) -> int | None:
+    """Refuse an account that cannot hold a store. Returns how many more streams it may make, if that is limited."""
+    prefix = jetstream_api(bus.nc)
     try:
-        await bus.request("$JS.API.INFO", b"")
+        account = msgspec.json.decode(await bus.request(f"{prefix}.INFO", b""), type=_Account)
     except NoResponders:
-        if not bus.nc._server_info.get("jetstream"):
-            raise ConfigError("The NATS server has no JetStream. Start it with `-js`.") from None
+        server = bus.nc._server_info
+        if prefix not in (domain_api(None), domain_api(server.get("domain"))):
+            raise ConfigError(
+                f"No JetStream answers at {prefix}. Check --jetstream-domain, and that the leaf node is connected."
+            ) from None
+        if not server.get("jetstream"):
+            raise ConfigError(
+                "The NATS server has no JetStream. Start it with `-js`, or name another's with --jetstream-domain."
+            ) from None
+        return None
     except NoAnswer:
-        pass  # A cluster may still be electing its leader, which the next calls wait for.
+        return None  # A cluster may still be electing its leader, which the next calls wait for.
+    if account.error and account.error.err_code == _NOT_FOR_THIS_ACCOUNT:
+        raise ConfigError("This NATS account may not use JetStream. Enable it for the account, or use another.")
+    tier = account.tiers.get(f"R{replicas}", account)
+    if tier.limits.max_bytes_required:
+        raise ConfigError(
+            "This NATS account has max_bytes_required, but a session's stream has no size that could be reserved. "
+            "Turn max_bytes_required off, and bound the account with max_file instead."
+        )
+    return tier.limits.max_streams - tier.streams if tier.limits.max_streams > 0 else None

@@ -5,6 +5,8 @@ with a timeout. All reads go to the stream's leader, since a replica may be behi
 """
 
 import asyncio
+import logging
+import re
 from collections.abc import AsyncIterator, Iterable
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -12,10 +14,13 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
+from turnstream.client.connection import jetstream_api
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import encode
 from turnstream.store.jetstream.bus import Bus, Headers, NoAnswer
 from turnstream.store.jetstream.retry import RetryDeadline
+
+logger = logging.getLogger(__name__)
 
 PIPELINE = 64
 
@@ -26,7 +31,8 @@ _NO_STREAM, _NO_MESSAGE, _NO_CONSUMER, _NAME_IN_USE = 10059, 10037, 10014, 10058
 _NOT_DELETED = (10043, 10057)
 _CONFLICTS = (10070, 10071, 10164)
 _FULL = (10023, 10028, 10047, 10077, 10002)
-_PASSING = (10008, 10009, 10118, 10158, 10202)
+_PASSING = (10008, 10009, 10118, 10158, 10167, 10202)
+_TOO_MANY_STREAMS, _TOO_MANY_CONSUMERS, _TOO_MANY_UNACKNOWLEDGED, _INVALID_STREAM = 10027, 10026, 10121, 10052
 
 
 class Conflict(Exception):
@@ -42,8 +48,17 @@ class StoreFull(CommandError):
     def __init__(self, cause: str) -> None:
         super().__init__(
             "unavailable",
-            f"The store is full ({cause}), so nothing was written. Free disk space "
-            "or raise the NATS server's max_file_store; then delete the sessions that are no longer needed.",
+            f"The store is full ({cause}), so nothing was written. Delete the sessions that are no longer needed, "
+            "free disk space, or raise the NATS server's max_file_store or the account's max_file.",
+        )
+
+
+class TooManyStreams(CommandError):
+    def __init__(self) -> None:
+        super().__init__(
+            "unavailable",
+            "The NATS account has as many streams as it may, and each session at work needs one. "
+            "Send the request again when others have finished, or raise the account's max_streams.",
         )
 
 
@@ -100,12 +115,26 @@ _decode = msgspec.json.Decoder(_Reply).decode
 class Streams:
     def __init__(self, bus: Bus, replicas: int) -> None:
         self.bus = bus
+        self.api_prefix = jetstream_api(bus.nc)
         self._replicas = replicas
 
     async def create(self, name: str, subject: str, **config: Any) -> None:
         """Create the stream, unless it exists."""
         config |= {"name": name, "subjects": [subject], "storage": "file", "num_replicas": self._replicas}
-        await self._api(f"STREAM.CREATE.{name}", config, allow=(_NAME_IN_USE,))
+        call, tolerated = f"STREAM.CREATE.{name}", (_NAME_IN_USE, _TOO_MANY_STREAMS)
+        error = (await self._api(call, config, allow=(*tolerated, _INVALID_STREAM))).error
+        if error and error.err_code == _INVALID_STREAM:
+            # The server may cap the duplicate window. Asked for none, it gives the longest that it allows.
+            config.pop("duplicate_window", None)
+            error = (await self._api(call, config, allow=tolerated)).error
+        # Some servers count the streams before they look whether this one exists.
+        if error and error.err_code == _TOO_MANY_STREAMS and await self.description(name) is None:
+            raise TooManyStreams
+
+    async def description(self, name: str) -> str | None:
+        """None if there is no such stream."""
+        config = (await self._api(f"STREAM.INFO.{name}", None, allow=(_NO_STREAM,))).config
+        return config.get("description", "") if config else None
 
     async def ensure(self, name: str, subject: str, **config: Any) -> None:
         """As `create`, for a stream that probably exists. A cluster that is a node short can create nothing."""
@@ -210,10 +239,23 @@ class Streams:
     async def purge(self, stream: str, pattern: str) -> None:
         await self._api(f"STREAM.PURGE.{stream}", {"filter": pattern})
 
-    async def ensure_consumer(self, stream: str, name: str, **config: Any) -> None:
-        if (await self._api(f"CONSUMER.INFO.{stream}.{name}", None, allow=(_NO_CONSUMER,))).error:
-            config |= {"durable_name": name, "ack_policy": "explicit", "deliver_policy": "all"}
-            await self._api(f"CONSUMER.DURABLE.CREATE.{stream}.{name}", {"stream_name": stream, "config": config})
+    async def ensure_consumer(self, stream: str, name: str, **config: Any) -> dict[str, Any]:
+        """Create the consumer unless it exists, and return its settings, which the server's limits may have lowered."""
+        reply = await self._api(f"CONSUMER.INFO.{stream}.{name}", None, allow=(_NO_CONSUMER,))
+        config |= {"durable_name": name, "ack_policy": "explicit", "deliver_policy": "all"}
+        call, body = f"CONSUMER.DURABLE.CREATE.{stream}.{name}", {"stream_name": stream, "config": config}
+        while reply.error:  # Server and account may each have a limit, and only the refusal tells the server's.
+            reply = await self._api(call, body, allow=(_TOO_MANY_UNACKNOWLEDGED,))
+            if reply.error:
+                limit = re.search(r"\d+", reply.error.description)
+                if not limit or int(limit[0]) >= config["max_ack_pending"]:
+                    raise _failure(reply.error)
+                config["max_ack_pending"] = int(limit[0])
+                logger.warning(
+                    "The max_ack_pending of NATS lets all workers together hold %s items of %s.%s at once.",
+                    *(limit[0], stream, name),
+                )
+        return reply.config or {}
 
     async def drop_consumer(self, stream: str, name: str) -> None:
         await self._api(f"CONSUMER.DELETE.{stream}.{name}", None, allow=(_NO_CONSUMER,))
@@ -226,7 +268,7 @@ class Streams:
         deadline = RetryDeadline()
         while True:
             try:
-                reply = _decode(await self.bus.request(f"$JS.API.{call}", encode(body) if body else b""))
+                reply = _decode(await self.bus.request(f"{self.api_prefix}.{call}", encode(body) if body else b""))
                 if not reply.error or reply.error.err_code in allow:
                     return reply
                 if reply.error.err_code == _NO_STREAM:
@@ -241,4 +283,6 @@ def _failure(error: _Error) -> Exception:
         return NoAnswer(error.description)
     if error.err_code in _FULL:
         return StoreFull(error.description)
+    if error.err_code == _TOO_MANY_CONSUMERS:
+        return CommandError("unavailable", "Each agent needs a consumer. Raise the NATS account's max_consumers.")
     return CommandError("unavailable", f"JetStream refused: {error.description} ({error.err_code}).")

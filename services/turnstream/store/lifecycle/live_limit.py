@@ -6,6 +6,8 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 
 from turnstream.protocol.errors import CommandError
+from turnstream.store.jetstream.retry import RetryDeadline
+from turnstream.store.jetstream.streams import TooManyStreams
 
 logger = logging.getLogger(__name__)
 
@@ -15,6 +17,7 @@ BURST_FACTOR = 3
 ATTEMPTS = 4
 WAIT_FOR_ROOM_S = 1.0
 """The session that makes room may be huge, or stuck. After this long, the newcomer goes ahead of it."""
+WAIT_FOR_STREAM_S = 4.0
 
 
 class LiveStreamLimit:
@@ -26,6 +29,8 @@ class LiveStreamLimit:
 
     def __init__(self, limit: int, archive: Callable[[str], Awaitable[bool]]) -> None:
         self.limit, self.ceiling = limit, BURST_FACTOR * limit
+        self._max_streams: int | None = None
+        self._next_in_line = asyncio.Lock()
         self.wakes = asyncio.Semaphore(WAKES_AT_ONCE)
         """A wake holds this. A burst of them then waits in order, and leaves the process time for other sessions."""
         self._archive = archive
@@ -41,6 +46,12 @@ class LiveStreamLimit:
 
     def __contains__(self, session_id: str) -> bool:
         return session_id in self._idle or session_id in self._busy
+
+    def never_exceed(self, max_streams: int) -> None:
+        """Keep within what the NATS account allows. A newcomer then waits until another session has made room."""
+        self._max_streams = max_streams
+        self.ceiling = min(self.ceiling, max_streams)
+        self.limit = min(self.limit, max(1, max_streams * 3 // 4))
 
     def touched(self, session_id: str, *, busy: bool) -> None:
         """This process has committed to the session."""
@@ -76,6 +87,8 @@ class LiveStreamLimit:
 
     async def admit(self, session_id: str) -> None:
         """Count a session that is about to get a stream, and make room for it."""
+        if self._max_streams and session_id not in self:
+            await self._wait_for_a_stream(self._max_streams)
         self._idle.pop(session_id, None)
         self._busy.add(session_id)
         self._note_change(session_id, live=True)
@@ -100,6 +113,17 @@ class LiveStreamLimit:
         """The sweep finishes an archive that is interrupted."""
         if leaving := [task for task in self._leaving.values() if task.cancel()]:
             await asyncio.wait(leaving)
+
+    async def _wait_for_a_stream(self, max_streams: int) -> None:
+        deadline = RetryDeadline(WAIT_FOR_STREAM_S)
+        async with self._next_in_line:
+            while len(self) + len(self._leaving) >= max_streams:
+                if deadline.passed:
+                    raise TooManyStreams
+                if self._archive_oldest() or self._leaving:
+                    await asyncio.wait(self._leaving.values(), timeout=WAIT_FOR_ROOM_S, return_when="FIRST_COMPLETED")
+                else:
+                    await asyncio.sleep(0.05)
 
     def _excess(self) -> int:
         return len(self) - (self.ceiling if self.wakes.locked() else self.limit)

@@ -37,10 +37,11 @@ class Consumer:
     ) -> None:
         self._streams, self._bus, self._handle, self._slots = streams, streams.bus, handle, slots
         self._stream, self._name = names.stream(queue), agent
+        self._pull_subject = f"{streams.api_prefix}.CONSUMER.MSG.NEXT.{self._stream}.{agent}"
         self._filter = names.subject(queue, agent, ">")
         self._inbox = self._bus.nc.new_inbox()
         self._held: dict[asyncio.Task[None], tuple[str, float]] = {}
-        self._expected = 0
+        self._batch, self._expected = PULL_BATCH, 0
         self._should_pull = asyncio.Event()
         self._answered = True
 
@@ -63,21 +64,22 @@ class Consumer:
             await asyncio.wait((*self._held, self._renewer, self._puller))
 
     async def _ensure(self) -> None:
-        await self._streams.ensure_consumer(
+        settings = await self._streams.ensure_consumer(
             self._stream,
             self._name,
             filter_subject=self._filter,
             ack_wait=int(LEASE_S * 1e9),
             max_ack_pending=MAX_UNACKNOWLEDGED,
         )
+        self._batch = min(PULL_BATCH, settings.get("max_batch") or PULL_BATCH)  # The server's max_request_batch.
 
     def _pull(self) -> None:
         self._should_pull.clear()
-        self._expected = max(0, min(PULL_BATCH, self._slots - len(self._held)))
+        self._expected = max(0, min(self._batch, self._slots - len(self._held)))
         if self._expected:
             self._answered = False
             request = b'{"batch":%d,"expires":%d}' % (self._expected, PULL_S * 1e9)
-            self._bus.publish(f"$JS.API.CONSUMER.MSG.NEXT.{self._stream}.{self._name}", request, self._inbox)
+            self._bus.publish(self._pull_subject, request, self._inbox)
 
     async def _keep_pulling(self) -> None:
         while True:
