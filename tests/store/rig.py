@@ -152,7 +152,9 @@ class Rig:
 
     async def write_as_another_version(self, session_id, records, **fields):
         """Append a commit by hand, as the stored format describes it."""
-        last = (await self.commits(session_id))[-1]
+        await self.write_after((await self.commits(session_id))[-1], session_id, records, **fields)
+
+    async def write_after(self, last, session_id, records, **fields):
         seq = json.loads(last)["seq"] + sum(not record["type"].startswith("_") for record in records)
         commit = {"v": 1, "id": "by-hand", "prev": sha256(last).hexdigest(), "seq": seq, "time": 1, "records": records}
         [stream] = await self.live_streams(session_id)

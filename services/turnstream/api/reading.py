@@ -17,6 +17,7 @@ from turnstream.protocol.limits import MAX_PAGE
 from turnstream.protocol.messages import Message
 from turnstream.protocol.wire import encode
 from turnstream.store import Store
+from turnstream.store.format.versions import Damaged
 from turnstream.store.log.chain import Deleted
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.tables.feed import EVENT_REF, sendable
@@ -40,7 +41,7 @@ class Reader:
     def __init__(self, store: Store) -> None:
         self._store, self._transfers = store, store.transfers
         # A large event is fetched in many chunks, and should be put together once.
-        self._large_events: TTLCache[tuple[str, int], bytes] = TTLCache(maxsize=4, ttl=30)
+        self._large_events: TTLCache[tuple[str, int, int], bytes] = TTLCache(maxsize=4, ttl=30)
 
     async def read(self, session_id: str, command: cmd.Command) -> object:
         try:
@@ -50,6 +51,11 @@ class Reader:
                 raise
             last = deleted.tombstone
             return {"events": [last] if command.after < last.seq else [], "head": last.seq}
+        except Damaged:
+            if not isinstance(command, cmd.GetCommits):
+                raise
+            log = self._store.logs.handle(session_id)  # `verify` and `export` need the commits as they are stored.
+            return await self._commits(log, command, await log.chain.length())
         match command:
             case cmd.GetState():
                 return await self._state(log, command.seq)
@@ -58,7 +64,7 @@ class Reader:
             case cmd.GetEvents():
                 return await self._events(log, command)
             case cmd.GetCommits():
-                return await self._commits(log, command)
+                return await self._commits(log, command, log.length)
             case cmd.Republish():
                 return await self._republish(log, command.after)
         assert isinstance(command, cmd.GetBlob)
@@ -108,8 +114,8 @@ class Reader:
                 found.append(msgspec.Raw(data))
         return {"events": found, "head": head}
 
-    async def _commits(self, log: SessionLog, command: cmd.GetCommits) -> replies.CommitPage:
-        page, total = _Page(command.limit, self._store.bus.max_bytes), log.length
+    async def _commits(self, log: SessionLog, command: cmd.GetCommits, total: int) -> replies.CommitPage:
+        page = _Page(command.limit, self._store.bus.max_bytes)
         texts: list[str] = []
         async with aclosing(log.chain.batches(command.after + 1, total)) as batches:
             async for batch in batches:
@@ -140,10 +146,10 @@ class Reader:
         digits = command.ref.removeprefix(EVENT_REF)
         if not digits.isdigit() or not 0 < (seq := int(digits)) <= log.state.seq:
             raise CommandError("not_found", f"There is no blob {command.ref!r}. Use the `ref` of a stub.")
-        if not (data := self._large_events.get((log.session_id, seq))):
+        if not (data := self._large_events.get(key := (log.session_id, log.chain.view, seq))):
             number = await log.chain.find(seq, log.length)
             [(_, events)] = [found async for found in log.chain.announcements(number, number)]
-            data = self._large_events[log.session_id, seq] = next(event.data for event in events if event.seq == seq)
+            data = self._large_events[key] = next(event.data for event in events if event.seq == seq)
         return replies.BlobChunk(
             data=data[command.offset : command.offset + self._transfers.chunk_bytes], size=len(data)
         )

@@ -16,6 +16,7 @@ from turnstream.protocol.errors import CommandError
 from turnstream.store import Store
 from turnstream.store.format.due_header import DUE_HEADER, parse_due
 from turnstream.store.format.versions import Unreadable
+from turnstream.store.jetstream.continuity import Interrupted
 from turnstream.store.jetstream.names import Generation
 from turnstream.store.jetstream.streams import EXPECTED_SEQ, Conflict, NoStream, StreamStat
 from turnstream.store.lifecycle import create, delete, generations, rebuild
@@ -40,6 +41,10 @@ _NEVER = 2**62
 class Sweep:
     def __init__(self, store: Store, archive_after_s: float) -> None:
         self._store, self._archive_after_ms = store, int(archive_after_s * 1000)
+        self._forget()
+
+    def _forget(self) -> None:
+        self._epoch = self._store.bus.continuity.epoch
         self._next_look: dict[StreamStat, int] = {}
         self._marks: dict[str, Versioned[SweepMark]] = {}
         self._marks_read = 0
@@ -51,6 +56,8 @@ class Sweep:
 
     async def once(self) -> None:
         store = self._store
+        if self._epoch != store.bus.continuity.epoch:  # A restore brings back old marks, and lowers the revisions.
+            self._forget()
         store.live_limit.begin_count()
         stats = sorted(await store.streams.stats(store.names.log("*")), key=lambda stat: stat.changed_ms)
         store.live_limit.counted([store.names.generation_of(stat.name).session_id for stat in stats])
@@ -74,7 +81,7 @@ class Sweep:
     async def _attempt(self, job: Awaitable[None]) -> None:
         """What fails is found again next time."""
         try:
-            with suppress(NoStream, Deleted, TimeoutError):
+            with suppress(NoStream, Deleted, TimeoutError, Interrupted), self._store.bus.continuity.unbroken():
                 await job
         except Exception as error:
             logger.warning("The sweep will try again: %s", error, exc_info=not isinstance(error, CommandError))

@@ -25,7 +25,8 @@ async def serve_fanout(store: Store, feed_retention_s: float | None) -> AsyncIte
 
     async def fill_in_turn(session_id: str) -> None:
         async with turns.setdefault(session_id, asyncio.Lock()):
-            await fill(store, session_id)
+            with store.bus.continuity.unbroken():  # A cursor must not pass events that a restore took off the feed.
+                await fill(store, session_id)
 
     async def handle(item: Item) -> None:
         await fill_in_turn(item.session_id)
@@ -44,9 +45,11 @@ async def serve_fanout(store: Store, feed_retention_s: float | None) -> AsyncIte
 
 
 async def fill(store: Store, session_id: str) -> None:
-    chain, cursors = store.logs.handle(session_id).chain, store.catalog.cursors
+    log, cursors = store.logs.handle(session_id), store.catalog.cursors
+    chain = log.chain
     length, entry = await asyncio.gather(chain.length(), cursors.get(session_id))
     cursor, revision = (entry.value, entry.revision) if entry else (Cursor(), 0)
+    store.logs.keep(log)  # With it stay the commits that the next ones refer to.
     inherited = chain.location.inherited(session_id)
     first = max(cursor.commit, inherited.last if inherited else 0) + 1
     batch: list[tuple[str, Announcement]] = []

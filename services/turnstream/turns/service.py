@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from turnstream.agents import Config, host
 from turnstream.agents.policy import info_of
+from turnstream.protocol.errors import CommandError
 from turnstream.providers import Providers
 from turnstream.store import Store
 from turnstream.store.work.claims import LaneClaim
@@ -16,6 +17,8 @@ from turnstream.turns.driver import Driver
 from turnstream.turns.runtime import AgentRuntime
 from turnstream.turns.shell import run_shell
 from turnstream.turns.slash import serve_slash_commands
+
+_RESTORE_CHECK_S = 1.0
 
 
 @asynccontextmanager
@@ -30,9 +33,23 @@ async def serve_turns(store: Store, config: Config, providers: Providers) -> Asy
                 consumer = _consumer(AgentRuntime(store, config, providers, hosted))
                 await consumer.start()
                 consumers.append(consumer)
+            stack.callback(asyncio.create_task(_register_after_restores(store, config)).cancel)
             yield
         finally:
             await asyncio.gather(*(consumer.stop(config.workers.drain_s) for consumer in consumers))
+
+
+async def _register_after_restores(store: Store, config: Config) -> None:
+    """A restored registry may lack an agent that this process hosts, or have its older settings."""
+    continuity = store.bus.continuity
+    epoch = continuity.epoch
+    while True:
+        await asyncio.sleep(_RESTORE_CHECK_S)
+        if (now := continuity.epoch) != epoch:
+            with suppress(CommandError):  # The store is not back yet.
+                for agent in config.agents.values():
+                    await store.catalog.agents.keep(agent.name, info_of(config, agent))
+                epoch = now
 
 
 def _consumer(runtime: AgentRuntime) -> Consumer:

@@ -152,6 +152,7 @@ class Unpacked(NamedTuple):
     records: list[JsonObject]
     missing: set[int]
     bodies: dict[int, Any]
+    prev: str
 
     def known(self, number: int) -> Known:
         return {_digest(encode(body)): [number, index] for index, body in self.bodies.items()}
@@ -205,7 +206,7 @@ def unpack(commit: Commit, envelopes: Mapping[int, Envelope]) -> Unpacked:
                 del record["runId"]
         records.append(record)
     own = {index: body for (number, index), body in bodies.loaded.items() if number == commit.number}
-    return Unpacked(records, bodies.missing, own)
+    return Unpacked(records, bodies.missing, own, envelope.prev)
 
 
 def cut_after(commit: Commit, seq: int) -> Commit:

@@ -13,11 +13,14 @@ from nats.aio.subscription import Subscription
 from nats.micro.request import Request
 
 from turnstream.protocol.limits import HEADER_ROOM_BYTES
+from turnstream.store.jetstream.continuity import Continuity, Interrupted
 
 Headers = dict[str, str] | None
 
 REQUEST_TIMEOUT_S = 3.0
 _TICK_S = 0.25
+_STALL_S = 2.0
+_CATCH_UP_S = 0.05
 
 
 class NoAnswer(Exception):
@@ -33,15 +36,19 @@ class Bus:
 
     def __init__(self, nc: Connection) -> None:
         self.nc = nc
+        self.continuity = Continuity(lambda: nc.stats["reconnects"])
         self._inbox = nc.new_inbox()
-        self._outbox: deque[tuple[str, bytes, str, Headers]] = deque()
+        self._outbox: deque[tuple[str, bytes, str, Headers, int | None]] = deque()
         self._has_mail = asyncio.Event()
         self._pending: dict[str, tuple[asyncio.Future[bytes], int]] = {}
         self._count = self._ticks = 0
         self._reconnects = nc.stats["reconnects"]
         self._unsteady_at = -float("inf")
+        self._awake_at = monotonic()
 
     async def open(self) -> None:
+        self._owners_callback = getattr(self.nc, "_disconnected_cb", None)
+        self.nc._disconnected_cb = self._on_disconnected
         self._replies = await self.nc.subscribe(f"{self._inbox}.*", cb=self._on_reply)
         self._tasks = [asyncio.create_task(self._write()), asyncio.create_task(self._expire())]
 
@@ -51,6 +58,8 @@ class Bus:
         await asyncio.wait(self._tasks)
         await self._send_all()
         await self.unsubscribe(self._replies)
+        if self.nc._disconnected_cb == self._on_disconnected:
+            self.nc._disconnected_cb = self._owners_callback
 
     @property
     def max_bytes(self) -> int:
@@ -71,7 +80,7 @@ class Bus:
         return connected and monotonic() - self._unsteady_at > seconds
 
     def publish(self, subject: str, data: bytes = b"", reply: str = "", headers: Headers = None) -> None:
-        self._outbox.append((subject, data, reply, headers))
+        self._outbox.append((subject, data, reply, headers, None))
         self._has_mail.set()
 
     def request(
@@ -81,7 +90,8 @@ class Bus:
         reply, answer = f"{self._inbox}.{self._count}", asyncio.get_running_loop().create_future()
         # Counted in ticks, so that a stall of this process is not taken for the other side's silence.
         self._pending[reply] = answer, self._ticks + round(timeout_s / _TICK_S) + 1
-        self.publish(subject, data, reply, headers)
+        self._outbox.append((subject, data, reply, headers, self.continuity.required_epoch))
+        self._has_mail.set()
         return answer
 
     async def subscribe(self, subject: str, handle: Callable[[Msg], Awaitable[None]], queue: str = "") -> Subscription:
@@ -96,11 +106,16 @@ class Bus:
         while not ((task := asyncio.current_task()) and task.cancelling()):
             await self._has_mail.wait()
             self._has_mail.clear()
+            if monotonic() - self._awake_at > _STALL_S:
+                await asyncio.sleep(_CATCH_UP_S)  # News of a restore may be waiting in the socket.
             await self._send_all()
 
     async def _send_all(self) -> None:
         while self._outbox:
-            subject, data, reply, headers = self._outbox.popleft()
+            subject, data, reply, headers, epoch = self._outbox.popleft()
+            if epoch not in (None, self.continuity.epoch):
+                self._fail(reply, Interrupted())
+                continue
             try:
                 # nats-py would buffer it until the reconnect, long after its sender has given up.
                 if not self.nc.is_connected:
@@ -108,6 +123,14 @@ class Bus:
                 await self.nc.publish(subject, data, reply, headers)
             except nats.errors.Error as error:
                 self._fail(reply, NoAnswer(str(error)))
+
+    async def _on_disconnected(self) -> None:
+        """nats-py would send what is left in its buffer after the reconnect, when the store may be another."""
+        ours = f" {self._inbox}.".encode()
+        self.nc._pending = [command for command in self.nc._pending if ours not in command.partition(b"\r\n")[0]]
+        self.nc._pending_data_size = sum(map(len, self.nc._pending))
+        if self._owners_callback:
+            await self._owners_callback()
 
     async def _on_reply(self, message: Msg) -> None:
         if message.headers and message.headers.get("Status") == "503":
@@ -120,12 +143,16 @@ class Bus:
             before = monotonic()
             await asyncio.sleep(_TICK_S)
             self._ticks += 1
+            asyncio.get_running_loop().call_later(_CATCH_UP_S, self._note_awake)
             reconnects = self.nc.stats["reconnects"]
-            if not self.nc.is_connected or reconnects != self._reconnects or monotonic() - before > 2:
+            if not self.nc.is_connected or reconnects != self._reconnects or monotonic() - before > _STALL_S:
                 self._reconnects, self._unsteady_at = reconnects, monotonic()
             for reply in [reply for reply, (_, last_tick) in self._pending.items() if last_tick <= self._ticks]:
                 self._fail(reply, NoAnswer("timed out"))
 
-    def _fail(self, reply: str, error: NoAnswer) -> None:
+    def _note_awake(self) -> None:
+        self._awake_at = monotonic()
+
+    def _fail(self, reply: str, error: NoAnswer | Interrupted) -> None:
         if (waiter := self._pending.pop(reply, None)) and not waiter[0].done():
             waiter[0].set_exception(error)

@@ -33,8 +33,9 @@ async def create(store: Parts, command: cmd.Create, host: AgentInfo) -> Created:
             await store.catalog.reservations.put(_request_key(command), replace(reserved, session_id=session_id))
         step = Step(State(), store.clock(), commit_id)
         lifecycle.create(step, session_id, command, host)
-        if await begin(store, store.logs.new(session_id), step, []):
-            return Created(session_id=session_id, created=True)
+        with store.bus.continuity.unbroken():
+            if await begin(store, store.logs.new(session_id), step, []):
+                return Created(session_id=session_id, created=True)
     elif session_id != reserved.session_id:
         return Created(session_id=session_id, created=False)
     return Created(session_id=session_id, created=not command.key or await _began_with(store, session_id, commit_id))
@@ -50,6 +51,13 @@ async def _began_with(store: Parts, session_id: str, commit_id: str) -> bool:
 
 
 async def fork(store: Parts, parent: SessionLog, command: cmd.Fork, host: AgentInfo | None) -> Created:
+    with store.bus.continuity.unbroken():  # A restore would take away the segments that were copied so far.
+        if parent.in_doubt:
+            await parent.refresh()
+        return await _fork(store, parent, command, host)
+
+
+async def _fork(store: Parts, parent: SessionLog, command: cmd.Fork, host: AgentInfo | None) -> Created:
     scope, head = parent.session_id, parent.state
     if not (reserved := await _reserved(store, command, scope)):
         commands.check_head(head, command)

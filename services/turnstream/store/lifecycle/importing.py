@@ -8,7 +8,7 @@ from turnstream.engine import lifecycle, loop
 from turnstream.engine.state import State
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.subjects import NAME
-from turnstream.store.format.audit import BrokenChain, Verifier
+from turnstream.store.format.audit import BrokenChain, Verified, Verifier
 from turnstream.store.format.commits import Commit, Envelope, parse, unpack
 from turnstream.store.jetstream.names import new_session_id
 from turnstream.store.lifecycle import create
@@ -27,7 +27,13 @@ async def import_session(store: Parts, commits: Iterable[bytes], progress: Calla
     state = _fold(chain)
     if state.deleted:
         raise BrokenChain("The log is of a deleted session, so there is nothing to go on from.")
+    with store.bus.continuity.unbroken():  # A restore would take away the segments that were copied so far.
+        return await _store(store, chain, source, state, progress)
 
+
+async def _store(
+    store: Parts, chain: list[Commit], source: Verified, state: State, progress: Callable[[int], None]
+) -> str:
     session_id = new_session_id() if await store.catalog.locations.get(source.session_id) else source.session_id
     kept_until_ms = await create.expect_segments(store, session_id)
     writer = SegmentWriter(store.blobs, session_id)

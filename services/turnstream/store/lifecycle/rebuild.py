@@ -115,7 +115,7 @@ async def _find_location(
 
 async def _state_in(store: Parts, session_id: str, location: LogLocation) -> State:
     """The state after the first commit of this location's stream. Another location may yet be the one that counts."""
-    log = store.logs.isolated(session_id)
+    log = store.logs.new(session_id)
     log.chain.move_to(Versioned(session_id, location, 0))
     await log.fold_to(location.base + bool(location.token))
     return log.state

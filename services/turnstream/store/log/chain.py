@@ -1,8 +1,13 @@
 """One session's commits, by number, whether they lie in segments or in its stream. Nothing here folds them."""
 
+import asyncio
 from bisect import bisect_left
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable
+from contextlib import suppress
 from hashlib import sha256
+from itertools import count
+from time import monotonic
+from typing import NamedTuple
 
 import msgspec
 from cachetools import LRUCache
@@ -12,8 +17,9 @@ from turnstream.protocol.events import SessionDeleted
 from turnstream.protocol.wire import encode
 from turnstream.store.format.commits import Announcement, Commit, Envelope, Unpacked, announce, parse, unpack
 from turnstream.store.format.due_header import DUE_HEADER
-from turnstream.store.format.versions import Damaged, reading
+from turnstream.store.format.versions import Damaged, Unreadable, reading
 from turnstream.store.jetstream.bus import NoAnswer
+from turnstream.store.jetstream.continuity import Interrupted
 from turnstream.store.jetstream.names import Generation
 from turnstream.store.jetstream.retry import RETRY_FOR_S, RetryDeadline
 from turnstream.store.jetstream.streams import (
@@ -31,7 +37,20 @@ from turnstream.store.tables.tables import Tables
 BATCH_BYTES = 2**20
 BLOB_HEADER = "Ts-Blob"
 
-CommitCache = LRUCache[tuple[str, int], Commit]
+MISSING_GRACE_S = 0.3
+"""What is missing may only be on its way between a stream and the archive, so it is looked for this long."""
+
+CommitCache = LRUCache[tuple[str, int, int], Commit]
+"""By session, view and number."""
+
+_views = count(1)
+
+
+class Head(NamedTuple):
+    """`due` is the last commit's header, and None for a session that has no stream."""
+
+    length: int
+    due: str | None
 
 
 class NotFound(CommandError):
@@ -43,6 +62,24 @@ class Deleted(CommandError):
     def __init__(self, tombstone: SessionDeleted) -> None:
         super().__init__("not_found", f"The session {tombstone.session_id!r} was deleted.")
         self.tombstone = tombstone
+
+
+class Missing(Damaged):
+    """A stream, segment or blob is not where the catalog says."""
+
+
+class BrokenLink(Damaged):
+    def __init__(self, session_id: str, number: int) -> None:
+        super().__init__(session_id, f"the chain of hashes breaks at commit {number}")
+
+
+class NotYetFound(Unreadable):
+    """A cluster's node that has just started may deny having a stream that the cluster has."""
+
+    def __init__(self, session_id: str, what: str) -> None:
+        super().__init__(
+            "unavailable", f"The session {session_id} cannot be read just now: {what}. Send the request again."
+        )
 
 
 class _Moved(Exception):
@@ -60,6 +97,23 @@ class Chain:
         )
         self.location: LogLocation = NOWHERE
         self.revision = 0
+        self._bus, self._continuity = tables.bus, tables.bus.continuity
+        self._epoch, self._view = self._continuity.epoch, next(_views)
+        self._located = False
+        self._missing_since: float | None = None
+        self._last_missed_at = 0.0
+
+    @property
+    def view(self) -> int:
+        """Changes whenever the log may have been taken back. Nothing that was read in an earlier view is used."""
+        if self._epoch != self._continuity.epoch:
+            self._epoch, self._missing_since = self._continuity.epoch, None
+            self.doubt()
+        return self._view
+
+    def doubt(self) -> None:
+        """Begin a new view, in which the location and the commits are read again."""
+        self._view, self._located = next(_views), False
 
     @property
     def generation(self) -> Generation | None:
@@ -67,66 +121,80 @@ class Chain:
         return Generation(self.session_id, location.generation, location.token) if location.token else None
 
     def move_to(self, entry: Versioned[LogLocation]) -> None:
-        if entry.revision >= self.revision:
-            self.location, self.revision = entry.value, entry.revision
+        # Answers may arrive out of order. But after a restore, the true entry may well have a lower revision.
+        if not self._is_located() or entry.revision >= self.revision:
+            if entry.revision != self.revision:
+                self._missing_since = None
+            self.location, self.revision, self._located = entry.value, entry.revision, True
         if self.location.deleted:
             raise Deleted(self.location.deleted)
 
     async def locate(self) -> None:
         if not (entry := await self._catalog.locations.get(self.session_id)):
+            self.doubt()
             raise NotFound(self.session_id)
         self.move_to(entry)
 
     async def length(self) -> int:
         """How many commits there are now."""
-        deadline, located = RetryDeadline(), False
+        return (await self.head()).length
+
+    async def head(self) -> Head:
+        just_located = False
         while True:
-            location, generation = self.location, self.generation
-            try:
-                if generation:
-                    last = await self._streams.last(
-                        self._names.log_stream(generation), self._names.log(generation.token)
-                    )
-                    # A stream that is closed may have a successor, and one that is erased must not be read.
-                    if last and (located or last.header(DUE_HEADER) not in ("archive", "erase")):
-                        if (
-                            not last.header(BLOB_HEADER)
-                            and (self.session_id, location.base + last.seq) not in self._cache
-                        ):
-                            self.remember(Commit(location.base + last.seq, self.session_id, last.data))
-                        return location.base + last.seq
-                elif located:
-                    return location.base
-            except NoStream:
-                pass
-            if located:
-                await self._pause(deadline, "its stream is missing")
+            view, location, generation = self.view, self.location, self.generation
+            if self._located and generation:
+                last = await self._last_message(generation)
+                if view != self.view:
+                    just_located = False
+                # A stream that is closed may have a successor, and one that is erased must not be read.
+                elif last and (just_located or last.header(DUE_HEADER) not in ("archive", "erase")):
+                    number = location.base + last.seq
+                    cached = self._cache.get((self.session_id, view, number))
+                    if not last.header(BLOB_HEADER) and not (cached and cached.data == last.data):
+                        self.remember(Commit(number, self.session_id, last.data))
+                    return Head(number, last.header(DUE_HEADER))
+                elif just_located:
+                    await self._wait_for_missing("its stream is missing")
+            elif self._located and just_located:
+                return Head(location.base, None)
             await self.locate()
-            located = True
+            just_located = True
+
+    async def has(self, number: int, commit_hash: str, length: int) -> bool:
+        """Whether the log, which has `length` commits, holds this very commit."""
+        if number > length:
+            return False
+        if self.location.segments and number == self.location.base:
+            return commit_hash.startswith(self.location.segments[-1].hash)
+        return (await self.read([number]))[0].hash == commit_hash
 
     async def read(self, numbers: Iterable[int]) -> list[Commit]:
         """These commits, which must exist."""
-        found = {number: self._cache.get((self.session_id, number)) for number in numbers}
-        deadline = None
+        view = self.view
+        found = {number: self._cache.get((self.session_id, view, number)) for number in numbers}
         while missing := [number for number, commit in found.items() if not commit]:
+            if not self._is_located():
+                await self.locate()
+            view, revision = self.view, self.revision
             try:
                 for commit in await self._fetch(missing):
-                    self.remember(commit)
+                    self.remember(commit, view)
                     if commit.number in found:
                         found[commit.number] = commit
             except (_Moved, NoStream):
-                deadline = deadline or RetryDeadline()
-                await self._pause(deadline, f"commit {missing[0]} is missing")
                 await self.locate()
+                if self.revision == revision:
+                    await self._wait_for_missing(f"commit {missing[0]} is missing")
         return [commit for commit in found.values() if commit]
 
     async def batches(self, first: int, last: int) -> AsyncGenerator[list[Commit], None]:
         """Batches grow while their commits are small, since a reader may want only the first few."""
-        count = 4
+        wanted = 4
         while first <= last:
-            batch = await self.read(range(first, min(first + count, last + 1)))
-            first, size = first + count, sum([len(commit.data) for commit in batch])
-            count = max(1, min(PIPELINE, 4 * count, count * BATCH_BYTES // size))
+            batch = await self.read(range(first, min(first + wanted, last + 1)))
+            first, size = first + wanted, sum([len(commit.data) for commit in batch])
+            wanted = max(1, min(PIPELINE, 4 * wanted, wanted * BATCH_BYTES // max(size, 1)))
             yield batch
 
     async def find(self, seq: int, length: int) -> int:
@@ -137,6 +205,7 @@ class Chain:
             low, high = location.segments[index].first, location.segments[index].last
         else:
             low, high = location.base + 1, length + 1
+        high = min(high, length + 1)
         # Most readers want the newest events, so stride back from the end before bisecting.
         stride = 1
         while low < high:
@@ -174,35 +243,47 @@ class Chain:
                 if event.seq > seq:
                     yield commit, event
 
-    async def append(self, commit: Commit, due: str, retry_for_s: float = RETRY_FOR_S) -> bool:
-        """Store the commit, unless another has its number."""
-        deadline, in_doubt = RetryDeadline(retry_for_s), False
+    async def append(self, commit: Commit, due: str, prev: str, seen_in: int, retry_for_s: float = RETRY_FOR_S) -> bool:
+        """Store the commit, unless another has its number, or the one before it is not `prev`.
+
+        The caller saw `prev` in the view `seen_in`. While that lasts, the server's check of the sequence is enough.
+        """
+        deadline, may_be_stored = RetryDeadline(retry_for_s), False
         while True:
-            generation, base = self.generation, self.location.base
-            if generation and commit.number > base:
+            if may_be_stored or seen_in != self.view:
+                doubted, seen_in = seen_in != self.view, self.view
                 try:
-                    await self.write(generation, base, commit, due)
-                    self.remember(commit)
-                    return True
-                except Conflict:
-                    if not in_doubt:
+                    length = await self.length()
+                    if length >= commit.number:  # An earlier attempt may be the commit that is in the way.
+                        return may_be_stored and (await self.read([commit.number]))[0].data == commit.data
+                    if doubted and not await self.has(commit.number - 1, prev, length):
                         return False
-                except StoreFull as cause:
-                    if retry_for_s <= RETRY_FOR_S:
+                except CommandError as cause:
+                    if cause.code != "unavailable" or isinstance(cause, Interrupted):
                         raise
+                    seen_in = 0
                     await deadline.pause(cause)
                     continue
-                except NoAnswer as cause:
-                    in_doubt = True
-                    await deadline.pause(cause)
-                    await self._locate_if_possible()
-                    continue
-            elif not in_doubt:
+            if seen_in != self.view:
+                continue
+            if not (generation := self.generation) or commit.number <= self.location.base:
                 return False
-            # An earlier attempt may be the commit that is in the way.
-            if await self.length() >= commit.number:
-                return (await self.read([commit.number]))[0].data == commit.data
-            await deadline.pause("a write is still being replicated")
+            try:
+                with self._continuity.unbroken():
+                    await self.write(generation, self.location.base, commit, due)
+                self.remember(commit, seen_in)
+                return True
+            except Conflict:
+                if not may_be_stored:
+                    return False
+                await deadline.pause("a write is still being replicated")
+            except StoreFull as cause:
+                if retry_for_s <= RETRY_FOR_S:
+                    raise
+                await deadline.pause(cause)
+            except (NoAnswer, Interrupted) as cause:
+                may_be_stored = True
+                await deadline.pause(cause)
 
     async def write(self, generation: Generation, base: int, commit: Commit, due: str) -> None:
         """One attempt. There is no message id: some servers acknowledge a repeated id without storing anything."""
@@ -215,22 +296,31 @@ class Chain:
         if self._streams.acknowledged(answer) != expected + 1:
             raise NoAnswer("the server acknowledged another sequence")
 
-    def remember(self, commit: Commit) -> None:
+    def remember(self, commit: Commit, view: int = 0) -> None:
+        """Cache a commit that was read or written in this view; by default, the present one."""
         if self._cache.getsizeof(commit) <= self._cache.maxsize:
-            self._cache[self.session_id, commit.number] = commit
+            self._cache[self.session_id, view or self.view, commit.number] = commit
 
-    async def _pause(self, deadline: RetryDeadline, fault: str) -> None:
-        """What is missing may only be on its way between a stream and the archive, so it is given some time."""
-        if deadline.passed:
-            raise Damaged(self.session_id, fault)
-        await deadline.pause(fault)
+    def _is_located(self) -> bool:
+        return self.view == self._view and self._located
 
-    async def _locate_if_possible(self) -> None:
-        try:
-            await self.locate()
-        except CommandError as error:
-            if error.code != "unavailable":
-                raise
+    async def _last_message(self, generation: Generation) -> Stored | None:
+        with suppress(NoStream):
+            return await self._streams.last(self._names.log_stream(generation), self._names.log(generation.token))
+        return None
+
+    async def _wait_for_missing(self, what: str) -> None:
+        """Pause before the next look, or give up. Time counts from the first miss, so later callers do not wait."""
+        now = monotonic()
+        if self._missing_since is None or now - self._last_missed_at > 4 * RETRY_FOR_S:
+            self._missing_since = now
+        missing_for_s, self._last_missed_at = now - self._missing_since, now
+        if missing_for_s < MISSING_GRACE_S:
+            await asyncio.sleep(0.01 + missing_for_s / 2)
+            return
+        self.doubt()
+        may_come_back = self._bus.clustered and missing_for_s < RETRY_FOR_S
+        raise (NotYetFound if may_come_back else Missing)(self.session_id, what)
 
     async def _fetch(self, numbers: list[int]) -> list[Commit]:
         """At least the first of these commits."""
@@ -246,7 +336,7 @@ class Chain:
             ]
         else:
             commits = None
-        if not commits:
+        if not commits or not any(commit.number == numbers[0] for commit in commits):
             raise _Moved
         return commits
 

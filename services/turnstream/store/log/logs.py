@@ -7,11 +7,10 @@ from cachetools import LRUCache
 from turnstream.clock import Clock
 from turnstream.protocol.subjects import NAME
 from turnstream.store.format.commits import Commit
+from turnstream.store.jetstream.names import Generation
 from turnstream.store.log.chain import Chain, CommitCache, NotFound
 from turnstream.store.log.session_log import LogHooks, SessionLog
 from turnstream.store.tables.tables import Tables
-
-_SCRATCH_CACHE_COMMITS = 2_000
 
 
 class Logs:
@@ -30,9 +29,9 @@ class Logs:
         return log
 
     async def cached(self, session_id: str) -> SessionLog:
-        """The session's log as this process last saw it."""
+        """The session's log as this process last saw it, unless a restore may have come between."""
         log = self.handle(session_id)
-        if not log.length:
+        if not log.length or log.in_doubt:
             await log.refresh()
         return log
 
@@ -44,11 +43,13 @@ class Logs:
 
     def new(self, session_id: str) -> SessionLog:
         """An empty log that no other task shares, for a session that is being made."""
-        return self._log(session_id, self._commits)
+        chain = Chain(session_id, self._tables, self._commits)
+        return SessionLog(chain, self._tables, self._clock, self._hooks, self.keep)
 
-    def isolated(self, session_id: str) -> SessionLog:
-        """As `new`, and what it reads stays out of the shared cache: for commits that may not be the session's."""
-        return self._log(session_id, LRUCache(_SCRATCH_CACHE_COMMITS))
+    def doubt(self, deleted: Generation) -> None:
+        """A stream was deleted. If it comes back with other commits, the session's log must not be caught unawares."""
+        if (log := self._in_use.get(deleted.session_id)) and log.chain.generation == deleted:
+            log.chain.doubt()
 
     def keep(self, log: SessionLog) -> None:
         """Cache the log. Its objects, and a worker's encoded copy of them, take a few times their stored size."""
@@ -60,9 +61,6 @@ class Logs:
         self._kept.pop(session_id, None)
         for key in [key for key in self._commits if key[0] == session_id]:
             del self._commits[key]
-
-    def _log(self, session_id: str, cache: CommitCache) -> SessionLog:
-        return SessionLog(Chain(session_id, self._tables, cache), self._tables, self._clock, self._hooks, self.keep)
 
 
 def _commit_bytes(commit: Commit) -> int:

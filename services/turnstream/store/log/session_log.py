@@ -1,8 +1,9 @@
 """A session's folded log. Every writer does the same: fold, decide, append by compare-and-set, announce."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -21,13 +22,16 @@ from turnstream.protocol.wire import JsonObject, encode
 from turnstream.store.format import commits
 from turnstream.store.format.commits import Commit, Known
 from turnstream.store.format.due_header import due_header
-from turnstream.store.format.versions import reading
+from turnstream.store.format.versions import Damaged, Unreadable, reading
+from turnstream.store.jetstream.continuity import Interrupted
 from turnstream.store.jetstream.names import nonce
 from turnstream.store.jetstream.retry import RETRY_FOR_S
 from turnstream.store.log import snapshots
-from turnstream.store.log.chain import Chain, Deleted
+from turnstream.store.log.chain import BrokenLink, Chain, Deleted
 from turnstream.store.tables.feed import sendable
 from turnstream.store.tables.tables import Tables
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -48,6 +52,13 @@ def fold_records(state: State, records: list[JsonObject], until_seq: int | None 
                 return
 
 
+class Restored(CommandError):
+    def __init__(self, session_id: str) -> None:
+        super().__init__(
+            "unavailable", f"A restore has taken the session {session_id} back. Send the same request again."
+        )
+
+
 class LogHooks(NamedTuple):
     """What the layers above do for a log."""
 
@@ -66,13 +77,29 @@ class SessionLog:
         self.chain, self.session_id, self.clock = chain, chain.session_id, clock
         self._bus, self._names, self._blobs = tables.bus, tables.names, tables.blobs
         self._hooks, self._keep = hooks, keep
+        self._lock = asyncio.Lock()
+        self._notified = asyncio.Event()
+        self._seen_in = chain.view
+        self.history = 0
+        """Goes up when the store turns out to hold another history than the one that was folded."""
+        self._clear()
+
+    def _clear(self) -> None:
         self.state, self.length, self.hash = State(), 0, ""
         self.request_cache = RequestCache()  # Here, so that it is dropped from memory together with the state.
         self.snapshot_bytes = self.bytes_since_snapshot = 0
         self._known: Known = {}
-        self._lock = asyncio.Lock()
-        self._notified = asyncio.Event()
         self._heard = 0
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether a restore may have come since the last folded commit was seen in the store."""
+        return self._seen_in != self.chain.view
+
+    def check_history(self, history: int) -> None:
+        """For a task that has acted on this log for a while. `history` is what it was when the task began."""
+        if history != self.history:
+            raise Restored(self.session_id)
 
     async def refresh(self) -> State:
         """Catch up with the log."""
@@ -109,6 +136,8 @@ class SessionLog:
     async def _commit(self, decide: Callable[[Step], T], retry_for_s: float) -> tuple[T, State]:
         """The server catches a write from a stale state. A refusal or a no-op is decided again on a fresh one."""
         fresh = False
+        if self.in_doubt and (self.state.archived or self.state.deleted):
+            await self.catch_up()
         for _ in range(MAX_RACES):
             self._check_not_deleted()
             before, step = self.state, self.step(self.state)
@@ -122,7 +151,9 @@ class SessionLog:
                     if fresh:
                         return result, before
                 elif before.archived:
-                    await self._hooks.wake(self)
+                    with suppress(Interrupted), self._bus.continuity.unbroken():
+                        if not self.in_doubt:
+                            await self._hooks.wake(self)
                 elif await self._append(step, retry_for_s):
                     return result, before
             await self.catch_up()
@@ -130,10 +161,11 @@ class SessionLog:
         raise CommandError("unavailable", "Too many writers are racing for this session. Send the request again.")
 
     async def _append(self, step: Step, retry_for_s: float) -> bool:
-        commit, added = self.encode_commit(step)
-        if not await self.chain.append(commit, due_header(step.state), retry_for_s):
+        (commit, added), view = self.encode_commit(step), self.chain.view
+        if not await self.chain.append(commit, due_header(step.state), self.hash, self._seen_in, retry_for_s):
             return False
         self._known |= added
+        self._seen_in = view
         self.on_committed(commit, step)
         return True
 
@@ -181,34 +213,71 @@ class SessionLog:
 
     async def catch_up(self) -> None:
         """As `refresh`, for a caller that holds the lock or is alone."""
+        try:
+            try:
+                await self._catch_up()
+            except Damaged:
+                self.chain.doubt()  # A restore looks the same from a cache, so look again without it.
+                await self._catch_up()
+        except Unreadable:
+            self.chain.doubt()  # So that no write takes the part that was folded for the whole.
+            self._keep(self)
+            raise
+        self._keep(self)
+
+    async def _catch_up(self) -> None:
+        chain, view = self.chain, self.chain.view
         if self.length:
-            length = await self.chain.length()
-        else:
-            length, saved = await asyncio.gather(self.chain.length(), snapshots.load(self._blobs, self.session_id))
-            if saved:
+            length = await chain.length()
+            # Further commits prove by their `prev` that they follow ours, and a deposed leader may answer with too few.
+            must_check = self.in_doubt or length == self.length or (length < self.length and not self._bus.clustered)
+            if must_check and not await chain.has(self.length, self.hash, length):
+                self._start_over()
+                view = chain.view
+        if not self.length:
+            length, saved = await asyncio.gather(chain.length(), snapshots.load(self._blobs, self.session_id))
+            if saved and saved[0].length > length:
+                length = await chain.length()
+            if saved and await self._is_sound(saved[0], length):
                 snapshot, self.snapshot_bytes = saved
                 self.state, self.length, self.hash = snapshot.state, snapshot.length, snapshot.hash
-                length = length if length >= self.length else await self.chain.length()
         await self.fold_to(length)
-        self._keep(self)
+        self._seen_in = view
+
+    def _start_over(self) -> None:
+        logger.warning(
+            "The log is not the one that was cached, as after a restore.", extra={"session_id": self.session_id}
+        )
+        self._clear()
+        self.chain.doubt()
+        self.history += 1
+        self.notify()
+
+    async def _is_sound(self, snapshot: snapshots.Snapshot, length: int) -> bool:
+        """A snapshot may have been saved from a history that a restore has undone."""
+        return await self.chain.has(snapshot.length, snapshot.hash, length)
 
     async def fold_to(self, length: int) -> None:
         async for batch in self.chain.batches(self.length + 1, length):
-            state = self.state.copy()
+            state, known, prev = self.state.copy(), self._known.copy(), self.hash
             for commit, whole in zip(batch, await self.chain.unpack(batch), strict=True):
+                if whole.prev != prev:
+                    raise BrokenLink(self.session_id, commit.number)
                 with reading(self.session_id, f"commit {commit.number}"):
                     fold_records(state, whole.records)
                 if state.at_boundary and not state.queued:
-                    self._known = {}
+                    known = {}
                 else:
-                    self._known |= whole.known(commit.number)
+                    known |= whole.known(commit.number)
+                prev = commit.hash
+            self._known = known
             self._move(batch[-1], state, sum(len(commit.data) for commit in batch))
 
     async def at(self, seq: int) -> tuple[State, Commit]:
         """The state just after this event, and the commit that holds it. The event must be folded already."""
         number = await self.chain.find(seq, self.length)
         state, first = State(), 1
-        if (saved := await snapshots.load(self._blobs, self.session_id)) and saved[0].length < number:
+        if (saved := await snapshots.load(self._blobs, self.session_id)) and await self._is_sound(saved[0], number - 1):
             state, first = saved[0].state, saved[0].length + 1
         async for batch in self.chain.batches(first, number):
             for whole in await self.chain.unpack(batch):
@@ -224,8 +293,12 @@ class SessionLog:
 
     @asynccontextmanager
     async def locked(self) -> AsyncIterator[None]:
+        """For a job that acts on the state without a commit to check it. It raises `Interrupted` after a break."""
         async with self._lock:
-            yield
+            with self._bus.continuity.unbroken():
+                if self.in_doubt:
+                    await self.catch_up()
+                yield
 
     @asynccontextmanager
     async def watched(self) -> AsyncIterator[None]:
@@ -236,11 +309,11 @@ class SessionLog:
         finally:
             await self._bus.unsubscribe(subscription)
 
-    async def wait_for_change(self) -> None:
+    async def wait_for_change(self, check_after_s: float = HEAD_CHECK_S) -> None:
         """Wait until the state may have changed, or `notify` is called."""
-        if self._heard <= self.length:
+        if self._heard <= self.length and not self.in_doubt:
             try:
-                async with asyncio.timeout(HEAD_CHECK_S):
+                async with asyncio.timeout(check_after_s):
                     await self._notified.wait()
                 if self._heard <= self.length:
                     return

@@ -17,7 +17,7 @@ from nats.aio.msg import Msg
 
 from turnstream.engine import loop, notes, work
 from turnstream.engine.notes import ReleaseReason
-from turnstream.engine.state import Lane
+from turnstream.engine.state import Lane, State
 from turnstream.engine.step import Step
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.replies import PartialAnswer
@@ -50,6 +50,7 @@ class LaneClaim:
         self.log, self.lane, self.agent, self.holder = log, lane, agent, holder
         self.partial: Callable[[], PartialAnswer | None] = lambda: None
         self._claimed = False
+        self._history = log.history
         self._wrote_at = -math.inf
         self._confirming = asyncio.Lock()
 
@@ -66,7 +67,7 @@ class LaneClaim:
         def fenced(step: Step) -> tuple[T, Step]:
             if not self._claimed:
                 work.claim(step, self.lane, self.agent, self.holder)
-            work.check_claim(step.state, self.lane, self.holder)
+            self._check(step.state)
             return decide(step), step
 
         began_at, due = monotonic(), work.Due(self.lane, self.agent)
@@ -99,7 +100,7 @@ class LaneClaim:
     async def until(self, done: Callable[[], object]) -> bool:
         """Wait for the condition, checking it each time the log changes or is notified. False if told to stop first."""
         while True:
-            work.check_claim(self.log.state, self.lane, self.holder)
+            self._check(self.log.state)
             if done():
                 return True
             if work.stopping(self.log.state, self.lane):
@@ -117,6 +118,12 @@ class LaneClaim:
             return task.result() if await self.until(task.done) else None
         finally:
             await cancel([task])
+
+    def _check(self, state: State) -> None:
+        """A restored log may show this very claim, but from before the results that the worker has in hand."""
+        if self._history != self.log.history:
+            raise work.Superseded
+        work.check_claim(state, self.lane, self.holder)
 
     async def release(self, reason: ReleaseReason) -> None:
         if self.held:

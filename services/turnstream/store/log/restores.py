@@ -1,0 +1,51 @@
+"""Hearing of a restore that leaves the connection standing: one that replaces streams on a running server."""
+
+from typing import get_args
+
+from nats.aio.msg import Msg
+
+from turnstream.store.jetstream.bus import Bus
+from turnstream.store.jetstream.names import Names, Shared
+from turnstream.store.log.logs import Logs
+
+_ADVISORY = "$JS.EVENT.ADVISORY.STREAM"
+
+
+def announce_restore(bus: Bus, names: Names) -> None:
+    bus.publish(_restored(names))
+
+
+def _restored(names: Names) -> str:
+    return f"{names.namespace}.restored"
+
+
+class RestoreWatch:
+    def __init__(self, bus: Bus, names: Names, logs: Logs) -> None:
+        self._bus, self._names, self._logs = bus, names, logs
+        self._prefix = f"{names.namespace.upper()}_"
+        self._shared = {names.feed_stream, *map(names.stream, get_args(Shared))}
+
+    async def open(self) -> None:
+        self._subscriptions = [
+            await self._bus.subscribe(f"{_ADVISORY}.DELETED.*", self._on_deleted),
+            await self._bus.subscribe(f"{_ADVISORY}.RESTORE_COMPLETE.*", self._on_stream_restored),
+            await self._bus.subscribe(_restored(self._names), self._on_restored),
+        ]
+
+    async def close(self) -> None:
+        for subscription in self._subscriptions:
+            await self._bus.unsubscribe(subscription)
+
+    async def _on_deleted(self, message: Msg) -> None:
+        stream = message.subject.rpartition(".")[2]
+        if stream in self._shared:
+            self._bus.continuity.note_break()
+        elif stream.startswith(f"{self._prefix}LOG_"):  # Every archive deletes one, so only its session is doubted.
+            self._logs.doubt(self._names.generation_of(stream))
+
+    async def _on_stream_restored(self, message: Msg) -> None:
+        if message.subject.rpartition(".")[2].startswith(self._prefix):
+            self._bus.continuity.note_break()
+
+    async def _on_restored(self, _: Msg) -> None:
+        self._bus.continuity.note_break()
