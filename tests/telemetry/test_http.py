@@ -61,7 +61,7 @@ async def test_each_service_alone_answers_discovery_and_a_kubelets_probes(api, n
             assert (await web.get(path, headers={"Host": "10.1.2.3:8080"})).status_code == 200
         found = await api.nc.subscribe(inbox := api.nc.new_inbox())
         await api.nc.publish(f"$SRV.INFO.turnstream-{service}", reply=inbox)
-        while json.loads((await found.next_msg(10)).data)["metadata"] != {"namespace": namespace}:
+        while json.loads((await found.next_msg(10)).data)["metadata"]["namespace"] != namespace:
             pass
 
 
