@@ -29,7 +29,7 @@ def declare_export(parser: ArgumentParser) -> None:
 
 
 async def export(args: Namespace) -> None:
-    with _written_whole(args.output) as file, Progress("Exporting", "commits") as progress:
+    with _atomic_output(args.output) as file, Progress("Exporting", "commits") as progress:
         async with service(args) as client:
             async for commit in _stored_commits(client, args.session, progress):
                 line = export_line(commit)
@@ -40,7 +40,7 @@ async def export(args: Namespace) -> None:
 
 
 @contextmanager
-def _written_whole(path: Path | None) -> Iterator[IO[bytes]]:
+def _atomic_output(path: Path | None) -> Iterator[IO[bytes]]:
     """A file appears only once it is complete, since an export that was cut short would still verify."""
     if path is None:
         yield sys.stdout.buffer
@@ -62,7 +62,7 @@ def _written_whole(path: Path | None) -> Iterator[IO[bytes]]:
 
 
 async def _stored_commits(client: Client, session_id: str, progress: Progress) -> AsyncIterator[bytes]:
-    """Up to the head as it was at the start, so that a busy session's export ends."""
+    """Yields the commits that existed at the start, so that the export of a busy session ends."""
     done, total = 0, None
     while total is None or done < total:
         page = await client.request("get_commits", {"after": done}, session_id)
@@ -123,7 +123,7 @@ async def verify(args: Namespace) -> None:
 
 
 def _hash(text: str) -> str:
-    """No commit has a mistyped hash, which would look like tampering."""
+    """A cut-off hash is refused here, since it would match no commit and look like tampering."""
     if not re.fullmatch(r"[0-9a-fA-F]{64}", text.strip()):
         raise ArgumentTypeError(f"{text[:80]!r} is not a whole hash of 64 hexadecimal digits")
     return text

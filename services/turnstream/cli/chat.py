@@ -36,7 +36,7 @@ async def chat(args: Namespace) -> int:
         state = await session.get_state()
         if state.closed:
             raise CommandError("closed", f"The session is closed. Go on in a copy: `turnstream fork {session.id}`.")
-        talk = _at_the_prompt if sys.stdin and sys.stdin.isatty() and sys.stdout.isatty() else _through_a_pipe
+        talk = _chat_in_terminal if sys.stdin and sys.stdin.isatty() and sys.stdout.isatty() else _chat_through_pipe
         status = await talk(session, state, run_controls(args))
         if (await session.get_state()).status in ("running", "retrying", "compacting"):
             note("The run goes on. If this command hosts it, that can delay the exit a little; Ctrl-C ends the wait.")
@@ -44,7 +44,7 @@ async def chat(args: Namespace) -> int:
     return status
 
 
-async def _at_the_prompt(session: Session, state: SessionState, controls: RunControls) -> int:
+async def _chat_in_terminal(session: Session, state: SessionState, controls: RunControls) -> int:
     screen = PromptScreen()
     screen.line(f"Session {session.id} with the agent {state.agent}. /help lists the commands.", "dim")
     for message in (await session.messages())[-_RECALLED_MESSAGES:]:
@@ -56,20 +56,20 @@ async def _at_the_prompt(session: Session, state: SessionState, controls: RunCon
                     if line is None:
                         chat.interrupt()
                     else:
-                        await chat.take(line)
+                        await chat.handle_line(line)
     return 0
 
 
-async def _through_a_pipe(session: Session, state: SessionState, controls: RunControls) -> int:
+async def _chat_through_pipe(session: Session, state: SessionState, controls: RunControls) -> int:
     """Each line waits for the one before it, so a script reads like a conversation."""
     async with _Chat(session, state, controls, Screen()).open() as chat:
         try:
-            await chat.wait_for_its_turn()
+            await chat.wait_until_input_is_due()
             async for line in piped_lines():
                 if line == "/quit":
                     break
-                await chat.take(line)
-                await chat.wait_for_its_turn()
+                await chat.handle_line(line)
+                await chat.wait_until_input_is_due()
         except asyncio.CancelledError:
             with suppress(CommandError, TimeoutError):
                 await asyncio.wait_for(chat.abort(), _ABORT_TIMEOUT_S)
@@ -87,57 +87,57 @@ class _Chat:
         self._seq = state.seq
         self._running = state.run_id is not None
         self._approvals = {approval.approval_id: approval for approval in state.pending_approvals}
-        self._asked: str | None = None
+        self._shown_approval_id: str | None = None
         self._tasks = asyncio.TaskGroup()
-        self._errands: set[asyncio.Task[None]] = set()
+        self._background: set[asyncio.Task[None]] = set()
         self._changed = asyncio.Event()
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator["_Chat"]:
         async with self._tasks:
             watcher = self._tasks.create_task(self._watch())
-            self._ask()
+            self._show_next_approval()
             yield self
-            for task in (watcher, *self._errands):
+            for task in (watcher, *self._background):
                 task.cancel()
 
     def label(self) -> str:
         return "allow? [y/n] " if self._approvals else "steer> " if self._running else "> "
 
-    async def take(self, line: str) -> None:
+    async def handle_line(self, line: str) -> None:
         if not line.strip():
             return
         self._screen.line(self.label() + line, "bold")
         name, _, rest = line.partition(" ")
         if line.startswith("!"):
-            self._start(lambda: self._session.bash(line[1:].strip()))
+            self._start_in_background(lambda: self._session.bash(line[1:].strip()))
         elif line.startswith("/"):
-            self._start(lambda: self._slash_command(name[1:], rest.strip()))
+            self._start_in_background(lambda: self._slash_command(name[1:], rest.strip()))
         else:
-            await self._reporting(lambda: self._answer(line) if self._approvals else self._say(line))
+            await self._showing_errors(lambda: self._answer_approval(line) if self._approvals else self._say(line))
 
     def interrupt(self) -> None:
-        if self._running or self._errands:
-            self._start(self.abort)
+        if self._running or self._background:
+            self._start_in_background(self.abort)
         else:
             self._screen.line("Nothing is running. Ctrl-D leaves.", "dim")
 
     async def abort(self) -> None:
-        if self._errands:
+        if self._background:
             await self._session.abort_bash()
         await self._session.abort()
 
-    async def wait_for_its_turn(self) -> None:
-        """Until all that has happened is shown, and the session is idle or asks for an approval."""
-        if self._errands:
-            await asyncio.wait(self._errands)
+    async def wait_until_input_is_due(self) -> None:
+        """Wait until every event so far is shown, and the session is idle or asks for an approval."""
+        if self._background:
+            await asyncio.wait(self._background)
         head = (await self._session.get_state()).seq
         while self._seq < head or (self._running and not self._approvals):
             self._changed.clear()
             await self._changed.wait()
 
     async def _say(self, text: str) -> None:
-        # A run's own model cannot go with streamingBehavior, so the prompt is tried first.
+        # The api refuses a `model` together with `streamingBehavior`, so a plain prompt is tried first.
         try:
             await self._session.prompt(text, controls=self._controls)
         except CommandError as error:
@@ -145,10 +145,10 @@ class _Chat:
                 raise
             await self._session.prompt(text, streaming_behavior="steer")
 
-    async def _answer(self, line: str) -> None:
+    async def _answer_approval(self, line: str) -> None:
         word, _, reason = line.strip().partition(" ")
         word, reason = word.lower().rstrip(",.:"), reason.strip()
-        # "Yes, but only 5" is no plain yes.
+        # An answer such as "yes, but only 5" must not approve the call as it is.
         allow = word in ("y", "yes") and not reason
         if not allow and word not in ("n", "no"):
             raise CommandError("invalid_request", "Answer y, or n with a reason if you like. Ctrl-C aborts the run.")
@@ -164,13 +164,13 @@ class _Chat:
         elif (output := await self._session.execute_command(name, args)) is not None:
             self._screen.line(output if isinstance(output, str) else compact_json(output))
 
-    def _start(self, action: Callable[[], Awaitable[object]]) -> None:
+    def _start_in_background(self, action: Callable[[], Awaitable[object]]) -> None:
         """Do something slow without holding up the prompt."""
-        errand = self._tasks.create_task(self._reporting(action))
-        self._errands.add(errand)
-        errand.add_done_callback(self._errands.discard)
+        task = self._tasks.create_task(self._showing_errors(action))
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
 
-    async def _reporting(self, action: Callable[[], Awaitable[object]]) -> None:
+    async def _showing_errors(self, action: Callable[[], Awaitable[object]]) -> None:
         try:
             await action()
         except CommandError as error:
@@ -186,12 +186,12 @@ class _Chat:
             async for event in watched:
                 self._transcript.show_event(event)
                 if isinstance(event, events.LoggedEvent):
-                    self._keep_up(event)
-                    self._ask()
+                    self._track_state(event)
+                    self._show_next_approval()
                     self._changed.set()
         raise CommandError("not_found", f"The session {self._session.id} was deleted.")
 
-    def _keep_up(self, event: events.LoggedEvent) -> None:
+    def _track_state(self, event: events.LoggedEvent) -> None:
         self._seq = event.seq
         match event:
             case events.InputAccepted(queue=None) | events.AgentStart():
@@ -206,8 +206,8 @@ class _Chat:
                 self._fail(event.error_message or "The run failed.")
         self._screen.refresh()
 
-    def _ask(self) -> None:
+    def _show_next_approval(self) -> None:
         approval = next(iter(self._approvals.values()), None)
-        if approval and approval.approval_id != self._asked:
-            self._asked = approval.approval_id
+        if approval and approval.approval_id != self._shown_approval_id:
+            self._shown_approval_id = approval.approval_id
             self._screen.line(f"Approval needed: {approval_text(approval)}", "yellow")

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, get_args
 
-from turnstream.cli.hosting import load, require_key, standing_in, standing_in_for_api
+from turnstream.cli.hosting import api_if_missing, load, require_key, services_if_missing
 from turnstream.cli.options import add_common_options, config_path, connected, named_server, session_id
 from turnstream.cli.terminal import note
 from turnstream.client import Client, RunControls, Session
@@ -38,18 +38,20 @@ def run_controls(args: Namespace) -> RunControls:
 
 @asynccontextmanager
 async def conversation(args: Namespace) -> AsyncIterator[Session]:
-    """The session that the options name, or a new one. For as long as the block lasts, its turns are taken."""
-    async with connected(args) as client, standing_in_for_api(client, args) as borrowed:
+    """The session that the options name, or a new one. This process hosts its agent if no other does."""
+    async with connected(args) as client, api_if_missing(client, args) as api_runs_elsewhere:
         session = await client.open_session(args.session) if args.session else None
         state = await session.get_state() if session else None
         agent = state.agent if state else args.agent or "default"
-        worker = _Worker(client, args, agent, args.model or (state.model if state else None))
-        async with standing_in(client, _WORKERS, await worker.config_at_start(borrowed), worker.config_later):
+        worker = _FallbackWorker(client, args, agent, args.model or (state.model if state else None))
+        async with services_if_missing(
+            client, _WORKERS, await worker.config_at_start(api_runs_elsewhere), worker.config_later
+        ):
             yield session or await client.create_session(agent)
 
 
 @dataclass
-class _Worker:
+class _FallbackWorker:
     """Decides whether this process hosts the agent. It never does while another one does."""
 
     client: Client
@@ -58,11 +60,11 @@ class _Worker:
     model: str | None
     misses: int = 0
 
-    async def config_at_start(self, borrowed: bool) -> "Config | None":
+    async def config_at_start(self, api_runs_elsewhere: bool) -> "Config | None":
         agents = await self.client.agents()
         if not self._is_online(agents):
-            return await self._own_config(agents, may_redefine=not (borrowed and named_server(self.args)))
-        if self.args.model:  # The prompt would be refused too, but only once it had a session.
+            return await self._own_config(agents, may_redefine=not (api_runs_elsewhere and named_server(self.args)))
+        if self.args.model:  # Checked now, so that a wrong name leaves no empty session behind.
             from turnstream.agents.policy import check_model
 
             check_model(self.args.model, next(agent for agent in agents if agent.name == self.agent))
@@ -91,7 +93,10 @@ class _Worker:
         return any(agent.name == self.agent and agent.online for agent in agents)
 
     async def _own_config(self, agents: list[AgentInfo], *, may_redefine: bool) -> "Config":
-        """The configuration of this agent alone, so that others' turns are left to their own workers."""
+        """The configuration with this agent alone, so that other agents are left to their own workers.
+
+        Without `may_redefine`, an agent that the service already knows must have the same model here.
+        """
         config = load(self.args)
         online = [agent.name for agent in agents if agent.online]
         # The built-in agent is for trying turnstream out, and does not join a service that has real ones.

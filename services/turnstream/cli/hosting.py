@@ -1,4 +1,4 @@
-"""A command uses the services that are running. For any that is missing, or that leaves later, it stands in."""
+"""A command uses the services that are running. If one is missing, or stops later, the command runs it itself."""
 
 import asyncio
 from argparse import Namespace
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from turnstream.agents import Config
     from turnstream.store import Store
 
-_LOOK_INTERVAL_S = 1
+_CHECK_INTERVAL_S = 1
 
 
 def load(args: Namespace) -> "Config":
@@ -46,34 +46,34 @@ async def open_store(client: Client, args: Namespace) -> "Store":
 @asynccontextmanager
 async def service(args: Namespace) -> AsyncIterator[Client]:
     """A client whose commands are answered. No agent is hosted."""
-    async with connected(args) as client, standing_in_for_api(client, args):
+    async with connected(args) as client, api_if_missing(client, args):
         yield client
 
 
 @asynccontextmanager
-async def standing_in_for_api(client: Client, args: Namespace) -> AsyncIterator[bool]:
-    """Gives whether another process answered at the start."""
-    watching = True
+async def api_if_missing(client: Client, args: Namespace) -> AsyncIterator[bool]:
+    """Run the api service whenever no other process does. Yields whether another one did at the start."""
+    may_ask = True
 
     async def config_if_missing() -> "Config | None":
-        nonlocal watching
+        nonlocal may_ask
         try:
-            if watching:
-                await client.nc.request(Subjects(client.namespace).api("agents"), timeout=_LOOK_INTERVAL_S)
+            if may_ask:
+                await client.nc.request(Subjects(client.namespace).api("agents"), timeout=_CHECK_INTERVAL_S)
         except nats.errors.NoRespondersError:
-            return replace(load(args), agents={})  # Only a worker may say what an agent is.
+            return replace(load(args), agents={})  # Registering an agent is left to its workers.
         except nats.errors.Error:
-            # A user who may not even ask could not serve either.
-            watching = "permissions violation" not in str(client.nc.last_error)
+            # A NATS user who may not send this request could not run the service either.
+            may_ask = "permissions violation" not in str(client.nc.last_error)
         return None
 
     config = await config_if_missing()
-    async with standing_in(client, ("api",), config, config_if_missing):
+    async with services_if_missing(client, ("api",), config, config_if_missing):
         yield config is None
 
 
 @asynccontextmanager
-async def standing_in(
+async def services_if_missing(
     client: Client,
     only: tuple[str, ...],
     config: "Config | None",
@@ -82,10 +82,10 @@ async def standing_in(
     """Run these services during the block: at once if there is a `config`, or else when `config_later` gives one."""
     ready = asyncio.Event()
 
-    async def stand_in(config: "Config | None") -> None:
+    async def run_when_needed(config: "Config | None") -> None:
         while config is None:
             ready.set()
-            await asyncio.sleep(_LOOK_INTERVAL_S)
+            await asyncio.sleep(_CHECK_INTERVAL_S)
             config = await config_later()
         from turnstream.runtime import running
 
@@ -95,7 +95,7 @@ async def standing_in(
                 await services.until_disconnected()
 
     async with asyncio.TaskGroup() as group:
-        task = group.create_task(stand_in(config))
+        task = group.create_task(run_when_needed(config))
         await ready.wait()
         yield
         task.cancel()

@@ -23,7 +23,7 @@ _secrets: set[str] = set()
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            # Looked up each time, since `chat` replaces it to keep its prompt in one piece.
+            # sys.stderr is looked up each time, since `chat` replaces it in order to print above its prompt.
             print(harmless(_concealed(self.format(record))), file=sys.stderr, flush=True)
         except Exception:
             self.handleError(record)

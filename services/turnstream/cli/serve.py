@@ -48,8 +48,8 @@ async def _serve(args: Namespace, config: Config) -> None:
         connected(args) as client,
         running(config, client.nc, namespace=args.namespace, only=args.only, http=args.http) as services,
     ):
-        _spare_the_collector()
-        _announce(args, client)
+        _tune_garbage_collector()
+        _log_how_to_connect(args, client)
         if services.http:
             offered = "the gateway and the inspector" if "fanout" in args.only else "/healthz, /readyz and /metrics"
             _log.info("Serving %s on http://%s/", offered, services.http)
@@ -58,14 +58,14 @@ async def _serve(args: Namespace, config: Config) -> None:
         _log.info("Stopping when the work in progress is finished or handed over. A second signal stops at once.")
 
 
-def _spare_the_collector() -> None:
-    """What start-up made lives for good, and a run's objects are mostly gone before they are worth a visit."""
+def _tune_garbage_collector() -> None:
+    """Objects from start-up are never freed and those of a run are short-lived, so frequent collections find little."""
     gc.collect()
     gc.freeze()
     gc.set_threshold(20_000)
 
 
-def _announce(args: Namespace, client: Client) -> None:
+def _log_how_to_connect(args: Namespace, client: Client) -> None:
     url = named_server(args)
     address = redact(url or (client.nc.connected_url.geturl() if client.nc.connected_url else ""))
     _log.info("Serving %s in the namespace %s on %s.", ", ".join(args.only), args.namespace, address)

@@ -2,8 +2,8 @@
 
 All that the processes know of each other is three file locks, which the kernel releases however their holder dies:
 
-- Each user shares USERS_LOCK. The keeper takes it whole to stop the server, so nobody joins one that is stopping.
-- The keeper holds KEEPER_LOCK. A user that can take it starts a keeper, and hands it over.
+- Each user shares USERS_LOCK. The keeper locks it exclusively to stop the server, so nobody joins meanwhile.
+- The keeper holds KEEPER_LOCK. A user that can take it starts a keeper, and passes the lock to it.
 - The server inherits STORE_LOCK. So a store is never opened twice, and a new keeper can adopt an orphaned server.
 
 This file runs as a script and imports only the standard library, so that it starts quickly and stays small.

@@ -43,8 +43,8 @@ async def local_server(data: Path | None = None) -> AsyncIterator[str]:
     finally:
         with users:
             fcntl.flock(users, fcntl.LOCK_UN)  # Closing alone would not do if this process has forked.
-        with suppress(FileNotFoundError, TimeoutError):  # The keeper goes on without us.
-            await asyncio.wait_for(_see_off(folder), 2 * keeper.STOP_TIMEOUT_S)
+        with suppress(FileNotFoundError, TimeoutError):  # The keeper stops the server whether or not we wait.
+            await asyncio.wait_for(_wait_for_shutdown(folder), 2 * keeper.STOP_TIMEOUT_S)
 
 
 @contextmanager
@@ -66,12 +66,12 @@ async def _join(folder: Path, users: FileIO) -> str:
         if not started:
             started = await asyncio.to_thread(_start_keeper_if_none, folder)
         elif not _keeper_is_alive(folder):
-            last_words = (folder / keeper.LOG_FILE).read_text(errors="replace").strip().rpartition("\n")[2]
-            raise _did_not_start(folder, last_words)
+            last_line = (folder / keeper.LOG_FILE).read_text(errors="replace").strip().rpartition("\n")[2]
+            raise _did_not_start(folder, last_line)
     return (folder / URL_FILE).read_text().strip()
 
 
-async def _see_off(folder: Path) -> None:
+async def _wait_for_shutdown(folder: Path) -> None:
     """Unless others use the server, wait until it is gone, so that the folder can be moved or deleted at once."""
     users = folder / keeper.USERS_LOCK
     while keeper.server_is_alive(folder) or _keeper_is_alive(folder):

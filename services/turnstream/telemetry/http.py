@@ -1,4 +1,4 @@
-"""uvicorn, as a guest in a process that has its own event loop, signals and logging."""
+"""Runs uvicorn in a process that already has its own event loop, signals and logging."""
 
 import asyncio
 import socket
@@ -10,7 +10,7 @@ from starlette.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 GRACE_S = 2
-"""For responses that are still being written when the services have stopped."""
+"""How long a response may still be written after the services have stopped."""
 KEEP_ALIVE_S = 75
 """Longer than a load balancer's usual 60 s, so that it never reuses a connection as we close it."""
 
@@ -18,22 +18,22 @@ KEEP_ALIVE_S = 75
 class Connection(H11Protocol):
     """Cuts off a peer that sends no request, or reads nothing. uvicorn would keep its socket and buffer for ever.
 
-    On h11, since uvicorn's other parser drops the body of a request that offers HTTP/2.
+    It extends the h11 protocol, since uvicorn's other parser drops the body of a request that offers HTTP/2.
     """
 
-    _awaited: object = None
-    """The exchange and the unsent bytes that the peer was keeping waiting at the last look."""
+    _stalled_on: object = None
+    """The request and the count of unsent bytes at the last check, if it was then the peer's turn to send or read."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._look()
+        self._abort_if_stalled()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()
         super().connection_lost(exc)
 
     def resume_writing(self) -> None:
-        self._awaited = None
+        self._stalled_on = None
         super().resume_writing()
 
     def shutdown(self) -> None:
@@ -41,16 +41,17 @@ class Connection(H11Protocol):
         self._timer: asyncio.TimerHandle = self.loop.call_later(GRACE_S, self.transport.abort)
         super().shutdown()
 
-    def _look(self) -> None:
+    def _abort_if_stalled(self) -> None:
         unsent_bytes = self.transport.get_write_buffer_size()
         responding = self.cycle and not self.cycle.response_complete
-        before, self._awaited = self._awaited, None if responding and not unsent_bytes else (self.cycle, unsent_bytes)
-        self._timer = self.loop.call_later(KEEP_ALIVE_S, self._look)
-        if before and before == self._awaited:
+        before = self._stalled_on
+        self._stalled_on = None if responding and not unsent_bytes else (self.cycle, unsent_bytes)
+        self._timer = self.loop.call_later(KEEP_ALIVE_S, self._abort_if_stalled)
+        if before and before == self._stalled_on:
             self.transport.abort()
 
     def _unsupported_upgrade_warning(self) -> None:
-        """Java's client offers HTTP/2 with each request, and declining is no fault."""
+        """Log nothing: Java's client offers HTTP/2 with each request, and it is normal to decline."""
 
 
 class _Server(uvicorn.Server):

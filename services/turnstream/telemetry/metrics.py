@@ -31,18 +31,18 @@ _BUCKETS_S = (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 180, 600)
 class Metrics:
     def __init__(self, store: Store, config: Config) -> None:
         model_ids = {model.id for model in map(config.model, config.model_names) if model}
-        self._registry, self._readings = CollectorRegistry(), _Readings(store)
+        self._registry, self._gauges = CollectorRegistry(), _Gauges(store)
         ProcessCollector(registry=self._registry)
-        self._registry.register(self._readings)
-        store.observers.append(_Counts(self._registry, model_ids).observe)
+        self._registry.register(self._gauges)
+        store.observers.append(_CommitCounters(self._registry, model_ids).observe)
 
     async def scrape(self) -> bytes:
-        await self._readings.refresh()
+        await self._gauges.refresh()
         return generate_latest(self._registry)
 
 
-class _Counts:
-    """A commit is made by one process, so these add up across replicas."""
+class _CommitCounters:
+    """Each commit is counted only by the process that made it, so the counters can be summed across replicas."""
 
     def __init__(self, registry: CollectorRegistry, model_ids: Collection[str]) -> None:
         def counter(name: str, meaning: str, *labels: str) -> Counter:
@@ -71,7 +71,7 @@ class _Counts:
                     model = answer.model if answer.model in self._model_ids else "other"
                     took_s = max(0, record.time - answer.timestamp) / 1000
                     self._model_calls.labels(agent, model, answer.stop_reason).observe(took_s)
-                    self._spend(agent, model, answer.usage)
+                    self._count_tokens(agent, model, answer.usage)
                 case notes.RunOpened():
                     self._started.labels(agent).inc()
                 case ev.AgentSettled():
@@ -93,23 +93,23 @@ class _Counts:
                 case ev.CompactionEnd(result=result):
                     outcome = "completed" if result else "aborted" if record.aborted else "failed"
                     self._compactions.labels(agent, record.reason, outcome).inc()
-                    self._spend(agent, "summary", result.usage if result else Usage())
+                    self._count_tokens(agent, "summary", result.usage if result else Usage())
                 case ev.SessionRewound(usage=Usage() as usage) | notes.Spent(usage=usage):
-                    self._spend(agent, "summary", usage)
+                    self._count_tokens(agent, "summary", usage)
 
-    def _spend(self, agent: str, model: str, usage: Usage) -> None:
+    def _count_tokens(self, agent: str, model: str, usage: Usage) -> None:
         for kind in ("input", "output", "cache_read", "cache_write"):
             if (count := getattr(usage, kind)) > 0:
                 self._tokens.labels(agent, model, kind).inc(count)
 
 
-class _Readings(Collector):
-    """Those from JetStream are the namespace's, and so the same on every replica. Unread, they are left out."""
+class _Gauges(Collector):
+    """The gauges from JetStream are the same on every replica, and are left out while it does not answer."""
 
     def __init__(self, store: Store) -> None:
         self._store, self._jetstream = store, JetStream(store.bus.nc)
         self._version = version("turnstream")
-        self._shared: list[Metric] = []
+        self._from_jetstream: list[Metric] = []
         self._read_at = -FRESH_S
         self._reading = asyncio.Lock()
 
@@ -121,16 +121,16 @@ class _Readings(Collector):
         yield _gauge("sessions_working", "Runs, summaries and shell commands held here.", len(self._store.claims))
         yield _gauge("nats_connected", "Whether this process is connected.", nc.is_connected)
         yield CounterMetricFamily("turnstream_nats_reconnects", "Reconnections.", nc.stats["reconnects"])
-        yield _gauge("jetstream_up", "Whether JetStream answered this scrape.", bool(self._shared))
-        yield from self._shared
+        yield _gauge("jetstream_up", "Whether JetStream answered this scrape.", bool(self._from_jetstream))
+        yield from self._from_jetstream
 
     async def refresh(self) -> None:
         async with self._reading:
             if monotonic() - self._read_at >= FRESH_S:
                 try:
-                    self._shared = await self._read()
+                    self._from_jetstream = await self._read()
                 except Unanswered:
-                    self._shared = []
+                    self._from_jetstream = []
                 self._read_at = monotonic()
 
     async def _read(self) -> list[Metric]:

@@ -1,4 +1,4 @@
-"""`/healthz`, `/readyz` and `/metrics`. They ask for no token and take any `Host`, so they name no session."""
+"""`/healthz`, `/readyz` and `/metrics`. Anyone who reaches the port can read them, so they must name no session."""
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -17,30 +17,30 @@ class Probes:
     def __init__(self, nc: Connection, scrape: Callable[[], Awaitable[bytes]], gateway: ASGIApp | None) -> None:
         self._nc, self._scrape, self._gateway = nc, scrape, gateway or _NOT_FOUND
         self._paths = {"/healthz": self._health, "/readyz": self._readiness, "/metrics": self._metrics}
-        self._unready: str | None = "starting"
+        self._why_unready: str | None = "starting"
 
     @contextmanager
     def serving(self) -> Iterator[None]:
-        self._unready = None
+        self._why_unready = None
         try:
             yield
         finally:
-            self._unready = "draining"
+            self._why_unready = "draining"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         probe = self._paths.get(scope["path"])
         await (await probe() if probe else self._gateway)(scope, receive, send)
 
     async def _health(self) -> Response:
-        # A restart does not bring NATS back, so only a connection that has given up is a reason for one.
-        return _verdict("the connection to NATS is closed" if self._nc.is_closed else None)
+        # Failing this probe restarts the process. That helps only once the connection has stopped reconnecting.
+        return _probe_response("the connection to NATS is closed" if self._nc.is_closed else None)
 
     async def _readiness(self) -> Response:
-        return _verdict(self._unready or (None if self._nc.is_connected else "not connected to NATS"))
+        return _probe_response(self._why_unready or (None if self._nc.is_connected else "not connected to NATS"))
 
     async def _metrics(self) -> Response:
         return Response(await self._scrape(), media_type=CONTENT_TYPE_LATEST)
 
 
-def _verdict(trouble: str | None) -> Response:
+def _probe_response(trouble: str | None) -> Response:
     return PlainTextResponse(f"{trouble or 'ok'}\n", 503 if trouble else 200, {"Cache-Control": "no-store"})

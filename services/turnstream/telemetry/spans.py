@@ -30,13 +30,13 @@ _enclosing: ContextVar[tuple[str | None, str | None]] = ContextVar("enclosing", 
 
 
 class Span:
-    """`traceparent` is for whatever is called inside."""
+    """A span of ours. Whatever is called inside it takes `traceparent` as its parent."""
 
     def __init__(self, traceparent: str | None, recording: "trace.Span | None" = None) -> None:
         self.traceparent, self.recording = traceparent, recording
 
     def fail(self, error_type: str) -> None:
-        """The kind alone, since an error's message may quote the conversation."""
+        """Record only the error's type, since an error's message may quote the conversation."""
         if self.recording:
             from opentelemetry.trace import StatusCode
 
@@ -82,7 +82,9 @@ async def complete(state: State, providers: Providers, model: Model, request: Mo
 def _usage(draft: Draft) -> dict[str, int]:
     usage = draft.usage
     return {
-        "gen_ai.usage.input_tokens": usage.input + usage.cache_read + usage.cache_write,  # Theirs includes the cached.
+        "gen_ai.usage.input_tokens": usage.input
+        + usage.cache_read
+        + usage.cache_write,  # OpenTelemetry counts them all.
         "gen_ai.usage.output_tokens": usage.output,
         "gen_ai.usage.cache_read.input_tokens": usage.cache_read,
         "gen_ai.usage.cache_creation.input_tokens": usage.cache_write,
