@@ -23,7 +23,8 @@ class ReleaseFailed(AssertionError):
 class Site:
     def __init__(self, url, api, folder, stack, release_log):
         self.url, self.api, self.folder, self._stack = url, api, folder, stack
-        self._release_log = release_log
+        self.release_log = release_log
+        """Gives what the release's process has logged during this test."""
 
     async def release(self, *services, **storage):
         """Start services of the release. They run until the test ends, or until `aclose()` on the result."""
@@ -47,9 +48,6 @@ class Site:
         """The file that the release's process has imported as `turnstream`. None until that process listens."""
         with suppress(nats.errors.NoRespondersError):
             return await self._ask("location")
-
-    async def release_warned(self, text):
-        await until(lambda: text in self._release_log(), what="a warning", timeout_s=PATIENCE_S)
 
     async def session(self, *prompts, **fields):
         session = await self.api.create(metadata={"folder": str(self.folder)}, **fields)
@@ -81,13 +79,12 @@ class Site:
     def open_gate(self):
         (self.folder / "gate").touch()
 
+    async def is_idle(self, session):
+        return (await self.api.call(session, "get_state"))["status"] == "idle"
+
     async def results(self, session):
         """The text of each tool's result, once the session is idle."""
-
-        async def idle():
-            return (await self.api.call(session, "get_state"))["status"] == "idle"
-
-        await until(idle, what="the run to settle", timeout_s=PATIENCE_S)
+        await until(lambda: self.is_idle(session), what="the run to settle", timeout_s=PATIENCE_S)
         ends = [event for event in await self.api.events(session) if event["type"] == "tool_execution_end"]
         return [end["result"]["content"][0]["text"] for end in ends]
 

@@ -82,9 +82,10 @@ class Surface:
         if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
             self.offers.add(f"{name} is async")
         self.demands.setdefault(name, [])
+        made = _factory_defaults(function)
         parameters = [one for one in inspect.signature(function).parameters.values() if one.name != "self"]
         for position, parameter in enumerate(parameters):
-            self._add_parameter(name, parameter, position)
+            self._add_parameter(name, parameter.replace(default=made.get(parameter.name, parameter.default)), position)
 
     def _add_parameter(self, owner, parameter, position):
         self.demands.setdefault(owner, [])
@@ -132,6 +133,11 @@ class Surface:
             if inspect.isclass(value) and value.__module__.startswith(home) and not name.startswith("_")
         ]
         return {name: getattr(module, name) for name in names}
+
+
+def _factory_defaults(kind):
+    fields = msgspec.structs.fields(kind) if inspect.isclass(kind) else ()
+    return {field.name: field.default_factory() for field in fields if field.default_factory is not msgspec.NODEFAULT}
 
 
 def _is_public_base(base):
