@@ -56,5 +56,5 @@ def _chosen_settings(settings: BaseModel) -> dict[str, object]:
         for name, field in type(settings).model_fields.items()
         if field.repr
         and not isinstance(value := getattr(settings, name), SecretStr)
-        and value != field.get_default(call_default_factory=True)
+        and value != field.get_default(call_default_factory=True, validated_data=vars(settings))
     }
