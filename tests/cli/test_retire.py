@@ -73,6 +73,8 @@ async def test_a_retired_agent_takes_no_work_keeps_its_sessions_and_can_return(a
     assert await retire("old") == await retire("old") == {"agent": "old", "retired": True, "aborted": []}
 
     assert [one["name"] for one in (await api.request("agents", {}))["agents"]] == ["new"]
+    for queue in ("TURNS", "COMPACTION"):
+        assert (await raw.api(api.nc, f"CONSUMER.NAMES.{api.namespace.upper()}_{queue}"))["consumers"] == ["new"]
     for refused in (api.create(agent="old"), answer(api, session), api.call(session, "compact")):
         with pytest.raises(Refused, match="unknown_agent"):
             await refused

@@ -33,6 +33,7 @@ class Queues:
     async def remove_agent(self, agent: str) -> None:
         """Delete its consumers and items. No work is lost: the sweep adds an item again for whatever is still due."""
         for queue in AGENT_QUEUES:
+            await self._streams.drop_consumer(self._names.stream(queue), agent)
             await self._streams.purge(self._names.stream(queue), self._names.subject(queue, agent, ">"))
 
     async def _add(self, subject: str, unless_queued: bool) -> None:
