@@ -11,6 +11,7 @@ from turnstream.engine import answers, approvals, calls, commands, lifecycle, lo
 from turnstream.engine.answers import Answer, Failure
 from turnstream.engine.fold import apply, fold
 from turnstream.engine.policy import chosen_model
+from turnstream.engine.prompt import suspects
 from turnstream.engine.prompt.request import RequestBuilder, Target
 from turnstream.engine.state import State
 from turnstream.engine.step import Step
@@ -166,6 +167,21 @@ class Story:
     def model_fails(self, kind, retry_after_ms=None):
         self.model_gives(Answer(blocks(["Half an ans"]), failure=Failure(kind, f"It is {kind}.", retry_after_ms)))
 
+    def model_refuses(self, takes):
+        """Refuse the request, and each trial for whose messages `takes` is false. Returns the number of trials."""
+        target, culprits, trials = self.target(), None, 0
+        if suspects.has_refused(self.state, target.api, target.model):
+            search, taken = suspects.search(self.state, target.api, target.model), None
+            try:
+                while True:
+                    taken = takes(self.request(withheld=search.send(taken)))
+                    trials += 1
+            except StopIteration as end:
+                culprits = end.value
+        failure = Failure("rejected", "No.", ask_again=culprits is not None, culprits=culprits or frozenset())
+        self.model_gives(Answer(failure=failure))
+        return trials
+
     def tool_returns(self, call_id, *parts):
         self.advance(lambda step: calls.end(step, call_id, ToolResult(content=blocks(parts)), is_error=False))
 
@@ -232,7 +248,8 @@ class Story:
 
     def target(self, **changes):
         policy, agent = self.policy_for(self.state), self.state.run.agent if self.state.run else HOST
-        return replace(Target(policy.api, policy.model, agent, "", policy.images, policy.result_limit), **changes)
+        target = replace(Target(policy.api, policy.model, agent, "", policy.images, policy.result_limit), **changes)
+        return replace(target, withheld=target.withheld | suspects.withheld_from(self.state, target.api, target.model))
 
     def request(self, **changes):
         return RequestBuilder(self.target(**changes)).build(self.state.context)

@@ -42,7 +42,7 @@ class Against(Story):
             elif (tokens := tokens_in(request := self.request())) > self.window:
                 self.model_fails("overflow")
             elif POISON.encode() in encode(request):
-                self.model_fails("rejected")
+                self.model_refuses(lambda trial: POISON.encode() not in encode(trial))
             else:
                 self.model_says(*script.pop(0) if script else ["Yes."], tokens=tokens)
         raise AssertionError("the run goes round in circles")
@@ -53,7 +53,7 @@ class Against(Story):
         elif self.summariser == "brief":
             self.summary_is(f"Notes on {POISON}." if POISON in transcript.transcript(job.entries) else "Notes.")
         elif self.summariser == "wordy":
-            self.summary_is("word" * self.policy.summary_limit)
+            self.summary_is("word" * job.max_tokens)
         else:
             self.summary_fails(None if self.summariser == "cut off" else "rejected")
 

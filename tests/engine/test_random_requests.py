@@ -14,8 +14,10 @@ from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol.messages import ImageContent, ThinkingContent, ToolCall
 from turnstream.protocol.tools import ToolSpec
+from turnstream.protocol.wire import encode
 from turnstream.providers import Model, ModelRequest
 from turnstream.providers.calls import DIALECTS
+from turnstream.providers.form import first_form
 
 MODELS = {
     "main": Model(api="anthropic-messages", id="claude-sonnet-4-5", reasoning=True),
@@ -51,8 +53,9 @@ class RandomLog(Story):
         assert builder.binding_of([SIGNED]) == fresh.binding_of([SIGNED])
 
         fields = {"tools": self.tools, "thinking_level": self.random.choice(["off", "high"]), "max_tokens": 4_096}
-        body = DIALECTS[model.api].request_body(model, ModelRequest(messages=messages, memo=memo, **fields))
-        assert body == DIALECTS[model.api].request_body(model, ModelRequest(messages=messages, **fields))
+        form = replace(first_form(model), rewrites_own_ids=True)  # It makes ids that its own vendor would refuse.
+        body = DIALECTS[model.api].request_body(model, ModelRequest(messages=messages, memo=memo, **fields), form)
+        assert body == DIALECTS[model.api].request_body(model, ModelRequest(messages=messages, **fields), form)
         validate(model.api, json.loads(body))
 
         for position, message in enumerate(messages):
@@ -80,8 +83,12 @@ class RandomLog(Story):
     def model_answers(self, luck):
         self.ask(self.random.choice(list(MODELS)))
         asked, builder = self.ask(self.policy_for(self.state).model)
+        if luck < 0.15:
+            poison = self.random.choice([b"Hello.", b"word", b'"image"', b'"thinking"', b'"toolCall"'])
+            self.model_refuses(lambda trial: poison not in encode(trial))
+            return
         if luck < 0.3:
-            self.model_fails(self.random.choice(["transient", "overflow", "rejected", "rejected", "final"]))
+            self.model_fails(self.random.choice(["transient", "overflow", "final"]))
             return
         content = [self.block(asked) for _ in range(self.random.randint(0, 4))]
         self.model_says(*content, stop_reason="length" if luck < 0.4 else "stop", binding=builder.binding_of(content))

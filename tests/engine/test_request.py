@@ -1,7 +1,5 @@
 """What the model is sent."""
 
-import re
-
 from tests.engine.story import IMAGE, Story, call
 from turnstream.engine.prompt.request import RequestBuilder
 from turnstream.protocol import commands as cmd
@@ -19,13 +17,7 @@ def think(story, question):
     story.model_says(THOUGHT, "Yes.", binding=builder.binding_of([THOUGHT]))
 
 
-def refused(story, times):
-    for _ in range(times):
-        story.user_says("Again.")
-        story.model_fails("rejected")
-
-
-def test_odd_and_reused_ids_are_mapped_the_same_way_on_every_request(story):
+def test_only_a_reused_id_is_changed_and_in_the_same_way_on_every_request(story):
     story.user_says("Go.")
     story.model_says(call("a|b", "unknown"), call("x" * 100, "unknown"), call("fine", "unknown"))
     first = story.request()
@@ -33,7 +25,7 @@ def test_odd_and_reused_ids_are_mapped_the_same_way_on_every_request(story):
 
     ids = [message.tool_call_id for message in story.request() if message.role == "toolResult"]
     assert len(set(ids)) == 4
-    assert all(re.fullmatch(r"[\w-]{1,40}", one) for one in ids)
+    assert ids[:3] == ["a|b", "x" * 100, "fine"]
     assert story.request()[: len(first)] == first
 
 
@@ -68,9 +60,22 @@ def test_the_oldest_images_make_way_and_a_blind_model_gets_none(story):
         story.user_says("Look.", images=[IMAGE] * (MAX_IMAGES // 2))
         story.model_says("Nice.")
 
-    assert story.model_sees().count("user: <image>") == MAX_IMAGES
+    assert story.model_sees().count("user: <image>") == MAX_IMAGES // 2
     assert story.model_sees()[1] == "user: [An image is left out here.]"
     assert "user: <image>" not in story.model_sees(images=False)
+
+
+def test_images_make_way_in_large_steps_so_that_the_prefix_seldom_changes(story):
+    changes, last = 0, []
+    for _ in range(3 * MAX_IMAGES):
+        story.user_says("Look.", images=[IMAGE])
+        request = story.request()
+        changes, last = changes + (request[: len(last)] != last), request
+        assert story.model_sees()[-1] == "user: <image>"
+        assert story.model_sees().count("user: <image>") <= MAX_IMAGES
+        story.model_says("Nice.")
+
+    assert changes == 4
 
 
 def test_signed_thinking_goes_only_to_its_model_under_its_instructions(story):
@@ -97,23 +102,3 @@ def test_speakers_and_guests_are_named(story):
     story.model_says("Hello.")
 
     assert story.model_sees()[:2] == ["user: [Ann Lee]: Hi.", "assistant: [The agent other answered:]\n"]
-
-
-def test_a_refused_image_is_left_out_for_that_model_alone(story):
-    story.user_says("Look.", images=[IMAGE])
-    story.model_fails("rejected")
-    story.exchange("Hi.")
-
-    assert "user: <image>" not in story.model_sees()
-    assert "user: <image>" in story.model_sees(model="second")
-
-
-def test_refusals_that_the_history_did_not_cause_do_not_cost_the_history(story):
-    story.exchange("My name is Ann.")
-    story.exchange("I like tea.")
-    refused(story, 4)
-    assert "user: My name is Ann." not in story.model_sees()
-
-    refused(story, 1)
-    story.exchange("The settings are mended.")
-    assert "user: My name is Ann." in story.model_sees()

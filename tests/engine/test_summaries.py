@@ -201,8 +201,9 @@ def test_a_summary_is_used_only_if_it_is_whole_and_within_bounds(story, answer, 
 
 def test_text_in_a_dense_script_is_compacted_before_it_fills_the_window():
     story = Story(context_window=4_096)
-    for turn in range(1, 5):
-        story.exchange("漢字" * 600, tokens=800 * turn)
+    for _ in range(3):
+        story.exchange("漢字" * 600)
+    story.user_says("漢字" * 600)
 
     assert story.status == "compacting"
 

@@ -124,6 +124,17 @@ async def lose_and_regain_a_guest(api):
     await api.call(session, "resume_pending", guest=guest, wait=True)
 
 
+def refuse_poison(request):
+    return ModelError("rejected", "No.") if "Poison." in request.messages[0].text else "An answer."
+
+
+async def withhold_and_restore(api):
+    session = await api.create(agent="picky")
+    for message in ("Poison.", "Hello."):
+        await api.call(session, "prompt", message=message, wait=True)
+    await api.call(session, "restore_withheld")
+
+
 async def send_the_other_commands(api, session):
     for name, body in {
         "set_session_name": {"name": "renamed"},
@@ -165,12 +176,14 @@ async def test_every_event_command_and_reply_of_real_services_fits_its_schema(na
         retry={"base_delay_ms": 1},
         compaction={"keep_recent_tokens": 1},
     )
-    async with replica(nats_url, namespace, agent) as services, caller(nats_url, namespace) as plain:
+    picky = Agent(name="picky", model=ScriptedModel(then=refuse_poison))
+    async with replica(nats_url, namespace, agent, picky) as services, caller(nats_url, namespace) as plain:
         api = Recorder(plain.nc, namespace)
         live, feed = await api.listen("live.>"), await api.listen("events.>")
         session = await run_with_an_approval_and_a_retry(api, model)
         await summarise(api, model, session)
         await lose_and_regain_a_guest(api)
+        await withhold_and_restore(api)
         await send_the_other_commands(api, session)
         stub = await send_what_is_too_large(api)
         commits = (await api.call(session, "get_commits"))["commits"]

@@ -51,9 +51,13 @@ Amount = Annotated[int, Field(ge=0)]
 
 
 class Retry(Settings):
-    """A transient model failure is tried again after a delay that doubles each time, varied by `jitter`."""
+    """A transient model failure is tried again after a delay that doubles each time, varied by `jitter`.
+
+    With `for_s`, that goes on for so long after the first failure, whatever `max_retries` is.
+    """
 
     max_retries: Amount = 3
+    for_s: Seconds | None = None
     base_delay_ms: Amount = 2_000
     max_delay_ms: Amount = 300_000
     jitter: Annotated[float, Field(ge=0, le=1)] = 0.2

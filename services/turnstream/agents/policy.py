@@ -78,6 +78,7 @@ def policy_of(
         session_tokens=agent.budget.session_tokens,
         fallbacks=len(agent.fallback),
         max_retries=agent.retry.max_retries,
+        retry_for_ms=None if agent.retry.for_s is None else round(agent.retry.for_s * 1000),
         base_delay_ms=agent.retry.base_delay_ms,
         max_delay_ms=agent.retry.max_delay_ms,
         jitter=agent.retry.jitter,

@@ -185,6 +185,10 @@ class Session:
         compact = commands.Compact(custom_instructions=custom_instructions, wait=True, **options)
         return await self._send(compact, CompactionResult)
 
+    async def restore_withheld(self, **options: Unpack[WriteOptions]) -> None:
+        """Send again whatever was withheld from a model because its provider refused it."""
+        await self._write(commands.RestoreWithheld(**options))
+
     async def set_session_name(self, name: str, **options: Unpack[WriteOptions]) -> None:
         await self._write(commands.SetSessionName(name=name, **options))
 

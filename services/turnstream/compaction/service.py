@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from turnstream.agents import Agent, Config
+from turnstream.agents.policy import ModelChoices
 from turnstream.compaction.summariser import summarise
 from turnstream.providers import Providers
 from turnstream.store import Store
@@ -15,10 +16,10 @@ from turnstream.store.work.queues import Item
 @asynccontextmanager
 async def serve_compaction(store: Store, config: Config, providers: Providers) -> AsyncIterator[None]:
     def consumer_for(agent: Agent) -> Consumer:
+        choices = ModelChoices(config, agent)
+
         async def handle(item: Item) -> float | None:
-            return await store.claims.work_on(
-                item, agent.name, lambda claim: summarise(claim, config, agent, providers)
-            )
+            return await store.claims.work_on(item, agent.name, lambda claim: summarise(claim, choices, providers))
 
         return Consumer(store.streams, store.names, "compaction", agent.name, handle, config.workers.max_summaries)
 

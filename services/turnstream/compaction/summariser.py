@@ -1,9 +1,10 @@
 """One attempt at one summary."""
 
-from turnstream.agents import Agent, Config
-from turnstream.agents.policy import policy_of
+from collections.abc import Sequence
+from functools import partial
+
+from turnstream.agents.policy import ModelChoices
 from turnstream.engine import summaries
-from turnstream.engine.policy import chosen_model
 from turnstream.engine.prompt import transcript
 from turnstream.engine.state import State
 from turnstream.protocol.messages import TextContent, Usage, UserMessage, text_of
@@ -12,20 +13,20 @@ from turnstream.store.work.claims import LaneClaim
 from turnstream.telemetry import spans
 
 
-async def summarise(claim: LaneClaim, config: Config, agent: Agent, providers: Providers) -> None:
-    session_model = chosen_model(claim.log.state, config.model_name(agent))
-    policy, _ = policy_of(config, agent, session_model)
-    writer_policy, model = policy_of(config, agent, config.summary_model_name(agent) or session_model)
+async def summarise(claim: LaneClaim, choices: ModelChoices, providers: Providers) -> None:
+    policy = choices.for_run(claim.log.state).policy
+    writer_policy, models = choices.for_summary(claim.log.state)
     if not (job := await claim.commit(lambda step: summaries.begin(step, policy))):
         return
-    writer = _Writer(claim.log.state, providers)
+    writer = _Writer(claim.log.state, providers, models, max_wait_s=policy.max_delay_ms / 1000)
     try:
-        if not model:
+        if not models:
             raise ModelError("final", writer_policy.fault or "")
+        first = providers.healthy_first(models)[0]
         plan = transcript.Summarising(
-            job.entries, job.instructions, model.context_window, min(model.max_tokens, policy.summary_limit)
+            job.entries, job.instructions, first.context_window, min(first.max_tokens, job.max_tokens)
         )
-        await claim.unless_stopped(writer.write(model, plan))
+        await claim.unless_stopped(writer.write(plan))
     except (ModelError, transcript.Unusable) as error:
         message = str(error)
         kind, retry_after_ms = (error.kind, error.retry_after_ms) if isinstance(error, ModelError) else (None, None)
@@ -36,23 +37,33 @@ async def summarise(claim: LaneClaim, config: Config, agent: Agent, providers: P
 
 
 class _Writer:
-    def __init__(self, state: State, providers: Providers) -> None:
-        self._state, self._providers = state, providers
+    def __init__(self, state: State, providers: Providers, models: Sequence[Model], max_wait_s: float) -> None:
+        self._providers, self._models, self._max_wait_s = providers, models, max_wait_s
+        self._traced = partial(spans.complete, state, providers)
         self.usage = Usage()
 
-    async def write(self, model: Model, plan: transcript.Summarising) -> None:
+    async def write(self, plan: transcript.Summarising) -> None:
+        fallbacks = len(self._models) - 1
         while not plan.done:
             try:
-                await self._ask(model, plan)
+                await self._ask(plan)
             except ModelError as error:
-                if error.kind != "overflow" or not plan.shrink():
+                if error.has_fallback and fallbacks:
+                    fallbacks -= 1
+                elif error.kind != "overflow" or not plan.shrink():
                     raise
 
-    async def _ask(self, model: Model, plan: transcript.Summarising) -> None:
-        message = UserMessage(content=[TextContent(text=plan.prompt())], input_id="", timestamp=0)
-        request, draft = ModelRequest(system=transcript.SYSTEM, messages=[message], max_tokens=plan.max_tokens), Draft()
+    async def _ask(self, plan: transcript.Summarising) -> None:
+        message, draft = UserMessage(content=[TextContent(text=plan.prompt())], input_id="", timestamp=0), Draft()
+
+        async def request_for(model: Model) -> ModelRequest:
+            max_tokens = min(plan.max_tokens, model.max_tokens)
+            return ModelRequest(
+                system=transcript.SYSTEM, messages=[message], max_tokens=max_tokens, max_wait_s=self._max_wait_s
+            )
+
         try:
-            await spans.complete(self._state, self._providers, model, request, draft)
+            await self._providers.complete_first(self._models, request_for, draft, self._traced)
         finally:
             self.usage += draft.usage
         plan.took(text_of(draft.content()), draft.stop_reason)

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from turnstream.engine import calls, inputs, summaries
+from turnstream.engine import calls, inputs, notes, summaries
 from turnstream.engine.policy import Policy
+from turnstream.engine.prompt.request import Part
 from turnstream.engine.state import NO_USAGE
 from turnstream.engine.step import Step
 from turnstream.protocol import events as ev
@@ -18,7 +19,8 @@ class Failure(Struct, frozen=True):
     message: str
     retry_after_ms: int | None = None
     code: ev.FailureCode = "model_error"
-    has_fallback: bool = False  # The answer broke off, and a healthy model has yet to be asked.
+    ask_again: bool = False  # At once, since a healthy model has yet to be asked, or the refusal's cause is gone.
+    culprits: frozenset[Part] = frozenset()  # What trial requests have shown to be the cause of a refusal.
 
 
 class Answer(Struct, frozen=True):
@@ -30,9 +32,12 @@ class Answer(Struct, frozen=True):
     binding: str | None = None
     failure: Failure | None = None
     given_by: tuple[str, str] | None = None  # The api and the model. A fallback's differ from those announced.
+    fixed_tokens: int | None = None  # The estimate for the instructions and tools that were sent.
+    trial_usage: Usage = NO_USAGE
 
 
 NOTHING = Answer()
+_NEGLIGIBLE_TOKENS = 32
 
 
 def begin(step: Step, api: str, model: str) -> None:
@@ -49,6 +54,7 @@ def begin(step: Step, api: str, model: str) -> None:
 
 
 def finish(step: Step, policy: Policy, answer: Answer, check: calls.Check) -> None:
+    _note_costs(step, answer)
     if step.run.abort:
         abandon(step, "Aborted.", answer)
     elif answer.failure:
@@ -60,6 +66,14 @@ def finish(step: Step, policy: Policy, answer: Answer, check: calls.Check) -> No
         calls.start(step, message, check)
 
 
+def _note_costs(step: Step, answer: Answer) -> None:
+    known = step.state.fixed_tokens
+    if answer.fixed_tokens is not None and abs(answer.fixed_tokens - known) > known // 20 + _NEGLIGIBLE_TOKENS:
+        step.note(notes.FixedPartMeasured(tokens=answer.fixed_tokens))
+    if answer.trial_usage.total_tokens:
+        step.note(notes.Spent(usage=answer.trial_usage))
+
+
 def abandon(step: Step, reason: str, partial: Answer = NOTHING) -> None:
     """Close the answer as aborted, and its turn with it. It never reaches the model again."""
     _close(step, partial, "aborted", reason)
@@ -69,8 +83,13 @@ def abandon(step: Step, reason: str, partial: Answer = NOTHING) -> None:
 def fail(step: Step, policy: Policy, failure: Failure, partial: Answer = NOTHING) -> None:
     """Close the answer as an error, and go on to a retry, a compaction or the input's failure."""
     run = step.run
-    _close(step, partial, "error", failure.message, failure.kind)
+    closed = _close(step, partial, "error", failure.message, failure.kind)
     calls.end_turn(step)
+    for what in sorted({part.what for part in failure.culprits}):
+        seqs = sorted(part.seq for part in failure.culprits if part.what == what)
+        step.emit(
+            ev.ContextWithheld(seqs=seqs, what=what, error_message=failure.message, api=closed.api, model=closed.model)
+        )
     attempt = run.retry_attempt + 1
     if (delay_ms := _retry_delay_ms(step, policy, failure)) is not None:
         end_loop(step, will_retry=True)
@@ -90,17 +109,19 @@ def fail(step: Step, policy: Policy, failure: Failure, partial: Answer = NOTHING
     else:
         error = failure.message
         if (wait_ms := failure.retry_after_ms or 0) > policy.max_delay_ms:
-            error += f" The server asked for a wait of {wait_ms / 1000:,.0f} s, which is more than retry.max_delay_ms."
+            setting = "retry.max_delay_ms" if policy.retry_for_ms is None else "what is left of retry.for_s"
+            error += f" The server asked for a wait of {wait_ms / 1000:,.0f} s, which is more than {setting}."
         inputs.finish(step, "failed", error, failure.code)
 
 
 def _retry_delay_ms(step: Step, policy: Policy, failure: Failure) -> int | None:
     attempt = step.run.retry_attempt + 1
-    if failure.has_fallback and attempt <= policy.max_retries + policy.fallbacks:
+    if failure.ask_again and attempt <= policy.max_retries + policy.fallbacks + 1:
         return 0
     if failure.kind != "transient":
         return None
-    return policy.retry_delay_ms(attempt, failure.retry_after_ms, step.chance)
+    failing_ms = step.now_ms - step.run.failing_since if attempt > 1 else 0
+    return policy.retry_delay_ms(attempt, failure.retry_after_ms, step.chance, failing_ms)
 
 
 def end_loop(step: Step, *, will_retry: bool = False) -> None:

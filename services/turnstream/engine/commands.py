@@ -5,6 +5,7 @@ from msgspec import Struct
 
 from turnstream.engine import answers, approvals, inputs, lifecycle, loop, notes, summaries, work
 from turnstream.engine.fold import fingerprint
+from turnstream.engine.prompt.suspects import refusals
 from turnstream.engine.state import State
 from turnstream.engine.step import Step
 from turnstream.engine.validation import directs
@@ -105,6 +106,10 @@ def _carry_out(step: Step, command: cmd.Write, facts: Facts) -> Wire | None:
         case cmd.Rewind():
             assert facts.past
             return _rewind(step, facts.past, command.summarize)
+        case cmd.RestoreWithheld():
+            # A worker of format 1 withholds by the refusals in the context alone. The event keeps such workers away.
+            if state.withheld or refusals(state):
+                step.emit(ev.WithheldRestored())
         case cmd.Bash():
             _bash(step, command, facts.host)
         case cmd.AbortBash():

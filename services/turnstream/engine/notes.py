@@ -107,8 +107,16 @@ class ContextRestored(Note, frozen=True, kw_only=True, tag="_restored"):
     entries: list[Entry]
 
 
+class FixedPartMeasured(Note, frozen=True, kw_only=True, tag="_fixed"):
+    """The estimate for the instructions and tools. It is logged for the compaction service, which cannot see them."""
+
+    since_format: ClassVar[int] = 1
+
+    tokens: int
+
+
 class Spent(Note, frozen=True, kw_only=True, tag="_spent"):
-    """Tokens that went on a summary that was not used."""
+    """Tokens that went on trial requests, or on a summary that was not used."""
 
     usage: Usage
 
@@ -138,6 +146,7 @@ AnyNote = (
     | HookFired
     | CompactionInstructed
     | ContextRestored
+    | FixedPartMeasured
     | Spent
     | Archived
     | Woken

@@ -26,6 +26,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     session_tokens: int | None
     fallbacks: int
     max_retries: int
+    retry_for_ms: int | None
     base_delay_ms: int
     max_delay_ms: int
     jitter: float
@@ -33,35 +34,36 @@ class Policy(Struct, frozen=True, kw_only=True):
     reserve_tokens: int
     keep_recent_tokens: int
 
-    @property
-    def context_limit(self) -> int:
-        """The size past which a compaction is due. The default reserve would take most of a small model's window."""
-        return self._limit_in(self.context_window)
-
-    def _limit_in(self, window: int) -> int:
+    def room_in(self, tokens: int) -> int:
+        """How many of these tokens may be used before a compaction is due. The default reserve shrinks to fit."""
         reserve = self.reserve_tokens
-        too_much = reserve >= window or (reserve == DEFAULT_RESERVE_TOKENS and 2 * reserve > window)
-        return window - (window // 4 if too_much else reserve)
+        too_much = reserve >= tokens or (reserve == DEFAULT_RESERVE_TOKENS and 2 * reserve > tokens)
+        return tokens - (tokens // 4 if too_much else reserve)
 
     @property
     def result_limit(self) -> int:
-        """The most tokens that a model is shown of one tool result or shell output."""
         return self.result_limit_in(self.context_window)
 
     def result_limit_in(self, window: int) -> int:
-        return max(self._limit_in(window) // 2, window // 8)
+        """The most tokens that a model is shown of one tool result or shell output."""
+        return max(self.room_in(window) // 2, window // 8)
 
-    @property
-    def summary_limit(self) -> int:
-        """The most tokens of a summary, which has to leave room in this window whichever model writes it."""
-        return min(self.context_window // 4, 8_192)
+    def retry_delay_ms(
+        self, attempt: int, retry_after_ms: int | None, chance: float, failing_ms: int | None = None
+    ) -> int | None:
+        """The wait before this attempt, or None if there is to be no such attempt.
 
-    def retry_delay_ms(self, attempt: int, retry_after_ms: int | None, chance: float) -> int | None:
-        """The wait before this attempt, or None if there is to be no such attempt."""
-        if attempt > self.max_retries or (retry_after_ms or 0) > self.max_delay_ms:
+        `failing_ms` is the time since the first failure, if it is of a kind that time may mend.
+        """
+        asked_ms = retry_after_ms or 0
+        backoff_ms = min(self.base_delay_ms * 2 ** min(attempt - 1, 40), self.max_delay_ms)
+        delay_ms = round(backoff_ms * (1 + self.jitter * (2 * chance - 1)))
+        if self.retry_for_ms is None or failing_ms is None:
+            return None if attempt > self.max_retries or asked_ms > self.max_delay_ms else max(delay_ms, asked_ms)
+        if (left_ms := self.retry_for_ms - failing_ms) <= 0 or asked_ms > left_ms:
             return None
-        backoff_ms = min(self.base_delay_ms * 2 ** (attempt - 1), self.max_delay_ms)
-        return max(round(backoff_ms * (1 + self.jitter * (2 * chance - 1))), retry_after_ms or 0)
+        # Each attempt is logged, so a backoff of zero must not go on for long.
+        return max(min(max(delay_ms, attempt), left_ms), asked_ms)
 
 
 def chosen_model(state: State, agent_model: str, guest_model: str | None = None) -> str:

@@ -14,6 +14,7 @@ from turnstream.protocol.events import (
     ApprovalRequested,
     BashStarted,
     CompactionReason,
+    ContextWithheld,
     Outcome,
     SessionDeleted,
     SessionPoint,
@@ -108,6 +109,7 @@ class Run(Struct):
 
     retry_attempt: int = 0
     retry_at: int = 0
+    failing_since: int = 0  # When the first of these retries was scheduled.
     compacted: bool = False  # Since the last good answer.
     recovering: bool = False  # From an overflow.
     compaction_failed: bool = False
@@ -131,6 +133,7 @@ class Summary(Struct):
     instructions: str = ""
     attempt: int = 0
     retry_at: int = 0
+    failing_since: int = 0  # When the first of these retries was scheduled.
     losses: int = 0
 
 
@@ -177,6 +180,8 @@ class State(Struct):
 
     context: list[Entry] = []  # What is left of the conversation for the model.
     context_since: int = 0  # The last compaction or rewind.
+    withheld: tuple[ContextWithheld, ...] = ()
+    fixed_tokens: int = 0  # The estimate for the instructions and tools of the last request.
     stuck: bool = False  # A run has failed on overflow, and no answer has come since.
     rewinds: tuple[tuple[int, int], ...] = ()  # Each one's seq and target.
 

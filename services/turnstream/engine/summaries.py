@@ -5,7 +5,9 @@ from msgspec import Struct
 from turnstream.engine import inputs, notes, work
 from turnstream.engine.fold import summary_of
 from turnstream.engine.policy import Policy
-from turnstream.engine.prompt.cut import context_tokens, cut
+from turnstream.engine.prompt.cut import cut
+from turnstream.engine.prompt.size import Size, measure
+from turnstream.engine.prompt.suspects import withheld_from
 from turnstream.engine.prompt.transcript import excerpt, transcript
 from turnstream.engine.state import Entry, State
 from turnstream.engine.step import Step
@@ -17,6 +19,7 @@ class Job(Struct, frozen=True):
     """The entries to summarise. With `to_seq`, they are the branch that a rewind leaves."""
 
     entries: list[Entry]
+    max_tokens: int
     instructions: str = ""
     to_seq: int | None = None
     first_kept_seq: int = 0
@@ -33,17 +36,26 @@ def recover_from_overflow(step: Step, policy: Policy, error: str) -> None:
 
 def begin(step: Step, policy: Policy) -> Job | None:
     """What the worker that has just claimed the summary is to do. None if it has ended the summary instead."""
-    state, summary = step.state, summary_of(step.state)
+    state, summary, size = step.state, summary_of(step.state), measure(step.state, policy)
     if summary.retry_at:
         source: ev.SummarySource = "compaction" if summary.reason else "branchSummary"
         step.emit(ev.SummarizationRetryAttemptStart(source=source, reason=summary.reason))
     if summary.losses >= work.MAX_LOSSES:
         _give_up(step, f"{summary.losses} workers died while writing this summary.")
     elif not summary.reason:
-        return Job(left_behind(state, summary.to_seq), to_seq=summary.to_seq)
+        return Job(
+            _sendable(state, policy, left_behind(state, summary.to_seq)), size.summary_limit, to_seq=summary.to_seq
+        )
+    elif _is_futile(state, size, summary.reason):
+        _give_up(
+            step,
+            f"The instructions and tools take about {size.fixed:,} of the model's {size.window:,} tokens, which leaves "
+            "no room for a conversation. Shorten them, offer fewer tools, or use a model with a larger context_window.",
+        )
     elif count := cut(state, policy, summary.reason):
         first_kept_seq = state.context[count].seq if count < len(state.context) else state.seq + 1
-        return Job(state.context[:count], summary.instructions, first_kept_seq=first_kept_seq)
+        entries = _sendable(state, policy, state.context[:count])
+        return Job(entries, size.summary_limit, summary.instructions, first_kept_seq=first_kept_seq)
     elif summary.reason == "overflow":
         _give_up(step, "The newest input alone is too long for the model. Send a shorter one.")
     else:
@@ -51,16 +63,32 @@ def begin(step: Step, policy: Policy) -> Job | None:
     return None
 
 
+def _is_futile(state: State, size: Size, reason: ev.CompactionReason) -> bool:
+    """Once a run has failed and said why, a cramped session still goes on for as long as anything fits."""
+    last_resort = reason == "overflow" and state.stuck and size.room > 0
+    return size.cramped and reason != "manual" and not last_resort
+
+
+def _sendable(state: State, policy: Policy, entries: list[Entry]) -> list[Entry]:
+    """A message that the model refuses would have the summary's request refused too, or get into the summary."""
+    withheld = withheld_from(state, policy.api, policy.model)
+    return [entry for entry in entries if ("messages", entry.seq) not in withheld]
+
+
+def _excerpt(step: Step, policy: Policy, job: Job) -> str:
+    return excerpt(job.entries, max_chars=max(measure(step.state, policy).room, job.max_tokens))
+
+
 def succeed(step: Step, policy: Policy, job: Job, text: str, usage: Usage, past: State | None) -> None:
     """`past` is the state at a rewind's target."""
     reason = summary_of(step.state).reason
     _wind_up(step)
     if reason == "overflow" and step.state.stuck and len(text) > len(transcript(job.entries)) // 2:
-        text = excerpt(job.entries, policy)  # The last summary did not fit either, so this one has to be shorter.
+        text = _excerpt(step, policy, job)  # The last summary did not fit either, so this one has to be shorter.
     if reason:
         result = ev.CompactionResult(
             summary=text,
-            tokens_before=context_tokens(step.state, policy),
+            tokens_before=measure(step.state, policy).total,
             first_kept_seq=job.first_kept_seq,
             usage=usage,
         )
@@ -84,17 +112,18 @@ def fail(
     overflowed = summary.reason == "overflow"
     if overflowed and step.state.stuck and kind != "transient":
         # A run has already failed this way. Without a last resort, so would every later one.
-        succeed(step, policy, job, excerpt(job.entries, policy), usage, None)
+        succeed(step, policy, job, _excerpt(step, policy, job), usage, None)
         return
     if usage.total_tokens:
         step.note(notes.Spent(usage=usage))
-    delay_ms = policy.retry_delay_ms(summary.attempt + 1, retry_after_ms, step.chance)
+    attempt, failing_ms = summary.attempt + 1, step.now_ms - summary.failing_since if summary.attempt else 0
+    delay_ms = policy.retry_delay_ms(attempt, retry_after_ms, step.chance, failing_ms if kind == "transient" else None)
     if delay_ms is None or not (kind == "transient" or (kind is None and overflowed)):
         _give_up(step, error)
         return
     step.emit(
         ev.SummarizationRetryScheduled(
-            attempt=summary.attempt + 1, max_attempts=policy.max_retries, delay_ms=delay_ms, error_message=error
+            attempt=attempt, max_attempts=max(attempt, policy.max_retries), delay_ms=delay_ms, error_message=error
         )
     )
     work.release(step, "summary")

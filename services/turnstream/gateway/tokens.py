@@ -21,6 +21,8 @@ _MIN_SECRET_CHARS = 32
 
 # Each reaches past the session. An uploaded request (`put_blob`, `ref`) would hide its fields from this check.
 _MAIN_ONLY_COMMANDS = frozenset({"fork", "republish", "bash", "put_blob", "tokens"})
+# A token that was minted before these existed must not gain them.
+_MAIN_ONLY_COMMANDS |= {"restore_withheld"}
 _MAIN_ONLY_FIELDS = ("includeForks", "agent", "guest", "ref")
 
 

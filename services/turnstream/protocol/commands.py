@@ -137,6 +137,10 @@ class Rewind(Waitable, frozen=True, kw_only=True):
     summarize: bool = False
 
 
+class RestoreWithheld(Write, frozen=True, kw_only=True):
+    """Send again whatever was withheld from a model because its provider refused it."""
+
+
 class Fork(Write, frozen=True, kw_only=True):
     """Make an independent session from a boundary."""
 
@@ -271,6 +275,7 @@ SESSION_COMMANDS: dict[str, type[Command]] = {
     "rewind": Rewind,
     "fork": Fork,
     "bash": Bash,
+    "restore_withheld": RestoreWithheld,
     "set_session_name": SetSessionName,
     "set_thinking_level": SetThinkingLevel,
     "set_model": SetModel,

@@ -1,6 +1,6 @@
 """Every event. The first 23 are the event protocol of the pi coding agent; the rest are turnstream's own."""
 
-from typing import Annotated, Any, Literal, cast, get_args
+from typing import Annotated, Any, ClassVar, Literal, cast, get_args
 
 import msgspec
 
@@ -22,6 +22,7 @@ Outcome = Literal["completed", "aborted", "failed", "cleared"]
 FailureCode = Literal["model_error", "context_overflow", "turn_limit", "budget_exceeded", "blocked", "workers_lost"]
 CompactionReason = Literal["manual", "threshold", "overflow"]
 SummarySource = Literal["compaction", "branchSummary"]
+WithheldKind = Literal["messages", "images", "thinking"]
 Queue = Literal["steer", "followUp"]
 Decision = Literal["approved", "denied", "expired", "aborted"]
 UpdateType = Literal[
@@ -340,6 +341,24 @@ class ModelChanged(LoggedEvent, frozen=True, kw_only=True, tag="model_changed"):
     model: str | None = None
 
 
+class ContextWithheld(LoggedEvent, frozen=True, kw_only=True, tag="context_withheld"):
+    """This model refuses the messages with these seqs, or their images or thinking, and is no longer sent them."""
+
+    since_format: ClassVar[int] = 2  # An older worker would send them again, and then cut the history by guesswork.
+
+    seqs: list[int]
+    what: WithheldKind
+    error_message: str
+    api: str
+    model: str
+
+
+class WithheldRestored(LoggedEvent, frozen=True, kw_only=True, tag="withheld_restored"):
+    """Every model is again sent all that was withheld from it."""
+
+    since_format: ClassVar[int] = 2
+
+
 class RunResumed(LoggedEvent, frozen=True, kw_only=True, tag="run_resumed"):
     """Another worker took the run over."""
 
@@ -433,6 +452,8 @@ AnyLoggedEvent = (
     | RewindFailed
     | SessionDeleted
     | ModelChanged
+    | ContextWithheld
+    | WithheldRestored
     | RunResumed
     | RunSuspended
     | ApprovalRequested

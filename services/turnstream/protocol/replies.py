@@ -241,6 +241,7 @@ REPLIES: dict[str, tuple[type[Wire], ...]] = {
     "rewind": (Done,),
     "fork": (Created,),
     "bash": (Done, BashResult),
+    "restore_withheld": (Done,),
     "set_session_name": (Done,),
     "set_thinking_level": (Done,),
     "set_model": (Done,),

@@ -6,28 +6,57 @@ from msgspec.structs import asdict, replace
 
 from turnstream.engine.answers import Answer, Failure
 from turnstream.engine.fold import run_of
+from turnstream.engine.prompt.suspects import has_refused
+from turnstream.engine.state import NO_USAGE
 from turnstream.protocol.events import AssistantMessageEvent, MessageUpdate
 from turnstream.protocol.replies import PartialAnswer
 from turnstream.providers import Draft, Model, ModelError, ModelRequest, Providers
 from turnstream.store.work.claims import LaneClaim
 from turnstream.telemetry import spans
 from turnstream.turns.prepare import PreparedCall
+from turnstream.turns.trials import Trials
 
 
 async def ask_model(claim: LaneClaim, call: PreparedCall, providers: Providers) -> Answer:
     """Whatever came of the call, even if it was stopped or failed."""
-    cache, draft, failure = claim.log.request_cache, _watched_draft(claim), None
+    cache, draft = claim.log.request_cache, _watched_draft(claim)
+    traced = partial(spans.complete, call.state, providers)
+    failure, trials = None, None
 
     async def request_for(model: Model) -> ModelRequest:
         return call.request(model, cache.builder_for(call.target(model)))
 
-    traced = partial(spans.complete, call.state, providers)
     try:
         await claim.unless_stopped(providers.complete_first(call.models, request_for, draft, traced))
     except ModelError as error:
-        failure = Failure(error.kind, error.message, error.retry_after_ms, has_fallback=error.has_fallback)
-    content, model = draft.content(), draft.answered_by or call.models[0]
-    return Answer(content, draft.usage, draft.stop_reason, cache.binding_of(content), failure, (model.api, model.id))
+        failure = _failure(error)
+    model = draft.answered_by or call.models[0]
+    if failure and failure.kind == "rejected" and has_refused(call.state, model.api, model.id):
+        trials = Trials(call, model, traced, refused_midway=bool(draft.progress))
+        failure = await claim.unless_stopped(_examined(failure, trials)) or failure
+    content = draft.content()
+    return Answer(
+        content=content,
+        usage=draft.usage,
+        stop_reason=draft.stop_reason,
+        binding=cache.binding_of(content),
+        failure=failure,
+        given_by=(model.api, model.id),
+        fixed_tokens=call.fixed_tokens,
+        trial_usage=trials.usage if trials else NO_USAGE,
+    )
+
+
+def _failure(error: ModelError) -> Failure:
+    return Failure(error.kind, error.message, error.retry_after_ms, ask_again=error.has_fallback)
+
+
+async def _examined(refusal: Failure, trials: Trials) -> Failure:
+    try:
+        culprits = await trials.culprits()
+    except ModelError as error:
+        return _failure(error)
+    return refusal if culprits is None else replace(refusal, culprits=culprits, ask_again=True)
 
 
 def _watched_draft(claim: LaneClaim) -> Draft:

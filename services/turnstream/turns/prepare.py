@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from turnstream.engine.fold import run_of
 from turnstream.engine.policy import Policy, chosen_thinking_level
 from turnstream.engine.prompt.request import RequestBuilder, Target
+from turnstream.engine.prompt.suspects import withheld_from
+from turnstream.engine.prompt.tokens import TOOL_FRAME_TOKENS, tokens_in
 from turnstream.engine.state import State
 from turnstream.protocol.messages import ThinkingLevel
 from turnstream.protocol.tools import Tool, ToolSpec
@@ -31,7 +34,7 @@ class OfferedTools:
         return f"There is no tool named {name[:100]!r}. The tools are: {', '.join(self.by_name) or 'none'}."
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class PreparedCall:
     """All that goes into one answer. `models` are in the order to ask them, and each is sent messages that suit it."""
 
@@ -42,11 +45,21 @@ class PreparedCall:
     instructions: str
     tools: OfferedTools
 
-    def target(self, model: Model) -> Target:
+    @cached_property
+    def _fixed_part(self) -> str:
         offered = [(spec.name, spec.description, spec.schema) for spec in self.tools.specs]
-        preamble = encode([model.base_url, self.instructions, offered]).decode()
+        return encode([self.instructions, offered]).decode()
+
+    @property
+    def fixed_tokens(self) -> int:
+        return tokens_in(self._fixed_part) + TOOL_FRAME_TOKENS * len(self.tools.by_name)
+
+    def target(self, model: Model) -> Target:
+        # Answers in the log hold a digest of this text, so its form must not change.
+        preamble = f"[{encode(model.base_url).decode()},{self._fixed_part[1:]}"
         result_limit = self.policy.result_limit_in(model.context_window)
-        return Target(model.api, model.id, run_of(self.state).agent, preamble, model.images, result_limit)
+        withheld = withheld_from(self.state, model.api, model.id)
+        return Target(model.api, model.id, run_of(self.state).agent, preamble, model.images, result_limit, withheld)
 
     def request(self, model: Model, builder: RequestBuilder) -> ModelRequest:
         return ModelRequest(

@@ -103,6 +103,7 @@ def _turn_ended(state: State, record: ev.TurnEnd) -> None:
 @on
 def _retry_started(state: State, record: ev.AutoRetryStart) -> None:
     run = run_of(state)
+    run.failing_since = run.failing_since if run.retry_attempt else record.time
     run.retry_attempt, run.retry_at = record.attempt, record.time + record.delay_ms
 
 

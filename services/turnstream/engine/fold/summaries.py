@@ -1,9 +1,10 @@
-"""Compactions and rewinds."""
+"""What changes the context: compactions, rewinds, and what is withheld from a model."""
 
 from turnstream.engine import notes
 from turnstream.engine.fold.rules import entry_of, on, spend, summary_of
 from turnstream.engine.state import (
     NO_USAGE,
+    Entry,
     State,
     Summary,
 )
@@ -34,6 +35,7 @@ def _compaction_ended(state: State, record: ev.CompactionEnd) -> None:
             if entry.seq >= result.first_kept_seq and entry.message.role != "compactionSummary"
         ]
         state.context, state.context_since = [entry_of(record, request), *kept], record.seq
+        state.withheld = tuple(event for event in state.withheld if _concerns(event, kept))
         spend(state, result.usage)
     state.summary = None
 
@@ -66,6 +68,7 @@ def _rewind_failed(state: State, record: ev.RewindFailed) -> None:
 @on
 def _summary_retry_scheduled(state: State, record: ev.SummarizationRetryScheduled) -> None:
     summary = summary_of(state)
+    summary.failing_since = summary.failing_since if summary.attempt else record.time
     summary.attempt, summary.retry_at = record.attempt, record.time + record.delay_ms
 
 
@@ -77,3 +80,22 @@ def _summary_retry_started(state: State, record: ev.SummarizationRetryAttemptSta
 @on
 def _spent(state: State, record: notes.Spent) -> None:
     spend(state, record.usage)
+
+
+@on
+def _fixed_part_measured(state: State, record: notes.FixedPartMeasured) -> None:
+    state.fixed_tokens = record.tokens
+
+
+@on
+def _withheld(state: State, record: ev.ContextWithheld) -> None:
+    state.withheld += (record,)
+
+
+@on
+def _withheld_restored(state: State, record: ev.WithheldRestored) -> None:
+    state.withheld = ()
+
+
+def _concerns(event: ev.ContextWithheld, entries: list[Entry]) -> bool:
+    return not set(event.seqs).isdisjoint(entry.seq for entry in entries)

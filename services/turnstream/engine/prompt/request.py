@@ -1,19 +1,21 @@
 """The one place that turns any context into messages that any provider accepts.
 
 The log cannot be edited, so every repair is made here, the same way on each request. What comes out begins and ends
-with the user's side, pairs each call with one result, has safe and distinct ids, and holds nothing empty.
+with the user's side, pairs each call with one result, has distinct call ids, and holds nothing empty.
 """
 
 import re
+from collections import deque
 from collections.abc import Iterable
 from hashlib import sha256
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from turnstream.engine.prompt.tokens import clip_tokens, failed
 from turnstream.engine.state import Entry
+from turnstream.protocol.events import WithheldKind
 from turnstream.protocol.limits import MAX_IMAGES
 from turnstream.protocol.messages import (
     AssistantContent,
@@ -33,7 +35,14 @@ from turnstream.protocol.messages import (
 from turnstream.protocol.wire import encode
 
 MAX_IMAGE_CHARS = 24_000_000
-_SAFE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_GAP = "[Messages are left out here: the provider kept refusing them.]"
+
+
+class Part(NamedTuple):
+    """Something that can be withheld from a model: the message with this seq, or its images, or its thinking."""
+
+    what: WithheldKind
+    seq: int
 
 
 class Target(Struct, frozen=True):
@@ -45,14 +54,7 @@ class Target(Struct, frozen=True):
     preamble: str
     images: bool
     result_limit: int
-
-
-class _Withheld(Struct):
-    """What is left out of a request, by place in the context."""
-
-    thinking_before: int = 0
-    images: set[int] = set()
-    everything: set[int] = set()
+    withheld: frozenset[Part] = frozenset()
 
 
 class RequestBuilder:
@@ -67,18 +69,21 @@ class RequestBuilder:
         self._context: list[Entry] = []
         self._messages: list[ModelMessage] = []
         self._call_ids: set[str] = set()
-        self._withheld = _withheld(context, self.target)
+        self._images_from = _first_with_images(context, self.target)
+        self._gap = False  # Messages were withheld since the last one, and the model has yet to be told.
         self._digest, self._hashed = sha256(self.target.preamble.encode()), 0
 
     def build(self, context: list[Entry]) -> list[ModelMessage]:
         done = len(self._context)
         # Lists compare by identity first, so this is quick.
-        if context[:done] != self._context or any(map(_changes_the_past, context[done:])):
+        if context[:done] != self._context or any(map(images_of, context[done:])):
             self._restart(context)
         index = len(self._context)
         while index < len(context):
             index = self._add(context, index)
         self._context = context
+        if self._gap:
+            return [*self._messages, _said(_GAP)]
         if not self._messages or isinstance(self._messages[-1], AssistantMessage):
             return [*self._messages, _said("Continue.")]
         return self._messages.copy()
@@ -99,46 +104,64 @@ class RequestBuilder:
         entry, message = context[index], context[index].message
         limit = self.target.result_limit
         match message:
-            case _ if index in self._withheld.everything:
-                if index - 1 not in self._withheld.everything:
-                    self._messages.append(_said("[Messages are left out here: the provider kept refusing them.]"))
+            case AssistantMessage():
+                return index + 1 if failed(message) else self._add_answer(context, index, message)
+            case _ if self._withholds("messages", entry):
+                self._gap = True
             case UserMessage():
-                self._messages.append(replace(message, content=_labelled(self._content(message, index), message.actor)))
-            case AssistantMessage() if not failed(message):
-                return self._add_answer(context, index, message)
+                self._add_said(replace(message, content=_labelled(self._content(entry, index), message.actor)))
             case BashExecutionMessage() if not message.exclude_from_context:
                 ending = "It was cancelled." if message.cancelled else f"Exit code: {message.exit_code}."
                 shown = clip_tokens(f"$ {message.command}\n{message.output}", limit)
-                self._messages.append(_said(f"I ran a shell command.\n{shown}\n{ending}"))
+                self._add_said(_said(f"I ran a shell command.\n{shown}\n{ending}"))
             case CompactionSummaryMessage():
                 request = f"\n\nThe request then in progress:\n{clip_tokens(entry.request, limit // 4)}"
                 summary = f"Summary of the conversation so far:\n{message.summary}"
-                self._messages.append(_said(summary + request if entry.request else summary))
+                self._add_said(_said(summary + request if entry.request else summary))
             case BranchSummaryMessage():
-                self._messages.append(
-                    _said(f"Summary of a path that was tried from here, and left:\n{message.summary}")
-                )
+                self._add_said(_said(f"Summary of a path that was tried from here, and left:\n{message.summary}"))
         return index + 1
+
+    def _withholds(self, what: WithheldKind, entry: Entry) -> bool:
+        return (what, entry.seq) in self.target.withheld
+
+    def _add_said(self, message: UserMessage) -> None:
+        """The note of a gap joins the next message, since some servers refuse two of the user's in a row."""
+        if self._gap:
+            message, self._gap = replace(message, content=[TextContent(text=_GAP), *message.content]), False
+        self._messages.append(message)
+
+    def _add_result_alone(self, entry: Entry, index: int) -> None:
+        """A result whose call is withheld is still worth reading, but no provider takes it as a result."""
+        assert isinstance(entry.message, ToolResultMessage)
+        if not self._withholds("messages", entry):
+            heading = _said(f"A tool {'failed' if entry.message.is_error else 'returned'}:")
+            self._add_said(replace(heading, content=heading.content + self._shortened(entry, index)))
 
     def _add_answer(self, context: list[Entry], index: int, answer: AssistantMessage) -> int:
         end, results = index + 1, {}
         while end < len(context) and isinstance(result := context[end].message, ToolResultMessage):
-            results[result.tool_call_id] = (end, result)
+            results[result.tool_call_id] = end
             end += 1
+        if self._withholds("messages", context[index]):
+            self._gap = True
+            for place in results.values():
+                self._add_result_alone(context[place], place)
+            return end
 
         own = (answer.api, answer.model) == (self.target.api, self.target.model)
         thinks = (
             own
-            and index >= self._withheld.thinking_before
+            and not self._withholds("thinking", context[index])
             and (answer.binding is None or answer.binding == self._binding())
         )
         blocks: list[AssistantContent] = []
         replies = []
         for block in answer.content:
             if isinstance(block, ToolCall):
-                call = self._safe_call(block, context[index].seq, signed=own)
+                call = self._distinct_call(block, context[index].seq, signed=own)
                 blocks.append(call)
-                replies.append(self._result(call, results.get(block.id)))
+                replies.append(self._result(call, context, results.get(block.id)))
             elif isinstance(block, ThinkingContent):
                 if thinks and (block.thinking.strip() or block.thinking_signature):
                     blocks.append(block)
@@ -149,32 +172,45 @@ class RequestBuilder:
         if answer.agent != self.target.agent:
             blocks = [block for block in blocks if not isinstance(block, ThinkingContent)]
             blocks.insert(0, TextContent(text=f"[The agent {answer.agent} answered:]\n"))
-        if not self._messages:
-            self._messages.append(_said("Continue."))
+        if self._gap or not self._messages:
+            self._messages.append(_said(_GAP if self._gap else "Continue."))
+            self._gap = False
         self._messages += [replace(answer, content=blocks), *replies]
         return end
 
-    def _safe_call(self, call: ToolCall, seq: int, *, signed: bool) -> ToolCall:
+    def _distinct_call(self, call: ToolCall, seq: int, *, signed: bool) -> ToolCall:
         call_id = call.id
-        while call_id in self._call_ids or not _SAFE_ID.fullmatch(call_id):
+        while call_id in self._call_ids:  # The dialect knows which ids its server takes, and maps the others.
             call_id = "call_" + sha256(f"{seq}:{call_id}".encode()).hexdigest()[:24]
         self._call_ids.add(call_id)
         name = re.sub(r"[^A-Za-z0-9_-]", "_", call.name[:64]) or "unnamed"
         signature = call.thought_signature if signed else None
         return ToolCall(id=call_id, name=name, arguments=call.arguments, thought_signature=signature)
 
-    def _result(self, call: ToolCall, found: tuple[int, ToolResultMessage] | None) -> ToolResultMessage:
-        content: list[Content] = self._content(found[1], found[0]) if found else [TextContent(text="(No result.)")]
-        text = "\n".join(block.text for block in content if isinstance(block, TextContent))
-        if (shown := clip_tokens(text, self.target.result_limit)) != text:
-            content = [TextContent(text=shown), *(block for block in content if isinstance(block, ImageContent))]
-        is_error = found[1].is_error if found else True
+    def _result(self, call: ToolCall, context: list[Entry], index: int | None) -> ToolResultMessage:
+        content: list[Content] = [TextContent(text="(No result.)")]
+        is_error = True
+        if index is not None and isinstance(result := context[index].message, ToolResultMessage):
+            is_error = result.is_error
+            if self._withholds("messages", context[index]):
+                content = [TextContent(text="[The result is left out here: the provider kept refusing it.]")]
+            else:
+                content = self._shortened(context[index], index)
         return ToolResultMessage(
             tool_call_id=call.id, tool_name=call.name, content=content, is_error=is_error, timestamp=0
         )
 
-    def _content(self, message: UserMessage | ToolResultMessage, index: int) -> list[Content]:
-        blind = not self.target.images or index in self._withheld.images
+    def _shortened(self, entry: Entry, index: int) -> list[Content]:
+        content = self._content(entry, index)
+        text = "\n".join(block.text for block in content if isinstance(block, TextContent))
+        if (shown := clip_tokens(text, self.target.result_limit)) == text:
+            return content
+        return [TextContent(text=shown), *(block for block in content if isinstance(block, ImageContent))]
+
+    def _content(self, entry: Entry, index: int) -> list[Content]:
+        message = entry.message
+        assert isinstance(message, UserMessage | ToolResultMessage)
+        blind = not self.target.images or index < self._images_from or self._withholds("images", entry)
         content: list[Content] = [
             TextContent(text="[An image is left out here.]") if blind and isinstance(block, ImageContent) else block
             for block in message.content
@@ -198,50 +234,29 @@ class RequestCache:
         return self._builder.binding_of(answer) if self._builder else None
 
 
-def _withheld(context: list[Entry], target: Target) -> _Withheld:
-    """A provider may refuse what an entry holds, and would then refuse every later request. So each refusal in a row
-    leaves more out: thinking and unanswered images, then all images, then all since the last answer began.
+def _first_with_images(context: list[Entry], target: Target) -> int:
+    """The place from which images are sent. Those before it have made way for newer ones.
 
-    The fourth leaves out all that came before. If the provider refuses even that, the history was not at fault and
-    comes back, until the eighth. Whatever was left out when an answer came stays out.
+    Moving it changes the request's prefix, which costs the prompt cache and all signed thinking. So once a limit is
+    passed, images that the model has seen go until half of the limit is free.
     """
-    withheld = _Withheld()
-    for answered_at, refusals in _refusals_in_a_row(context, target):
-        count, last = len(refusals), refusals[-1]
-        withheld.thinking_before = last
-        withheld.images.update(range(answered_at if count == 1 else 0, last))
-        if count >= 3:
-            withheld.everything.update(range(answered_at if count % 4 else 0, last))
-
-    count = chars = 0
-    for index in reversed(range(len(context))):
-        if target.images and index not in withheld.images and (images := _images(context[index])):
-            count, chars = count + len(images), chars + sum(len(image.data) for image in images)
-            if count > MAX_IMAGES or chars > MAX_IMAGE_CHARS:
-                withheld.images.add(index)
-    return withheld
-
-
-def _refusals_in_a_row(context: list[Entry], target: Target) -> Iterable[tuple[int, list[int]]]:
-    """The places of this model's refusals, grouped by the place of the good answer before them."""
-    rows: dict[int, list[int]] = {}
-    answered_at = 0
-    for index, entry in enumerate(context):
-        if not isinstance(answer := entry.message, AssistantMessage):
-            continue
-        if not failed(answer):
+    sent: deque[tuple[int, int, int]] = deque()  # The place of each entry with images, their count and their size.
+    first = answered_at = count = chars = 0
+    for index, entry in enumerate(context if target.images else ()):
+        if entry.message.role == "assistant" and entry.tokens:
             answered_at = index
-        elif answer.error_kind == "rejected" and (answer.api, answer.model) == (target.api, target.model):
-            rows.setdefault(answered_at, []).append(index)
-    return rows.items()
+        elif images := images_of(entry):
+            sent.append((index, len(images), sum(len(image.data) for image in images)))
+            count, chars = count + sent[-1][1], chars + sent[-1][2]
+            if count <= MAX_IMAGES and chars <= MAX_IMAGE_CHARS:
+                continue
+            while sent and max(count / MAX_IMAGES, chars / MAX_IMAGE_CHARS) > (0.5 if sent[0][0] < answered_at else 1):
+                place, dropped, dropped_chars = sent.popleft()
+                first, count, chars = place + 1, count - dropped, chars - dropped_chars
+    return first
 
 
-def _changes_the_past(entry: Entry) -> bool:
-    rejected = isinstance(entry.message, AssistantMessage) and entry.message.error_kind == "rejected"
-    return rejected or bool(_images(entry))
-
-
-def _images(entry: Entry) -> list[ImageContent]:
+def images_of(entry: Entry) -> list[ImageContent]:
     if isinstance(entry.message, UserMessage | ToolResultMessage):
         return [block for block in entry.message.content if isinstance(block, ImageContent)]
     return []

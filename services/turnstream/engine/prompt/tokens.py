@@ -17,6 +17,7 @@ from turnstream.protocol.wire import clip, encode
 
 CHARS_PER_TOKEN = 4
 IMAGE_TOKENS = 1_200
+TOOL_FRAME_TOKENS = 16  # What a tool costs beyond its name, description and schema.
 
 
 def failed(message: AssistantMessage) -> bool:
@@ -24,8 +25,10 @@ def failed(message: AssistantMessage) -> bool:
 
 
 def weight(text: str) -> int:
-    """The length of English that costs as many tokens. Other scripts cost more, roughly as they do in UTF-8."""
-    return len(text) if text.isascii() else (len(text) + len(text.encode())) // 2
+    """The length of English that costs as many tokens. A Cyrillic letter counts 1.5, and a Chinese character 3."""
+    if text.isascii():
+        return len(text)
+    return len(text.encode("ascii", "ignore")) + (len(text.encode()) - len(text)) * 3 // 2
 
 
 def chars_within(text: str, limit_weight: int) -> int:
@@ -35,6 +38,10 @@ def chars_within(text: str, limit_weight: int) -> int:
 
 def clip_tokens(text: str, limit_tokens: int) -> str:
     return clip(text, chars_within(text, limit_tokens * CHARS_PER_TOKEN))
+
+
+def tokens_in(text: str) -> int:
+    return weight(text) // CHARS_PER_TOKEN
 
 
 def estimate(message: Message) -> int:
@@ -58,6 +65,6 @@ def _chars(block: Content | AssistantContent) -> int:
         case ThinkingContent():
             return weight(block.thinking)
         case ToolCall():
-            return len(block.name) + len(encode(block.arguments))
+            return len(block.name) + weight(encode(block.arguments).decode())
         case ImageContent():
             return IMAGE_TOKENS * CHARS_PER_TOKEN

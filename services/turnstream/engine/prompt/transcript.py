@@ -1,6 +1,5 @@
 """What the summary model is asked. Its input is bounded: long history goes in parts, each folded into the last."""
 
-from turnstream.engine.policy import Policy
 from turnstream.engine.prompt.tokens import CHARS_PER_TOKEN, chars_within, weight
 from turnstream.engine.state import Entry
 from turnstream.protocol.messages import (
@@ -79,12 +78,10 @@ def transcript(entries: list[Entry]) -> str:
     return "\n\n".join(_line(entry.message) for entry in entries if entry.tokens)
 
 
-def excerpt(entries: list[Entry], policy: Policy) -> str:
+def excerpt(entries: list[Entry], max_chars: int) -> str:
     """Stands in for a summary that no model would write. It is always much shorter than what it replaces."""
     text = transcript(entries)
-    return (
-        f"(No summary could be written. This is an excerpt.)\n{clip(text, min(len(text) // 4, policy.context_limit))}"
-    )
+    return f"(No summary could be written. This is an excerpt.)\n{clip(text, min(len(text) // 4, max_chars))}"
 
 
 def _line(message: Message) -> str:

@@ -1,0 +1,77 @@
+"""How much of the window the next request takes: estimates, corrected by the last figure that a provider gave."""
+
+from msgspec import Struct
+
+from turnstream.engine.policy import Policy
+from turnstream.engine.prompt.tokens import failed
+from turnstream.engine.state import State
+from turnstream.protocol.messages import AssistantMessage
+
+FRAME_TOKENS = 6
+"""What a message costs beyond its content: its role, its ids and the chat template's marks."""
+
+# Tokenizers differ from the estimate by no more than this. A lower figure comes from a server that cuts a long prompt
+# silently and counts only what it kept, as Ollama does. A higher one counts something that no message accounts for.
+MIN_SCALE, MAX_SCALE = 0.4, 4.0
+MAX_FIXED_SCALE = 1.5  # Instructions and schemas are plainer than what tools return.
+
+MAX_SUMMARY_TOKENS = 8_192
+_ENOUGH_FOR_A_SUMMARY = 1_024
+_CLIPPED_ROLES = ("toolResult", "bashExecution")
+
+
+class Size(Struct, frozen=True):
+    """All in the provider's tokens, except `entries`."""
+
+    window: int
+    total: int
+    fixed: int  # The instructions and the tools, which no compaction can free.
+    room: int  # What the messages may take before a compaction is due.
+    entries: list[int]  # The estimate for each entry of the context, as it is shown to the model.
+    scale: float  # The provider's tokens for each estimated one.
+
+    def as_sent(self, entries: list[int]) -> float:
+        return self.scale * _framed(entries)
+
+    @property
+    def cramped(self) -> bool:
+        """Whether the fixed part leaves so little that nearly every turn would need a compaction."""
+        return self.fixed > self.window * 7 // 8
+
+    @property
+    def summary_limit(self) -> int:
+        """The most tokens of a summary, which has to leave room in this window whichever model writes it."""
+        return min(max(self.room // 3, _ENOUGH_FOR_A_SUMMARY), self.window // 4, MAX_SUMMARY_TOKENS)
+
+
+def measure(state: State, policy: Policy) -> Size:
+    limit, window = policy.result_limit, policy.context_window
+    entries = [
+        limit if entry.tokens > limit and entry.message.role in _CLIPPED_ROLES else entry.tokens
+        for entry in state.context
+    ]
+    counted, reported = _last_figure(state)
+    fixed, scale, estimated = state.fixed_tokens, 1.0, _framed(entries[:counted])
+    if not reported or reported < MIN_SCALE * (fixed + estimated):
+        reported = fixed + estimated
+    elif reported <= MAX_SCALE * (fixed + estimated):
+        fixed = round(fixed * min(reported / (fixed + estimated), MAX_FIXED_SCALE))
+        weight = window / 16 + 1  # A few short messages say little about the next long one.
+        scale = (reported - fixed + weight) / (estimated + weight)
+    total = round(reported + scale * _framed(entries[counted:]))
+    return Size(window, total, fixed, policy.room_in(max(window - fixed, 0)), entries, scale)
+
+
+def _last_figure(state: State) -> tuple[int, int]:
+    """How many of the context's entries a provider last counted, and its figure. Both are 0 if there is none."""
+    for index in reversed(range(len(state.context))):
+        entry = state.context[index]
+        if entry.seq <= state.context_since:
+            break  # That figure counted a context that is gone.
+        if isinstance(answer := entry.message, AssistantMessage) and not failed(answer) and answer.usage.total_tokens:
+            return index + 1, answer.usage.total_tokens
+    return 0, 0
+
+
+def _framed(entries: list[int]) -> int:
+    return sum(entries) + FRAME_TOKENS * (len(entries) - entries.count(0))

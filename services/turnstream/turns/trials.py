@@ -1,0 +1,52 @@
+"""After a refusal, sends the trial requests that show whether a part of the history is its cause."""
+
+from collections.abc import Awaitable, Callable
+
+from msgspec.structs import replace
+
+from turnstream.engine.prompt import suspects
+from turnstream.engine.prompt.request import Part, RequestBuilder
+from turnstream.protocol.messages import Usage
+from turnstream.providers import Draft, Model, ModelError, ModelRequest
+from turnstream.turns.prepare import PreparedCall
+
+# A trial's answer is thrown away, so it is kept short. Thinking needs room, or the request would have another form.
+TRIAL_TOKENS = 16
+THINKING_TRIAL_TOKENS = 2_048
+
+Complete = Callable[[Model, ModelRequest, Draft], Awaitable[None]]
+
+
+class Trials:
+    """One search, with the model that refused. `usage` is what its trials have cost so far."""
+
+    def __init__(self, call: PreparedCall, model: Model, complete: Complete, *, refused_midway: bool) -> None:
+        self._call, self._model, self._complete = call, model, complete
+        short = TRIAL_TOKENS if call.thinking_level == "off" else THINKING_TRIAL_TOKENS
+        # A filter that stopped the answer itself would let a short one pass.
+        self._max_tokens = model.max_tokens if refused_midway else min(short, model.max_tokens)
+        self.usage = Usage()
+
+    async def culprits(self) -> frozenset[Part] | None:
+        """What `suspects.search` returns. Any error but a refusal proves nothing, and is raised."""
+        search = suspects.search(self._call.state, self._model.api, self._model.id)
+        try:
+            left_out = next(search)
+            while True:
+                left_out = search.send(await self._is_taken(left_out))
+        except StopIteration as end:
+            found: frozenset[Part] | None = end.value
+            return found
+
+    async def _is_taken(self, left_out: frozenset[Part]) -> bool:
+        target, draft = self._call.target(self._model), Draft()
+        request = self._call.request(self._model, RequestBuilder(replace(target, withheld=target.withheld | left_out)))
+        try:
+            await self._complete(self._model, replace(request, max_tokens=self._max_tokens), draft)
+        except ModelError as error:
+            if error.kind == "rejected":
+                return False
+            raise
+        finally:
+            self.usage += draft.usage
+        return True
