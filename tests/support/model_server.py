@@ -123,8 +123,9 @@ def responses_content(reply):
     for index, (start, kind, deltas, whole) in enumerate(outputs):
         item, place = start | {"id": f"item_{index}"}, {"output_index": index}
         yield False, {"type": "response.output_item.added", "item": item} | place
+        part = {"item_id": item["id"]} | ({"summary_index": 0} if "summary" in kind else {})
         for delta in deltas:
-            yield True, {"type": f"response.{kind}.delta", "item_id": item["id"], "delta": delta} | place
+            yield True, {"type": f"response.{kind}.delta", "delta": delta} | part | place
         yield False, {"type": "response.output_item.done", "item": item | whole} | place
 
 
@@ -132,10 +133,14 @@ def responses_envelope(reply, usage):
     status = "incomplete" if reply.get("stop") else "completed"
     response = {
         "status": status,
+        "output": [],
         "incomplete_details": {"reason": "max_output_tokens"} if reply.get("stop") else None,
         "usage": {"input_tokens": usage["input"], "output_tokens": usage["output"]},
     }
-    first = {"type": "response.created", "response": {"status": "in_progress"}}
+    first = {
+        "type": "response.created",
+        "response": {"id": "resp_1", "model": "scripted", "created_at": 1, "status": "in_progress"},
+    }
     return [first], [{"type": f"response.{status}", "response": response}]
 
 
@@ -145,6 +150,9 @@ DIALECTS = {
     "openai-responses": (responses_content, responses_envelope),
 }
 ROUTES = {"/v1/messages": APIS[0], "/v1/chat/completions": APIS[1], "/v1/responses": APIS[2]}
+
+# Gemini's and Bedrock's own APIs, for which a reply must be `raw` or an `error`, and `validate` must be replaced.
+ROUTES |= {":streamGenerateContent": "gemini", "/converse-stream": "bedrock"}
 
 
 def http_chunk(piece):

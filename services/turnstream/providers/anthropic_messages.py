@@ -17,7 +17,7 @@ from turnstream.protocol.messages import (
     ToolResultMessage,
 )
 from turnstream.protocol.wire import JsonObject, encode
-from turnstream.providers.dialect import Part, StreamReader, with_settings
+from turnstream.providers.dialect import Part, StreamReader, note_stop_reason, with_settings
 from turnstream.providers.draft import Block, Draft, token_usage
 from turnstream.providers.failures import Failure
 from turnstream.providers.form import Form
@@ -224,7 +224,7 @@ class Reader(StreamReader[_Frame]):
                 self._count(frame.message.usage)
             case "message_delta":
                 self._count(frame.usage)
-                self.stopped_for(frame.delta.stop_reason if frame.delta else None)
+                note_stop_reason(self.draft, frame.delta.stop_reason if frame.delta else None)
             case "message_stop":
                 self.whole = self.ended = True
             case _ if frame.error:

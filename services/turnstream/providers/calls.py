@@ -1,23 +1,21 @@
 """The last link of the chain: one HTTP call to a model's server, streamed into a draft."""
 
 import asyncio
-import logging
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from typing import Any, Self
 
 import httpx
-from msgspec.structs import replace
 
 from turnstream.protocol.tools import TRACEPARENT_HEADER
 from turnstream.providers import anthropic_messages, openai_chat, openai_responses
-from turnstream.providers.dialect import Dialect, StreamReader
+from turnstream.providers.dialect import Dialect, StreamReader, stalled
 from turnstream.providers.draft import Draft
 from turnstream.providers.endpoint import Endpoint, Endpoints
 from turnstream.providers.errors import ModelError
 from turnstream.providers.failures import MAX_ERROR_BODY_BYTES, Failure
-from turnstream.providers.form import Form, first_form, other_forms
 from turnstream.providers.models import Model
+from turnstream.providers.negotiation import Negotiator
 from turnstream.providers.request import ModelRequest
 from turnstream.providers.sse import FrameSplitter
 
@@ -26,11 +24,8 @@ DIALECTS: dict[str, Dialect] = {
     "openai-chat": openai_chat,
     "openai-responses": openai_responses,
 }
-MAX_AMENDMENTS = 8
 MAX_READ_AHEAD_BYTES = 262_144
 TRAILER_WAIT_S = 2  # After a whole answer, for its usage and the end of the body.
-
-logger = logging.getLogger(__name__)
 
 
 class HttpProvider:
@@ -43,7 +38,7 @@ class HttpProvider:
     def __init__(self, model: Model, endpoints: Endpoints | None = None) -> None:
         self.model = model
         self._endpoints = endpoints or Endpoints()
-        self._form = first_form(model)
+        self._negotiator = Negotiator(model, DIALECTS[model.api].request_body, self._send)
 
     async def __aenter__(self) -> Self:
         return self
@@ -52,50 +47,21 @@ class HttpProvider:
         await self._endpoints.close()
 
     async def answer(self, request: ModelRequest, draft: Draft) -> None:
-        model, dialect, form = self.model, DIALECTS[self.model.api], self._form
-        if problem := model.missing_key():
+        if problem := self.model.missing_key():
             raise ModelError("final", problem)
-        endpoint = self._endpoints.at(model.base_url, dialect.PATH)
-        first_tried, refused = form, set[int]()
-        body = dialect.request_body(model, request, form)
-        while True:
-            try:
-                await _attempt(endpoint, model, replace(request, max_tokens=form.max_tokens(request)), body, draft)
-                break
-            except Failure as failure:
-                refused.add(hash(body))
-                if draft.progress or not (amended := self._amended(request, form, failure, refused)):
-                    raise failure.as_error(
-                        endpoint.name, lambda text: endpoint.without_secrets(model.without_secrets(text))
-                    ) from None
-                request, form, body = amended
-        # A form is kept only once it has been accepted, so that a passing fault teaches nothing false.
-        if form != first_tried:
-            self._remember(form, request)
+        try:
+            await self._negotiator.call(request, draft)
+        except Failure as failure:
+            endpoint = self._endpoint()
+            raise failure.as_error(
+                endpoint.name, lambda text: endpoint.without_secrets(self.model.without_secrets(text))
+            ) from None
 
-    def _amended(
-        self, request: ModelRequest, form: Form, failure: Failure, refused: set[int]
-    ) -> tuple[ModelRequest, Form, bytes] | None:
-        """What the refusal asks for, if that gives a body which has not been refused. `refused` holds their hashes."""
-        if len(refused) > MAX_AMENDMENTS:
-            return None
-        choices = [(request, other) for other in other_forms(form, failure, form.effort(self.model, request))]
-        if (allowance := failure.allowance_that_fits()) and allowance < request.max_tokens:
-            choices.insert(0, (replace(request, max_tokens=allowance), form))
-        for choice in choices:
-            if hash(body := DIALECTS[self.model.api].request_body(self.model, *choice)) not in refused:
-                return *choice, body
-        return None
+    def _endpoint(self) -> Endpoint:
+        return self._endpoints.at(self.model.base_url, DIALECTS[self.model.api].PATH)
 
-    def _remember(self, form: Form, request: ModelRequest) -> None:
-        if form.tool_limit != self._form.tool_limit:
-            logger.warning(
-                "The model %s takes only %s tools, so it is not offered these: %s. Give the agent fewer tools.",
-                self.model.id,
-                form.tool_limit,
-                ", ".join(tool.name for tool in request.tools[form.tool_limit :]),
-            )
-        self._form = form
+    async def _send(self, request: ModelRequest, body: bytes, draft: Draft) -> None:
+        await _attempt(self._endpoint(), self.model, request, body, draft)
 
 
 async def _attempt(endpoint: Endpoint, model: Model, request: ModelRequest, body: bytes, draft: Draft) -> None:
@@ -117,8 +83,7 @@ async def _attempt(endpoint: Endpoint, model: Model, request: ModelRequest, body
             await _stream(response, reader, deadline, model.stall_timeout_s)
     except TimeoutError:
         if not reader.whole:
-            stalled = f"the answer made no progress for {model.stall_timeout_s:g} s (the model's stall_timeout_s)"
-            raise Failure(stalled, kind="transient") from None
+            raise stalled(model.stall_timeout_s) from None
     except (httpx.RequestError, OSError) as error:
         if not reader.whole:
             kind = type(error).__name__

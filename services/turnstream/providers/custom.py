@@ -1,6 +1,6 @@
-"""Models that a user's own provider answers for."""
+"""Models that a provider of the user's own, or a Pydantic AI model, answers for."""
 
-from typing import Any
+from typing import Any, Protocol, cast, runtime_checkable
 
 from pydantic import PrivateAttr
 
@@ -10,31 +10,59 @@ from turnstream.providers.models import LocalModel, Model
 from turnstream.providers.provider import Provider
 from turnstream.providers.request import ModelRequest
 
-AnyModel = Model | Provider
+
+@runtime_checkable
+class PydanticAiModel(Protocol):
+    """Enough of `pydantic_ai.models.Model` to know one without importing that package."""
+
+    def request_stream(self, *args: Any, **options: Any) -> Any: ...
+
+    def customize_request_parameters(self, *args: Any, **options: Any) -> Any: ...
+
+
+AnyModel = Model | Provider | PydanticAiModel
 """What a program may give wherever a model is wanted. It works with `isinstance`."""
 
 
 class ProviderModel(LocalModel):
-    """A provider with the settings of a `Model`, such as `id`, `context_window` and `max_concurrent`.
+    """A provider or a Pydantic AI model, with the settings of a `Model`, such as `context_window` and `price`.
 
-    Settings that are not given are those of the provider's own `model`, if it has one.
+    Settings that are not given are those of the provider's own `model`, or those that Pydantic AI knows.
     """
 
     api: str = "local"  # type: ignore[assignment]  # A wrapper keeps the dialect's name, and so its signed thinking.
     _provider: Provider = PrivateAttr()
+    _inner_variables: list[str] = PrivateAttr()
 
-    def __init__(self, provider: AnyModel, /, **settings: Any) -> None:
-        if not isinstance(provider, Provider):
-            raise ConfigError("Give a Provider: an object with the method `async def answer(request, draft)`.")
-        inherited: dict[str, Any] = {"id": type(provider).__name__}
-        if isinstance(own := provider if isinstance(provider, Model) else getattr(provider, "model", None), Model):
-            inherited = {name: getattr(own, name) for name in {"id", *own.model_fields_set} & Model.model_fields.keys()}
-        super().__init__(**inherited | settings)
-        self._provider = provider
+    def __init__(self, provider: Provider | PydanticAiModel, /, **settings: Any) -> None:
+        if isinstance(provider, Provider):
+            inner = getattr(provider, "model", None)
+            inherited = _settings_of(inner) if isinstance(inner, Model) else {"id": type(provider).__name__}
+            super().__init__(**inherited | settings)
+            self._provider = provider
+            self._inner_variables = inner.secret_variables() if isinstance(inner, Model) else []
+        elif isinstance(provider, PydanticAiModel):
+            from turnstream.providers import bridge
+
+            theirs = cast(Any, provider)
+            super().__init__(**bridge.settings_of(theirs) | settings)
+            self._provider, self._inner_variables = bridge.Bridge(theirs, self), bridge.key_variables(theirs)
+        else:
+            raise ConfigError(
+                "Give a Pydantic AI model, or a Provider: an object with `async def answer(request, draft)`. "
+                "HttpProvider(model) makes one of a Model."
+            )
 
     async def answer(self, request: ModelRequest, draft: Draft) -> None:
         await self._provider.answer(request, draft)
 
+    def secret_variables(self) -> list[str]:
+        return [*super().secret_variables(), *self._inner_variables]
+
 
 def as_model(value: AnyModel) -> Model:
     return value if isinstance(value, Model) else ProviderModel(value)
+
+
+def _settings_of(model: Model) -> dict[str, Any]:
+    return {name: getattr(model, name) for name in {"id", *model.model_fields_set} & Model.model_fields.keys()}

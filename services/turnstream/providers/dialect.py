@@ -42,18 +42,6 @@ class StreamReader(ABC, Generic[FrameT]):
     @abstractmethod
     def read(self, frame: FrameT) -> None: ...
 
-    def stopped_for(self, reason: str | None) -> None:
-        if reason in _CUT_OFF:
-            self.draft.stop_reason = "length"
-        elif reason in _BROKEN_OFF:
-            raise Failure(f"the server broke off the answer ({reason})", kind="transient")
-        elif reason and "malformed_function_call" in reason.lower():
-            raise Failure(f"the model wrote a call that its server could not read ({reason})", kind="transient")
-        elif reason == "model_context_window_exceeded":
-            raise Failure("the context window filled up during the answer", kind="overflow")
-        elif reason and reason.startswith(_REFUSED):
-            raise Failure(f"the model or a content filter refused the answer ({reason})", kind="rejected")
-
     def finish(self) -> None:
         if not self.whole:
             raise Failure("the stream ended before the answer did", kind="transient")
@@ -87,6 +75,24 @@ class StreamReader(ABC, Generic[FrameT]):
             # Skipping it would leave a hole in the answer.
             raise Failure(f"a frame of the stream cannot be read ({error})", kind="transient") from None
         return frame
+
+
+def note_stop_reason(draft: Draft, reason: str | None) -> None:
+    """Raises Failure for a reason which means that the answer cannot be used."""
+    if reason in _CUT_OFF:
+        draft.stop_reason = "length"
+    elif reason in _BROKEN_OFF:
+        raise Failure(f"the server broke off the answer ({reason})", kind="transient")
+    elif reason and "malformed_function_call" in reason.lower():
+        raise Failure(f"the model wrote a call that its server could not read ({reason})", kind="transient")
+    elif reason == "model_context_window_exceeded":
+        raise Failure("the context window filled up during the answer", kind="overflow")
+    elif reason and reason.startswith(_REFUSED):
+        raise Failure(f"the model or a content filter refused the answer ({reason})", kind="rejected")
+
+
+def stalled(timeout_s: float) -> Failure:
+    return Failure(f"the answer made no progress for {timeout_s:g} s (the model's stall_timeout_s)", kind="transient")
 
 
 def with_settings(fields: JsonObject, model: Model) -> JsonObject:

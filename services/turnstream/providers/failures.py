@@ -159,7 +159,8 @@ class Failure(Exception):
         status = self._implied_status()
         # Such a refusal may be of one agent's tool schema, which says nothing about the calls of other agents.
         of_this_request = kind == "final" and status in (400, 422) and remedy == _REMEDIES[kind]
-        unavailable = False if of_this_request and not self._says(_MODEL_WORDS) else None
+        no_such_model = "model_not_found" in self.codes or self._says(_MODEL_WORDS)
+        unavailable = False if of_this_request and not no_such_model else None
         return ModelError(kind, message, retry_after_ms=self.retry_after_ms(), status=status, unavailable=unavailable)
 
     def _implied_status(self) -> int | None:

@@ -79,7 +79,8 @@ def encoded_turns(
             items += items_of([_joined(said, "" if start else preface)])
         else:
             caller = before if isinstance(turn[0], ToolResultMessage) else turn[0]
-            items = items_of([with_sendable_ids(message, caller, model, form) for message in turn])
+            ids = (form.rewrites_own_ids, form.id_length)
+            items = items_of([with_sendable_ids(message, caller, model, *ids) for message in turn])
         known.turns.append(b"".join([b"," + encode(item) for item in items]))
         known.ends.append(start := end)
     return known.turns
@@ -100,18 +101,20 @@ def sendable(content: Iterable[Content]) -> list[Content]:
     ]
 
 
-def with_sendable_ids(message: ModelMessage, caller: ModelMessage | None, model: Model, form: Form) -> ModelMessage:
+def with_sendable_ids(
+    message: ModelMessage, caller: ModelMessage | None, model: Model, even_own: bool, length: int | None
+) -> ModelMessage:
     """An answer or a tool's result, with call ids that the model takes. `caller` is the answer that made the calls.
 
     A model's own ids go back unchanged: some models read meaning from them, and some signatures name them.
     """
     own = isinstance(caller, AssistantMessage) and (caller.api, caller.model) == (model.api, model.id)
-    if own and not (form.rewrites_own_ids or form.id_length):
+    if own and not (even_own or length):
         return message
     if isinstance(message, ToolResultMessage):
-        return replace(message, tool_call_id=_sendable_id(message.tool_call_id, form.id_length))
+        return replace(message, tool_call_id=_sendable_id(message.tool_call_id, length))
     content = [
-        replace(block, id=_sendable_id(block.id, form.id_length)) if isinstance(block, ToolCall) else block
+        replace(block, id=_sendable_id(block.id, length)) if isinstance(block, ToolCall) else block
         for block in message.content
     ]
     return replace(message, content=content)

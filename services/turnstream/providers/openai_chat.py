@@ -19,7 +19,7 @@ from turnstream.protocol.messages import (
     UserMessage,
 )
 from turnstream.protocol.wire import JsonObject, encode, valid_json
-from turnstream.providers.dialect import Part, StreamReader, with_settings
+from turnstream.providers.dialect import Part, StreamReader, note_stop_reason, with_settings
 from turnstream.providers.draft import Block, Draft
 from turnstream.providers.failures import Failure
 from turnstream.providers.form import Form
@@ -204,7 +204,7 @@ class Reader(StreamReader[_Chunk]):
                 self._write(choice.delta)
             if choice.error:
                 raise Failure.from_json(choice.error)
-            self.stopped_for(choice.finish_reason)
+            note_stop_reason(self.draft, choice.finish_reason)
             self.whole = self.whole or bool(choice.finish_reason)
         if (usage := frame.usage) and (usage.prompt_tokens or usage.completion_tokens or usage.total_tokens):
             self.draft.usage = usage_of(

@@ -15,7 +15,7 @@ from turnstream.protocol.messages import (
     UserMessage,
 )
 from turnstream.protocol.wire import JsonObject, encode, valid_json
-from turnstream.providers.dialect import Part, StreamReader, with_settings
+from turnstream.providers.dialect import Part, StreamReader, note_stop_reason, with_settings
 from turnstream.providers.draft import Block, Draft
 from turnstream.providers.failures import Failure
 from turnstream.providers.form import Form
@@ -210,7 +210,7 @@ class Reader(StreamReader[_Frame]):
             )
         if event == "response.failed" or response.error:
             raise Failure.from_json(response.error or "the server ended the answer with an error")
-        self.stopped_for(response.incomplete_details.reason if response.incomplete_details else None)
+        note_stop_reason(self.draft, response.incomplete_details.reason if response.incomplete_details else None)
         # llama.cpp calls an answer completed even when it ran into the limit.
         if event == "response.incomplete" or (usage and (usage.output_tokens or 0) >= self.request.max_tokens):
             self.draft.stop_reason = "length"

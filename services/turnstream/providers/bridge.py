@@ -1,0 +1,277 @@
+"""The bridge to Pydantic AI's models. Only a program that gives such a model imports this file."""
+
+import asyncio
+import base64
+import os
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple, cast
+
+import pydantic_core
+from pydantic_ai import exceptions as errors
+from pydantic_ai import messages as ai
+from pydantic_ai.direct import model_request_stream
+from pydantic_ai.models import Model as TheirModel
+from pydantic_ai.models import ModelRequestParameters, StreamedResponse
+from pydantic_ai.settings import ModelSettings
+from pydantic_ai.tools import ToolDefinition
+
+from turnstream.protocol.messages import (
+    AssistantContent,
+    AssistantMessage,
+    Content,
+    ModelMessage,
+    TextContent,
+    ThinkingContent,
+    UserMessage,
+)
+from turnstream.protocol.tools import TRACEPARENT_HEADER
+from turnstream.protocol.wire import JsonObject
+from turnstream.providers.dialect import note_stop_reason, stalled
+from turnstream.providers.draft import Block, Draft, token_usage
+from turnstream.providers.failures import Failure
+from turnstream.providers.form import Form
+from turnstream.providers.history import sendable, with_sendable_ids
+from turnstream.providers.models import Model
+from turnstream.providers.negotiation import Negotiator
+from turnstream.providers.openai_shared import stored_json
+from turnstream.providers.request import ModelRequest
+from turnstream.providers.tool_schemas import object_schema
+
+# What Pydantic AI has made of an error, in the codes by which a Failure is judged.
+_CODES = {
+    errors.ModelContextWindowExceededError: "context_length_exceeded",
+    errors.ModelQuotaExceededError: "insufficient_quota",
+    errors.ModelAuthenticationError: "invalid_api_key",
+    errors.ModelNotFoundError: "model_not_found",
+    errors.ModelRateLimitError: "rate_limit_error",
+    errors.ModelSchemaTooComplexError: "unsupported_value",
+    errors.ModelFeatureUnsupportedError: "unsupported_value",
+    errors.ModelRequestRejectedError: "invalid_request_error",
+}
+# Most of its providers read NAME_API_KEY. These read other variables.
+_OTHER_VARIABLES = {
+    "google": ["GOOGLE_API_KEY", "GEMINI_API_KEY"],
+    "bedrock": ["AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_BEARER_TOKEN_BEDROCK"],
+    "azure": ["AZURE_OPENAI_API_KEY"],
+    "cohere": ["CO_API_KEY"],
+    "huggingface": ["HF_TOKEN"],
+}
+
+
+def settings_of(theirs: TheirModel) -> JsonObject:
+    """The settings of a `Model` that follow from a Pydantic AI model."""
+    known = {"context_window": theirs.context_window, "max_tokens": (theirs.settings or {}).get("max_tokens")}
+    named = {"api": f"pydantic-ai:{theirs.system}", "id": theirs.model_name, "reasoning": True}
+    return named | {name: value for name, value in known.items() if value}
+
+
+def key_variables(theirs: TheirModel) -> list[str]:
+    """The environment variables from which the model's provider may have read its credentials."""
+    vendor = re.split(r"[\W_]", theirs.system)[0]
+    return _OTHER_VARIABLES.get(vendor, [f"{vendor.upper()}_API_KEY"])
+
+
+class _Shape(NamedTuple):
+    """The parts of a form that the bridge can change. The rest of a request's form is Pydantic AI's business."""
+
+    max_tokens: int
+    tool_limit: int | None
+    rewrites_own_ids: bool
+    id_length: int | None
+
+    @classmethod
+    def of(cls, model: Model, request: ModelRequest, form: Form) -> "_Shape":
+        return cls(form.max_tokens(request), form.tool_limit, form.rewrites_own_ids, form.id_length)
+
+
+class Bridge:
+    """Answers for `model` by calling a Pydantic AI model."""
+
+    def __init__(self, theirs: TheirModel, model: Model) -> None:
+        self._theirs, self.model = theirs, model
+        self._negotiator = Negotiator(model, _Shape.of, self._attempt)
+
+    async def answer(self, request: ModelRequest, draft: Draft) -> None:
+        try:
+            await self._negotiator.call(request, draft)
+        except Failure as failure:
+            raise failure.as_error(self.model.id, self._without_secrets) from None
+
+    async def _attempt(self, request: ModelRequest, shape: _Shape, draft: Draft) -> None:
+        tools = [
+            ToolDefinition(name=tool.name, description=tool.description, parameters_json_schema=object_schema(tool))
+            for tool in request.tools[: shape.tool_limit]
+        ]
+        instructions = [ai.InstructionPart(request.system)] if request.system.strip() else []
+        call = model_request_stream(
+            self._theirs,
+            self._history(request.messages, shape),
+            model_settings=self._settings(request),
+            model_request_parameters=ModelRequestParameters(function_tools=tools, instruction_parts=instructions),
+        )
+        stall_timeout_s = self.model.stall_timeout_s
+        try:
+            async with asyncio.timeout(stall_timeout_s) as deadline, call as stream:
+                await _read(stream, draft, deadline, stall_timeout_s)
+        except (errors.ModelAPIError, errors.UnexpectedModelBehavior, errors.FallbackExceptionGroup) as error:
+            raise _failure(error) from None
+        except TimeoutError:
+            raise stalled(stall_timeout_s) from None
+
+    def _settings(self, request: ModelRequest) -> ModelSettings:
+        model, own = self.model, self._theirs.settings or {}
+        headers = own.get("extra_headers", {}) | model.all_headers()
+        if request.traceparent:
+            headers[TRACEPARENT_HEADER] = request.traceparent
+        settings = {
+            "max_tokens": request.max_tokens,
+            "max_retries": 0,  # The session retries, and counts each attempt in its log.
+            "cache": own.get("cache", True),
+            "thinking": request.thinking_level if model.reasoning and request.thinking_level != "off" else None,
+            "temperature": model.temperature,
+            "top_p": model.top_p,
+            "extra_body": model.extra_body or None,
+            "extra_headers": headers or None,
+        }
+        unsupported = self._theirs.unsupported_settings
+        return cast(ModelSettings, {k: v for k, v in settings.items() if v is not None and k not in unsupported})
+
+    def _history(self, messages: Sequence[ModelMessage], shape: _Shape) -> list[ai.ModelMessage]:
+        history: list[ai.ModelMessage] = []
+        caller = None
+        for message in messages:
+            caller = message if isinstance(message, AssistantMessage) else caller
+            if not isinstance(message, UserMessage):
+                message = with_sendable_ids(message, caller, self.model, shape.rewrites_own_ids, shape.id_length)
+            if isinstance(message, AssistantMessage):
+                history.append(self._response(message))
+                continue
+            part: ai.ModelRequestPart
+            if isinstance(message, UserMessage):
+                part = ai.UserPromptPart(_content(message.content))
+            else:
+                part = ai.ToolReturnPart(
+                    message.tool_name,
+                    _content(message.content),
+                    message.tool_call_id,
+                    outcome="failed" if message.is_error else "success",
+                )
+            # All that the user's side says between two answers is one request there.
+            earlier = history.pop().parts if history and isinstance(history[-1], ai.ModelRequest) else ()
+            history.append(ai.ModelRequest([*cast(Sequence[ai.ModelRequestPart], earlier), part]))
+        return history
+
+    def _response(self, answer: AssistantMessage) -> ai.ModelResponse:
+        own = (answer.api, answer.model) == (self.model.api, self.model.id)
+        return ai.ModelResponse(
+            [_part(block) for block in answer.content],
+            model_name=answer.model,
+            provider_name=self._theirs.system if own else None,
+        )
+
+    def _without_secrets(self, text: str) -> str:
+        client_key = getattr(getattr(self._theirs, "client", None), "api_key", None)
+        for secret in [client_key, *map(os.environ.get, key_variables(self._theirs))]:
+            if secret and isinstance(secret, str):
+                text = text.replace(secret, "[secret]")
+        return self.model.without_secrets(text)
+
+
+def _content(content: list[Content]) -> str | list[ai.UserContent]:
+    parts: list[ai.UserContent] = [
+        block.text
+        if isinstance(block, TextContent)
+        else ai.BinaryContent(base64.b64decode(block.data), media_type=block.mime_type)
+        for block in sendable(content)
+    ]
+    texts = [part for part in parts if isinstance(part, str)]
+    return "\n".join(texts) if len(texts) == len(parts) else parts
+
+
+# A block's signature holds those fields of its part that the provider needs back. A call goes back without its item
+# id, which would tie it to reasoning that may have been left out since.
+_THINKING_FIELDS = ("id", "signature", "provider_name", "provider_details")
+_CALL_FIELDS = ("provider_name", "provider_details")
+
+
+def _signature(part: ai.ModelResponsePart, names: Sequence[str]) -> str:
+    fields = {name: value for name in names if (value := getattr(part, name))}
+    return pydantic_core.to_json(fields, bytes_mode="base64").decode() if fields.keys() - {"provider_name"} else ""
+
+
+def _signed(signature: str | None, names: Sequence[str]) -> dict[str, Any]:
+    return {name: value for name, value in (stored_json(signature, dict) or {}).items() if name in names}
+
+
+def _part(block: AssistantContent) -> ai.ModelResponsePart:
+    if isinstance(block, TextContent):
+        return ai.TextPart(block.text)
+    if isinstance(block, ThinkingContent):
+        return ai.ThinkingPart(block.thinking, **_signed(block.thinking_signature, _THINKING_FIELDS))
+    return ai.ToolCallPart(block.name, block.arguments, block.id, **_signed(block.thought_signature, _CALL_FIELDS))
+
+
+async def _read(stream: StreamedResponse, draft: Draft, deadline: asyncio.Timeout, stall_timeout_s: float) -> None:
+    blocks: dict[int, Block] = {}
+    try:
+        async for event in stream:
+            if isinstance(event, ai.PartStartEvent | ai.PartDeltaEvent):
+                _write(event, blocks, draft)
+                deadline.reschedule(asyncio.get_running_loop().time() + stall_timeout_s)
+                await draft.flush()
+    finally:
+        used = stream.usage
+        draft.usage = token_usage(
+            input=used.input_tokens - used.cache_read_tokens - used.cache_write_tokens,
+            output=used.output_tokens,
+            cache_read=used.cache_read_tokens,
+            cache_write=used.cache_write_tokens,
+        )
+    # Signatures, and arguments that come as an object, are whole only now.
+    response = stream.get()
+    for index, part in enumerate(response.parts):
+        if isinstance(part, ai.ThinkingPart) and index in blocks:
+            draft.sign(blocks[index], _signature(part, _THINKING_FIELDS))
+        elif isinstance(part, ai.ToolCallPart) and (block := blocks.get(index)):
+            draft.sign(block, _signature(part, _CALL_FIELDS))
+            if not block.parts:
+                draft.write(block, part.args_as_json_str())
+    await draft.flush()
+    note_stop_reason(draft, response.finish_reason)
+    if response.state != "complete":
+        raise Failure("the stream ended before the answer did", kind="transient")
+
+
+def _write(event: ai.PartStartEvent | ai.PartDeltaEvent, blocks: dict[int, Block], draft: Draft) -> None:
+    block = blocks.get(event.index)
+    match event.part if isinstance(event, ai.PartStartEvent) else event.delta:
+        case ai.TextPart(content=text) | ai.TextPartDelta(content_delta=text):
+            draft.add("text", text)
+        case ai.ThinkingPart(content=text):
+            blocks[event.index] = draft.begin("thinking")
+            draft.write(blocks[event.index], text)
+        case ai.ThinkingPartDelta(content_delta=thought) if block:
+            draft.write(block, thought)
+        case ai.ToolCallPart() as call if not block:
+            blocks[event.index] = draft.begin("toolcall", id=call.tool_call_id, name=call.tool_name)
+            draft.write(blocks[event.index], call.args if isinstance(call.args, str) else None)
+        case ai.ToolCallPartDelta(args_delta=str() as arguments) if block:
+            draft.write(block, arguments)
+
+
+def _failure(error: Exception) -> Failure:
+    if isinstance(error, ExceptionGroup):  # A FallbackModel tried each of its models.
+        return _failure(error.exceptions[-1])
+    if isinstance(error, errors.ContentFilterError):
+        return Failure(error.message, kind="rejected")
+    if not isinstance(error, errors.ModelAPIError) or isinstance(error, errors.UnexpectedModelBehavior):
+        return Failure(getattr(error, "message", repr(error)), kind="transient")
+    failure = Failure.from_json(error.body) if error.body else Failure(error.message)
+    failure.codes += [code for kind, code in _CODES.items() if isinstance(error, kind)]
+    if isinstance(error, errors.ModelHTTPError):
+        failure.status = error.status_code if error.status_code >= 400 else failure.status
+        failure.headers = error.headers or {}
+    if error.retry_after is not None:
+        failure.retry_delay = f"{error.retry_after:f}"
+    return failure
