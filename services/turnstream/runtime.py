@@ -27,7 +27,7 @@ from turnstream.local import local_server
 from turnstream.protocol.errors import CommandError, ConfigError
 from turnstream.protocol.formats import FORMAT
 from turnstream.protocol.subjects import DEFAULT_NAMESPACE
-from turnstream.providers import Model, Providers
+from turnstream.providers import AnyModel, Providers
 from turnstream.store import Store
 from turnstream.telemetry.address import Address
 from turnstream.turns import serve_turns
@@ -107,7 +107,7 @@ async def running(
 async def serve(
     agents: Iterable[Agent],
     *,
-    models: Mapping[str, Model] | None = None,
+    models: Mapping[str, AnyModel] | None = None,
     nats: str | None = None,
     options: NatsOptions | None = None,
     data: str | PathLike[str] | None = None,
