@@ -3,7 +3,7 @@
     llama-server -m MODEL.gguf --port 8089 --jinja -c 512
     python -m tests.benchmarks.real_model http://127.0.0.1:8089
 
-It runs in two dialects, each with the server's true window and with one configured far too large, so that the
+It runs in three dialects, each with the server's true window and with one configured far too large, so that the
 server itself reports overflows. It fails if a conversation stops getting answers.
 """
 
@@ -20,7 +20,7 @@ from tests.support.nats import NatsServer
 from tests.support.stack import caller, replica
 from turnstream import Agent, Model, Retry
 
-APIS = {"openai-chat": "/v1", "anthropic-messages": ""}
+APIS = {"openai-chat": "/v1", "anthropic-messages": "", "openai-responses": "/v1"}
 TOO_LARGE_WINDOW = 128_000
 MOST_FAILURES_IN_A_ROW = 2
 TOPICS = ("rivers", "bread", "the moon", "bicycles", "owls", "glass", "tea", "maps", "snow", "bridges")
@@ -82,5 +82,5 @@ if __name__ == "__main__":
     parser.add_argument("--model", default="local", help="the model's id")
     parser.add_argument("--window", type=int, default=512, help="the server's true context size")
     parser.add_argument("--max-tokens", type=int, default=96)
-    parser.add_argument("--api", action="append", choices=APIS, help="by default, both")
+    parser.add_argument("--api", action="append", choices=APIS, help="by default, all")
     sys.exit(not asyncio.run(main(parser.parse_args())))

@@ -1,10 +1,13 @@
+import asyncio
 import signal
 
 import pytest
 
-from tests.cli.support import call
+from tests.cli.support import Cli, call
+from tests.support.picky import picky_model
+from tests.support.stack import caller, replica
 from tests.support.waiting import until
-from turnstream import CommandError
+from turnstream import Agent, CommandError
 
 
 async def test_sessions_and_show_tell_what_is_there_and_keep_text_harmless(cli, session):
@@ -55,3 +58,20 @@ async def test_approvals_lists_what_waits_and_answers_it(cli, client, session):
     cli("approvals", session.id, "--deny", pending["approvalId"], "--actor", "ann", "--reason", "too late")
     [resolved] = [event for event in await session.events() if event.type == "approval_resolved"]
     assert (resolved.decision, resolved.actor, resolved.reason) == ("denied", "ann", "too late")
+
+
+@pytest.mark.slow
+async def test_what_is_withheld_is_told_and_can_be_restored(tmp_path, nats_url, namespace):
+    def converse(session):
+        with Cli(tmp_path, "--nats", nats_url, "--namespace", namespace) as cli:
+            chat = cli.start("run", "--session", session, "Hello.").finish()
+            assert f"turnstream restore-withheld {session}" in chat.out + chat.err
+            assert "withheld picky refuses the messages at seq" in cli("show", session).out
+            cli("restore-withheld", session)
+            assert "withheld" not in cli("show", session, "--json").json["state"]
+
+    agent = Agent(name="default", model=picky_model(id="picky"))
+    async with replica(nats_url, namespace, agent), caller(nats_url, namespace) as api:
+        session = await api.create()
+        await api.call(session, "prompt", message="Poison.", wait=True)
+        await asyncio.to_thread(converse, session)

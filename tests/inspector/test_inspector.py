@@ -7,6 +7,7 @@ from playwright.async_api import expect
 
 from tests.client.stand_in import SESSION, StandIn, answer
 from tests.gateway.support import serving
+from tests.support.picky import picky_model
 from turnstream import Agent, Compaction, ImageContent, Retry, ToolContext, tool
 from turnstream.gateway import gateway
 from turnstream.testing import Call, Hold, ModelError, Think
@@ -325,3 +326,17 @@ async def test_the_page_shows_what_newer_services_send_and_starts_again_after_a_
         await expect(answers(page)).to_have_text(["Restored."])
         await expect(page.locator(".seq")).to_have_text(["1"])
         await page.close()
+
+
+@pytest.mark.slow
+async def test_what_is_withheld_is_shown_and_can_be_sent_again(site):
+    site.model = picky_model(id="picky")
+    await site.serve()
+    session = await site.api.create()
+    for message in ("Poison.", "Hello."):
+        await site.api.call(session, "prompt", message=message, wait=True)
+    page = await site.open(session)
+
+    await page.get_by_text("Withheld from picky: the messages at #").click()
+    await button(page, "Send it again").click()
+    await expect(page.get_by_text("What was withheld is sent again")).to_be_visible()

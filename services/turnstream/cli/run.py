@@ -11,10 +11,17 @@ from contextlib import aclosing, suppress
 from turnstream.cli.conversation import add_conversation_options, conversation, run_controls
 from turnstream.cli.options import existing_file
 from turnstream.cli.terminal import Screen, note, print_json
-from turnstream.cli.transcript import Transcript, approval_text, event_printer
+from turnstream.cli.transcript import Transcript, approval_text, event_printer, withheld_notice
 from turnstream.client import Input, Session
 from turnstream.protocol.errors import CommandError
-from turnstream.protocol.events import AnyEvent, ApprovalRequested, InputAccepted, InputFinished, MessageUpdate
+from turnstream.protocol.events import (
+    AnyEvent,
+    ApprovalRequested,
+    ContextWithheld,
+    InputAccepted,
+    InputFinished,
+    MessageUpdate,
+)
 from turnstream.protocol.limits import MAX_IMAGE_BYTES, MAX_IMAGES, MAX_TEXT_CHARS
 from turnstream.protocol.messages import ImageContent
 
@@ -69,6 +76,8 @@ async def _run_to_the_end(session: Session, args: Namespace, show: Callable[[Any
                 elif isinstance(event, ApprovalRequested):
                     answer = f"turnstream approvals {session.id} --allow {event.approval_id}"
                     note(f"Waiting for approval of {approval_text(event)}. Give it with `{answer}`, or use --deny.")
+                elif isinstance(event, ContextWithheld) and not show:
+                    note(withheld_notice(event))
                 if show:
                     show(event)
     except (asyncio.CancelledError, BrokenPipeError):

@@ -8,7 +8,7 @@ from typing import get_args
 from turnstream.cli.hosting import service
 from turnstream.cli.options import add_common_options, connected, session_id, whole_number
 from turnstream.cli.terminal import Screen, note, one_line, print_json, print_table
-from turnstream.cli.transcript import Transcript, approval_text, event_printer, local_time
+from turnstream.cli.transcript import Transcript, approval_text, event_printer, local_time, withheld_text
 from turnstream.client import Client
 from turnstream.protocol.commands import Status
 from turnstream.protocol.errors import CommandError
@@ -101,6 +101,7 @@ def _print_session(state: SessionState, messages: list[Message]) -> None:
         ("tokens", f"{state.usage.total_tokens:,}"),
         *(("queued", text) for text in state.steering + state.follow_up),
         *(("approval", f"{each.approval_id} {approval_text(each)}") for each in state.pending_approvals),
+        *(("withheld", withheld_text(each)) for each in state.withheld or ()),
     ]
     for name, value in facts:
         if value:
@@ -169,6 +170,21 @@ async def fork(args: Namespace) -> None:
         print_json({"sessionId": created["sessionId"]})
     else:
         print(created["sessionId"])
+
+
+def declare_restore_withheld(parser: ArgumentParser) -> None:
+    parser.add_argument("session", type=session_id, metavar="SESSION")
+    add_common_options(parser)
+    parser.set_defaults(handler=restore_withheld)
+
+
+async def restore_withheld(args: Namespace) -> None:
+    async with service(args) as client:
+        done = await client.request("restore_withheld", {}, args.session)
+    if args.json:
+        print_json({"seq": done["seq"]})
+    else:
+        print("Nothing is withheld from any model now.")
 
 
 def declare_delete(parser: ArgumentParser) -> None:

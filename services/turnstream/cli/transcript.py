@@ -25,6 +25,15 @@ def approval_text(approval: events.ApprovalRequested) -> str:
     return f"{approval.tool_name} {compact_json(approval.args)}{reason}"
 
 
+def withheld_text(event: events.ContextWithheld) -> str:
+    return f"{event.model} refuses the {event.what} at seq {', '.join(map(str, event.seqs))}"
+
+
+def withheld_notice(event: events.ContextWithheld) -> str:
+    remedy = f"turnstream restore-withheld {event.session_id}"
+    return f"Left out from now on, since {withheld_text(event)}. Undo that with `{remedy}`."
+
+
 class Transcript:
     """The conversation, from its messages or as its events arrive."""
 
@@ -116,6 +125,10 @@ def _remark(event: events.AnyEvent) -> str | None:
             return f"The summary failed: {message}"
         case events.ApprovalResolved():
             return f"{event.decision.capitalize()}{f' by {event.actor}' if event.actor else ''}."
+        case events.ContextWithheld():
+            return withheld_notice(event)
+        case events.WithheldRestored():
+            return "What was left out is sent again."
         case events.RunResumed():
             return "Another worker took the run over."
         case events.AgentSettled(aborted=True):

@@ -37,6 +37,7 @@ def session_state(
         parent=state.parent,
         model=state.model,
         thinking_level=state.thinking_level or default_level,
+        withheld=list(state.withheld) or None,
     )
 
 

@@ -3,7 +3,14 @@
 from typing import Any, Literal
 
 from turnstream.protocol.commands import Status
-from turnstream.protocol.events import ApprovalRequested, CompactionResult, FailureCode, Outcome, SessionPoint
+from turnstream.protocol.events import (
+    ApprovalRequested,
+    CompactionResult,
+    ContextWithheld,
+    FailureCode,
+    Outcome,
+    SessionPoint,
+)
 from turnstream.protocol.messages import AssistantMessage, Message, ThinkingLevel, Usage
 from turnstream.protocol.wire import JsonObject, Wire
 
@@ -123,6 +130,7 @@ class SessionState(Wire, frozen=True, kw_only=True):
     parent: SessionPoint | None = None
     model: str | None = None
     thinking_level: ThinkingLevel | None = None
+    withheld: list[ContextWithheld] | None = None
 
 
 class SessionInfo(Wire, frozen=True, kw_only=True):

@@ -68,10 +68,11 @@ const VIEWS = {
     ];
   },
 
-  note({ tone, text, body, point }) {
+  note({ tone, text, body, point, action }) {
     const target = point && h("a", { href: link(point.sessionId, point.seq) }, `${point.sessionId} #${point.seq}`);
     if (!body) return h("p", { "data-tone": tone }, clip(text), " ", target);
-    return h("details", h("summary", { "data-tone": tone }, text), h("div.text", clip(body)));
+    const button = action && h("button.quiet", { "data-action": action.name }, action.label);
+    return h("details", h("summary", { "data-tone": tone }, text), h("div.text", clip(body)), button);
   },
 
   settled({ event, elapsedMs, tokens }, sessionId) {

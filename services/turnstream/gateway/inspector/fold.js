@@ -155,7 +155,7 @@ function track(calls, event) {
   }
 }
 
-/** The events that show as one line, with a `body` to unfold or a `point` to go to. */
+/** The events that show as one line, with a `point` to go to, or a `body` and an `action` to unfold. */
 function noteFor(event) {
   const retry = () => `${event.attempt} of ${event.maxAttempts} after ${duration(event.delayMs)}`;
   switch (event.type) {
@@ -180,6 +180,13 @@ function noteFor(event) {
       return { text: `Rewound to #${event.toSeq}`, body: event.summary };
     case "rewind_failed":
       return { tone: "bad", text: "The rewind did not finish", body: event.errorMessage };
+    case "context_withheld": {
+      const places = event.seqs.map((seq) => `#${seq}`).join(", ");
+      const text = `Withheld from ${event.model}: the ${event.what} at ${places}`;
+      return { tone: "warn", text, body: event.errorMessage, action: { name: "restore", label: "Send it again" } };
+    }
+    case "withheld_restored":
+      return { text: "What was withheld is sent again" };
     case "run_resumed":
       return { tone: "warn", text: "Another worker took over" };
     case "run_suspended":

@@ -119,6 +119,7 @@ const BUTTONS = {
   fork: async () => goTo(await send("fork", { seq: open.seq })),
   abort: () => send("abort", { runId: open.watch.state.runId }),
   clear: () => send("clear_queue"),
+  restore: () => send("restore_withheld"),
   approve: ({ value }) => send("approve", { approvalId: value, allow: true, actor: ACTOR }),
   deny: ({ value }) => send("approve", { approvalId: value, allow: false, actor: ACTOR }),
   earlier() {

@@ -9,7 +9,7 @@ const GIST_CHARS = 80;
 const FAMILIES = [
   ["message", /^(message|input_accepted|queue)/],
   ["tool", /^(tool|bash|entry)/],
-  ["notice", /^(approval|auto_retry|summarization|compaction|run_|rewind)/],
+  ["notice", /^(approval|auto_retry|summarization|compaction|run_|rewind|context_|withheld)/],
   ["run", /^(agent_settled|input_finished|session)/],
 ];
 
