@@ -11,7 +11,7 @@ from turnstream.store.format.commits import Commit, parse, typed, unpack
 
 @pytest.mark.parametrize(("page", "model_id"), [("docs/configuration.md", "qwen3"), ("docs/models.md", "smollm2")])
 def test_a_configuration_file_loads(page, model_id, tmp_path):
-    [text] = snippets(page, "toml")
+    text = snippets(page, "toml")[0]
     (file := tmp_path / "turnstream.toml").write_text(text)
 
     config = load_config(file)

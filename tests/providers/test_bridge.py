@@ -12,6 +12,7 @@ import pytest
 
 from tests.providers.helpers import ANTHROPIC, CHAT, PNG, RESPONSES, Watched, answer, call, request, result, user
 from tests.support.model_server import DIALECTS
+from tests.support.pages import snippets
 from turnstream import Agent, ModelError, ProviderModel
 from turnstream.agents import Config
 from turnstream.protocol.messages import AssistantMessage, Usage, text_of
@@ -200,3 +201,12 @@ async def test_bedrock_is_reached_and_its_thinking_keeps_its_signature(server):
 
     assert draft.usage.total_tokens == 13
     assert '"signature": "c2ln"' in sent
+
+
+def test_the_manuals_example_defines_its_agents(monkeypatch):
+    monkeypatch.setenv("GOOGLE_API_KEY", KEY)
+    exec(snippets("docs/models.md", "python")[0], names := {})
+    assert Config.of([names["simple"], names["priced"]]).model_names == [
+        "gemini-3-flash-preview",
+        "gemini-3-flash-preview-2",
+    ]

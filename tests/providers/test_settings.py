@@ -3,6 +3,7 @@
 import pytest
 
 from tests.providers.helpers import CHAT, RESPONSES, request
+from tests.support.pages import snippets
 from turnstream import Agent, ConfigError, Draft, ModelError
 from turnstream.agents import Config, load_config
 from turnstream.protocol.messages import Usage
@@ -65,3 +66,13 @@ async def test_even_a_failed_answer_has_the_cost_of_its_tokens(cache_prices, cos
 def test_costs_add_up_and_usage_with_no_price_is_written_as_it_always_was():
     assert (Usage(cost=0.1) + Usage() + Usage(cost=0.2)).cost == 0.3
     assert encode(Usage() + Usage()) == b'{"input":0,"output":0,"cacheRead":0,"cacheWrite":0,"totalTokens":0}'
+
+
+def test_the_manuals_tables_for_other_providers_load(tmp_path):
+    (path := tmp_path / "t.toml").write_text(snippets("docs/models.md", "toml")[1])
+    assert {"AZURE_OPENAI_API_KEY", "GEMINI_API_KEY", "GATEWAY_AUTHORIZATION"} <= load_config(path).secret_variables
+
+
+def test_the_manuals_provider_answers_through_its_wrapper(capfd):
+    exec(snippets("docs/models.md", "python")[1], {"__name__": "__main__"})
+    assert capfd.readouterr().out == "Hello 1\n"
