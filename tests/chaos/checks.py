@@ -8,6 +8,10 @@ from typing import NamedTuple
 
 from tests.store import raw
 
+START_WITHIN_MS = 1_001
+"""docs/guarantees.md: a tool starts only this soon after a write under its worker's claim. Times are rounded down."""
+_NOT_ONE_LINE = re.compile(r"Traceback \(most|never retrieved|never awaited|Task was destroyed|Exception ignored")
+
 
 class Evidence(NamedTuple):
     """All that is known of one session."""
@@ -17,35 +21,47 @@ class Evidence(NamedTuple):
     feed: list
     inputs: list
     journal: list
+    forgotten: object
 
     def of(self, event_type):
         return [event for event in self.events if event["type"] == event_type]
 
+    def may_be_forgotten(self, entry):
+        """Whether a restore may have removed the records that led to this execution of a tool."""
+        checked_ms = entry.get("checked", entry["time"])
+        return self.forgotten.overlaps(checked_ms - START_WITHIN_MS, checked_ms)
+
 
 def no_input_is_lost_or_doubled(seen):
-    sent = Counter((one.accepted["inputId"], one.text) for one in seen.inputs)
-    for event_type in ("input_accepted", "message_end"):
-        messages = [event["message"] for event in seen.of(event_type) if event["message"]["role"] == "user"]
-        logged = Counter((message["inputId"], message["content"][0]["text"]) for message in messages)
-        if logged != sent:
-            yield f"{event_type}: missing {list(sent - logged)}, extra {list(logged - sent)}"
-    texts = {one.accepted["inputId"]: one.text for one in seen.inputs}
+    """A restore may lose an input that was accepted after its backup, or leave one queued. It may double none."""
+    accepted, delivered = _user_messages(seen, "input_accepted"), _user_messages(seen, "message_end")
+    if strays := {text for _, text in accepted + delivered} - {one.text for one in seen.inputs}:
+        yield f"nobody sent {strays}"
     for one in seen.inputs:
-        ends = [event for event in seen.of("input_finished") if one.accepted["inputId"] in event["inputIds"]]
-        if len(ends) != 1:
-            yield f"{one.text!r} finished {len(ends)} times"
-        elif one.finished and any(one.finished.get(field) != ends[0].get(field) for field in ("outcome", "text")):
-            yield f"the caller was told {one.finished}, and the log has {ends[0]}"
+        ids, deliveries = ([name for name, text in found if text == one.text] for found in (accepted, delivered))
+        ends = [event for event in seen.of("input_finished") if set(ids) & set(event["inputIds"])]
+        story = f"{one.text!r} was accepted as {ids}, delivered as {deliveries}, and finished {len(ends)} times"
+        if len(ids) > 1 or len(ends) > 1 or deliveries not in ([], ids):
+            yield story
+        elif one.accepted and not seen.forgotten.overlaps(one.sent_ms, one.accepted_ms):
+            undisturbed = not seen.forgotten.overlaps(one.sent_ms, one.over_ms)
+            if ids != [one.accepted["inputId"]] or (undisturbed and not (deliveries and ends)):
+                yield f"{story}, and the caller was told {one.accepted}"
+            elif (
+                undisturbed and one.finished and any(one.finished.get(x) != ends[0].get(x) for x in ("outcome", "text"))
+            ):
+                yield f"the caller was told {one.finished}, and the log has {ends[0]}"
     for end in seen.of("input_finished"):
-        tag = texts.get(end["inputIds"][-1], "?").split()[0]
+        tag = dict(accepted).get(end["inputIds"][-1], "?").split()[0]
         if end.get("errorCode") != "workers_lost" and end.get("text", "").split()[1:] != [tag]:
             yield f"{tag} did not get its own answer: {end}"
 
 
 def no_finished_tool_is_repeated(seen):
-    begun = defaultdict(list)
+    begun, ever = defaultdict(list), {entry["key"] for entry in seen.journal}
     for entry in seen.journal:
-        begun[entry["key"]].append(entry)
+        if not seen.may_be_forgotten(entry):
+            begun[entry["key"]].append(entry)
     ends = seen.of("tool_execution_end")
     if len(ends) != len(seen.of("tool_execution_start")):
         yield f"{len(seen.of('tool_execution_start'))} calls started and {len(ends)} ended"
@@ -54,7 +70,8 @@ def no_finished_tool_is_repeated(seen):
             continue
         key = end["result"]["content"][0]["text"].split()[1]
         executions = begun.pop(key, [])
-        if not executions or any(entry["time"] > end["time"] for entry in executions):
+        last_ms = max((entry.get("checked", entry["time"]) for entry in executions), default=0)
+        if key not in ever or last_ms > end["time"] + START_WITHIN_MS:
             yield f"the call that ended at seq {end['seq']}, time {end['time']}, ran as {executions}"
         if end["toolName"] == "once" and len(executions) > 1:
             yield f"an at-most-once call ran as {executions}"
@@ -64,6 +81,22 @@ def no_finished_tool_is_repeated(seen):
         yield f"executions that belong to no call, by run: {dict(strays)}"
     if not any(end.get("errorCode") for end in seen.of("input_finished")):
         yield from (f"an at-most-once call ran as {again}" for again in begun.values() if len(again) > 1)
+
+
+def a_tool_starts_under_a_fresh_claim(seen):
+    written_ms, holder = defaultdict(list), None
+    for commit in map(json.loads, seen.commits):
+        for record in commit["records"]:
+            if record["type"] in ("_claimed", "_released") and record.get("lane", "turn") == "turn":
+                holder = record.get("holder")
+        written_ms[holder].append(commit["time"])
+    for entry in seen.journal:
+        if "checked" not in entry:
+            yield f"no check of the claim came just before {entry}"
+        elif not seen.may_be_forgotten(entry) and not any(
+            0 <= entry["checked"] - at_ms <= START_WITHIN_MS for at_ms in written_ms[entry["holder"]]
+        ):
+            yield f"no write under the claim came just before {entry}"
 
 
 def every_run_settles(seen):
@@ -115,14 +148,29 @@ def the_feed_equals_the_log(seen):
             yield f"a copy of event {seq} differs from the log, or has another commit's hash"
 
 
+def logs_have_no_tracebacks(logs):
+    """Every fault of a trial is one that the services expect."""
+    for log in logs:
+        text = log.read_text(errors="replace")
+        if found := list(_NOT_ONE_LINE.finditer(text)):
+            start = text.rfind("\n", 0, max(0, found[0].start() - 1)) + 1
+            yield f"{log.name} has {len(found)} tracebacks or the like. The first:\n{text[start : start + 1_500]}"
+
+
 CHECKS = [
     no_input_is_lost_or_doubled,
     no_finished_tool_is_repeated,
+    a_tool_starts_under_a_fresh_claim,
     every_run_settles,
     each_claim_has_one_writer,
     the_chain_verifies,
     the_feed_equals_the_log,
 ]
+
+
+def _user_messages(seen, event_type):
+    messages = [event["message"] for event in seen.of(event_type) if event["message"]["role"] == "user"]
+    return [(message["inputId"], message["content"][0]["text"]) for message in messages]
 
 
 def _pair(kind):

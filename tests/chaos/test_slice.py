@@ -3,8 +3,10 @@
 from tests.chaos.trial import Plan, run_trial
 
 
-async def test_the_invariants_hold_while_services_are_killed_and_frozen(tmp_path):
-    plan = Plan(seed=1, runs=30, faults=4, callers=6, interval_s=0.1, longest_fault_s=1, limit_s=80, cluster=False)
+async def test_the_invariants_hold_while_services_are_struck(tmp_path):
+    plan = Plan(
+        seed=1, runs=12, faults=6, callers=8, interval_s=0.1, longest_fault_s=1, limit_s=80, nodes=1, restore=False
+    )
 
     report = await run_trial(plan, tmp_path)
 

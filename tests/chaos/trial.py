@@ -11,29 +11,38 @@ from random import Random
 
 import nats.errors
 
-from tests.chaos.checks import CHECKS, Evidence
-from tests.chaos.faults import RECOVERY_S, REPLICAS, Faults, Replica
+from tests.chaos.checks import CHECKS, Evidence, logs_have_no_tracebacks
+from tests.chaos.cluster import Cluster
+from tests.chaos.faults import RECOVERY_S, Faults
 from tests.chaos.load import ATTEMPT_S, Load, insist
+from tests.chaos.processes import Replica
+from tests.chaos.service import Settings
 from tests.store import raw
-from tests.support.nats import NatsCluster, NatsServer
 from tests.support.stack import Refused, caller
 from tests.support.waiting import until
 
 NAMESPACE = "turnstream"
+REPLICAS = {"api": 2, "turns": 3, "compaction": 2, "fanout": 2}
 
 
 @dataclass(frozen=True)
 class Plan:
     seed: int
-    runs: int = 2_000
+    runs: int = 400
     faults: int = 100
-    callers: int = 40
-    interval_s: float = 1.5
+    callers: int = 20
+    interval_s: float = 1.0
     longest_fault_s: float = 9  # Freezes then fall on both sides of the lease, and of a leader election.
     limit_s: float = 1_200
-    cluster: bool = True
-    fence: bool = True
+    nodes: int = 3
+    restore: bool = True
+    without: str | None = None
     binary: str | None = None
+
+    @property
+    def think_s(self):
+        """A caller's mean pause. The runs take about as long again, so they last as long as the faults do."""
+        return self.callers * self.faults * self.interval_s / self.runs / 2
 
 
 @dataclass
@@ -43,37 +52,47 @@ class Report:
 
 
 async def run_trial(plan, folder, progress=lambda text: None):
+    folder.mkdir(parents=True, exist_ok=True)
+    (journal := folder / "journal.jsonl").touch()
     async with AsyncExitStack() as stack:
-        servers = (NatsCluster if plan.cluster else NatsServer)(folder / "nats", binary=plan.binary)
-        stack.enter_context(servers)
-        (journal := folder / "journal.jsonl").touch()
-        flags = ["--nats", servers.url, "--replicas", "3" if plan.cluster else "1", "--journal", journal]
-        flags += [] if plan.fence else ["--without-fence"]
-        replicas = [Replica(name, number, folder, flags) for name, count in REPLICAS.items() for number in range(count)]
-        for replica in replicas:
-            stack.callback(replica.kill)
-            replica.start()
-        await until(lambda: all(one.is_ready() for one in replicas), what="the services", timeout_s=RECOVERY_S)
-        api = await stack.enter_async_context(caller(servers.url, NAMESPACE))
+        cluster = stack.enter_context(Cluster(folder, plan.nodes, plan.binary))
+        replicas = [stack.enter_context(one) for one in _replicas(plan, cluster, folder, journal)]
 
-        report, load = Report(), Load(api)
-        faults = Faults(Random(plan.seed), replicas, servers.servers if plan.cluster else [], api.nc, folder)
+        def all_ready():
+            return all([replica.is_ready() for replica in replicas])
+
+        await until(all_ready, what="the services", timeout_s=RECOVERY_S)
+        api = await stack.enter_async_context(caller(cluster.url, NAMESPACE))
+        report, faults = Report(), Faults(plan, Random(plan.seed), replicas, cluster, api.nc, folder)
+        load = Load(api, faults.forgotten, plan.think_s)
         try:
             await _load_and_strike(plan, load, faults, progress)
             await until(partial(_all_archived, api), what="every session to be archived", timeout_s=RECOVERY_S)
-            assert all(replica.is_ready() for replica in replicas)
+            assert all_ready()
         except* Exception as failures:
             report.violations += [f"the trial was cut short: {_describe(one)}" for one in _leaves(failures)]
         report.figures["faults"] = faults.counts.total()
         report.figures.update({f"  {kind} {how}": count for (kind, how), count in sorted(faults.counts.items())})
         report.figures.update({f"{name} acknowledged": load.counts[name] for name in ("prompt", "steer", "follow_up")})
+        report.figures.update({"sessions deleted": len(load.deleted), "stale not_found": load.counts["stale reads"]})
         progress("\n".join([*report.violations, "Checking."]))
         try:
-            await _check(api, load, [json.loads(line) for line in journal.read_text().splitlines()], report)
+            entries = [json.loads(line) for line in journal.read_text().splitlines()]
+            await _check(api, load, entries, faults.forgotten, report)
         except (AssertionError, Refused) as error:
             report.violations.append(f"the logs could not be read: {_describe(error)}")
-        report.figures["tracebacks in service logs"] = sum(one.log.read_text().count("Traceback") for one in replicas)
+        report.violations += logs_have_no_tracebacks(replica.log for replica in replicas)
         return report
+
+
+def _replicas(plan, cluster, folder, journal):
+    for service, count in REPLICAS.items():
+        for number in range(count):
+            name = f"{service}-{number}"
+            # A relay costs CPU, so the first replica of each service goes without, and is never cut off.
+            link, url = cluster.link_for(name) if number else (None, cluster.url)
+            files = journal, folder / f"{name}.ready", folder / f"{name}.block"
+            yield Replica(folder, name, Settings(service, url, plan.nodes, plan.without, *files), link)
 
 
 async def _load_and_strike(plan, load, faults, progress):
@@ -83,7 +102,7 @@ async def _load_and_strike(plan, load, faults, progress):
         return load.counts["runs"] >= plan.runs and faults.counts.total() >= plan.faults
 
     def behind():
-        return faults.counts.total() * plan.runs <= load.counts["runs"] * plan.faults * 1.1
+        return faults.counts.total() * plan.runs <= load.counts["runs"] * plan.faults * 1.2
 
     async def tell():
         while True:
@@ -93,7 +112,7 @@ async def _load_and_strike(plan, load, faults, progress):
     async with asyncio.timeout(plan.limit_s), asyncio.TaskGroup() as group:
         telling = group.create_task(tell())
         work = [group.create_task(load.converse(Random(f"{plan.seed}/{n}"), done)) for n in range(plan.callers)]
-        work.append(group.create_task(faults.strike_until(done, behind, plan.interval_s, plan.longest_fault_s)))
+        work.append(group.create_task(faults.strike_until(done, behind)))
         await asyncio.wait(work)
         telling.cancel()
 
@@ -105,7 +124,7 @@ async def _all_archived(api):
         return not await raw.streams(api.nc, NAMESPACE, "LOG_")
 
 
-async def _check(api, load, journal, report):
+async def _check(api, load, journal, forgotten, report):
     feed, inputs, executions = defaultdict(list), defaultdict(list), defaultdict(list)
     for message in await insist(lambda: raw.feed(api.nc, NAMESPACE), "the feed"):
         feed[message.subject.split(".")[2]].append(message)
@@ -115,13 +134,18 @@ async def _check(api, load, journal, report):
         executions[entry["session"]].append(entry)
 
     listed = [one["sessionId"] for one in await _listed(api)]
-    if not sorted(listed) == sorted(load.sessions) == sorted(feed):
-        counts = f"{len(load.sessions)} sessions were created, {len(listed)} are listed and {len(feed)} are on the feed"
-        report.violations.append(counts)
-    for session_id in load.sessions:
+    expected = set(load.sessions) - load.deleted
+    # A create that is sent again after a restore makes a new session, and the first attempt may yet make its own.
+    strangers = set(listed) - set(load.sessions)
+    wrong = (expected ^ set(listed)) - load.in_doubt - (strangers if len(strangers) <= len(load.in_doubt) else set())
+    if wrong or len(listed) != len(set(listed)):
+        report.violations.append(f"the list repeats sessions, or is wrong about {sorted(wrong)}")
+    if unknown := feed.keys() - set(listed) - load.deleted - load.in_doubt:
+        report.violations.append(f"on the feed, and not listed: {sorted(unknown)}")
+    for session_id in listed:
         events = await _pages(api, session_id, "events", "head")
         commits = await _pages(api, session_id, "commits", "total")
-        seen = Evidence(events, commits, feed[session_id], inputs[session_id], executions[session_id])
+        seen = Evidence(events, commits, feed[session_id], inputs[session_id], executions[session_id], forgotten)
         report.violations += [f"{check.__name__}: {session_id}: {text}" for check in CHECKS for text in check(seen)]
         report.figures.update(_figures(seen))
 
@@ -136,6 +160,10 @@ def _figures(seen):
         "tool calls": records["tool_execution_end"],
         "  interrupted, and run again": len(seen.journal) - len({entry["key"] for entry in seen.journal}),
         "  reported as unknown": sum(event["isError"] for event in seen.of("tool_execution_end")),
+        "  frozen as they started": sum(
+            entry["time"] - entry.get("checked", entry["time"]) > 500 for entry in seen.journal
+        ),
+        "claims confirmed by a write": records["_confirmed"],
         "compactions": sum("result" in event for event in seen.of("compaction_end")),
         "archivings": records["_archived"],
         "wakes": records["_woken"],
