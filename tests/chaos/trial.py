@@ -59,7 +59,7 @@ async def run_trial(plan, folder, progress=lambda text: None):
         replicas = [stack.enter_context(one) for one in _replicas(plan, cluster, folder, journal)]
 
         def all_ready():
-            return all([replica.is_ready() for replica in replicas])
+            return all(replica.is_ready() for replica in replicas)
 
         await until(all_ready, what="the services", timeout_s=RECOVERY_S)
         api = await stack.enter_async_context(caller(cluster.url, NAMESPACE))

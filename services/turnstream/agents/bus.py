@@ -14,6 +14,7 @@ from nats.aio.msg import Msg
 
 from turnstream.agents.calling import CallFailed, describe
 from turnstream.agents.results import as_reply, error_reply
+from turnstream.agents.starting import confirm_start
 from turnstream.protocol import tools
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.limits import HEADER_ROOM_BYTES, MAX_REQUEST_BYTES
@@ -120,6 +121,7 @@ class RemoteCall:
         if TRACEPARENT.fullmatch(self._ctx.traceparent or ""):
             headers[tools.TRACEPARENT_HEADER] = str(self._ctx.traceparent)
         delay_s = 0.05
+        await confirm_start(self._ctx)
         await self._nc.publish(self._subject, body, self._inbox.reply_subject, headers)
         while True:
             message = await self._inbox.next()
@@ -129,6 +131,7 @@ class RemoteCall:
                     await asyncio.sleep(delay_s)
                     self._waiting_for_responder = False
                     delay_s = min(delay_s * 2, 1.0)
+                    await confirm_start(self._ctx)
                     await self._nc.publish(self._subject, body, self._inbox.reply_subject, headers)
                 case ["reply"]:
                     return self._read_reply(message)

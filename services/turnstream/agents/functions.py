@@ -13,6 +13,7 @@ import pydantic
 from turnstream.agents.calling import describe
 from turnstream.agents.results import as_reply
 from turnstream.agents.signatures import Signature
+from turnstream.agents.starting import confirm_start, may_start
 from turnstream.agents.threads import call, is_async
 from turnstream.agents.tools import GuardedTool, ToolOptions, ToolSettings
 from turnstream.protocol.errors import ConfigError
@@ -51,6 +52,11 @@ class SyncToolContext:
 
     def append_entry(self, custom_type: str, data: Any) -> None:
         self._wait(lambda: self._ctx.append_entry(custom_type, data))
+
+    def _start(self, function: Callable[[], R]) -> R:
+        while not may_start(self._ctx):  # The thread may have been long in starting.
+            self._wait(lambda: confirm_start(self._ctx))
+        return function()
 
     def _wait(self, start: Callable[[], Coroutine[Any, Any, R]]) -> R:
         async def step() -> R:
@@ -117,8 +123,10 @@ class FunctionTool(GuardedTool, Generic[P, R]):
     async def _run(self, args: JsonObject, ctx: ToolContext) -> ToolReply:
         sync_ctx = None if is_async(self._function) else SyncToolContext(ctx)
         positional, keywords = self._signature.bind(args, sync_ctx or ctx)
+        bound = functools.partial(self._function, *positional, **keywords)
         try:
-            return await call(functools.partial(self._function, *positional, **keywords), as_reply)
+            await confirm_start(ctx)
+            return await call(functools.partial(sync_ctx._start, bound) if sync_ctx else bound, as_reply)
         finally:
             if sync_ctx:
                 sync_ctx._end()

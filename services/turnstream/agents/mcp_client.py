@@ -17,6 +17,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from turnstream.agents.calling import CallFailed, describe
 from turnstream.agents.mcp_server import McpServer
 from turnstream.agents.mcp_tools import McpTool, isolate_malformed_tools, model_facing_name
+from turnstream.agents.starting import confirm_start
 from turnstream.protocol.errors import ConfigError
 from turnstream.protocol.limits import MAX_REQUEST_BYTES
 from turnstream.protocol.tools import Tool, ToolContext
@@ -89,6 +90,7 @@ class McpConnection:
             await ctx.progress(message or (f"{progress:g} of {total:g}" if total else f"{progress:g}"))
 
         client = await self._answering_client()
+        await confirm_start(ctx)
         try:
             return await client.call_tool(name, args, progress_callback=report)
         except Exception as error:

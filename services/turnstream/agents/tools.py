@@ -1,5 +1,7 @@
 """What every kind of tool shares: its options, and the promise that a call ends in a clean reply."""
 
+import asyncio
+import concurrent.futures
 import logging
 from abc import abstractmethod
 from collections.abc import Iterable
@@ -8,10 +10,14 @@ from typing import TypedDict
 from turnstream.agents.calling import CallFailed, guarded
 from turnstream.agents.results import error_reply
 from turnstream.agents.settings import Name, Seconds, Settings
+from turnstream.engine.work import Superseded
+from turnstream.protocol.errors import CommandError
 from turnstream.protocol.tools import Tool, ToolContext, ToolReply, ToolSpec
 from turnstream.protocol.wire import JsonObject, clip, valid_text
 
 log = logging.getLogger(__name__)
+
+_NOT_THE_TOOLS_FAULT = (CallFailed, CommandError, Superseded, asyncio.CancelledError, concurrent.futures.CancelledError)
 
 
 class ToolOptions(TypedDict, total=False):
@@ -40,9 +46,9 @@ class GuardedTool(Tool):
         try:
             return await guarded(lambda: self._run(args, ctx), f"The tool {self.spec.name}", self.spec.timeout_s)
         except CallFailed as failure:
-            log.info(
-                "The tool %s failed.", self.spec.name, exc_info=failure.__cause__, extra={"session_id": ctx.session_id}
-            )
+            # A traceback is for the tool's author. It says nothing about a server that is away, or a lost claim.
+            cause = None if isinstance(failure.__cause__, _NOT_THE_TOOLS_FAULT) else failure.__cause__
+            log.info("The tool %s failed.", self.spec.name, exc_info=cause, extra={"session_id": ctx.session_id})
             return error_reply(str(failure))
 
     @abstractmethod
