@@ -122,6 +122,7 @@ class Connection:
         self.stats, self._server_info = {"reconnects": 0}, {"jetstream": True}
         self._nuid = SimpleNamespace(next=lambda: b"%x" % network.rng.getrandbits(48))
         self._cut, self.silent_until = False, 0.0
+        self.options = {}
 
     @property
     def is_connected(self):
