@@ -68,9 +68,7 @@ class Sweep:
             await asyncio.gather(
                 *(self._attempt(self._look_unless_unreadable(stat, stats)) for stat in ready[start : start + _AT_ONCE])
             )
-        for _ in range(len(store.live_limit) - store.live_limit.limit):
-            if len(store.live_limit) > store.live_limit.limit:
-                await store.live_limit.evict()
+        await store.live_limit.shrink()
 
         async for mark in store.catalog.marks.scan(self._marks_read):
             self._marks_read = mark.revision
@@ -128,6 +126,7 @@ class Sweep:
 
         cursor = await store.catalog.cursors.get(session_id)
         behind = not cursor or cursor.value.seq < head_seq(last)
+        store.live_limit.seen(session_id, busy=behind or any(item.agent for item in due))
         if behind:
             await store.queues.add_fanout(session_id, unless_queued=True)
         for item in due:

@@ -109,12 +109,6 @@ class LiveStreamLimit:
                 return
             await asyncio.wait(leaving, timeout=left_s)
 
-    async def evict(self) -> None:
-        """The sweep does not say which sessions are busy, so each is asked again."""
-        for session_id in list(self._busy):
-            self.seen(session_id, busy=False)
-        await self.shrink()
-
     async def close(self) -> None:
         """The sweep finishes an archive that is interrupted."""
         if leaving := [task for task in self._leaving.values() if task.cancel()]:
