@@ -125,6 +125,13 @@ def release(step: Step, lane: Lane, reason: notes.ReleaseReason = "done") -> Non
         step.note(notes.Released(lane=lane, reason=reason))
 
 
+def losses(state: State, lane: Lane) -> int:
+    """How many workers have died on the lane's work since it last made progress."""
+    if lane == "turn" and state.run:
+        return state.run.losses
+    return state.summary.losses if lane == "summary" and state.summary else 0
+
+
 def stopping(state: State, lane: Lane) -> bool:
     """Whether the lane's holder has been asked to stop."""
     if lane == "shell":

@@ -30,6 +30,7 @@ from turnstream.store.log.session_log import SessionLog
 from turnstream.store.work.consumer import LEASE_S
 from turnstream.store.work.queues import Item
 from turnstream.store.work.stand_in import stand_in
+from turnstream.store.work.suspects import Suspects
 
 T = TypeVar("T")
 
@@ -148,6 +149,7 @@ class Claims:
         self._claims: dict[str, LaneClaim] = {}
         self._one_at_a_time: WeakValueDictionary[Item, asyncio.Lock] = WeakValueDictionary()
         self._stand_in = AsyncExitStack()
+        self._suspects = Suspects()
 
     def __len__(self) -> int:
         return len(self._claims)
@@ -156,6 +158,7 @@ class Claims:
         self._subscription = await self._bus.subscribe(self._names.worker(self._worker_id), self._on_ping)
 
     async def close(self) -> None:
+        self._suspects.close()
         await self._stand_in.aclose()
         await self._bus.unsubscribe(self._subscription)
 
@@ -167,7 +170,8 @@ class Claims:
                 due = work.due_for(log.state, item.lane, agent)
                 holder = log.state.claims.get(item.lane)
                 if due and not holder and due.at_ms <= log.clock():
-                    fresh = await self._claim_and_perform(log, item.lane, agent, perform)
+                    async with self._suspects.admitted(log, item.lane):
+                        fresh = await self._claim_and_perform(log, item.lane, agent, perform)
                 elif not fresh:
                     await log.refresh()
                     fresh = True
