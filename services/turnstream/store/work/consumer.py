@@ -14,13 +14,19 @@ from turnstream.protocol.errors import CommandError
 from turnstream.store.jetstream.names import Names
 from turnstream.store.jetstream.streams import Streams
 from turnstream.store.work.queues import Item, QueueName
+from turnstream.store.work.slots import Slots
 
 logger = logging.getLogger(__name__)
 
 LEASE_S = 4.0
 RENEW_S = 1.0
-PULL_S = 2.0
-"""Shorter than the lease, so that an item taken from a frozen worker is not sent back to it."""
+PULL_S = 2.7
+"""How long a pull stays open.
+
+It is shorter than what is left of a lease after a renewal, so that an item taken from a frozen worker is not sent back
+to it. It differs from the 2 s of the first release: the server serves the oldest pull, so with equal lengths an item
+that an old worker refuses can go back to that worker for ever.
+"""
 PULL_BATCH = 64
 MAX_UNACKNOWLEDGED = 200_000
 """Per consumer. Waiting retries count, though they hold no worker."""
@@ -33,9 +39,11 @@ class Consumer:
     """A durable pull consumer that keeps a pull open while it has free slots, and renews the leases of its items."""
 
     def __init__(
-        self, streams: Streams, names: Names, queue: QueueName, agent: str, handle: Handler, slots: int
+        self, streams: Streams, names: Names, queue: QueueName, agent: str, handle: Handler, slots: Slots | int
     ) -> None:
-        self._streams, self._bus, self._handle, self._slots = streams, streams.bus, handle, slots
+        """Consumers may share `slots`. A number gives this one that many of its own."""
+        self._streams, self._bus, self._handle = streams, streams.bus, handle
+        self._slots = slots if isinstance(slots, Slots) else Slots(slots)
         self._stream, self._name = names.stream(queue), agent
         self._pull_subject = f"{streams.api_prefix}.CONSUMER.MSG.NEXT.{self._stream}.{agent}"
         self._filter = names.subject(queue, agent, ">")
@@ -43,12 +51,12 @@ class Consumer:
         self._held: dict[asyncio.Task[None], tuple[str, float]] = {}
         self._batch, self._expected = PULL_BATCH, 0
         self._should_pull = asyncio.Event()
-        self._answered = True
+        self._answered, self._handed_back = True, False
 
     async def start(self) -> None:
         await self._ensure()
         self._subscription = await self._bus.subscribe(self._inbox, self._on_message)
-        self._pull()
+        self._slots.join()
         self._puller, self._renewer = asyncio.create_task(self._keep_pulling()), asyncio.create_task(self._renew())
 
     async def stop(self, drain_s: float) -> None:
@@ -73,23 +81,19 @@ class Consumer:
         )
         self._batch = min(PULL_BATCH, settings.get("max_batch") or PULL_BATCH)  # The server's max_request_batch.
 
-    def _pull(self) -> None:
-        self._should_pull.clear()
-        self._expected = max(0, min(self._batch, self._slots - len(self._held)))
-        if self._expected:
-            self._answered = False
-            request = b'{"batch":%d,"expires":%d}' % (self._expected, PULL_S * 1e9)
-            self._bus.publish(self._pull_subject, request, self._inbox)
-
     async def _keep_pulling(self) -> None:
         while True:
+            share = await self._slots.wait_for_share(first_in_line=self._handed_back)
+            self._should_pull.clear()
+            self._expected, self._answered, self._handed_back = min(self._batch, share), False, False
+            request = b'{"batch":%d,"expires":%d}' % (self._expected, PULL_S * 1e9)
+            self._bus.publish(self._pull_subject, request, self._inbox)
             with suppress(TimeoutError):
                 async with asyncio.timeout(PULL_S + 0.5):
                     await self._should_pull.wait()
             if not self._answered:  # The pull was lost, or the consumer is.
                 with suppress(CommandError):
                     await self._ensure()
-            self._pull()
 
     async def _on_message(self, message: Msg) -> None:
         if not message.reply:
@@ -99,16 +103,19 @@ class Consumer:
                 self._should_pull.set()
             return
         self._answered, self._expected = True, self._expected - 1
-        task = asyncio.create_task(self._work(message))
-        self._held[task] = message.reply, monotonic()
-        task.add_done_callback(self._done)
+        if self._slots.take():
+            task = asyncio.create_task(self._work(message))
+            self._held[task] = message.reply, monotonic()
+            task.add_done_callback(self._done)
+        else:  # Another consumer's item took the last slot. Another process may have one free.
+            self._bus.publish(message.reply, b"-NAK")
+            self._handed_back = True
         if self._expected <= 0:
             self._should_pull.set()
 
     def _done(self, task: "asyncio.Task[None]") -> None:
         del self._held[task]
-        if self._expected <= 0:
-            self._should_pull.set()
+        self._slots.give_back()
 
     async def _work(self, message: Msg) -> None:
         *_, session_id, lane = message.subject.split(".")
