@@ -17,7 +17,7 @@ from turnstream.protocol.errors import CommandError
 from turnstream.protocol.subjects import NAME
 from turnstream.protocol.wire import JsonObject
 from turnstream.store import Store
-from turnstream.store.lifecycle import create, delete
+from turnstream.store.lifecycle import create, damage, delete
 from turnstream.store.log.chain import Deleted
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.work import agent_requests
@@ -41,8 +41,7 @@ class Handlers:
             case cmd.ListAgents():
                 return replies.AgentList(agents=await self._agents())
             case cmd.Fork():
-                parent = await store.logs.current(session_id)
-                return await create.fork(store, parent, command, await self._host(parent))
+                return await damage.fork(store, session_id, command)
             case cmd.Delete():
                 return await self._delete(session_id, command)
             case cmd.Write():

@@ -17,9 +17,10 @@ from turnstream.store.jetstream.bus import Bus
 from turnstream.store.jetstream.names import Names
 from turnstream.store.jetstream.server import check_jetstream, check_server_version
 from turnstream.store.jetstream.streams import TooManyStreams
-from turnstream.store.lifecycle import archive
+from turnstream.store.lifecycle import archive, rebuild
 from turnstream.store.lifecycle.live_limit import LiveStreamLimit
 from turnstream.store.log.logs import Logs
+from turnstream.store.log.restores import RestoreWatch
 from turnstream.store.log.session_log import LogHooks, SessionLog
 from turnstream.store.tables.notices import AT_REST_S, Notices
 from turnstream.store.tables.tables import Tables
@@ -39,8 +40,14 @@ class Store(Tables):
         super().__init__(bus, names, replicas)
         self.clock = clock
         self.queues = Queues(self.streams, names)
-        hooks = LogHooks(wake=self._wake, on_commit=self._on_commit, enqueue=self.queues.add)
+        hooks = LogHooks(
+            wake=self._wake,
+            heal=lambda chain: rebuild.heal(self, chain),
+            on_commit=self._on_commit,
+            enqueue=self.queues.add,
+        )
         self.logs = Logs(self, clock, hooks, cache_bytes)
+        self._restores = RestoreWatch(bus, names, self.logs)
         self.claims = Claims(bus, names, self.logs)
         self.notices = Notices(lambda session_id: self.background(self.queues.add_fanout(session_id)))
         self.live_limit = LiveStreamLimit(max_live_sessions, self._archive_for_room)
@@ -65,6 +72,7 @@ class Store(Tables):
             bus, names, clock=clock, replicas=replicas, max_live_sessions=max_live_sessions, cache_bytes=cache_bytes
         )
         await bus.open()
+        await store._restores.open()
         await store.claims.open()
         try:
             await store._prepare(replicas)
@@ -92,6 +100,7 @@ class Store(Tables):
         for task in self._tasks:
             task.cancel()
         await self.claims.close()
+        await self._restores.close()
         await self.bus.close()
 
     async def flush(self) -> None:

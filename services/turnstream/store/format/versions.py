@@ -24,7 +24,12 @@ class NewerFormat(Unreadable):
 
 class Damaged(Unreadable):
     def __init__(self, session_id: str, what: str) -> None:
-        super().__init__("failed", f"The session {session_id} is damaged: {what}. Run `turnstream verify` on it.")
+        super().__init__(
+            "failed",
+            f"The session {session_id} is damaged: {what}. "
+            "Fork it, which goes on from its last good point, and then delete it.",
+        )
+        self.what = what
 
 
 class _Versioned(msgspec.Struct):

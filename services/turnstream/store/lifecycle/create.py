@@ -73,9 +73,11 @@ async def _fork(store: Parts, parent: SessionLog, command: cmd.Fork, host: Agent
         kept_until_ms = await expect_segments(store, session_id)
         writer, log = SegmentWriter(store.blobs, session_id), store.logs.new(session_id)
         number = await parent.chain.find(seq, parent.length)
-        async for batch in parent.chain.batches(1, number - 1):
-            await writer.add(batch)
-        last = cut_after((await parent.chain.read([number]))[0], seq)
+        prev = ""
+        async for batch in parent.chain.batches(1, number):
+            prev = parent.chain.check_links(batch, prev)  # The parent may have been loaded from a snapshot past damage.
+            await writer.add(commit for commit in batch if commit.number < number)
+        last = cut_after(batch[-1], seq)
         await writer.add([last])
         log.length, log.hash = number, last.hash
         step = log.step(past)

@@ -1,22 +1,30 @@
 """Rebuilding the catalog from the streams, segments and tombstones."""
 
 import asyncio
+import logging
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from turnstream.engine import views, work
 from turnstream.engine.state import State
 from turnstream.store.format.commits import parse
+from turnstream.store.format.versions import Damaged, Unreadable, reading
 from turnstream.store.jetstream.names import Generation
 from turnstream.store.jetstream.streams import StreamStat
 from turnstream.store.lifecycle import create, delete, generations
 from turnstream.store.lifecycle.parts import Parts
-from turnstream.store.log.chain import Deleted
+from turnstream.store.log.chain import Chain, Deleted, Missing, NotFound
 from turnstream.store.tables import segments
 from turnstream.store.tables.catalog import Cursor, LogLocation, SweepMark, Versioned
 from turnstream.store.tables.segments import Segment
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _AT_ONCE = 32
 
@@ -34,7 +42,9 @@ async def rebuild_catalog(store: Parts, progress: Callable[[int], None]) -> int:
     session_ids, found = sorted(streams.keys() | stored.keys() | deleted), []
     for start in range(0, len(session_ids), _AT_ONCE):
         batch = session_ids[start : start + _AT_ONCE]
-        states = await asyncio.gather(*(_restore_entry(store, one, streams[one], stored[one]) for one in batch))
+        states = await asyncio.gather(
+            *(_unless_unreadable(_restore_entry(store, one, streams[one], stored[one])) for one in batch)
+        )
         found += [_index_fields(state) for state in states if state]
         progress(start + len(batch))
     for state in sorted(found, key=lambda state: state.created_at):
@@ -42,15 +52,42 @@ async def rebuild_catalog(store: Parts, progress: Callable[[int], None]) -> int:
     # Last, so that if this is interrupted, the sweep still finds each stream that has no entry, and lists it.
     for session_id, stats in streams.items():
         if stats and not await store.catalog.locations.get(session_id):
-            await restore(store, session_id, stats)
+            await _unless_unreadable(restore(store, session_id, stats))
     return len(found)
+
+
+async def _unless_unreadable(job: Awaitable[T]) -> T | None:
+    try:
+        return await job
+    except Unreadable as error:
+        logger.warning("%s", error)
+        return None
+
+
+async def heal(store: Parts, chain: Chain) -> None:
+    """For an entry that names a stream or segment that is gone: replace it, if the log has only moved on without it.
+
+    An earlier state of the log is never taken, since that would lose history unseen.
+    """
+    session_id, named, revision = chain.session_id, chain.location, chain.revision
+    with store.bus.continuity.unbroken():
+        stats = await store.streams.stats(store.names.log("*"))
+        streams = [stat for stat in stats if store.names.generation_of(stat.name).session_id == session_id]
+        found = await _find_location(store, session_id, streams, await segments.stored(store.blobs, session_id))
+        if not found or not (found.deleted or found.base > named.base):
+            return
+        # A stream's number must not fall, or a generation that is over could seem to be under way.
+        found = found if found.token else replace(found, generation=max(found.generation, named.generation))
+        await store.catalog.locations.swap(session_id, found, revision)
+    logger.warning("The catalog was behind the log, and has been corrected.", extra={"session_id": session_id})
 
 
 async def restore(store: Parts, session_id: str, streams: list[StreamStat]) -> bool:
     """Give one session whose stream has no entry its entry. False if the beginning of its log is gone."""
     if location := await _find_location(store, session_id, streams, await segments.stored(store.blobs, session_id)):
         if not location.deleted:  # First, since nothing looks at the session again once it has its entry.
-            await store.index.add(await _state_in(store, session_id, location))
+            with suppress(Damaged):  # It still gets its entry, so that it can be forked and deleted.
+                await store.index.add(await _state_in(store, session_id, location))
         await _settle(store, await store.catalog.locations.swap(session_id, location, 0))
     return bool(location)
 
@@ -98,16 +135,19 @@ async def _find_location(
         generation: Generation = store.names.generation_of(stat.name)
         first = await store.streams.at(stat.name, [1])
         if first and first[0].data:
-            prev = parse(await store.logs.new(session_id).chain.body(generation, first[0])).prev
+            with reading(session_id, "the first commit of its stream"):
+                prev = parse(await store.logs.new(session_id).chain.body(generation, first[0])).prev
             ends = [segment for segment in stored if prev.startswith(segment.hash)]
             if (earlier := _lead_up_to(ends, stored) if prev else []) is not None:
                 return LogLocation(v=1, generation=generation.number, token=generation.token, segments=earlier)
     if not (earlier := _lead_up_to(stored, stored)):
         return None
     generation_number = max((store.names.generation_of(stat.name).number for stat in streams), default=0)
-    state = await _state_in(
-        store, session_id, location := LogLocation(v=1, generation=generation_number, segments=earlier)
-    )
+    location = LogLocation(v=1, generation=generation_number, segments=earlier)
+    try:
+        state = await _state_in(store, session_id, location)
+    except Damaged:
+        return location if earlier[-1].origin == session_id else None
     if not state.archived or state.session_id != session_id:
         return None  # A fork or import that never appeared.
     return replace(location, v=state.format, archived=views.session_info(state, archived=True))
@@ -117,7 +157,11 @@ async def _state_in(store: Parts, session_id: str, location: LogLocation) -> Sta
     """The state after the first commit of this location's stream. Another location may yet be the one that counts."""
     log = store.logs.new(session_id)
     log.chain.move_to(Versioned(session_id, location, 0))
-    await log.fold_to(location.base + bool(location.token))
+    try:
+        with store.bus.continuity.unbroken():
+            await log.fold_to(location.base + bool(location.token))
+    except NotFound:  # The chain missed a commit, and asked the catalog where it has gone.
+        raise Missing(session_id, "some of its commits are missing") from None
     return log.state
 
 

@@ -82,7 +82,7 @@ class NotYetFound(Unreadable):
         )
 
 
-class _Moved(Exception):
+class _Moved(LookupError):
     """A commit was not where the catalog last said."""
 
 
@@ -196,6 +196,15 @@ class Chain:
             first, size = first + wanted, sum([len(commit.data) for commit in batch])
             wanted = max(1, min(PIPELINE, 4 * wanted, wanted * BATCH_BYTES // max(size, 1)))
             yield batch
+
+    def check_links(self, commits: list[Commit], prev: str) -> str:
+        """Raise unless these commits follow the one with the hash `prev`. Returns the hash of the last."""
+        for commit in commits:
+            with reading(self.session_id, f"commit {commit.number}"):
+                if parse(commit.data).prev != prev:
+                    raise BrokenLink(self.session_id, commit.number)
+            prev = commit.hash
+        return prev
 
     async def find(self, seq: int, length: int) -> int:
         """The number of the commit that holds this event; past `length` if none does yet."""

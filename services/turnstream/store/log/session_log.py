@@ -27,7 +27,7 @@ from turnstream.store.jetstream.continuity import Interrupted
 from turnstream.store.jetstream.names import nonce
 from turnstream.store.jetstream.retry import RETRY_FOR_S
 from turnstream.store.log import snapshots
-from turnstream.store.log.chain import BrokenLink, Chain, Deleted
+from turnstream.store.log.chain import BrokenLink, Chain, Deleted, Missing
 from turnstream.store.tables.feed import sendable
 from turnstream.store.tables.tables import Tables
 
@@ -64,6 +64,8 @@ class LogHooks(NamedTuple):
 
     wake: Callable[["SessionLog"], Awaitable[None]]
     """Give an archived session a stream again. It is called with the log's lock held."""
+    heal: Callable[[Chain], Awaitable[None]]
+    """Correct the catalog, if what it names is missing and the log can be found elsewhere."""
     on_commit: Callable[["SessionLog", Commit, Step], None]
     enqueue: Callable[[str, work.Due], Awaitable[None]]
 
@@ -80,6 +82,7 @@ class SessionLog:
         self._lock = asyncio.Lock()
         self._notified = asyncio.Event()
         self._seen_in = chain.view
+        self._searched_at = 0  # The catalog's revision when the log was last looked for elsewhere.
         self.history = 0
         """Goes up when the store turns out to hold another history than the one that was folded."""
         self._clear()
@@ -216,7 +219,10 @@ class SessionLog:
         try:
             try:
                 await self._catch_up()
-            except Damaged:
+            except Damaged as damage:
+                if isinstance(damage, Missing) and self._searched_at != self.chain.revision:
+                    self._searched_at = self.chain.revision
+                    await self._hooks.heal(self.chain)
                 self.chain.doubt()  # A restore looks the same from a cache, so look again without it.
                 await self._catch_up()
         except Unreadable:

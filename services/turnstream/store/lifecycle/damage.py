@@ -1,0 +1,83 @@
+"""The way out of a damaged log: a fork from its last good point."""
+
+import logging
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from turnstream.engine.state import State
+from turnstream.protocol import commands as cmd
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.replies import Created
+from turnstream.store.format.commits import is_event
+from turnstream.store.format.versions import Damaged, reading
+from turnstream.store.jetstream.streams import PIPELINE
+from turnstream.store.lifecycle import create
+from turnstream.store.lifecycle.parts import Parts
+from turnstream.store.log.chain import BrokenLink, Chain
+from turnstream.store.log.session_log import SessionLog, fold_records
+
+logger = logging.getLogger(__name__)
+
+
+async def fork(store: Parts, session_id: str, command: cmd.Fork) -> Created:
+    """Fork the session. If it is damaged, the point is its last good one, unless the command names an earlier one."""
+    try:
+        return await _fork(store, await store.logs.current(session_id), command)
+    except Damaged as damage:
+        cause = damage.what
+    with store.bus.continuity.unbroken():
+        point, length = await _last_good_point(store.logs.new(session_id).chain)
+        if not point:
+            raise CommandError(
+                "failed",
+                f"The session {session_id} is damaged ({cause}), and has no good point to fork from. "
+                "Delete it, and import it again if you have an export.",
+            )
+        if (seq := point if command.seq is None else command.seq) > point:
+            raise CommandError(
+                "not_a_boundary",
+                f"The session {session_id} is damaged ({cause}), and its last good point is {point}. "
+                "Fork it there, or earlier.",
+            )
+        parent = store.logs.new(session_id)
+        await parent.fold_to(length)
+        created = await _fork(store, parent, replace(command, seq=seq))
+    logger.warning("The damaged session was forked at %s.", seq, extra={"session_id": session_id})
+    return created
+
+
+async def _fork(store: Parts, parent: SessionLog, command: cmd.Fork) -> Created:
+    host = await store.catalog.agents.get(parent.state.agent)
+    return await create.fork(store, parent, command, host.value if host else None)
+
+
+async def _last_good_point(chain: Chain) -> tuple[int, int]:
+    """The last boundary before any damage, and the number of its commit. It trusts no snapshot, and no cache."""
+    await chain.locate()
+    length = chain.location.base
+    with suppress(Damaged):
+        length = await chain.length()
+    state, prev = State(), ""
+    point = point_before = 0, 0
+    try:
+        for number in range(1, length + 1):
+            if number % PIPELINE == 1:  # Only to fill the cache, since a batch fails as a whole.
+                with suppress(Damaged):
+                    await chain.read(range(number, min(number + PIPELINE, length + 1)))
+            [commit] = await chain.read([number])
+            [whole] = await chain.unpack([commit])
+            if whole.prev != prev:
+                raise BrokenLink(chain.session_id, number)
+            reached = point
+            with reading(chain.session_id, f"commit {number}"):
+                for record in whole.records:
+                    fold_records(state, [record])
+                    if is_event(record) and state.at_boundary:
+                        reached = state.seq, number
+            point_before, point, prev = point, reached, commit.hash
+    except BrokenLink:
+        return point_before  # The commit before the break may be the one that was edited.
+    except Damaged:
+        pass
+    return point
