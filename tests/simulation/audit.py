@@ -48,6 +48,7 @@ async def audit(world):
     for host in world.hosts:
         if host.store and not host.dead:
             report(await host.spawn(_stale_views(host.name, host.store, logs)))
+    report(world.loop.never_retrieved())
 
     world.restarts = False
     for host in world.hosts:

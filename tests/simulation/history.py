@@ -1,4 +1,4 @@
-"""What really happened, noted as the server stores it. It forgets nothing, and asks the services nothing."""
+"""What really happened, noted as the server stores it, without asking the services. Only a restore undoes any."""
 
 import json
 from collections import defaultdict
@@ -34,6 +34,14 @@ class History:
     @property
     def session_ids(self):
         return list(self._generations)
+
+    def copy(self):
+        """As it is now, to go back to at a restore."""
+        twin = History(self._loop)
+        twin._chunks, twin._inherited = dict(self._chunks), dict(self._inherited)
+        for name in ("_streams", "_generations", "feed"):
+            getattr(twin, name).update({key: value.copy() for key, value in getattr(self, name).items()})
+        return twin
 
     def stored(self, stream, message):
         _, kind, *tokens = message.subject.split(".")

@@ -85,6 +85,12 @@ def commands_take_effect_once(world, logs):
     for request in world.requests:
         body, log, replies = request.body, logs.get(request.session_id), request.replies
         name = f"{request.session_id}: {request.command} {body['requestId']}"
+        if request.times and world.may_be_forgotten(request.times[0], request.times[-1]):
+            replies = []  # A restore may undo what was acknowledged. It still must not take effect twice.
+        if request.session_id and not log:
+            if replies or not world.forgotten:
+                yield f"{name} was for a session that is missing."
+            continue
         if request.command == "create":
             effects = [one for one in logs.values() if one.own[0].fields.get("name") == body["name"]]
             made = [logs.get(reply["sessionId"]) for reply in replies]
@@ -174,7 +180,8 @@ def _lane_that_writes(fields):
 def tools_run_when_they_may(world, logs):
     executions = defaultdict(list)
     for effect in world.effects:
-        executions[effect.session_id, effect.call_id].append(effect)
+        if not world.may_be_forgotten(effect.at - START_WITHIN_S, effect.at):
+            executions[effect.session_id, effect.call_id].append(effect)
     for (session_id, call_id), effects in executions.items():
         log, name = logs[session_id], f"{session_id}: {effects[0].name} {call_id}"
         about = [record for record in log.records if record.fields.get("toolCallId") == call_id]
@@ -198,7 +205,8 @@ def tools_run_when_they_may(world, logs):
     for log in logs.values():
         entries = Counter(one["entry"]["data"] for one in log.of("entry_appended"))
         yield from (f"{log.id}: the entry {data} was appended twice." for data, count in entries.items() if count > 1)
-    yield from (f"{key} fired {count} times." for key, count in world.hooks_fired.items() if count > 1)
+    most = 2 if world.forgotten else 1
+    yield from (f"{key} fired {count} times." for key, count in world.hooks_fired.items() if count > most)
 
 
 def _wrote_just_before(log, effect):

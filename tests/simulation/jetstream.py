@@ -149,6 +149,19 @@ class JetStream:
             return bool(re.match(r"\$JS\.API\.STREAM\.(CREATE|DELETE|PURGE|MSG\.DELETE)\.", subject))
         return bool(self.stream_of(subject))
 
+    def back_up(self):
+        return [stream.copy() for stream in self.streams.values()]
+
+    def restore(self, backup):
+        for stream in self.streams.values():
+            for consumer in stream.consumers.values():
+                consumer.pulls = []
+        self.streams = {stream.name: stream for stream in backup}
+        self._by_subject = {stream.config["subjects"][0]: stream for stream in backup}
+        for stream in backup:
+            stream.deposed_until = 0
+            stream.consumers = {name: Consumer(self, stream, one._config) for name, one in stream.consumers.items()}
+
     def stall(self, stream, seconds):
         """The leader cannot reach its followers, so it takes writes and stores them only later."""
         if self.flavour != "single":

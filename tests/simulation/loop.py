@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import heapq
+import traceback
 from itertools import count
 
 PROCESS = contextvars.ContextVar("process", default=None)
@@ -29,11 +30,18 @@ class Process:
         self.parked = []
 
 
+class _Future(asyncio.Future):
+    def __init__(self, *, loop):
+        self.process = PROCESS.get()
+        super().__init__(loop=loop)
+
+
 class _Task(asyncio.Task):
     """Hashed by its number and not its address, so that a set of tasks has the same order in every replay."""
 
     def __init__(self, job, *, loop, **options):
         self._number = len(loop.tasks)
+        self.process = options["context"].get(PROCESS) if options.get("context") else PROCESS.get()
         loop.tasks.append(self)  # Collecting a dead process's task would run its cleanup.
         super().__init__(job, loop=loop, **options)
 
@@ -45,7 +53,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
     def __init__(self):
         super().__init__()
         self.now = 0.0
-        self.tasks = []
+        self.tasks, self.futures = [], []
         self._timers, self._order, self._callbacks = [], count(), 0
         self.set_task_factory(lambda loop, job, **options: _Task(job, loop=loop, **options))
 
@@ -56,6 +64,18 @@ class VirtualLoop(asyncio.BaseEventLoop):
         timer = asyncio.TimerHandle(when, callback, args, self, context)
         heapq.heappush(self._timers, (when, next(self._order), timer))
         return timer
+
+    def create_future(self):
+        self.futures.append(future := _Future(loop=self))
+        return future
+
+    def never_retrieved(self):
+        """What asyncio would log with a traceback, on collecting a task or future whose exception nobody asked for."""
+        return [
+            f"An exception was never retrieved: {''.join(traceback.format_exception(future.exception()))}"
+            for future in (*self.tasks, *self.futures)
+            if future._log_traceback and future.process and not future.process.halted
+        ]
 
     def end(self, processes):
         """Let every task unwind, those of dead processes too, and close."""

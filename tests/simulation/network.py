@@ -33,7 +33,7 @@ class Network:
         self.server = JetStream(self, flavour)
         self.subscriptions = {}
         self.troubles = []
-        self.digest = 0
+        self.digest = self.restarts = 0
         self._outside = contextvars.Context()
 
     def note(self, line):
@@ -62,7 +62,12 @@ class Network:
         else:
             arrives_at = max(connection.busy_until[direction], now + self.rng.random() * connection.latency_s)
             connection.busy_until[direction] = arrives_at
-        self.loop.call_at(arrives_at, callback, *args, context=self._outside)
+        self.loop.call_at(arrives_at, self._unless_restarted, self.restarts, callback, *args, context=self._outside)
+
+    def _unless_restarted(self, restarts, callback, *args):
+        """No message outlives the server that it was on its way to or from."""
+        if restarts == self.restarts:
+            callback(*args)
 
     def arrive(self, message, reply):
         subject, data = message.subject, message.data
@@ -114,6 +119,7 @@ class Connection:
 
     connected_server_version = SimpleNamespace(major=2, minor=12, patch=0)
     is_closed = False
+    _disconnected_cb = None
 
     def __init__(self, network, process, around_write=None):
         self.network, self.process, self._around_write = network, process, around_write
@@ -122,7 +128,7 @@ class Connection:
         self.stats, self._server_info = {"reconnects": 0}, {"jetstream": True}
         self._nuid = SimpleNamespace(next=lambda: b"%x" % network.rng.getrandbits(48))
         self._cut, self.silent_until = False, 0.0
-        self.options = {}
+        self.options, self._pending = {}, []
 
     @property
     def is_connected(self):
@@ -135,6 +141,8 @@ class Connection:
 
         if not self._cut:
             self._cut = True
+            if self._disconnected_cb and not self.process.dead:
+                self.process.spawn(self._disconnected_cb())
             self.network.trouble(seconds)
             self.network.later(seconds, reconnect)
 

@@ -44,6 +44,8 @@ class Request:
     body: dict
     replies: list = field(default_factory=list)
     refusals: list = field(default_factory=list)
+    times: list = field(default_factory=list)
+    """When each copy was sent, and when each answer came."""
 
 
 class Caller:
@@ -69,17 +71,18 @@ class Caller:
 
     async def _send(self, request):
         subject = ".".join(filter(None, ("turnstream.api", request.session_id, request.command)))
-        catalog = self._world.server.streams["TURNSTREAM_CATALOG"]
         while True:
-            sent_at = self._world.loop.now
+            request.times.append(sent_at := self._world.loop.now)
             with suppress(NoAnswer):
                 reply = json.loads(
                     await self._bus.request(subject, json.dumps(request.body).encode(), None, RESEND_AFTER_S)
                 )
+                request.times.append(self._world.loop.now)
                 if "error" not in reply:
                     request.replies.append(reply)
                     return reply
                 # A deposed leader of the catalog has not heard of the newest sessions.
+                catalog = self._world.server.streams["TURNSTREAM_CATALOG"]
                 may_be_stale = reply["error"]["code"] == "not_found" and sent_at < catalog.deposed_until
                 if reply["error"]["code"] != "unavailable" and not may_be_stale:
                     request.refusals.append(reply["error"])
@@ -96,6 +99,7 @@ class Caller:
         """`known` are the sessions that all callers share."""
         rng = self._rng
         while self._world.loop.now < until:
+            known[:] = [one for one in known if one in self._world.history.session_ids]  # A restore removes some.
             move = rng.choices(list(MOVES), MOVES.values())[0] if known else "create"
             session_id = rng.choice(known[-4:]) if known else ""
             reply = await self._move(move, session_id)

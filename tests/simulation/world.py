@@ -60,6 +60,7 @@ CHANCES = {
     "partitions": 0.03,
     "leader elections": 0.04,
     "full stores": 0.01,
+    "restores": 0.03,
 }
 CRASHES = {
     "die-before": "deaths before a write",
@@ -107,6 +108,9 @@ class Host(Process):
                 self.troubles.append((self.loop.now, math.inf))
         except (CommandError, NoAnswer):
             self.world.faults.counts["starts that failed"] += 1
+        except Exception:
+            self.world.violations.append(traceback.format_exc())
+            self.world.restarts = False
         self.die()
 
     def die(self):
@@ -157,6 +161,7 @@ class World:
         self.server, self.history = self.network.server, History(self.loop)
         self.server.on_stored = self._stored
         self.hosts, self.requests, self.waiters, self.effects, self.violations = [], [], [], [], []
+        self.forgotten = None  # When a backup was made, and when it is put back.
         self.hooks_fired, self.restarts = Counter(), True
         storage = Storage(
             archive_after_s=1 if crash else rng.choice((0.3, 1, 4, 86_400)), max_live_sessions=rng.choice((1, 2, 3, 50))
@@ -186,6 +191,26 @@ class World:
         self.faults.chances = {}
         self.network.note("FAULTS STOP")
         await audit.audit(self)
+
+    def back_up_and_restore(self, after_s):
+        """Copy the server's files now, and put them back later. The services stay up, with what they have cached."""
+        backup, history = self.server.back_up(), self.history.copy()
+        self.forgotten = self.loop.now, self.loop.now + after_s
+        self.network.note("BACKUP")
+        self.network.trouble(after_s)
+
+        def restore():
+            self.network.note("RESTORE")
+            self.network.restarts += 1
+            self.server.restore(backup)
+            self.history = history
+            for host in self.hosts:
+                host.connection.cut(self.rng.choice((0.2, 0.2, 3)))
+
+        self.network.later(after_s, restore)
+
+    def may_be_forgotten(self, began, ended):
+        return bool(self.forgotten) and began <= self.forgotten[1] and self.forgotten[0] <= ended
 
     def replace(self, host):
         if self.restarts:
@@ -246,6 +271,8 @@ class World:
             for stream in self.server.streams.values():
                 if rng.random() < 1 / 3:
                     stream.leaderless_until = now + rng.uniform(4, 8)
+        if not self.forgotten and now < STORM_S - 9 and strike("restores"):
+            self.back_up_and_restore(rng.choice((0.3, 2, 8)))
         if strike("full stores"):
             self.server.full_until = now + rng.uniform(0.5, 6)
             self.network.trouble(self.server.full_until - now)
@@ -306,8 +333,10 @@ def _determined_by(world):
     }
 
     def unhandled(_, context):
-        if not isinstance(error := context.get("exception"), NoAnswer | CommandError):
-            world.violations.append("".join(traceback.format_exception(error)) if error else context["message"])
+        error = context.get("exception")
+        world.violations.append(
+            "".join([context["message"], "\n", *(traceback.format_exception(error) if error else ())])
+        )
 
     loop.set_exception_handler(unhandled)
     with ExitStack() as stack:
@@ -324,5 +353,5 @@ def _determined_by(world):
         gc.disable()
         stack.callback(gc.enable)
         yield
-        for task in loop.tasks:
-            task.cancelled() or task.exception()
+        for future in (*loop.tasks, *loop.futures):
+            future._log_traceback = False
