@@ -134,3 +134,15 @@ async def test_a_wrapper_sees_the_exact_body_and_keeps_the_settings_of_what_it_w
         assert text_of((await ask(Providers(), model)).content()) == "Hello."
     assert (model.api, model.id, model.context_window, model.max_tokens) == (CHAT, "scripted", 9_000, 50)
     assert f"content-length: {len(wrapper.bodies[0])}" in server.heads[0].lower()
+
+
+async def test_when_none_answers_the_call_waits_for_the_limit_that_lifts_first():
+    models = [ScriptedModel(DOWN), ScriptedModel(limited(1), "Soon."), ScriptedModel(limited(60_000))]
+    assert text_of((await ask(Providers(), *models)).content()) == "Soon."
+
+
+async def test_a_provider_that_stalls_fails_in_a_way_that_may_pass():
+    model = ProviderModel(ScriptedModel(["Half", Hold()]), stall_timeout_s=0.01)
+    with pytest.raises(ModelError, match="no progress") as caught:
+        await ask(Providers(), model)
+    assert caught.value.kind == "transient"

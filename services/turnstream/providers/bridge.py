@@ -1,6 +1,5 @@
 """The bridge to Pydantic AI's models. Only a program that gives such a model imports this file."""
 
-import asyncio
 import base64
 import os
 import re
@@ -27,7 +26,7 @@ from turnstream.protocol.messages import (
 )
 from turnstream.protocol.tools import TRACEPARENT_HEADER
 from turnstream.protocol.wire import JsonObject
-from turnstream.providers.dialect import note_stop_reason, stalled
+from turnstream.providers.dialect import note_stop_reason
 from turnstream.providers.draft import Block, Draft, token_usage
 from turnstream.providers.failures import Failure
 from turnstream.providers.form import Form
@@ -110,14 +109,11 @@ class Bridge:
             model_settings=self._settings(request),
             model_request_parameters=ModelRequestParameters(function_tools=tools, instruction_parts=instructions),
         )
-        stall_timeout_s = self.model.stall_timeout_s
         try:
-            async with asyncio.timeout(stall_timeout_s) as deadline, call as stream:
-                await _read(stream, draft, deadline, stall_timeout_s)
+            async with call as stream:
+                await _read(stream, draft)
         except (errors.ModelAPIError, errors.UnexpectedModelBehavior, errors.FallbackExceptionGroup) as error:
             raise _failure(error) from None
-        except TimeoutError:
-            raise stalled(stall_timeout_s) from None
 
     def _settings(self, request: ModelRequest) -> ModelSettings:
         model, own = self.model, self._theirs.settings or {}
@@ -212,13 +208,12 @@ def _part(block: AssistantContent) -> ai.ModelResponsePart:
     return ai.ToolCallPart(block.name, block.arguments, block.id, **_signed(block.thought_signature, _CALL_FIELDS))
 
 
-async def _read(stream: StreamedResponse, draft: Draft, deadline: asyncio.Timeout, stall_timeout_s: float) -> None:
+async def _read(stream: StreamedResponse, draft: Draft) -> None:
     blocks: dict[int, Block] = {}
     try:
         async for event in stream:
             if isinstance(event, ai.PartStartEvent | ai.PartDeltaEvent):
                 _write(event, blocks, draft)
-                deadline.reschedule(asyncio.get_running_loop().time() + stall_timeout_s)
                 await draft.flush()
     finally:
         used = stream.usage

@@ -21,7 +21,7 @@ from turnstream.providers.calls import HttpProvider
 from turnstream.providers.draft import Draft
 from turnstream.providers.endpoint import Endpoints
 from turnstream.providers.errors import ModelError
-from turnstream.providers.gate import MAX_CLOSED_S, Gate
+from turnstream.providers.gate import Gate
 from turnstream.providers.models import LocalModel, Model, Price
 from turnstream.providers.provider import Provider
 from turnstream.providers.request import ModelRequest
@@ -95,11 +95,13 @@ class Providers:
             draft.usage, draft.stop_reason = Usage(), "stop"
             try:
                 # Nobody waits for a rate limit to lift while there is another model to ask.
-                await (complete or self.complete)(model, replace(request, max_wait_s=0) if waiting else request, draft)
+                await (complete or self.complete)(
+                    model, replace(request, max_wait_s=0) if len(models) > 1 else request, draft
+                )
             except ModelError as error:
                 if not error.unavailable:
                     raise
-                rest_s = UNHEALTHY_S if error.rate_limit_s is None else min(error.rate_limit_s, MAX_CLOSED_S)
+                rest_s = error.rate_limit_s or UNHEALTHY_S
                 chain.unhealthy_until = time.monotonic() + rest_s
                 if draft.progress:
                     error.has_fallback = any(map(self._is_healthy, waiting))
@@ -108,11 +110,10 @@ class Providers:
             else:
                 chain.unhealthy_until = 0
                 return
-        # The session should try again if any of the models may recover, and as soon as the first may.
-        draft.answered_by, failure = min(
-            failures, key=lambda failed: (failed[1].kind != "transient", failed[1].retry_after_ms or 0)
-        )
-        raise failure
+        draft.answered_by, failure = min(failures, key=lambda failed: _hopelessness(failed[1]))
+        if len(models) == 1 or not failure.rate_limit_s:
+            raise failure
+        await self.complete_first([draft.answered_by], request_for, draft, complete)
 
     def healthy_first(self, models: Sequence[Model]) -> list[Model]:
         """The models in their order, except that those which were lately unavailable come last."""
@@ -130,3 +131,8 @@ class Providers:
                 link = Priced(model.price, link)
             chain = self._chains[key] = _Chain(Gate(model, link))
         return chain
+
+
+def _hopelessness(error: ModelError) -> tuple[bool, bool, int]:
+    """Of many failures, the best is a rate limit that lifts soon, and the next best is any that may pass."""
+    return not error.rate_limit_s, error.kind != "transient", error.retry_after_ms or 0

@@ -1,11 +1,14 @@
 """Models that a provider of the user's own, or a Pydantic AI model, answers for."""
 
+import asyncio
 from typing import Any, Protocol, cast, runtime_checkable
 
 from pydantic import PrivateAttr
 
 from turnstream.protocol.errors import ConfigError
+from turnstream.providers.dialect import stalled
 from turnstream.providers.draft import Draft
+from turnstream.providers.failures import Failure
 from turnstream.providers.models import LocalModel, Model
 from turnstream.providers.provider import Provider
 from turnstream.providers.request import ModelRequest
@@ -54,7 +57,21 @@ class ProviderModel(LocalModel):
             )
 
     async def answer(self, request: ModelRequest, draft: Draft) -> None:
-        await self._provider.answer(request, draft)
+        deadline = asyncio.timeout(self.stall_timeout_s)
+
+        def put_off_the_deadline() -> None:
+            if not deadline.expired():
+                deadline.reschedule(asyncio.get_running_loop().time() + self.stall_timeout_s)
+
+        draft.on_flush.append(put_off_the_deadline)
+        try:
+            async with deadline:
+                await self._provider.answer(request, draft)
+        except TimeoutError as error:
+            failure = stalled(self.stall_timeout_s) if deadline.expired() else Failure(repr(error), kind="transient")
+            raise failure.as_error(self.id, self.without_secrets) from None
+        finally:
+            draft.on_flush.remove(put_off_the_deadline)
 
     def secret_variables(self) -> list[str]:
         return [*super().secret_variables(), *self._inner_variables]

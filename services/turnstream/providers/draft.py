@@ -69,6 +69,7 @@ class Draft:
         self.answered_by: Model | None = None  # The model whose answer, or whose failure, this is.
         self.stop_reason: Literal["stop", "length", "toolUse"] = "stop"
         self.progress = 0  # Grows with all that the model writes, and so bounds it too.
+        self.on_flush: list[Callable[[], None]] = []
         self._publish = publish
         self._blocks: list[Block] = []
         self._started = 0
@@ -155,6 +156,8 @@ class Draft:
 
     async def flush(self) -> None:
         """Publish what was written since the last flush."""
+        for notify in self.on_flush:
+            notify()
         self._join_deltas()
         updates, self._updates = self._updates, []
         if updates and self._publish:

@@ -5,6 +5,7 @@ from turnstream.protocol.messages import ErrorKind
 from turnstream.protocol.wire import clip, valid_text
 
 MAX_MESSAGE_CHARS = 2_000
+MAX_RATE_LIMIT_MS = 300_000  # A longer wait is left to each session's retries, where it shows in the log.
 
 
 class ModelError(TurnstreamError):
@@ -33,9 +34,9 @@ class ModelError(TurnstreamError):
 
     @property
     def rate_limit_s(self) -> float | None:
-        """The wait that a 429 asked for; None if it asked for none, and for any other failure."""
-        limited = self.status == 429 and self.kind == "transient"
-        return self.retry_after_ms / 1000 if limited and self.retry_after_ms else None
+        """The wait that a 429 asked for, if the gate is to wait it out; otherwise None."""
+        limited, wait_ms = self.status == 429 and self.kind == "transient", self.retry_after_ms or 0
+        return wait_ms / 1000 if limited and 0 < wait_ms <= MAX_RATE_LIMIT_MS else None
 
     def __str__(self) -> str:
         return self.message

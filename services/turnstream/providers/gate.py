@@ -12,7 +12,6 @@ from turnstream.providers.models import Model
 from turnstream.providers.provider import Provider
 from turnstream.providers.request import ModelRequest
 
-MAX_CLOSED_S = 300  # A longer wait is left to each session's retries, where it shows in the log.
 RELEASE_STEP_S = 0.25
 
 logger = logging.getLogger(__name__)
@@ -43,7 +42,7 @@ class Gate:
                 try:
                     return await self._inner.answer(request, draft)
                 except ModelError as error:
-                    if error.rate_limit_s is None or error.rate_limit_s > MAX_CLOSED_S:
+                    if not error.rate_limit_s:
                         raise
                     self._close(error.rate_limit_s, error.message)
                     if draft.progress:  # Watchers have seen part of an answer, so only a retry can start afresh.
@@ -57,7 +56,7 @@ class Gate:
                 async with asyncio.timeout_at(deadline):
                     await released
                     return
-        wait_ms = max(math.ceil((self._opens_at - loop.time()) * 1000), 0)
+        wait_ms = max(math.ceil((self._opens_at - loop.time()) * 1000), 1)
         raise ModelError("transient", self._reason, retry_after_ms=wait_ms, status=429)
 
     def _close(self, wait_s: float, reason: str) -> None:

@@ -35,6 +35,7 @@ VENDOR_KEY_VARIABLES = frozenset(variable for _, variable in _VENDORS.values())
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie")
+_SHORTEST_SECRET = 8
 
 
 def fits_a_header(value: str) -> bool:
@@ -192,7 +193,7 @@ class Model(_Table):
         secrets = [self.key()] + [
             value.rpartition(" ")[2]
             for name, value in self.all_headers().items()
-            if name in self.header_env or _SECRET_HEADER.search(name)
+            if name in self.header_env or (_SECRET_HEADER.search(name) and len(value) >= _SHORTEST_SECRET)
         ]
         for secret in sorted(filter(None, secrets), key=len, reverse=True):
             text = text.replace(secret, "[secret]")
