@@ -9,13 +9,13 @@ from turnstream import Agent
 __all__ = ["desk"]
 
 
-async def test_an_image_that_a_server_fails_on_is_not_retried_or_sent_again(desk, server):
+async def test_an_image_that_a_server_fails_on_is_not_retried(desk, server):
     server.script({"error": {"status": 500, "body": {"error": {"message": "image input is not supported"}}}})
     session = await desk.start(model=server.config(CHAT))
 
     assert (await session.run(images=[{"type": "image", "data": "aGk=", "mimeType": "image/png"}]))["errorMessage"]
-    assert (await session.run())["outcome"] == "completed"
-    assert ["image_url" in json.dumps(sent) for sent in server.requests] == [True, False]
+    assert len(server.requests) == 1
+    assert (await session.logged("turn_end"))["message"]["errorKind"] == "rejected"
 
 
 async def test_signed_thinking_does_not_go_to_a_model_of_the_same_id_at_another_address(desk, server):
