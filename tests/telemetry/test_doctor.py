@@ -6,6 +6,7 @@ from argparse import ArgumentParser
 import pytest
 
 from tests.deploy.support import recent_server
+from tests.store import raw
 from tests.support.model_server import ModelServer
 from tests.support.nats import NatsServer, free_port
 from tests.support.stack import ROOT, caller, replica
@@ -72,6 +73,20 @@ async def test_missing_services_workers_and_replicas_fail_by_name(doctor, nats_u
     assert findings["services"]["remedy"].endswith("turns,fanout`.")
     assert findings["format"]["status"] == "unknown"
     assert "--replicas 3" in findings["replicas"]["remedy"]
+
+
+async def test_a_session_whose_stream_is_gone_is_named_with_a_remedy(doctor, nats_url, namespace):
+    async with caller(nats_url, namespace) as api:
+        async with replica(nats_url, namespace, DEMO):
+            _, lost = [(await api.request("create", {}))["sessionId"] for _ in range(2)]
+        [stream] = [name for name in await raw.streams(api.nc, namespace, "LOG_") if lost in name]
+        await raw.api(api.nc, f"STREAM.DELETE.{stream}")
+        async with replica(nats_url, namespace, DEMO):
+            status, findings = await doctor("--nats", nats_url)
+
+    assert status == 1 and failed(findings) == {"sessions", f"session {lost}"}
+    assert findings["sessions"]["detail"] == "1 of 2 can be read."
+    assert findings[f"session {lost}"]["remedy"].startswith("Fork it")
 
 
 async def test_workers_that_define_one_agent_differently_are_named(doctor, nats_url, namespace):

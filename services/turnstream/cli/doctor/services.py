@@ -7,7 +7,7 @@ import msgspec
 
 from turnstream.agents import Config
 from turnstream.agents.digest import definition_digest
-from turnstream.cli.doctor import processes
+from turnstream.cli.doctor import processes, sessions
 from turnstream.cli.doctor.findings import Finding, Status
 from turnstream.cli.doctor.processes import Replica
 from turnstream.client import Client
@@ -41,7 +41,8 @@ async def check(client: Client, config: Config | None, *, is_local: bool) -> lis
         found = Finding("services", "failed", detail, f"Run `turnstream serve --only {','.join(missing)}`.")
     else:
         found = Finding("services", "ok", f"{', '.join(SERVICES)} all answer.")
-    return [found, processes.check_formats(replicas), *await _agents(client, config, replicas)]
+    findings = [found, processes.check_formats(replicas), *await _agents(client, config, replicas)]
+    return findings if "api" in missing else findings + await sessions.check(client)
 
 
 async def _agents(client: Client, config: Config | None, replicas: list[Replica]) -> list[Finding]:
