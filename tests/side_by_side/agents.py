@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from turnstream import Agent, Compaction, ToolContext, tool
-from turnstream.testing import Call, ScriptedModel
+from turnstream.testing import Call, ModelError, ScriptedModel
 
 VERSION = os.environ.get("SIDE_BY_SIDE_VERSION", "checkout")
 
@@ -34,8 +34,12 @@ async def gated(ctx: ToolContext) -> str:
 
 
 def _answer(request):
-    """The prompt "call a b" calls the tools a and b at once."""
-    last = request.messages[-1]
+    """The prompt "call a b" calls the tools a and b at once. "refuse" is refused once, and "poison" for good."""
+    last, texts = request.messages[-1], [message.text for message in request.messages]
+    if last.text == "refuse" or "poison" in texts:
+        return ModelError("rejected", "Refused.")
+    if last.text.endswith("recite"):
+        return " ".join(texts)
     if last.role == "user" and last.text.startswith("call "):
         return [Call(name) for name in last.text.split()[1:]]
     return f"{VERSION} answers"

@@ -1,5 +1,6 @@
 """A model's answer: opened, and then closed as good, failed or aborted."""
 
+import re
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -38,6 +39,7 @@ class Answer(Struct, frozen=True):
 
 NOTHING = Answer()
 _NEGLIGIBLE_TOKENS = 32
+_NESTED_ID = re.compile(r"/\d+$")
 
 
 def begin(step: Step, api: str, model: str) -> None:
@@ -155,11 +157,11 @@ def _close(
 
 
 def _with_distinct_ids(content: Sequence[AssistantContent], seq: int) -> list[AssistantContent]:
-    """Providers leave call ids out and repeat them. A slash is kept for nested calls."""
+    """Providers leave call ids out and repeat them. An id that could be a nested call's is replaced too."""
     blocks, seen = [], {""}
     for position, block in enumerate(content):
         if isinstance(block, ToolCall):
-            while block.id in seen or "/" in block.id:
+            while block.id in seen or _NESTED_ID.search(block.id):
                 block = replace(block, id=f"call_{seq}_{position}")
                 position += len(content)
             seen.add(block.id)

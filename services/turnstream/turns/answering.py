@@ -4,7 +4,7 @@ from functools import partial
 
 from msgspec.structs import asdict, replace
 
-from turnstream.engine.answers import Answer, Failure
+from turnstream.engine.answers import Answer
 from turnstream.engine.fold import run_of
 from turnstream.engine.prompt.suspects import has_refused
 from turnstream.engine.state import NO_USAGE
@@ -14,7 +14,7 @@ from turnstream.providers import Draft, Model, ModelError, ModelRequest, Provide
 from turnstream.store.work.claims import LaneClaim
 from turnstream.telemetry import spans
 from turnstream.turns.prepare import PreparedCall
-from turnstream.turns.trials import Trials
+from turnstream.turns.trials import Trials, failure_of
 
 
 async def ask_model(claim: LaneClaim, call: PreparedCall, providers: Providers) -> Answer:
@@ -29,11 +29,13 @@ async def ask_model(claim: LaneClaim, call: PreparedCall, providers: Providers) 
     try:
         await claim.unless_stopped(providers.complete_first(call.models, request_for, draft, traced))
     except ModelError as error:
-        failure = _failure(error)
+        failure = failure_of(error)
     model = draft.answered_by or call.models[0]
     if failure and failure.kind == "rejected" and has_refused(call.state, model.api, model.id):
-        trials = Trials(call, model, traced, refused_midway=bool(draft.progress))
-        failure = await claim.unless_stopped(_examined(failure, trials)) or failure
+        # Short trials miss a filter that stops the answer itself, and a limit that counts the output allowance.
+        full_length = bool(draft.progress or run_of(call.state).retry_attempt)
+        trials = Trials(call, model, traced, full_length=full_length)
+        failure = await claim.unless_stopped(trials.examined(failure)) or failure
     content = draft.content()
     return Answer(
         content=content,
@@ -45,18 +47,6 @@ async def ask_model(claim: LaneClaim, call: PreparedCall, providers: Providers) 
         fixed_tokens=call.fixed_tokens,
         trial_usage=trials.usage if trials else NO_USAGE,
     )
-
-
-def _failure(error: ModelError) -> Failure:
-    return Failure(error.kind, error.message, error.retry_after_ms, ask_again=error.has_fallback)
-
-
-async def _examined(refusal: Failure, trials: Trials) -> Failure:
-    try:
-        culprits = await trials.culprits()
-    except ModelError as error:
-        return _failure(error)
-    return refusal if culprits is None else replace(refusal, culprits=culprits, ask_again=True)
 
 
 def _watched_draft(claim: LaneClaim) -> Draft:

@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
+from turnstream.engine.answers import Failure
+from turnstream.engine.fold import run_of
 from turnstream.engine.prompt import suspects
 from turnstream.engine.prompt.request import Part, RequestBuilder
 from turnstream.protocol.messages import Usage
@@ -17,18 +19,30 @@ THINKING_TRIAL_TOKENS = 2_048
 Complete = Callable[[Model, ModelRequest, Draft], Awaitable[None]]
 
 
+def failure_of(error: ModelError) -> Failure:
+    return Failure(error.kind, error.message, error.retry_after_ms, ask_again=error.has_fallback)
+
+
 class Trials:
     """One search, with the model that refused. `usage` is what its trials have cost so far."""
 
-    def __init__(self, call: PreparedCall, model: Model, complete: Complete, *, refused_midway: bool) -> None:
+    def __init__(self, call: PreparedCall, model: Model, complete: Complete, *, full_length: bool) -> None:
         self._call, self._model, self._complete = call, model, complete
         short = TRIAL_TOKENS if call.thinking_level == "off" else THINKING_TRIAL_TOKENS
-        # A filter that stopped the answer itself would let a short one pass.
-        self._max_tokens = model.max_tokens if refused_midway else min(short, model.max_tokens)
+        self._max_tokens = model.max_tokens if full_length else min(short, model.max_tokens)
         self.usage = Usage()
 
-    async def culprits(self) -> frozenset[Part] | None:
-        """What `suspects.search` returns. Any error but a refusal proves nothing, and is raised."""
+    async def examined(self, refusal: Failure) -> Failure:
+        """The refusal, with what the trials show. If one fails in any other way, that failure stands instead."""
+        try:
+            culprits = await self._culprits()
+        except ModelError as error:
+            return failure_of(error)
+        # A refusal that seems to have passed is worth one more attempt, but not one after another.
+        passed = culprits is not None and not run_of(self._call.state).retry_attempt
+        return replace(refusal, culprits=culprits or frozenset(), ask_again=bool(culprits) or passed)
+
+    async def _culprits(self) -> frozenset[Part] | None:
         search = suspects.search(self._call.state, self._model.api, self._model.id)
         try:
             left_out = next(search)

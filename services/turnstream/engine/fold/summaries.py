@@ -4,7 +4,6 @@ from turnstream.engine import notes
 from turnstream.engine.fold.rules import entry_of, on, spend, summary_of
 from turnstream.engine.state import (
     NO_USAGE,
-    Entry,
     State,
     Summary,
 )
@@ -35,7 +34,7 @@ def _compaction_ended(state: State, record: ev.CompactionEnd) -> None:
             if entry.seq >= result.first_kept_seq and entry.message.role != "compactionSummary"
         ]
         state.context, state.context_since = [entry_of(record, request), *kept], record.seq
-        state.withheld = tuple(event for event in state.withheld if _concerns(event, kept))
+        _forget_withheld_that_left(state)
         spend(state, result.usage)
     state.summary = None
 
@@ -57,6 +56,7 @@ def _rewound(state: State, record: ev.SessionRewound) -> None:
         state.context.append(entry_of(record))
     spend(state, record.usage or NO_USAGE)
     state.summary, state.context_since, state.stuck = None, record.seq, False
+    _forget_withheld_that_left(state)
     state.rewinds += ((record.seq, record.to_seq),)
 
 
@@ -97,5 +97,6 @@ def _withheld_restored(state: State, record: ev.WithheldRestored) -> None:
     state.withheld = ()
 
 
-def _concerns(event: ev.ContextWithheld, entries: list[Entry]) -> bool:
-    return not set(event.seqs).isdisjoint(entry.seq for entry in entries)
+def _forget_withheld_that_left(state: State) -> None:
+    seqs = {entry.seq for entry in state.context}
+    state.withheld = tuple(event for event in state.withheld if not seqs.isdisjoint(event.seqs))

@@ -17,6 +17,7 @@ MAX_FIXED_SCALE = 1.5  # Instructions and schemas are plainer than what tools re
 
 MAX_SUMMARY_TOKENS = 8_192
 _ENOUGH_FOR_A_SUMMARY = 1_024
+_ENOUGH_FOR_TURNS = 8_192
 _CLIPPED_ROLES = ("toolResult", "bashExecution")
 
 
@@ -36,7 +37,7 @@ class Size(Struct, frozen=True):
     @property
     def cramped(self) -> bool:
         """Whether the fixed part leaves so little that nearly every turn would need a compaction."""
-        return self.fixed > self.window * 7 // 8
+        return self.window - self.fixed < min(self.window // 4, _ENOUGH_FOR_TURNS)
 
     @property
     def summary_limit(self) -> int:

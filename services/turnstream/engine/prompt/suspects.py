@@ -18,9 +18,9 @@ from turnstream.protocol.messages import AssistantMessage, ThinkingContent, User
 TRIALS: dict[WithheldKind, int] = {"messages": 20, "images": 8, "thinking": 1}
 
 CONFIRMATIONS = 4
-"""How often in a row the whole request must be refused again. A gateway that fails now and then must not pass this."""
+"""How often in a row the whole request must be refused at the end. A gateway that fails at times seldom passes."""
 
-MAX_TRIALS = 1 + sum(TRIALS.values()) + CONFIRMATIONS + 1
+MAX_TRIALS = 2 + sum(TRIALS.values()) + CONFIRMATIONS + 1
 
 Search = Generator[frozenset[Part], bool, frozenset[Part] | None]
 
@@ -49,6 +49,8 @@ def search(state: State, api: str, model: str) -> Search:
     suspects = frozenset(_suspects(state, api, model)) - withheld_from(state, api, model)
     if not suspects or not (yield suspects):
         return None
+    if (yield frozenset()):
+        return frozenset()
     culprits = yield from _narrowed(suspects, _last_taken_seq(state))
     for _ in range(CONFIRMATIONS):
         if (yield frozenset()):
