@@ -18,7 +18,7 @@ events messages replies
 CommandError ConfigError TurnstreamError
 SessionPoint
 ImageContent TextContent ToolResult
-ToolContext ToolReply
+ToolContext ToolReply Defer ClientTool
 Draft HttpProvider ModelError ModelRequest Price Provider ProviderModel
 Model Storage Workers serve
 """

@@ -33,6 +33,7 @@ from turnstream.client import connect as connect
 from turnstream.protocol import events as events
 from turnstream.protocol import messages as messages
 from turnstream.protocol import replies as replies
+from turnstream.protocol.commands import ClientTool as ClientTool
 from turnstream.protocol.errors import CommandError as CommandError
 from turnstream.protocol.errors import ConfigError as ConfigError
 from turnstream.protocol.errors import TurnstreamError as TurnstreamError
@@ -40,6 +41,7 @@ from turnstream.protocol.events import SessionPoint as SessionPoint
 from turnstream.protocol.messages import ImageContent as ImageContent
 from turnstream.protocol.messages import TextContent as TextContent
 from turnstream.protocol.messages import ToolResult as ToolResult
+from turnstream.protocol.tools import Defer as Defer
 from turnstream.protocol.tools import ToolContext as ToolContext
 from turnstream.protocol.tools import ToolReply as ToolReply
 from turnstream.providers import Draft as Draft

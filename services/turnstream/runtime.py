@@ -116,10 +116,12 @@ async def serve(
     workers: Workers | None = None,
     only: Collection[str] = SERVICES,
     http: str | None = None,
+    clock: Clock = system_clock,
 ) -> AsyncIterator[Client]:
     """Host these agents for the length of the block, and yield a client.
 
     Without `nats`, a server of our own runs on loopback, storing under `data` or in the user's data folder.
+    In a test, `clock` may be a `turnstream.testing.MovableClock`.
     """
     config = Config.of(agents, models, storage, workers)
     async with AsyncExitStack() as stack:
@@ -129,7 +131,7 @@ async def serve(
         stack.push_async_callback(nc.close)
         # A connection of its own, so that closing the client leaves the services running.
         client = await stack.enter_async_context(connect(url, namespace=namespace, options=options))
-        await stack.enter_async_context(running(config, nc, namespace=namespace, only=only, http=http))
+        await stack.enter_async_context(running(config, nc, namespace=namespace, only=only, http=http, clock=clock))
         yield client
 
 

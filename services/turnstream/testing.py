@@ -5,6 +5,7 @@ import copy
 import inspect
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from datetime import datetime, timedelta
 from typing import Any
 
 import msgspec
@@ -12,13 +13,18 @@ from pydantic import PrivateAttr
 
 from turnstream.agents.capabilities import as_tool
 from turnstream.agents.results import as_reply, error_reply, plain_json
+from turnstream.clock import system_clock
+from turnstream.engine import validation
+from turnstream.engine.timers import timer_for
+from turnstream.protocol.commands import Schedule, Unschedule
 from turnstream.protocol.errors import ConfigError
+from turnstream.protocol.events import TimerSet
 from turnstream.protocol.messages import ToolResult, Usage
 from turnstream.protocol.tools import Tool, ToolContext, ToolReply, ToolRequest
 from turnstream.protocol.wire import JsonObject
 from turnstream.providers import Draft, LocalModel, ModelError, ModelRequest
 
-__all__ = ["Call", "Hold", "ModelError", "RecordingContext", "ScriptedModel", "Think"]
+__all__ = ["Call", "Hold", "ModelError", "MovableClock", "RecordingContext", "ScriptedModel", "Think"]
 
 
 class Call:
@@ -113,10 +119,30 @@ async def _play(step: object, draft: Draft, call_id: str) -> None:
             raise ModelError("final", f"A script cannot hold a {type(step).__name__}. Use text, Call, Think or Hold.")
 
 
-class RecordingContext(ToolContext):
-    """A `ToolContext` with no session behind it. It keeps the `updates`, `entries` and nested `calls` of a tool.
+class MovableClock:
+    """For `serve(clock=)`: it runs as the real clock does, and a test can move it ahead.
 
-    Nested calls go to `tools`.
+    Timers and the deadlines of waits and approvals follow it. The timeouts of tools and models do not.
+    """
+
+    def __init__(self, start: datetime | None = None) -> None:
+        self._ahead_ms = round(start.timestamp() * 1000) - system_clock() if start else 0
+
+    def __call__(self) -> int:
+        """Now, in Unix ms."""
+        return system_clock() + self._ahead_ms
+
+    def advance(self, seconds: float = 0, *, minutes: float = 0, hours: float = 0, days: float = 0) -> None:
+        by = timedelta(seconds=seconds, minutes=minutes, hours=hours, days=days)
+        if by < timedelta():
+            raise ConfigError("The clock moves only ahead. To begin earlier, give MovableClock a start.")
+        self._ahead_ms += by // timedelta(milliseconds=1)
+
+
+class RecordingContext(ToolContext):
+    """A `ToolContext` with no session behind it. It keeps what a tool does with it.
+
+    That is its `updates`, `entries`, `timers` (by id) and nested `calls`, which go to `tools`.
     """
 
     def __init__(
@@ -134,10 +160,12 @@ class RecordingContext(ToolContext):
                 args={},
                 idempotency_key=idempotency_key,
                 metadata=metadata or {},
+                wait_id="test-wait",
             )
         )
         self.updates: list[ToolResult] = []
         self.entries: list[tuple[str, Any]] = []
+        self.timers: dict[str, TimerSet] = {}
         self.calls: list[tuple[str, JsonObject]] = []
         self._tools = {tool.spec.name: tool for tool in map(_local, tools)}
 
@@ -159,6 +187,14 @@ class RecordingContext(ToolContext):
 
     async def append_entry(self, custom_type: str, data: Any) -> None:
         self.entries.append((custom_type, plain_json(data)))
+
+    async def _send_command(self, command: Schedule | Unschedule) -> JsonObject:
+        validation.validate(command)
+        if isinstance(command, Unschedule):
+            self.timers.pop(command.timer_id, None)
+            return {}
+        self.timers[command.timer_id] = timer = timer_for(command, system_clock())
+        return {"dueAt": timer.due_at}
 
 
 def _local(value: object) -> Tool:

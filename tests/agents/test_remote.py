@@ -57,6 +57,7 @@ async def test_a_responder_gets_the_documented_request_and_may_answer_with_a_str
         "toolCallId": "test-call",
         "args": {"order": 1},
         "idempotencyKey": "test-key",
+        "waitId": "test-wait",
         "metadata": {"user": 7},
     }
     assert seen[0].headers["traceparent"] == TRACEPARENT

@@ -148,7 +148,8 @@ def approval(story):
 def test_an_approval_holds_no_worker_and_outlasts_a_restart_and_a_newer_message(story, approval):
     story.crash_and_replay()
     story.user_says("Hello?", streaming_behavior="steer")
-    assert (story.status, story.state.claims, work.unclaimed(story.state)) == ("awaiting_approval", {}, [])
+    assert (story.status, story.state.claims) == ("awaiting_approval", {})
+    assert [item.lane for item in work.unclaimed(story.state)] == ["wait"]
 
     for _ in range(2):
         story.send(cmd.Approve(approval_id=approval, allow=True))

@@ -177,10 +177,10 @@ class RandomSession(Story):
         for _ in range(1_000):
             if not work.due(self.state):
                 return
-            if work.waiting(self.state) and self.state.run.suspended:
+            if work.waits_for_others(self.state) and self.state.run.suspended:
                 assert self.send(cmd.ResumePending(agent=HOST))["pending"]
-            elif work.waiting(self.state):
-                self.send(cmd.Approve(approval_id=self.state.run.open_calls[0].approval.approval_id, allow=True))
+            elif work.waits_for_others(self.state):
+                self.send(cmd.Approve(approval_id=self.state.run.open_calls[0].wait.approval_id, allow=True))
             self.turn_goes_on(kindly=True)
             self.summary_goes_on()
             self.shell_goes_on()

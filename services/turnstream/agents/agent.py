@@ -13,6 +13,7 @@ from turnstream.agents.mcp_server import McpServer
 from turnstream.agents.remote import RemoteTool
 from turnstream.agents.settings import Name, Seconds, Settings, repeated
 from turnstream.agents.toolbox import Toolbox, open_toolbox
+from turnstream.agents.waiting_tools import ASK_USER
 from turnstream.engine.policy import DEFAULT_RESERVE_TOKENS
 from turnstream.protocol.errors import ConfigError
 from turnstream.protocol.messages import QueueMode, ThinkingLevel
@@ -83,16 +84,21 @@ class Agent(Settings):
     """Instructions, a default model, tools, capabilities and hooks, under a name.
 
     With no `model`, a hosted agent uses "demo" and a guest uses its host's. While the model is failing or refuses
-    the account, those in `fallback` are asked, in order.
+    the account, those in `fallback` are asked, in order. `subagents` names the agents that it may hand tasks to, each
+    of which it knows by its `description`.
     """
 
     name: Name
     model: ModelChoice = None
     fallback: Annotated[Sequence[str | AnyModel], each(_as_fallback)] = ()
+    description: str = ""
     instructions: str = ""
     tools: Tools = ()
     capabilities: Annotated[Sequence[Capability | McpServer], each(_as_capability)] = ()
     hooks: Annotated[Hooks | Sequence[Hooks], PlainValidator(_as_hooks)] = ()
+    subagents: tuple[Name, ...] = ()
+    ask_user: bool = False
+    client_tools: bool = False
     thinking_level: ThinkingLevel = "off"
     steering_mode: QueueMode = "all"
     follow_up_mode: QueueMode = "one-at-a-time"
@@ -105,7 +111,9 @@ class Agent(Settings):
 
     @model_validator(mode="after")
     def _names_are_distinct(self) -> Self:
-        if name := repeated(tool.spec.name for tool in declared_tools(self)):
+        if self.name in self.subagents:
+            raise ValueError("An agent cannot be its own sub-agent. Take it out of `subagents`, or add a second agent")
+        if name := repeated(tool_names(self)):
             raise ValueError(f"Two tools are named {name!r}. Drop one, or rename it with tool(function, name=...)")
         if name := repeated(server.name for server in mcp_servers(self)):
             raise ValueError(f"Two MCP servers are named {name!r}. Rename one")
@@ -120,6 +128,10 @@ class Agent(Settings):
             raise ConfigError(f"The guest {self.name!r} cannot bring a Model. Name one that the host has configured.")
         if self.fallback:
             raise ConfigError(f"The guest {self.name!r} has a fallback, which would not be used. Put it on the host.")
+        if self.subagents or self.ask_user:
+            raise ConfigError(
+                f"The guest {self.name!r} cannot have sub-agents or ask_user. Host it, and name it instead."
+            )
         if self.hooks:
             raise ConfigError(f"The guest {self.name!r} has hooks, which would not run. Put them on the host agent.")
         async with toolbox_of(self, nc, subjects) as toolbox:
@@ -145,6 +157,10 @@ def mcp_servers(agent: Agent) -> list[McpServer]:
 
 def toolbox_of(agent: Agent, nc: Nats, subjects: Subjects) -> contextlib.AbstractAsyncContextManager[Toolbox]:
     return open_toolbox(declared_tools(agent), mcp_servers(agent), nc, subjects)
+
+
+def tool_names(agent: Agent) -> list[str]:
+    return [*(tool.spec.name for tool in declared_tools(agent)), *[ASK_USER] * agent.ask_user, *agent.subagents]
 
 
 def declared_tools(agent: Agent) -> list[Tool | RemoteTool]:

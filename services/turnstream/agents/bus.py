@@ -16,6 +16,7 @@ from turnstream.agents.calling import CallFailed, describe
 from turnstream.agents.results import as_reply, error_reply
 from turnstream.agents.starting import confirm_start
 from turnstream.protocol import tools
+from turnstream.protocol.commands import Schedule, Unschedule
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.limits import HEADER_ROOM_BYTES, MAX_REQUEST_BYTES
 from turnstream.protocol.replies import ErrorDetail, ErrorReply
@@ -92,6 +93,7 @@ class RemoteCall:
             args=args,
             idempotency_key=ctx.idempotency_key,
             metadata=ctx.metadata,
+            wait_id=ctx.wait_id,
         )
         body, limit_bytes = encode(request), self._nc.max_payload - HEADER_ROOM_BYTES
         if len(body) > limit_bytes:
@@ -145,7 +147,7 @@ class RemoteCall:
                 case ["progress"]:
                     with contextlib.suppress(CommandError):  # A malformed update is not worth failing the call for.
                         await self._ctx.progress(as_reply(_decode(message.data, ToolReply)).result)
-                case ["call" | "entry" as verb]:
+                case ["call" | "entry" | "schedule" | "unschedule" as verb]:
                     await self._slots.acquire()
                     task = group.create_task(self._serve(verb, message))
                     side_tasks.add(task)
@@ -153,7 +155,8 @@ class RemoteCall:
 
     def _read_reply(self, message: Msg) -> ToolReply:
         try:
-            return _decode(bytes(self._reply_so_far) + message.data, ToolReply)
+            fields = _fields(bytes(self._reply_so_far) + message.data)
+            return _convert({"content": []} | fields if "defer" in fields else fields, ToolReply)
         except CommandError as error:
             if failure := (message.headers or {}).get(ERROR_HEADER):  # A NATS micro service fails this way.
                 return error_reply(failure)
@@ -165,9 +168,13 @@ class RemoteCall:
             if verb == "call":
                 nested = _decode(message.data, NestedCall)
                 answer = await self._ctx.call(nested.name, **nested.args)
-            else:
+            elif verb == "entry":
                 entry = _decode(message.data, ToolEntry)
                 await self._ctx.append_entry(entry.custom_type, entry.data)
+            elif verb == "schedule":
+                answer = await self._ctx._send_command(_decode(message.data, Schedule))
+            else:
+                answer = await self._ctx._send_command(_decode(message.data, Unschedule))
         except GuestGone:
             raise
         except Exception as error:  # A local tool would see this exception, so a remote one gets it as an answer.
@@ -190,8 +197,16 @@ class RemoteCall:
 
 
 def _decode(data: bytes, kind: type[T]) -> T:
+    return _convert(_fields(data), kind)
+
+
+def _fields(data: bytes) -> JsonObject:
+    # Many languages write an absent option as null, and by now the tool has acted.
+    return {key: value for key, value in parse_object(data).items() if value is not None}
+
+
+def _convert(fields: JsonObject, kind: type[T]) -> T:
     try:
-        # Many languages write an absent option as null. Refusing that would lose the result of a tool that has run.
-        return msgspec.convert({key: value for key, value in parse_object(data).items() if value is not None}, kind)
+        return msgspec.convert(fields, kind)
     except msgspec.ValidationError as error:
         raise CommandError("invalid_request", f"{clip(str(error), 300)}.") from None

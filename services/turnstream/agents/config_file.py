@@ -91,7 +91,9 @@ def _remote_tool(name: str, table: Table) -> RemoteTool:
     key = f"tools.{name}"
     if "description" not in table:
         raise ConfigError(f"{key}.description: Field required. Tell the model what the tool does.")
-    return _build(key, RemoteTool, _named(key, name, table), ["description", "schema", *ToolOptions.__annotations__])
+    return _build(
+        key, RemoteTool, _named(key, name, table), ["description", "schema", "deferred", *ToolOptions.__annotations__]
+    )
 
 
 def _mcp_server(name: str, table: Table, folder: Path) -> McpServer:

@@ -16,6 +16,7 @@ from turnstream.agents.signatures import Signature
 from turnstream.agents.starting import confirm_start, may_start
 from turnstream.agents.threads import call, is_async
 from turnstream.agents.tools import GuardedTool, ToolOptions, ToolSettings
+from turnstream.protocol.commands import TimerOptions
 from turnstream.protocol.errors import ConfigError
 from turnstream.protocol.messages import ToolResult
 from turnstream.protocol.tools import ToolContext, ToolReply
@@ -37,6 +38,7 @@ class SyncToolContext:
         self.run_id = ctx.run_id
         self.tool_call_id = ctx.tool_call_id
         self.idempotency_key = ctx.idempotency_key
+        self.wait_id = ctx.wait_id
         self.metadata = ctx.metadata
         self.traceparent = ctx.traceparent
         self.cancelled = False
@@ -52,6 +54,12 @@ class SyncToolContext:
 
     def append_entry(self, custom_type: str, data: Any) -> None:
         self._wait(lambda: self._ctx.append_entry(custom_type, data))
+
+    def schedule(self, timer_id: str, message: str, **options: Unpack[TimerOptions]) -> int:
+        return self._wait(lambda: self._ctx.schedule(timer_id, message, **options))
+
+    def unschedule(self, timer_id: str) -> None:
+        self._wait(lambda: self._ctx.unschedule(timer_id))
 
     def _start(self, function: Callable[[], R]) -> R:
         while not may_start(self._ctx):  # The thread may have been long in starting.

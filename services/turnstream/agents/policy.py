@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from turnstream.agents.agent import Agent, declared_tools
+from turnstream.agents.agent import Agent, tool_names
 from turnstream.agents.config import Config
 from turnstream.agents.hooks import HookRunner
 from turnstream.engine.policy import Policy, chosen_model
@@ -95,10 +95,12 @@ def info_of(config: Config, agent: Agent) -> AgentInfo:
         model=config.model_name(agent),
         models=config.model_names,
         thinking_level=agent.thinking_level,
-        tools=[tool.spec.name for tool in declared_tools(agent)],
+        tools=tool_names(agent),
         hooks=sorted(HookRunner.of(agent.hooks).names),
         shell=agent.shell,
         online=False,
+        description=agent.description or None,
+        client_tools=agent.client_tools,
     )
 
 

@@ -13,6 +13,7 @@ from turnstream.agents.results import as_reply, plain_json
 from turnstream.agents.schemas import Schema
 from turnstream.agents.settings import SettingsError, repeated
 from turnstream.agents.tools import GuardedTool, ToolOptions, ToolSettings
+from turnstream.agents.waiting_tools import WaitingTool
 from turnstream.protocol.errors import TurnstreamError
 from turnstream.protocol.subjects import Subjects
 from turnstream.protocol.tools import GuestDefinition, GuestGone, Tool, ToolContext, ToolReply, ToolSpec
@@ -23,12 +24,25 @@ GUEST_SILENCE_S = 4.0
 
 
 class RemoteTool:
-    """A tool that any NATS responder serves on `<namespace>.tools.<name>`. It takes the options of `@tool`."""
+    """A tool that any NATS responder serves on `<namespace>.tools.<name>`. It takes the options of `@tool`.
+
+    With `deferred`, nothing is called: the `wait_started` event is the request, and `resolve` the reply. Such a call
+    waits for ever unless `timeout_s` is given.
+    """
 
     def __init__(
-        self, name: str, *, description: str, schema: JsonObject | None = None, **options: Unpack[ToolOptions]
+        self,
+        name: str,
+        *,
+        description: str,
+        schema: JsonObject | None = None,
+        deferred: bool = False,
+        **options: Unpack[ToolOptions],
     ) -> None:
         settings = ToolSettings(name=name, description=description, **options)
+        if not isinstance(deferred, bool):
+            raise SettingsError(f"RemoteTool {name!r}", [("deferred", "Give true or false.")])
+        self.deferred, self._wait_s = deferred, settings.timeout_s if "timeout_s" in options else None
         try:
             if not isinstance(schema, dict | None):
                 raise ValueError("Give a JSON Schema, as a table")
@@ -36,6 +50,11 @@ class RemoteTool:
             self._schema = Schema(self.spec.schema)
         except ValueError as error:
             raise SettingsError(f"RemoteTool {name!r}", [("schema", f"{error}.")]) from None
+
+    def _connect(self, nc: Nats, subjects: Subjects) -> Tool:
+        if self.deferred:
+            return WaitingTool(self.spec, "result", timeout_s=self._wait_s)
+        return ConnectedTool(self, nc, subjects)
 
 
 class ConnectedTool(GuardedTool):

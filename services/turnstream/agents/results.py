@@ -9,9 +9,16 @@ import msgspec
 import pydantic_core
 
 from turnstream.agents.calling import call_is_over, describe
-from turnstream.protocol.limits import MAX_IMAGE_BYTES, MAX_IMAGES, MAX_NESTING, MAX_RESULT_BYTES
+from turnstream.protocol.limits import (
+    MAX_DELAY_S,
+    MAX_IMAGE_BYTES,
+    MAX_IMAGES,
+    MAX_NESTING,
+    MAX_RESULT_BYTES,
+    MAX_WAIT_DATA_BYTES,
+)
 from turnstream.protocol.messages import Content, ImageContent, TextContent, ToolResult
-from turnstream.protocol.tools import ToolReply
+from turnstream.protocol.tools import Defer, ToolReply
 from turnstream.protocol.wire import clip, encode, valid_json, valid_text
 
 MAX_VALUE_CHARS = 4 * MAX_RESULT_BYTES
@@ -31,6 +38,8 @@ def as_reply(value: Any) -> ToolReply:
     """A clean reply: valid text, sound images, plain JSON details, a bounded size. It never raises."""
     try:
         reply = _in_reply_form(value)
+        if reply.defer:
+            return ToolReply(content="", defer=_valid_defer(reply.defer))
         content = _valid_blocks(reply.content)
     except ValueError as error:
         return error_reply(f"The tool ran, but its result cannot be used: {error}")
@@ -102,6 +111,8 @@ def _in_reply_form(value: Any) -> ToolReply:
     match value:
         case ToolReply():
             return value
+        case Defer():
+            return ToolReply(content="", defer=value)
         case ToolResult():
             return ToolReply(content=value.content, details=value.details)
         case None:
@@ -114,6 +125,15 @@ def _in_reply_form(value: Any) -> ToolReply:
             return ToolReply(content=list(value))
     data = plain_json(value)
     return ToolReply(content=data if isinstance(data, str) else encode(data).decode())
+
+
+def _valid_defer(defer: Defer) -> Defer:
+    timeout_s, data = defer.timeout_s, plain_json(defer.data)
+    if timeout_s is not None and not (isinstance(timeout_s, int | float) and 0 < timeout_s <= MAX_DELAY_S):
+        raise ValueError("A wait's timeout must be a positive number of seconds, up to ten years.")
+    if len(encode(data)) > MAX_WAIT_DATA_BYTES:
+        raise ValueError(f"A wait's data may have {MAX_WAIT_DATA_BYTES:,} bytes.")
+    return Defer(timeout_s=timeout_s, data=data)
 
 
 def _valid_blocks(content: object) -> list[Content]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from nats.aio.client import Client as Nats
 
 from turnstream.agents.mcp_server import McpServer
-from turnstream.agents.remote import ConnectedTool, RemoteTool
+from turnstream.agents.remote import RemoteTool
 from turnstream.protocol.errors import ConfigError
 from turnstream.protocol.subjects import Subjects
 from turnstream.protocol.tools import Tool
@@ -53,9 +53,7 @@ class Toolbox:
 async def open_toolbox(
     tools: Sequence[Tool | RemoteTool], servers: Sequence[McpServer], nc: Nats, subjects: Subjects
 ) -> AsyncIterator[Toolbox]:
-    own = {
-        tool.spec.name: ConnectedTool(tool, nc, subjects) if isinstance(tool, RemoteTool) else tool for tool in tools
-    }
+    own = {tool.spec.name: tool._connect(nc, subjects) if isinstance(tool, RemoteTool) else tool for tool in tools}
     async with contextlib.AsyncExitStack() as stack:
         connections = [await _connection_to(server) for server in servers]
         for connection in connections:

@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from turnstream.agents.policy import check_model
 from turnstream.api import waiting
+from turnstream.api.attendant import Attendant
 from turnstream.api.listing import list_sessions
 from turnstream.api.reading import Reader
 from turnstream.api.retirement import RetiredAgents
-from turnstream.engine import approvals, commands, work
+from turnstream.engine import approvals, children, commands, work
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import replies
 from turnstream.protocol.errors import CommandError
@@ -18,7 +19,7 @@ from turnstream.protocol.subjects import NAME
 from turnstream.protocol.wire import JsonObject
 from turnstream.store import Store
 from turnstream.store.lifecycle import create, damage, delete
-from turnstream.store.log.chain import Deleted
+from turnstream.store.log.chain import Deleted, NotFound
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.work import agent_requests
 
@@ -30,6 +31,7 @@ class Handlers:
     def __init__(self, store: Store) -> None:
         self._store, self._transfers = store, store.transfers
         self._reader, self._retired = Reader(store), RetiredAgents(store)
+        self.attendant = Attendant(store, lambda session_id, command: self.handle(session_id, command, None))
 
     async def handle(self, session_id: str, command: cmd.Command, traceparent: str | None) -> object:
         store = self._store
@@ -44,6 +46,8 @@ class Handlers:
                 return await damage.fork(store, session_id, command)
             case cmd.Delete():
                 return await self._delete(session_id, command)
+            case cmd.Approve(approval_id=wait_id) | cmd.Resolve(wait_id=wait_id):
+                return await self._answer_wait(await store.logs.current(session_id), wait_id, command)
             case cmd.Write():
                 return await self._write(await store.logs.cached(session_id), command, traceparent)
             case cmd.PutBlob():
@@ -66,6 +70,15 @@ class Handlers:
             reply = await self._decide(log, command, facts)
             return await waiting.outcome(self._store.claims, log, command, reply) if "seq" in reply else reply
 
+    async def _answer_wait(self, log: SessionLog, wait_id: str, command: cmd.Approve | cmd.Resolve) -> object:
+        """A child's wait is answered in the child, so that two answers, one in each session, cannot both count."""
+        if not (child_id := children.owner_of(log.state, wait_id)):
+            return await self._write(log, command)
+        commands.check_head(log.state, command)
+        await self.handle(child_id, replace(command, expected_seq=None), None)
+        await self.attendant.look_up_child(log, child_id)
+        return replies.Done(seq=log.state.seq)
+
     async def _decide(self, log: SessionLog, command: cmd.Write, facts: commands.Facts) -> JsonObject:
         repeated, reply = await log.commit(
             lambda step: (command.request_id in step.state.requests, commands.decide(step, command, facts))
@@ -86,10 +99,12 @@ class Handlers:
                 if isinstance(command, cmd.ResumePending):
                     await log.refresh()
                     await self._store.claims.reap(log, "turn")
+                elif command.tools:
+                    return commands.Facts(host=guest or await self._host(log), traceparent=traceparent)
             case cmd.SetModel() if command.model:
                 check_model(command.model, await self._host(log))
             case cmd.Approve(args=dict(args)):
-                state = await log.refresh()
+                state = log.state
                 if (call := approvals.pending(state, command.approval_id)) and state.run and not state.run.guest_token:
                     bus, names = self._store.bus, self._store.names
                     await agent_requests.check_arguments(bus, names, state.run.agent, call.name, args)
@@ -106,13 +121,24 @@ class Handlers:
         with suppress(Deleted):
             await log.refresh()
             await self._write_and_wind_down(log, command)
+            await self._delete_children(log, command)
         tombstone = await delete.delete(store, log)
+        if parent := log.state.spawned_by:
+            await store.queues.add(parent.session_id, work.Due("wait", at_ms=work.AT_ONCE))
         erasure = store.background(delete.erase(store, tombstone))
         await (asyncio.shield(erasure) if command.wait else asyncio.wait([erasure], timeout=ERASE_WAIT_S))
         for fork_id in await store.index.forks(session_id) if command.include_forks else ():
             if await store.catalog.locations.get(fork_id):
                 await self._delete(fork_id, cmd.Delete(include_forks=True, wait=command.wait))
         return replies.Done(seq=tombstone.seq)
+
+    async def _delete_children(self, log: SessionLog, command: cmd.Delete) -> None:
+        """They go first, since only their parent's log names them. One that is still owed is made, so that its
+        tombstone keeps a slower process from making it later."""
+        await self.attendant.deliver_effects(log)
+        for child_id in log.state.child_ids:
+            with suppress(NotFound):
+                await self._delete(child_id, cmd.Delete(include_forks=command.include_forks, wait=command.wait))
 
     async def _write_and_wind_down(self, log: SessionLog, command: cmd.Delete) -> None:
         """Close the session first. A worker that is slow to stop is fenced off by the deletion itself."""

@@ -74,7 +74,7 @@ async def not_idle(store: Store) -> set[str]:
         batch = streams[start : start + PIPELINE]
         verdicts = await asyncio.gather(*map(has_due, batch))
         found |= {store.names.generation_of(one).session_id for one, due in zip(batch, verdicts, strict=True) if due}
-    return found | set(await store.catalog.marks.keys())
+    return found | set(await store.catalog.marks.keys()) | set(await store.catalog.waiting.keys())
 
 
 async def _info(store: Store, session_id: str, agent: str | None) -> SessionInfo | None:

@@ -41,7 +41,8 @@ async def serve_api(store: Store, config: Config, micro: Service) -> AsyncIterat
     await micro.add_endpoint(name="session", subject=store.names.api("*", "*"), handler=api.take)
     sweep = asyncio.create_task(Sweep(store, config.storage.archive_after_s).run())
     try:
-        yield
+        async with api.handlers.attendant.serving():
+            yield
     finally:
         sweep.cancel()
         with suppress(nats.errors.Error):  # A closed connection takes no more requests either.
@@ -54,7 +55,7 @@ class _Api:
     def __init__(self, store: Store) -> None:
         self._bus, self._transfers = store.bus, store.transfers
         self._own_subjects = ("$", f"{store.names.namespace}.")
-        self._handlers = Handlers(store)
+        self.handlers = Handlers(store)
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def take(self, request: Request) -> None:
@@ -106,7 +107,7 @@ class _Api:
 
         traceparent = (request.headers or {}).get("traceparent", "")
         traced = traceparent if TRACEPARENT.fullmatch(traceparent) else None
-        reply = encode(await self._handlers.handle(session_id, command, traced))
+        reply = encode(await self.handlers.handle(session_id, command, traced))
         if len(reply) <= self._bus.max_bytes:
             return reply
         if not session:

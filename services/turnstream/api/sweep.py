@@ -1,4 +1,4 @@
-"""Finds what a crash between two writes left behind, ends approvals that have expired, and archives idle sessions.
+"""Finds what a crash between two writes left behind, and archives idle sessions.
 
 It reads one header of each stream that has changed, and folds a log only to write to it. Any number may run at once.
 """
@@ -35,7 +35,6 @@ UNREADABLE_RECHECK_MS = 30_000
 ERASE_SLICE_S = 5.0
 """A long session is erased over several rounds, so that it does not hold up the repairs."""
 _AT_ONCE = 16
-_NEVER = 2**62
 
 
 class Sweep:
@@ -72,7 +71,8 @@ class Sweep:
 
         async for mark in store.catalog.marks.scan(self._marks_read):
             self._marks_read = mark.revision
-            self._marks[mark.key] = mark
+            if mark.value.at_ms and not mark.value.has_reminder:
+                self._marks[mark.key] = mark
         for mark in [mark for mark in self._marks.values() if mark.value.at_ms <= store.clock()]:
             await self._attempt(self._attend(mark))
 
@@ -130,17 +130,14 @@ class Sweep:
         if behind:
             await store.queues.add_fanout(session_id, unless_queued=True)
         for item in due:
-            if item.agent:
+            if item.agent or item.at_ms:
                 await store.queues.add(session_id, item, unless_queued=True)
-        expires_at = min((item.at_ms for item in due if item.lane == "wait" and item.at_ms), default=_NEVER)
         archive_at = stat.changed_ms + self._archive_after_ms
-        if expires_at <= now:
-            await (await store.logs.cached(session_id)).apply_due()
-        elif any(item.agent for item in due):
-            return min(expires_at, now + BUSY_RECHECK_MS)
-        elif archive_at <= now and not behind:
+        if any(item.agent or 0 < item.at_ms <= store.clock() for item in due):
+            return now + BUSY_RECHECK_MS
+        if archive_at <= now and not behind:
             await store.archive(session_id)
-        return now if behind else min(expires_at, archive_at)
+        return now if behind else archive_at
 
     async def _deal_with_orphan(
         self,
@@ -188,10 +185,6 @@ class Sweep:
                     await store.catalog.marks.remove(mark)
             elif mark.value.commit < entry.value.base:
                 await store.catalog.marks.remove(mark)
-            elif mark.value.at_ms:
-                log = await store.logs.current(session_id)
-                await log.apply_due()
-                if log.state.archived and work.waiting(log.state):
-                    return
-                await store.catalog.marks.remove(mark)
+            else:  # A process of format 1 archived the session, and left no reminder.
+                await store.queues.add(session_id, work.Due("wait", at_ms=mark.value.at_ms))
         del self._marks[session_id]

@@ -16,14 +16,14 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from turnstream.protocol import tools as wire
-from turnstream.protocol.commands import GuestRef
+from turnstream.protocol.commands import GuestRef, Schedule, Unschedule
 from turnstream.protocol.errors import CommandError, ConfigError
 from turnstream.protocol.limits import HEADER_ROOM_BYTES
 from turnstream.protocol.messages import ToolResult
 from turnstream.protocol.subjects import Subjects
 from turnstream.protocol.tolerant import read
 from turnstream.protocol.tools import GuestDefinition, Tool, ToolContext, ToolReply, ToolRequest
-from turnstream.protocol.wire import clip, encode, parse_object, valid_json, valid_text
+from turnstream.protocol.wire import JsonObject, clip, encode, parse_object, valid_json, valid_text
 
 _QUEUE_GROUP = "turnstream"
 _CHUNK_TIMEOUT_S = 30
@@ -169,7 +169,7 @@ class _ToolServer:
 class _Call(ToolContext):
     """A running call. Its context talks to the newest of the workers that asked for it.
 
-    A *step* is a nested call or an entry, which the tool sends to that worker.
+    A *step* is a nested call, an entry or a timer, which the tool sends to that worker.
     """
 
     task: asyncio.Task[None]
@@ -218,6 +218,10 @@ class _Call(ToolContext):
     async def append_entry(self, custom_type: str, data: Any) -> None:
         await self._ask("entry", {"customType": custom_type, "data": data})
 
+    async def _send_command(self, command: Schedule | Unschedule) -> JsonObject:
+        verb = "schedule" if isinstance(command, Schedule) else "unschedule"
+        return dict(await self._ask(verb, msgspec.to_builtins(command)))
+
     async def _ask(self, verb: str, payload: object) -> Any:
         if not self._callback:
             raise CommandError("unavailable", "This call came with no callback subject, so it cannot reach a session.")
@@ -258,7 +262,8 @@ class _Call(ToolContext):
 
 
 async def _send(nc: Nats, request: Msg, reply: ToolReply) -> None:
-    body, callback = encode(reply), _header(request, wire.CALLBACK_HEADER)
+    body = encode(wire.DeferredReply(defer=reply.defer) if reply.defer else reply)
+    callback = _header(request, wire.CALLBACK_HEADER)
     if not callback and len(body) > _max_body_bytes(nc):
         body = encode(_failure("The result is too large for one message, and the call has no callback subject."))
     *leading, last = wire.chunks(body, nc.max_payload) if callback else [body]

@@ -1,6 +1,6 @@
 """A session, from any process. All its state is in the services."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from typing import Any, Literal, TypedDict, Unpack, cast, overload
 
 from turnstream.client.follower import follow
@@ -12,7 +12,8 @@ from turnstream.client.values import CancellationToken, Input, RunControls, RunR
 from turnstream.protocol import commands, replies
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import AnyEvent, AnyLoggedEvent, CompactionResult, Queue, SessionPoint, typed_event
-from turnstream.protocol.messages import Message, ThinkingLevel
+from turnstream.protocol.messages import Content, ImageContent, Message, TextContent, ThinkingLevel
+from turnstream.protocol.wire import JsonObject
 
 
 class WriteOptions(TypedDict, total=False):
@@ -20,6 +21,10 @@ class WriteOptions(TypedDict, total=False):
 
     request_id: str | None
     expected_seq: int | None
+
+
+class ScheduleOptions(commands.TimerOptions, WriteOptions, total=False):
+    pass
 
 
 class Session:
@@ -45,13 +50,14 @@ class Session:
         agent: str | Guest | None = None,
         controls: RunControls | None = None,
         cancel: CancellationToken | None = None,
+        tools: Sequence[commands.ClientTool] = (),
         **options: Unpack[WriteOptions],
     ) -> RunResult:
         """Run until the session is idle again, or raise `RunFailed` or `RunCancelled`.
 
         Cancelling the calling task leaves the run going. Only `cancel` or `abort` stops it.
         """
-        prompt = commands.Prompt(**_message(input), **_controls(controls), **options)
+        prompt = commands.Prompt(**_message(input), **_controls(controls), tools=list(tools) or None, **options)
         result = await Run(self._requester, self.id, prompt, agent, cancel).result()
         assert result is not None
         return result
@@ -63,10 +69,11 @@ class Session:
         agent: str | Guest | None = None,
         controls: RunControls | None = None,
         cancel: CancellationToken | None = None,
+        tools: Sequence[commands.ClientTool] = (),
         **options: Unpack[WriteOptions],
     ) -> AsyncGenerator[AnyEvent, None]:
         """Start a run and yield its events, up to the `agent_settled` that tells its outcome."""
-        prompt = commands.Prompt(**_message(input), **_controls(controls), **options)
+        prompt = commands.Prompt(**_message(input), **_controls(controls), tools=list(tools) or None, **options)
         return Run(self._requester, self.id, prompt, agent, cancel).events()
 
     async def resume_pending(
@@ -93,6 +100,7 @@ class Session:
         streaming_behavior: Queue | None = None,
         agent: str | None = None,
         controls: RunControls | None = None,
+        tools: Sequence[commands.ClientTool] = (),
         wait: Literal[False] = False,
         **options: Unpack[WriteOptions],
     ) -> replies.Accepted: ...
@@ -105,6 +113,7 @@ class Session:
         streaming_behavior: Queue | None = None,
         agent: str | None = None,
         controls: RunControls | None = None,
+        tools: Sequence[commands.ClientTool] = (),
         wait: Literal[True],
         **options: Unpack[WriteOptions],
     ) -> replies.Finished: ...
@@ -116,6 +125,7 @@ class Session:
         streaming_behavior: Queue | None = None,
         agent: str | None = None,
         controls: RunControls | None = None,
+        tools: Sequence[commands.ClientTool] = (),
         wait: bool = False,
         **options: Unpack[WriteOptions],
     ) -> replies.Accepted | replies.Finished:
@@ -125,10 +135,24 @@ class Session:
             **_controls(controls),
             streaming_behavior=streaming_behavior,
             agent=agent,
+            tools=list(tools) or None,
             wait=wait,
             **options,
         )
         return await self._send(prompt, replies.Finished) if wait else await self._send(prompt, replies.Accepted)
+
+    @overload
+    async def retry(self, *, wait: Literal[False] = False, **options: Unpack[WriteOptions]) -> replies.Accepted: ...
+
+    @overload
+    async def retry(self, *, wait: Literal[True], **options: Unpack[WriteOptions]) -> replies.Finished: ...
+
+    async def retry(
+        self, *, wait: bool = False, **options: Unpack[WriteOptions]
+    ) -> replies.Accepted | replies.Finished:
+        """Go on with the last run, which failed, from where it stopped. Returns as `prompt` does."""
+        retry = commands.Retry(wait=wait, **options)
+        return await self._send(retry, replies.Finished) if wait else await self._send(retry, replies.Accepted)
 
     def input(self) -> "InputQueue":
         return InputQueue(self)
@@ -160,9 +184,38 @@ class Session:
         *,
         actor: str | None = None,
         reason: str | None = None,
+        args: JsonObject | None = None,
         **options: Unpack[WriteOptions],
     ) -> None:
-        await self._write(commands.Approve(approval_id=approval_id, allow=allow, actor=actor, reason=reason, **options))
+        """Allow or deny a call. `args` replace the call's own."""
+        await self._write(
+            commands.Approve(approval_id=approval_id, allow=allow, actor=actor, reason=reason, args=args, **options)
+        )
+
+    async def resolve(
+        self,
+        wait_id: str,
+        content: str | Sequence[Content],
+        *,
+        details: Any = None,
+        is_error: bool = False,
+        actor: str | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> None:
+        """Give a waiting call its result. The model reads `content`; `details` is for programs."""
+        blocks = content if isinstance(content, str) else [_as_command_block(block) for block in content]
+        await self._write(
+            commands.Resolve(
+                wait_id=wait_id, content=blocks, details=details, is_error=is_error, actor=actor, **options
+            )
+        )
+
+    async def schedule(self, timer_id: str, message: str, **options: Unpack[ScheduleOptions]) -> replies.Scheduled:
+        """Have the session prompted with `message`: `at` a time, `after_s` seconds, or at each tick of `cron`."""
+        return await self._send(commands.Schedule(timer_id=timer_id, message=message, **options), replies.Scheduled)
+
+    async def unschedule(self, timer_id: str, **options: Unpack[WriteOptions]) -> None:
+        await self._write(commands.Unschedule(timer_id=timer_id, **options))
 
     async def bash(
         self,
@@ -311,6 +364,10 @@ def _message(input: str | Input) -> dict[str, Any]:
         "actor": input.actor,
         "metadata": input.metadata,
     }
+
+
+def _as_command_block(block: Content) -> TextContent | commands.Image:
+    return commands.Image(data=block.data, mime_type=block.mime_type) if isinstance(block, ImageContent) else block
 
 
 def _controls(controls: RunControls | None) -> dict[str, Any]:

@@ -6,9 +6,10 @@ into a `State`, and is the only code that changes one.
 Every decision is a function of a `Step`: the state, the time and a nonce. It emits records, which are folded at once,
 so decisions compose. The store writes a step's records as one commit, or throws the step away and decides again.
 
-- `commands` decides what a caller's command does.
+- `commands` and `prompts` decide what a caller's command does, and `lifecycle` how a log begins and ends.
 - `loop` moves a run on until it needs the outside world, and returns that need as an action.
 - `answers`, `calls`, `summaries` and `shell` take the world's results back in.
+- `waits`, `approvals`, `timers` and `children` are what outlasts a call, and `effects` what sessions owe each other.
 - `work` says what is due and who holds it.
-- `request`, `cut` and `transcript` say what a model is sent; `views` and `outcomes`, what a caller is told.
+- `prompt/` says what a model is sent; `views` and `outcomes`, what a caller is told.
 """

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from turnstream.engine import calls
+from turnstream.engine import waits
 from turnstream.engine.fold import fingerprint
 from turnstream.engine.state import Call, State
 from turnstream.engine.step import Step
@@ -47,12 +47,12 @@ def ask(step: Step, call_id: str, args: JsonObject, request: Request) -> None:
 
 
 def pending(state: State, approval_id: str) -> Call | None:
-    waiting = [call for call in state.run.open_calls if call.awaits_approval] if state.run else []
-    return next((call for call in waiting if call.approval and call.approval.approval_id == approval_id), None)
+    call = waits.find(state, approval_id)
+    return call if call and call.awaits_approval else None
 
 
 def answer(step: Step, command: cmd.Approve) -> None:
-    calls.expire_approvals(step)
+    waits.expire(step)
     decision: ev.Decision = "approved" if command.allow else "denied"
     if earlier := step.state.ended_waits.get(command.approval_id):
         if earlier.outcome != decision or fingerprint(command.args) not in earlier.same_answers:
@@ -64,4 +64,4 @@ def answer(step: Step, command: cmd.Approve) -> None:
             "not_found", f"No approval {command.approval_id[:80]!r} is pending. get_state lists those that are."
         )
     args = None if fingerprint(command.args) == fingerprint(call.args) else command.args
-    calls.resolve_approval(step, call, decision, command.actor, command.reason, args)
+    waits.end_approval(step, call, decision, command.actor, command.reason, args)

@@ -114,21 +114,18 @@ def fail(step: Step, call_id: str, reason: str) -> None:
 
 def fail_all(step: Step, reason: str) -> None:
     for call in step.run.open_calls:
-        if call.awaits_approval:
-            resolve_approval(step, call, "aborted")
-        else:
-            fail(step, call.id, UNKNOWN_OUTCOME if call.begun else reason)
+        fail(step, call.id, UNKNOWN_OUTCOME if call.begun else reason)
 
 
 def fail_interrupted(step: Step) -> None:
     """After a takeover: an at-most-once call that had begun is not run again."""
     for call in step.run.calls.values():
-        if call.begun:
+        if call.begun and not (call.wait or call.ended_wait_id):
             fail(step, call.id, UNKNOWN_OUTCOME)
 
 
 def runnable(run: Run) -> list[Call]:
-    return [call for call in run.open_calls if not call.awaits_approval]
+    return [call for call in run.open_calls if not call.wait]
 
 
 def end_turn(step: Step) -> None:
@@ -157,35 +154,3 @@ def _notice_of_edit(call: Call) -> list[TextContent]:
     if not call.edited:
         return []
     return [TextContent(text=f"[The approver changed this call's arguments to {encode(call.args).decode()}]\n")]
-
-
-def expire_approvals(step: Step) -> None:
-    for call in step.state.run.open_calls if step.state.run else ():
-        expires_at = call.approval and call.approval.expires_at
-        if call.awaits_approval and expires_at and expires_at <= step.now_ms:
-            resolve_approval(step, call, "expired")
-
-
-_REFUSALS = {
-    "denied": "Not run: the approval was denied.",
-    "expired": "Not run: the approval expired with no answer.",
-    "aborted": "Not run: the run was aborted while the call awaited approval.",
-}
-
-
-def resolve_approval(
-    step: Step,
-    call: Call,
-    decision: ev.Decision,
-    actor: str | None = None,
-    reason: str | None = None,
-    args: JsonObject | None = None,
-) -> None:
-    assert call.approval
-    step.emit(
-        ev.ApprovalResolved(
-            approval_id=call.approval.approval_id, decision=decision, actor=actor, reason=reason, args=args
-        )
-    )
-    if refusal := _REFUSALS.get(decision):
-        fail(step, call.id, f"{refusal} Reason: {reason}" if reason else refusal)

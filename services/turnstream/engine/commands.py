@@ -3,17 +3,27 @@
 import msgspec
 from msgspec import Struct
 
-from turnstream.engine import answers, approvals, inputs, lifecycle, loop, notes, summaries, work
+from turnstream.engine import (
+    answers,
+    approvals,
+    children,
+    inputs,
+    lifecycle,
+    loop,
+    notes,
+    prompts,
+    summaries,
+    timers,
+    work,
+)
 from turnstream.engine.fold import fingerprint
 from turnstream.engine.prompt.suspects import refusals
 from turnstream.engine.state import State
 from turnstream.engine.step import Step
-from turnstream.engine.validation import directs
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol import replies
 from turnstream.protocol.errors import CommandError
-from turnstream.protocol.messages import Content, ImageContent, TextContent, UserMessage
 from turnstream.protocol.wire import JsonObject, Wire
 
 
@@ -81,11 +91,11 @@ def _carry_out(step: Step, command: cmd.Write, facts: Facts) -> Wire | None:
         raise CommandError("closed", "The session is closed. Fork it to go on from its history.")
     match command:
         case cmd.Prompt():
-            return _prompt(step, command, facts)
+            return prompts.prompt(step, command, facts.host, facts.traceparent)
         case cmd.Steer() | cmd.FollowUp():
-            queue: ev.Queue = "steer" if isinstance(command, cmd.Steer) else "followUp"
-            accepted = inputs.enqueue(step, _user_message(step, command), queue)
-            return replies.Queued(input_id=accepted.message.input_id, seq=accepted.seq)
+            return prompts.enqueue(step, command, "steer" if isinstance(command, cmd.Steer) else "followUp")
+        case cmd.Retry():
+            return prompts.retry(step, facts.traceparent)
         case cmd.ClearQueue():
             cleared = replies.Cleared(
                 steering=inputs.queue_texts(state.steering), follow_up=inputs.queue_texts(state.follow_up)
@@ -93,7 +103,7 @@ def _carry_out(step: Step, command: cmd.Write, facts: Facts) -> Wire | None:
             inputs.clear(step)
             return cleared
         case cmd.ResumePending():
-            return _resume(step, command)
+            return prompts.resume(step, command)
         case cmd.Abort():
             return _abort(step, command)
         case cmd.AbortRetry():
@@ -126,67 +136,32 @@ def _carry_out(step: Step, command: cmd.Write, facts: Facts) -> Wire | None:
             step.emit(ev.EntryAppended(entry=ev.CustomEntry(custom_type=command.custom_type, data=command.data)))
         case cmd.Approve():
             approvals.answer(step, command)
+        case cmd.Resolve():
+            prompts.resolve(step, command)
+        case cmd.Schedule():
+            return timers.schedule(step, command)
+        case cmd.Unschedule():
+            timers.cancel(step, command.timer_id, "unscheduled")
         case cmd.Close() | cmd.Delete():
             _close(step, facts.host)
     return None
 
 
-_ALLOWED_WHEN_CLOSED = (cmd.Close, cmd.Delete, cmd.Abort, cmd.AbortRetry, cmd.AbortBash, cmd.Approve)
-
-
-def _user_message(step: Step, command: cmd.Prompt | cmd.Steer | cmd.FollowUp) -> UserMessage:
-    text: list[Content] = [TextContent(text=command.message)] if command.message.strip() else []
-    images = [ImageContent(data=image.data, mime_type=image.mime_type) for image in command.images or ()]
-    return UserMessage(
-        content=[*text, *images],
-        input_id=step.mint("i"),
-        actor=command.actor,
-        metadata=command.metadata,
-        timestamp=step.now_ms,
-    )
-
-
-def _prompt(step: Step, command: cmd.Prompt, facts: Facts) -> replies.Accepted:
-    message = _user_message(step, command)
-    if run := step.state.run:
-        if not command.streaming_behavior:
-            raise CommandError("busy", "A run is in progress. Wait for it, abort it, or set `streamingBehavior`.")
-        accepted = inputs.enqueue(step, message, command.streaming_behavior)
-        return replies.Accepted(input_id=message.input_id, run_id=run.id, seq=accepted.seq, disposition="queued")
-    step.note(notes.RunOpened(id=step.mint("r"), traceparent=facts.traceparent))
-    _direct(step, command)
-    accepted = step.emit(ev.InputAccepted(message=message))
-    return replies.Accepted(input_id=message.input_id, run_id=step.run.id, seq=accepted.seq, disposition="started")
-
-
-def _direct(step: Step, command: cmd.Prompt | cmd.ResumePending) -> None:
-    if directs(command):
-        step.note(
-            notes.RunDirected(
-                agent=command.agent, guest=command.guest, model=command.model, thinking_level=command.thinking_level
-            )
-        )
-
-
-def _resume(step: Step, command: cmd.ResumePending) -> Wire:
-    state, run = step.state, step.state.run
-    input_id = run and next(
-        iter([run.prompt.id] if run.prompt else run.unanswered or [i.id for i in state.queued]), None
-    )
-    if not run or not input_id:
-        return replies.NothingPending()
-    if run.suspended and not (command.agent or command.guest):
-        raise CommandError(
-            "invalid_request", f"The run waits for its guest {run.agent!r}. Supply it, name a hosted agent, or abort."
-        )
-    # A run that waits for a retry, a summary or an approval is healthy, but a guest's caller may have left unnoticed.
-    if "turn" not in state.claims and not run.abort and (run.guest_token or work.status(state) == "running"):
-        _direct(step, command)
-    return replies.Resumed(pending=True, input_id=input_id, run_id=run.id, seq=state.seq, disposition="started")
+_ALLOWED_WHEN_CLOSED = (
+    cmd.Close,
+    cmd.Delete,
+    cmd.Abort,
+    cmd.AbortRetry,
+    cmd.AbortBash,
+    cmd.Approve,
+    cmd.Resolve,
+    cmd.Unschedule,
+)
 
 
 def _abort(step: Step, command: cmd.Abort) -> replies.Done:
     state, before = step.state, replies.Done(seq=step.state.seq)
+    children.dismiss(step, lambda child: not child.wait_id and command.run_id in (None, child.run_id))
     if command.run_id and not (state.run and state.run.id == command.run_id):
         return before
     if state.summary and not state.summary.in_run and not command.run_id:
@@ -250,6 +225,7 @@ def _close(step: Step, host: replies.AgentInfo | None) -> None:
     if state.closing:
         return
     step.note(notes.CloseRequested())
+    timers.cancel_all(step)
     lifecycle.schedule_hook(step, "session_end", host)
     _abort_shell(step)
     if state.summary:

@@ -16,14 +16,30 @@ QUEUE_TEXT_CHARS = 200_000
 """Each `queue_update` repeats every waiting text, so those of a queue that holds more are shown shortened."""
 
 
-def enqueue(step: Step, message: UserMessage, queue: ev.Queue) -> ev.InputAccepted:
-    waiting = [item.message for item in step.state.queued]
-    if len(waiting) >= MAX_QUEUED_INPUTS or sum(map(_size, [*waiting, message])) > MAX_QUEUED_BYTES:
+def has_room(state: State, message: UserMessage) -> bool:
+    waiting = [item.message for item in state.queued]
+    return len(waiting) < MAX_QUEUED_INPUTS and sum(map(_size, [*waiting, message])) <= MAX_QUEUED_BYTES
+
+
+def check_room(state: State, message: UserMessage) -> None:
+    if not has_room(state, message):
         raise CommandError(
             "too_large",
             f"The queues hold at most {MAX_QUEUED_INPUTS:,} inputs and {MAX_QUEUED_BYTES:,} bytes. "
             "Wait for the agent to catch up, or send clear_queue.",
         )
+
+
+def accept(step: Step, message: UserMessage, queue: ev.Queue) -> None:
+    """Start a run with a message that no caller sent, or queue it if one is in progress."""
+    if step.state.run:
+        enqueue(step, message, queue)
+    else:
+        step.note(notes.RunOpened(id=step.mint("r")))
+        step.emit(ev.InputAccepted(message=message))
+
+
+def enqueue(step: Step, message: UserMessage, queue: ev.Queue) -> ev.InputAccepted:
     accepted = step.emit(ev.InputAccepted(message=message, queue=queue))
     _update_queues(step, without=[])
     return accepted

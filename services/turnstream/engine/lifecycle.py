@@ -1,10 +1,11 @@
-"""How a log begins, by creation, fork or import, and how it ends, by deletion."""
+"""How a log begins, by creation, a sub-agent's call, a fork or an import, and how it ends, by deletion."""
 
-from turnstream.engine import notes, work
-from turnstream.engine.state import Hook
+from turnstream.engine import children, notes, work
+from turnstream.engine.state import Hook, Spawn, State
 from turnstream.engine.step import Step
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
+from turnstream.protocol.messages import TextContent, UserMessage
 from turnstream.protocol.replies import AgentInfo
 
 
@@ -19,6 +20,19 @@ def create(step: Step, session_id: str, command: cmd.Create, host: AgentInfo) ->
         )
     )
     schedule_hook(step, "session_start", host)
+
+
+def spawn(step: Step, session_id: str, effect: Spawn, parent: State, host: AgentInfo) -> None:
+    """Make a sub-agent's session and give it its task, in one commit, so that no child is ever without one."""
+    spawned_by = ev.SpawnedBy(session_id=parent.session_id, tool_call_id=effect.call_id)
+    step.emit(
+        ev.SessionCreated(session_id=session_id, agent=effect.agent, metadata=parent.metadata, spawned_by=spawned_by)
+    )
+    schedule_hook(step, "session_start", host)
+    step.note(notes.TaskGiven(task=effect.task))
+    step.note(notes.RunOpened(id=step.mint("r"), traceparent=effect.traceparent))
+    task = UserMessage(content=[TextContent(text=effect.prompt)], input_id=step.mint("i"), timestamp=step.now_ms)
+    step.emit(ev.InputAccepted(message=task))
 
 
 def fork(step: Step, session_id: str, parent_id: str, host: AgentInfo | None) -> None:
@@ -36,11 +50,15 @@ def adopt(step: Step, session_id: str) -> None:
     step.emit(ev.SessionImported(session_id=session_id, source=source))
     for lane in step.state.claims:
         work.release(step, lane, "handover")
+    if session_id != source.session_id:
+        for child_id in step.state.children:
+            children.lose(step, child_id, f"It works for {source.session_id}, of which this session is a copy.")
 
 
 def archive(step: Step) -> None:
     """Close the session's stream, unless a worker has or will have a use for it."""
-    if not step.state.claims and all(item.lane == "wait" for item in work.due(step.state)):
+    at_rest = all(item.lane == "wait" and not 0 < item.at_ms <= step.now_ms for item in work.due(step.state))
+    if at_rest and not step.state.claims:
         step.note(notes.Archived())
 
 

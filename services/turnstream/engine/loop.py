@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from turnstream.engine import answers, calls, inputs, notes, shell, work
+from turnstream.engine import answers, budgets, calls, children, inputs, notes, shell, timers, waits, work
 from turnstream.engine.answers import Failure
 from turnstream.engine.policy import Policy
 from turnstream.engine.prompt.cut import over_threshold
@@ -50,7 +50,7 @@ def advance(step: Step, agent: str, policy_for: Callable[[State], Policy]) -> Ac
     state = step.state
     while True:
         _wind_down(step)
-        calls.expire_approvals(step)
+        waits.expire(step)
         item = work.due_for(state, "turn", agent)
         if item and (hook := work.ready_hook(state)):
             step.note(notes.HookFired(hook=hook.hook, run_id=hook.run_id))
@@ -71,13 +71,16 @@ def decide_and_apply_due(step: Step, decide: Callable[[Step], T]) -> T:
 
 
 def apply_due(step: Step) -> None:
-    """Write what is due and needs no worker, such as the expiry of an approval."""
+    """Write what is due and needs no worker, such as the expiry of a wait or the firing of a timer."""
     shell.finish_unheld(step)
-    calls.expire_approvals(step)
+    waits.expire(step)
     if "turn" not in step.state.claims:
         _wind_down(step)
     elif not (step.state.run or step.state.summary):
         _rest(step)
+    timers.fire_due(step)
+    children.dismiss_unwanted(step)
+    children.report(step)
 
 
 def give_up_on(step: Step, lane: Lane, holder: str) -> None:
@@ -182,14 +185,8 @@ def _limit_reached(state: State, policy: Policy) -> Failure | None:
     if state.run.turns >= policy.max_turns:
         error = f"Stopped after {policy.max_turns} turns with no final answer. Prompt again, or raise max_turns."
         return Failure("final", error, code="turn_limit")
-    for scope, spent, budget in (
-        ("run", state.run.tokens, policy.run_tokens),
-        ("session", state.usage.total_tokens, policy.session_tokens),
-    ):
-        if budget is not None and spent >= budget:
-            error = f"The {scope} has used {spent:,} tokens of its budget of {budget:,}. Raise budget.{scope}_tokens."
-            return Failure("final", error, code="budget_exceeded")
-    return None
+    overspent = budgets.exceeded(state, policy)
+    return Failure("final", overspent, code="budget_exceeded") if overspent else None
 
 
 def _wind_down(step: Step) -> None:
@@ -219,6 +216,7 @@ def _stop(step: Step, reason: str) -> None:
     run = step.run
     if run.phase == "answered":
         assert run.answer
+        waits.abort_all(step)
         calls.fail_all(step, f"{reason} The call did not finish.")
         calls.end_turn(step)
         step.emit(ev.TurnStart())

@@ -2,8 +2,8 @@
 
 from typing import ClassVar, Literal, get_args
 
-from turnstream.engine.state import Entry, Hook, Lane
-from turnstream.protocol.commands import AbortQueue, GuestRef
+from turnstream.engine.state import Child, Effect, Entry, Hook, Lane, Resolution, Task
+from turnstream.protocol.commands import AbortQueue, ClientTool, GuestRef
 from turnstream.protocol.events import AnyLoggedEvent
 from turnstream.protocol.messages import ThinkingLevel, Usage, UserMessage
 from turnstream.protocol.wire import JsonObject, Wire
@@ -121,6 +121,79 @@ class Spent(Note, frozen=True, kw_only=True, tag="_spent"):
     usage: Usage
 
 
+class ToolsOffered(Note, frozen=True, kw_only=True, tag="_tools"):
+    """The caller's own tools, for this run."""
+
+    since_format: ClassVar[int] = 2
+
+    tools: list[ClientTool]
+
+
+class ResultHooked(Note, frozen=True, kw_only=True, tag="_hooked"):
+    """The result that this call waits for must go through `post_tool_use`, and so needs a worker."""
+
+    since_format: ClassVar[int] = 2
+
+    tool_call_id: str
+
+
+class Resolved(Note, frozen=True, kw_only=True, tag="_resolved"):
+    """A result that the call cannot end with yet: its wait has not begun, or the hooks have not seen it."""
+
+    since_format: ClassVar[int] = 2
+
+    tool_call_id: str
+    resolution: Resolution
+
+
+class EffectOwed(Note, frozen=True, kw_only=True, tag="_effect"):
+    since_format: ClassVar[int] = 2
+
+    effect: Effect
+
+
+class EffectsDelivered(Note, frozen=True, kw_only=True, tag="_delivered"):
+    since_format: ClassVar[int] = 2
+
+    ids: list[str]
+
+
+class TaskGiven(Note, frozen=True, kw_only=True, tag="_task"):
+    """This session is a sub-agent's, and its first input is the task."""
+
+    since_format: ClassVar[int] = 2
+
+    task: Task
+
+
+class ChildAdded(Note, frozen=True, kw_only=True, tag="_child"):
+    since_format: ClassVar[int] = 2
+
+    child: Child
+
+
+class ChildHeard(Note, frozen=True, kw_only=True, tag="_child_heard"):
+    """The parent is up to date with the child's event `seq`, by which the child had used `total`."""
+
+    since_format: ClassVar[int] = 2
+
+    child_id: str
+    seq: int
+    total: Usage
+
+
+class ChildDismissed(Note, frozen=True, kw_only=True, tag="_child_dismissed"):
+    since_format: ClassVar[int] = 2
+
+    child_id: str
+
+
+class ChildRemoved(Note, frozen=True, kw_only=True, tag="_child_removed"):
+    since_format: ClassVar[int] = 2
+
+    child_id: str
+
+
 class Archived(Note, frozen=True, kw_only=True, tag="_archived"):
     """The last commit of a stream."""
 
@@ -148,6 +221,16 @@ AnyNote = (
     | ContextRestored
     | FixedPartMeasured
     | Spent
+    | ToolsOffered
+    | ResultHooked
+    | Resolved
+    | EffectOwed
+    | EffectsDelivered
+    | TaskGiven
+    | ChildAdded
+    | ChildHeard
+    | ChildDismissed
+    | ChildRemoved
     | Archived
     | Woken
 )

@@ -9,15 +9,21 @@ from typing import Literal
 
 from msgspec import Struct
 
-from turnstream.protocol.commands import AbortQueue
+from turnstream.protocol.commands import AbortQueue, ClientTool
 from turnstream.protocol.events import (
     ApprovalRequested,
+    ApprovalResolved,
     BashStarted,
     CompactionReason,
     ContextWithheld,
+    InputFinished,
     Outcome,
     SessionDeleted,
     SessionPoint,
+    SpawnedBy,
+    TimerSet,
+    WaitEnded,
+    WaitStarted,
 )
 from turnstream.protocol.messages import (
     AssistantMessage,
@@ -59,6 +65,27 @@ class Input(Struct, frozen=True):
         return self.message.input_id
 
 
+class _InNotes(Struct, frozen=True, rename="camel", omit_defaults=True):
+    """A part of the state that notes hold as it is. Its fields are therefore a part of the stored format."""
+
+
+class Resolution(_InNotes, frozen=True):
+    """The result that a waiting call is given."""
+
+    result: ToolResult
+    is_error: bool = False
+    actor: str | None = None
+
+    @property
+    def answer(self) -> tuple[ToolResult, bool]:
+        """What makes two resolutions the same, whoever sent them."""
+        return self.result, self.is_error
+
+
+def wait_id_of(event: ApprovalRequested | ApprovalResolved | WaitStarted | WaitEnded) -> str:
+    return event.wait_id if isinstance(event, WaitStarted | WaitEnded) else event.approval_id
+
+
 class Call(Struct, frozen=True):
     """`args` are what the tool is to get. A hook or an approver may have made them differ from `model_args`."""
 
@@ -70,15 +97,18 @@ class Call(Struct, frozen=True):
     parent: str | None = None
     begun: bool = False
     entries: int = 0
-    approval: ApprovalRequested | None = None
+    wait: ApprovalRequested | WaitStarted | None = None  # While it is open.
     approved: bool = False
     edited: bool = False  # By its approver.
+    hooked: bool = False  # What its wait ends with goes through `post_tool_use`.
+    ended_wait_id: str | None = None
+    resolution: Resolution | None = None  # It came before the wait began, or has yet to go through the hooks.
     result: ToolResult | None = None
     is_error: bool = False
 
     @property
     def awaits_approval(self) -> bool:
-        return self.approval is not None and not self.approved and self.result is None
+        return isinstance(self.wait, ApprovalRequested)
 
 
 class Run(Struct):
@@ -88,6 +118,7 @@ class Run(Struct):
     model: str | None = None
     thinking_level: ThinkingLevel | None = None
     traceparent: str | None = None
+    client_tools: tuple[ClientTool, ...] = ()
 
     prompt: Input | None = None  # Accepted, and not yet in the conversation.
     unanswered: tuple[str, ...] = ()  # In the conversation, and not yet finished.
@@ -160,6 +191,57 @@ class EndedWait(Struct, frozen=True, array_like=True):
 
     outcome: str
     same_answers: tuple[str, ...] = ()
+    child_id: str | None = None
+
+
+class Child(_InNotes, frozen=True):
+    """A sub-agent that has not been heard to finish. With no `wait_id`, it works in the background."""
+
+    id: str
+    agent: str
+    call_id: str
+    run_id: str
+    seq: int
+    wait_id: str | None = None
+    heard_seq: int = 0
+    usage: Usage | None = None  # As much of it as the parent has counted.
+    wanted: bool = True
+
+
+class Task(_InNotes, frozen=True):
+    """What a sub-agent knows of its own task. `tokens` are what its parent's budgets had left."""
+
+    depth: int
+    tokens: int | None = None
+    ended_waits: tuple[ApprovalResolved | WaitEnded, ...] = ()
+    answer: InputFinished | None = None
+    has_news: bool = False  # For the parent.
+
+
+class Spawn(_InNotes, frozen=True, tag="spawn"):
+    agent: str
+    prompt: str
+    call_id: str
+    task: Task
+    traceparent: str | None = None
+
+
+class Report(_InNotes, frozen=True, tag="report"):
+    """Tell the parent how the task stands."""
+
+
+class SendCommand(_InNotes, frozen=True, tag="command"):
+    name: str
+    fields: JsonObject
+
+
+EffectBody = Spawn | Report | SendCommand
+
+
+class Effect(_InNotes, frozen=True):
+    id: str
+    target: str
+    body: EffectBody
 
 
 class State(Struct):
@@ -171,6 +253,7 @@ class State(Struct):
     parent: SessionPoint | None = None
     created_at: int = 0
     updated_at: int = 0
+    imported_at: int = 0
     seq: int = 0
     format: int = 1  # The highest that any record so far needs.
 
@@ -188,10 +271,21 @@ class State(Struct):
     steering: tuple[Input, ...] = ()
     follow_up: tuple[Input, ...] = ()
     run: Run | None = None
+    failed_run: Run | None = None  # The last run, if it failed, as it was just before that.
     summary: Summary | None = None
     shell: Shell | None = None
     shell_outputs: tuple[BashExecutionMessage, ...] = ()  # Finished, and waiting to join the conversation.
     hooks: tuple[PendingHook, ...] = ()
+
+    timers: dict[str, TimerSet] = {}
+    last_ticks: dict[str, str] = {}  # The input that each cron timer made last.
+    effects: tuple[Effect, ...] = ()  # Owed, and not yet known to be delivered.
+
+    spawned_by: SpawnedBy | None = None
+    task: Task | None = None
+    children: dict[str, Child] = {}
+    child_ids: tuple[str, ...] = ()  # Of every child so far, for a delete to reach.
+    child_waits: dict[str, ApprovalRequested | WaitStarted] = {}  # The children's open approvals and questions.
 
     claims: dict[Lane, str] = {}
     format_when_claimed: dict[Lane, int] = {}
@@ -218,6 +312,11 @@ class State(Struct):
     def active_run(self) -> Run | None:
         """The run, unless it still waits behind a manual compaction or a rewind, which are no part of it."""
         return None if self.summary and not self.summary.in_run else self.run
+
+    @property
+    def blocking_child_waits(self) -> list[ApprovalRequested | WaitStarted]:
+        """The approvals and questions of those children that the run is waiting for."""
+        return [wait for wait in self.child_waits.values() if self.children[wait.child_id or ""].wait_id]
 
     @property
     def queued(self) -> tuple[Input, ...]:

@@ -17,7 +17,10 @@ _TEXT_LIMITS = {
     "args": 100_000,
     "custom_instructions": 100_000,
     "reason": 10_000,
-} | dict.fromkeys(("name", "key", "actor", "request_id", "model", "custom_type", "id"), limits.MAX_NAME_CHARS)
+} | dict.fromkeys(
+    ("name", "key", "actor", "request_id", "model", "custom_type", "id", "timer_id", "cron", "timezone"),
+    limits.MAX_NAME_CHARS,
+)
 
 
 def validate(command: cmd.Command) -> None:
@@ -42,12 +45,49 @@ def validate(command: cmd.Command) -> None:
         )
     if isinstance(command, cmd.Approve) and command.args is not None and not command.allow:
         raise _invalid("`args` go with `allow: true`. Leave them out to deny the call.")
+    if isinstance(command, cmd.Prompt) and command.tools:
+        _validate_client_tools(command.tools)
+    if isinstance(command, cmd.Resolve):
+        _validate_result(command)
+    if isinstance(command, cmd.Schedule):
+        _validate_timer(command)
     if isinstance(command, cmd.Bash) and "\0" in command.command:
         raise _invalid("The `command` holds a NUL character, which no shell takes. Remove it.")
 
 
 def directs(command: cmd.Prompt | cmd.ResumePending) -> bool:
     return bool(command.agent or command.guest or command.model or command.thinking_level)
+
+
+def _validate_client_tools(tools: list[cmd.ClientTool]) -> None:
+    _within("`tools`", len(tools), limits.MAX_CLIENT_TOOLS, "tools")
+    _within("`tools`", len(encode(tools)), limits.MAX_CLIENT_TOOLS_BYTES, "bytes")
+    if len({tool.name for tool in tools}) < len(tools):
+        raise _invalid("Two of the `tools` have the same name. Rename one.")
+    if odd := next((tool for tool in tools if tool.schema.get("type", "object") != "object"), None):
+        raise _invalid(
+            f'The `schema` of the tool {odd.name} must have "type": "object", with a property for each argument.'
+        )
+
+
+def _validate_result(command: cmd.Resolve) -> None:
+    _within("The result", len(encode([command.content, command.details])), limits.MAX_RESULT_BYTES, "bytes")
+    images = (
+        [] if isinstance(command.content, str) else [one for one in command.content if isinstance(one, ImageContent)]
+    )
+    _within("`content`", len(images), limits.MAX_IMAGES, "images")
+    for image in images:
+        _validate_image(image)
+
+
+def _validate_timer(command: cmd.Schedule) -> None:
+    if [command.at, command.after_s, command.cron].count(None) != 2:
+        raise _invalid("Give exactly one of `at`, `afterS` and `cron`.")
+    if command.timezone and command.cron is None:
+        raise _invalid("`timezone` goes with `cron`. Leave it out, or give `at` with its offset.")
+    if not command.message.strip():
+        raise _invalid("The `message` is empty. Give the text that the agent is to get when the timer fires.")
+    _within("A timer's `message`", len(command.message), limits.MAX_TIMER_CHARS, "characters")
 
 
 def _validate_image(image: ImageContent) -> None:

@@ -2,9 +2,11 @@
 
 from msgspec.structs import replace
 
+from turnstream.engine import waits
 from turnstream.engine.inputs import queue_texts
 from turnstream.engine.state import State
 from turnstream.engine.work import status
+from turnstream.protocol.events import ApprovalRequested, WaitStarted
 from turnstream.protocol.messages import ThinkingLevel
 from turnstream.protocol.replies import PartialAnswer, SessionInfo, SessionState
 
@@ -14,7 +16,8 @@ def session_state(
 ) -> SessionState:
     run = state.run
     streaming = run and run.phase == "answering" and partial and partial.after == run.answer_seq
-    approvals = [call.approval for call in run.open_calls if call.approval and call.awaits_approval] if run else []
+    # An imported one was logged under the original's id, where an answer would reach the original's call.
+    open_waits = [replace(wait, session_id=state.session_id) for wait in waits.open_events(state)]
     return SessionState(
         session_id=state.session_id,
         agent=state.agent,
@@ -25,8 +28,9 @@ def session_state(
         steering=queue_texts(state.steering),
         follow_up=queue_texts(state.follow_up),
         input_ids=[item.id for item in state.queued],
-        # An imported one was logged under the original's id, where an answer would run the original's call.
-        pending_approvals=[replace(approval, session_id=state.session_id) for approval in approvals],
+        pending_approvals=[wait for wait in open_waits if isinstance(wait, ApprovalRequested)],
+        waits=[wait for wait in open_waits if isinstance(wait, WaitStarted)],
+        timers=[replace(timer, session_id=state.session_id) for timer in state.timers.values()],
         usage=state.usage,
         boundary=state.at_boundary,
         run_id=run.id if run else None,
@@ -35,6 +39,7 @@ def session_state(
         key=state.key,
         metadata=state.metadata,
         parent=state.parent,
+        spawned_by=state.spawned_by,
         model=state.model,
         thinking_level=state.thinking_level or default_level,
         withheld=list(state.withheld) or None,
@@ -55,6 +60,10 @@ def session_info(state: State, *, archived: bool) -> SessionInfo:
         key=state.key,
         metadata=state.metadata,
         parent=state.parent,
+        spawned_by=state.spawned_by,
+        waiting_for=list(
+            dict.fromkeys(wait.kind for wait in waits.open_events(state) if isinstance(wait, WaitStarted))
+        ),
     )
 
 

@@ -1,20 +1,25 @@
 """What is due in a session, and who holds it. A claim in the log is the fence: only its holder may write results."""
 
 from typing import Literal, NamedTuple
+from zlib import crc32
 
 from turnstream.engine import notes
 from turnstream.engine.state import Lane, PendingHook, State
 from turnstream.engine.step import Step
 from turnstream.protocol.commands import Status
+from turnstream.protocol.events import ApprovalRequested
 
 MAX_LOSSES = 5
 """How many workers may die on a run or a summary, with no progress between, before it fails."""
+CHILD_CHECK_MS = 900_000
+AT_ONCE = 1
+"""A deadline that has always passed."""
 
 
 class Due(NamedTuple):
     """Work for one of the agent's workers, not before `at_ms`.
 
-    `wait` is nobody's work: the run waits for a caller, until `at_ms` if that is set. `erase` and `archive` are
+    `wait` is no worker's: the run waits for others, or the session has a deadline at `at_ms`. `erase` and `archive` are
     a delete and an archive that have begun.
     """
 
@@ -33,6 +38,8 @@ def due(state: State) -> list[Due]:
     if state.archived:
         return [Due("archive")]
     found = [turn] if (turn := _due_turn(state)) else []
+    if at_ms := deadline_ms(state):
+        found = [*(item for item in found if item.lane != "wait"), Due("wait", at_ms=at_ms)]
     if state.summary:
         found.append(
             Due("summary", _worker_agent(state) if state.summary.in_run else state.agent, state.summary.retry_at)
@@ -48,13 +55,37 @@ def due_for(state: State, lane: Lane, agent: str) -> Due | None:
 
 def unclaimed(state: State) -> list[Due]:
     """The work that needs an item in a queue."""
-    return [item for item in due(state) if item.agent and item.lane not in state.claims]
+    return [item for item in due(state) if (item.agent or item.at_ms) and item.lane not in state.claims]
 
 
-def waiting(state: State) -> Due | None:
-    """What the run waits for, if that is a caller."""
-    item = _due_turn(state)
-    return item if item and item.lane == "wait" else None
+def waits_for_others(state: State) -> bool:
+    """Whether the run can go on only when a caller or a child answers."""
+    return _due_turn(state) == Due("wait")
+
+
+def deadline_ms(state: State) -> int:
+    """When the session next needs the api service, whatever its lanes are doing. 0 if it never will by itself."""
+    if state.effects:
+        return AT_ONCE
+    times = [timer.due_at for timer in state.timers.values()]
+    if state.run:
+        times += [call.wait.expires_at for call in state.run.calls.values() if call.wait and call.wait.expires_at]
+    return min(times, default=0)
+
+
+def next_look_ms(state: State, now_ms: int) -> int:
+    """The deadline, or sooner while children work: one that is lost or damaged cannot report it."""
+    if not state.children:
+        return deadline_ms(state)
+    # Each session has fixed times of its own, so that repeated looks leave one reminder, and all do not come at once.
+    check_at = now_ms + CHILD_CHECK_MS - (now_ms + crc32(state.session_id.encode())) % CHILD_CHECK_MS
+    return min(check_at, deadline_ms(state) or check_at)
+
+
+def first_look(state: State) -> Due | None:
+    """For a session that was imported or restored, and so has no reminder, and may have missed a child's report."""
+    at_ms = AT_ONCE if state.children else deadline_ms(state)
+    return Due("wait", at_ms=at_ms) if at_ms else None
 
 
 def ready_hook(state: State) -> PendingHook | None:
@@ -87,9 +118,8 @@ def _due_turn(state: State) -> Due | None:
     if run and not state.summary:
         if run.suspended:
             return Due("wait")
-        if (calls := run.open_calls) and all(call.awaits_approval for call in calls):
-            expiries = [call.approval.expires_at for call in calls if call.approval and call.approval.expires_at]
-            return Due("wait", at_ms=min(expiries, default=0))
+        if (calls := run.open_calls) and all(call.wait for call in calls):
+            return Due("wait")
         return Due("turn", _worker_agent(state), run.retry_at)
     # A hook is running. If its worker dies, someone has to release the claim.
     return Due("turn", state.agent) if "turn" in state.claims else None
@@ -103,7 +133,8 @@ def status(state: State) -> Status:
         return "idle"
     if run.suspended:
         return "awaiting_guest"
-    if any(call.awaits_approval for call in run.calls.values()):
+    waits = [*(call.wait for call in run.calls.values()), *state.blocking_child_waits]
+    if any(isinstance(wait, ApprovalRequested) for wait in waits):
         return "awaiting_approval"
     return "retrying" if run.retry_at else "running"
 

@@ -22,8 +22,8 @@ _MIN_SECRET_CHARS = 32
 # Each reaches past the session. An uploaded request (`put_blob`, `ref`) would hide its fields from this check.
 _MAIN_ONLY_COMMANDS = frozenset({"fork", "republish", "bash", "put_blob", "tokens"})
 # A token that was minted before these existed must not gain them.
-_MAIN_ONLY_COMMANDS |= {"restore_withheld"}
-_MAIN_ONLY_FIELDS = ("includeForks", "agent", "guest", "ref")
+_MAIN_ONLY_COMMANDS |= {"restore_withheld", "resolve", "retry", "schedule", "unschedule"}
+_MAIN_ONLY_FIELDS = ("includeForks", "agent", "guest", "ref", "args", "tools")
 
 
 class Unauthenticated(CommandError):
@@ -61,7 +61,7 @@ class Grant:
         if self.session_id is None or command in READ_ONLY_COMMANDS:
             return
         for name in _MAIN_ONLY_FIELDS:
-            if body.get(name) not in (None, False):
+            if body.get(name) not in (None, False) and (command, name) != ("execute_command", "args"):
                 raise CommandError("forbidden", f"A session token does not allow `{name}`. Use the main token.")
 
 

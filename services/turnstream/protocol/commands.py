@@ -1,12 +1,13 @@
 """The body of each command. `replies` has what they answer."""
 
-from typing import Annotated, Any, Literal
+from datetime import datetime
+from typing import Annotated, Any, Literal, TypedDict
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from turnstream.protocol.events import Queue
-from turnstream.protocol.limits import MAX_PAGE
-from turnstream.protocol.messages import ImageContent, ThinkingLevel
+from turnstream.protocol.limits import MAX_DELAY_S, MAX_PAGE
+from turnstream.protocol.messages import ImageContent, TextContent, ThinkingLevel
 from turnstream.protocol.wire import JsonObject, Wire
 
 Seq = Annotated[int, Meta(ge=0, le=2**53)]
@@ -39,6 +40,14 @@ class GuestRef(Command, frozen=True, kw_only=True):
 
 class Image(ImageContent, frozen=True, kw_only=True, tag="image", forbid_unknown_fields=True):
     """An image in a command, with `data` in base64."""
+
+
+class ClientTool(Command, frozen=True, kw_only=True):
+    """A tool that the caller offers for one run, and whose calls it answers with `resolve`."""
+
+    name: Token
+    description: str = ""
+    schema: JsonObject = field(default_factory=dict)
 
 
 class Create(Write, frozen=True, kw_only=True):
@@ -79,6 +88,7 @@ class Prompt(Waitable, frozen=True, kw_only=True):
     guest: GuestRef | None = None
     model: Label | None = None
     thinking_level: ThinkingLevel | None = None
+    tools: list[ClientTool] | None = None
 
 
 class _Enqueue(Write, frozen=True, kw_only=True):
@@ -190,6 +200,52 @@ class Approve(Write, frozen=True, kw_only=True):
     args: JsonObject | None = None
 
 
+class Resolve(Write, frozen=True, kw_only=True):
+    """Give a waiting call its result."""
+
+    wait_id: str
+    content: str | list[TextContent | Image]
+    details: Any = None
+    is_error: bool = False
+    actor: Label | None = None
+
+
+class Retry(Waitable, frozen=True, kw_only=True):
+    """Go on with the last run, if it failed, from where it stopped."""
+
+
+class Schedule(Write, frozen=True, kw_only=True):
+    """Set a timer, or replace the one with this id. Give one of `at` (Unix ms, or RFC 3339), `afterS` and `cron`."""
+
+    timer_id: Label
+    message: str
+    at: Seq | Annotated[datetime, Meta(tz=True)] | None = None
+    after_s: Annotated[float, Meta(ge=0, le=MAX_DELAY_S)] | None = None
+    cron: str | None = None
+    timezone: Label | None = None
+    cancel_on_input: bool = False
+    actor: Label | None = None
+    metadata: JsonObject | None = None
+
+
+class TimerOptions(TypedDict, total=False):
+    """The fields of `Schedule`, as keywords in Python."""
+
+    at: int | datetime | None
+    after_s: float | None
+    cron: str | None
+    timezone: str | None
+    cancel_on_input: bool
+    actor: str | None
+    metadata: JsonObject | None
+
+
+class Unschedule(Write, frozen=True, kw_only=True):
+    """Cancel a timer, if it is still set."""
+
+    timer_id: Label
+
+
 class Close(Waitable, frozen=True, kw_only=True):
     """Abort what is in progress, and refuse new runs."""
 
@@ -281,6 +337,10 @@ SESSION_COMMANDS: dict[str, type[Command]] = {
     "set_model": SetModel,
     "append_entry": AppendEntry,
     "approve": Approve,
+    "resolve": Resolve,
+    "retry": Retry,
+    "schedule": Schedule,
+    "unschedule": Unschedule,
     "close": Close,
     "delete": Delete,
     "get_state": GetState,

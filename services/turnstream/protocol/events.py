@@ -25,6 +25,9 @@ SummarySource = Literal["compaction", "branchSummary"]
 WithheldKind = Literal["messages", "images", "thinking"]
 Queue = Literal["steer", "followUp"]
 Decision = Literal["approved", "denied", "expired", "aborted"]
+WaitKind = Literal["result", "client", "question", "agent"]
+Unanswered = Literal["expired", "aborted"]
+CancelReason = Literal["unscheduled", "input", "closed"]
 UpdateType = Literal[
     "text_start",
     "text_delta",
@@ -43,6 +46,13 @@ class SessionPoint(Wire, frozen=True, kw_only=True):
 
     session_id: str
     seq: int
+
+
+class SpawnedBy(Wire, frozen=True, kw_only=True):
+    """The call that made a sub-agent's session."""
+
+    session_id: str
+    tool_call_id: str
 
 
 class AssistantMessageEvent(Wire, frozen=True, kw_only=True):
@@ -288,6 +298,7 @@ class SessionCreated(LoggedEvent, frozen=True, kw_only=True, tag="session_create
     name: str | None = None
     key: str | None = None
     metadata: JsonObject | None = None
+    spawned_by: Annotated[SpawnedBy | None, since(2)] = None
 
 
 class SessionClosed(LoggedEvent, frozen=True, kw_only=True, tag="session_closed"):
@@ -370,7 +381,7 @@ class RunSuspended(LoggedEvent, frozen=True, kw_only=True, tag="run_suspended"):
 
 
 class ApprovalRequested(LoggedEvent, frozen=True, kw_only=True, tag="approval_requested"):
-    """A tool call waits for `approve`."""
+    """A tool call waits for `approve`. With `childId` the call is that sub-agent's, under this `toolCallId`."""
 
     approval_id: str
     tool_call_id: str
@@ -378,6 +389,7 @@ class ApprovalRequested(LoggedEvent, frozen=True, kw_only=True, tag="approval_re
     args: JsonObject
     reason: str | None = None
     expires_at: int | None = None
+    child_id: Annotated[str | None, since(2)] = None
 
 
 class ApprovalResolved(LoggedEvent, frozen=True, kw_only=True, tag="approval_resolved"):
@@ -388,6 +400,75 @@ class ApprovalResolved(LoggedEvent, frozen=True, kw_only=True, tag="approval_res
     actor: str | None = None
     reason: str | None = None
     args: Annotated[JsonObject | None, since(2)] = None
+    child_id: Annotated[str | None, since(2)] = None
+
+
+class WaitStarted(LoggedEvent, frozen=True, kw_only=True, tag="wait_started"):
+    """A tool call stays open until something outside ends it. `childId` is the sub-agent that works, or that asks."""
+
+    since_format: ClassVar[int] = 2
+
+    wait_id: str
+    kind: WaitKind
+    tool_call_id: str
+    tool_name: str
+    args: JsonObject
+    data: Any = None
+    expires_at: int | None = None
+    child_id: str | None = None
+
+
+class WaitEnded(LoggedEvent, frozen=True, kw_only=True, tag="wait_ended"):
+    """A wait is over, and its call's result follows. With `childId` it was that sub-agent's question."""
+
+    since_format: ClassVar[int] = 2
+
+    wait_id: str
+    reason: Literal["resolved", "expired", "aborted"]
+    actor: str | None = None
+    child_id: str | None = None
+
+
+class TimerSet(LoggedEvent, frozen=True, kw_only=True, tag="timer_set"):
+    """A timer will fire at `dueAt`. One with `cron` is set again each time it fires."""
+
+    since_format: ClassVar[int] = 2
+
+    timer_id: str
+    due_at: int
+    message: str
+    cron: str | None = None
+    timezone: str | None = None
+    cancel_on_input: bool = False
+    actor: str | None = None
+    metadata: JsonObject | None = None
+
+
+class TimerFired(LoggedEvent, frozen=True, kw_only=True, tag="timer_fired"):
+    """A timer's message is the input that is accepted next."""
+
+    since_format: ClassVar[int] = 2
+
+    timer_id: str
+    input_id: str
+
+
+class TimerCancelled(LoggedEvent, frozen=True, kw_only=True, tag="timer_cancelled"):
+    """A timer will not fire."""
+
+    since_format: ClassVar[int] = 2
+
+    timer_id: str
+    reason: CancelReason
+
+
+class RunRetried(LoggedEvent, frozen=True, kw_only=True, tag="run_retried"):
+    """A new run takes up these inputs from where the failed one stopped."""
+
+    since_format: ClassVar[int] = 2
+
+    failed_run_id: str
+    input_ids: list[str]
 
 
 class BashStarted(LoggedEvent, frozen=True, kw_only=True, tag="bash_started"):
@@ -458,6 +539,12 @@ AnyLoggedEvent = (
     | RunSuspended
     | ApprovalRequested
     | ApprovalResolved
+    | WaitStarted
+    | WaitEnded
+    | TimerSet
+    | TimerFired
+    | TimerCancelled
+    | RunRetried
     | BashStarted
     | BashFinished
     | MessageAdded

@@ -42,7 +42,7 @@ def marked_format(hint: Any) -> int | None:
     """The format that a field's annotation names, if it names one."""
     marks = hint.__metadata__ if get_origin(hint) is Annotated else ()
     return next(
-        (mark.extra["since"] for mark in marks if isinstance(mark, Meta) and "since" in (mark.extra or {})), None
+        (mark.extra["since"] for mark in marks if isinstance(mark, Meta) and mark.extra and "since" in mark.extra), None
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from msgspec import field
+from msgspec.structs import asdict
 
 from turnstream.protocol.formats import since
 from turnstream.protocol.tolerant import fallback
@@ -88,6 +89,9 @@ class Usage(Wire, frozen=True, kw_only=True):
             total_tokens=self.total_tokens + other.total_tokens,
             cost=round((self.cost or 0.0) + (other.cost or 0.0), COST_DIGITS) if priced else None,
         )
+
+    def __sub__(self, other: "Usage") -> "Usage":
+        return self + Usage(**{name: value and -value for name, value in asdict(other).items()})
 
 
 class ToolResult(Wire, frozen=True, kw_only=True):

@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from msgspec import field
+
 from turnstream.protocol.commands import Status
 from turnstream.protocol.events import (
     ApprovalRequested,
@@ -10,9 +12,18 @@ from turnstream.protocol.events import (
     FailureCode,
     Outcome,
     SessionPoint,
+    SpawnedBy,
+    TimerSet,
+    WaitKind,
+    WaitStarted,
 )
 from turnstream.protocol.messages import AssistantMessage, Message, ThinkingLevel, Usage
 from turnstream.protocol.wire import JsonObject, Wire
+
+
+def _always_written() -> list[Any]:
+    """The default of a list that older services do not send. Unlike `list`, it keeps an empty one on the wire."""
+    return []
 
 
 class ErrorDetail(Wire, frozen=True, kw_only=True):
@@ -84,6 +95,11 @@ class ResumedAndFinished(Finished, frozen=True, kw_only=True):
     pending: bool
 
 
+class Scheduled(Wire, frozen=True, kw_only=True):
+    seq: int
+    due_at: int
+
+
 class Cleared(Wire, frozen=True, kw_only=True):
     steering: list[str]
     follow_up: list[str]
@@ -131,6 +147,9 @@ class SessionState(Wire, frozen=True, kw_only=True):
     model: str | None = None
     thinking_level: ThinkingLevel | None = None
     withheld: list[ContextWithheld] | None = None
+    spawned_by: SpawnedBy | None = None
+    waits: list[WaitStarted] = field(default_factory=_always_written)
+    timers: list[TimerSet] = field(default_factory=_always_written)
 
 
 class SessionInfo(Wire, frozen=True, kw_only=True):
@@ -148,6 +167,8 @@ class SessionInfo(Wire, frozen=True, kw_only=True):
     key: str | None = None
     metadata: JsonObject | None = None
     parent: SessionPoint | None = None
+    spawned_by: SpawnedBy | None = None
+    waiting_for: list[WaitKind] = field(default_factory=_always_written)
     unreadable: str | None = None
 
 
@@ -170,6 +191,8 @@ class AgentInfo(Wire, frozen=True, kw_only=True):
     hooks: list[str]
     shell: bool
     online: bool
+    description: str | None = None
+    client_tools: bool = False
     tools_left_out: dict[str, str] | None = None
 
 
@@ -255,6 +278,10 @@ REPLIES: dict[str, tuple[type[Wire], ...]] = {
     "set_model": (Done,),
     "append_entry": (Done,),
     "approve": (Done,),
+    "resolve": (Done,),
+    "retry": (Accepted, Finished),
+    "schedule": (Scheduled,),
+    "unschedule": (Done,),
     "close": (Done,),
     "delete": (Done,),
     "get_state": (SessionState,),

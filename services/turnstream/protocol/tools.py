@@ -2,17 +2,19 @@
 
 import re
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, Unpack
 
 import msgspec
 
-from turnstream.protocol.errors import TurnstreamError
+from turnstream.protocol.commands import Schedule, TimerOptions, Unschedule
+from turnstream.protocol.errors import CommandError, TurnstreamError
+from turnstream.protocol.events import WaitKind
 from turnstream.protocol.limits import HEADER_ROOM_BYTES
 from turnstream.protocol.messages import Content, TextContent, ThinkingLevel, ToolResult, text_of
 from turnstream.protocol.wire import JsonObject, Wire, split
 
 CALLBACK_HEADER = "Turnstream-Callback"
-"""On a tool request: the prefix of the call's `.progress`, `.call`, `.entry` and `.chunk` subjects."""
+"""On a tool request: the prefix of the call's `.progress`, `.call`, `.entry` and other subjects."""
 
 CANCEL_HEADER = "Turnstream-Cancel"
 """On a tool request: the subject that gets a message if the caller stops waiting."""
@@ -49,7 +51,7 @@ class ToolSpec(Wire, frozen=True, kw_only=True):
 
 
 class ToolRequest(Wire, frozen=True, kw_only=True):
-    """What a remote tool is sent. `metadata` is the session's."""
+    """What a remote tool is sent. `metadata` is the session's, and `waitId` is for `resolve` if the tool defers."""
 
     session_id: str
     run_id: str
@@ -57,6 +59,20 @@ class ToolRequest(Wire, frozen=True, kw_only=True):
     args: JsonObject
     idempotency_key: str
     metadata: JsonObject
+    wait_id: str = ""
+
+
+class Defer(Wire, frozen=True, kw_only=True):
+    """What a tool returns to leave its call open until `resolve` gives the result. `data` is logged with the wait."""
+
+    timeout_s: float | None = None
+    data: Any = None
+
+
+class DeferredReply(Wire, frozen=True, kw_only=True):
+    """A remote tool's `Defer`. It has no `content`, so that an older worker cannot take it for a result."""
+
+    defer: Defer
 
 
 class ToolReply(Wire, frozen=True, kw_only=True):
@@ -65,6 +81,7 @@ class ToolReply(Wire, frozen=True, kw_only=True):
     content: str | list[Content]
     details: Any = None
     is_error: bool = False
+    defer: Defer | None = None
 
     @property
     def text(self) -> str:
@@ -104,6 +121,7 @@ class ToolContext(ABC):
     """The call that a tool is running for. `metadata` is the session's.
 
     `idempotency_key` stays the same when a call runs again after a crash: pass it on to whatever must act once.
+    So does `wait_id`: a tool that returns `Defer` passes it on to whatever will send `resolve`.
     """
 
     def __init__(self, request: ToolRequest, traceparent: str | None = None) -> None:
@@ -111,6 +129,7 @@ class ToolContext(ABC):
         self.run_id = request.run_id
         self.tool_call_id = request.tool_call_id
         self.idempotency_key = request.idempotency_key
+        self.wait_id = request.wait_id
         self.metadata = request.metadata
         self.traceparent = traceparent
 
@@ -126,11 +145,23 @@ class ToolContext(ABC):
     async def append_entry(self, custom_type: str, data: Any) -> None:
         """Log a record of your own in the session."""
 
+    async def schedule(self, timer_id: str, message: str, **options: Unpack[TimerOptions]) -> int:
+        """Set a timer in the session, and return when it is due, in Unix ms."""
+        return int((await self._send_command(Schedule(timer_id=timer_id, message=message, **options)))["dueAt"])
+
+    async def unschedule(self, timer_id: str) -> None:
+        await self._send_command(Unschedule(timer_id=timer_id))
+
+    async def _send_command(self, command: Schedule | Unschedule) -> JsonObject:
+        raise CommandError("unavailable", "This context has no session behind it, so it has no timers.")
+
 
 class Tool(ABC):
     """Something that a model can call."""
 
     spec: ToolSpec
+    wait_kind: WaitKind = "result"
+    """What a call waits for, if it defers."""
 
     @abstractmethod
     def check(self, args: JsonObject) -> str | None:

@@ -39,7 +39,7 @@ class Store(Tables):
     ) -> None:
         super().__init__(bus, names, replicas)
         self.clock = clock
-        self.queues = Queues(self.streams, names)
+        self.queues = Queues(self.streams, names, self.reminders, clock)
         hooks = LogHooks(
             wake=self._wake,
             heal=lambda chain: rebuild.heal(self, chain),
@@ -134,7 +134,8 @@ class Store(Tables):
     def _on_commit(self, log: SessionLog, commit: Commit, step: Step) -> None:
         self.live_limit.touched(log.session_id, busy=_is_busy(log))
         if commit.announcements and not log.state.deleted:
-            self.notices.add(log.session_id, more_to_come=work.status(log.state) == "running")
+            running = work.status(log.state) == "running" and not work.waits_for_others(log.state)
+            self.notices.add(log.session_id, more_to_come=running)
         for observe in self.observers:
             observe(step)
         if log.wants_snapshot:

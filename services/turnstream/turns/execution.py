@@ -11,16 +11,16 @@ import msgspec
 from turnstream.agents import Block, as_reply
 from turnstream.agents.results import error_reply, plain_json
 from turnstream.agents.starting import ClaimedContext
-from turnstream.engine import approvals, calls, work
-from turnstream.engine.fold import run_of
+from turnstream.engine import approvals, calls, children, commands, waits, work
+from turnstream.engine.fold import fingerprint, run_of
 from turnstream.engine.state import Call
 from turnstream.engine.step import Step
 from turnstream.engine.validation import validate
 from turnstream.protocol import events as ev
-from turnstream.protocol.commands import AppendEntry
+from turnstream.protocol.commands import AppendEntry, Schedule, Unschedule
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.messages import ToolCall, ToolResult
-from turnstream.protocol.tools import ToolReply, ToolRequest
+from turnstream.protocol.tools import Defer, ToolReply, ToolRequest
 from turnstream.protocol.wire import JsonObject, clip, encode, valid_text
 from turnstream.store.work.claims import LaneClaim
 from turnstream.telemetry import spans
@@ -43,23 +43,35 @@ class Execution(ClaimedContext):
             args=call.args,
             idempotency_key=call.idempotency_key,
             metadata=deepcopy(state.metadata or {}),
+            wait_id=waits.id_for(call),
         )
         super().__init__(request)
         self._claim, self._runtime, self._tools, self._call = claim, runtime, tools, call
         self._hooks = runtime.hosted.hooks
         self._batch_key, self._over = run.batch_key, False
         self._nested: set[str] = set()
-        self._entries = 0
+        self._entries = self._commands = 0
         self._ran_with: JsonObject | None = None
         self._unconfirmed: CommandError | None = None
         self._nesting = asyncio.Lock()
 
     async def perform(self) -> TakeIn:
         call, began_at = self._call, monotonic()
+        if call.ended_wait_id and call.resolution:
+            self._ran_with, result = call.args, call.resolution.result
+            given = ToolReply(content=result.content, details=result.details, is_error=call.resolution.is_error)
+            return self._ending(await self._after_hooks(call.args, given), began_at)
         args, outcome = await self._execute()
         if isinstance(outcome, approvals.Request):
             return lambda step: approvals.ask(step, call.id, args, outcome)
-        return self._ending(outcome, began_at)
+        return self._waiting(args, outcome.defer) if outcome.defer else self._ending(outcome, began_at)
+
+    def _waiting(self, args: JsonObject, defer: Defer) -> TakeIn:
+        call, kind = self._call, self._tools.by_name[self._call.name].wait_kind
+        policy = self._runtime.models_for(self._claim.log.state, None).policy
+        if kind == "agent":
+            return lambda step: children.spawn(step, call.id, args, policy, self.traceparent)
+        return lambda step: waits.start(step, call.id, kind, args, defer, policy)
 
     def _ending(self, reply: ToolReply, began_at: float) -> TakeIn:
         duration_ms = round((monotonic() - began_at) * 1000)
@@ -95,9 +107,12 @@ class Execution(ClaimedContext):
         work.check_claim(self._claim.log.state, self._claim.lane, self._claim.holder)
         if self._unconfirmed:
             raise self._unconfirmed
-        return args, await self._hooks.post_tool_use(
-            context, ToolCall(id=call.id, name=call.name, arguments=args), reply
-        )
+        return args, reply if reply.defer else await self._after_hooks(args, reply)
+
+    async def _after_hooks(self, args: JsonObject, reply: ToolReply) -> ToolReply:
+        call = ToolCall(id=self._call.id, name=self._call.name, arguments=args)
+        reply = await self._hooks.post_tool_use(hook_context(self._claim.log.state), call, reply)
+        return error_reply("The result was withheld: a post_tool_use hook cannot defer.") if reply.defer else reply
 
     def _may_start(self) -> bool:
         return not self._over and self._claim.is_fresh
@@ -145,6 +160,8 @@ class Execution(ClaimedContext):
         _, outcome = await nested._execute()
         if isinstance(outcome, approvals.Request):
             outcome = error_reply(f"Not run: {name} needs an approval, so only the model may call it.")
+        elif outcome.defer:
+            outcome = error_reply(f"{name} waits for its result, so only the model may call it.")
         await self._commit(nested._ending(outcome, began_at))
         return outcome
 
@@ -154,6 +171,17 @@ class Execution(ClaimedContext):
         entry = ev.CustomEntry(custom_type=checked.custom_type, data=checked.data)
         position, self._entries = self._entries, self._entries + 1
         await self._commit(lambda step: calls.append_entry(step, self._call.id, position, entry))
+
+    async def _send_command(self, command: Schedule | Unschedule) -> JsonObject:
+        # With this id, a tool that runs again after a crash does not set a timer again that has fired meanwhile.
+        self._commands += 1
+        fields = plain_json(msgspec.to_builtins(command))
+        fields["requestId"] = f"{self.wait_id}.{self._commands}.{fingerprint(fields)}"
+        try:
+            validate(checked := msgspec.convert(fields, type(command)))
+        except msgspec.ValidationError as error:
+            raise CommandError("invalid_request", f"{error}.") from None
+        return await self._commit(lambda step: commands.decide(step, checked))
 
     async def _commit(self, decide: Callable[[Step], T]) -> T:
         """A tool that outlives its call, in a thread or by ignoring its cancellation, writes nothing."""

@@ -91,4 +91,6 @@ def instructions_for(state: State, runtime: AgentRuntime, guest: Guest | None) -
 
 async def tools_for(state: State, runtime: AgentRuntime, guest: Guest | None) -> OfferedTools:
     """Asked before each answer and each batch of calls. The order is stable, since tools begin a request's prefix."""
-    return OfferedTools(guest.tools if guest and guest.answers(state) else await runtime.hosted.tools())
+    tools = guest.tools if guest and guest.answers(state) else await runtime.own_tools()
+    callers = {name: tool for name, tool in runtime.client_tools(state).items() if name not in tools}
+    return OfferedTools({**tools, **callers} if callers else tools)

@@ -3,8 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from cachetools import TTLCache
+
 from turnstream.agents import Config, HookContext, HostedAgent, fetch_guest
 from turnstream.agents.policy import ModelChoices, RunModels
+from turnstream.agents.waiting_tools import ASK_USER, ask_user_tool, client_tool, subagent_tool
 from turnstream.engine.state import State
 from turnstream.protocol.tools import GuestDefinition, Tool
 from turnstream.providers import Providers
@@ -29,12 +32,32 @@ class AgentRuntime:
     def __init__(self, store: Store, config: Config, providers: Providers, hosted: HostedAgent) -> None:
         self.store, self.config, self.providers, self.hosted = store, config, providers, hosted
         self._choices = ModelChoices(config, hosted.agent)
+        self._ask_user = {ASK_USER: ask_user_tool()} if hosted.agent.ask_user else {}
+        self._subagent_tools: TTLCache[str, Tool] = TTLCache(len(hosted.agent.subagents), ttl=60)
 
     def models_for(self, state: State, guest: Guest | None) -> RunModels:
         """It neither waits nor changes anything, so the engine may ask in the middle of a decision."""
         if guest and guest.answers(state):
             return self._choices.for_run(state, guest.definition)
         return self._choices.for_run(state)
+
+    async def own_tools(self) -> Mapping[str, Tool]:
+        tools, agent = await self.hosted.tools(), self.hosted.agent
+        if not (agent.ask_user or agent.subagents):
+            return tools
+        return {**tools, **self._ask_user, **{name: await self._subagent_tool(name) for name in agent.subagents}}
+
+    def client_tools(self, state: State) -> Mapping[str, Tool]:
+        offered = state.run.client_tools if state.run and self.hosted.agent.client_tools else ()
+        return {tool.name: client_tool(tool) for tool in offered}
+
+    async def _subagent_tool(self, name: str) -> Tool:
+        """A sub-agent that another process hosts is described by the registry."""
+        if not (tool := self._subagent_tools.get(name)):
+            registered = None if name in self.config.agents else await self.store.catalog.agents.get(name)
+            described = registered.value if registered else self.config.agents.get(name)
+            tool = self._subagent_tools[name] = subagent_tool(name, (described and described.description) or "")
+        return tool
 
     async def fetch_guest(self, session_id: str, token: str) -> Guest:
         return Guest(token, *await fetch_guest(self.store.bus.nc, self.store.names, session_id, token))

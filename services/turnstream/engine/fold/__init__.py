@@ -1,9 +1,12 @@
-"""How each record changes the state. Nothing here decides anything, or depends on configuration."""
+"""How each record changes the state. Nothing here decides anything, or depends on configuration.
+
+Each module of this package registers its rules when it is imported.
+"""
 
 from collections.abc import Iterable
 
 from turnstream.engine import notes
-from turnstream.engine.fold import calls, inputs, run, session, shell, summaries  # noqa: F401  Each registers its rules.
+from turnstream.engine.fold import calls, children, inputs, run, session, shell, summaries, waits  # noqa: F401
 from turnstream.engine.fold.rules import RULES, fingerprint, run_of, summary_of
 from turnstream.engine.state import State
 from turnstream.protocol import events as ev

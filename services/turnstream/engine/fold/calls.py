@@ -1,10 +1,10 @@
-"""Tool calls and their approvals."""
+"""Tool calls."""
 
 from turnstream.engine import notes
-from turnstream.engine.fold.rules import change_call, fingerprint, on, remember, run_of
+from turnstream.engine.fold.rules import change_call, fingerprint, on, remember_answer, run_of
 from turnstream.engine.state import (
     Call,
-    EndedWait,
+    Resolution,
     State,
 )
 from turnstream.protocol import events as ev
@@ -34,19 +34,7 @@ def _call_ended(state: State, record: ev.ToolExecutionEnd) -> None:
     change_call(state, record.tool_call_id, result=record.result, is_error=record.is_error)
     if record.args is not None:
         change_call(state, record.tool_call_id, args=record.args)
+    call = run_of(state).calls[record.tool_call_id]
+    if call.ended_wait_id and not call.hooked:
+        remember_answer(state, call.ended_wait_id, fingerprint(Resolution(record.result, record.is_error).answer))
     run_of(state).losses = 0
-
-
-@on
-def _approval_requested(state: State, record: ev.ApprovalRequested) -> None:
-    change_call(state, record.tool_call_id, approval=record, args=record.args)
-
-
-@on
-def _approval_resolved(state: State, record: ev.ApprovalResolved) -> None:
-    for call in run_of(state).calls.values():
-        if call.approval and call.approval.approval_id == record.approval_id:
-            edited, args = record.args is not None, call.args if record.args is None else record.args
-            change_call(state, call.id, approved=record.decision == "approved", edited=edited, args=args)
-            ended = EndedWait(record.decision, (fingerprint(args), fingerprint(record.args)))
-            state.ended_waits = remember(state.ended_waits, record.approval_id, ended)

@@ -1,5 +1,7 @@
 """Inputs and their queues."""
 
+from msgspec.structs import replace
+
 from turnstream.engine import notes
 from turnstream.engine.fold.rules import on, run_of
 from turnstream.engine.state import (
@@ -42,5 +44,8 @@ def _input_finished(state: State, record: ev.InputFinished) -> None:
     state.stuck |= record.error_code == "context_overflow"
     run = state.run
     if run and (run.prompt.id if run.prompt else next(iter(run.unanswered), None)) in record.input_ids:
+        state.failed_run = replace(run, messages=(), answer=None, calls={}) if record.outcome == "failed" else None
+        if state.task and not state.task.answer:
+            state.task = replace(state.task, answer=record, has_news=True)
         run.prompt, run.unanswered, run.request = None, (), ""
         run.outcome, run.turns, run.input_usage = record.outcome, 0, NO_USAGE

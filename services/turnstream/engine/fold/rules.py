@@ -62,6 +62,12 @@ def remember(memory: dict[str, V], key: str, value: V) -> dict[str, V]:
     return memory
 
 
+def remember_answer(state: State, wait_id: str, *fingerprints: str) -> None:
+    """Note which answers would only repeat the one that ended this wait."""
+    if ended := state.ended_waits.get(wait_id):
+        state.ended_waits = state.ended_waits | {wait_id: replace(ended, same_answers=fingerprints)}
+
+
 def spend(state: State, usage: Usage) -> None:
     state.usage += usage
     if run := state.active_run:

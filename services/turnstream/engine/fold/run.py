@@ -15,6 +15,19 @@ from turnstream.protocol.wire import clip
 
 REQUEST_CHARS = 4_000
 
+_KEPT_BY_RETRY = (
+    "agent",
+    "guest_token",
+    "model",
+    "thinking_level",
+    "client_tools",
+    "prompt",
+    "unanswered",
+    "request",
+    "request_seq",
+)
+"""Who answers, and what. The counts of turns, tokens and attempts begin again."""
+
 
 @on
 def _run_opened(state: State, record: notes.RunOpened) -> None:
@@ -31,6 +44,19 @@ def _run_directed(state: State, record: notes.RunDirected) -> None:
     run.model = record.model or run.model
     run.thinking_level = record.thinking_level or run.thinking_level
     run.suspended = False
+
+
+@on
+def _tools_offered(state: State, record: notes.ToolsOffered) -> None:
+    run_of(state).client_tools = tuple(record.tools)
+
+
+@on
+def _retried(state: State, record: ev.RunRetried) -> None:
+    run, failed_run, state.failed_run = run_of(state), state.failed_run, None
+    assert failed_run
+    for field in _KEPT_BY_RETRY:
+        setattr(run, field, getattr(failed_run, field))
 
 
 @on
@@ -64,6 +90,8 @@ def _loop_ended(state: State, record: ev.AgentEnd) -> None:
 @on
 def _settled(state: State, record: ev.AgentSettled) -> None:
     run_id, state.run = run_of(state).id, None
+    if state.failed_run and (state.failed_run.id != run_id or record.outcome != "failed"):
+        state.failed_run = None
     state.hooks = tuple(replace(due, outcome=record.outcome) if due.run_id == run_id else due for due in state.hooks)
 
 

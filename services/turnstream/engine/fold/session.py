@@ -16,6 +16,7 @@ from turnstream.protocol import events as ev
 def _created(state: State, record: ev.SessionCreated) -> None:
     state.session_id, state.created_at = record.session_id, record.time
     state.agent, state.name, state.key, state.metadata = record.agent, record.name, record.key, record.metadata
+    state.spawned_by = record.spawned_by
 
 
 @on
@@ -25,12 +26,23 @@ def _forked(state: State, record: ev.SessionForked) -> None:
     state.steering = state.follow_up = state.shell_outputs = state.hooks = ()
     state.claims, state.requests = {}, {}
     state.closing = state.closed = state.archived = False
+    state.timers, state.last_ticks, state.children, state.child_waits = {}, {}, {}, {}
+    _cut_ties(state)
 
 
 @on
 def _imported(state: State, record: ev.SessionImported) -> None:
-    state.key = state.key if record.session_id == state.session_id else None  # The original still has it.
-    state.session_id, state.archived = record.session_id, False
+    if record.session_id != state.session_id:
+        state.key = None
+        _cut_ties(state)
+    state.session_id, state.archived, state.imported_at = record.session_id, False, record.time
+
+
+def _cut_ties(state: State) -> None:
+    """A copy under a new id leaves the original its parent and its children."""
+    state.spawned_by = state.task = None
+    state.effects = state.child_ids = ()
+    state.ended_waits = {wait_id: ended for wait_id, ended in state.ended_waits.items() if not ended.child_id}
 
 
 @on

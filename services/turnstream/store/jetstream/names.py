@@ -6,7 +6,19 @@ from typing import Literal, NamedTuple
 
 from turnstream.protocol.subjects import Subjects
 
-Shared = Literal["catalog", "index", "registry", "requests", "blobs", "transfers", "turns", "compaction", "fanout"]
+Shared = Literal[
+    "catalog",
+    "index",
+    "registry",
+    "requests",
+    "blobs",
+    "transfers",
+    "turns",
+    "compaction",
+    "fanout",
+    "reminders",
+    "due",
+]
 
 _ADJECTIVES = (
     "able bold brave brisk calm clear cool deft eager fair fine fond glad grand keen kind "

@@ -35,6 +35,22 @@ async def archive(store: Parts, log: SessionLog) -> bool:
     return log.state.archived
 
 
+async def record_waiting(store: Parts, log: SessionLog, *, was_archived: bool = False) -> None:
+    """Leave word of what a session without a stream waits for: its deadline, and its status for `list`."""
+    state, session_id, catalog = log.state, log.session_id, store.catalog
+    if at_ms := work.next_look_ms(state, store.clock()):
+        await store.queues.add(session_id, work.Due("wait", at_ms=at_ms))
+    if not work.waits_for_others(state):
+        if was_archived and (old := await catalog.marks.get(session_id)) and old.value.commit < log.length:
+            await catalog.marks.remove(old)
+        if state.format > 1 and (entry := await catalog.waiting.get(session_id)) and entry.value < log.length:
+            await catalog.waiting.remove(entry)
+    elif state.format == 1:
+        await mark(store, session_id, SweepMark(at_ms=at_ms, commit=log.length, has_reminder=True))
+    else:  # Every sweep reads every mark, and one of format 1 would fail on this session's for ever.
+        await catalog.waiting.put_unless_outranked(session_id, log.length, lambda length: length)
+
+
 async def finish_archiving(store: Parts, log: SessionLog) -> None:
     """If the stream has its closing commit, move it to segments. The caller holds the log's lock."""
     chain = log.chain
@@ -55,10 +71,7 @@ async def finish_archiving(store: Parts, log: SessionLog) -> None:
     if log.bytes_since_snapshot > SNAPSHOT_AFTER_BYTES:
         await log.save_snapshot()
         await snapshots.remove_outdated(store.blobs, log.session_id)
-    if waiting := work.waiting(log.state):
-        await mark(store, log.session_id, SweepMark(at_ms=waiting.at_ms, commit=log.length))
-    elif location.segments and (old := await store.catalog.marks.get(log.session_id)) and old.value.commit < log.length:
-        await store.catalog.marks.remove(old)
+    await record_waiting(store, log, was_archived=bool(location.segments))
 
     kept = location.segments[:-1] if tail else location.segments
     archived = replace(

@@ -5,7 +5,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from turnstream.engine import commands, lifecycle, work
-from turnstream.engine.state import State
+from turnstream.engine.state import Spawn, State
 from turnstream.engine.step import Step
 from turnstream.protocol import commands as cmd
 from turnstream.protocol.replies import AgentInfo, Created
@@ -39,6 +39,15 @@ async def create(store: Parts, command: cmd.Create, host: AgentInfo) -> Created:
     elif session_id != reserved.session_id:
         return Created(session_id=session_id, created=False)
     return Created(session_id=session_id, created=not command.key or await _began_with(store, session_id, commit_id))
+
+
+async def spawn(store: Parts, session_id: str, effect: Spawn, parent: State, host: AgentInfo) -> None:
+    """Make a sub-agent's session, unless it has been made."""
+    if not await store.catalog.locations.get(session_id):
+        log = store.logs.new(session_id)
+        step = log.step(State())
+        lifecycle.spawn(step, session_id, effect, parent, host)
+        await begin(store, log, step, [])
 
 
 async def _began_with(store: Parts, session_id: str, commit_id: str) -> bool:
@@ -97,7 +106,7 @@ async def begin(store: Parts, log: SessionLog, step: Step, inherited: list[Segme
     """Start a new session with this step. False if it exists already."""
     log.bytes_since_snapshot = sum(segment.size for segment in inherited)
     if began := await generations.begin(store, log, step, inherited, kept_until_ms):
-        for item in work.unclaimed(step.state):
+        for item in filter(None, [*work.unclaimed(step.state), work.first_look(step.state)]):
             await store.queues.add(log.session_id, item)
     # Left in place, the mark would have the sweep erase this session if the catalog were lost.
     if inherited and (mark := await store.catalog.marks.get(log.session_id)) and not mark.value.commit:

@@ -53,6 +53,8 @@ async def erase(store: Parts, tombstone: SessionDeleted) -> None:
     await store.catalog.cursors.put(session_id, Cursor(deleted=True))
     await store.blobs.erase(session_id, keep_kind=TOMBSTONE)
     await store.transfers.erase(session_id)
+    if waiting := await store.catalog.waiting.get(session_id):
+        await store.catalog.waiting.remove(waiting)
     await store.feed.erase(session_id)
     if not await store.streams.last(names.feed_stream, names.feed(session_id, tombstone.type)):
         event = Announcement(tombstone.type, tombstone.seq, tombstone.time, encode(tombstone))

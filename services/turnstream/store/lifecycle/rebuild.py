@@ -15,11 +15,12 @@ from turnstream.store.format.commits import parse
 from turnstream.store.format.versions import Damaged, Unreadable, reading
 from turnstream.store.jetstream.names import Generation
 from turnstream.store.jetstream.streams import StreamStat
-from turnstream.store.lifecycle import create, delete, generations
+from turnstream.store.lifecycle import create, delete
+from turnstream.store.lifecycle.archive import record_waiting
 from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log.chain import Chain, Deleted, Missing, NotFound
 from turnstream.store.tables import segments
-from turnstream.store.tables.catalog import Cursor, LogLocation, SweepMark, Versioned
+from turnstream.store.tables.catalog import Cursor, LogLocation, Versioned
 from turnstream.store.tables.segments import Segment
 
 logger = logging.getLogger(__name__)
@@ -118,8 +119,9 @@ async def _settle(store: Parts, entry: Versioned[LogLocation]) -> State | None:
     if archived := log.chain.location.segments and log.chain.location.archived:
         # Only what is on the feed is ever archived. A live session's events go on the feed again.
         await store.catalog.cursors.swap(session_id, Cursor(commit=log.chain.location.base, seq=archived.head), 0)
-        if waiting := work.waiting(state):
-            await generations.mark(store, session_id, SweepMark(at_ms=waiting.at_ms, commit=log.length))
+        await record_waiting(store, log)
+    if due := work.first_look(state):
+        await store.queues.add(session_id, due)
     return state
 
 

@@ -69,6 +69,7 @@ class SweepMark(Wire, frozen=True, kw_only=True):
 
     at_ms: int = 0
     commit: int = 0
+    has_reminder: bool = False  # Then only the sweep of format 1, which knows no reminders, has to keep `at_ms`.
 
 
 class Versioned(NamedTuple, Generic[T]):
@@ -148,4 +149,6 @@ class Catalog:
         self.agents = Table(streams, names, "registry", "agent", AgentInfo)
         self.retired = Table(streams, names, "registry", "retired", AgentInfo)  # An entry in `agents` outranks it.
         self.marks = Table(streams, names, "registry", "mark", SweepMark)
+        self.waiting = Table(streams, names, "catalog", "waiting", int)
+        """The archived sessions of format 2 or later whose run waits, each with the length of its log."""
         self.reservations = Table(streams, names, "requests", "request", Reservation)

@@ -10,6 +10,7 @@ from turnstream.store.tables.blobs import Blobs
 from turnstream.store.tables.catalog import Catalog
 from turnstream.store.tables.feed import Feed
 from turnstream.store.tables.index import Index
+from turnstream.store.tables.reminders import Reminders
 from turnstream.store.tables.transfers import Transfers
 
 _HOUR_NS = 3_600 * 10**9
@@ -23,6 +24,8 @@ _STREAM_SETTINGS: dict[Shared, dict[str, Any]] = {
     "turns": {"retention": "workqueue"},
     "compaction": {"retention": "workqueue"},
     "fanout": {"retention": "workqueue"},
+    "reminders": {"max_msgs_per_subject": 1},
+    "due": {"retention": "workqueue"},
 }
 
 
@@ -32,6 +35,7 @@ class Tables:
         self.streams = streams = Streams(bus, replicas)
         self.blobs, self.catalog, self.index = Blobs(streams, names), Catalog(streams, names), Index(streams, names)
         self.feed, self.transfers = Feed(streams, names), Transfers(streams, names)
+        self.reminders = Reminders(streams, names)
 
     async def create_missing_streams(self) -> None:
         ensure, names = self.streams.ensure, self.names

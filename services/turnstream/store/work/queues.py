@@ -2,12 +2,17 @@
 
 from typing import Literal, NamedTuple
 
+from turnstream.clock import Clock
 from turnstream.engine import work
 from turnstream.engine.state import Lane
 from turnstream.store.jetstream.names import Names
 from turnstream.store.jetstream.streams import Streams
+from turnstream.store.tables.reminders import Reminder, Reminders
 
-QueueName = Literal["turns", "compaction", "fanout"]
+QueueName = Literal["turns", "compaction", "fanout", "due"]
+
+DEADLINES, EFFECTS = "deadlines", "effects"
+"""The two consumers of the queue `due`, which the api service works on."""
 
 AGENT_QUEUES: tuple[QueueName, ...] = ("turns", "compaction")
 """The queues in which each agent has a consumer of its own."""
@@ -21,11 +26,22 @@ class Item(NamedTuple):
 
 
 class Queues:
-    def __init__(self, streams: Streams, names: Names) -> None:
-        self._streams, self._names = streams, names
+    def __init__(self, streams: Streams, names: Names, reminders: Reminders, clock: Clock) -> None:
+        self._streams, self._names, self._reminders, self._clock = streams, names, reminders, clock
 
     async def add(self, session_id: str, due: work.Due, *, unless_queued: bool = False) -> None:
-        await self._add(self._names.subject(_QUEUE_OF[due.lane], due.agent, session_id, due.lane), unless_queued)
+        if due.lane != "wait":
+            await self._add(self._names.subject(_QUEUE_OF[due.lane], due.agent, session_id, due.lane), unless_queued)
+        elif due.at_ms > self._clock():
+            await self._reminders.put(Reminder(due.at_ms, session_id))
+        else:
+            consumer = EFFECTS if due.at_ms == work.AT_ONCE else DEADLINES
+            await self._add(self._names.subject("due", consumer, session_id, "wait"), unless_queued)
+
+    async def add_deadline(self, session_id: str, *, message_id: str) -> None:
+        """Of several items with one id, the server keeps the first."""
+        subject = self._names.subject("due", DEADLINES, session_id, "wait")
+        await self._streams.publish(subject, b"", {"Nats-Msg-Id": message_id})
 
     async def add_fanout(self, session_id: str, *, unless_queued: bool = False) -> None:
         await self._add(self._names.subject("fanout", "all", session_id, "feed"), unless_queued)

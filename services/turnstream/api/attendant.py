@@ -1,0 +1,109 @@
+"""Does what a session needs that is no worker's job: passes its deadlines, and delivers its effects."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from weakref import WeakValueDictionary
+
+from turnstream.api.alarm import Alarm
+from turnstream.engine import children, effects, work
+from turnstream.engine.state import Effect, Report, SendCommand, Spawn
+from turnstream.protocol import commands as cmd
+from turnstream.protocol.errors import CommandError
+from turnstream.store import Store
+from turnstream.store.format.versions import Damaged
+from turnstream.store.lifecycle import create
+from turnstream.store.log.chain import Deleted, NotFound
+from turnstream.store.log.session_log import SessionLog
+from turnstream.store.work.consumer import Consumer
+from turnstream.store.work.queues import DEADLINES, EFFECTS, Item
+
+SESSIONS_AT_ONCE = {DEADLINES: 16, EFFECTS: 64}
+"""Two queues, so that 10,000 timers that fall due together hold up no child. They are also fired a few at a time, so
+that their runs do not all get ahead of a caller's next prompt."""
+DRAIN_S = 1.0
+
+_HOLDING = work.Due("wait")
+
+
+class Attendant:
+    def __init__(self, store: Store, send: Callable[[str, cmd.Command], Awaitable[object]]) -> None:
+        self._store, self._send = store, send
+        self._one_at_a_time: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    @asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
+        store = self._store
+        async with AsyncExitStack() as stack:
+            for name, slots in SESSIONS_AT_ONCE.items():
+                consumer = Consumer(store.streams, store.names, "due", name, self._attend, slots)
+                await consumer.start()
+                stack.push_async_callback(consumer.stop, DRAIN_S)
+            alarm = asyncio.create_task(Alarm(store).run())
+            stack.push_async_callback(asyncio.wait, [alarm])
+            stack.callback(alarm.cancel)
+            yield
+
+    async def deliver_effects(self, log: SessionLog) -> None:
+        """Until the session owes nothing. A target that cannot be reached holds up no other."""
+        async with self._one_at_a_time.setdefault(log.session_id, asyncio.Lock()):
+            while owed := effects.by_target(log.state):
+                done: list[str] = []
+
+                async def deliver_in_order(queue: list[Effect], done: list[str] = done) -> None:
+                    for effect in queue:
+                        await self._deliver(log, effect)
+                        done.append(effect.id)
+
+                errors = await asyncio.gather(*map(deliver_in_order, owed.values()), return_exceptions=True)
+                await log.commit(lambda step, done=done: effects.delivered(step, done), holding=_HOLDING)  # type: ignore[misc]
+                if error := next(filter(None, errors), None):
+                    raise error
+
+    async def look_up_child(self, parent: SessionLog, child_id: str) -> None:
+        """Bring the parent up to date with a child, whether or not the child has reported."""
+        try:
+            progress = children.progress_of((await self._store.logs.current(child_id)).state)
+        except NotFound:
+            await parent.commit(lambda step: children.miss(step, child_id))
+        except (Deleted, Damaged) as error:
+            reason = "Its session was deleted." if isinstance(error, Deleted) else "Its session is damaged."
+            await parent.commit(lambda step: children.lose(step, child_id, reason))
+        else:
+            await parent.commit(lambda step: children.hear(step, child_id, progress, reported=False))
+
+    async def _attend(self, item: Item) -> float | None:
+        store = self._store
+        log = await store.logs.cached(item.session_id)
+        await log.commit(lambda step: None, holding=_HOLDING)
+        just_made = {effect.target for effect in log.state.effects if isinstance(effect.body, Spawn)}
+        await self.deliver_effects(log)
+        if not just_made:
+            for child_id in log.state.children:
+                await self.look_up_child(log, child_id)
+        if (at_ms := work.next_look_ms(log.state, store.clock())) and at_ms <= store.clock():
+            return 0.5  # Something has to happen first, such as the end of an abort.
+        if at_ms:
+            await store.queues.add(log.session_id, work.Due("wait", at_ms=at_ms))
+        return None
+
+    async def _deliver(self, log: SessionLog, effect: Effect) -> None:
+        match effect.body:
+            case Spawn() as spawn:
+                if host := await self._store.catalog.agents.get(spawn.agent):
+                    with suppress(Deleted):
+                        await create.spawn(self._store, effect.target, spawn, log.state, host.value)
+                else:
+                    reason = f"No agent named {spawn.agent!r} is hosted."
+                    await log.commit(lambda step: children.lose(step, effect.target, reason), holding=_HOLDING)
+            case Report():
+                progress = children.progress_of(log.state)
+                with suppress(NotFound, Deleted, Damaged):
+                    parent = await self._store.logs.cached(effect.target)
+                    await parent.commit(lambda step: children.hear(step, log.session_id, progress, reported=True))
+            case SendCommand():
+                try:
+                    await self._send(effect.target, effects.command_of(effect))
+                except CommandError as error:
+                    if error.code == "unavailable":  # Any other refusal is final: the target has moved on, or is gone.
+                        raise

@@ -1,0 +1,183 @@
+"""Sub-agents, as their parent sees them: each is a session of its own, which was given one task.
+
+A parent follows a child by its `Progress`, which says how things stand and not what has changed. So it does no harm
+to hear one twice, and one that was missed is made up for by the next.
+"""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from turnstream.engine import calls, effects, inputs, notes, waits
+from turnstream.engine.budgets import tokens_left
+from turnstream.engine.fold import fingerprint
+from turnstream.engine.policy import Policy
+from turnstream.engine.state import NO_USAGE, Child, Report, Spawn, State, Task, wait_id_of
+from turnstream.engine.step import Step
+from turnstream.protocol import commands as cmd
+from turnstream.protocol import events as ev
+from turnstream.protocol.limits import MAX_CHILD_DEPTH, MAX_CHILDREN, MAX_WORKING_CHILDREN
+from turnstream.protocol.messages import TextContent, Usage, UserMessage
+from turnstream.protocol.tools import Defer
+from turnstream.protocol.wire import JsonObject
+
+IMPORT_GRACE_MS = 600_000
+"""After an import, a child that does not exist may be the next file to be imported."""
+
+
+class Progress(Struct, frozen=True):
+    """How a child's task stands at its event `seq`."""
+
+    seq: int
+    usage: Usage = NO_USAGE
+    open: tuple[ev.ApprovalRequested | ev.WaitStarted, ...] = ()
+    ended: tuple[ev.ApprovalResolved | ev.WaitEnded, ...] = ()
+    answer: ev.InputFinished | None = None
+
+
+def spawn(step: Step, call_id: str, args: JsonObject, policy: Policy, traceparent: str | None) -> None:
+    """Carry out a call of a sub-agent's tool, which has that agent's name."""
+    state, call = step.state, step.run.calls[call_id]
+    if step.run.abort:
+        return
+    if refusal := _refusal(state):
+        calls.fail(step, call_id, f"Not run: {refusal} Do the task yourself.")
+        return
+    child_id = f"{call.name[:40]}-{fingerprint([state.session_id, call.idempotency_key])}"
+    # A child's own answer is its parent's result, so it has to wait for all that it hands on.
+    background = bool(args.get("background")) and not (state.task and not state.task.answer)
+    wait_id = None if background else waits.id_for(call)
+    step.note(notes.ChildAdded(child=Child(child_id, call.name, call_id, step.run.id, state.seq, wait_id)))
+    task = Task(depth=_depth(state) + 1, tokens=tokens_left(state, policy))
+    effects.owe(step, child_id, Spawn(call.name, args["task"], call_id, task, traceparent))
+    if background:
+        text = f"Started in the background, as session {child_id}. Its answer will come in a later message."
+        result = waits.text_resolution(text, details={"childId": child_id}).result
+        calls.end(step, call_id, result, is_error=False, ran_with=args)
+    else:
+        waits.start(step, call_id, "agent", args, Defer(), policy, child_id)
+
+
+def progress_of(state: State) -> Progress:
+    """For the parent of the session that has this state."""
+    assert state.task
+    for_people = [
+        wait for wait in waits.open_events(state) if isinstance(wait, ev.ApprovalRequested) or wait.kind == "question"
+    ]
+    return Progress(state.seq, state.usage, tuple(for_people), state.task.ended_waits, state.task.answer)
+
+
+def report(step: Step) -> None:
+    """Have the parent told of what this step did to the session's task, if it did anything."""
+    state = step.state
+    if state.spawned_by and state.task and state.task.has_news:
+        effects.owe(step, state.spawned_by.session_id, Report())
+
+
+def hear(step: Step, child_id: str, progress: Progress, *, reported: bool) -> None:
+    """Take in a child's progress. If it was not `reported` but only looked up, nothing is written unless it is news."""
+    child = step.state.children.get(child_id)
+    if not child or progress.seq <= child.heard_seq:
+        return
+    before = len(step.records)
+    _mirror(step, child, progress if child.wanted and not progress.answer else replace(progress, open=()))
+    if reported or progress.answer or len(step.records) > before:
+        step.note(notes.ChildHeard(child_id=child_id, seq=progress.seq, total=progress.usage))
+    if answer := progress.answer:
+        failed = answer.outcome != "completed"
+        reason = f"It failed: {answer.error_message}" if answer.outcome == "failed" else "It was stopped."
+        _finish(step, child, f"The sub-agent did not finish. {reason}" if failed else answer.text or "", failed)
+
+
+def lose(step: Step, child_id: str, reason: str) -> None:
+    """The child will never answer."""
+    if child := step.state.children.get(child_id):
+        _mirror(step, child, Progress(0))
+        _finish(step, child, f"The sub-agent did not finish. {reason}", failed=True)
+
+
+def miss(step: Step, child_id: str) -> None:
+    """The child's session does not exist."""
+    state = step.state
+    if (
+        not any(effect.target == child_id for effect in state.effects)
+        and step.now_ms > state.imported_at + IMPORT_GRACE_MS
+    ):
+        lose(step, child_id, "Its session is missing.")
+
+
+def dismiss(step: Step, unwanted: Callable[[Child], bool]) -> None:
+    """Abort these children. Their answers are no longer taken, but what they have used is still counted."""
+    for child in step.state.children.values():
+        if child.wanted and unwanted(child):
+            _mirror(step, child, Progress(0))
+            step.note(notes.ChildDismissed(child_id=child.id))
+            effects.owe_command(step, child.id, cmd.Abort(queue="clear"))
+
+
+def dismiss_unwanted(step: Step) -> None:
+    """Those whose call no longer waits, whose call a rewind has undone, or whose parent is closing."""
+    state = step.state
+
+    def unwanted(child: Child) -> bool:
+        undone = any(to_seq < child.seq < rewound_at for rewound_at, to_seq in state.rewinds[-1:])
+        return state.closing or undone or bool(child.wait_id and not waits.find(state, child.wait_id))
+
+    dismiss(step, unwanted)
+
+
+def owner_of(state: State, wait_id: str) -> str | None:
+    """The child that this approval or question belongs to, and that alone can take its answer."""
+    mirrored = state.child_waits.get(wait_id) or state.ended_waits.get(wait_id)
+    return mirrored.child_id if mirrored else None
+
+
+def open_question(state: State) -> ev.WaitStarted | None:
+    return next((wait for wait in state.blocking_child_waits if isinstance(wait, ev.WaitStarted)), None)
+
+
+def _refusal(state: State) -> str | None:
+    if _depth(state) >= MAX_CHILD_DEPTH:
+        return f"sub-agents nest at most {MAX_CHILD_DEPTH} deep."
+    if len(state.children) >= MAX_WORKING_CHILDREN:
+        return f"at most {MAX_WORKING_CHILDREN} sub-agents of a session work at once."
+    return f"a session may have {MAX_CHILDREN:,} sub-agents." if len(state.child_ids) >= MAX_CHILDREN else None
+
+
+def _depth(state: State) -> int:
+    return state.task.depth if state.task else 0
+
+
+def _mirror(step: Step, child: Child, progress: Progress) -> None:
+    """Make the parent show exactly the child's open approvals and questions, under the call that made the child."""
+    still_open = {wait_id_of(wait): wait for wait in progress.open}
+    endings = {wait_id_of(ending): ending for ending in progress.ended}
+    for wait_id, wait in step.state.child_waits.items():
+        if wait.child_id == child.id and wait_id not in still_open:
+            ending = endings.get(wait_id) or (
+                ev.WaitEnded(wait_id=wait_id, reason="aborted")
+                if isinstance(wait, ev.WaitStarted)
+                else ev.ApprovalResolved(approval_id=wait_id, decision="aborted")
+            )
+            step.emit(replace(ending, session_id="", run_id=None, child_id=child.id))
+    for wait_id, wait in still_open.items():
+        if wait_id not in step.state.child_waits:
+            step.emit(replace(wait, session_id="", run_id=None, child_id=child.id, tool_call_id=child.call_id))
+
+
+def _finish(step: Step, child: Child, text: str, failed: bool) -> None:
+    step.note(notes.ChildRemoved(child_id=child.id))
+    if not child.wanted:
+        return
+    if not child.wait_id:
+        heading = f"[The sub-agent {child.agent}, which worked in the background as session {child.id}, reports:]"
+        message = UserMessage(
+            content=[TextContent(text=f"{heading}\n{text}")],
+            input_id=step.mint("i"),
+            metadata={"childId": child.id},
+            timestamp=step.now_ms,
+        )
+        inputs.accept(step, message, "followUp")
+    elif call := waits.find(step.state, child.wait_id):
+        waits.give_result(step, call, waits.text_resolution(text, is_error=failed, details={"childId": child.id}))

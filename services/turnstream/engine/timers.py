@@ -1,0 +1,106 @@
+"""A message that a session sends itself later. It fires in the commit that accepts its input, and so exactly once."""
+
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from turnstream.engine import inputs, waits
+from turnstream.engine.cron import next_tick_ms
+from turnstream.engine.step import Step
+from turnstream.protocol import commands as cmd
+from turnstream.protocol import events as ev
+from turnstream.protocol import replies
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.limits import MAX_DELAY_S, MAX_TIMERS
+from turnstream.protocol.messages import TextContent, UserMessage
+
+FULL_QUEUE_DELAY_MS = 60_000
+_SECONDS_NOT_MS = range(10**9, 10**10)
+
+
+def schedule(step: Step, command: cmd.Schedule) -> replies.Scheduled:
+    if command.timer_id not in step.state.timers and len(step.state.timers) >= MAX_TIMERS:
+        raise CommandError(
+            "too_large", f"A session may have {MAX_TIMERS} timers. Unschedule one, or use its `timerId`."
+        )
+    timer = step.emit(timer_for(command, step.now_ms))
+    return replies.Scheduled(seq=timer.seq, due_at=timer.due_at)
+
+
+def timer_for(command: cmd.Schedule, now_ms: int) -> ev.TimerSet:
+    return ev.TimerSet(
+        timer_id=command.timer_id,
+        due_at=_first_due_ms(command, now_ms),
+        message=command.message,
+        cron=command.cron,
+        timezone=command.timezone,
+        cancel_on_input=command.cancel_on_input,
+        actor=command.actor,
+        metadata=command.metadata,
+    )
+
+
+def cancel(step: Step, timer_id: str, reason: ev.CancelReason) -> None:
+    if timer_id in step.state.timers:
+        step.emit(ev.TimerCancelled(timer_id=timer_id, reason=reason))
+
+
+def cancel_on_input(step: Step) -> None:
+    for timer in step.state.timers.values():
+        if timer.cancel_on_input:
+            cancel(step, timer.timer_id, "input")
+
+
+def cancel_all(step: Step) -> None:
+    for timer_id in step.state.timers:
+        cancel(step, timer_id, "closed")
+
+
+def fire_due(step: Step) -> None:
+    # An abort decides what becomes of the queues, so a timer lets it finish first.
+    if not step.state.timers or (step.state.run and step.state.run.abort):
+        return
+    for timer in sorted(step.state.timers.values(), key=lambda timer: timer.due_at):
+        if timer.due_at <= step.now_ms:
+            _fire(step, timer)
+
+
+def _fire(step: Step, timer: ev.TimerSet) -> None:
+    state = step.state
+    message = UserMessage(
+        content=[TextContent(text=timer.message)],
+        input_id=step.mint("i"),
+        actor=timer.actor,
+        metadata=timer.metadata,
+        timestamp=step.now_ms,
+    )
+    # Ticks that come while the last one still waits in its queue count as that one.
+    still_queued = timer.cron and any(item.id == state.last_ticks.get(timer.timer_id) for item in state.queued)
+    if not (still_queued or inputs.has_room(state, message)):
+        _set_again(step, timer, step.now_ms + FULL_QUEUE_DELAY_MS)
+        return
+    if not still_queued:
+        step.emit(ev.TimerFired(timer_id=timer.timer_id, input_id=message.input_id))
+        # Behind an open question, "they have not answered yet" would wait for that very answer.
+        asked = bool(waits.questions(state))
+        waits.answer_questions(step, "No answer has come yet. The message of a timer follows.")
+        inputs.accept(step, message, "steer" if asked else "followUp")
+    if timer.cron:
+        _set_again(step, timer, next_tick_ms(timer.cron, timer.timezone, step.now_ms))
+
+
+def _set_again(step: Step, timer: ev.TimerSet, due_at: int) -> None:
+    step.emit(replace(timer, due_at=due_at, session_id="", run_id=None))
+
+
+def _first_due_ms(command: cmd.Schedule, now_ms: int) -> int:
+    if command.cron is not None:
+        return next_tick_ms(command.cron, command.timezone, now_ms)
+    if command.at is None:
+        return now_ms + round((command.after_s or 0) * 1000)
+    at_ms = round(command.at.timestamp() * 1000) if isinstance(command.at, datetime) else command.at
+    if at_ms in _SECONDS_NOT_MS:
+        raise CommandError("invalid_request", "`at` seems to be in seconds. Give Unix milliseconds.")
+    if at_ms > now_ms + MAX_DELAY_S * 1000:
+        raise CommandError("invalid_request", "`at` is more than ten years away. Give Unix milliseconds.")
+    return max(at_ms, 1)  # A time in the past is due at once, and 0 stands for no deadline.

@@ -1,0 +1,50 @@
+"""When to look at a session next. A reminder has no body, so one listing of subjects reads them all.
+
+Like a work item, it only says "look": what is due is in the log, so a repeated or outdated reminder is harmless.
+"""
+
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+from turnstream.store.jetstream.names import Names
+from turnstream.store.jetstream.streams import Stored, Streams
+
+
+class Reminder(NamedTuple):
+    at_ms: int
+    session_id: str
+
+
+class Reminders:
+    def __init__(self, streams: Streams, names: Names) -> None:
+        self._streams, self._names = streams, names
+        self._stream, self._all = names.stream("reminders"), names.subject("reminders", ">")
+
+    async def put(self, reminder: Reminder) -> None:
+        await self._streams.publish(self._subject(reminder), b"")
+
+    async def before(self, at_ms: int) -> tuple[list[Reminder], int]:
+        """The reminders up to this time, and the position from which `added_after` finds all that they lack."""
+        position = await self._streams.last_seq(self._stream)
+        reminders = map(_parse, await self._streams.subjects(self._stream, self._all))
+        return [reminder for reminder in reminders if reminder.at_ms <= at_ms], position
+
+    async def added_after(self, position: int) -> AsyncIterator[tuple[Reminder, int]]:
+        async for stored in self._streams.scan(self._stream, ">", position + 1):
+            yield _parse(stored.subject), stored.seq
+
+    async def get(self, reminder: Reminder) -> Stored | None:
+        return await self._streams.last(self._stream, self._subject(reminder))
+
+    async def remove(self, stored: Stored) -> None:
+        """If the same reminder was put again since `get`, that one stays."""
+        await self._streams.remove(self._stream, stored.seq)
+
+    def _subject(self, reminder: Reminder) -> str:
+        # Padded, so that the server lists the earliest first.
+        return self._names.subject("reminders", f"{reminder.at_ms:014}", reminder.session_id)
+
+
+def _parse(subject: str) -> Reminder:
+    _, _, at_ms, session_id = subject.split(".")
+    return Reminder(int(at_ms), session_id)
