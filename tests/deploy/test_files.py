@@ -7,6 +7,8 @@ import yaml
 
 import turnstream
 from tests.deploy.support import DEPLOY, SECRETS, Node, compose_services, make_certificate, recent_server, snippet
+from tests.store.rig import call, rigged
+from tests.support.nats import NatsServer
 from turnstream import Agent, CommandError, NatsOptions
 from turnstream.runtime import SERVICES
 
@@ -30,6 +32,24 @@ async def test_the_single_server_needs_its_token_and_tls(tmp_path):
             await turnstream.connect(node.url, options=NatsOptions(token="wrong", ca=ca))
         with pytest.raises(CommandError, match="certificate verify failed"):
             await turnstream.connect(node.url, options=NatsOptions(token=token))
+
+
+async def test_the_service_role_may_use_every_subject_that_the_services_need(tmp_path, monkeypatch):
+    """NATS refuses a subject without a word to the caller, so a feature would only stop working. Its log tells."""
+    for name in ("SERVICE_PASSWORD", "CLIENT_PASSWORD", "AUDITOR_PASSWORD"):
+        monkeypatch.setenv(f"NATS_{name}", f'"{SECRETS[name]}"')
+    monkeypatch.setenv("TURNSTREAM_NATS_USER", "service")
+    monkeypatch.setenv("TURNSTREAM_NATS_PASSWORD", SECRETS["SERVICE_PASSWORD"])
+    with NatsServer(tmp_path, (DEPLOY / "nats/roles.conf").read_text()) as server:
+        async with rigged(server.url, "turnstream") as rig:
+            session = await rig.session(call("repeat", text="x", times=2_000_000))
+            await rig.archive(session)
+            await rig.ask_for_refund(await rig.fork(session))
+            await rig.api.call(session, "get_commands")
+            await rig.listed()
+            await rig.api.call(session, "delete", includeForks=True, wait=True)
+
+        assert [line for line in server.log.read_text().splitlines() if "Violation" in line] == []
 
 
 def test_kubernetes_runs_the_commands_and_sets_the_variables_that_compose_does():
