@@ -1,10 +1,12 @@
 """One namespace with its services in this process, and the ways in which the tests of the store look at it."""
 
+import asyncio
 import json
 from contextlib import AsyncExitStack, asynccontextmanager
 from hashlib import sha256
 
 from tests.store import raw
+from tests.support.nats import NatsServer, free_port
 from tests.support.stack import caller, replica
 from tests.support.waiting import until
 from turnstream import Agent, Client, tool
@@ -171,3 +173,20 @@ async def rigged(url, namespace, **settings):
             yield rig
         finally:
             await rig.stop()
+
+
+@asynccontextmanager
+async def hub_and_leaf(folder):
+    """Two linked servers, whose JetStream domains are `hub` and `leaf`."""
+    port = free_port()
+    hub = NatsServer(folder / "hub", f"jetstream {{ domain: hub }}\nleafnodes {{ listen: 127.0.0.1:{port} }}")
+    remote = f"leafnodes {{ remotes: [{{ url: 'nats://127.0.0.1:{port}' }}] }}"
+    with hub, NatsServer(folder / "leaf", f"jetstream {{ domain: leaf }}\n{remote}") as leaf:
+        async with caller(leaf.url, "any") as on_leaf:
+
+            async def linked():
+                [answer] = await asyncio.gather(on_leaf.nc.request("$JS.hub.API.INFO"), return_exceptions=True)
+                return not isinstance(answer, Exception)
+
+            await until(linked, what="the leaf node's connection")
+        yield hub, leaf

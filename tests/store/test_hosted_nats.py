@@ -6,10 +6,9 @@ import json
 import pytest
 
 from tests.store import raw
-from tests.store.rig import rigged
-from tests.support.nats import NatsServer, free_port
+from tests.store.rig import hub_and_leaf, rigged
+from tests.support.nats import NatsServer
 from tests.support.stack import Refused, caller, replica
-from tests.support.waiting import until
 from turnstream import Agent
 from turnstream.protocol.errors import ConfigError
 from turnstream.store.jetstream.bus import NoAnswer
@@ -73,17 +72,8 @@ async def test_an_account_that_cannot_hold_a_store_is_refused_at_start(tmp_path,
 
 
 async def test_services_on_a_leaf_node_use_the_jetstream_of_the_domain_that_they_are_given(tmp_path, monkeypatch):
-    port = free_port()
-    hub = NatsServer(tmp_path / "hub", f"jetstream {{ domain: hub }}\nleafnodes {{ listen: 127.0.0.1:{port} }}")
-    remote = f"leafnodes {{ remotes: [{{ url: 'nats://127.0.0.1:{port}' }}] }}"
-    with hub, NatsServer(tmp_path / "leaf", f"jetstream {{ domain: leaf }}\n{remote}") as leaf:
+    async with hub_and_leaf(tmp_path) as (hub, leaf):
         async with caller(leaf.url, "hosted") as on_leaf, caller(hub.url, "hosted") as on_hub:
-
-            async def linked():
-                answer = await asyncio.gather(on_leaf.nc.request("$JS.hub.API.INFO"), return_exceptions=True)
-                return not isinstance(answer[0], Exception)
-
-            await until(linked, what="the leaf node's connection")
             monkeypatch.setenv("TURNSTREAM_NATS_JETSTREAM_DOMAIN", "hub")
             async with rigged(leaf.url, "hosted") as rig:
                 session = await rig.session("hello")

@@ -7,6 +7,7 @@ import pytest
 
 from tests.deploy.support import recent_server
 from tests.store import raw
+from tests.store.rig import hub_and_leaf
 from tests.support.model_server import ModelServer
 from tests.support.nats import NatsServer, free_port
 from tests.support.stack import ROOT, caller, replica
@@ -128,6 +129,15 @@ async def test_the_pings_of_the_deployed_servers_pass(doctor, tmp_path, file):
         _, findings = await doctor("--nats", server.url, "--monitor", f"http://{monitor}")
 
     assert (findings["pings"]["status"], "within 6 s" in findings["pings"]["detail"]) == ("ok", True)
+
+
+async def test_the_jetstream_of_another_domain_is_the_one_that_is_checked(doctor, tmp_path, namespace, monkeypatch):
+    async with hub_and_leaf(tmp_path) as (_, leaf):
+        monkeypatch.setenv("TURNSTREAM_NATS_JETSTREAM_DOMAIN", "hub")
+        async with replica(leaf.url, namespace, DEMO):
+            status, findings = await doctor("--nats", leaf.url)
+
+    assert status == 0 and "no streams yet" not in findings["replicas"]["detail"]
 
 
 async def test_each_model_is_called_and_no_key_is_printed(doctor, monkeypatch):

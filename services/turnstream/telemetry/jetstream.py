@@ -9,6 +9,7 @@ import nats.errors
 from msgspec import Struct
 from nats.aio.client import Client as Connection
 
+from turnstream.client.connection import jetstream_api
 from turnstream.protocol.wire import JsonObject, encode
 
 TIMEOUT_S = 2
@@ -108,8 +109,9 @@ class JetStream:
     async def _ask(self, call: str, kind: type[T], body: JsonObject | None = None) -> T:
         if not self._nc.is_connected:
             raise Unanswered("not connected")
+        subject = f"{jetstream_api(self._nc)}.{call}"
         try:
-            reply = await self._nc.request(f"$JS.API.{call}", encode(body) if body else b"", TIMEOUT_S)
+            reply = await self._nc.request(subject, encode(body) if body else b"", TIMEOUT_S)
         except nats.errors.Error as error:
             raise Unanswered(str(error).removeprefix("nats: ")) from None
         if refusal := msgspec.json.decode(reply.data, type=_Outcome).error:

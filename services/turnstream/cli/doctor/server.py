@@ -14,7 +14,7 @@ from msgspec import Struct
 from turnstream.agents import Config, Workers
 from turnstream.cli.doctor.findings import Finding
 from turnstream.client import Client
-from turnstream.client.connection import redact
+from turnstream.client.connection import domain_api, jetstream_api, redact
 from turnstream.local.keeper import CONFIG_FILE
 from turnstream.local.server import server_folder
 from turnstream.protocol.errors import ConfigError
@@ -82,15 +82,17 @@ async def check(client: Client, config: Config | None, settings: Settings | Find
         _max_payload(client.nc.max_payload),
         *_descriptors(config),
     ]
-    if not client.nc._server_info.get("jetstream"):
-        return [*findings, Finding("jetstream", "failed", "The server has no JetStream.", "Start it with `-js`.")]
+    api = jetstream_api(client.nc)
+    if api == domain_api(None) and not client.nc._server_info.get("jetstream"):
+        remedy = "Start it with `-js`, or name another's with --jetstream-domain."
+        return [*findings, Finding("jetstream", "failed", "The server has no JetStream.", remedy)]
     jetstream = JetStream(client.nc)
     try:
         account = await jetstream.account()
         findings += [_file_store(account, settings), *_stream_limit(account, config)]
         findings.append(_replicas(await _streams(jetstream, Names(client.namespace)), config))
     except Unanswered as cause:
-        if '"$js.api' in str(client.nc.last_error):
+        if f'"{api.lower()}' in str(client.nc.last_error):
             detail, remedy = "This user may not ask JetStream.", "Run this with the services' credentials."
             findings.append(Finding("jetstream", "unknown", detail, remedy))
         else:
