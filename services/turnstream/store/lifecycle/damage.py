@@ -1,7 +1,6 @@
 """The way out of a damaged log: a fork from its last good point."""
 
 import logging
-from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -11,7 +10,6 @@ from turnstream.protocol.errors import CommandError
 from turnstream.protocol.replies import Created
 from turnstream.store.format.commits import is_event
 from turnstream.store.format.versions import Damaged, reading
-from turnstream.store.jetstream.streams import PIPELINE
 from turnstream.store.lifecycle import create
 from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log.chain import BrokenLink, Chain
@@ -54,18 +52,12 @@ async def _fork(store: Parts, parent: SessionLog, command: cmd.Fork) -> Created:
 
 async def _last_good_point(chain: Chain) -> tuple[int, int]:
     """The last boundary before any damage, and the number of its commit. It trusts no snapshot, and no cache."""
-    await chain.locate()
-    length = chain.location.base
-    with suppress(Damaged):
-        length = await chain.length()
+    length = await chain.length_despite_damage()
     state, prev = State(), ""
     point = point_before = 0, 0
     try:
-        for number in range(1, length + 1):
-            if number % PIPELINE == 1:  # Only to fill the cache, since a batch fails as a whole.
-                with suppress(Damaged):
-                    await chain.read(range(number, min(number + PIPELINE, length + 1)))
-            [commit] = await chain.read([number])
+        async for commit in chain.one_by_one(length):
+            number = commit.number
             [whole] = await chain.unpack([commit])
             if whole.prev != prev:
                 raise BrokenLink(chain.session_id, number)

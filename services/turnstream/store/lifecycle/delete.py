@@ -8,6 +8,7 @@ from turnstream.engine import lifecycle
 from turnstream.protocol.events import SessionDeleted
 from turnstream.protocol.wire import encode
 from turnstream.store.format.commits import Announcement
+from turnstream.store.format.versions import Damaged
 from turnstream.store.jetstream.names import Generation
 from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log.chain import Deleted
@@ -22,18 +23,29 @@ _PAST_ANY_COMMIT = 2**53
 
 async def delete(store: Parts, log: SessionLog) -> SessionDeleted:
     """Make the session unreadable for good. `erase` then removes its data."""
-    with suppress(Deleted):
-        await log.refresh()
-        await log.commit(lambda step: lifecycle.delete(step, log.hash))
+    try:
+        with suppress(Deleted):
+            await log.refresh()
+            await log.commit(lambda step: lifecycle.delete(step, log.hash))
+    except Damaged:
+        return await write_tombstone(store, log, await _end_of_damaged(store, log))
     return await write_tombstone(store, log)
 
 
-async def write_tombstone(store: Parts, log: SessionLog) -> SessionDeleted:
-    """Follow a log's `session_deleted` with its tombstone."""
+async def _end_of_damaged(store: Parts, log: SessionLog) -> SessionDeleted:
+    """A damaged log takes no closing commit, and has no hash to vouch for. The event follows all that the feed has."""
+    heads = [log.state.seq, *(segment.seq for segment in log.chain.location.segments)]
+    with suppress(Damaged):
+        heads += [cursor.value.seq] if (cursor := await store.catalog.cursors.get(log.session_id)) else []
+    return SessionDeleted(session_id=log.session_id, seq=max(heads) + 1, time=store.clock(), head=max(heads), hash="")
+
+
+async def write_tombstone(store: Parts, log: SessionLog, end: SessionDeleted | None = None) -> SessionDeleted:
+    """Follow a log's `session_deleted` with its tombstone. `end` stands in for that event in a damaged log."""
     session_id = log.session_id
     if tombstone := log.chain.location.deleted:
         return tombstone
-    tombstone = log.state.deleted
+    tombstone = log.state.deleted or end
     assert tombstone
     await mark(store, session_id, store.clock() + PASSES_AFTER_MS[0])
     await store.blobs.put(session_id, TOMBSTONE, "1", encode(tombstone))

@@ -7,7 +7,6 @@ from contextlib import suppress
 from hashlib import sha256
 from itertools import count
 from time import monotonic
-from typing import NamedTuple
 
 import msgspec
 from cachetools import LRUCache
@@ -44,13 +43,6 @@ CommitCache = LRUCache[tuple[str, int, int], Commit]
 """By session, view and number."""
 
 _views = count(1)
-
-
-class Head(NamedTuple):
-    """`due` is the last commit's header, and None for a session that has no stream."""
-
-    length: int
-    due: str | None
 
 
 class NotFound(CommandError):
@@ -135,11 +127,16 @@ class Chain:
             raise NotFound(self.session_id)
         self.move_to(entry)
 
+    async def length_despite_damage(self) -> int:
+        """If the stream is missing, the segments are all that is left."""
+        await self.locate()
+        try:
+            return await self.length()
+        except Damaged:
+            return self.location.base
+
     async def length(self) -> int:
         """How many commits there are now."""
-        return (await self.head()).length
-
-    async def head(self) -> Head:
         just_located = False
         while True:
             view, location, generation = self.view, self.location, self.generation
@@ -153,11 +150,11 @@ class Chain:
                     cached = self._cache.get((self.session_id, view, number))
                     if not last.header(BLOB_HEADER) and not (cached and cached.data == last.data):
                         self.remember(Commit(number, self.session_id, last.data))
-                    return Head(number, last.header(DUE_HEADER))
+                    return number
                 elif just_located:
                     await self._wait_for_missing("its stream is missing")
             elif self._located and just_located:
-                return Head(location.base, None)
+                return location.base
             await self.locate()
             just_located = True
 
@@ -196,6 +193,17 @@ class Chain:
             first, size = first + wanted, sum([len(commit.data) for commit in batch])
             wanted = max(1, min(PIPELINE, 4 * wanted, wanted * BATCH_BYTES // max(size, 1)))
             yield batch
+
+    async def one_by_one(self, last: int) -> AsyncIterator[Commit]:
+        """The commits from the first on. Unlike a batch, this gives every commit that precedes a missing one."""
+        number = 0
+        with suppress(Missing):
+            async for batch in self.batches(1, last):
+                for commit in batch:
+                    yield commit
+                number = batch[-1].number
+        for later in range(number + 1, last + 1):
+            yield (await self.read([later]))[0]
 
     def check_links(self, commits: list[Commit], prev: str) -> str:
         """Raise unless these commits follow the one with the hash `prev`. Returns the hash of the last."""
