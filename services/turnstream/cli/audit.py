@@ -3,16 +3,13 @@
 import asyncio
 import os
 import re
-import sys
-import tempfile
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import IO
 
+from turnstream.cli.files import input_file, opened, written_whole
 from turnstream.cli.hosting import open_store, service
-from turnstream.cli.options import add_common_options, connected, existing_file, session_id
+from turnstream.cli.options import add_common_options, connected, session_id
 from turnstream.cli.terminal import Progress, Screen, note, print_json
 from turnstream.client import Client
 from turnstream.protocol.errors import CommandError
@@ -29,7 +26,7 @@ def declare_export(parser: ArgumentParser) -> None:
 
 
 async def export(args: Namespace) -> None:
-    with _atomic_output(args.output) as file, Progress("Exporting", "commits") as progress:
+    with written_whole(args.output) as file, Progress("Exporting", "commits") as progress:
         async with service(args) as client:
             async for commit in _stored_commits(client, args.session, progress):
                 line = export_line(commit)
@@ -37,28 +34,6 @@ async def export(args: Namespace) -> None:
                     Screen().write(line.decode())
                 else:
                     file.write(line)
-
-
-@contextmanager
-def _atomic_output(path: Path | None) -> Iterator[IO[bytes]]:
-    """A file appears only once it is complete, since an export that was cut short would still verify."""
-    if path is None:
-        yield sys.stdout.buffer
-    elif path.exists() and not path.is_file():  # A device or a pipe, which must not be replaced.
-        with path.open("wb") as file:
-            yield file
-    elif not path.parent.is_dir():
-        raise CommandError("invalid_request", f"There is no folder {path.parent}. Create it, or write elsewhere.")
-    else:
-        target = path.resolve()
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=f".{target.name}.") as scratch:
-            draft = Path(scratch, target.name)
-            draft.touch(0o600)
-            with draft.open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file)
-            draft.replace(target)
 
 
 async def _stored_commits(client: Client, session_id: str, progress: Progress) -> AsyncIterator[bytes]:
@@ -76,13 +51,13 @@ async def _stored_commits(client: Client, session_id: str, progress: Progress) -
 
 
 def declare_import(parser: ArgumentParser) -> None:
-    parser.add_argument("file", type=_file, metavar="FILE", help="an export, or - to read standard input")
+    parser.add_argument("file", type=input_file, metavar="FILE", help="an export, or - to read standard input")
     add_common_options(parser)
     parser.set_defaults(handler=import_file)
 
 
 async def import_file(args: Namespace) -> None:
-    with _opened(args.file) as file, Progress("Importing", "commits") as progress:
+    with opened(args.file) as file, Progress("Importing", "commits") as progress:
         async with connected(args) as client:
             store = await open_store(client, args)
             imported = await import_session(store, read_export(file), progress)
@@ -104,7 +79,7 @@ async def verify(args: Namespace) -> None:
     verifier = Verifier(args.hash)
     with Progress("Verifying", "commits") as progress:
         if isinstance(args.target, Path):
-            with _opened(args.target) as file:
+            with opened(args.target) as file:
                 for done, commit in enumerate(read_export(file), 1):
                     verifier.add(commit)
                     progress(done)
@@ -129,13 +104,5 @@ def _hash(text: str) -> str:
     return text
 
 
-def _file(text: str) -> Path:
-    return Path(text) if text == "-" else existing_file(text)
-
-
 def _file_or_session(text: str) -> Path | str:
-    return text if text != "-" and NAME.fullmatch(text) and not os.path.isfile(text) else _file(text)
-
-
-def _opened(path: Path) -> IO[bytes]:
-    return open(0, "rb", closefd=False) if path == Path("-") else path.open("rb")
+    return text if text != "-" and NAME.fullmatch(text) and not os.path.isfile(text) else input_file(text)
