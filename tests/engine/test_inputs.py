@@ -1,6 +1,7 @@
 """Steers, follow-ups and screening."""
 
 import pytest
+from msgspec.json import encode
 
 from tests.engine.story import Story, call
 from turnstream.engine import inputs
@@ -155,6 +156,59 @@ def test_the_queues_are_bounded(story, monkeypatch):
 
     with pytest.raises(CommandError, match="at most 2 inputs"):
         story.user_steers("Three.")
+
+
+@pytest.mark.parametrize(
+    "heavy",
+    [{"message": "😀" * 300}, {"message": "\x01" * 200}, {"message": "Hi.", "metadata": {"note": "x" * 1_200}}],
+    ids=["wide characters", "escapes", "metadata"],
+)
+def test_the_room_of_the_queues_is_counted_in_bytes_of_whole_messages(story, monkeypatch, heavy):
+    monkeypatch.setattr(inputs, "MAX_QUEUED_BYTES", 2_000)
+    story.send(cmd.Steer(**heavy))
+
+    with pytest.raises(CommandError, match="2,000 bytes"):
+        story.send(cmd.FollowUp(**heavy))
+    story.send(cmd.ClearQueue())
+    story.send(cmd.FollowUp(**heavy))
+
+
+def test_a_full_queue_is_filled_and_delivered_in_proportion_to_its_texts(story):
+    texts = [f"{number:04} " * 1_000 for number in range(inputs.MAX_QUEUED_INPUTS)]
+    costs = []
+    for text in texts:
+        logged = len(story.records)
+        story.user_steers(text)
+        costs.append(len(encode(story.records[logged:])))
+    story.user_says("Go.")
+
+    assert sum(costs[-100:]) < sum(costs[:100])
+    assert len(encode(story.events(ev.QueueUpdate))) < sum(map(len, texts)) / 2
+    assert [entry.message.text for entry in story.state.context[1:]] == texts
+
+
+def test_an_update_of_a_long_queue_names_every_input_and_previews_the_first(story):
+    story.user_says("Go.")
+    ids = [story.user_follows_up(f"{number}{'x' * 1_000}") for number in range(150)]
+    story.model_says("Yes.")
+
+    update = story.events(ev.QueueUpdate)[-1]
+    assert (update.input_ids, len(update.follow_up)) == (ids[1:], 149)
+    assert update.follow_up[0].startswith("1xxx") and len(update.follow_up[0]) < 300
+    assert update.follow_up[inputs.LONG_QUEUE :] == ["…"] * 49
+
+
+@pytest.mark.parametrize("queues", [[cmd.Steer], [cmd.FollowUp], [cmd.Steer, cmd.FollowUp]])
+def test_a_run_that_is_given_inputs_without_end_settles_and_the_next_takes_them_up(queues):
+    story = Story(max_turns=4)
+    story.user_says("Go.")
+    for turn in range(12):
+        story.send(queues[turn % len(queues)](message="More."))
+        story.model_says("Yes.")
+    story.model_says("Yes.")
+
+    assert [event.outcome for event in story.events(ev.AgentSettled)] == ["completed"] * 4
+    assert list(story.outcomes().values()) == ["completed"] * 13
 
 
 def test_shell_output_during_a_run_joins_when_it_settles(story):

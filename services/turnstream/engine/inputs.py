@@ -9,16 +9,23 @@ from turnstream.engine.step import Step
 from turnstream.protocol import events as ev
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.limits import MAX_QUEUED_BYTES, MAX_QUEUED_INPUTS
-from turnstream.protocol.messages import ImageContent, Message, Usage, UserMessage
+from turnstream.protocol.messages import Message, Usage, UserMessage
 from turnstream.protocol.wire import clip
 
 QUEUE_TEXT_CHARS = 200_000
-"""Each `queue_update` repeats every waiting text, so those of a queue that holds more are shown shortened."""
+"""The texts of a queue that holds more are shown shortened."""
+
+# A `queue_update` repeats all that waits, so each input would cost more than the one before. These keep that flat.
+SHORT_QUEUE = 10
+"""When more inputs wait, an update has only a preview of each text."""
+LONG_QUEUE = 100
+"""When more wait, a further one gets no update of its own, and an update has no text for those at the back."""
+PREVIEW_CHARS = 200
 
 
 def has_room(state: State, message: UserMessage) -> bool:
-    waiting = [item.message for item in state.queued]
-    return len(waiting) < MAX_QUEUED_INPUTS and sum(map(_size, [*waiting, message])) <= MAX_QUEUED_BYTES
+    waiting = (*state.queued, Input.queued(message))
+    return len(waiting) <= MAX_QUEUED_INPUTS and sum([item.size_bytes for item in waiting]) <= MAX_QUEUED_BYTES
 
 
 def check_room(state: State, message: UserMessage) -> None:
@@ -41,7 +48,8 @@ def accept(step: Step, message: UserMessage, queue: ev.Queue) -> None:
 
 def enqueue(step: Step, message: UserMessage, queue: ev.Queue) -> ev.InputAccepted:
     accepted = step.emit(ev.InputAccepted(message=message, queue=queue))
-    _update_queues(step, without=[])
+    if len(step.state.queued) <= LONG_QUEUE:
+        _update_queues(step, without=[])
     return accepted
 
 
@@ -92,10 +100,11 @@ def deliver(step: Step, policy: Policy) -> None:
         joining = state.follow_up if policy.follow_up_mode == "all" else state.follow_up[:1]
     else:
         return
-    # One update for the lot would be shorter, but subscribers expect each removal just before its message.
-    for item in joining:
-        _update_queues(step, without=[item.id])
-        add_message(step, item.message)
+    # Subscribers expect each removal just before its message. Only a long queue has one update for the lot.
+    for group in [joining] if joining and len(state.queued) > LONG_QUEUE else [(item,) for item in joining]:
+        _update_queues(step, without=[item.id for item in group])
+        for item in group:
+            add_message(step, item.message)
 
 
 def add_message(step: Step, message: Message) -> None:
@@ -140,8 +149,10 @@ def _update_queues(step: Step, without: list[str]) -> None:
     steering = [item for item in step.state.steering if item.id not in gone]
     follow_up = [item for item in step.state.follow_up if item.id not in gone]
     input_ids = [item.id for item in steering + follow_up]
-    step.emit(ev.QueueUpdate(steering=queue_texts(steering), follow_up=queue_texts(follow_up), input_ids=input_ids))
+    shown = queue_texts if len(input_ids) <= SHORT_QUEUE else _previews
+    step.emit(ev.QueueUpdate(steering=shown(steering), follow_up=shown(follow_up), input_ids=input_ids))
 
 
-def _size(message: UserMessage) -> int:
-    return sum(len(block.data if isinstance(block, ImageContent) else block.text) for block in message.content)
+def _previews(queue: Sequence[Input]) -> list[str]:
+    """A preview does not depend on the length of the queue, so the log stores it once."""
+    return [clip(item.message.text, PREVIEW_CHARS) for item in queue[:LONG_QUEUE]] + ["…"] * (len(queue) - LONG_QUEUE)

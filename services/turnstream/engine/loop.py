@@ -160,7 +160,7 @@ def _between_turns(step: Step, policy: Policy) -> None:
         step.emit(ev.CompactionStart(reason="threshold"))
     elif not goes_on:
         settle(step)
-    elif limit and run.answer_is_final:
+    elif run.answer_is_final and (limit or run.all_turns >= policy.max_turns):
         # The run has spent its allowance, but owes nothing. What is queued gets a run of its own.
         inputs.finish(step, "completed")
         answers.end_loop(step)

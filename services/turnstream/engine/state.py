@@ -34,7 +34,7 @@ from turnstream.protocol.messages import (
     Usage,
     UserMessage,
 )
-from turnstream.protocol.wire import JsonObject
+from turnstream.protocol.wire import JsonObject, encode
 
 Lane = Literal["turn", "summary", "shell"]
 """A kind of work. Each has at most one holder at a time."""
@@ -59,6 +59,11 @@ class Entry(Struct, frozen=True, omit_defaults=True):
 class Input(Struct, frozen=True):
     message: UserMessage
     screened: bool = False
+    size_bytes: int = 0  # What it takes of the queues' room.
+
+    @classmethod
+    def queued(cls, message: UserMessage, *, screened: bool = False) -> "Input":
+        return cls(message, screened, len(encode(message)))
 
     @property
     def id(self) -> str:
@@ -135,6 +140,7 @@ class Run(Struct):
     batch_key: str = ""
 
     turns: int = 0  # Since an input last finished.
+    all_turns: int = 0
     input_usage: Usage = NO_USAGE
     tokens: int = 0
 

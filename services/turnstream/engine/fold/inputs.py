@@ -14,18 +14,17 @@ from turnstream.protocol import events as ev
 
 @on
 def _accepted(state: State, record: ev.InputAccepted) -> None:
-    accepted = Input(record.message)
     if record.queue == "steer":
-        state.steering += (accepted,)
+        state.steering += (Input.queued(record.message),)
     elif record.queue == "followUp":
-        state.follow_up += (accepted,)
+        state.follow_up += (Input.queued(record.message),)
     else:
-        run_of(state).prompt = accepted
+        run_of(state).prompt = Input(record.message)
 
 
 @on
 def _screened(state: State, record: notes.Screened) -> None:
-    screened, run = Input(record.message, screened=True), run_of(state)
+    screened, run = Input.queued(record.message, screened=True), run_of(state)
     if run.prompt and run.prompt.id == screened.id:
         run.prompt = screened
     state.steering = tuple(screened if item.id == screened.id else item for item in state.steering)

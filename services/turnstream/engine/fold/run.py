@@ -118,7 +118,7 @@ def _message_ended(state: State, record: ev.MessageEnd) -> None:
         spend(state, message.usage)
         if not failed(message):
             run.answer_is_final = not message.tool_calls
-            run.turns, run.losses = run.turns + 1, 0
+            run.turns, run.all_turns, run.losses = run.turns + 1, run.all_turns + 1, 0
             run.compacted = run.recovering = state.stuck = False
 
 
