@@ -3,8 +3,10 @@
 import asyncio
 import logging
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
+from hashlib import sha256
 from typing import get_args
 
 import msgspec
@@ -15,6 +17,7 @@ from nats.micro.service import Service
 from turnstream.agents import Config
 from turnstream.agents.policy import info_of
 from turnstream.api.handlers import Handlers
+from turnstream.api.in_flight import InFlight, Job
 from turnstream.api.sweep import Sweep
 from turnstream.engine.validation import validate
 from turnstream.protocol import commands as cmd
@@ -24,18 +27,17 @@ from turnstream.protocol.subjects import ERROR_CODE_HEADER, ERROR_HEADER, NAME
 from turnstream.protocol.tools import TRACEPARENT
 from turnstream.protocol.wire import clip, encode, parse_object
 from turnstream.store import Store
+from turnstream.store.jetstream.streams import StoreFull
 
 logger = logging.getLogger(__name__)
-
-MAX_IN_FLIGHT = 20_000
-DRAIN_S = 1.0
 
 
 @asynccontextmanager
 async def serve_api(store: Store, config: Config, micro: Service) -> AsyncIterator[None]:
     for agent in config.agents.values():  # So that sessions can be made before their worker has ever run.
-        if not await store.catalog.agents.get(agent.name):
-            await store.catalog.agents.swap(agent.name, info_of(config, agent), 0)
+        with suppress(StoreFull):  # The service must start, so that sessions can be deleted.
+            if not await store.catalog.agents.get(agent.name):
+                await store.catalog.agents.swap(agent.name, info_of(config, agent), 0)
     api = _Api(store)
     await micro.add_endpoint(name="service", subject=store.names.api("*"), handler=api.take)
     await micro.add_endpoint(name="session", subject=store.names.api("*", "*"), handler=api.take)
@@ -47,7 +49,7 @@ async def serve_api(store: Store, config: Config, micro: Service) -> AsyncIterat
         sweep.cancel()
         with suppress(nats.errors.Error):  # A closed connection takes no more requests either.
             await micro.stop()
-        await api.drain()
+        await api.in_flight.drain()
         await asyncio.wait([sweep])
 
 
@@ -56,37 +58,31 @@ class _Api:
         self._bus, self._transfers = store.bus, store.transfers
         self._own_subjects = ("$", f"{store.names.namespace}.")
         self.handlers = Handlers(store)
-        self._tasks: set[asyncio.Task[None]] = set()
+        self.in_flight = InFlight(self._refuse)
 
     async def take(self, request: Request) -> None:
-        if len(self._tasks) >= MAX_IN_FLIGHT:
-            self._refuse(
-                request, CommandError("unavailable", "This api replica is overloaded. Send the request again.")
-            )
-            return
-        task = asyncio.create_task(self._answer(request))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self.in_flight.start(self._bus.reply_subject(request), partial(self._answer, request))
 
-    async def drain(self) -> None:
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=DRAIN_S)
-        if waiting := [task for task in self._tasks if task.cancel()]:
-            await asyncio.wait(waiting)
-
-    async def _answer(self, request: Request) -> None:
+    async def _answer(self, request: Request, job: Job) -> None:
+        in_flight = self.in_flight
         try:
-            self._send(request, await self._reply_to(request))
+            session_id, command = await self._read(request)
+            if isinstance(command, cmd.Write) and command.request_id and in_flight.join(job, _key(request)):
+                return
+            if isinstance(command, cmd.Waitable) and command.wait:
+                in_flight.count_as_wait(job)
+            reply = await self._carry_out(session_id, command, request)
+            self._send(in_flight.finish(job), reply)
         except CommandError as error:
-            self._refuse(request, error)
-        except asyncio.CancelledError:
-            self._refuse(request, CommandError("unavailable", "This api replica is stopping. Send the request again."))
-            raise
+            self._refuse(in_flight.finish(job), error)
         except Exception:
             logger.exception("A request failed.", extra={"subject": request.subject})
-            self._refuse(request, CommandError("failed", "The api service failed. Its log says why."))
+            self._refuse(in_flight.finish(job), CommandError("failed", "The api service failed. Its log says why."))
+        finally:
+            in_flight.finish(job)
 
-    async def _reply_to(self, request: Request) -> bytes:
+    async def _read(self, request: Request) -> tuple[str, cmd.Command]:
+        """The session's id, which is empty for a command to the service, and the command."""
         *session, name = request.subject.split(".")[2:]
         session_id = session[0] if session else ""
         known = cmd.SESSION_COMMANDS if session else cmd.ROOT_COMMANDS
@@ -104,28 +100,36 @@ class _Api:
         except msgspec.ValidationError as error:
             raise CommandError("invalid_request", _explained(str(error), name, known[name])) from None
         validate(command)
+        return session_id, command
 
+    async def _carry_out(self, session_id: str, command: cmd.Command, request: Request) -> bytes:
         traceparent = (request.headers or {}).get("traceparent", "")
         traced = traceparent if TRACEPARENT.fullmatch(traceparent) else None
         reply = encode(await self.handlers.handle(session_id, command, traced))
         if len(reply) <= self._bus.max_bytes:
             return reply
-        if not session:
+        if not session_id:
             raise CommandError("too_large", "The reply does not fit in one message. Raise the server's max_payload.")
         return encode(await self._transfers.offer(session_id, reply))
 
-    def _refuse(self, request: Request, error: CommandError) -> None:
+    def _refuse(self, callers: Iterable[str], error: CommandError) -> None:
         message = clip(error.message, 2_000)
         # A header is one line, and the message may quote the caller.
         line = f"{error.code}: {re.sub(r'[^ -~]', ' ', message[:200])}"
         headers = {ERROR_HEADER: line, ERROR_CODE_HEADER: str(STATUS[error.code])}
-        self._send(request, encode(ErrorReply(error=ErrorDetail(code=error.code, message=message))), headers)
+        self._send(callers, encode(ErrorReply(error=ErrorDetail(code=error.code, message=message))), headers)
 
-    def _send(self, request: Request, data: bytes, headers: dict[str, str] | None = None) -> None:
+    def _send(self, callers: Iterable[str], data: bytes, headers: dict[str, str] | None = None) -> None:
         # Through the store's outbox, so that a reply follows the events that it reports.
         # The requester chooses this subject, and must not get to publish with the service's rights.
-        if (reply_to := self._bus.reply_subject(request)) and not reply_to.startswith(self._own_subjects):
-            self._bus.publish(reply_to, data, headers=headers)
+        for reply_to in callers:
+            if reply_to and not reply_to.startswith(self._own_subjects):
+                self._bus.publish(reply_to, data, headers=headers)
+
+
+def _key(request: Request) -> bytes:
+    """The same for every copy of a request."""
+    return sha256(b"%s %s" % (request.subject.encode(), request.data)).digest()
 
 
 def _explained(error: str, name: str, kind: type[cmd.Command]) -> str:

@@ -13,18 +13,20 @@ from turnstream.protocol.events import EVENT_TYPES
 from turnstream.protocol.limits import MAX_WAIT_S
 from turnstream.protocol.replies import Done
 from turnstream.protocol.wire import JsonObject, Wire
-from turnstream.store.log.session_log import SessionLog
+from turnstream.store.log.session_log import HEAD_CHECK_S, SessionLog
 from turnstream.store.work.claims import Claims
 
 HOOK_WAIT_S = 5.0
 """How long a close waits for the advisory hooks, whose worker may be down."""
+SLOWEST_HEAD_CHECK_S = 30.0
 
 
 async def outcome(claims: Claims, log: SessionLog, command: cmd.Waitable, reply: JsonObject) -> Wire:
     """Wait for the command's work to end. The caller must be inside `log.watched()`."""
-    waiting, began_at = Waiting(command, reply), monotonic()
+    waiting, began_at, history = Waiting(command, reply), monotonic(), log.history
     seen, number = reply["seq"] - 1, await log.chain.find(reply["seq"], log.length)
     while (waited_s := monotonic() - began_at) < MAX_WAIT_S:
+        log.check_history(history)
         state, length = log.state, log.length
         async for _, events in log.chain.announcements(number, length):
             for event in events:
@@ -36,7 +38,8 @@ async def outcome(claims: Claims, log: SessionLog, command: cmd.Waitable, reply:
         if state.closed and waited_s > HOOK_WAIT_S:
             return Done(seq=state.seq)
         if log.length == length:
-            await log.wait_for_change()
+            # Commits are announced, and the check is only for an announcement that is lost. A long wait needs few.
+            await log.wait_for_change(min(max(HEAD_CHECK_S, waited_s / 10), SLOWEST_HEAD_CHECK_S))
         if log.length == length:
             await reap_stopping(claims, log)
     raise CommandError("unavailable", f"It is not finished after {MAX_WAIT_S} s. Send the same request to wait on.")
