@@ -174,7 +174,7 @@ class Story:
             search, taken = suspects.search(self.state, target.api, target.model), None
             try:
                 while True:
-                    taken = takes(self.request(withheld=search.send(taken)))
+                    taken = takes(self.request(withheld=search.send(taken).left_out))
                     trials += 1
             except StopIteration as end:
                 culprits = end.value

@@ -21,9 +21,9 @@ def without(*words):
     return lambda messages: not any(word.encode() in encode(messages) for word in words)
 
 
-def ask(story, takes, message="Hello."):
+def ask(story, takes, message="Hello.", **fields):
     """One run against a provider with this rule. Returns its outcome, and the number of trials."""
-    input_id, trials = story.user_says(message), 0
+    input_id, trials = story.user_says(message, **fields), 0
     while story.state.run:
         if takes(story.request()):
             story.model_says("Yes.")
@@ -44,7 +44,7 @@ def seqs_of(story, word):
 def poisoned(story):
     story.exchange("My name is Ann.")
     assert ask(story, without("Poison"), "Poison.") == ("failed", 0)
-    assert ask(story, without("Poison")) == ("completed", 9)
+    assert ask(story, without("Poison")) == ("completed", 10)
     return story
 
 
@@ -142,6 +142,20 @@ def test_a_call_and_its_result_are_withheld_apart(story, argument, result, kept)
     assert ask(story, without("Poison"))[0] == "completed"
     assert withheld(story) == [("messages", seqs_of(story, "Poison"))]
     assert kept in story.model_sees()
+
+
+@pytest.mark.parametrize(("what", "mark", "most"), [("messages", b"Mail", 12), ("images", IMAGE.data.encode(), 8)])
+def test_a_limit_on_the_amount_costs_the_oldest_parts_in_large_steps(story, what, mark, most):
+    def takes(messages):
+        return encode(messages).count(mark) <= most
+
+    images = [IMAGE] if what == "images" else []
+    outcomes = [ask(story, takes, f"Mail {number:02}.", images=images)[0] for number in range(30)]
+
+    assert outcomes.count("failed") == 1
+    assert {kind for kind, _ in withheld(story)} == {what}
+    assert len(withheld(story)) <= 6
+    assert max(seq for _, seqs in withheld(story) for seq in seqs) < seqs_of(story, "Mail 26")[0]
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -9,6 +9,7 @@ import pytest
 from tests.providers.helpers import ADD, ANTHROPIC, CHAT, PNG, RESPONSES, answer, body, call, request, result, user
 from tests.support.validators import require
 from turnstream.protocol.messages import ThinkingContent
+from turnstream.providers import ModelError
 
 
 def by(api, message):
@@ -55,6 +56,7 @@ DEMANDS = [
     (CHAT, has('"max_tokens"'), "Unrecognized request argument supplied: max_completion_tokens"),
     (CHAT, lacks("stream_options"), "{'type': 'extra_forbidden', 'loc': ['body', 'stream_options']}"),
     (CHAT, lacks("reasoning_content"), "messages.2: property 'reasoning_content' is unsupported"),
+    (CHAT, lacks("reasoning_content"), "reasoning_content must not appear in the input"),
     (CHAT, answers_have("reasoning_content"), "The `reasoning_content` must be passed back."),
     (CHAT, answers_have("reasoning_content", bool), "thinking is enabled but reasoning_content is missing"),
     (CHAT, answers_have("content"), "messages.2.content: Input should be a valid string"),
@@ -79,10 +81,22 @@ async def test_a_refused_form_is_changed_with_nothing_lost_and_is_remembered(cal
     refused = len(server.rejected)
     await caller.ask(api, asked=conversation(api))
 
-    assert 0 < refused == len(server.rejected) <= 2
+    assert 0 < refused == len(server.rejected) <= 3
     assert server.requests[-1] == server.requests[-2]
     for said in ("Be terse.", "Notes.", "Go.", "one", PNG.data, "More.", "two", "Done.", "Again."):
         assert said in json.dumps(server.requests[-1])
+
+
+@pytest.mark.parametrize("takes", [ids_match(r"\w{9}"), alternates, answers_have("content"), has('_content": " "')])
+async def test_a_form_is_guessed_only_on_request_and_is_then_remembered(caller, server, takes):
+    server.validate = lambda api, sent: require(takes(sent), "In words that nobody knows.")
+    with pytest.raises(ModelError, match="nobody knows"):
+        await caller.ask(CHAT, asked=conversation(CHAT))
+    assert len(server.rejected) == 1
+
+    await caller.ask(CHAT, asked=conversation(CHAT, guess_form=True))
+    await caller.ask(CHAT, asked=conversation(CHAT))
+    assert server.requests[-1] == server.requests[-2]
 
 
 async def test_many_demands_are_met_in_one_call_and_the_prefix_then_stays_the_same(caller, server):

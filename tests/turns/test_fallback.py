@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.desk import seen
 from tests.support.model_server import APIS, ModelServer
+from tests.support.validators import require
 from turnstream import Agent, Compaction, ConfigError, Retry
 from turnstream.agents import Config
 from turnstream.testing import Call, ModelError, ScriptedModel
@@ -82,6 +83,17 @@ async def test_a_refused_message_is_found_by_valid_trials_whose_tokens_count(des
     assert "Ann" in json.dumps(server.requests[-1])
     assert runs[-1]["usage"]["totalTokens"] > (await session.events("turn_end"))[-1]["message"]["usage"]["totalTokens"]
     assert (await session.get_state())["withheld"] == await session.events("context_withheld")
+
+
+async def test_a_form_that_is_refused_in_unknown_words_costs_no_history(desk):
+    async with ModelServer() as server:
+        server.validate = lambda api, sent: require("foreign" not in json.dumps(sent), "In words that nobody knows.")
+        server.script({"tool_calls": [{"id": "foreign", "name": "missing", "args": {}}]})
+        session = await desk.start(model=server.config("openai-chat"))
+        outcomes = [(await session.run())["outcome"] for _ in range(2)]
+
+    assert outcomes == ["failed", "completed"]
+    assert not await session.events("context_withheld")
 
 
 async def test_a_limit_that_counts_the_output_allowance_does_not_end_the_session(desk):

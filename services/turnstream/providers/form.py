@@ -132,13 +132,21 @@ def other_forms(form: Form, refusal: Failure, sent_effort: Effort | None) -> Ite
             yield replace(form, efforts=())
     elif says("reasoning_content"):
         # DeepSeek takes an empty text. Moonshot counts that as missing.
-        yield replace(form, blank_reasoning="" if form.blank_reasoning is None else " ")
+        blank = "" if form.blank_reasoning is None else " "
+        yield replace(form, blank_reasoning=blank, left_out=form.left_out - {"reasoning_content"})
+        yield replace(form, left_out=form.left_out | {"reasoning_content"})
     if says("thought.?signature", "missing"):
         yield replace(form, signs_calls=True)
     if says(r"\bcontent\b", r"\bnull\b|\bnone(?:type)?\b|valid string"):
         yield replace(form, blank_content="")
     if says(r"function_response\.name|role.{0,12}tool.{0,40}\bname\b"):
         yield replace(form, names_results=True)
+
+
+def guessed_forms(form: Form) -> list[Form]:
+    """The forms that strict servers most often want of a history, the mildest first. None of them loses anything."""
+    plain = replace(form, alternates=True, blank_content="")
+    return [plain, replace(plain, blank_reasoning=" "), replace(plain, id_length=9)]
 
 
 def _other_efforts(form: Form, words: str, sent: Effort | None) -> Iterator[Form]:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from turnstream.providers.draft import Draft
 from turnstream.providers.failures import Failure
-from turnstream.providers.form import Form, first_form, other_forms
+from turnstream.providers.form import Form, first_form, guessed_forms, other_forms
 from turnstream.providers.models import Model
 from turnstream.providers.request import ModelRequest
 
@@ -55,6 +55,8 @@ class Negotiator(Generic[Body]):
         if len(refused) > MAX_AMENDMENTS:
             return None
         choices = [(request, other) for other in other_forms(form, failure, form.effort(self._model, request))]
+        if request.guess_form and failure.verdict()[0] == "rejected":
+            choices += [(request, other) for other in guessed_forms(self._accepted)]
         if (allowance := failure.allowance_that_fits()) and allowance < request.max_tokens:
             choices.insert(0, (replace(request, max_tokens=allowance), form))
         for choice in choices:

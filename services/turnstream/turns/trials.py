@@ -45,18 +45,20 @@ class Trials:
     async def _culprits(self) -> frozenset[Part] | None:
         search = suspects.search(self._call.state, self._model.api, self._model.id)
         try:
-            left_out = next(search)
+            trial = next(search)
             while True:
-                left_out = search.send(await self._is_taken(left_out))
+                trial = search.send(await self._is_taken(trial))
         except StopIteration as end:
             found: frozenset[Part] | None = end.value
             return found
 
-    async def _is_taken(self, left_out: frozenset[Part]) -> bool:
+    async def _is_taken(self, trial: suspects.Trial) -> bool:
         target, draft = self._call.target(self._model), Draft()
-        request = self._call.request(self._model, RequestBuilder(replace(target, withheld=target.withheld | left_out)))
+        builder = RequestBuilder(replace(target, withheld=target.withheld | trial.left_out))
+        request = self._call.request(self._model, builder)
+        request.max_tokens, request.guess_form = self._max_tokens, trial.guess_form
         try:
-            await self._complete(self._model, replace(request, max_tokens=self._max_tokens), draft)
+            await self._complete(self._model, request, draft)
         except ModelError as error:
             if error.kind == "rejected":
                 return False

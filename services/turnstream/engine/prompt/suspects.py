@@ -6,6 +6,7 @@ chooses the trial requests. Whoever runs it sends each one, and says whether it 
 
 from collections import deque
 from collections.abc import Generator
+from typing import NamedTuple
 
 from turnstream.engine.prompt.request import Part, images_of
 from turnstream.engine.prompt.tokens import failed
@@ -20,9 +21,14 @@ TRIALS: dict[WithheldKind, int] = {"messages": 20, "images": 8, "thinking": 1}
 CONFIRMATIONS = 4
 """How often in a row the whole request must be refused at the end. A gateway that fails at times seldom passes."""
 
-MAX_TRIALS = 2 + sum(TRIALS.values()) + CONFIRMATIONS + 1
+MAX_TRIALS = 2 + sum(TRIALS.values()) + 1 + CONFIRMATIONS + 1
 
-Search = Generator[frozenset[Part], bool, frozenset[Part] | None]
+
+class Trial(NamedTuple):
+    """A request without these parts, beyond those withheld already. With `guess_form`, any form of it will do."""
+
+    left_out: frozenset[Part] = frozenset()
+    guess_form: bool = False
 
 
 def withheld_from(state: State, api: str, model: str) -> frozenset[Part]:
@@ -41,24 +47,26 @@ def has_refused(state: State, api: str, model: str) -> bool:
     return (api, model) in refusers or bool(withheld_from(state, api, model))
 
 
-def search(state: State, api: str, model: str) -> Search:
-    """Yields what to leave out of each trial, beyond what is withheld already, and is sent whether it was taken.
+def search(state: State, api: str, model: str) -> Generator[Trial, bool, frozenset[Part] | None]:
+    """Yields each trial, and is sent whether it was taken.
 
     Returns the parts at fault. They are none if the refusals have stopped, and None if the history is not the cause.
     """
     suspects = frozenset(_suspects(state, api, model)) - withheld_from(state, api, model)
-    if not suspects or not (yield suspects):
+    if not suspects or not (yield Trial(suspects)):
         return None
-    if (yield frozenset()):
+    if (yield Trial()):
         return frozenset()
     culprits = yield from _narrowed(suspects, _last_taken_seq(state))
-    for _ in range(CONFIRMATIONS):
-        if (yield frozenset()):
+    culprits = yield from _oldest_instead(culprits, suspects, state)
+    for number in range(1, CONFIRMATIONS + 1):
+        # A form that is taken is remembered, so it is guessed only once the refusal is known to last.
+        if (yield Trial(guess_form=number == CONFIRMATIONS)):
             return frozenset()
-    return culprits if (yield culprits) else None
+    return culprits if (yield Trial(culprits)) else None
 
 
-def _narrowed(left_out: frozenset[Part], last_taken_seq: int) -> Generator[frozenset[Part], bool, frozenset[Part]]:
+def _narrowed(left_out: frozenset[Part], last_taken_seq: int) -> Generator[Trial, bool, frozenset[Part]]:
     """Give back ever smaller groups, for as long as the request is taken with them."""
     refused: list[frozenset[Part]] = [frozenset()]
     for kind, trials in TRIALS.items():
@@ -69,7 +77,7 @@ def _narrowed(left_out: frozenset[Part], last_taken_seq: int) -> Generator[froze
             trial = left_out.difference(group)
             if not any(trial <= known for known in refused):
                 trials -= 1
-                if (yield trial):
+                if (yield Trial(trial)):
                     left_out = trial
                     continue
                 refused.append(trial)
@@ -82,6 +90,26 @@ def _narrowed(left_out: frozenset[Part], last_taken_seq: int) -> Generator[froze
             part for part in left_out if part.what == "messages" or Part("messages", part.seq) not in left_out
         )
     return left_out
+
+
+def _oldest_instead(
+    culprits: frozenset[Part], suspects: frozenset[Part], state: State
+) -> Generator[Trial, bool, frozenset[Part]]:
+    """If leaving out as much of the oldest does as well, the provider has a limit on the amount.
+
+    The older half then goes, since the recent parts matter more, and a small step would be repeated at every turn.
+    """
+    tokens, kinds = {entry.seq: entry.tokens for entry in state.context}, {part.what for part in culprits}
+    peers = sorted(part for part in suspects if {part.what} == kinds)
+    older_half = peers[: len(peers) // 2]
+    missing = sum(tokens[part.seq] for part in culprits)
+    for count, part in enumerate(older_half, 1):
+        if part in culprits:
+            break
+        missing -= tokens[part.seq]
+        if count >= len(culprits) and missing <= 0:
+            return frozenset(older_half) if (yield Trial(frozenset(older_half[:count]))) else culprits
+    return culprits
 
 
 def _suspects(state: State, api: str, model: str) -> Generator[Part]:
