@@ -1,6 +1,7 @@
 """One namespace with its services in this process, and the ways in which the tests of the store look at it."""
 
 import asyncio
+import io
 import json
 from contextlib import AsyncExitStack, asynccontextmanager
 from hashlib import sha256
@@ -11,8 +12,11 @@ from tests.support.stack import caller, replica
 from tests.support.waiting import until
 from turnstream import Agent, Client, tool
 from turnstream.agents import Compaction, Storage
+from turnstream.clock import system_clock
 from turnstream.runtime import SERVICES
+from turnstream.store import Store
 from turnstream.store.format.audit import Verifier, export_line, read_export
+from turnstream.store.lifecycle.backup import restoring, saving
 from turnstream.store.lifecycle.importing import import_session
 from turnstream.testing import Call, ScriptedModel
 
@@ -42,23 +46,24 @@ def _obey(request):
 
 
 class Rig:
-    def __init__(self, api):
+    def __init__(self, api, clock=system_clock):
+        self.clock = clock
         self.api, self.nc, self.namespace = api, api.nc, api.namespace
         self.client = Client(api.nc, api.namespace, retry_for_s=0)
         self.model = ScriptedModel(then=_obey, context_window=10**8)
         self._running = AsyncExitStack()
 
+    def agents(self, tools):
+        compaction = Compaction(keep_recent_tokens=1)
+        return [Agent(name="default", model=self.model, tools=[repeat, refund, *tools], compaction=compaction)]
+
     async def start(self, *, only=SERVICES, tools=(), **storage):
         """Start the services, or replace them with ones that have cached nothing."""
         await self.stop()
-        agent = Agent(
-            name="default",
-            model=self.model,
-            tools=[repeat, refund, *tools],
-            compaction=Compaction(keep_recent_tokens=1),
-        )
         url = self.nc.connected_url.geturl()
-        services = replica(url, self.namespace, agent, only=only, storage=Storage(**storage))
+        services = replica(
+            url, self.namespace, *self.agents(tools), only=only, clock=self.clock, storage=Storage(**storage)
+        )
         self.store = (await self._running.enter_async_context(services)).store
 
     async def stop(self):
@@ -120,6 +125,45 @@ class Rig:
     async def import_(self, lines):
         return await import_session(self.store, read_export(lines), lambda _: None)
 
+    @asynccontextmanager
+    async def own_store(self):
+        """As a command has: it shares no cache with the services."""
+        async with caller(self.nc.connected_url.geturl(), self.namespace) as own:
+            store = await Store.open(own.nc, self.namespace, clock=self.clock)
+            try:
+                yield store
+            finally:
+                await store.close()
+
+    async def back_up(self, *, before=(), after=()):
+        """`before` and `after` have, by session, what is to happen just as the backup first reads its head."""
+        before, after = dict(before), dict(after)
+        async with self.own_store() as store:
+            new_log = store.logs.new
+
+            def with_interludes(session_id):
+                log = new_log(session_id)
+
+                async def refresh(plain=log.refresh):
+                    if interlude := before.pop(session_id, None):
+                        await interlude()
+                    state = await plain()
+                    if interlude := after.pop(session_id, None):
+                        await interlude()
+                    return state
+
+                log.refresh = refresh
+                return log
+
+            store.logs.new = with_interludes
+            await saving.back_up(store, output := io.BytesIO(), lambda _: None)
+        assert not before and not after
+        return output.getvalue()
+
+    async def restore(self, backup, **options):
+        async with self.own_store() as store:
+            return await restoring.restore(store, io.BytesIO(backup), lambda _: None, **options)
+
     async def listed(self, **filters):
         found, cursor = [], {}
         while True:
@@ -165,9 +209,9 @@ class Rig:
 
 
 @asynccontextmanager
-async def rigged(url, namespace, **settings):
+async def rigged(url, namespace, *, kind=Rig, clock=system_clock, **settings):
     async with caller(url, namespace) as api:
-        rig = Rig(api)
+        rig = kind(api, clock)
         try:
             await rig.start(**settings)
             yield rig

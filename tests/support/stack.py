@@ -14,6 +14,7 @@ import nats.errors
 from tests.support.waiting import until
 from turnstream.agents import Config
 from turnstream.client.connection import open_connection
+from turnstream.clock import system_clock
 from turnstream.runtime import SERVICES, running
 
 ROOT = Path(__file__).parents[2]
@@ -86,11 +87,11 @@ async def caller(url, namespace):
 
 
 @asynccontextmanager
-async def replica(url, namespace, *agents, only=SERVICES, **config):
+async def replica(url, namespace, *agents, only=SERVICES, clock=system_clock, **config):
     """Services in this process, with a connection and caches of their own."""
     async with (
         caller(url, namespace) as own,
-        running(Config.of(agents, **config), own.nc, namespace=namespace, only=only) as services,
+        running(Config.of(agents, **config), own.nc, namespace=namespace, only=only, clock=clock) as services,
     ):
         yield services
 

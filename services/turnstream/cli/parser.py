@@ -23,6 +23,8 @@ COMMANDS = {
     "export": ("audit:declare_export", "Write a session's log as JSON Lines."),
     "import": ("audit:declare_import", "Make a session from an exported file."),
     "verify": ("audit:declare_verify", "Check the chain of hashes of a session or an exported file."),
+    "backup": ("backup:declare_backup", "Write a whole namespace to a file, while it runs."),
+    "restore": ("backup:declare_restore", "Fill a namespace from a backup."),
     "republish": ("repair:declare_republish", "Put a session's events on the feed again."),
     "retire": ("retire:declare_retire", "Remove an agent that is no longer hosted. Its sessions are kept."),
     "doctor": ("doctor.command:declare_doctor", "Check the server, the services, the agents and the models."),

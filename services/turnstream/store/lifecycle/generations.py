@@ -50,7 +50,7 @@ async def begin(
 
     await store.live_limit.admit(log.session_id)
     ours_until = monotonic() + _CREATOR_HAS_S
-    await store.streams.create(stream, store.names.log(generation.token), deny_delete=True, deny_purge=True)
+    await _create_stream(store, generation)
     if not revision and monotonic() > ours_until:
         # The sweep may have given up on the stream, and a second sweep's drop may still be on its way.
         raise CommandError(
@@ -79,6 +79,21 @@ async def begin(
     chain.remember(commit)
     log.on_committed(commit, step)
     return True
+
+
+async def put_back(store: Parts, generation: Generation, commit: Commit, due: str) -> None:
+    """Make a stream that begins with a commit from a backup. The caller gives the session its entry in the catalog."""
+    await _create_stream(store, generation)
+    await _write_first_commit(
+        store, store.logs.new(generation.session_id), generation, commit.number - 1, commit, due, 0
+    )
+
+
+async def _create_stream(store: Parts, generation: Generation) -> None:
+    names = store.names
+    await store.streams.create(
+        names.log_stream(generation), names.log(generation.token), deny_delete=True, deny_purge=True
+    )
 
 
 async def _write_first_commit(

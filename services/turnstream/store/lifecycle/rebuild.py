@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from turnstream.engine import views, work
 from turnstream.engine.state import State
+from turnstream.protocol.errors import CommandError
 from turnstream.store.format.commits import parse
 from turnstream.store.format.versions import Damaged, Unreadable, reading
 from turnstream.store.jetstream.names import Generation
@@ -32,14 +33,7 @@ _AT_ONCE = 32
 
 async def rebuild_catalog(store: Parts, progress: Callable[[int], None]) -> int:
     """Restore every entry that is missing, and return how many sessions there are. It is safe while services run."""
-    streams: dict[str, list[StreamStat]] = defaultdict(list)
-    stored: dict[str, list[Segment]] = defaultdict(list)
-    for stat in await store.streams.stats(store.names.log("*")):
-        streams[store.names.generation_of(stat.name).session_id].append(stat)
-    for session_id, name in await store.blobs.names(segments.KIND):
-        stored[session_id].append(Segment.named(name))
-    deleted = {session_id for session_id, _ in await store.blobs.names(delete.TOMBSTONE)}
-
+    streams, stored, deleted = await _survey(store)
     session_ids, found = sorted(streams.keys() | stored.keys() | deleted), []
     for start in range(0, len(session_ids), _AT_ONCE):
         batch = session_ids[start : start + _AT_ONCE]
@@ -57,6 +51,43 @@ async def rebuild_catalog(store: Parts, progress: Callable[[int], None]) -> int:
     return len(found)
 
 
+async def all_sessions(store: Parts) -> set[str]:
+    """The id of every session, deleted or not. Any that the catalog has lost gets its entry back."""
+    streams, stored, deleted = await _survey(store)
+    # A stream with one commit, or segments with a mark of no commits, may be a session that is still being made.
+    begun = {session_id for session_id, stats in streams.items() if any(stat.last_seq > 1 for stat in stats)}
+    for session_id in (begun | stored.keys() | deleted) - {*await store.catalog.locations.keys()}:
+        if not (mark := await store.catalog.marks.get(session_id)) or mark.value.commit:
+            await _unless_unreadable(restore(store, session_id, streams[session_id], stored[session_id]))
+    return {*await store.catalog.locations.keys()}
+
+
+async def check_absent(store: Parts, session_id: str) -> None:
+    """Before giving up on a session that has no entry: raise if the catalog has only lost it."""
+    if await segments.stored(store.blobs, session_id) or await _streams_of(store, session_id):
+        raise CommandError(
+            "unavailable",
+            f"The session {session_id} is stored, but the catalog lacks it. "
+            "If that lasts, run `turnstream rebuild-catalog`.",
+        )
+
+
+async def _survey(store: Parts) -> tuple[dict[str, list[StreamStat]], dict[str, list[Segment]], set[str]]:
+    """The streams and the segments, by session, and the sessions that have a tombstone."""
+    streams: dict[str, list[StreamStat]] = defaultdict(list)
+    stored: dict[str, list[Segment]] = defaultdict(list)
+    for stat in await store.streams.stats(store.names.log("*")):
+        streams[store.names.generation_of(stat.name).session_id].append(stat)
+    for session_id, name in await store.blobs.names(segments.KIND):
+        stored[session_id].append(Segment.named(name))
+    return streams, stored, {session_id for session_id, _ in await store.blobs.names(delete.TOMBSTONE)}
+
+
+async def _streams_of(store: Parts, session_id: str) -> list[StreamStat]:
+    stats = await store.streams.stats(store.names.log("*"))
+    return [stat for stat in stats if store.names.generation_of(stat.name).session_id == session_id]
+
+
 async def _unless_unreadable(job: Awaitable[T]) -> T | None:
     try:
         return await job
@@ -72,8 +103,7 @@ async def heal(store: Parts, chain: Chain) -> None:
     """
     session_id, named, revision = chain.session_id, chain.location, chain.revision
     with store.bus.continuity.unbroken():
-        stats = await store.streams.stats(store.names.log("*"))
-        streams = [stat for stat in stats if store.names.generation_of(stat.name).session_id == session_id]
+        streams = await _streams_of(store, session_id)
         found = await _find_location(store, session_id, streams, await segments.stored(store.blobs, session_id))
         if not found or not (found.deleted or found.base > named.base):
             return
@@ -83,9 +113,12 @@ async def heal(store: Parts, chain: Chain) -> None:
     logger.warning("The catalog was behind the log, and has been corrected.", extra={"session_id": session_id})
 
 
-async def restore(store: Parts, session_id: str, streams: list[StreamStat]) -> bool:
-    """Give one session whose stream has no entry its entry. False if the beginning of its log is gone."""
-    if location := await _find_location(store, session_id, streams, await segments.stored(store.blobs, session_id)):
+async def restore(
+    store: Parts, session_id: str, streams: list[StreamStat], stored: list[Segment] | None = None
+) -> bool:
+    """Give one session that has no entry its entry. False if the beginning of its log is gone."""
+    stored = await segments.stored(store.blobs, session_id) if stored is None else stored
+    if location := await _find_location(store, session_id, streams, stored):
         if not location.deleted:  # First, since nothing looks at the session again once it has its entry.
             with suppress(Damaged):  # It still gets its entry, so that it can be forked and deleted.
                 await store.index.add(await _state_in(store, session_id, location))
