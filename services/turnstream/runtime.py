@@ -83,6 +83,7 @@ async def running(
             replicas=storage.replicas,
             max_live_sessions=storage.max_live_sessions,
             cache_bytes=storage.cache_mb * 2**20,
+            overwrite_deleted=storage.overwrite_deleted,
         )
         stack.push_async_callback(store.close)
         probes, bound = await stack.enter_async_context(_http(store, config, http, only)) if http else (None, None)

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.store import raw
@@ -40,6 +42,22 @@ async def test_delete_leaves_the_content_in_no_stream_and_only_a_tombstone_on_th
     assert tombstone.keys() == {"type", "sessionId", "seq", "time", "head", "hash"}
     assert [message.json for message in await rig.feed(session)] == [tombstone]
     assert raw.first_appearances(await rig.feed(bystander)) == await rig.events(bystander)
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+async def test_nats_overwrites_what_is_deleted_only_if_that_is_set(rig, overwrite):
+    await rig.start(overwrite_deleted=overwrite)
+    session = await rig.session(SECRET)
+    await rig.archive(session)
+    removals = [
+        await rig.nc.subscribe(f"$JS.API.STREAM.MSG.DELETE.{rig.namespace.upper()}_{name}")
+        for name in ("EVENTS", "BLOBS")
+    ]
+    await rig.state(session)  # By its reply, the server has the subscriptions.
+
+    await rig.api.call(session, "delete", wait=True)
+
+    assert [json.loads((await one.next_msg(10)).data)["no_erase"] for one in removals] == [not overwrite] * 2
 
 
 async def test_a_deleted_session_stays_deleted_in_every_replica_and_frees_its_key(rig, nats_url, namespace):

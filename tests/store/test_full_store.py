@@ -1,11 +1,15 @@
 import json
+from unittest.mock import AsyncMock
 
 import pytest
 
 from tests.store import raw
 from tests.store.rig import rigged
 from tests.support.nats import NatsServer
-from tests.support.stack import Refused
+from tests.support.stack import Refused, replica
+from tests.support.waiting import until
+from turnstream import Agent
+from turnstream.store.lifecycle import delete
 from turnstream.testing import Hold
 
 
@@ -64,6 +68,53 @@ async def test_services_start_on_a_full_store_so_that_it_can_be_read(small):
     await small.start()
 
     assert (await small.verify(session)).head == acknowledged[-1]
+    async with replica(small.server.url, small.namespace, Agent(name="not-yet-registered")):
+        pass
+
+
+@pytest.mark.parametrize("kind", ["idle", "archived", "running", "waiting"])
+async def test_a_delete_frees_a_full_store(small, kind):
+    session, filler = await small.session("one", key="k"), await small.session()
+    await small.api.call(session, "append_entry", customType="filler", data="x" * 300_000)
+    await small.feed(session)
+    await small.start(only=["api", "turns"])  # Or the filler's events would take the room, on their way to the feed.
+    if kind == "archived":
+        await small.archive(session)
+    elif kind == "running":
+        small.model.add([hold := Hold()])
+        await small.api.call(session, "prompt", message="wait")
+        await hold.reached()
+    elif kind == "waiting":
+        await small.ask_for_refund(session)
+    acknowledged = await fill(small, filler)
+    before = await small.state(session)
+
+    await small.api.call(session, "delete", wait=True)
+
+    [tombstone] = await small.events(session)
+    assert (tombstone["type"], tombstone["head"] >= before["seq"]) == ("session_deleted", True)
+    assert [message.json for message in await small.feed(session)] == [tombstone]
+    assert [info["sessionId"] for info in await small.listed()] == [filler]
+    assert await small.api.create(key="k") != session
+    assert (await small.verify(filler)).head == acknowledged[-1]
+    assert not await raw.streams(small.nc, small.namespace, "DELETING")
+
+
+async def test_the_sweep_finishes_a_delete_on_a_full_store_whose_process_died(small, monkeypatch):
+    session = await small.session("one")
+    await fill(small, session)
+    with monkeypatch.context() as patch, pytest.raises(SystemError):
+        patch.setattr(delete, "finish_pending", AsyncMock(side_effect=SystemError))
+        await small.start(only=["compaction"])
+        await delete.delete(small.store, await small.store.logs.current(session))
+
+    await small.start()
+
+    async def finished():
+        return not await raw.streams(small.nc, small.namespace, "DELETING")
+
+    await until(finished, what="the pending delete")
+    assert await small.listed() == [] and await used_bytes(small) < 50_000
 
 
 async def test_deleting_a_session_gives_its_room_back(small):

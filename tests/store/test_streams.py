@@ -1,6 +1,8 @@
 import json
 from types import SimpleNamespace
 
+from nats.aio.client import Client
+
 from turnstream.store.jetstream.streams import Streams
 
 PAGE = 256
@@ -17,6 +19,6 @@ async def test_a_listing_has_every_stream_that_outlasts_it_though_others_are_dro
         del names[:30]
         return reply.encode()
 
-    stats = await Streams(SimpleNamespace(request=list_page_then_drop_some), 1).stats("*")
+    stats = await Streams(SimpleNamespace(request=list_page_then_drop_some, nc=Client()), 1).stats("*")
 
     assert {stat.name for stat in stats} >= set(names)

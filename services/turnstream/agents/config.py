@@ -27,6 +27,7 @@ class Storage(Settings):
     max_live_sessions: Count = 1_000
     feed_retention_s: Seconds | None = None  # Unset, the feed keeps the retention that it has: 7 days when new.
     cache_mb: Annotated[int, Field(ge=0)] = 64
+    overwrite_deleted: bool = False
 
 
 class Workers(Settings):

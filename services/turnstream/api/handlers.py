@@ -18,6 +18,8 @@ from turnstream.protocol.errors import CommandError
 from turnstream.protocol.subjects import NAME
 from turnstream.protocol.wire import JsonObject
 from turnstream.store import Store
+from turnstream.store.format.versions import Damaged
+from turnstream.store.jetstream.streams import StoreFull
 from turnstream.store.lifecycle import create, damage, delete
 from turnstream.store.log.chain import Deleted, NotFound
 from turnstream.store.log.session_log import SessionLog
@@ -119,8 +121,11 @@ class Handlers:
         store = self._store
         log = store.logs.handle(session_id)
         with suppress(Deleted):
-            await log.refresh()
-            await self._write_and_wind_down(log, command)
+            with suppress(Damaged, StoreFull):  # Then it cannot be wound down, and is deleted as it stands.
+                await log.refresh()
+                await self._write_and_wind_down(log, command)
+                # A child that is still owed is made, so that its tombstone keeps a slower process from making it later.
+                await self.attendant.deliver_effects(log)
             await self._delete_children(log, command)
         tombstone = await delete.delete(store, log)
         if parent := log.state.spawned_by:
@@ -133,9 +138,7 @@ class Handlers:
         return replies.Done(seq=tombstone.seq)
 
     async def _delete_children(self, log: SessionLog, command: cmd.Delete) -> None:
-        """They go first, since only their parent's log names them. One that is still owed is made, so that its
-        tombstone keeps a slower process from making it later."""
-        await self.attendant.deliver_effects(log)
+        """They go first, since only their parent's log names them."""
         for child_id in log.state.child_ids:
             with suppress(NotFound):
                 await self._delete(child_id, cmd.Delete(include_forks=command.include_forks, wait=command.wait))

@@ -33,7 +33,7 @@ SETTLE_MS = 1_000
 BUSY_RECHECK_MS = 10_000
 UNREADABLE_RECHECK_MS = 30_000
 ERASE_SLICE_S = 5.0
-"""A long session is erased over several rounds, so that it does not hold up the repairs."""
+"""Of each round. Long sessions, or many, are erased over several rounds, so that they do not hold up the repairs."""
 _AT_ONCE = 16
 
 
@@ -73,8 +73,13 @@ class Sweep:
             self._marks_read = mark.revision
             if mark.value.at_ms and not mark.value.has_reminder:
                 self._marks[mark.key] = mark
-        for mark in [mark for mark in self._marks.values() if mark.value.at_ms <= store.clock()]:
-            await self._attempt(self._attend(mark))
+        with suppress(TimeoutError):
+            async with asyncio.timeout(ERASE_SLICE_S):
+                for tombstone in await store.pending_deletes.all():
+                    await self._attempt(delete.finish_pending(store, tombstone))
+                for mark in [mark for mark in self._marks.values() if mark.value.at_ms <= store.clock()]:
+                    self._marks[mark.key] = self._marks.pop(mark.key)  # If it takes the whole slice, it goes last.
+                    await self._attempt(self._attend(mark))
 
     async def _attempt(self, job: Awaitable[None]) -> None:
         """What fails is found again next time."""
@@ -117,7 +122,7 @@ class Sweep:
             with suppress(Deleted):
                 await log.refresh()
             if log.state.deleted or log.chain.location.deleted:  # Or the read was stale.
-                await delete.write_tombstone(store, log)  # Its mark leads to the erasure.
+                await delete.delete(store, log)  # Its mark leads to the erasure.
             return now
         if work.Due("archive") in due:
             await store.logs.current(session_id)
@@ -176,8 +181,7 @@ class Sweep:
                 await store.blobs.erase(session_id, keep_kind=delete.TOMBSTONE)
                 await store.catalog.marks.remove(mark)
             elif tombstone := entry.value.deleted:
-                async with asyncio.timeout(ERASE_SLICE_S):
-                    await delete.erase(store, tombstone)
+                await delete.erase(store, tombstone)
                 last_pass_at = tombstone.time + delete.PASSES_AFTER_MS[-1]
                 if store.clock() < last_pass_at:
                     await delete.mark(store, session_id, last_pass_at)

@@ -16,7 +16,7 @@ from turnstream.store.format.commits import Commit
 from turnstream.store.jetstream.bus import Bus
 from turnstream.store.jetstream.names import Names
 from turnstream.store.jetstream.server import check_jetstream, check_server_version
-from turnstream.store.jetstream.streams import TooManyStreams
+from turnstream.store.jetstream.streams import Streams, TooManyStreams
 from turnstream.store.lifecycle import archive, rebuild
 from turnstream.store.lifecycle.live_limit import LiveStreamLimit
 from turnstream.store.log.logs import Logs
@@ -30,14 +30,14 @@ from turnstream.store.work.queues import Queues
 logger = logging.getLogger(__name__)
 
 SPARE_STREAMS = 1
-"""Kept free of an account's max_streams, since a delete on a full store needs one."""
+"""Kept free of an account's max_streams, since a pending delete needs one."""
 
 
 class Store(Tables):
     def __init__(
-        self, bus: Bus, names: Names, *, clock: Clock, replicas: int, max_live_sessions: int, cache_bytes: int
+        self, streams: Streams, names: Names, *, clock: Clock, max_live_sessions: int, cache_bytes: int
     ) -> None:
-        super().__init__(bus, names, replicas)
+        super().__init__(streams, names)
         self.clock = clock
         self.queues = Queues(self.streams, names, self.reminders, clock)
         hooks = LogHooks(
@@ -47,8 +47,8 @@ class Store(Tables):
             enqueue=self.queues.add,
         )
         self.logs = Logs(self, clock, hooks, cache_bytes)
-        self._restores = RestoreWatch(bus, names, self.logs)
-        self.claims = Claims(bus, names, self.logs)
+        self._restores = RestoreWatch(self.bus, names, self.logs)
+        self.claims = Claims(self.bus, names, self.logs)
         self.notices = Notices(lambda session_id: self.background(self.queues.add_fanout(session_id)))
         self.live_limit = LiveStreamLimit(max_live_sessions, self._archive_for_room)
         self.observers: list[Callable[[Step], None]] = []  # Each is shown every step that this process commits.
@@ -64,13 +64,13 @@ class Store(Tables):
         replicas: int = 1,
         max_live_sessions: int = 1_000,
         cache_bytes: int = 64 * 2**20,
+        overwrite_deleted: bool = False,
     ) -> Self:
         """Create the namespace's streams where they are missing."""
         bus, names = Bus(nc), Names(namespace)
         check_server_version(bus, replicas)
-        store = cls(
-            bus, names, clock=clock, replicas=replicas, max_live_sessions=max_live_sessions, cache_bytes=cache_bytes
-        )
+        streams = Streams(bus, replicas, overwrite_erased=overwrite_deleted)
+        store = cls(streams, names, clock=clock, max_live_sessions=max_live_sessions, cache_bytes=cache_bytes)
         await bus.open()
         await store._restores.open()
         await store.claims.open()

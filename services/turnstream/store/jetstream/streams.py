@@ -113,10 +113,10 @@ _decode = msgspec.json.Decoder(_Reply).decode
 
 
 class Streams:
-    def __init__(self, bus: Bus, replicas: int) -> None:
+    def __init__(self, bus: Bus, replicas: int, *, overwrite_erased: bool = False) -> None:
         self.bus = bus
         self.api_prefix = jetstream_api(bus.nc)
-        self._replicas = replicas
+        self._replicas, self._overwrite_erased = replicas, overwrite_erased
 
     async def create(self, name: str, subject: str, **config: Any) -> None:
         """Create the stream, unless it exists."""
@@ -233,8 +233,12 @@ class Streams:
         return state.last_seq
 
     async def remove(self, stream: str, seq: int, *, erase: bool = False) -> None:
-        """Delete one message. With `erase`, the server also overwrites it on disk."""
-        await self._api(f"STREAM.MSG.DELETE.{stream}", {"seq": seq, "no_erase": not erase}, allow=_NOT_DELETED)
+        """Delete one message. With `erase`, the server also overwrites it on disk, if the operator wants that.
+
+        nats-server 2.15 overwrites a message by writing its whole block anew, which is megabytes.
+        """
+        body = {"seq": seq, "no_erase": not (erase and self._overwrite_erased)}
+        await self._api(f"STREAM.MSG.DELETE.{stream}", body, allow=_NOT_DELETED)
 
     async def purge(self, stream: str, pattern: str) -> None:
         await self._api(f"STREAM.PURGE.{stream}", {"filter": pattern})

@@ -1,15 +1,20 @@
-"""Deleting a session: a closing commit, a tombstone, and then every copy. Any step may be repeated by the sweep."""
+"""Deleting a session: a closing commit, a tombstone, and then every copy. Any step may be repeated by the sweep.
+
+A log that is damaged, or in a full store, takes no closing commit. A pending delete then stands in for it.
+"""
 
 from contextlib import suppress
 
 import msgspec
 
 from turnstream.engine import lifecycle
+from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import SessionDeleted
 from turnstream.protocol.wire import encode
 from turnstream.store.format.commits import Announcement
 from turnstream.store.format.versions import Damaged
 from turnstream.store.jetstream.names import Generation
+from turnstream.store.jetstream.streams import StoreFull
 from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log.chain import Deleted
 from turnstream.store.log.session_log import SessionLog
@@ -27,47 +32,46 @@ async def delete(store: Parts, log: SessionLog) -> SessionDeleted:
         with suppress(Deleted):
             await log.refresh()
             await log.commit(lambda step: lifecycle.delete(step, log.hash))
-    except Damaged:
-        return await write_tombstone(store, log, await _end_of_damaged(store, log))
-    return await write_tombstone(store, log)
-
-
-async def _end_of_damaged(store: Parts, log: SessionLog) -> SessionDeleted:
-    """A damaged log takes no closing commit, and has no hash to vouch for. The event follows all that the feed has."""
-    heads = [log.state.seq, *(segment.seq for segment in log.chain.location.segments)]
-    with suppress(Damaged):
-        heads += [cursor.value.seq] if (cursor := await store.catalog.cursors.get(log.session_id)) else []
-    return SessionDeleted(session_id=log.session_id, seq=max(heads) + 1, time=store.clock(), head=max(heads), hash="")
-
-
-async def write_tombstone(store: Parts, log: SessionLog, end: SessionDeleted | None = None) -> SessionDeleted:
-    """Follow a log's `session_deleted` with its tombstone. `end` stands in for that event in a damaged log."""
-    session_id = log.session_id
-    if tombstone := log.chain.location.deleted:
-        return tombstone
-    tombstone = log.state.deleted or end
-    assert tombstone
-    await mark(store, session_id, store.clock() + PASSES_AFTER_MS[0])
-    await store.blobs.put(session_id, TOMBSTONE, "1", encode(tombstone))
-    if log.state.key and (entry := await store.catalog.keys.get(hashed(log.state.key))) and entry.value == session_id:
-        await store.catalog.keys.remove(entry)
-    generation = log.chain.generation
-    # Nothing can follow the closing commit, so there is no other writer to race.
-    await store.catalog.locations.put(session_id, LogLocation(v=1, deleted=tombstone))
-    await _drop(store, generation)
+        if tombstone := log.chain.location.deleted:
+            return tombstone
+        tombstone = log.state.deleted
+        assert tombstone
+        await _free_key(store, log)
+        await _write_tombstone(store, tombstone)
+    except (Damaged, StoreFull) as cause:
+        head_hash = "" if isinstance(cause, Damaged) else log.hash  # Nobody can vouch for a damaged log.
+        tombstone = await store.pending_deletes.add(log.state.deleted or await _end_of(store, log, head_hash))
+        await _free_key(store, log)
+        await finish_pending(store, tombstone)
     return tombstone
+
+
+async def finish_pending(store: Parts, tombstone: SessionDeleted) -> None:
+    """Write the tombstone of a pending delete. On a full store, the session's data goes first, to make room."""
+    session_id = tombstone.session_id
+    try:
+        await _write_tombstone(store, tombstone)
+    except StoreFull:
+        await _remove_copies(store, session_id)
+        await _drop(store, await _live_generation(store, session_id))
+        try:
+            await _write_tombstone(store, tombstone)
+        except StoreFull:
+            raise CommandError(
+                "unavailable",
+                "The session's data is removed, but the store is still too full to record that. "
+                "Delete more sessions, and this delete finishes by itself.",
+            ) from None
+    await store.pending_deletes.remove(session_id)
 
 
 async def erase(store: Parts, tombstone: SessionDeleted) -> None:
     session_id, names = tombstone.session_id, store.names
     store.logs.forget(session_id)
     # The fanout service finds this when it next moves the cursor, and erases what it has just published.
-    await store.catalog.cursors.put(session_id, Cursor(deleted=True))
-    await store.blobs.erase(session_id, keep_kind=TOMBSTONE)
-    await store.transfers.erase(session_id)
-    if waiting := await store.catalog.waiting.get(session_id):
-        await store.catalog.waiting.remove(waiting)
-    await store.feed.erase(session_id)
+    with suppress(StoreFull):  # Then the sweep's next pass does that.
+        await store.catalog.cursors.put(session_id, Cursor(deleted=True))
+    await _remove_copies(store, session_id)
     if not await store.streams.last(names.feed_stream, names.feed(session_id, tombstone.type)):
         event = Announcement(tombstone.type, tombstone.seq, tombstone.time, encode(tombstone))
         await store.feed.publish(session_id, [(tombstone.hash, event)])
@@ -83,7 +87,46 @@ async def read_tombstone(store: Parts, session_id: str) -> SessionDeleted | None
     return msgspec.json.decode(data, type=SessionDeleted) if data else None
 
 
+async def _end_of(store: Parts, log: SessionLog, head_hash: str) -> SessionDeleted:
+    """The last event of a log that cannot take it. It follows all that the feed has."""
+    heads = [log.state.seq, *(segment.seq for segment in log.chain.location.segments)]
+    with suppress(Damaged):
+        heads += [cursor.value.seq] if (cursor := await store.catalog.cursors.get(log.session_id)) else []
+    head = max(heads)
+    return SessionDeleted(session_id=log.session_id, seq=head + 1, time=store.clock(), head=head, hash=head_hash)
+
+
+async def _free_key(store: Parts, log: SessionLog) -> None:
+    keys = store.catalog.keys
+    if log.state.key and (entry := await keys.get(hashed(log.state.key))) and entry.value == log.session_id:
+        await keys.remove(entry)
+
+
+async def _write_tombstone(store: Parts, tombstone: SessionDeleted) -> None:
+    session_id = tombstone.session_id
+    await mark(store, session_id, store.clock() + PASSES_AFTER_MS[0])
+    await store.blobs.put(session_id, TOMBSTONE, "1", encode(tombstone))
+    generation = await _live_generation(store, session_id)
+    # No compare-and-set is needed. Other writers use one, and the sweep drops a stream that they make meanwhile.
+    await store.catalog.locations.put(session_id, LogLocation(v=1, deleted=tombstone))
+    await _drop(store, generation)
+
+
+async def _live_generation(store: Parts, session_id: str) -> Generation | None:
+    entry = await store.catalog.locations.get(session_id)
+    return Generation(session_id, entry.value.generation, entry.value.token) if entry and entry.value.token else None
+
+
 async def _drop(store: Parts, generation: Generation | None) -> None:
     if generation:
         await store.streams.drop(store.names.log_stream(generation))
         store.live_limit.left(generation.session_id)
+
+
+async def _remove_copies(store: Parts, session_id: str) -> None:
+    """All of the session that lies in shared streams. It needs no room."""
+    await store.transfers.erase(session_id)
+    if waiting := await store.catalog.waiting.get(session_id):
+        await store.catalog.waiting.remove(waiting)
+    await store.feed.erase(session_id)
+    await store.blobs.erase(session_id, keep_kind=TOMBSTONE)

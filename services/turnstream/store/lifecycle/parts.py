@@ -12,6 +12,7 @@ from turnstream.store.tables.blobs import Blobs
 from turnstream.store.tables.catalog import Catalog
 from turnstream.store.tables.feed import Feed
 from turnstream.store.tables.index import Index
+from turnstream.store.tables.pending_deletes import PendingDeletes
 from turnstream.store.tables.transfers import Transfers
 from turnstream.store.work.queues import Queues
 
@@ -25,7 +26,10 @@ class Parts(Protocol):
     catalog: Catalog
     feed: Feed
     index: Index
+    pending_deletes: PendingDeletes
     transfers: Transfers
     logs: Logs
     queues: Queues
     live_limit: LiveStreamLimit
+
+    async def create_missing_streams(self) -> None: ...

@@ -126,9 +126,9 @@ class Table(Generic[T]):
         while entry.value != value and rank(entry.value) <= rank(value):
             entry = await self.swap(key, value, entry.revision)
 
-    async def remove(self, entry: Versioned[T], *, erase: bool = False) -> None:
+    async def remove(self, entry: Versioned[T]) -> None:
         """Remove this revision, and so no later one."""
-        await self._streams.remove(self._stream, entry.revision, erase=erase)
+        await self._streams.remove(self._stream, entry.revision)
 
     async def keys(self) -> list[str]:
         return [

@@ -3,13 +3,13 @@
 import asyncio
 from typing import Any
 
-from turnstream.store.jetstream.bus import Bus
 from turnstream.store.jetstream.names import Names, Shared
 from turnstream.store.jetstream.streams import Streams
 from turnstream.store.tables.blobs import Blobs
 from turnstream.store.tables.catalog import Catalog
 from turnstream.store.tables.feed import Feed
 from turnstream.store.tables.index import Index
+from turnstream.store.tables.pending_deletes import PendingDeletes
 from turnstream.store.tables.reminders import Reminders
 from turnstream.store.tables.transfers import Transfers
 
@@ -30,12 +30,11 @@ _STREAM_SETTINGS: dict[Shared, dict[str, Any]] = {
 
 
 class Tables:
-    def __init__(self, bus: Bus, names: Names, replicas: int) -> None:
-        self.bus, self.names = bus, names
-        self.streams = streams = Streams(bus, replicas)
+    def __init__(self, streams: Streams, names: Names) -> None:
+        self.bus, self.names, self.streams = streams.bus, names, streams
         self.blobs, self.catalog, self.index = Blobs(streams, names), Catalog(streams, names), Index(streams, names)
         self.feed, self.transfers = Feed(streams, names), Transfers(streams, names)
-        self.reminders = Reminders(streams, names)
+        self.reminders, self.pending_deletes = Reminders(streams, names), PendingDeletes(streams, names)
 
     async def create_missing_streams(self) -> None:
         ensure, names = self.streams.ensure, self.names
