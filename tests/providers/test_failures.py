@@ -75,6 +75,8 @@ CASES = {
         (403, error('This model requires moderation. Your input was flagged for "violence"', code=403)),
     ],
     "final": [
+        (400, error("Budget has been exceeded!", type="budget_exceeded")),
+        (400, error("This organization has been disabled.", type="invalid_request_error")),
         (400, error("Not for this model", param="seed")),
         (400, error("temperature must be at most 1")),
         (400, error("The schema is too complex")),

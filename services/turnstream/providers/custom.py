@@ -1,13 +1,18 @@
 """Models that a provider of the user's own, or a Pydantic AI model, answers for."""
 
 import asyncio
+from collections.abc import Awaitable
 from typing import Any, Protocol, cast, runtime_checkable
 
+import httpx
+import msgspec
 from pydantic import PrivateAttr
 
 from turnstream.protocol.errors import ConfigError
+from turnstream.protocol.messages import Usage
 from turnstream.providers.dialect import stalled
 from turnstream.providers.draft import Draft
+from turnstream.providers.errors import ModelError
 from turnstream.providers.failures import Failure
 from turnstream.providers.models import LocalModel, Model
 from turnstream.providers.provider import Provider
@@ -66,12 +71,17 @@ class ProviderModel(LocalModel):
         draft.on_flush.append(put_off_the_deadline)
         try:
             async with deadline:
-                await self._provider.answer(request, draft)
-        except TimeoutError as error:
+                returned = await cast(Awaitable[object], self._provider.answer(request, draft))
+        except (TimeoutError, ConnectionError, httpx.TransportError) as error:
             failure = stalled(self.stall_timeout_s) if deadline.expired() else Failure(repr(error), kind="transient")
             raise failure.as_error(self.id, self.without_secrets) from None
         finally:
             draft.on_flush.remove(put_off_the_deadline)
+            _check_usage(draft)
+        if returned and not draft.progress:
+            raise ModelError(
+                "final", f"The provider {self.id} returned its answer. Write it with `await draft.say(text)`."
+            )
 
     def secret_variables(self) -> list[str]:
         return [*super().secret_variables(), *self._inner_variables]
@@ -79,6 +89,14 @@ class ProviderModel(LocalModel):
 
 def as_model(value: AnyModel) -> Model:
     return value if isinstance(value, Model) else ProviderModel(value)
+
+
+def _check_usage(draft: Draft) -> None:
+    """Keep counts of the wrong type out of the log, and fill in the total, by which budgets count."""
+    given, draft.usage = draft.usage, Usage()
+    usage = msgspec.convert(msgspec.to_builtins(given), Usage)
+    total = usage.input + usage.output + usage.cache_read + usage.cache_write
+    draft.usage = msgspec.structs.replace(usage, total_tokens=max(total, usage.total_tokens))
 
 
 def _settings_of(model: Model) -> dict[str, Any]:

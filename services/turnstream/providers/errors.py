@@ -1,5 +1,8 @@
 """The one error that a model call raises."""
 
+import math
+from typing import get_args
+
 from turnstream.protocol.errors import TurnstreamError
 from turnstream.protocol.messages import ErrorKind
 from turnstream.protocol.wire import clip, valid_text
@@ -20,13 +23,16 @@ class ModelError(TurnstreamError):
         kind: ErrorKind,
         message: str,
         *,
-        retry_after_ms: int | None = None,
+        retry_after_ms: float | None = None,
         status: int | None = None,
         unavailable: bool | None = None,
     ) -> None:
+        # A user's provider raises this too, and what it holds goes into the log, which must stay readable.
+        if kind not in get_args(ErrorKind):
+            raise ValueError(f"A ModelError's kind is one of {', '.join(get_args(ErrorKind))}, not {kind!r}")
         self.kind: ErrorKind = kind
         self.message = valid_text(clip(message, MAX_MESSAGE_CHARS))
-        self.retry_after_ms = retry_after_ms
+        self.retry_after_ms = None if retry_after_ms is None else math.ceil(retry_after_ms)
         self.status = status
         self.unavailable = kind in ("transient", "final") if unavailable is None else unavailable
         self.has_fallback = False  # Set when the answer broke off midway, and a healthy model has yet to be asked.

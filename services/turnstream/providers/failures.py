@@ -44,7 +44,9 @@ _OVERFLOW_CODES = {
 }
 # The model wrote something that its own server could not read. The next answer will differ.
 _BAD_OUTPUT_CODES = {"tool_use_failed", "output_parse_failed"}
-_QUOTA_CODE = re.compile(r"(?:insufficient|current|daily)_quota|_balance|spend_limit|usage_limit|billing_")
+_QUOTA_CODE = re.compile(
+    r"(?:insufficient|current|daily)_quota|_balance|spend_limit|usage_limit|billing_|budget_exceeded"
+)
 
 # A 400 with one of these is about the configuration. Leaving out history would lose it, and mend nothing.
 _SETUP_CODE = re.compile(r"api_key|model_not_found|failed_precondition|(?:unsupported|unknown)_(?:parameter|value)")
@@ -79,7 +81,9 @@ _OVERFLOW_WORDS = re.compile(
     re.IGNORECASE,
 )
 _SPEND_WORDS = re.compile(
-    r"credit balance|insufficient (?:balance|credit|funds)|spend(?:ing)? limit|usage limits?\b", re.IGNORECASE
+    r"credit balance|insufficient (?:balance|credit|funds)|spend(?:ing)? limit|usage limits?\b"
+    r"|(?:account|organization) has been (?:disabled|deactivated|suspended)",
+    re.IGNORECASE,
 )
 _DAILY_QUOTA_WORDS = re.compile(r"per ?day|daily", re.IGNORECASE)
 

@@ -1,0 +1,51 @@
+"""A provider of the user's own, with the slips that its author may make."""
+
+import pytest
+
+from tests.providers.helpers import request
+from turnstream import Draft, ModelError, ProviderModel
+from turnstream.protocol.messages import Usage
+from turnstream.providers import Providers
+
+
+async def ask(act, draft):
+    class Own:
+        async def answer(self, request, draft):
+            return act(draft)
+
+    await Providers().complete(ProviderModel(Own(), price={"input": 1, "output": 2}), request(), draft)
+
+
+def reports(usage):
+    return lambda draft: setattr(draft, "usage", usage)
+
+
+def raises(kind, *args, **fields):
+    def act(draft):
+        raise kind(*args, **fields)
+
+    return act
+
+
+async def test_usage_gets_its_total_and_its_cost():
+    await ask(reports(Usage(input=1_000, output=500)), draft := Draft())
+    assert draft.usage == Usage(input=1_000, output=500, total_tokens=1_500, cost=0.002)
+
+
+@pytest.mark.parametrize(
+    ("act", "kind", "words"),
+    [
+        (lambda draft: "Hello.", "final", "draft.say"),
+        (reports(Usage(input=None)), "final", "input"),
+        (raises(ModelError, "temporary", "Down."), "final", "kind is one of"),
+        (raises(ConnectionResetError, "Reset."), "transient", "Reset"),
+    ],
+)
+async def test_a_slip_fails_the_call_and_leaves_nothing_that_a_log_could_not_hold(act, kind, words):
+    with pytest.raises(ModelError, match=words) as caught:
+        await ask(act, draft := Draft())
+    assert (caught.value.kind, draft.usage) == (kind, Usage(cost=0))
+
+
+def test_a_wait_is_a_whole_number_of_milliseconds():
+    assert repr(ModelError("transient", "Later.", retry_after_ms=1500.5).retry_after_ms) == "1501"
