@@ -56,7 +56,7 @@ def subagent_tool(name: str, description: str) -> WaitingTool:
 
 
 def client_tool(offered: ClientTool) -> WaitingTool:
-    spec = ToolSpec(name=offered.name, description=offered.description, schema=offered.schema)
+    spec = ToolSpec(name=offered.name, description=offered.description, schema={"type": "object"} | offered.schema)
     return WaitingTool(spec, "client", checked=_top_level(offered.schema))
 
 
@@ -69,4 +69,4 @@ def _top_level(schema: JsonObject) -> JsonObject:
         if isinstance(inner, dict) and inner.get("type") in _JSON_TYPES
     }
     names = {name for name in required if isinstance(name, str)} if isinstance(required, list) else set()
-    return {"properties": types, "required": sorted(names)}
+    return {"type": "object", "properties": types, "required": sorted(names)}
