@@ -139,7 +139,8 @@ class SessionLog:
     async def _commit(self, decide: Callable[[Step], T], retry_for_s: float) -> tuple[T, State]:
         """The server catches a write from a stale state. A refusal or a no-op is decided again on a fresh one."""
         fresh = False
-        if self.in_doubt and (self.state.archived or self.state.deleted):
+        # A restore may have emptied the log while this waited for the lock.
+        if not self.length or (self.in_doubt and (self.state.archived or self.state.deleted)):
             await self.catch_up()
         for _ in range(MAX_RACES):
             self._check_not_deleted()
