@@ -1,14 +1,17 @@
 """The simulated agent: a model that improvises from the seed, and tools that note each time they take effect."""
 
 import asyncio
+import re
 from typing import NamedTuple
 
 from tests.simulation.loop import PROCESS
 from turnstream.agents import Agent, Compaction, Hooks, Retry, tool
-from turnstream.protocol.tools import ToolContext
+from turnstream.protocol.tools import Defer, ToolContext
 from turnstream.providers import LocalModel, ModelError
 
 CALLS = ("look", "look", "pay", "nest", "slow", "ask", "ask_briefly")
+LASTING_CALLS = ("job", "job_briefly", "ask_user", "browse", "remind", "helper", "helper", "junior", "background")
+ORDERS = re.compile(r"(?:label|task)-\w+: (.*)")
 AT_MOST_ONCE = ("pay", "ask")
 NEED_APPROVAL = ("ask", "ask_briefly")
 
@@ -67,23 +70,64 @@ async def nest(ctx: ToolContext):
     return await ctx.call("look")
 
 
+@tool
+async def job(ctx: ToolContext):
+    """Some jobs are done at once, so that their result races the beginning of their wait."""
+    await _take_effect("job", ctx, longest_s=0)
+    if not (world := _world()).scripted and world.rng.random() < 0.3:
+        world.send_from_outside(ctx.session_id, "resolve", waitId=ctx.wait_id, content=f"Early {ctx.wait_id}.")
+        await asyncio.sleep(world.rng.random() * 0.05)
+    return Defer()
+
+
+@tool
+async def job_briefly(ctx: ToolContext):
+    await _take_effect("job_briefly", ctx)
+    return Defer(timeout_s=5)
+
+
+@tool
+async def remind(ctx: ToolContext):
+    await _take_effect("remind", ctx, longest_s=0)
+    await ctx.schedule(ctx.tool_call_id, f"timer-{ctx.tool_call_id}", after_s=2)
+    return await asyncio.sleep(0.1, "It is set.")
+
+
 class Improviser(LocalModel):
-    """A prompt that is the names of tools, after a colon, has them called. Any other is answered by chance."""
+    """A prompt that is the names of tools, after a colon, has them called. Any other is answered by chance.
+
+    `helper+job` hands the order `job` to that sub-agent, and `background+job` does so without waiting. `fail` is a
+    failure of the model, the first time.
+    """
 
     async def answer(self, request, draft):
         world, last = _world(), request.messages[-1]
-        rng, ordered = world.rng, last.text.partition(":")[2].split() if request.tools and last.role == "user" else []
+        rng, orders = world.rng, ORDERS.match(last.text) if request.tools and last.role == "user" else None
+        ordered, offered = orders[1].split() if orders else [], [spec.name for spec in request.tools]
         _check_calls_are_answered(world, request.messages)
         await asyncio.sleep(rng.random() * 0.1)
         if not world.scripted and (kind := rng.choices((None, "transient", "overflow", "final"), (40, 5, 1, 1))[0]):
             raise ModelError(kind, f"A {kind} failure.")
-        await draft.say("Well, ")
+        if ordered == ["fail"] and not world.faults.counts["failures ordered"]:
+            world.faults.counts["failures ordered"] += 1
+            raise ModelError("final", "As ordered.")
+        await draft.say(f"Well, {rng.getrandbits(32):x}, ")
         await asyncio.sleep(rng.random() * 0.3)
         await draft.say("so it is. " * rng.randint(1, 30))
         if request.tools and not world.scripted and rng.random() < (0.6 if last.role == "user" else 0.2):
-            ordered = rng.choices(CALLS, k=rng.randint(1, 3))
-        for name in ordered:
-            await draft.call(name, {}, id=f"call_{rng.getrandbits(48):x}")
+            ordered = rng.choices(world.calls, k=rng.randint(1, 3))
+        for order in ordered:
+            name, arguments = _call_for(order, call_id := f"call_{rng.getrandbits(48):x}")
+            if name in offered:
+                await draft.call(name, arguments, id=call_id)
+
+
+def _call_for(order, call_id):
+    name, _, handed_on = order.partition("+")
+    task = {"task": f"task-{call_id}: {handed_on}"}
+    if name == "background":
+        return "helper", task | {"background": True}
+    return name, {"helper": task, "junior": task, "ask_user": {"question": "Which?"}}.get(name, {})
 
 
 def _check_calls_are_answered(world, messages):
@@ -114,18 +158,29 @@ async def _pre_tool_use(ctx, call):
     await asyncio.sleep(_world().rng.choice((0, 0, 0.3, 1.5)))
 
 
+async def _post_tool_use(ctx, call, result):
+    """With this hook, the result of a wait needs a worker."""
+
+
 def _agent(name, **settings):
     return Agent(
         name=name,
-        model=Improviser(id=f"{name}-model", context_window=2_000, max_tokens=200),
-        tools=[look, slow, pay, ask, ask_briefly, nest],
+        model=Improviser(id=f"{name}-model", context_window=2_300, max_tokens=200),
+        tools=[look, slow, pay, ask, ask_briefly, nest, job, job_briefly, remind],
+        ask_user=True,
+        client_tools=True,
         retry=Retry(base_delay_ms=400),
         compaction=Compaction(reserve_tokens=500, keep_recent_tokens=50),
         **settings,
     )
 
 
+_HOOKS = Hooks(
+    session_start=_session_start, session_end=_session_end, pre_tool_use=_pre_tool_use, post_tool_use=_post_tool_use
+)
 AGENTS = [
-    _agent("default"),
-    _agent("hooked", hooks=Hooks(session_start=_session_start, session_end=_session_end, pre_tool_use=_pre_tool_use)),
+    _agent("default", subagents=["helper"]),
+    _agent("hooked", subagents=["helper"], hooks=_HOOKS),
+    _agent("helper", subagents=["junior"]),
+    _agent("junior"),
 ]

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from tests.simulation.invariants import ALWAYS, CHECKS, Log
 from tests.simulation.jetstream import Stream
+from tests.simulation.lasting import wait_id
 from tests.simulation.loop import Process
 from tests.simulation.network import Connection
 from tests.simulation.workload import Caller
@@ -16,6 +17,8 @@ from turnstream.store.log.chain import Deleted
 from turnstream.store.log.session_log import fold_records
 
 CALM_WITHIN_S = 240
+SOON_S = 70
+"""A later deadline is not waited for. It passes with the hours that go by at a stroke."""
 SHARED = "TURNSTREAM_"
 
 
@@ -31,9 +34,10 @@ async def audit(world):
     if not all(task.done() for task in world.waiters):
         stuck = [(one.session_id, one.command, one.body) for one in world.requests if not (one.replies or one.refusals)]
         report([f"A caller was never answered: {stuck}."])
+    report([violation for check in CHECKS for violation in check(world, logs)])
     for task in world.waiters:
         task.done() and task.result()
-    if report([violation for check in CHECKS for violation in check(world, logs)]):
+    if world.violations:
         return
 
     # What has to outwait a frozen process is cleared up after an hour, so let one pass at a stroke.
@@ -60,7 +64,7 @@ async def audit(world):
 
 
 async def _calm(world):
-    """Wait until nothing is left to do, approving what waits for it, and return the logs."""
+    """Wait until nothing is left to do, answering what waits for that, and return the logs."""
     history, logs = world.history, {}
     clerk, deadline = await Caller(world, "clerk").open(), world.loop.now + CALM_WITHIN_S
     while True:
@@ -71,13 +75,20 @@ async def _calm(world):
         if world.loop.now > deadline or not _is_busy(world, logs):
             return logs
         for log in logs.values() if not world.scripted else ():
-            answered = [one.fields["approvalId"] for one in log.records if one.type == "approval_resolved"]
-            asked = [one.fields for one in log.records if one.type == "approval_requested" and not log.deleted]
-            for fields in asked:
-                if fields["approvalId"] not in answered and "expiresAt" not in fields:
-                    world.waiters.append(
-                        asyncio.create_task(clerk.write(log.id, "approve", approvalId=fields["approvalId"], allow=True))
-                    )
+            world.waiters += map(asyncio.create_task, _chores(clerk, log))
+
+
+def _chores(clerk, log):
+    """A child's approvals and questions are answered in its parent, so that one which is not shown there is missed."""
+    is_shown_in_parent = log.spawned_by and not log.answer
+    for wait in log.open(("approval_requested", "wait_started"), ("approval_resolved", "wait_ended"), wait_id):
+        is_for_people = wait.get("kind", "question") == "question"
+        if wait.get("kind") != "agent" and "expiresAt" not in wait and not (is_for_people and is_shown_in_parent):
+            yield clerk.answer(log.id, wait)
+    ticks = [one["timerId"] for one in log.of("timer_fired")]
+    for timer in log.open(("timer_set",), ("timer_fired", "timer_cancelled"), lambda fields: fields["timerId"]):
+        if "cron" in timer and timer["timerId"] in ticks:
+            yield clerk.write(log.id, "unschedule", timerId=timer["timerId"])
 
 
 def _is_busy(world, logs):
@@ -90,6 +101,7 @@ def _is_busy(world, logs):
         or any(host.halted and not host.dead for host in world.hosts)
         or not all(task.done() for task in world.waiters)
         or any(log.unfinished() or not is_fed(log) for log in logs.values())
+        or any(due_s < world.loop.now + SOON_S for log in logs.values() for due_s in log.deadlines.values())
         or any(_unsettled_streams(world, _table(world, "session")))
     )
 
@@ -112,25 +124,30 @@ def _unsettled_streams(world, places):
         yield f"The stream {name} is {'an orphan' if name in streams else 'missing'}."
     if len(live) > (storage.max_live_sessions if storage.archive_after_s > 60 else 0):
         yield f"Sessions were never archived: {sorted(live)}."
-    for queue in ("TURNS", "COMPACTION", "FANOUT"):
+    for queue in ("TURNS", "COMPACTION", "FANOUT", "DUE"):
         yield from (f"A work item remains: {subject}." for subject in _stream(world, queue).by_subject)
 
 
 def _leftovers(world, logs):
     places = _table(world, "session")
+    # A late write may leave a spare copy or a needless note behind. A death alone must not.
+    only_a_death = world.crash and world.crash.how.startswith("die")
     yield from _unsettled_streams(world, places)
     for subject in _stream(world, "BLOBS").by_subject:
         _, _, session_id, kind, name, _ = subject.split(".")
         if session_id not in logs or logs[session_id].deleted != (kind == "tombstone"):
             yield f"A blob outlives its session: {subject}."
-        elif world.crash and world.crash.how.startswith("die") and kind not in ("tombstone", "snapshot"):
-            # A late write may leave a spare copy until the session is deleted. A death alone must not.
+        elif only_a_death and kind not in ("tombstone", "snapshot"):
             place = places[session_id]
             if kind != place.get("token") and name not in ["_".join(map(str, one)) for one in place["segments"]]:
                 yield f"A blob is of no use: {subject}."
     for subject in _stream(world, "REGISTRY").by_subject:
         if ".mark." in subject and "token" not in places.get(subject.rpartition(".")[2], ()):
             yield f"A mark remains: {subject}."
+    for session_id in _table(world, "waiting") if only_a_death else ():
+        if "token" not in places.get(session_id, ()):
+            yield f"{session_id} is still noted as waiting."
+    yield from (f"A reminder remains: {subject}." for subject in _stream(world, "REMINDERS").by_subject)
     keys = _table(world, "key")
     for log in logs.values():
         if log.deleted:
@@ -170,10 +187,13 @@ async def _stale_views(name, store, logs):
 
 async def _rebuild_differs(world, logs):
     def catalog():
-        """Less what only counts generations, and what names sessions that are deleted or never appeared."""
+        """Less the counts of generations, a live stream's format, and sessions that are deleted or never appeared."""
         alive = [log.id for log in logs.values() if not log.deleted]
         return {
-            **{name: place | {"generation": 0} for name, place in _table(world, "session").items()},
+            **{
+                name: place | {"generation": 0} | ({"v": 0} if "token" in place else {})
+                for name, place in _table(world, "session").items()
+            },
             **{
                 f"key {key}": name for key, name in _table(world, "key").items() if name in alive and name not in copies
             },
@@ -202,13 +222,18 @@ def _coverage(logs):
         "run_resumed": "runs taken over",
         "tool_execution_end": "tool calls",
         "approval_resolved": "approvals",
-        "auto_retry_start": "retries",
+        "auto_retry_start": "model calls retried",
         "compaction_end": "compactions",
         "session_rewound": "rewinds",
         "session_created": "creates",
         "session_forked": "forks",
         "session_imported": "imports",
         "session_deleted": "deletes",
+        "wait_ended": "waits",
+        "timer_fired": "timers fired",
+        "run_retried": "runs retried",
+        "_child": "children",
+        "_child_dismissed": "children dismissed",
         "_confirmed": "claims confirmed by a write",
         "_archived": "archives",
         "_woken": "wakes",

@@ -21,6 +21,10 @@ class Record(NamedTuple):
     def type(self):
         return self.fields["type"]
 
+    @property
+    def is_event(self):
+        return not self.type.startswith("_")
+
 
 class History:
     def __init__(self, loop):

@@ -4,6 +4,7 @@ import json
 from collections import Counter, defaultdict
 from hashlib import sha256
 
+from tests.simulation import lasting
 from tests.simulation.agent import AT_MOST_ONCE, NEED_APPROVAL
 
 TROUBLE_LASTS_S = 8
@@ -19,13 +20,35 @@ class Log:
         self.id, self.commits, self.records = session_id, history.commits(session_id), history.records(session_id)
         self.own = [record for record in self.records if record.commit.writer]
         self.deleted = bool(self.of("session_deleted"))
-        self.events = [record for record in self.own if "seq" in record.fields]
+        self.events = [record for record in self.own if record.is_event]
+        self.spawned_by = self.own[0].fields.get("spawnedBy", {})
+        self.parent_id = self.spawned_by.get("sessionId")
+        self.deadlines = {}
+        for record in self.records:
+            lasting.follow_deadlines(self.deadlines, record.fields)
+
+    @property
+    def answer(self):
+        """The end of a child's task, which is its first input."""
+        task_id = self.of("input_accepted")[0]["message"]["inputId"]
+        return next((one for one in self.of("input_finished") if task_id in one["inputIds"]), None)
+
+    def open(self, beginnings, endings, name_of):
+        found = {}
+        for fields, _ in self.records:
+            if fields["type"] in beginnings:
+                found[name_of(fields)] = fields
+            elif fields["type"] in endings:
+                found.pop(name_of(fields), None)
+            elif fields["type"] in ("session_forked", "session_deleted"):
+                found = {}
+        return list(found.values())
 
     def of(self, kind):
         return [record.fields for record in self.own if record.type == kind]
 
     def unfinished(self):
-        """The runs, summaries, calls, claims and inputs that are open at the end."""
+        """The runs, summaries, calls, claims, inputs, waits, children and effects that are open at the end."""
         found, queued = {}, []
         for fields, _ in self.records:
             match fields["type"]:
@@ -47,6 +70,20 @@ class Log:
                     found["input", fields["message"]["inputId"]] = True
                 case "input_finished":
                     found |= {("input", one): False for one in fields["inputIds"]}
+                case "run_retried":
+                    found |= {("input", one): True for one in fields["inputIds"]}
+                case "wait_started" | "approval_requested" | "wait_ended" | "approval_resolved" as kind:
+                    found["wait", lasting.wait_id(fields)] = kind in ("wait_started", "approval_requested")
+                case "_child":
+                    found["child", fields["child"]["id"]] = True
+                case "_child_removed":
+                    found["child", fields["childId"]] = False
+                case "_effect":
+                    found["effect", fields["effect"]["id"]] = True
+                case "_delivered":
+                    found |= {("effect", one): False for one in fields["ids"]}
+                case "session_imported":  # The original delivers what it owes.
+                    found = {what: is_open for what, is_open in found.items() if what[0] != "effect"}
                 case "queue_update":
                     queued = fields["inputIds"]
                 case "session_forked":
@@ -62,7 +99,7 @@ def chains_verify(world, logs):
             if json.loads(data)["prev"] != previous:
                 yield f"{log.id}: the chain of hashes breaks at commit {number}."
             previous = sha256(data).hexdigest()
-        seqs = [record.fields["seq"] for record in log.records if "seq" in record.fields]
+        seqs = [record.fields["seq"] for record in log.records if record.is_event]
         if seqs != list(range(1, len(seqs) + 1)):
             yield f"{log.id}: events are not numbered 1, 2, 3."
         if log.deleted and log.own[-1].type != "session_deleted":
@@ -85,10 +122,10 @@ def commands_take_effect_once(world, logs):
     for request in world.requests:
         body, log, replies = request.body, logs.get(request.session_id), request.replies
         name = f"{request.session_id}: {request.command} {body['requestId']}"
-        if request.times and world.may_be_forgotten(request.times[0], request.times[-1]):
+        if request.times and world.may_be_forgotten(*request.span):
             replies = []  # A restore may undo what was acknowledged. It still must not take effect twice.
         if request.session_id and not log:
-            if replies or not world.forgotten:
+            if replies or not (world.forgotten or request.refusals):
                 yield f"{name} was for a session that is missing."
             continue
         if request.command == "create":
@@ -104,7 +141,10 @@ def commands_take_effect_once(world, logs):
                     yield f"{name} was answered with a session that does not begin as its parent does."
         elif request.command == "delete":
             effects = log.of("session_deleted")
-        elif "message" in body:
+        elif request.command in ("approve", "resolve"):  # A parent passes its child's on.
+            answers = [one for each in logs.values() for one in each.of("_answered")]
+            effects = [one for one in answers if one["requestId"] == body["requestId"]]
+        elif "message" in body and request.command != "schedule":
             accepted = [one["message"] for one in log.of("input_accepted")]
             effects = [one["inputId"] for one in accepted if one["content"][0]["text"] == body["message"]]
             if any(reply["inputId"] not in effects for reply in replies if "inputId" in reply):
@@ -115,7 +155,8 @@ def commands_take_effect_once(world, logs):
             effects = [one for one in log.of("_answered") if one["requestId"] == body["requestId"]]
         if len(effects) > 1 or (replies and not effects):
             yield f"{name} was acknowledged {len(replies)} times and took effect {len(effects)} times."
-        if log and not log.deleted and any("no session" in error["message"] for error in request.refusals):
+        existed = log and request.times and log.own[0].commit.at < request.times[0]
+        if existed and not log.deleted and any("no session" in error["message"] for error in request.refusals):
             yield f"{name} was told that the session does not exist."
 
     asked = Counter(request.session_id for request in world.requests if request.command == "fork")
@@ -128,7 +169,7 @@ def commands_take_effect_once(world, logs):
 
 def _is_fork_of(fork, parent):
     point = fork.own[0].fields["parent"]
-    inherited, original = ([one.fields for one in log.records if "seq" in one.fields] for log in (fork, parent))
+    inherited, original = ([one.fields for one in log.records if one.is_event] for log in (fork, parent))
     return point["sessionId"] == parent.id and inherited[: point["seq"]] == original[: point["seq"]]
 
 
@@ -168,6 +209,8 @@ def no_healthy_worker_is_replaced(world, logs):
 
 def _lane_that_writes(fields):
     match fields:
+        case {"childId": _}:
+            return None
         case {"type": "_begun" | "approval_requested"} | {"type": "tool_execution_end", "durationMs": _}:
             return "turn"
         case {"type": "message_end", "message": {"stopReason": "stop" | "toolUse"}}:
@@ -197,6 +240,7 @@ def tools_run_when_they_may(world, logs):
         ends = [record.commit.at for record in about if record.type == "tool_execution_end"]
         if len(ends) > 1:
             yield f"{name} ended twice."
+        ends = [record.commit.at for record in about if record.type == "wait_started"] or ends
         for effect in effects:
             if ends and ends[0] + START_WITHIN_S < effect.at:
                 yield f"{name} ran after its end was logged."
@@ -227,7 +271,8 @@ def everything_finishes_once(world, logs):
         settled = [("settled", fields["runId"]) for fields in log.of("agent_settled")]
         messages = [fields["message"] for fields in log.of("message_end")]
         delivered = [("delivered", message["inputId"]) for message in messages if message["role"] == "user"]
-        for (what, name), count in Counter(finished + settled + delivered).items():
+        retried = [("finished", one) for fields in log.of("run_retried") for one in fields["inputIds"]]
+        for (what, name), count in (Counter(finished + settled + delivered) - Counter(retried)).items():
             if count > 1:
                 yield f"{log.id}: {name} was {what} {count} times."
 
@@ -256,6 +301,17 @@ ALWAYS = (
     one_holder_at_a_time,
     no_healthy_worker_is_replaced,
     tools_run_when_they_may,
+    lasting.a_timer_gives_one_input,
 )
 """These hold in the midst of faults too."""
-CHECKS = (*ALWAYS, commands_take_effect_once, everything_finishes_once, the_feed_is_the_log)
+CHECKS = (
+    *ALWAYS,
+    commands_take_effect_once,
+    everything_finishes_once,
+    the_feed_is_the_log,
+    lasting.every_deadline_passes,
+    lasting.a_result_reaches_its_call,
+    lasting.a_call_makes_one_child,
+    lasting.a_childs_answer_comes_once,
+    lasting.no_child_is_orphaned,
+)

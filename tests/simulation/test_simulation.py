@@ -8,6 +8,7 @@ from unittest.mock import AsyncMock
 
 import pytest
 
+from tests.simulation.stories import STORIES
 from tests.simulation.world import CRASHES, Crash, crashes, replay_command, simulate
 
 
@@ -21,14 +22,21 @@ def test_the_invariants_hold_under_random_faults(seed):
     assert_holds(seed)
 
 
-def test_the_invariants_hold_through_a_fault_at_a_sample_of_writes():
-    every = crashes(seed=0)
-    for crash in every[
-        :: len(every) // 20 // len(CRASHES) * len(CRASHES) + 1
-    ]:  # This stride takes each kind of fault in turn.
+@pytest.mark.parametrize("story", STORIES)
+def test_the_invariants_hold_with_no_fault(story):
+    assert_holds(0, Crash(0, "freeze", story))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("story", STORIES)
+def test_the_invariants_hold_through_a_fault_at_a_sample_of_writes(story):
+    every = crashes(0, story)
+    stride = len(every) // 6 // len(CRASHES) * len(CRASHES) + 1  # This takes each kind of fault in turn.
+    for crash in every[stride::stride]:
         assert_holds(0, crash)
 
 
+@pytest.mark.slow
 def test_a_seed_replays_message_for_message_in_another_process():
     lines = []
     simulate(1, trace=lines.append)
@@ -55,7 +63,7 @@ def test_a_fork_that_sleeps_until_its_segments_are_erased_is_made_again(monkeypa
     ("safeguard", "stand_in", "crash", "symptom"),
     [
         ("store.log.chain.EXPECTED_SEQ", "Ignored", Crash(b"pay is done", "freeze"), "the chain of hashes breaks"),
-        ("engine.work.check_claim", lambda *_: None, Crash(b"so it is", "freeze"), "with no claim"),
+        ("engine.work.check_claim", lambda *_: None, Crash(b"pay is done", "freeze"), "with no claim"),
         ("engine.calls.begin_once", lambda *_: None, Crash(b"pay is done", "die-before"), "is at-most-once"),
         ("store.work.claims.FRESH_FOR_S", 60, Crash(b"tool_execution_start", "freeze"), "not been confirmed"),
         ("api.sweep.Sweep._look", AsyncMock(), Crash(b"session_created", "die-after"), "is an orphan"),

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -19,7 +20,7 @@ MOVES = {
     "steer": 6,
     "follow_up": 6,
     "append_entry": 5,
-    "approve": 8,
+    "answer": 8,
     "abort": 5,
     "create": 6,
     "fork": 5,
@@ -34,7 +35,10 @@ MOVES = {
     "clear_queue": 1,
     "close": 1,
     "rebuild": 1,
+    "retry": 2,
 }
+LASTING_MOVES = {"answer": 8, "schedule": 8, "unschedule": 1, "adopt": 6}
+TIMERS = ("one", "two", "three")
 
 
 @dataclass
@@ -46,6 +50,10 @@ class Request:
     refusals: list = field(default_factory=list)
     times: list = field(default_factory=list)
     """When each copy was sent, and when each answer came."""
+
+    @property
+    def span(self):
+        return self.times[0], self.times[-1]
 
 
 class Caller:
@@ -90,20 +98,28 @@ class Caller:
             self._world.faults.counts["requests resent"] += 1
             await asyncio.sleep(0.3)
 
-    async def approve_pending(self, session_id, allow=True):
-        state = await self.read(session_id, "get_state")
-        for pending in (state or {}).get("pendingApprovals", ()):
-            await self.write(session_id, "approve", approvalId=pending["approvalId"], allow=allow)
+    async def answer_pending(self, session_id, allow=True):
+        state = await self.read(session_id, "get_state") or {}
+        for wait in (*state.get("pendingApprovals", ()), *state.get("waits", ())):
+            if wait.get("kind") != "agent" and not (self._world.scripted and "expiresAt" in wait):
+                await self.answer(session_id, wait, allow)
+
+    async def answer(self, session_id, wait, allow=True):
+        if "approvalId" in wait:
+            await self.write(session_id, "approve", approvalId=wait["approvalId"], allow=allow)
+        else:
+            content = f"result-{len(self._world.requests)}"
+            await self.write(session_id, "resolve", waitId=wait["waitId"], content=content)
 
     async def improvise(self, known, until):
         """`known` are the sessions that all callers share."""
-        rng = self._rng
+        rng, moves = self._rng, Counter(MOVES) + Counter(LASTING_MOVES if self._world.lasting else ())
         while self._world.loop.now < until:
             known[:] = [one for one in known if one in self._world.history.session_ids]  # A restore removes some.
-            move = rng.choices(list(MOVES), MOVES.values())[0] if known else "create"
+            move = rng.choices(list(moves), moves.values())[0] if known else "create"
             session_id = rng.choice(known[-4:]) if known else ""
             reply = await self._move(move, session_id)
-            if move in ("create", "fork") and reply and reply["sessionId"] not in known:
+            if move in ("create", "fork", "adopt") and reply and reply["sessionId"] not in known:
                 known.append(reply["sessionId"])
             if move == "delete" and session_id in known:
                 known.remove(session_id)
@@ -112,7 +128,7 @@ class Caller:
     async def _move(self, move, session_id):
         rng, world = self._rng, self._world
         label, body = f"label-{len(world.requests)}", {}
-        if move in ("prompt", "abort", "compact", "rewind", "close", "delete", "resume_pending"):
+        if move in ("prompt", "abort", "compact", "rewind", "close", "delete", "resume_pending", "retry"):
             body["wait"] = rng.random() < 0.2
         match move:
             case "create":
@@ -122,6 +138,16 @@ class Caller:
                 body["message"] = f"{label} {'and so on ' * rng.choice((0, 0, 10, 60))}"
                 if move == "prompt":
                     body |= rng.choice(({}, {"agent": "hooked"}, *({"streamingBehavior": one} for one in _QUEUES)))
+                    body |= {"tools": [{"name": "browse"}]} if world.lasting and rng.random() < 0.3 else {}
+            case "schedule":
+                when = {"afterS": rng.choice((0, 0.5, 3, 10, 1_800))} if rng.random() < 0.97 else {"cron": "* * * * *"}
+                body = {"timerId": rng.choice(TIMERS), "message": f"timer-{label}", **when}
+                body["cancelOnInput"] = rng.random() < 0.2
+            case "unschedule":
+                body["timerId"] = rng.choice(TIMERS)
+            case "adopt":  # From now on, callers treat a child as they do any other session.
+                children = [one for one in world.history.session_ids if one.startswith(("helper-", "junior-"))]
+                return {"sessionId": children[-1]} if children else None
             case "append_entry":
                 body = {"customType": "note", "data": label}
             case "abort":
@@ -135,8 +161,8 @@ class Caller:
                     body["summarize"] = rng.random() < 0.5
                 elif rng.random() < 0.3:
                     del body["seq"]
-            case "approve":
-                return await self.approve_pending(session_id, allow=rng.random() < 0.8)
+            case "answer":
+                return await self.answer_pending(session_id, allow=rng.random() < 0.8)
             case "get_events":
                 return await self.read(session_id, move, limit=20)
             case "list":
@@ -166,21 +192,3 @@ class Caller:
 
 
 _QUEUES = ("steer", "followUp")
-
-
-async def story(caller):
-    """One session's whole life, and a fork's: the fixed scenario in which every write is tried as a crash."""
-    session_id = (await caller.write("", "create", name="story", key="red", agent="hooked"))["sessionId"]
-    await caller.write(session_id, "steer", message="label-steer")
-    await caller.write(session_id, "prompt", message="label-first", wait=True)
-    await caller.write(session_id, "prompt", message="label-second: nest ask")
-    while (await caller.read(session_id, "get_state"))["status"] != "idle":
-        await asyncio.sleep(4)  # Long enough to be archived while the approval waits.
-        await caller.approve_pending(session_id)
-    await caller.write(session_id, "compact", wait=True)
-    fork_id = (await caller.write(session_id, "fork"))["sessionId"]
-    await caller.write(fork_id, "prompt", message="label-third: slow")
-    await caller.write(fork_id, "abort", wait=True)
-    await caller.write(fork_id, "rewind", seq=1, summarize=True, wait=True)
-    await caller.write(session_id, "delete")
-    await caller.write(fork_id, "close", wait=True)

@@ -11,16 +11,18 @@ import time
 import traceback
 from collections import Counter
 from contextlib import ExitStack, asynccontextmanager, contextmanager
+from functools import partial
 from types import SimpleNamespace
 from typing import NamedTuple
 from unittest.mock import patch
 
 from tests.simulation import audit, workload
-from tests.simulation.agent import AGENTS
+from tests.simulation.agent import AGENTS, CALLS, LASTING_CALLS
 from tests.simulation.history import History
 from tests.simulation.jetstream import EPOCH_S, FLAVOURS
 from tests.simulation.loop import PROCESS, Process, VirtualLoop
 from tests.simulation.network import Connection, Faults, Network
+from tests.simulation.stories import STORIES
 from turnstream.agents import Config, Storage, Workers
 from turnstream.protocol.errors import CommandError
 from turnstream.runtime import SERVICES, running
@@ -31,6 +33,7 @@ FROZEN_IN_STORY_S = 45
 STALL_S = 4
 """Longer than a request waits, so the write is sent again while its first copy is still on its way."""
 DEPOSED_S = 10
+RESTART_S = (0.1, 1, 6)
 FREEZE_S = (0.5, 3, 7, 15, 45)
 LAYOUTS = (
     [SERVICES],
@@ -72,13 +75,14 @@ CRASHES = {
 
 
 class Crash(NamedTuple):
-    """The one fault of the fixed scenario: the number of a write, and a key of `CRASHES`.
+    """The one fault of a fixed scenario: the number of a write, a key of `CRASHES`, and one of `STORIES`.
 
     In place of a number, bytes stand for the first write that holds them.
     """
 
     write: int | bytes
     how: str
+    story: str = "life"
 
 
 class Outcome(NamedTuple):
@@ -118,7 +122,7 @@ class Host(Process):
             self.world.network.note(f"{self.name} DIES")
             self.halted = self.dead = self.stand_in.halted = self.stand_in.dead = True
             self.troubles.append((self.loop.now, math.inf))
-            self.world.network.later(self.world.rng.choice((0.1, 1, 6)), self.world.replace, self)
+            self.world.network.later(self.world.rng.choice(RESTART_S), self.world.replace, self)
 
     def freeze(self, seconds):
         if not self.halted:
@@ -131,6 +135,7 @@ class Host(Process):
         """Only its event loop stops. That is not one of its `troubles`, so it must keep its claims."""
         self.world.network.note(f"{self.name} IS BLOCKED for {seconds} s")
         self.halted = True
+        self.world.blocks.append((self.loop.now, self.loop.now + seconds))
         self.world.network.later(seconds, lambda: self.dead or self.resume())
 
     def resume(self):
@@ -162,7 +167,10 @@ class World:
         self.server.on_stored = self._stored
         self.hosts, self.requests, self.waiters, self.effects, self.violations = [], [], [], [], []
         self.forgotten = None  # When a backup was made, and when it is put back.
-        self.hooks_fired, self.restarts = Counter(), True
+        self.hooks_fired, self.restarts, self.blocks = Counter(), True, []
+        # Waits, timers and sub-agents raise a session's format, so some seeds go without.
+        self.lasting = rng.random() < 0.7
+        self.calls = CALLS + LASTING_CALLS * self.lasting
         storage = Storage(
             archive_after_s=1 if crash else rng.choice((0.3, 1, 4, 86_400)), max_live_sessions=rng.choice((1, 2, 3, 50))
         ).model_copy(update={"cache_mb": rng.choice((0.002, 0.05, 64))})
@@ -172,9 +180,10 @@ class World:
     async def run(self):
         for only in LAYOUTS[1] if self.crash else self.rng.choice(LAYOUTS):
             Host(self, only)
+        self.outsider = await workload.Caller(self, "caller").open()
         await asyncio.sleep(1)
         if self.crash:
-            callers = [workload.story(await workload.Caller(self, "caller").open())]
+            callers = [STORIES[self.crash.story](self.outsider)]
         else:
             # Each seed has only some of the faults, since one kind can hide what another would show.
             self.faults.chances = {
@@ -212,6 +221,18 @@ class World:
     def may_be_forgotten(self, began, ended):
         return bool(self.forgotten) and began <= self.forgotten[1] and self.forgotten[0] <= ended
 
+    def disturbances(self):
+        """Each time in which something was wrong. A process that has stopped is replaced."""
+        stopped_s = self.config.workers.drain_s + max(RESTART_S)
+        of_hosts = [trouble for host in self.hosts for trouble in host.troubles]
+        of_hosts = [(began, began + stopped_s if ended == math.inf else ended) for began, ended in of_hosts]
+        return self.network.troubles + self.blocks + of_hosts
+
+    def send_from_outside(self, session_id, command, **body):
+        """Whatever becomes of the calling process."""
+        write = partial(self.outsider.write, session_id, command, **body)
+        self.network.later(0, lambda: self.waiters.append(asyncio.create_task(write())))
+
     def replace(self, host):
         if self.restarts:
             Host(self, host.only)
@@ -223,7 +244,7 @@ class World:
         def strikes(fault):
             if not self.crash:
                 return not host.dead and self.faults.strike(fault)
-            write, how = self.crash
+            write, how, _ = self.crash
             reached = write in message.data if isinstance(write, bytes) else write == counts["writes"]
             if struck := reached and fault == CRASHES[how] and not counts[fault]:
                 counts[fault] += 1
@@ -279,7 +300,7 @@ class World:
 
 
 def simulate(seed, crash=None, trace=None):
-    """Run one seed: a random workload under random faults or, with a `crash`, the fixed scenario."""
+    """Run one seed: a random workload under random faults or, with a `crash`, a fixed scenario."""
     world = World(seed, crash, trace)
     with _determined_by(world):
         try:
@@ -294,14 +315,14 @@ def simulate(seed, crash=None, trace=None):
     return outcome
 
 
-def crashes(seed):
-    """Each fault at each write of the fixed scenario. Up to its fault, a run is the same as one with none."""
-    writes = simulate(seed, Crash(0, "freeze")).counts["writes"]
-    return [Crash(write, how) for write in range(1, writes + 1) for how in CRASHES]
+def crashes(seed, story, faults=tuple(CRASHES)):
+    """Each fault at each write of a fixed scenario. Up to its fault, a run is the same as one with none."""
+    writes = simulate(seed, Crash(0, "freeze", story)).counts["writes"]
+    return [Crash(write, how, story) for write in range(1, writes + 1) for how in faults]
 
 
 def replay_command(seed, crash=None):
-    fault = f" --write {crash.write} --fault {crash.how}" if crash else ""
+    fault = f" --story {crash.story} --write {crash.write} --fault {crash.how}" if crash else ""
     return f"python -m tests.simulation --seed {seed}{fault} --trace"
 
 

@@ -1,0 +1,68 @@
+"""The fixed scenarios, in each of which every write is tried as a fault. `agent.py` says how a message gives orders."""
+
+import asyncio
+
+
+async def life(caller):
+    """One session's whole life, and a fork's."""
+    session_id = await _create(caller, key="red", agent="hooked")
+    await caller.write(session_id, "steer", message="label-steer")
+    await caller.write(session_id, "prompt", message="label-first", wait=True)
+    await caller.write(session_id, "prompt", message="label-second: nest ask")
+    await _answer_until_idle(caller, session_id)
+    await caller.write(session_id, "compact", wait=True)
+    fork_id = (await caller.write(session_id, "fork"))["sessionId"]
+    await caller.write(fork_id, "prompt", message="label-third: slow")
+    await caller.write(fork_id, "abort", wait=True)
+    await caller.write(fork_id, "rewind", seq=1, summarize=True, wait=True)
+    await caller.write(session_id, "delete")
+    await caller.write(fork_id, "close", wait=True)
+
+
+async def waits(caller):
+    """A retry. Then a result and an answer that come, and one that does not. Timers fire meanwhile, and afterwards."""
+    session_id = await _create(caller, agent="hooked")
+    await caller.write(session_id, "prompt", message="label-first: fail", wait=True)
+    await caller.write(session_id, "retry", wait=True)
+    await caller.write(session_id, "prompt", message="label-second: job job_briefly ask_user remind")
+    await _answer_until_idle(caller, session_id)
+    await caller.write(session_id, "schedule", timerId="soon", message="timer-soon", afterS=4)
+    await caller.write(session_id, "schedule", timerId="late", message="timer-late", afterS=1_800)
+
+
+async def children(caller):
+    """A child whose question is answered in its parent, and one in the background that outlasts the parent's run."""
+    session_id = await _create(caller)
+    await caller.write(session_id, "prompt", message="label-first: helper+ask_user background+job_briefly")
+    await _answer_until_idle(caller, session_id)
+
+
+async def endings(caller):
+    """A child is deleted under its parent, an abort reaches a grandchild, and a parent is deleted over its child."""
+    session_id = await _create(caller)
+    await caller.write(session_id, "prompt", message="label-first: helper+job helper+junior+job")
+    while len(open_waits := (await caller.read(session_id, "get_state"))["waits"]) < 2:
+        await asyncio.sleep(1)
+    await asyncio.sleep(2)
+    while not await caller.write(open_waits[0]["childId"], "delete"):  # It may not have been made yet.
+        await asyncio.sleep(2)
+    await caller.write(session_id, "abort", wait=True)
+    await asyncio.sleep(1)
+    other_id = await _create(caller, name="other")
+    await caller.write(other_id, "prompt", message="label-second: helper+job")
+    while not (await caller.read(other_id, "get_state"))["waits"]:
+        await asyncio.sleep(0.05)
+    await caller.write(other_id, "delete")
+
+
+STORIES = {story.__name__: story for story in (life, waits, children, endings)}
+
+
+async def _create(caller, name="story", **fields):
+    return (await caller.write("", "create", name=name, **fields))["sessionId"]
+
+
+async def _answer_until_idle(caller, session_id):
+    while (await caller.read(session_id, "get_state"))["status"] != "idle":
+        await asyncio.sleep(4)  # Long enough to be archived while it waits.
+        await caller.answer_pending(session_id)
