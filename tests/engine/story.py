@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from turnstream.agents import Agent, Config
 from turnstream.agents.policy import policy_of
-from turnstream.engine import answers, approvals, calls, commands, lifecycle, loop, shell, summaries, work
+from turnstream.engine import answers, approvals, calls, commands, lifecycle, loop, shell, summaries, waits, work
 from turnstream.engine.answers import Answer, Failure
 from turnstream.engine.fold import apply, fold
 from turnstream.engine.policy import chosen_model
@@ -19,6 +19,7 @@ from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol.messages import ImageContent, TextContent, ToolCall, ToolResult, Usage
 from turnstream.protocol.replies import AgentInfo
+from turnstream.protocol.tools import Defer
 
 HOST = "host"
 _AGENT = Agent(name=HOST)
@@ -52,9 +53,12 @@ def shown(message):
 
 
 class Story:
-    """`action` is what the turn's worker has been asked to do. Keywords are those of `Policy`."""
+    """`action` is what the turn's worker has been asked to do. Keywords are those of `Policy`.
 
-    def __init__(self, **policy):
+    `begin` makes the first commit, if the session is not to be a new one.
+    """
+
+    def __init__(self, begin=None, **policy):
         defaults = {
             "api": "anthropic-messages",
             "model": "main",
@@ -76,11 +80,11 @@ class Story:
         self.state, self.records, self.now_ms = State(), [], 1_000
         self.action = self.job = self.guest_token = self.agent = None
         self._numbers, self._read = itertools.count(), 0
-        self.commit(lambda step: lifecycle.create(step, "s", cmd.Create(agent=HOST), self.host))
+        self.commit(begin or (lambda step: lifecycle.create(step, "s", cmd.Create(agent=HOST), self.host)))
         self.news()
 
     def commit(self, decide):
-        step = Step(self.state, self.now_ms, f"n{next(self._numbers)}-")
+        step = Step(self.state, self.now_ms, f"{self.state.session_id}{next(self._numbers)}-")
         result = loop.decide_and_apply_due(step, decide)
         self.state = step.state
         self.records += step.records
@@ -188,6 +192,14 @@ class Story:
     def tool_asks(self, call_id, timeout_s=None):
         self.advance(lambda step: approvals.ask(step, call_id, {}, approvals.Request(None, timeout_s)))
         return self.events(ev.ApprovalRequested)[-1].approval_id
+
+    def wait_id(self, call_id):
+        return waits.id_for(self.state.run.calls[call_id])
+
+    def tool_defers(self, call_id, kind="result", timeout_s=None):
+        wait_id = self.wait_id(call_id)
+        self.advance(lambda step: waits.start(step, call_id, kind, {}, Defer(timeout_s=timeout_s), self.policy))
+        return wait_id
 
     # The other lanes
 

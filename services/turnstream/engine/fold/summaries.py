@@ -51,6 +51,7 @@ def _restored(state: State, record: notes.ContextRestored) -> None:
 
 @on
 def _rewound(state: State, record: ev.SessionRewound) -> None:
+    state.failed_run = None
     state.context = [entry for entry in state.context if entry.seq <= record.to_seq]
     if record.summary is not None:
         state.context.append(entry_of(record))

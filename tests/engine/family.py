@@ -1,0 +1,45 @@
+"""Sessions that owe each other effects, with no I/O. The test plays the api service that delivers them."""
+
+from contextlib import suppress
+
+from tests.engine.story import Story
+from turnstream.engine import children, effects, lifecycle
+from turnstream.engine.state import Report, SendCommand, Spawn
+from turnstream.protocol.errors import CommandError
+
+
+class Family:
+    def __init__(self, **policy):
+        self.parent = Story(**policy)
+        self.members = {"s": self.parent}
+
+    def deliver_one(self, sender, effect):
+        match effect.body:
+            case Spawn() if effect.target not in self.members:
+                self.members[effect.target] = child = Story(
+                    lambda step: lifecycle.spawn(step, effect.target, effect.body, sender.state, sender.host)
+                )
+                child.work()
+            case Report():
+                progress, child_id = children.progress_of(sender.state), sender.state.session_id
+                self.members[effect.target].commit(lambda step: children.hear(step, child_id, progress, reported=True))
+            case SendCommand():
+                with suppress(CommandError):
+                    self.members[effect.target].send(effects.command_of(effect))
+
+    def deliver(self):
+        """Deliver all that is owed, each effect twice, as after a crash."""
+        while sender := next((member for member in self.members.values() if member.state.effects), None):
+            effect = sender.state.effects[0]
+            for _ in range(2):
+                self.deliver_one(sender, effect)
+            sender.commit(lambda step, effect=effect: effects.delivered(step, [effect.id]))
+        for member in self.members.values():
+            member.work()
+
+    def hand_over(self, parent, call_id, **args):
+        """Carry out a call of a sub-agent, and return the child, if there is one."""
+        before = parent.state.child_ids
+        parent.advance(lambda step: children.spawn(step, call_id, {"task": "Look."} | args, parent.policy, None))
+        self.deliver()
+        return self.members[parent.state.child_ids[-1]] if parent.state.child_ids != before else None
