@@ -33,7 +33,7 @@ def test_help_imports_nothing_heavy():
     ("arguments", "cause"),
     [
         (["dance"], "invalid choice"),
-        (["run", " "], "the prompt is empty"),
+        (["run", " "], "the text is empty"),
         (["run", "hi", "--image", "missing.png"], "there is no file missing.png"),
         (["run", "hi", "--image", __file__], "PNG"),
         (["run", "hi", "--config", "missing.toml"], "there is no file missing.toml"),

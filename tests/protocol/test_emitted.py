@@ -135,6 +135,21 @@ async def withhold_and_restore(api):
     await api.call(session, "restore_withheld")
 
 
+async def wait_and_retry(api, model):
+    session = await api.create()
+    model.add(Call("ask_user", question="Which?"), ModelError("final", "no"), Call("picky", task="Look."))
+    await api.call(session, "prompt", message="Go.", tools=[{"name": "own", "schema": {"type": "object"}}])
+    [wait] = (await api.state_with(session, lambda state: state["waits"]))["waits"]
+    await api.call(session, "resolve", waitId=wait["waitId"], content="That.", details={"n": 1})
+    await api.state_with(session, lambda state: state["status"] == "idle")
+    await api.call(session, "retry", wait=True)
+    await api.call(session, "schedule", timerId="weekly", message="Hi.", cron="0 9 * * MON", timezone="Europe/Berlin")
+    await api.request("list", {})
+    await api.call(session, "unschedule", timerId="weekly")
+    await api.call(session, "schedule", timerId="now", message="Hi.", afterS=0)
+    await api.state_with(session, lambda state: state["status"] == "idle")
+
+
 async def send_the_other_commands(api, session):
     for name, body in {
         "set_session_name": {"name": "renamed"},
@@ -173,6 +188,9 @@ async def test_every_event_command_and_reply_of_real_services_fits_its_schema(na
         tools=[refund, receipt],
         capabilities=[Capability(name="greeting", commands=[hello])],
         shell=True,
+        ask_user=True,
+        client_tools=True,
+        subagents=["picky"],
         retry={"base_delay_ms": 1},
         compaction={"keep_recent_tokens": 1},
     )
@@ -184,6 +202,7 @@ async def test_every_event_command_and_reply_of_real_services_fits_its_schema(na
         await summarise(api, model, session)
         await lose_and_regain_a_guest(api)
         await withhold_and_restore(api)
+        await wait_and_retry(api, model)
         await send_the_other_commands(api, session)
         stub = await send_what_is_too_large(api)
         commits = (await api.call(session, "get_commits"))["commits"]

@@ -10,7 +10,7 @@ from turnstream.cli.approvals import login_name
 from turnstream.cli.chat_input import PromptScreen, piped_lines
 from turnstream.cli.conversation import add_conversation_options, conversation, run_controls
 from turnstream.cli.terminal import Screen, compact_json, note, one_line
-from turnstream.cli.transcript import Transcript, approval_text
+from turnstream.cli.transcript import Transcript, approval_text, wait_text
 from turnstream.client import RunControls, Session
 from turnstream.protocol import events
 from turnstream.protocol.errors import CommandError
@@ -86,8 +86,11 @@ class _Chat:
         self._transcript = Transcript(screen)
         self._seq = state.seq
         self._running = state.run_id is not None
-        self._approvals = {approval.approval_id: approval for approval in state.pending_approvals}
-        self._shown_approval_id: str | None = None
+        self._asked: dict[str, events.ApprovalRequested | events.WaitStarted] = {
+            **{approval.approval_id: approval for approval in state.pending_approvals},
+            **{wait.wait_id: wait for wait in state.waits if wait.kind == "question"},
+        }
+        self._shown: object = None
         self._tasks = asyncio.TaskGroup()
         self._background: set[asyncio.Task[None]] = set()
         self._changed = asyncio.Event()
@@ -96,13 +99,18 @@ class _Chat:
     async def open(self) -> AsyncIterator["_Chat"]:
         async with self._tasks:
             watcher = self._tasks.create_task(self._watch())
-            self._show_next_approval()
+            self._show_what_is_asked()
             yield self
             for task in (watcher, *self._background):
                 task.cancel()
 
     def label(self) -> str:
-        return "allow? [y/n] " if self._approvals else "steer> " if self._running else "> "
+        match self._first_asked():
+            case events.ApprovalRequested():
+                return "allow? [y/n] "
+            case events.WaitStarted():
+                return "answer> "
+        return "steer> " if self._running else "> "
 
     async def handle_line(self, line: str) -> None:
         if not line.strip():
@@ -114,7 +122,7 @@ class _Chat:
         elif line.startswith("/"):
             self._start_in_background(lambda: self._slash_command(name[1:], rest.strip()))
         else:
-            await self._showing_errors(lambda: self._answer_approval(line) if self._approvals else self._say(line))
+            await self._showing_errors(lambda: self._answer_or_say(line))
 
     def interrupt(self) -> None:
         if self._running or self._background:
@@ -128,13 +136,25 @@ class _Chat:
         await self._session.abort()
 
     async def wait_until_input_is_due(self) -> None:
-        """Wait until every event so far is shown, and the session is idle or asks for an approval."""
+        """Wait until every event so far is shown, and the session is idle or asks for an approval or an answer."""
         if self._background:
             await asyncio.wait(self._background)
         head = (await self._session.get_state()).seq
-        while self._seq < head or (self._running and not self._approvals):
+        while self._seq < head or (self._running and not self._asked):
             self._changed.clear()
             await self._changed.wait()
+
+    def _first_asked(self) -> events.ApprovalRequested | events.WaitStarted | None:
+        return next(iter(self._asked.values()), None)
+
+    async def _answer_or_say(self, line: str) -> None:
+        match self._first_asked():
+            case events.ApprovalRequested(approval_id=approval_id):
+                await self._answer_approval(approval_id, line)
+            case events.WaitStarted(wait_id=wait_id):
+                await self._session.resolve(wait_id, line, actor=login_name())
+            case None:
+                await self._say(line)
 
     async def _say(self, text: str) -> None:
         # The api refuses a `model` together with `streamingBehavior`, so a plain prompt is tried first.
@@ -145,14 +165,14 @@ class _Chat:
                 raise
             await self._session.prompt(text, streaming_behavior="steer")
 
-    async def _answer_approval(self, line: str) -> None:
+    async def _answer_approval(self, approval_id: str, line: str) -> None:
         word, _, reason = line.strip().partition(" ")
         word, reason = word.lower().rstrip(",.:"), reason.strip()
         # An answer such as "yes, but only 5" must not approve the call as it is.
         allow = word in ("y", "yes") and not reason
         if not allow and word not in ("n", "no"):
             raise CommandError("invalid_request", "Answer y, or n with a reason if you like. Ctrl-C aborts the run.")
-        await self._session.approve(next(iter(self._approvals)), allow, actor=login_name(), reason=reason or None)
+        await self._session.approve(approval_id, allow, actor=login_name(), reason=reason or None)
 
     async def _slash_command(self, name: str, args: str) -> None:
         if name == "help":
@@ -187,7 +207,7 @@ class _Chat:
                 self._transcript.show_event(event)
                 if isinstance(event, events.LoggedEvent):
                     self._track_state(event)
-                    self._show_next_approval()
+                    self._show_what_is_asked()
                     self._changed.set()
         raise CommandError("not_found", f"The session {self._session.id} was deleted.")
 
@@ -198,16 +218,18 @@ class _Chat:
                 self._running = True
             case events.AgentSettled():
                 self._running = False
-            case events.ApprovalRequested():
-                self._approvals[event.approval_id] = event
-            case events.ApprovalResolved():
-                self._approvals.pop(event.approval_id, None)
+            case events.ApprovalRequested(approval_id=wait_id) | events.WaitStarted(kind="question", wait_id=wait_id):
+                self._asked[wait_id] = event
+            case events.ApprovalResolved(approval_id=wait_id) | events.WaitEnded(wait_id=wait_id):
+                self._asked.pop(wait_id, None)
             case events.InputFinished(outcome="failed"):
                 self._fail(event.error_message or "The run failed.")
         self._screen.refresh()
 
-    def _show_next_approval(self) -> None:
-        approval = next(iter(self._approvals.values()), None)
-        if approval and approval.approval_id != self._shown_approval_id:
-            self._shown_approval_id = approval.approval_id
-            self._screen.line(f"Approval needed: {approval_text(approval)}", "yellow")
+    def _show_what_is_asked(self) -> None:
+        if (asked := self._first_asked()) and asked is not self._shown:
+            self._shown = asked
+            if isinstance(asked, events.ApprovalRequested):
+                self._screen.line(f"Approval needed: {approval_text(asked)}", "yellow")
+            else:
+                self._screen.line(f"Question: {wait_text(asked)}", "yellow")

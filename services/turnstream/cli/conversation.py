@@ -93,7 +93,7 @@ class _FallbackWorker:
         return any(agent.name == self.agent and agent.online for agent in agents)
 
     async def _own_config(self, agents: list[AgentInfo], *, may_redefine: bool) -> "Config":
-        """The configuration with this agent alone, so that other agents are left to their own workers.
+        """The configuration with only this agent and its sub-agents, so that others are left to their own workers.
 
         Without `may_redefine`, an agent that the service already knows must have the same model here.
         """
@@ -116,4 +116,7 @@ class _FallbackWorker:
                 "Start its worker, or give its --config.",
             )
         require_key(config, self.model or model_name)
-        return replace(config, agents={self.agent: ours[self.agent]})
+        needed = [self.agent]
+        for name in needed:  # It grows as it is read.
+            needed += [each for each in ours[name].subagents if each in ours and each not in (*needed, *online)]
+        return replace(config, agents={name: ours[name] for name in needed})

@@ -6,10 +6,14 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from turnstream.client import Client, NatsOptions
 from turnstream.client.connection import open_connection
 from turnstream.protocol.errors import ConfigError
+from turnstream.protocol.limits import MAX_TEXT_CHARS
 from turnstream.protocol.subjects import DEFAULT_NAMESPACE, NAME, Subjects
 
 DEFAULT_CONFIG = Path("turnstream.toml")
@@ -57,6 +61,24 @@ def whole_number(text: str) -> int:
     if not (text.isascii() and text.isdigit()):
         raise ArgumentTypeError(f"{text[:80]!r} is not a whole number")
     return int(text)
+
+
+def text_or_stdin(text: str) -> str:
+    if text == "-":
+        with open(0, encoding="utf-8-sig", errors="replace", closefd=False) as standard_input:
+            text = standard_input.read(MAX_TEXT_CHARS + 1)
+    if not text.strip():
+        raise ArgumentTypeError("the text is empty")
+    if len(text) > MAX_TEXT_CHARS:
+        raise ArgumentTypeError(f"the text is longer than {MAX_TEXT_CHARS:,} characters")
+    return text
+
+
+def json_value(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise ArgumentTypeError(f"{text[:80]!r} is not JSON: {error}") from None
 
 
 def config_path(args: Namespace) -> Path | None:

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from contextlib import aclosing, suppress
 
 from turnstream.cli.conversation import add_conversation_options, conversation, run_controls
-from turnstream.cli.options import existing_file
+from turnstream.cli.options import existing_file, text_or_stdin
 from turnstream.cli.terminal import Screen, note, print_json
-from turnstream.cli.transcript import Transcript, approval_text, event_printer, withheld_notice
+from turnstream.cli.transcript import Transcript, approval_text, event_printer, wait_text, withheld_notice
 from turnstream.client import Input, Session
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import (
@@ -21,8 +21,9 @@ from turnstream.protocol.events import (
     InputAccepted,
     InputFinished,
     MessageUpdate,
+    WaitStarted,
 )
-from turnstream.protocol.limits import MAX_IMAGE_BYTES, MAX_IMAGES, MAX_TEXT_CHARS
+from turnstream.protocol.limits import MAX_IMAGE_BYTES, MAX_IMAGES
 from turnstream.protocol.messages import ImageContent
 
 _ABORT_TIMEOUT_S = 5
@@ -30,7 +31,7 @@ _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 def declare_run(parser: ArgumentParser) -> None:
-    parser.add_argument("prompt", type=_prompt, metavar="PROMPT", help="the text, or - to read standard input")
+    parser.add_argument("prompt", type=text_or_stdin, metavar="PROMPT", help="the text, or - to read standard input")
     parser.add_argument(
         "--image", type=_image, action="append", default=[], metavar="FILE", help="send an image too; may be repeated"
     )
@@ -76,6 +77,9 @@ async def _run_to_the_end(session: Session, args: Namespace, show: Callable[[Any
                 elif isinstance(event, ApprovalRequested):
                     answer = f"turnstream approvals {session.id} --allow {event.approval_id}"
                     note(f"Waiting for approval of {approval_text(event)}. Give it with `{answer}`, or use --deny.")
+                elif isinstance(event, WaitStarted) and event.kind != "agent":
+                    answer = f"turnstream resolve {session.id} {event.wait_id} TEXT"
+                    note(f"Waiting: {wait_text(event)}. Answer with `{answer}`.")
                 elif isinstance(event, ContextWithheld) and not show:
                     note(withheld_notice(event))
                 if show:
@@ -99,17 +103,6 @@ def _as_on_the_wire(show: Callable[[dict[str, object]], None]) -> Callable[[AnyE
         show(fields)
 
     return show_fields
-
-
-def _prompt(text: str) -> str:
-    if text == "-":
-        with open(0, encoding="utf-8-sig", errors="replace", closefd=False) as standard_input:
-            text = standard_input.read(MAX_TEXT_CHARS + 1)
-    if not text.strip():
-        raise ArgumentTypeError("the prompt is empty")
-    if len(text) > MAX_TEXT_CHARS:
-        raise ArgumentTypeError(f"the prompt is longer than {MAX_TEXT_CHARS:,} characters")
-    return text
 
 
 def _image(text: str) -> ImageContent:

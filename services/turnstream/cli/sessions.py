@@ -8,7 +8,15 @@ from typing import get_args
 from turnstream.cli.hosting import service
 from turnstream.cli.options import add_common_options, connected, session_id, whole_number
 from turnstream.cli.terminal import Screen, note, one_line, print_json, print_table
-from turnstream.cli.transcript import Transcript, approval_text, event_printer, local_time, withheld_text
+from turnstream.cli.transcript import (
+    Transcript,
+    approval_text,
+    event_printer,
+    local_time,
+    timer_text,
+    wait_text,
+    withheld_text,
+)
 from turnstream.client import Client
 from turnstream.protocol.commands import Status
 from turnstream.protocol.errors import CommandError
@@ -96,11 +104,14 @@ def _print_session(state: SessionState, messages: list[Message]) -> None:
         ("model", state.model),
         ("status", _status(state)),
         ("fork of", state.parent and f"{state.parent.session_id} at {state.parent.seq}"),
+        ("child of", state.spawned_by and state.spawned_by.session_id),
         ("seq", state.seq),
         ("hash", state.hash),
         ("tokens", f"{state.usage.total_tokens:,}"),
         *(("queued", text) for text in state.steering + state.follow_up),
         *(("approval", f"{each.approval_id} {approval_text(each)}") for each in state.pending_approvals),
+        *(("waiting", f"{each.wait_id} {wait_text(each)}") for each in state.waits),
+        *(("timer", timer_text(each)) for each in state.timers),
         *(("withheld", withheld_text(each)) for each in state.withheld or ()),
     ]
     for name, value in facts:

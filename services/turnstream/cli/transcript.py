@@ -25,6 +25,22 @@ def approval_text(approval: events.ApprovalRequested) -> str:
     return f"{approval.tool_name} {compact_json(approval.args)}{reason}"
 
 
+def wait_text(wait: events.WaitStarted) -> str:
+    if wait.kind != "question":
+        return one_line(call_text(wait.tool_name, wait.args), _GLIMPSE_CHARS)
+    options = f" ({' / '.join(wait.args['options'])})" if wait.args.get("options") else ""
+    return one_line(wait.args["question"] + options)
+
+
+def expiry_text(wait: events.ApprovalRequested | events.WaitStarted) -> str:
+    return f"  expires {local_time(wait.expires_at)}" if wait.expires_at else ""
+
+
+def timer_text(timer: events.TimerSet) -> str:
+    repeats = f" ({timer.cron}, {timer.timezone or 'UTC'})" if timer.cron else ""
+    return one_line(f"{timer.timer_id}, due {local_time(timer.due_at)}{repeats}: {timer.message}", _GLIMPSE_CHARS)
+
+
 def withheld_text(event: events.ContextWithheld) -> str:
     return f"{event.model} refuses the {event.what} at seq {', '.join(map(str, event.seqs))}"
 
@@ -125,6 +141,16 @@ def _remark(event: events.AnyEvent) -> str | None:
             return f"The summary failed: {message}"
         case events.ApprovalResolved():
             return f"{event.decision.capitalize()}{f' by {event.actor}' if event.actor else ''}."
+        case events.WaitStarted(kind="agent"):
+            return f"The sub-agent works in the session {event.child_id}."
+        case events.WaitStarted(kind="result" | "client"):
+            return f"Waiting for the result of {event.tool_name}, as {event.wait_id}."
+        case events.TimerSet():
+            return f"The timer {event.timer_id} is due at {local_time(event.due_at)}."
+        case events.TimerFired():
+            return f"The timer {event.timer_id} fired."
+        case events.TimerCancelled():
+            return f"The timer {event.timer_id} was cancelled."
         case events.ContextWithheld():
             return withheld_notice(event)
         case events.WithheldRestored():

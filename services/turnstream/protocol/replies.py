@@ -169,6 +169,7 @@ class SessionInfo(Wire, frozen=True, kw_only=True):
     parent: SessionPoint | None = None
     spawned_by: SpawnedBy | None = None
     waiting_for: list[WaitKind] = field(default_factory=_always_written)
+    next_timer_at: int | None = None
     unreadable: str | None = None
 
 

@@ -60,6 +60,10 @@ class _CommitCounters:
         self._takeovers = counter("takeovers", "Runs that another worker took over.")
         self._compactions = counter("compactions", "Compactions ended.", "reason", "outcome")
         self._approvals = counter("approvals", "Approvals requested and resolved.", "status")
+        self._waits = counter("waits", "Waits started, by kind.", "kind")
+        self._waits_ended = counter("waits_ended", "Waits ended.", "reason")
+        self._timers = counter("timers", "Timers set, fired and cancelled.", "status")
+        self._children = counter("subagents", "Sub-agents that this agent started.")
         self._model_calls = histogram("model_call_seconds", "Model answers, start to end.", "model", "stop_reason")
         self._tool_calls = histogram("tool_call_seconds", "Tool calls that ran.", "outcome")
 
@@ -86,10 +90,18 @@ class _CommitCounters:
                     self._retries.labels(agent, "summary").inc()
                 case ev.RunResumed():
                     self._takeovers.labels(agent).inc()
-                case ev.ApprovalRequested():
+                case ev.ApprovalRequested(child_id=None):
                     self._approvals.labels(agent, "requested").inc()
-                case ev.ApprovalResolved():
+                case ev.ApprovalResolved(child_id=None):
                     self._approvals.labels(agent, record.decision).inc()
+                case ev.WaitStarted(child_id=None) | ev.WaitStarted(kind="agent"):  # A child counts its own questions.
+                    self._waits.labels(agent, record.kind).inc()
+                case ev.WaitEnded(child_id=None):
+                    self._waits_ended.labels(agent, record.reason).inc()
+                case ev.TimerSet() | ev.TimerFired() | ev.TimerCancelled():
+                    self._timers.labels(agent, record.type.removeprefix("timer_")).inc()
+                case notes.ChildAdded():
+                    self._children.labels(agent).inc()
                 case ev.CompactionEnd(result=result):
                     outcome = "completed" if result else "aborted" if record.aborted else "failed"
                     self._compactions.labels(agent, record.reason, outcome).inc()
