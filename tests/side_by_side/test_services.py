@@ -3,6 +3,7 @@
 import pytest
 
 from tests.side_by_side import programs
+from turnstream.engine.inputs import LONG_QUEUE
 from turnstream.runtime import SERVICES
 
 pytestmark = pytest.mark.slow
@@ -64,4 +65,18 @@ async def test_replicas_of_both_versions_share_one_session(site):
         answers.append(await site.run(session, "call echo"))
 
     assert len(await site.results(session)) == len(answers)
+    await site.check(session)
+
+
+async def test_the_release_delivers_a_long_queue_whose_last_inputs_have_no_update(site):
+    await site.checkout("api", "fanout")
+    await site.release("turns")
+    session, texts = await site.session(), [f"Steer {number}." for number in range(LONG_QUEUE + 5)]
+    for text in texts:
+        await site.api.call(session, "steer", message=text)
+
+    assert await site.run(session, "Go.") == "release answers"
+
+    messages = (await site.api.call(session, "get_messages", limit=1_000))["messages"]
+    assert [message["content"][0]["text"] for message in messages[1:-1]] == texts
     await site.check(session)
