@@ -12,7 +12,7 @@ from turnstream.protocol import commands as cmd
 from turnstream.protocol.errors import CommandError
 from turnstream.store import Store
 from turnstream.store.format.versions import Damaged
-from turnstream.store.lifecycle import create
+from turnstream.store.lifecycle import create, rebuild
 from turnstream.store.log.chain import Deleted, NotFound
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.work.consumer import Consumer
@@ -65,6 +65,7 @@ class Attendant:
         try:
             progress = children.progress_of((await self._store.logs.current(child_id)).state)
         except NotFound:
+            await rebuild.check_absent(self._store, child_id)
             await parent.commit(lambda step: children.miss(step, child_id))
         except (Deleted, Damaged) as error:
             reason = "Its session was deleted." if isinstance(error, Deleted) else "Its session is damaged."
@@ -107,3 +108,5 @@ class Attendant:
                 except CommandError as error:
                     if error.code == "unavailable":  # Any other refusal is final: the target has moved on, or is gone.
                         raise
+                    if isinstance(error, NotFound):
+                        await rebuild.check_absent(self._store, effect.target)

@@ -78,7 +78,8 @@ def report(step: Step) -> None:
 def hear(step: Step, child_id: str, progress: Progress, *, reported: bool) -> None:
     """Take in a child's progress. If it was not `reported` but only looked up, nothing is written unless it is news."""
     child = step.state.children.get(child_id)
-    if not child or progress.seq <= child.heard_seq:
+    # A child that was imported from an earlier export than its parent may answer at a `seq` that was heard before.
+    if not child or (progress.seq <= child.heard_seq and not progress.answer):
         return
     before = len(step.records)
     _mirror(step, child, progress if child.wanted and not progress.answer else replace(progress, open=()))

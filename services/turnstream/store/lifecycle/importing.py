@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 import msgspec
 
-from turnstream.engine import lifecycle, loop
+from turnstream.engine import lifecycle, loop, work
 from turnstream.engine.state import State
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.subjects import NAME
@@ -48,6 +48,8 @@ async def _store(
         raise CommandError("conflict", f"The session {session_id} appeared during the import. Import the file again.")
     if step.state.key:
         await create.bind_key(store, step.state.key, session_id)
+    if parent := step.state.spawned_by:  # It may have been imported already, from before it heard this child's answer.
+        await store.queues.add(parent.session_id, work.Due("wait", at_ms=work.AT_ONCE))
     return session_id
 
 
