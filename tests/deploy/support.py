@@ -32,8 +32,7 @@ def compose_services():
 
 
 def snippet(language):
-    [code] = snippets("docs/operations.md", language)
-    return code
+    return snippets("docs/operations.md", language)[0]
 
 
 def recent_server():

@@ -14,6 +14,7 @@ from tests.store.rig import call
 from tests.support.stack import Refused
 from tests.support.waiting import until
 from turnstream.protocol.errors import CommandError
+from turnstream.protocol.events import SessionDeleted
 from turnstream.store.jetstream.names import Shared
 from turnstream.store.lifecycle.backup import file, saving
 
@@ -120,6 +121,7 @@ async def test_an_archived_sessions_events_reach_the_feed_though_the_copy_of_the
     assert raw.first_appearances(await spare.feed(session)) == await rig.events(session)
 
 
+@pytest.mark.slow
 async def test_a_session_that_is_deleted_during_the_backup_is_erased_from_the_restored_feed(rig, spare):
     session = await rig.session("secret")
     await rig.feed(session)
@@ -209,6 +211,22 @@ async def test_a_damaged_session_is_named_and_can_be_forked_after_the_restore(ri
 
     assert {one["sessionId"]: "unreadable" in one for one in await spare.listed()} == {healthy: False, damaged: True}
     assert await spare.run(await spare.fork(damaged), "again") == "Heard 3 messages."
+    await spare.api.call(damaged, "delete", wait=True)
+    assert damaged not in [one["sessionId"] for one in await spare.listed()]
+
+
+async def test_a_delete_that_has_no_tombstone_yet_holds_in_the_backup_and_is_undone_by_a_restore(rig, spare):
+    session = await rig.session("secret")
+    await rig.stop()
+    earlier = await rig.back_up()
+    async with rig.own_store() as store:
+        await store.pending_deletes.add(SessionDeleted(session_id=session, seq=99, time=1, head=98, hash=""))
+
+    counts = await spare.restore(await rig.back_up())
+    await rig.restore(earlier, replace=True)
+
+    assert (counts.sessions, counts.deleted, await spare.listed()) == (0, 1, [])
+    assert not await raw.streams(rig.nc, rig.namespace, "DELETING")
 
 
 def rewritten(backup, change):

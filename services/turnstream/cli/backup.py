@@ -52,7 +52,9 @@ async def _check_has_store(client: Client) -> None:
 
 def declare_restore(parser: ArgumentParser) -> None:
     parser.add_argument("file", type=input_file, metavar="FILE", help="a backup, or - to read standard input")
-    parser.add_argument("--replace", action="store_true", help="first erase all that the namespace holds")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--replace", action="store_true", help="first erase all that the namespace holds")
+    mode.add_argument("--check", action="store_true", help="only check that the file is whole; this needs no server")
     add_common_options(parser)
     parser.set_defaults(handler=restore)
 
@@ -60,6 +62,9 @@ def declare_restore(parser: ArgumentParser) -> None:
 async def restore(args: Namespace) -> None:
     with ExitStack() as stack:
         file = stack.enter_context(opened(args.file))
+        if args.check:
+            _report("The backup is whole", await restoring.check(file), as_json=args.json)
+            return
         if not file.seekable():
             pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
             shutil.copyfileobj(pipe, file)

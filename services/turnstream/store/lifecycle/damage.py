@@ -1,6 +1,7 @@
 """The way out of a damaged log: a fork from its last good point."""
 
 import logging
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -25,7 +26,7 @@ async def fork(store: Parts, session_id: str, command: cmd.Fork) -> Created:
     except Damaged as damage:
         cause = damage.what
     with store.bus.continuity.unbroken():
-        point, length = await _last_good_point(store.logs.new(session_id).chain)
+        (point, length), _ = await _sound_part(store.logs.new(session_id).chain)
         if not point:
             raise CommandError(
                 "failed",
@@ -45,13 +46,23 @@ async def fork(store: Parts, session_id: str, command: cmd.Fork) -> Created:
     return created
 
 
+async def children_of(store: Parts, session_id: str) -> tuple[str, ...]:
+    """The sub-agents that the sound part of a damaged log names."""
+    with suppress(Damaged):  # Its entry in the catalog may be what is damaged.
+        return (await _sound_part(store.logs.new(session_id).chain))[1].child_ids
+    return ()
+
+
 async def _fork(store: Parts, parent: SessionLog, command: cmd.Fork) -> Created:
     host = await store.catalog.agents.get(parent.state.agent)
     return await create.fork(store, parent, command, host.value if host else None)
 
 
-async def _last_good_point(chain: Chain) -> tuple[int, int]:
-    """The last boundary before any damage, and the number of its commit. It trusts no snapshot, and no cache."""
+async def _sound_part(chain: Chain) -> tuple[tuple[int, int], State]:
+    """The last boundary before any damage with the number of its commit, and the state where the damage begins.
+
+    It trusts no snapshot, and no cache.
+    """
     length = await chain.length_despite_damage()
     state, prev = State(), ""
     point = point_before = 0, 0
@@ -69,7 +80,7 @@ async def _last_good_point(chain: Chain) -> tuple[int, int]:
                         reached = state.seq, number
             point_before, point, prev = point, reached, commit.hash
     except BrokenLink:
-        return point_before  # The commit before the break may be the one that was edited.
+        return point_before, state  # The commit before the break may be the one that was edited.
     except Damaged:
         pass
-    return point
+    return point, state

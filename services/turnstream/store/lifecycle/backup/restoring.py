@@ -89,6 +89,8 @@ async def _empty(store: Parts) -> None:
     for stream in (names.feed_stream, *map(names.stream, get_args(Shared))):
         await streams.drop(stream)
     await _drop_logs(store)
+    for tombstone in await store.pending_deletes.all():
+        await store.pending_deletes.remove(tombstone.session_id)
     await store.create_missing_streams()
 
 

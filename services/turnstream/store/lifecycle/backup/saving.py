@@ -58,19 +58,21 @@ class _Backup:
         self._store, self._writer, self._progress = store, file.Writer(output), progress
         self._prefix, self._write = f"{store.names.namespace}.", self._writer.write
         self._feed_end = 0
-        self._listed: set[str] = set()
         self._begun: set[str] = set()
 
     async def run(self) -> file.Counts:
         store = self._store
         self._write(file.Header(FORMAT, store.names.namespace, store.clock()))
         await self._copy_feed()
-        self._listed = await rebuild.all_sessions(store)
+        for tombstone in await store.pending_deletes.all():
+            self._begun.add(tombstone.session_id)
+            self._write(file.Tombstone(tombstone))
+        listed = await rebuild.all_sessions(store)
         for shared in get_args(Shared):
             await self._copy_table(shared)
         # A child is left to its parent. Further rounds are for those whose parent turned out to be deleted or damaged.
         for rounds_left in reversed(range(MAX_CHILD_DEPTH + 2)):
-            not_begun = self._listed - self._begun
+            not_begun = listed - self._begun
             waiting, parents = iter(sorted(not_begun)), not_begun if rounds_left else set()
             async with asyncio.TaskGroup() as group:
                 for _ in range(_SESSIONS_AT_ONCE):
