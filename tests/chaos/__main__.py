@@ -17,12 +17,18 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from tests.chaos.service import SAFEGUARDS
+from tests.chaos.planted import PLANTED
 from tests.chaos.trial import Plan, run_trial
 from tests.recovery.servers import cluster_server
 
 SHOWN_VIOLATIONS = 20
 REPORT = "report.json"
+SIZES = {
+    "runs": "a trial goes on until its conversations have had this many",
+    "faults": "and until this many have struck, about one a second",
+    "callers": "how many hold conversations at once",
+    "errands": "how many callers use waits, timers and sub-agents at once",
+}
 
 
 def main():
@@ -30,10 +36,14 @@ def main():
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="of the first trial")
     parser.add_argument("--trials", type=int, help="run this many, and print a line for each and a total")
     parser.add_argument("--jobs", type=int, default=1, help="how many trials to run at once (default: 1)")
-    parser.add_argument("--runs", type=int, default=Plan.runs, help="at least this many (default: %(default)s)")
-    parser.add_argument("--faults", type=int, default=Plan.faults, help="at least this many (default: %(default)s)")
+    for name, meaning in SIZES.items():
+        parser.add_argument(
+            f"--{name}", type=int, default=getattr(Plan, name), help=f"{meaning} (default: %(default)s)"
+        )
     parser.add_argument("--no-restore", action="store_true", help="leave out the backup and its restore")
-    parser.add_argument("--without", choices=SAFEGUARDS, help="remove a safeguard; the trial must then fail")
+    parser.add_argument(
+        "--without", choices=PLANTED, nargs="+", default=[], help="remove safeguards; the trial must then fail"
+    )
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="a new folder in which to leave stores and logs")
     args = parser.parse_args()
     binary, version, objection = cluster_server()
@@ -43,7 +53,7 @@ def main():
         parser.error(f"{args.keep} exists. Name a new folder.")
 
     logging.getLogger("turnstream").setLevel(logging.ERROR)  # The callers lose their connection all the time.
-    print(f"Seed {args.seed}, nats-server {version}{f', without the {args.without}' * bool(args.without)}.", flush=True)
+    print(", without: ".join([f"Seed {args.seed}, nats-server {version}", *args.without]), flush=True)
     folder = (args.keep or Path(tempfile.mkdtemp(prefix="turnstream-chaos-"))).resolve()
     try:
         failed = asyncio.run(_until_terminated(_many(args, folder) if args.trials else _one(args, binary, folder)))
@@ -62,7 +72,8 @@ async def _until_terminated(job):
 
 
 async def _one(args, binary, folder):
-    plan = Plan(args.seed, args.runs, args.faults, restore=not args.no_restore, without=args.without, binary=binary)
+    sizes = {name: getattr(args, name) for name in SIZES}
+    plan = Plan(args.seed, **sizes, restore=not args.no_restore, without=tuple(args.without), binary=binary)
     began_at = time.monotonic()
     report = await run_trial(plan, folder, lambda text: print(text, flush=True))
     (folder / REPORT).write_text(json.dumps(vars(report)))
@@ -75,8 +86,8 @@ async def _one(args, binary, folder):
 
 async def _many(args, folder):
     """Each trial is a process of its own, so that they share nothing but the machine."""
-    flags = [f"--runs={args.runs}", f"--faults={args.faults}"]
-    flags += ["--no-restore"] * args.no_restore + [f"--without={args.without}"] * bool(args.without)
+    flags = [f"--{name}={getattr(args, name)}" for name in SIZES]
+    flags += ["--no-restore"] * args.no_restore + ["--without", *args.without] * bool(args.without)
     slots, total, failed = asyncio.Semaphore(args.jobs), Counter(), []
 
     async def trial(seed):
@@ -84,7 +95,7 @@ async def _many(args, folder):
             began_at, own = time.monotonic(), folder / str(seed)
             figures, violations = await _in_process(own, f"--seed={seed}", *flags)
         total.update(figures)
-        counts = ", ".join(f"{figures[name]:,} {name}" for name in ("faults", "runs settled", "takeovers", "wakes"))
+        counts = ", ".join(f"{figures[name]:,} {name}" for name in ("faults", "runs settled", "takeovers", "errands"))
         verdict = (
             f"{len(violations)} VIOLATIONS, first: {' '.join(violations[0].split())[:300]}" if violations else "clean"
         )

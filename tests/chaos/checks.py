@@ -23,6 +23,10 @@ class Evidence(NamedTuple):
     journal: list
     forgotten: object
 
+    @property
+    def session_id(self):
+        return self.events[0]["sessionId"]
+
     def of(self, event_type):
         return [event for event in self.events if event["type"] == event_type]
 
@@ -157,14 +161,13 @@ def logs_have_no_tracebacks(logs):
             yield f"{log.name} has {len(found)} tracebacks or the like. The first:\n{text[start : start + 1_500]}"
 
 
-CHECKS = [
+CHECKS = [every_run_settles, the_chain_verifies, the_feed_equals_the_log]
+"""Of every session."""
+CONVERSATION_CHECKS = [
     no_input_is_lost_or_doubled,
     no_finished_tool_is_repeated,
     a_tool_starts_under_a_fresh_claim,
-    every_run_settles,
     each_claim_has_one_writer,
-    the_chain_verifies,
-    the_feed_equals_the_log,
 ]
 
 

@@ -1,9 +1,8 @@
-"""One replica of one service, with the agent of `agent.py`."""
+"""One replica of one service, with the agents of `agent.py` and `planner.py`."""
 
 import asyncio
 import gc
 import logging
-import math
 import multiprocessing
 import signal
 import sys
@@ -15,6 +14,8 @@ from unittest.mock import patch
 import nats.errors
 
 from tests.chaos.agent import make_agent, watch_claim_checks
+from tests.chaos.planner import make_agents
+from tests.chaos.planted import PLANTED
 from turnstream.agents import Config, Storage
 from turnstream.client.connection import open_connection
 from turnstream.protocol.errors import TurnstreamError
@@ -23,21 +24,13 @@ from turnstream.runtime import running
 ARCHIVE_AFTER_S = 3
 MAX_LIVE_SESSIONS = 15
 COULD_NOT_START = 75
-SAFEGUARDS = {
-    "fence": {
-        "turnstream.engine.work.check_claim": lambda *_: None,
-        "turnstream.store.work.claims.LaneClaim.held": True,
-    },
-    "confirmation": {"turnstream.store.work.claims.FRESH_FOR_S": math.inf},
-}
-"""What to put in the place of each, to show that the checks notice."""
 
 
 class Settings(NamedTuple):
     service: str
     url: str
     replicas: int
-    without: str | None
+    without: tuple[str, ...]
     journal: Path
     ready: Path
     """Is made once the service serves."""
@@ -49,8 +42,9 @@ def main(settings):
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(process)d %(message)s", force=True)
     gc.freeze()
     watch_claim_checks()
-    for name, stand_in in SAFEGUARDS.get(settings.without, {}).items():
-        patch(name, stand_in).start()
+    for safeguard in settings.without:
+        for name, stand_in in PLANTED[safeguard].items():
+            patch(name, stand_in).start()
     try:
         asyncio.run(_serve(settings))
     except (TurnstreamError, nats.errors.Error, TimeoutError) as error:  # The command line makes one line of these.
@@ -65,7 +59,7 @@ async def _serve(settings):
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGUSR1, lambda: time.sleep(float(settings.block.read_text())))
     storage = Storage(replicas=settings.replicas, archive_after_s=ARCHIVE_AFTER_S, max_live_sessions=MAX_LIVE_SESSIONS)
-    config = Config.of([make_agent(settings.journal)], storage=storage)
+    config = Config.of([make_agent(settings.journal), *make_agents(settings.journal.parent)], storage=storage)
     nc = await open_connection(settings.url, name=settings.service)
     try:
         async with running(config, nc, only=[settings.service]):

@@ -1,15 +1,47 @@
 """A few seconds of the chaos test, on one server."""
 
+from dataclasses import replace
+
+import pytest
+
 from tests.chaos.trial import Plan, run_trial
+
+pytestmark = pytest.mark.slow
+
+SLICE = Plan(
+    seed=1,
+    runs=12,
+    faults=6,
+    callers=8,
+    errands=8,
+    interval_s=0.1,
+    longest_fault_s=1,
+    limit_s=80,
+    nodes=1,
+    restore=False,
+)
 
 
 async def test_the_invariants_hold_while_services_are_struck(tmp_path):
-    plan = Plan(
-        seed=1, runs=12, faults=6, callers=8, interval_s=0.1, longest_fault_s=1, limit_s=80, nodes=1, restore=False
-    )
-
-    report = await run_trial(plan, tmp_path)
+    report = await run_trial(SLICE, tmp_path)
 
     assert report.violations == []
-    assert report.figures["runs settled"] >= plan.runs
-    assert report.figures["faults"] >= plan.faults
+    assert report.figures["runs settled"] >= SLICE.runs
+    assert report.figures["faults"] >= SLICE.faults
+    assert all(report.figures[name] for name in ("waits", "timers fired", "children", "runs retried"))
+
+
+async def test_the_checks_of_waits_timers_and_children_find_planted_faults(tmp_path, monkeypatch):
+    monkeypatch.setattr("tests.chaos.errands.WAITS_FOR_EVER_S", 8)
+    without = ("one-input", "one-child", "reminders", "cascade")
+
+    report = await run_trial(replace(SLICE, runs=1, faults=0, callers=1, without=without), tmp_path)
+
+    assert {violation.partition(":")[0] for violation in report.violations} >= {
+        "a_timer_gives_one_input",
+        "every_deadline_passes",
+        "every_wait_ends_once",
+        "a_call_makes_one_child",
+        "a_childs_answer_comes_once",
+        "no_child_is_orphaned",
+    }

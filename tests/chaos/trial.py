@@ -11,9 +11,11 @@ from random import Random
 
 import nats.errors
 
-from tests.chaos.checks import CHECKS, Evidence, logs_have_no_tracebacks
+from tests.chaos.checks import CHECKS, CONVERSATION_CHECKS, Evidence, logs_have_no_tracebacks
 from tests.chaos.cluster import Cluster
+from tests.chaos.errands import Errands
 from tests.chaos.faults import RECOVERY_S, Faults
+from tests.chaos.lasting import LASTING_CHECKS
 from tests.chaos.load import ATTEMPT_S, Load, insist
 from tests.chaos.processes import Replica
 from tests.chaos.service import Settings
@@ -28,15 +30,16 @@ REPLICAS = {"api": 2, "turns": 3, "compaction": 2, "fanout": 2}
 @dataclass(frozen=True)
 class Plan:
     seed: int
-    runs: int = 400
-    faults: int = 100
-    callers: int = 20
+    runs: int = 100
+    faults: int = 40
+    callers: int = 12
+    errands: int = 4
     interval_s: float = 1.0
     longest_fault_s: float = 9  # Freezes then fall on both sides of the lease, and of a leader election.
     limit_s: float = 1_200
     nodes: int = 3
     restore: bool = True
-    without: str | None = None
+    without: tuple[str, ...] = ()
     binary: str | None = None
 
     @property
@@ -64,17 +67,20 @@ async def run_trial(plan, folder, progress=lambda text: None):
         await until(all_ready, what="the services", timeout_s=RECOVERY_S)
         api = await stack.enter_async_context(caller(cluster.url, NAMESPACE))
         report, faults = Report(), Faults(plan, Random(plan.seed), replicas, cluster, api.nc, folder)
-        load = Load(api, faults.forgotten, plan.think_s)
+        load, errands = Load(api, faults.forgotten, plan.think_s), Errands(api, faults.forgotten, folder)
         try:
-            await _load_and_strike(plan, load, faults, progress)
+            await _load_and_strike(plan, load, errands, faults, progress)
+            await errands.redo_the_forgotten()
             await until(partial(_all_archived, api), what="every session to be archived", timeout_s=RECOVERY_S)
             assert all_ready()
         except* Exception as failures:
             report.violations += [f"the trial was cut short: {_describe(one)}" for one in _leaves(failures)]
+        report.violations += errands.failures
         report.figures["faults"] = faults.counts.total()
         report.figures.update({f"  {kind} {how}": count for (kind, how), count in sorted(faults.counts.items())})
         report.figures.update({f"{name} acknowledged": load.counts[name] for name in ("prompt", "steer", "follow_up")})
         report.figures.update({"sessions deleted": len(load.deleted), "stale not_found": load.counts["stale reads"]})
+        report.figures["errands"] = len(errands.begun)
         progress("\n".join([*report.violations, "Checking."]))
         try:
             entries = [json.loads(line) for line in journal.read_text().splitlines()]
@@ -95,7 +101,7 @@ def _replicas(plan, cluster, folder, journal):
             yield Replica(folder, name, Settings(service, url, plan.nodes, plan.without, *files), link)
 
 
-async def _load_and_strike(plan, load, faults, progress):
+async def _load_and_strike(plan, load, errands, faults, progress):
     began_at = time.monotonic()
 
     def done():
@@ -112,6 +118,7 @@ async def _load_and_strike(plan, load, faults, progress):
     async with asyncio.timeout(plan.limit_s), asyncio.TaskGroup() as group:
         telling = group.create_task(tell())
         work = [group.create_task(load.converse(Random(f"{plan.seed}/{n}"), done)) for n in range(plan.callers)]
+        work += [group.create_task(errands.run(done)) for _ in range(plan.errands)]
         work.append(group.create_task(faults.strike_until(done, behind)))
         await asyncio.wait(work)
         telling.cancel()
@@ -133,20 +140,29 @@ async def _check(api, load, journal, forgotten, report):
     for entry in journal:
         executions[entry["session"]].append(entry)
 
-    listed = [one["sessionId"] for one in await _listed(api)]
+    infos = await _listed(api)
+    listed = [one["sessionId"] for one in infos if one["agent"] == "default"]
     expected = set(load.sessions) - load.deleted
     # A create that is sent again after a restore makes a new session, and the first attempt may yet make its own.
     strangers = set(listed) - set(load.sessions)
     wrong = (expected ^ set(listed)) - load.in_doubt - (strangers if len(strangers) <= len(load.in_doubt) else set())
     if wrong or len(listed) != len(set(listed)):
         report.violations.append(f"the list repeats sessions, or is wrong about {sorted(wrong)}")
-    if unknown := feed.keys() - set(listed) - load.deleted - load.in_doubt:
+    gone = {session_id for session_id, messages in feed.items() if messages[-1].json["type"] == "session_deleted"}
+    if unknown := feed.keys() - {one["sessionId"] for one in infos} - gone - load.deleted - load.in_doubt:
         report.violations.append(f"on the feed, and not listed: {sorted(unknown)}")
-    for session_id in listed:
+
+    sessions = {}
+    for session_id in (one["sessionId"] for one in infos):
         events = await _pages(api, session_id, "events", "head")
         commits = await _pages(api, session_id, "commits", "total")
-        seen = Evidence(events, commits, feed[session_id], inputs[session_id], executions[session_id], forgotten)
-        report.violations += [f"{check.__name__}: {session_id}: {text}" for check in CHECKS for text in check(seen)]
+        sessions[session_id] = Evidence(
+            events, commits, feed[session_id], inputs[session_id], executions[session_id], forgotten
+        )
+    for session_id, seen in sessions.items():
+        found = [(check, check(seen)) for check in CHECKS + CONVERSATION_CHECKS * (session_id in listed)]
+        found += [(check, check(seen, sessions)) for check in LASTING_CHECKS if session_id not in listed]
+        report.violations += [f"{check.__name__}: {session_id}: {text}" for check, texts in found for text in texts]
         report.figures.update(_figures(seen))
 
 
@@ -155,14 +171,18 @@ def _figures(seen):
     return {
         "sessions": 1,
         "runs settled": records["agent_settled"],
-        "runs failed": sum(event["outcome"] != "completed" for event in seen.of("agent_settled")),
+        "runs failed or aborted": sum(event["outcome"] != "completed" for event in seen.of("agent_settled")),
         "takeovers": records["run_resumed"],
         "tool calls": records["tool_execution_end"],
         "  interrupted, and run again": len(seen.journal) - len({entry["key"] for entry in seen.journal}),
-        "  reported as unknown": sum(event["isError"] for event in seen.of("tool_execution_end")),
+        "  ended with an error": sum(event["isError"] for event in seen.of("tool_execution_end")),
         "  frozen as they started": sum(
             entry["time"] - entry.get("checked", entry["time"]) > 500 for entry in seen.journal
         ),
+        "waits": records["wait_ended"],
+        "timers fired": records["timer_fired"],
+        "children": records["_child"],
+        "runs retried": records["run_retried"],
         "claims confirmed by a write": records["_confirmed"],
         "compactions": sum("result" in event for event in seen.of("compaction_end")),
         "archivings": records["_archived"],

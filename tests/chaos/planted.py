@@ -1,0 +1,36 @@
+"""Faults to plant in the services, to show that the checks notice. Each says what to put in the place of what."""
+
+import math
+from unittest.mock import AsyncMock
+
+from msgspec.structs import replace
+
+from turnstream.engine import inputs
+from turnstream.store.lifecycle import create
+
+_accept, _spawn = inputs.accept, create.spawn
+
+
+def _accept_twice(step, message, queue):
+    """Timers and children in the background bring their inputs this way."""
+    _accept(step, message, queue)
+    _accept(step, replace(message, input_id=step.mint("i")), queue)
+
+
+async def _spawn_twice(store, session_id, *rest):
+    await _spawn(store, session_id, *rest)
+    await _spawn(store, f"{session_id}-again", *rest)
+
+
+PLANTED = {
+    "fence": {
+        "turnstream.engine.work.check_claim": lambda *_: None,
+        "turnstream.store.work.claims.LaneClaim.held": True,
+    },
+    "confirmation": {"turnstream.store.work.claims.FRESH_FOR_S": math.inf},
+    "one-input": {"turnstream.engine.inputs.accept": _accept_twice},
+    "one-child": {"turnstream.store.lifecycle.create.spawn": _spawn_twice},
+    "reminders": {"turnstream.store.tables.reminders.Reminders.put": AsyncMock()},
+    "cascade": {"turnstream.api.handlers.Handlers._delete_children": AsyncMock()},
+}
+"""By the safeguard that each takes away."""
