@@ -151,6 +151,7 @@ class RecordingContext(ToolContext):
         tools: Iterable[Callable[..., Any] | Tool] = (),
         metadata: JsonObject | None = None,
         idempotency_key: str = "test-key",
+        tenant: str | None = None,
     ) -> None:
         super().__init__(
             ToolRequest(
@@ -161,6 +162,7 @@ class RecordingContext(ToolContext):
                 idempotency_key=idempotency_key,
                 metadata=metadata or {},
                 wait_id="test-wait",
+                tenant=tenant,
             )
         )
         self.updates: list[ToolResult] = []

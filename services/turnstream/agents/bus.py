@@ -94,6 +94,7 @@ class RemoteCall:
             idempotency_key=ctx.idempotency_key,
             metadata=ctx.metadata,
             wait_id=ctx.wait_id,
+            tenant=ctx.tenant,
         )
         body, limit_bytes = encode(request), self._nc.max_payload - HEADER_ROOM_BYTES
         if len(body) > limit_bytes:

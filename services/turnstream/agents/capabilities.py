@@ -29,10 +29,11 @@ R = TypeVar("R")
 
 @dataclass(frozen=True)
 class CommandContext:
-    """The session that a slash command runs for, and its metadata."""
+    """The session that a slash command runs for, with its metadata and tenant."""
 
     session_id: str
     metadata: JsonObject
+    tenant: str | None = None
 
 
 class CommandSettings(Settings):

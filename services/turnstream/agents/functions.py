@@ -40,6 +40,7 @@ class SyncToolContext:
         self.idempotency_key = ctx.idempotency_key
         self.wait_id = ctx.wait_id
         self.metadata = ctx.metadata
+        self.tenant = ctx.tenant
         self.traceparent = ctx.traceparent
         self.cancelled = False
         self._ctx = ctx

@@ -36,12 +36,13 @@ _PARAMETERS = {
 
 @dataclass(frozen=True)
 class HookContext:
-    """Where a hook fires. `agent` is a name, `metadata` is the session's, and `run_id` is None outside a run."""
+    """Where a hook fires. `metadata` and `tenant` are the session's, and `run_id` is None outside a run."""
 
     session_id: str
     run_id: str | None
     agent: str
     metadata: JsonObject
+    tenant: str | None = None
 
 
 @dataclass(frozen=True)

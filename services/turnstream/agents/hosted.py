@@ -40,14 +40,16 @@ class HostedAgent:
     def commands(self) -> list[SlashCommandInfo]:
         return [command.info for command in self._commands.values()]
 
-    async def execute_command(self, name: str, args: str, session_id: str, metadata: JsonObject) -> Any:
+    async def execute_command(
+        self, name: str, args: str, session_id: str, metadata: JsonObject, tenant: str | None = None
+    ) -> Any:
         command = self._commands.get(name.removeprefix("/"))
         if command is None:
             known = ", ".join(f"/{known}" for known in self._commands) or "none"
             raise CommandError(
                 "unknown_command", f"The agent {self.agent.name} has no command {name!r}. It has: {known}."
             )
-        return await command.execute(args, CommandContext(session_id, copy.deepcopy(metadata)))
+        return await command.execute(args, CommandContext(session_id, copy.deepcopy(metadata), tenant))
 
 
 @contextlib.asynccontextmanager

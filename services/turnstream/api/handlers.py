@@ -57,7 +57,7 @@ class Handlers:
                 return await self._transfers.upload(session_id, command.ref, command.offset, command.data)
             case cmd.GetCommands() | cmd.ExecuteCommand():
                 state = (await store.logs.current(session_id)).state
-                question = agent_requests.Question(session_id, state.metadata or {})
+                question = agent_requests.Question(session_id, state.metadata or {}, tenant=state.tenant)
                 if isinstance(command, cmd.ExecuteCommand):
                     question = replace(question, name=command.name, args=command.args)
                 return await agent_requests.ask(store.bus, store.names, state.agent, question)

@@ -15,7 +15,7 @@ from turnstream.store.format.due_header import DUE_HEADER
 from turnstream.store.format.versions import Unreadable
 from turnstream.store.jetstream.streams import PIPELINE, NoStream
 from turnstream.store.log.chain import Deleted, NotFound
-from turnstream.store.tables.catalog import hashed
+from turnstream.store.tables.catalog import key_within
 
 MAX_READ = 2_000
 """How many sessions one request looks at. A filter that few match then gives a short page, with a cursor."""
@@ -48,7 +48,7 @@ async def list_sessions(store: Store, query: ListSessions) -> SessionPage:
 
 async def _candidates(store: Store, query: ListSessions) -> _Candidates:
     if query.key:
-        if entry := await store.catalog.keys.get(hashed(query.key)):
+        if entry := await store.catalog.keys.get(key_within(query.tenant, query.key)):
             yield [(entry.value, entry.value, None)]
     elif query.status not in (None, "idle"):
         yield [(one, one, None) for one in sorted(await not_idle(store)) if one > (query.cursor or "")]
@@ -90,8 +90,8 @@ async def _info(store: Store, session_id: str, agent: str | None) -> SessionInfo
 
 def _matches(info: SessionInfo, query: ListSessions) -> bool:
     if info.unreadable:  # The index has matched its agent and parent, and nothing else is known of it.
-        return (query.status, query.closed, query.archived) == (None, None, None)
+        return (query.status, query.closed, query.archived, query.tenant) == (None, None, None, None)
     parent = info.parent.session_id if info.parent else None
-    pairs = (query.agent, info.agent), (query.parent, parent), (query.status, info.status)
+    pairs = (query.agent, info.agent), (query.parent, parent), (query.status, info.status), (query.tenant, info.tenant)
     flags = (query.closed, info.closed), (query.archived, info.archived)
     return all(wanted in (None, actual) for wanted, actual in (*pairs, *flags))

@@ -27,6 +27,7 @@ def add_conversation_options(parser: ArgumentParser, *, json_help: str | None) -
     whose = parser.add_mutually_exclusive_group()
     whose.add_argument("--session", type=session_id, metavar="ID", help="continue this session")
     whose.add_argument("--agent", metavar="NAME", help="start a session with this agent; default: default")
+    parser.add_argument("--tenant", metavar="NAME", help="whose the new session is")
     parser.add_argument("--model", metavar="NAME", help="instead of the agent's, such as anthropic/ID or ollama/ID")
     parser.add_argument("--thinking", choices=get_args(ThinkingLevel), metavar="LEVEL", help="one of %(choices)s")
     add_common_options(parser, json_help=json_help)
@@ -42,12 +43,14 @@ async def conversation(args: Namespace) -> AsyncIterator[Session]:
     async with connected(args) as client, api_if_missing(client, args) as api_runs_elsewhere:
         session = await client.open_session(args.session) if args.session else None
         state = await session.get_state() if session else None
+        if state and args.tenant not in (None, state.tenant):
+            raise CommandError("invalid_request", "The session is not this tenant's. Leave out --tenant or --session.")
         agent = state.agent if state else args.agent or "default"
         worker = _FallbackWorker(client, args, agent, args.model or (state.model if state else None))
         async with services_if_missing(
             client, _WORKERS, await worker.config_at_start(api_runs_elsewhere), worker.config_later
         ):
-            yield session or await client.create_session(agent)
+            yield session or await client.create_session(agent, tenant=args.tenant)
 
 
 @dataclass

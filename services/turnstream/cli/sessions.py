@@ -30,7 +30,8 @@ _TAIL_EVENTS = 10
 
 def declare_sessions(parser: ArgumentParser) -> None:
     parser.add_argument("--agent", metavar="NAME", help="only this agent's")
-    parser.add_argument("--key", help="only the one created with this key")
+    parser.add_argument("--key", help="only the one created with this key, within --tenant")
+    parser.add_argument("--tenant", metavar="NAME", help="only this tenant's")
     parser.add_argument("--status", choices=get_args(Status), metavar="STATUS", help="only those that are %(choices)s")
     parser.add_argument("--limit", type=whole_number, default=50, metavar="N", help="default: 50; 0 lists all")
     add_common_options(parser, json_help="print one JSON object a session")
@@ -41,7 +42,7 @@ async def list_sessions(args: Namespace) -> None:
     rows, count = [], 0
     async with (
         service(args) as client,
-        aclosing(client.sessions(agent=args.agent, key=args.key, status=args.status)) as sessions,
+        aclosing(client.sessions(agent=args.agent, key=args.key, tenant=args.tenant, status=args.status)) as sessions,
     ):
         async for info in sessions:
             if args.limit and count == args.limit:
@@ -100,6 +101,7 @@ def _print_session(state: SessionState, messages: list[Message]) -> None:
         ("session", state.session_id),
         ("name", state.name),
         ("key", state.key),
+        ("tenant", state.tenant),
         ("agent", state.agent),
         ("model", state.model),
         ("status", _status(state)),

@@ -53,9 +53,12 @@ class Client:
         key: str | None = None,
         name: str | None = None,
         metadata: JsonObject | None = None,
+        tenant: str | None = None,
     ) -> Session:
-        """A new session, or the one that already has this `key`. Its `created` tells which."""
-        reply = await self._requester.send(Create(agent=agent, key=key, name=name, metadata=metadata), Created)
+        """A new session, or the one that already has this `key` within the `tenant`. Its `created` tells which."""
+        reply = await self._requester.send(
+            Create(agent=agent, key=key, name=name, metadata=metadata, tenant=tenant), Created
+        )
         return Session(self._requester, reply.session_id, created=reply.created)
 
     async def open_session(self, session_id: str) -> Session:
@@ -69,13 +72,16 @@ class Client:
         *,
         agent: str | None = None,
         key: str | None = None,
+        tenant: str | None = None,
         parent: str | None = None,
         status: Status | None = None,
         closed: bool | None = None,
         archived: bool | None = None,
     ) -> AsyncGenerator[SessionInfo, None]:
         """The sessions that match, newest first, fetched a page at a time."""
-        query = ListSessions(agent=agent, key=key, parent=parent, status=status, closed=closed, archived=archived)
+        query = ListSessions(
+            agent=agent, key=key, tenant=tenant, parent=parent, status=status, closed=closed, archived=archived
+        )
         while True:
             page = await self._requester.send(query, SessionPage)
             for session in page.sessions:

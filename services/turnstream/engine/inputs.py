@@ -140,6 +140,7 @@ def _finish(
             error_code=code,
             key=step.state.key,
             metadata=step.state.metadata,
+            tenant=step.state.tenant,
         )
     )
 

@@ -17,6 +17,7 @@ def create(step: Step, session_id: str, command: cmd.Create, host: AgentInfo) ->
             name=command.name or None,
             key=command.key,
             metadata=command.metadata,
+            tenant=command.tenant,
         )
     )
     schedule_hook(step, "session_start", host)
@@ -26,7 +27,13 @@ def spawn(step: Step, session_id: str, effect: Spawn, parent: State, host: Agent
     """Make a sub-agent's session and give it its task, in one commit, so that no child is ever without one."""
     spawned_by = ev.SpawnedBy(session_id=parent.session_id, tool_call_id=effect.call_id)
     step.emit(
-        ev.SessionCreated(session_id=session_id, agent=effect.agent, metadata=parent.metadata, spawned_by=spawned_by)
+        ev.SessionCreated(
+            session_id=session_id,
+            agent=effect.agent,
+            metadata=parent.metadata,
+            spawned_by=spawned_by,
+            tenant=parent.tenant,
+        )
     )
     schedule_hook(step, "session_start", host)
     step.note(notes.TaskGiven(task=effect.task))

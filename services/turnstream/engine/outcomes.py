@@ -70,7 +70,7 @@ class Waiting:
             del fields["session_id"], fields["time"]
         elif not run:
             fields = {"input_ids": [input_id], "outcome": "deferred", "usage": NO_USAGE, "seq": state.seq}
-            fields |= {"key": state.key, "metadata": state.metadata}
+            fields |= {"key": state.key, "metadata": state.metadata, "tenant": state.tenant}
         else:
             return None
         if isinstance(self._command, cmd.ResumePending):

@@ -256,6 +256,7 @@ class State(Struct):
     name: str | None = None
     key: str | None = None
     metadata: JsonObject | None = None
+    tenant: str | None = None
     parent: SessionPoint | None = None
     created_at: int = 0
     updated_at: int = 0

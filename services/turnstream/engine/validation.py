@@ -18,7 +18,7 @@ _TEXT_LIMITS = {
     "custom_instructions": 100_000,
     "reason": 10_000,
 } | dict.fromkeys(
-    ("name", "key", "actor", "request_id", "model", "custom_type", "id", "timer_id", "cron", "timezone"),
+    ("name", "key", "tenant", "actor", "request_id", "model", "custom_type", "id", "timer_id", "cron", "timezone"),
     limits.MAX_NAME_CHARS,
 )
 

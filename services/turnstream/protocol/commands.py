@@ -51,12 +51,13 @@ class ClientTool(Command, frozen=True, kw_only=True):
 
 
 class Create(Write, frozen=True, kw_only=True):
-    """Create a session, or find the one that has this `key`."""
+    """Create a session, or find the one that has this `key` within its `tenant`."""
 
     agent: str = "default"
     name: str | None = None
     metadata: JsonObject | None = None
     key: Label | None = None
+    tenant: Label | None = None
 
 
 class ListSessions(Command, frozen=True, kw_only=True):
@@ -64,6 +65,7 @@ class ListSessions(Command, frozen=True, kw_only=True):
 
     agent: Token | None = None
     key: Label | None = None
+    tenant: Label | None = None
     parent: Token | None = None
     status: Status | None = None
     closed: bool | None = None

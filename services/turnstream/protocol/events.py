@@ -279,7 +279,7 @@ class InputAccepted(LoggedEvent, frozen=True, kw_only=True, tag="input_accepted"
 
 
 class InputFinished(LoggedEvent, frozen=True, kw_only=True, tag="input_finished"):
-    """The final answer to these inputs, or why there is none. `key` and `metadata` are the session's."""
+    """The final answer to these inputs, or why there is none. `key`, `metadata` and `tenant` are the session's."""
 
     input_ids: list[str]
     outcome: Outcome
@@ -289,6 +289,7 @@ class InputFinished(LoggedEvent, frozen=True, kw_only=True, tag="input_finished"
     error_code: FailureCode | None = None
     key: str | None = None
     metadata: JsonObject | None = None
+    tenant: Annotated[str | None, since(1)] = None
 
 
 class SessionCreated(LoggedEvent, frozen=True, kw_only=True, tag="session_created"):
@@ -299,6 +300,7 @@ class SessionCreated(LoggedEvent, frozen=True, kw_only=True, tag="session_create
     key: str | None = None
     metadata: JsonObject | None = None
     spawned_by: Annotated[SpawnedBy | None, since(2)] = None
+    tenant: Annotated[str | None, since(2)] = None
 
 
 class SessionClosed(LoggedEvent, frozen=True, kw_only=True, tag="session_closed"):

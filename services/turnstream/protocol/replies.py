@@ -81,6 +81,7 @@ class Finished(Wire, frozen=True, kw_only=True):
     error_code: FailureCode | None = None
     key: str | None = None
     metadata: JsonObject | None = None
+    tenant: str | None = None
 
 
 class NothingPending(Wire, frozen=True, kw_only=True, omit_defaults=False):
@@ -143,6 +144,7 @@ class SessionState(Wire, frozen=True, kw_only=True):
     name: str | None = None
     key: str | None = None
     metadata: JsonObject | None = None
+    tenant: str | None = None
     parent: SessionPoint | None = None
     model: str | None = None
     thinking_level: ThinkingLevel | None = None
@@ -166,6 +168,7 @@ class SessionInfo(Wire, frozen=True, kw_only=True):
     name: str | None = None
     key: str | None = None
     metadata: JsonObject | None = None
+    tenant: str | None = None
     parent: SessionPoint | None = None
     spawned_by: SpawnedBy | None = None
     waiting_for: list[WaitKind] = field(default_factory=_always_written)

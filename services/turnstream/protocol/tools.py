@@ -51,7 +51,7 @@ class ToolSpec(Wire, frozen=True, kw_only=True):
 
 
 class ToolRequest(Wire, frozen=True, kw_only=True):
-    """What a remote tool is sent. `metadata` is the session's, and `waitId` is for `resolve` if the tool defers."""
+    """What a remote tool is sent. `metadata` and `tenant` are the session's, and `waitId` is for `resolve`."""
 
     session_id: str
     run_id: str
@@ -60,6 +60,7 @@ class ToolRequest(Wire, frozen=True, kw_only=True):
     idempotency_key: str
     metadata: JsonObject
     wait_id: str = ""
+    tenant: str | None = None
 
 
 class Defer(Wire, frozen=True, kw_only=True):
@@ -118,7 +119,7 @@ class GuestDefinition(Wire, frozen=True, kw_only=True):
 
 
 class ToolContext(ABC):
-    """The call that a tool is running for. `metadata` is the session's.
+    """The call that a tool is running for. `metadata` and `tenant` are the session's.
 
     `idempotency_key` stays the same when a call runs again after a crash: pass it on to whatever must act once.
     So does `wait_id`: a tool that returns `Defer` passes it on to whatever will send `resolve`.
@@ -131,6 +132,7 @@ class ToolContext(ABC):
         self.idempotency_key = request.idempotency_key
         self.wait_id = request.wait_id
         self.metadata = request.metadata
+        self.tenant = request.tenant
         self.traceparent = traceparent
 
     @abstractmethod

@@ -44,6 +44,7 @@ class Execution(ClaimedContext):
             idempotency_key=call.idempotency_key,
             metadata=deepcopy(state.metadata or {}),
             wait_id=waits.id_for(call),
+            tenant=state.tenant,
         )
         super().__init__(request)
         self._claim, self._runtime, self._tools, self._call = claim, runtime, tools, call

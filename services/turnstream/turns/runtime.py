@@ -66,5 +66,5 @@ class AgentRuntime:
 def hook_context(state: State) -> HookContext:
     run = state.run
     return HookContext(
-        state.session_id, run.id if run else None, run.agent if run else state.agent, state.metadata or {}
+        state.session_id, run.id if run else None, run.agent if run else state.agent, state.metadata or {}, state.tenant
     )

@@ -33,7 +33,9 @@ async def serve_slash_commands(store: Store, hosted: HostedAgent) -> AsyncIterat
                 raise CommandError("invalid_request", fault)
         if question.name is None:
             return CommandList(commands=hosted.commands())
-        output = await hosted.execute_command(question.name, question.args, question.session_id, question.metadata)
+        output = await hosted.execute_command(
+            question.name, question.args, question.session_id, question.metadata, question.tenant
+        )
         if len(data := encode(reply := CommandOutput(output=output))) > bus.max_bytes - ANSWER_ROOM_BYTES:
             return await transfers.offer(question.session_id, data)
         return reply

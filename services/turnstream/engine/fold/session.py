@@ -16,7 +16,7 @@ from turnstream.protocol import events as ev
 def _created(state: State, record: ev.SessionCreated) -> None:
     state.session_id, state.created_at = record.session_id, record.time
     state.agent, state.name, state.key, state.metadata = record.agent, record.name, record.key, record.metadata
-    state.spawned_by = record.spawned_by
+    state.spawned_by, state.tenant = record.spawned_by, record.tenant
 
 
 @on

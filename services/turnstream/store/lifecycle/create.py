@@ -15,7 +15,7 @@ from turnstream.store.lifecycle import generations
 from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log.chain import Deleted
 from turnstream.store.log.session_log import SessionLog
-from turnstream.store.tables.catalog import Reservation, SweepMark, hashed
+from turnstream.store.tables.catalog import Reservation, SweepMark, hashed, key_within
 from turnstream.store.tables.segments import Segment, SegmentWriter
 
 ABANDONED_AFTER_MS = 3_600_000
@@ -24,13 +24,16 @@ ABANDONED_AFTER_MS = 3_600_000
 
 async def create(store: Parts, command: cmd.Create, host: AgentInfo) -> Created:
     commands.check_head(State(), command)
-    reserved = await _reserve(store, command)
-    session_id = await bind_key(store, command.key, reserved.session_id) if command.key else reserved.session_id
+    scope = f"tenant:{hashed(command.tenant)}" if command.tenant else ""
+    reserved = await _reserve(store, command, scope)
+    session_id = reserved.session_id
+    if command.key:
+        session_id = await bind_key(store, command.key, session_id, command.tenant)
     commit_id = hashed(command.request_id)[:8] if command.request_id else nonce()
     # Whoever finds the id with no session makes it, so a creator's crash holds nobody up.
     if not (command.key or command.request_id) or not await store.catalog.locations.get(session_id):
         if command.request_id and session_id != reserved.session_id:
-            await store.catalog.reservations.put(_request_key(command), replace(reserved, session_id=session_id))
+            await store.catalog.reservations.put(_request_key(command, scope), replace(reserved, session_id=session_id))
         step = Step(State(), store.clock(), commit_id)
         lifecycle.create(step, session_id, command, host)
         with store.bus.continuity.unbroken():
@@ -114,18 +117,18 @@ async def begin(store: Parts, log: SessionLog, step: Step, inherited: list[Segme
     return began
 
 
-async def bind_key(store: Parts, key: str, proposed: str) -> str:
+async def bind_key(store: Parts, key: str, proposed: str, tenant: str | None = None) -> str:
     """The session that has this key: the proposed one, unless another has it and is not deleted."""
     keys, revision = store.catalog.keys, 0
     while True:
-        entry = await keys.swap(hashed(key), proposed, revision)
+        entry = await keys.swap(key_within(tenant, key), proposed, revision)
         location = None if entry.value == proposed else await store.catalog.locations.get(entry.value)
         if not (location and location.value.deleted):
             return entry.value
         revision = entry.revision
 
 
-def _request_key(command: cmd.Write, scope: str = "") -> str:
+def _request_key(command: cmd.Write, scope: str) -> str:
     return hashed(f"{scope} {command.request_id}")
 
 
@@ -136,7 +139,7 @@ async def _reserved(store: Parts, command: cmd.Write, scope: str) -> Reservation
     return entry.value if entry else None
 
 
-async def _reserve(store: Parts, command: cmd.Write, scope: str = "", seq: int = 0) -> Reservation:
+async def _reserve(store: Parts, command: cmd.Write, scope: str, seq: int = 0) -> Reservation:
     reservation = Reservation(digest=commands.digest(command), session_id=new_session_id(), seq=seq)
     if command.request_id:
         entry = await store.catalog.reservations.swap(_request_key(command, scope), reservation, 0)

@@ -18,7 +18,7 @@ from turnstream.store.jetstream.streams import StoreFull
 from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log.chain import Deleted
 from turnstream.store.log.session_log import SessionLog
-from turnstream.store.tables.catalog import Cursor, LogLocation, SweepMark, hashed
+from turnstream.store.tables.catalog import Cursor, LogLocation, SweepMark, key_within
 
 TOMBSTONE = "tombstone"
 PASSES_AFTER_MS = (10_000, 3_600_000)
@@ -97,8 +97,8 @@ async def _end_of(store: Parts, log: SessionLog, head_hash: str) -> SessionDelet
 
 
 async def _free_key(store: Parts, log: SessionLog) -> None:
-    keys = store.catalog.keys
-    if log.state.key and (entry := await keys.get(hashed(log.state.key))) and entry.value == log.session_id:
+    keys, key = store.catalog.keys, log.state.key and key_within(log.state.tenant, log.state.key)
+    if key and (entry := await keys.get(key)) and entry.value == log.session_id:
         await keys.remove(entry)
 
 

@@ -148,7 +148,7 @@ async def _settle(store: Parts, entry: Versioned[LogLocation]) -> State | None:
         await delete.mark(store, session_id, at_ms=1)
         return None
     if state.key:
-        await create.bind_key(store, state.key, session_id)
+        await create.bind_key(store, state.key, session_id, state.tenant)
     if archived := log.chain.location.segments and log.chain.location.archived:
         # Only what is on the feed is ever archived. A live session's events go on the feed again.
         await store.catalog.cursors.swap(session_id, Cursor(commit=log.chain.location.base, seq=archived.head), 0)

@@ -85,6 +85,11 @@ def hashed(text: str) -> str:
     return sha256(text.encode()).hexdigest()[:32]
 
 
+def key_within(tenant: str | None, key: str) -> str:
+    """The name of a session's `key` in the table of keys. A tenant's are longer, so no choice of text can collide."""
+    return (hashed(tenant) if tenant else "") + hashed(key)
+
+
 class Table(Generic[T]):
     """Values by key, one subject each, changed by compare-and-set."""
 

@@ -20,6 +20,7 @@ class Question(msgspec.Struct, frozen=True):
     name: str | None = None
     args: str = ""
     tool_call: tuple[str, JsonObject] | None = None
+    tenant: str | None = None
 
 
 class Answer(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -1,0 +1,77 @@
+"""Whose a session is."""
+
+from tests.support.desk import refusal
+from turnstream import Agent, Capability, Hooks, ToolContext, command, connect, tool
+from turnstream.testing import Call, ScriptedModel
+
+ODD = "Ünï * > co.\n/../"
+
+
+async def test_the_tenant_is_in_events_state_lists_and_contexts_and_is_inherited(desk):
+    told = {}
+
+    @tool
+    async def peek(ctx: ToolContext) -> str:
+        """Peek."""
+        told["tool"] = ctx.tenant
+        return "Seen."
+
+    @command
+    async def whose(args, ctx):
+        """Whose."""
+        return ctx.tenant
+
+    model = ScriptedModel([Call("peek"), Call("helper", task="Help.")], then="Done.")
+    hooks = Hooks(pre_tool_use=lambda ctx, call: told.update(hook=ctx.tenant))
+    await desk.serve(
+        Agent(
+            name="default",
+            model=model,
+            tools=[peek],
+            hooks=hooks,
+            capabilities=[Capability(commands=[whose])],
+            subagents=["helper"],
+        ),
+        Agent(name="helper", description="Helps.", model=ScriptedModel(then="Helped.")),
+    )
+    await desk.session()
+    session = await desk.session(tenant=ODD)
+
+    finished = await session.run()
+    fork = await desk.fork(session)
+
+    assert told == {"tool": ODD, "hook": ODD} and await session.execute_command(name="whose") == {"output": ODD}
+    carriers = [finished, await session.logged("session_created"), await session.logged("input_finished")]
+    assert [one["tenant"] for one in [*carriers, await session.get_state(), await fork.get_state()]] == [ODD] * 5
+    listed = (await desk.request("list", {"tenant": ODD}))["sessions"]
+    assert [(one["agent"], one["tenant"]) for one in listed] == [("default", ODD), ("helper", ODD), ("default", ODD)]
+
+
+async def test_keys_and_request_ids_are_unique_within_a_tenant(desk):
+    await desk.start()
+    owners = [{}, {"tenant": "a"}, {"tenant": "b"}]
+
+    made = [await desk.session(key="k", requestId="1", **owner) for owner in owners]
+
+    assert len({session.id for session in made}) == 3
+    for session, owner in zip(made, owners, strict=True):
+        assert await desk.request("create", {"key": "k", **owner}) == {"sessionId": session.id, "created": False}
+        assert [one["sessionId"] for one in (await desk.request("list", {"key": "k", **owner}))["sessions"]] == [
+            session.id
+        ]
+    await made[1].delete(wait=True)
+    assert [(await desk.request("create", {"key": "k", **owner}))["created"] for owner in owners] == [
+        False,
+        True,
+        False,
+    ]
+    assert (await refusal(desk.create(tenant=""))).startswith("invalid_request")
+    assert (await refusal(desk.create(tenant="x" * 513))).startswith("too_large")
+
+
+async def test_the_client_makes_and_lists_a_tenants_sessions(desk, nats_url):
+    await desk.start()
+    async with connect(nats_url, namespace=desk.namespace) as client:
+        session = await client.create_session(tenant="acme")
+
+        assert [(one.session_id, one.tenant) async for one in client.sessions(tenant="acme")] == [(session.id, "acme")]
