@@ -1,0 +1,80 @@
+"""Which commands and fields a session token may send.
+
+These tables list what is allowed, so a new command or field is for the main token alone until it is added here. What
+reaches past the session stays out for good, and so does an uploaded request (`put_blob`, `ref`), whose fields could
+not be checked.
+"""
+
+from collections.abc import Iterable
+
+from turnstream.protocol.errors import CommandError
+
+Permissions = dict[str, frozenset[str]]
+"""The fields that may be sent, by command."""
+
+_WRITE = "requestId expectedSeq"
+_INPUT = f"{_WRITE} message images actor metadata"
+
+
+def _table(**fields: str) -> Permissions:
+    return {command: frozenset(names.split()) for command, names in fields.items()}
+
+
+WITHOUT_ALLOW = _table(
+    prompt=f"{_INPUT} wait streamingBehavior model thinkingLevel",
+    steer=_INPUT,
+    follow_up=_INPUT,
+    clear_queue=_WRITE,
+    abort=f"{_WRITE} wait runId queue",
+    abort_retry=_WRITE,
+    abort_bash=_WRITE,
+    resume_pending=f"{_WRITE} wait model thinkingLevel",
+    compact=f"{_WRITE} wait customInstructions",
+    rewind=f"{_WRITE} wait seq summarize",
+    set_session_name=f"{_WRITE} name",
+    set_thinking_level=f"{_WRITE} level",
+    set_model=f"{_WRITE} model",
+    append_entry=f"{_WRITE} customType data",
+    approve=f"{_WRITE} approvalId allow actor reason",
+    close=f"{_WRITE} wait",
+    delete=f"{_WRITE} wait",
+    get_state="seq",
+    get_messages="seq after limit",
+    get_events="after limit",
+    get_commits="after limit",
+    get_commands="",
+    execute_command="name args",
+    get_blob="ref offset",
+)
+"""What the first release allowed. Tokens that were minted for it are still in use, so this never grows."""
+
+_COMMANDS = WITHOUT_ALLOW | _table(
+    resolve=f"{_WRITE} waitId content details isError actor",
+    retry=f"{_WRITE} wait",
+    schedule=f"{_WRITE} timerId message at afterS cron timezone cancelOnInput actor metadata",
+    unschedule=f"{_WRITE} timerId",
+)
+
+_FIELDS = ("approve.args", "prompt.tools")
+"""Each is a power of its own, which `allow` has to name apart from its command."""
+
+PAST_ANY_VIEW = frozenset({"get_commits", "get_blob"})
+"""These answer with stored bytes, which no view can be applied to."""
+
+
+def permissions_of(allow: Iterable[str] | None) -> Permissions:
+    """A name that this version does not know grants nothing."""
+    if allow is None:
+        return WITHOUT_ALLOW
+    granted: Permissions = {}
+    for name in allow:
+        if name in _COMMANDS or name in _FIELDS:
+            command, *field = name.split(".")
+            granted[command] = granted.get(command, _COMMANDS[command]).union(field)
+    return granted
+
+
+def check_allow(allow: Iterable[str]) -> None:
+    if unknown := [name for name in allow if name not in _COMMANDS and name not in _FIELDS]:
+        choices = ", ".join([*_COMMANDS, *_FIELDS])
+        raise CommandError("invalid_request", f"A token cannot allow {unknown[0][:80]!r}. Use some of: {choices}.")
