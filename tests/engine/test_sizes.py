@@ -2,9 +2,11 @@
 
 import pytest
 
-from tests.engine.story import Story, call
+from tests.engine.story import Story, blocks, call
 from turnstream.engine import loop
+from turnstream.engine.answers import Answer
 from turnstream.protocol import events as ev
+from turnstream.protocol.messages import ThinkingContent, Usage
 
 WINDOW = 32_768
 
@@ -45,6 +47,21 @@ def test_each_compaction_buys_many_turns_and_nothing_overflows(fixed, text, toke
     assert work_through(story, 80, fixed=fixed, text=text, tokens_a_char=tokens_a_char, reports=reports) == 0
     assert 1 <= len(story.events(ev.CompactionEnd)) <= 8
     assert all(event.result for event in story.events(ev.CompactionEnd))
+
+
+@pytest.mark.parametrize("shown", [True, False], ids=["shown thinking", "hidden thinking"])
+def test_thinking_that_is_not_sent_back_brings_no_compaction(shown):
+    story = Story(context_window=WINDOW, api="openai-chat")
+    content = blocks([ThinkingContent(thinking="Hmm " * 12_000)] * shown + ["word " * 200])
+    for _ in range(40):
+        story.user_says("Why?")
+        if story.state.summary:
+            story.summary_begins()
+            story.summary_is("Notes.")
+        read = sum(len(message.text) for message in story.request()) // 4
+        story.model_gives(Answer(content, Usage(input=read, output=12_250, total_tokens=read + 12_250)))
+
+    assert not story.events(ev.CompactionEnd)
 
 
 def test_a_fixed_part_that_leaves_no_room_is_named_and_costs_no_summary():

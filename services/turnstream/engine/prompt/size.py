@@ -3,9 +3,9 @@
 from msgspec import Struct
 
 from turnstream.engine.policy import Policy
-from turnstream.engine.prompt.tokens import failed
+from turnstream.engine.prompt.tokens import failed, thinking_goes_back
 from turnstream.engine.state import State
-from turnstream.protocol.messages import AssistantMessage
+from turnstream.protocol.messages import AssistantMessage, ThinkingContent
 
 FRAME_TOKENS = 6
 """What a message costs beyond its content: its role, its ids and the chat template's marks."""
@@ -18,6 +18,7 @@ MAX_FIXED_SCALE = 1.5  # Instructions and schemas are plainer than what tools re
 MAX_SUMMARY_TOKENS = 8_192
 _ENOUGH_FOR_A_SUMMARY = 1_024
 _ENOUGH_FOR_TURNS = 8_192
+_LONG_THINKING = 1_024
 _CLIPPED_ROLES = ("toolResult", "bashExecution")
 
 
@@ -70,8 +71,16 @@ def _last_figure(state: State) -> tuple[int, int]:
         if entry.seq <= state.context_since:
             break  # That figure counted a context that is gone.
         if isinstance(answer := entry.message, AssistantMessage) and not failed(answer) and answer.usage.total_tokens:
-            return index + 1, answer.usage.total_tokens
+            return index + 1, answer.usage.total_tokens - _thinking_left_behind(answer, entry.tokens)
     return 0, 0
+
+
+def _thinking_left_behind(answer: AssistantMessage, estimate: int) -> int:
+    """Output that the answer's words cannot account for was thinking, which counts only if it is sent again."""
+    if thinking_goes_back(answer) and any(isinstance(block, ThinkingContent) for block in answer.content):
+        return 0
+    unexplained = answer.usage.output - estimate
+    return unexplained if unexplained > max(_LONG_THINKING, (MAX_SCALE - 1) * estimate) else 0
 
 
 def _framed(entries: list[int]) -> int:

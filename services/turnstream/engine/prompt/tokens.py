@@ -24,6 +24,11 @@ def failed(message: AssistantMessage) -> bool:
     return message.stop_reason in ("error", "aborted")
 
 
+def thinking_goes_back(answer: AssistantMessage) -> bool:
+    """Chat Completions takes thinking back only with the calls that it led to."""
+    return answer.api != "openai-chat" or bool(answer.tool_calls)
+
+
 def weight(text: str) -> int:
     """The length of English that costs as many tokens. A Cyrillic letter counts 1.5, and a Chinese character 3."""
     if text.isascii():
@@ -49,6 +54,8 @@ def estimate(message: Message) -> int:
     match message:
         case AssistantMessage() if failed(message):
             chars = 0
+        case AssistantMessage() if not thinking_goes_back(message):
+            chars = weight(message.text)
         case BashExecutionMessage():
             chars = 0 if message.exclude_from_context else weight(message.command) + weight(message.output)
         case CompactionSummaryMessage() | BranchSummaryMessage():
