@@ -139,7 +139,7 @@ class Handlers:
 
     async def _delete_children(self, log: SessionLog, command: cmd.Delete) -> None:
         """They go first, since only their parent's log names them."""
-        for child_id in log.state.child_ids:
+        for child_id in await damage.children_of(self._store, log):
             with suppress(NotFound):
                 await self._delete(child_id, cmd.Delete(include_forks=command.include_forks, wait=command.wait))
 

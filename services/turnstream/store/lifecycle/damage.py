@@ -46,10 +46,12 @@ async def fork(store: Parts, session_id: str, command: cmd.Fork) -> Created:
     return created
 
 
-async def children_of(store: Parts, session_id: str) -> tuple[str, ...]:
-    """The sub-agents that the sound part of a damaged log names."""
+async def children_of(store: Parts, log: SessionLog) -> tuple[str, ...]:
+    """The session's sub-agents. If it is damaged, those that its sound part names."""
+    with suppress(Damaged):
+        return (await log.refresh()).child_ids
     with suppress(Damaged):  # Its entry in the catalog may be what is damaged.
-        return (await _sound_part(store.logs.new(session_id).chain))[1].child_ids
+        return (await _sound_part(store.logs.new(log.session_id).chain))[1].child_ids
     return ()
 
 

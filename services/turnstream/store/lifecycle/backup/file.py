@@ -24,7 +24,7 @@ class BadBackup(TurnstreamError):
     """The file is not a whole, unchanged backup that this version can read."""
 
 
-class _Line(Struct, frozen=True, omit_defaults=True, rename="camel"):
+class _Line(Struct, omit_defaults=True, rename="camel"):
     pass
 
 
