@@ -36,3 +36,17 @@ async def test_a_session_with_something_withheld_is_left_to_the_checkout(site):
 
     assert "Ann" in await site.run(session, "recite")
     await site.check(session, formats={1, 2})
+
+
+async def test_a_cut_for_a_real_cause_is_narrowed_to_that_cause_within_one_run(site):
+    await site.checkout("api", "fanout")
+    old_worker = await site.release("turns")
+    session = await site.session("My name is Ann.")
+    for prompt in ("poison", "refuse", "refuse", "refuse"):
+        await refused(site, session, prompt)
+
+    await old_worker.aclose()
+    await site.checkout("turns")
+    recited = await site.run(session, "recite")
+    assert "Ann" in recited
+    assert "poison" not in recited

@@ -1,12 +1,9 @@
-"""An agent's fallback models, and a provider that refuses a part of the history."""
-
-import json
+"""An agent's fallback models."""
 
 import pytest
 
 from tests.support.desk import seen
-from tests.support.model_server import APIS, ModelServer
-from tests.support.validators import require
+from tests.support.model_server import ModelServer
 from turnstream import Agent, Compaction, ConfigError, Retry
 from turnstream.agents import Config
 from turnstream.testing import Call, ModelError, ScriptedModel
@@ -63,45 +60,3 @@ async def test_a_summary_model_falls_back_too(desk):
 def test_an_unknown_fallback_is_refused_at_start():
     with pytest.raises(ConfigError, match=r"agents\.default\.fallback: No such model"):
         Config.of([Agent(name="default", fallback=["nowhere"])])
-
-
-@pytest.mark.parametrize("api", APIS)
-async def test_a_refused_message_is_found_by_valid_trials_whose_tokens_count(desk, api):
-    async with ModelServer() as server:
-        vendor_rules = server.validate
-
-        def refuse_poison(api, body):
-            vendor_rules(api, body)
-            assert "Poison" not in json.dumps(body), "Not that word."
-
-        server.validate = refuse_poison
-        session = await desk.start(model=server.config(api))
-        runs = [await session.run(message) for message in ("My name is Ann.", "Poison.", "Hello.")]
-
-    assert [run["outcome"] for run in runs] == ["completed", "failed", "completed"]
-    assert all(reason.startswith("Not that word.") for reason in server.rejected)
-    assert "Ann" in json.dumps(server.requests[-1])
-    assert runs[-1]["usage"]["totalTokens"] > (await session.events("turn_end"))[-1]["message"]["usage"]["totalTokens"]
-    assert (await session.get_state())["withheld"] == await session.events("context_withheld")
-
-
-async def test_a_form_that_is_refused_in_unknown_words_costs_no_history(desk):
-    async with ModelServer() as server:
-        server.validate = lambda api, sent: require("foreign" not in json.dumps(sent), "In words that nobody knows.")
-        server.script({"tool_calls": [{"id": "foreign", "name": "missing", "args": {}}]})
-        session = await desk.start(model=server.config("openai-chat"))
-        outcomes = [(await session.run())["outcome"] for _ in range(2)]
-
-    assert outcomes == ["failed", "completed"]
-    assert not await session.events("context_withheld")
-
-
-async def test_a_limit_that_counts_the_output_allowance_does_not_end_the_session(desk):
-    def answer(request):
-        too_much = request.max_tokens + len("".join(seen(request))) > 2_000
-        return ModelError("rejected", "In words that nobody knows.") if too_much else "Done."
-
-    session = await desk.start(model=ScriptedModel(then=answer, max_tokens=1_000))
-    outcomes = [(await session.run(message))["outcome"] for message in ("Hello.", "word " * 300, "Hello.")]
-
-    assert outcomes == ["completed", "failed", "completed"]

@@ -92,17 +92,15 @@ class Providers:
         while waiting:
             model = waiting.pop(0)
             request, chain = await request_for(model), self._chain(model)
+            if len(models) > 1:  # Nobody waits for a rate limit to lift before every model has been asked.
+                request = replace(request, max_wait_s=0)
             draft.usage, draft.stop_reason = Usage(), "stop"
             try:
-                # Nobody waits for a rate limit to lift while there is another model to ask.
-                await (complete or self.complete)(
-                    model, replace(request, max_wait_s=0) if len(models) > 1 else request, draft
-                )
+                await (complete or self.complete)(model, request, draft)
             except ModelError as error:
                 if not error.unavailable:
                     raise
-                rest_s = error.rate_limit_s or UNHEALTHY_S
-                chain.unhealthy_until = time.monotonic() + rest_s
+                chain.unhealthy_until = time.monotonic() + (error.rate_limit_s or UNHEALTHY_S)
                 if draft.progress:
                     error.has_fallback = any(map(self._is_healthy, waiting))
                     raise
@@ -110,9 +108,10 @@ class Providers:
             else:
                 chain.unhealthy_until = 0
                 return
-        draft.answered_by, failure = min(failures, key=lambda failed: _hopelessness(failed[1]))
+        draft.answered_by, failure = min(failures, key=lambda failed: _distance_from_recovery(failed[1]))
         if len(models) == 1 or not failure.rate_limit_s:
             raise failure
+        # Asked alone, the model's call waits at its gate.
         await self.complete_first([draft.answered_by], request_for, draft, complete)
 
     def healthy_first(self, models: Sequence[Model]) -> list[Model]:
@@ -133,6 +132,6 @@ class Providers:
         return chain
 
 
-def _hopelessness(error: ModelError) -> tuple[bool, bool, int]:
+def _distance_from_recovery(error: ModelError) -> tuple[bool, bool, int]:
     """Of many failures, the best is a rate limit that lifts soon, and the next best is any that may pass."""
     return not error.rate_limit_s, error.kind != "transient", error.retry_after_ms or 0
