@@ -66,11 +66,13 @@ async def test_what_is_withheld_is_told_and_can_be_restored(tmp_path, nats_url, 
         with Cli(tmp_path, "--nats", nats_url, "--namespace", namespace) as cli:
             chat = cli.start("run", "--session", session, "Hello.").finish()
             assert f"turnstream restore-withheld {session}" in chat.out + chat.err
-            assert "withheld picky refuses the messages at seq" in cli("show", session).out
+            shown = cli("show", session).out
+            assert "withheld picky refuses the messages at seq" in shown
+            assert "\ncost     0." in shown
             cli("restore-withheld", session)
             assert "withheld" not in cli("show", session, "--json").json["state"]
 
-    agent = Agent(name="default", model=picky_model(id="picky"))
+    agent = Agent(name="default", model=picky_model(id="picky", price={"input": 100, "output": 100}))
     async with replica(nats_url, namespace, agent), caller(nats_url, namespace) as api:
         session = await api.create()
         await api.call(session, "prompt", message="Poison.", wait=True)

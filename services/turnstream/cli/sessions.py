@@ -110,6 +110,7 @@ def _print_session(state: SessionState, messages: list[Message]) -> None:
         ("seq", state.seq),
         ("hash", state.hash),
         ("tokens", f"{state.usage.total_tokens:,}"),
+        ("cost", state.usage.cost and f"{state.usage.cost:,.4f}"),
         *(("queued", text) for text in state.steering + state.follow_up),
         *(("approval", f"{each.approval_id} {approval_text(each)}") for each in state.pending_approvals),
         *(("waiting", f"{each.wait_id} {wait_text(each)}") for each in state.waits),
