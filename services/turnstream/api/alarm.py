@@ -22,6 +22,7 @@ class Alarm:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._soon: list[Reminder] = []  # A heap.
+        self._spare: list[tuple[Reminder, Reminder]] = []
         self._listed_at = self._position = 0
 
     async def run(self) -> None:
@@ -29,6 +30,7 @@ class Alarm:
             try:
                 await self._read()
                 await self._forward_due()
+                await self._remove_spare()
             except Exception as error:
                 logger.warning("Timers will be read again: %s", error, exc_info=not isinstance(error, CommandError))
                 self._listed_at = 0
@@ -39,8 +41,7 @@ class Alarm:
     async def _read(self) -> None:
         reminders, now = self._store.reminders, self._store.clock()
         if abs(now - self._listed_at) >= RELIST_MS:
-            self._soon, self._position = await reminders.before(now + 2 * RELIST_MS)
-            heapq.heapify(self._soon)
+            self._soon, self._spare, self._position = await reminders.listing(now + 2 * RELIST_MS)
             self._listed_at = now
         async for reminder, position in reminders.added_after(self._position):
             self._position = position
@@ -54,6 +55,11 @@ class Alarm:
         while self._soon and self._soon[0].at_ms <= self._store.clock() and len(due) < _AT_ONCE:
             due.append(heapq.heappop(self._soon))
         await asyncio.gather(*map(self._forward, due))
+
+    async def _remove_spare(self) -> None:
+        """Each change of a timer leaves a reminder behind, which would otherwise stay until its time."""
+        some, self._spare[-_AT_ONCE:] = self._spare[-_AT_ONCE:], []
+        await asyncio.gather(*(self._store.reminders.remove_spare(*pair) for pair in some))
 
     async def _forward(self, reminder: Reminder) -> None:
         store = self._store

@@ -15,6 +15,15 @@ class Reminder(NamedTuple):
     session_id: str
 
 
+class Listing(NamedTuple):
+    soon: list[Reminder]
+    """In order of time."""
+    spare: list[tuple[Reminder, Reminder]]
+    """Later reminders that are not needed, each with an earlier one of its session."""
+    position: int
+    """From where `added_after` finds all that this listing lacks."""
+
+
 class Reminders:
     def __init__(self, streams: Streams, names: Names) -> None:
         self._streams, self._names = streams, names
@@ -23,11 +32,22 @@ class Reminders:
     async def put(self, reminder: Reminder) -> None:
         await self._streams.publish(self._subject(reminder), b"")
 
-    async def before(self, at_ms: int) -> tuple[list[Reminder], int]:
-        """The reminders up to this time, and the position from which `added_after` finds all that they lack."""
+    async def listing(self, until_ms: int) -> Listing:
         position = await self._streams.last_seq(self._stream)
-        reminders = map(_parse, await self._streams.subjects(self._stream, self._all))
-        return [reminder for reminder in reminders if reminder.at_ms <= at_ms], position
+        earliest: dict[str, Reminder] = {}
+        listing = Listing([], [], position)
+        for reminder in map(_parse, sorted(await self._streams.subjects(self._stream, self._all))):
+            first = earliest.setdefault(reminder.session_id, reminder)
+            if reminder.at_ms <= until_ms:
+                listing.soon.append(reminder)
+            elif first is not reminder:
+                listing.spare.append((reminder, first))
+        return listing
+
+    async def remove_spare(self, spare: Reminder, earlier: Reminder) -> None:
+        """The look at the earlier time sets whatever reminder is needed then, so that one must still be to come."""
+        if (stored := await self.get(spare)) and await self.get(earlier):
+            await self.remove(stored)
 
     async def added_after(self, position: int) -> AsyncIterator[tuple[Reminder, int]]:
         async for stored in self._streams.scan(self._stream, ">", position + 1):
@@ -41,7 +61,7 @@ class Reminders:
         await self._streams.remove(self._stream, stored.seq)
 
     def _subject(self, reminder: Reminder) -> str:
-        # Padded, so that the server lists the earliest first.
+        # Padded, so that subjects sort by time.
         return self._names.subject("reminders", f"{reminder.at_ms:014}", reminder.session_id)
 
 
