@@ -4,11 +4,13 @@ import argparse
 import asyncio
 import importlib
 
-USUAL = ["speed", "streams", "startup", "sizes", "wake", "watchers"]
-SLOW = ["capacity"]
+USUAL = ["speed", "streams", "startup", "sizes", "wake", "watchers", "children"]
+SLOW = ["capacity", "timers"]
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(USUAL + SLOW)} (default: all but {SLOW[0]})")
+parser.add_argument(
+    "names", nargs="*", metavar="NAME", help=f"{', '.join(USUAL + SLOW)} (default: all but the last {len(SLOW)})"
+)
 parser.add_argument("--rounds", type=int, default=5, help="how often to repeat a short workload")
 options = parser.parse_args()
 if unknown := set(options.names) - {*USUAL, *SLOW}:

@@ -22,6 +22,15 @@ PRINTED = {
         f"{DEMO} The weather__forecast tool returned: Rain in Oslo\n",
         "",  # It has assertions of its own.
     ],
+    "docs/long-work.md": [
+        f"{DEMO} The ship tool returned: Shipped with DHL.\n",
+        "Which size?\nSize M is on its way.\n",
+        f"{DEMO} The locate tool returned: Lisbon\n",
+        "refunded 4500\n",
+        "Nudge the customer.\n",
+        "['user', 'assistant']\nTrue\n",
+        "Here you are.\n",
+    ],
     "docs/configuration.md": [f"{DEMO} Hello!"],
 }
 PROGRAMS = [

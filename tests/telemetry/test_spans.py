@@ -177,3 +177,12 @@ async def test_serve_sends_its_spans_to_the_collector_before_it_exits(api, nats_
     assert "chat demo" in [span.name for batch in batches for scope in batch.scope_spans for span in scope.spans]
     resource = {pair.key: pair.value.string_value for pair in batches[0].resource.attributes}
     assert resource["service.name"] == "turnstream"
+
+
+async def test_a_childs_spans_are_under_the_call_that_made_it(api, nats_url, exported):
+    lead = Agent(name="default", model=ScriptedModel(Call("helper", task="Look."), "Done."), subagents=["helper"])
+    async with replica(nats_url, api.namespace, lead, Agent(name="helper")):
+        await api.call(await api.create(), "prompt", message="Go.", wait=True)
+
+    spans = {span.name: span for span in exported()}
+    assert spans["invoke_agent helper"].parent.span_id == spans["execute_tool helper"].context.span_id

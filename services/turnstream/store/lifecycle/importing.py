@@ -7,6 +7,7 @@ import msgspec
 from turnstream.engine import lifecycle, loop, work
 from turnstream.engine.state import State
 from turnstream.protocol.errors import CommandError
+from turnstream.protocol.limits import MAX_WORKING_CHILDREN
 from turnstream.protocol.subjects import NAME
 from turnstream.store.format.audit import BrokenChain, Verified, Verifier
 from turnstream.store.format.commits import Commit, Envelope, parse, unpack
@@ -77,6 +78,8 @@ def _fold(chain: list[Commit]) -> State:
             names = [commit.origin, state.agent, state.parent.session_id if state.parent else "-"]
             names += [record["type"] for record in whole.records] + [hook.agent for hook in state.hooks]
             names += [state.run.agent, state.run.guest_token or "-"] if state.run else []
+            names += [*state.child_ids[-MAX_WORKING_CHILDREN:], *(effect.target for effect in state.effects)]
+            names += [state.spawned_by.session_id] if state.spawned_by else []
             sound = not whole.missing and all(NAME.fullmatch(name) for name in names)
         except (
             msgspec.ValidationError,
