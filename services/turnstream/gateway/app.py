@@ -16,14 +16,24 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from turnstream.client import Client
+from turnstream.gateway.adapters import Desk, adapter_routes
+from turnstream.gateway.channels import Channels
 from turnstream.gateway.exchanges import Exchanges
 from turnstream.gateway.guard import Guard, allowed_hosts, allowed_origins, is_loopback
+from turnstream.gateway.minting import minting
 from turnstream.gateway.responses import refusal
 from turnstream.gateway.routes import Routes
 from turnstream.gateway.tokens import SECRET_REMEDY, read_secret
 from turnstream.protocol.errors import CommandError, ConfigError
+from turnstream.protocol.subjects import Subjects
 
 _INSPECTOR = Path(__file__).with_name("inspector")
+
+# Some versions of the AI SDK set User-Agent, and Firefox and Safari then ask whether they may.
+_CORS_HEADERS = (
+    *("Authorization", "Cache-Control", "Last-Event-ID", "traceparent", "tracestate"),
+    *("A2A-Version", "A2A-Extensions", "User-Agent"),
+)
 
 # Long enough for a leader election, and short enough to answer before a proxy gives up.
 _RETRY_FOR_S = 10
@@ -38,29 +48,32 @@ async def gateway(nc: Nats, namespace: str, host: str, port: int) -> AsyncIterat
     secret, hosts, origins = read_secret(), allowed_hosts(host), allowed_origins()
     if secret is None and not is_loopback(host):
         raise ConfigError(f"Other machines can reach port {port} of {host}, so HTTP needs a token. {SECRET_REMEDY}")
-    exchanges = Exchanges()
-    routes = Routes(Client(nc, namespace, retry_for_s=_RETRY_FOR_S), exchanges, secret)
+    client = Client(nc, namespace, retry_for_s=_RETRY_FOR_S)
+    channels, exchanges = Channels(client), Exchanges()
+    routes = Routes(client, channels, exchanges, secret).table()
+    routes += adapter_routes(Desk(client, channels, exchanges, secret))
     files = StaticFiles(directory=_INSPECTOR)
 
     async def index(request: Request) -> Response:
         return await files.get_response("index.html", request.scope)
 
     app = Starlette(
-        routes=[*routes.table(), Route("/", index), Mount("/inspector", files)],
+        routes=[*routes, Route("/", index), Mount("/inspector", files)],
         middleware=[
             Middleware(Guard, hosts, origins),
             Middleware(
                 CORSMiddleware,
                 allow_origins=list(origins),
                 allow_methods=["GET", "POST"],
-                allow_headers=["Authorization", "Cache-Control", "Last-Event-ID", "traceparent", "tracestate"],
+                allow_headers=_CORS_HEADERS,
             ),
         ],
         exception_handlers={CommandError: _refused, HTTPException: _unrouted},
     )
     app.router.redirect_slashes = False
     try:
-        yield app
+        async with minting(nc, Subjects(namespace), secret):
+            yield app
     finally:
         await exchanges.stop()
 

@@ -9,28 +9,28 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from turnstream.client import Client
-from turnstream.gateway import tokens
+from turnstream.gateway import tokens, user_tokens
 from turnstream.gateway.channels import Channels, Frame
 from turnstream.gateway.exchanges import Exchanges
-from turnstream.gateway.responses import reply
+from turnstream.gateway.responses import reply, token_of, trace_headers
 from turnstream.gateway.streams import HEADERS, EventStream
 from turnstream.protocol.commands import Command, ListAgents, ListSessions
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.http import MintToken, Watch
-from turnstream.protocol.tools import TRACEPARENT, TRACEPARENT_HEADER
 from turnstream.protocol.wire import JsonObject, clip
 
 Body = TypeVar("Body", bound=Command)
 
 
 class Routes:
-    def __init__(self, client: Client, exchanges: Exchanges, secret: str | None) -> None:
+    def __init__(self, client: Client, channels: Channels, exchanges: Exchanges, secret: str | None) -> None:
         self._client, self._exchanges, self._secret = client, exchanges, secret
-        self._channels = Channels(client)
+        self._channels = channels
 
     def table(self) -> list[Route]:
         return [
             Route("/v1/agents", self._agents),
+            Route("/v1/tokens", self._mint_for_user, methods=["POST"]),
             Route("/v1/sessions", self._sessions, methods=["GET", "POST"]),
             Route("/v1/sessions/{id}/events", self._events),
             Route("/v1/sessions/{id}/tokens", self._mint, methods=["POST"]),
@@ -57,6 +57,11 @@ class Routes:
             wanted = _convert(body, MintToken, strict=True)
         await self._send(request, grant, "get_state", {}, session_id)
         return reply(tokens.mint(self._secret, session_id, wanted))
+
+    async def _mint_for_user(self, request: Request) -> Response:
+        self._authorize(request, "tokens", None)
+        async with self._exchanges.body(request) as body:
+            return reply(user_tokens.mint(self._secret, body))
 
     async def _events(self, request: Request) -> Response:
         session_id = request.path_params["id"]
@@ -96,19 +101,15 @@ class Routes:
             return reply(await self._send(request, grant, command, body, session_id))
 
     def _authorize(self, request: Request, command: str, session_id: str | None) -> tokens.Grant:
-        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-        token = bearer.strip() if scheme.lower() == "bearer" else request.query_params.get("token")
-        grant = tokens.authenticate(self._secret, token)
+        grant = tokens.authenticate(self._secret, token_of(request))
         grant.check_command(command, session_id)
         return grant
 
     async def _send(
         self, request: Request, grant: tokens.Grant, command: str, body: JsonObject, session_id: str | None
     ) -> JsonObject:
-        traceparent = request.headers.get(TRACEPARENT_HEADER, "")
-        headers = {TRACEPARENT_HEADER: traceparent} if TRACEPARENT.fullmatch(traceparent) else None
         async with self._exchanges.while_wanted(request, grant.expires_at_s - time.time()):
-            return await self._client.request(command, body, session_id, headers=headers)
+            return await self._client.request(command, body, session_id, headers=trace_headers(request))
 
 
 def _query(request: Request) -> JsonObject:

@@ -37,13 +37,13 @@ class EventStream(Response):
                     self._exchanges.while_wanted(Request(scope, receive), self._until_s - time.time()),
                     aclosing(watch(mailbox, self._after)) as events,
                 ):
-                    await _write(send, b"retry: 1000\n\n")
+                    await write(send, b"retry: 1000\n\n")
                     async for data in events:
-                        await _write(send, data)
+                        await write(send, data)
         await send({"type": "http.response.body"})
 
 
-async def _write(send: Send, data: bytes) -> None:
+async def write(send: Send, data: bytes) -> None:
     # In slices, since the server takes any one write whole, however slow the reader.
     for start in range(0, len(data), WRITE_BYTES):
         await send({"type": "http.response.body", "body": data[start : start + WRITE_BYTES], "more_body": True})

@@ -13,7 +13,7 @@ from turnstream.protocol.wire import encode
 HEARTBEAT_S = 15
 WRITE_BYTES = 65_536
 
-_HEARTBEAT = b": heartbeat\n\n"
+HEARTBEAT = b": heartbeat\n\n"
 
 
 async def watch(mailbox: Mailbox, after: int) -> AsyncGenerator[bytes, None]:
@@ -27,7 +27,7 @@ async def watch(mailbox: Mailbox, after: int) -> AsyncGenerator[bytes, None]:
             async with asyncio.timeout(HEARTBEAT_S):
                 await mailbox.wait()
         except TimeoutError:
-            yield _HEARTBEAT
+            yield HEARTBEAT
         batch, size_bytes = [], 0
         while size_bytes < WRITE_BYTES and (frame := mailbox.take()):
             batch.append(await position.advance(frame))

@@ -1,15 +1,17 @@
 """What HTTP adds to the commands and events."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from turnstream.protocol.commands import Command, Seq
+from turnstream.protocol.commands import Command, Label, Seq, Token
 from turnstream.protocol.replies import PartialAnswer
 from turnstream.protocol.wire import Wire
 
 DEFAULT_TOKEN_TTL_S = 3_600
 MAX_TOKEN_TTL_S = 30 * 86_400
+
+UserName = Annotated[str, Meta(min_length=1, max_length=200)]
 
 
 class Watch(Command, frozen=True, kw_only=True):
@@ -23,6 +25,17 @@ class MintToken(Command, frozen=True, kw_only=True):
 
     ttl_s: Annotated[int, Meta(ge=1, le=MAX_TOKEN_TTL_S)] = DEFAULT_TOKEN_TTL_S
     read_only: bool = False
+
+
+class MintUserToken(Command, frozen=True, kw_only=True):
+    """Make an expiring token for one user's chats with these agents, on the routes for front ends."""
+
+    user: UserName
+    agents: Annotated[list[Token], Meta(min_length=1, max_length=100)]
+    tenant: Label | None = None
+    allow: list[Literal["approve"]] | None = None
+    view: Literal["chat"] | None = None
+    ttl_s: Annotated[int, Meta(ge=1, le=MAX_TOKEN_TTL_S)] = DEFAULT_TOKEN_TTL_S
 
 
 class Minted(Wire, frozen=True, kw_only=True):

@@ -33,6 +33,11 @@ class Subjects:
     def feed_stream(self) -> str:
         return f"{self.namespace.upper()}_EVENTS"
 
+    @property
+    def user_tokens(self) -> str:
+        """Answered by the gateways, since only they hold the main token."""
+        return f"{self.namespace}.gateway.user_token"
+
     def api(self, command: str, session_id: str | None = None) -> str:
         return f"{self.namespace}.api.{session_id}.{command}" if session_id else f"{self.namespace}.api.{command}"
 

@@ -1,0 +1,85 @@
+"""Exchanges as the UIMessages that `useChat` begins with."""
+
+from contextlib import suppress
+
+import msgspec
+
+from turnstream.gateway.adapters.exchange import Call, Exchange, Result, Step
+from turnstream.gateway.adapters.said import Attachment, Said, present
+from turnstream.protocol.wire import JsonObject
+
+
+def ui_messages(exchanges: list[Exchange], version: int) -> list[JsonObject]:
+    messages = []
+    for exchange in exchanges:
+        if exchange.spoken:
+            messages.append({"id": exchange.said.id, "role": "user", "parts": user_parts(exchange.said)})
+        parts = [part for step in exchange.shown_steps for part in _step_parts(exchange, step, version)]
+        if exchange.ending and "output" in exchange.ending:
+            parts.append(output_part(exchange.ending["output"]))
+        if parts:
+            messages.append({"id": exchange.answer_id, "role": "assistant", "parts": parts})
+    return messages
+
+
+def user_parts(said: Said) -> list[JsonObject]:
+    return [*map(_file_part, said.attachments), *([{"type": "text", "text": said.text}] if said.text else [])]
+
+
+def output_part(output: object) -> JsonObject:
+    return {"type": "data-output", "id": "output", "data": output}
+
+
+def output_of(result: Result) -> object:
+    """A tool that returns an object or a list has it logged as JSON text, and a page wants the value."""
+    if result.images:
+        return user_parts(Said("", result.text, result.images))
+    if result.value is None and result.text.startswith(("{", "[")):
+        with suppress(msgspec.DecodeError, RecursionError):
+            return msgspec.json.decode(result.text)
+    return result.text if result.value is None else result.value
+
+
+def error_of(result: Result) -> str:
+    return result.text or "The call failed."
+
+
+def begins_ui_step(exchange: Exchange, step: Step) -> bool:
+    """The SDK's helpers look at the last step alone, so sub-agents' calls that wait together must share one."""
+    at = next(at for at, other in enumerate(exchange.steps) if other is step)
+    return not (step.relayed and at and exchange.steps[at - 1].relayed)
+
+
+def _step_parts(exchange: Exchange, step: Step, version: int) -> list[JsonObject]:
+    if step.steer:
+        return [{"type": "steering-message", "id": step.steer.id, "parts": user_parts(step.steer)}] * (version >= 7)
+    parts: list[JsonObject] = []
+    for block in step.blocks:
+        if isinstance(block, Call):
+            parts.append(_tool_part(block))
+        elif block.text:
+            parts.append({"type": "text" if block.kind == "text" else "reasoning", "text": block.text, "state": "done"})
+    return [{"type": "step-start"}, *parts] if parts and begins_ui_step(exchange, step) else parts
+
+
+def _tool_part(call: Call) -> JsonObject:
+    part: JsonObject = {
+        "type": f"tool-{call.name}",
+        "toolCallId": call.id,
+        "input": call.args,
+        "state": "input-available",
+    }
+    part |= {"providerExecuted": call.asks not in ("client", "question")}
+    approval, result = call.approval, call.result
+    if approval and not approval.decision:
+        return part | {"state": "approval-requested", "approval": present(id=approval.id, requestReason=approval.why)}
+    if approval and approval.refused:
+        denial = present(id=approval.id, approved=False, reason=approval.reason)
+        return part | {"state": "output-denied", "approval": denial}
+    if result and result.is_error:
+        return part | {"state": "output-error", "errorText": error_of(result)}
+    return part | {"state": "output-available", "output": output_of(result)} if result else part
+
+
+def _file_part(file: Attachment) -> JsonObject:
+    return present(type="file", mediaType=file.mime_type, url=file.url, filename=file.name)

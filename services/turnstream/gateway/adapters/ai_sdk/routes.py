@@ -1,0 +1,106 @@
+"""The routes of `useChat`: send, resume, load and stop."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from contextlib import aclosing
+
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route
+
+from turnstream.gateway.adapters.ai_sdk.chunks import STALE, Chunks
+from turnstream.gateway.adapters.ai_sdk.messages import ui_messages
+from turnstream.gateway.adapters.ai_sdk.requests import ChatRequest, PostedMessage
+from turnstream.gateway.adapters.chat import Caller, Chat
+from turnstream.gateway.adapters.exchange import Exchange
+from turnstream.gateway.adapters.serving import AnswerStream, Desk
+from turnstream.gateway.responses import reply, status_of
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.wire import JsonObject, clip, encode
+
+_HEADERS = {"x-vercel-ai-ui-message-stream": "v1"}
+_DONE = b"data: [DONE]\n\n"
+
+_Endpoint = Callable[[Request, Caller], Awaitable[Response]]
+
+
+class AiSdk:
+    """`version` is the oldest major version of the SDK that must be able to read the chunks."""
+
+    def __init__(self, desk: Desk, version: int) -> None:
+        self._desk, self._version = desk, version
+
+    def routes(self, base: str) -> list[Route]:
+        return [
+            self._route(base, "POST", self._send),
+            self._route(f"{base}/{{chat:path}}/stream", "GET", self._resume),
+            self._route(f"{base}/{{chat:path}}/messages", "GET", self._messages),
+            self._route(f"{base}/{{chat:path}}/stop", "POST", self._stop),
+        ]
+
+    def _route(self, path: str, method: str, endpoint: _Endpoint) -> Route:
+        async def respond(request: Request) -> Response:
+            try:
+                return await endpoint(request, self._desk.admit(request))
+            except CommandError as error:
+                # The SDK makes the body its error's message, which pages show as it is.
+                return PlainTextResponse(clip(error.message, 2_000), *status_of(error))
+
+        return Route(path, respond, methods=[method])
+
+    async def _send(self, request: Request, caller: Caller) -> Response:
+        async with self._desk.requests.body(request) as body, self._desk.while_wanted(request, caller):
+            posted = ChatRequest.parse(body)
+            chat, continued = await caller.open(posted.id), posted.continued
+            if continued:
+                exchange = await chat.find_input(continued.id.removesuffix("-answer"))
+                await chat.reply(posted.replies(chat.transcript.exchanges))
+            else:
+                said = posted.said()
+                await chat.reply(posted.replies(chat.transcript.exchanges))
+                exchange = await chat.say(said, posted.client_tools(), posted.redo)
+        if not exchange:
+            raise CommandError("invalid_request", "The last message is no answer of this chat. Send a user's message.")
+        return self._stream(caller, chat, exchange, continued, make_way=True)
+
+    async def _resume(self, request: Request, caller: Caller) -> Response:
+        async with self._desk.while_wanted(request, caller):
+            chat = await caller.open(request.path_params["chat"])
+        wants_finished = request.query_params.get("finished") == "true"
+        if not chat.last or (chat.last.ending and not wants_finished):
+            return Response(status_code=204, headers={"Cache-Control": "no-store"})
+        return self._stream(caller, chat, chat.last, None, make_way=False)
+
+    async def _messages(self, request: Request, caller: Caller) -> Response:
+        async with self._desk.while_wanted(request, caller):
+            chat = await caller.open(request.path_params["chat"])
+            return reply(ui_messages(await chat.history(), self._version))
+
+    async def _stop(self, request: Request, caller: Caller) -> Response:
+        async with self._desk.while_wanted(request, caller):
+            await (await caller.open(request.path_params["chat"])).stop()
+        return reply({})
+
+    def _stream(
+        self, caller: Caller, chat: Chat, exchange: Exchange, posted: PostedMessage | None, make_way: bool
+    ) -> Response:
+        chunks = Chunks(exchange, self._version, posted)
+        first = _frames(chunks.start())
+
+        async def events() -> AsyncGenerator[bytes, None]:
+            yield first
+            # The SDK's helpers send an approval only once the other calls of its step have ended.
+            async with aclosing(chat.follow(exchange, make_way=make_way, beside_other_waits=False)) as changes:
+                async for _ in changes:
+                    yield _frames(chunks.advance())
+            yield _frames(chunks.finish()) + _DONE
+
+        return AnswerStream(self._desk, caller, events(), _cut_short, _HEADERS)
+
+
+def _cut_short(error: CommandError) -> bytes:
+    stale = [STALE] if error.code == "unavailable" else []
+    return _frames([*stale, {"type": "error", "errorText": error.message}])
+
+
+def _frames(chunks: Iterable[JsonObject]) -> bytes:
+    return b"".join([b"data: %b\n\n" % encode(chunk) for chunk in chunks])

@@ -1,0 +1,302 @@
+"""One user's chat, for the length of one request: the commands that all three protocols send, and following an answer.
+
+Nothing is kept between requests. Each command's `requestId` is derived from the request and the log, so a request that
+is sent twice, to any two replicas, takes effect once.
+"""
+
+import asyncio
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import msgspec
+
+from turnstream.client import Client
+from turnstream.engine.validation import validate
+from turnstream.gateway.adapters.exchange import Exchange
+from turnstream.gateway.adapters.reading import Wanted, read_tail
+from turnstream.gateway.adapters.said import Decision, Output, Said, digest_of, present
+from turnstream.gateway.adapters.transcript import Transcript
+from turnstream.gateway.channels import Channels
+from turnstream.gateway.user_tokens import User
+from turnstream.gateway.watching import watch
+from turnstream.protocol.commands import Prompt
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.wire import JsonObject, clip, encode
+
+MAX_CHAT_ID_CHARS = 200
+
+Redo = Literal["edit", "regenerate"]
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Who asks which agent, and the means to do it. `read_slots` bounds how many histories a replica reads at once."""
+
+    client: Client
+    channels: Channels
+    read_slots: asyncio.Semaphore
+    user: User
+    agent: str
+    headers: Mapping[str, str] | None = None
+
+    @property
+    def key_prefix(self) -> str:
+        """A session's key is this and the chat's id. No choice of names makes two users' keys the same."""
+        return f"chat/{self.agent}/{(self.user.name or '').replace('%', '%25').replace('/', '%2F')}/"
+
+    async def open(self, chat_id: str) -> "Chat":
+        """The chat, with its last run read. It has no session until its first message."""
+        if not 0 < len(chat_id) <= MAX_CHAT_ID_CHARS:
+            raise CommandError("invalid_request", f"A chat's id must have from 1 to {MAX_CHAT_ID_CHARS} characters.")
+        query = present(key=self.key_prefix + chat_id, tenant=self.user.tenant)
+        found = (await self.client.request("list", query))["sessions"]
+        own = [session["sessionId"] for session in found if session.get("tenant") == self.user.tenant]
+        chat = Chat(self, chat_id, own[0] if own else None)
+        await chat.read(lambda *_: True)
+        return chat
+
+
+class Chat:
+    def __init__(self, caller: Caller, chat_id: str, session_id: str | None) -> None:
+        self._caller, self._user, self.id, self._session_id = caller, caller.user, chat_id, session_id
+        self.transcript = Transcript()
+        self._rewound_at = 0
+        self._read_whole = False
+
+    @property
+    def last(self) -> Exchange | None:
+        return self.transcript.exchanges[-1] if self.transcript.exchanges else None
+
+    async def read(self, wanted: Wanted) -> None:
+        """Read the chat anew, back to the wanted input."""
+        self.transcript, self._rewound_at = await self._read(wanted)
+
+    async def history(self) -> list[Exchange]:
+        return (await self._read(lambda *_: False))[0].exchanges
+
+    async def find(self, message_id: str) -> Exchange | None:
+        if not (self.transcript.by_message(message_id) or self._read_whole):
+            await self.read(lambda _, said: said.id == message_id)
+            self._read_whole = not self.transcript.by_message(message_id)
+        return self.transcript.by_message(message_id)
+
+    async def find_input(self, input_id: str) -> Exchange | None:
+        if not self.transcript.by_input(input_id):
+            await self.read(lambda found_id, _: found_id == input_id)
+        return self.transcript.by_input(input_id)
+
+    async def say(
+        self, said: Said, tools: Sequence[JsonObject] = (), redo: Redo | None = None, *, keep_approvals: bool = False
+    ) -> Exchange:
+        """The exchange of this message, which begins now unless the log has it.
+
+        With `redo` the chat first goes back to just before the message. Otherwise an answer that waits for the user
+        is stopped, or with `keep_approvals`, the message is refused if that answer waits for an approval.
+        """
+        prompt = self._prompt(replace(said, regenerated=redo == "regenerate"), tools)
+        blocked = self._blocker() is not None
+        known = await self.find(said.id) if redo or blocked else self.transcript.by_message(said.id)
+        if known and known.said.digest == said.digest and (redo != "regenerate" or _is_same_attempt(known, said)):
+            return known
+        if redo and known:
+            self._rewound_at = await self._take_back(known)
+        elif (blocker := self._blocker()) and not any(call.asks == "question" for call in blocker.asking):
+            if keep_approvals and any(call.asks == "approval" for call in blocker.asking):
+                raise CommandError("busy", "The last answer waits for an approval. Answer or cancel that first.")
+            await self._make_way(blocker)
+        await self._create()
+        request_id = digest_of(said.id, said.digest, self._rewound_at if redo else 0)
+        try:
+            input_id = (await self._send("prompt", prompt | {"requestId": request_id}))["inputId"]
+        except CommandError as error:
+            if error.code != "conflict":
+                raise
+            input_id = ""  # The message was sent before, with other tools or in another attempt.
+        await (self.read(lambda *_: True) if redo else self._catch_up())
+        self._read_whole = False
+        if exchange := self.transcript.by_input(input_id) or await self.find(said.id):
+            return exchange
+        raise CommandError("conflict", "This message was sent before, and has since been replaced. Give it a new id.")
+
+    async def steer(self, said: Said) -> None:
+        """Add a message to the answer in progress."""
+        prompt = self._prompt(said, ()) | {"streamingBehavior": "steer", "requestId": digest_of("steer", said.id)}
+        del prompt["metadata"]  # With it, the message would begin an exchange of its own.
+        await self._send("prompt", prompt)
+        await self._catch_up()
+
+    async def reply(self, replies: Sequence[Decision | Output]) -> None:
+        """Send those of the replies that the log is waiting for. Any other is old or forged, and is ignored."""
+        kinds = {call.wait.id: call.asks for call in self.transcript.asking if call.wait}
+        decisions = [one for one in replies if isinstance(one, Decision) and kinds.get(one.approval_id) == "approval"]
+        outputs = [
+            one for one in replies if isinstance(one, Output) and kinds.get(one.wait_id) in ("client", "question")
+        ]
+        if decisions:
+            self.check_may_approve()
+        for command, body in [*map(_approve, decisions), *map(_resolve, outputs)]:
+            try:
+                await self._send(command, body | present(actor=self._user.name))
+            except CommandError as error:
+                if error.code != "conflict":  # Someone else was first, and the stream shows what they decided.
+                    raise
+        if decisions or outputs:
+            await self._catch_up()
+
+    def check_may_approve(self) -> None:
+        if not self._user.may_approve:
+            raise CommandError("forbidden", 'The token cannot answer approvals. Mint one with "approve" in `allow`.')
+
+    async def bind(self, message_id: str, wait_ids: list[str]) -> bool:
+        """Tie a message that names no wait to those that are open. False if an earlier copy was tied to others."""
+        entry = {"customType": "frontEndReply", "data": {"id": message_id, "waitIds": wait_ids}}
+        try:
+            await self._send("append_entry", entry | {"requestId": digest_of("bind", message_id)})
+        except CommandError as error:
+            if error.code != "conflict":
+                raise
+            return False
+        return True
+
+    async def retry(self, attempt: str) -> None:
+        """Go on with the last answer, if it failed."""
+        try:
+            await self._send("retry", {"requestId": digest_of("retry", attempt)})
+        except CommandError as error:
+            if error.code != "conflict":
+                raise
+        await self._catch_up()
+
+    async def stop(self) -> None:
+        """Stop all that is in progress or queued."""
+        if self._session_id:
+            await self._send("abort", {"queue": "clear", "wait": True})
+
+    async def stop_run(self) -> None:
+        """Stop the run that was in progress when the chat was read. Queued messages are answered next."""
+        await self._send("abort", present(runId=self.transcript.run_id, queue="continue", wait=True))
+        await self._catch_up()
+
+    async def follow(
+        self, exchange: Exchange, *, make_way: bool = False, beside_other_waits: bool = True
+    ) -> AsyncGenerator[None, None]:
+        """Yield now, whenever the exchange may have changed, and when it is time for a heartbeat.
+
+        It ends when the exchange has ended or is paused. With `make_way`, an earlier answer that comes to wait for the
+        user is stopped, since the user has moved on and would never see it.
+        """
+        assert self._session_id
+        transcript = self.transcript
+        transcript.exchanges = [one for one in transcript.exchanges if one is exchange or not one.ending]
+
+        def is_over() -> bool:
+            return bool(exchange.ending) or exchange.is_paused(beside_other_waits=beside_other_waits)
+
+        yield
+        if is_over():
+            return
+        with self._caller.channels.join(self._session_id, transcript.seq) as mailbox:
+            async with aclosing(watch(mailbox, transcript.seq)) as batches:
+                async for batch in batches:
+                    for line in batch.split(b"\n"):
+                        if line.startswith(b"data: "):
+                            transcript.apply(msgspec.json.decode(line[6:]))
+                    if is_over() and not exchange.ending:
+                        await self._catch_up()  # The rest of the same commit may ask for more, or end the pause.
+                    if exchange.queued:
+                        await self._unblock(make_way)
+                    yield
+                    if is_over():
+                        return
+        raise CommandError("unavailable", "The stream was cut off. The answer goes on, so ask for it again.")
+
+    async def _unblock(self, make_way: bool) -> None:
+        if make_way and (blocker := self._blocker()):
+            await self._make_way(blocker)
+        elif not self.transcript.run_id:
+            state = await self._send("get_state", {})
+            if state["status"] == "idle" and state["inputIds"]:
+                raise CommandError("conflict", "The chat was stopped. This message is answered after the next one.")
+
+    def _blocker(self) -> Exchange | None:
+        current = self.transcript.current
+        return current if current and current.is_paused() else None
+
+    async def _make_way(self, blocker: Exchange) -> None:
+        # An approval that this user cannot answer is someone else's to decide, so the message waits behind it.
+        if self._user.may_approve or not any(call.asks == "approval" for call in blocker.asking):
+            await self.stop_run()
+
+    async def _take_back(self, exchange: Exchange) -> int:
+        """Rewind to just before the exchange, and return the seq of the rewind."""
+        if exchange.boundary is None:
+            raise CommandError(
+                "not_a_boundary",
+                "This message joined an answer in progress, so the chat cannot go back to it. "
+                "Go back to the message before it, or send a new one.",
+            )
+        if self.transcript.run_id:
+            await self._send("abort", {"runId": self.transcript.run_id, "queue": "clear", "wait": True})
+        done = await self._send("rewind", {"seq": exchange.boundary, "requestId": digest_of("rewind", exchange.id)})
+        return int(done["seq"])
+
+    def _prompt(self, said: Said, tools: Sequence[JsonObject]) -> JsonObject:
+        """It is checked here, so that a bad message stops no answer and takes none back."""
+        prompt = said.fields() | present(tools=list(tools) or None, streamingBehavior="followUp")
+        try:
+            validate(msgspec.convert(prompt, Prompt))
+        except msgspec.ValidationError as error:
+            raise CommandError("invalid_request", f"The message cannot be sent: {clip(str(error), 300)}.") from None
+        return prompt
+
+    async def _create(self) -> None:
+        if not self._session_id:
+            caller, metadata = self._caller, present(user=self._user.name, chat=self.id)
+            body = present(agent=caller.agent, key=caller.key_prefix + self.id, tenant=self._user.tenant)
+            self._session_id = (await caller.client.request("create", body | {"metadata": metadata}))["sessionId"]
+
+    async def _read(self, wanted: Wanted) -> tuple[Transcript, int]:
+        transcript = Transcript()
+        if not self._session_id:
+            return transcript, 0
+        async with self._caller.read_slots:
+            state = await self._send("get_state", {})
+            oldest = min(event["seq"] for event in (state, *state["pendingApprovals"], *state.get("waits", ())))
+            tail = await read_tail(self._caller.client, self._session_id, state["seq"], wanted, oldest)
+        for event in tail.events:
+            transcript.apply(event)
+        transcript.seq, transcript.run_id = state["seq"], state.get("runId")
+        return transcript, tail.rewound_at
+
+    async def _catch_up(self) -> None:
+        assert self._session_id
+        async for event in self._caller.client.read_events(self._session_id, self.transcript.seq):
+            self.transcript.apply(event)
+
+    async def _send(self, command: str, body: JsonObject) -> JsonObject:
+        return await self._caller.client.request(command, body, self._session_id, headers=self._caller.headers)
+
+
+def _is_same_attempt(known: Exchange, said: Said) -> bool:
+    """Two requests to regenerate may look the same. They are then one for as long as the first is being answered."""
+    if said.attempt:
+        return said.attempt == known.said.attempt
+    return known.said.regenerated and not known.ending and not known.is_paused()
+
+
+def _approve(decision: Decision) -> tuple[str, JsonObject]:
+    args = decision.args if decision.approved else None
+    return "approve", present(
+        approvalId=decision.approval_id, allow=decision.approved, reason=decision.reason, args=args
+    )
+
+
+def _resolve(output: Output) -> tuple[str, JsonObject]:
+    text, details = (
+        (output.value, None) if isinstance(output.value, str) else (encode(output.value).decode(), output.value)
+    )
+    images = [{"type": "image", "data": image.data, "mimeType": image.mime_type} for image in output.images]
+    content = [{"type": "text", "text": text}, *images] if text and images else images or text
+    return "resolve", present(waitId=output.wait_id, content=content, details=details, isError=output.is_error)

@@ -1,0 +1,160 @@
+"""A conversation as front ends show it.
+
+An *exchange* is one input with its whole answer: a message pair of the AI SDK, or a task of A2A. The answer is a list
+of *steps*, one for each model call, and a step is a list of blocks: prose or calls.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from turnstream.gateway.adapters.said import Attachment, Said
+from turnstream.protocol.wire import JsonObject
+
+
+@dataclass
+class Prose:
+    kind: Literal["text", "thinking"]
+    text: str = ""
+    done: bool = False
+
+
+@dataclass
+class Approval:
+    """`decision` is None while it is open. `why` is why it was asked for, and `reason` is the approver's."""
+
+    id: str
+    why: str | None = None
+    decision: str | None = None
+    reason: str | None = None
+
+    @property
+    def refused(self) -> bool:
+        return self.decision not in (None, "approved")
+
+
+@dataclass
+class Wait:
+    id: str
+    kind: str
+    expires_at: int | None = None
+
+
+@dataclass
+class Result:
+    """`value` is set if the front end gave the result, and is what it gave."""
+
+    text: str
+    images: tuple[Attachment, ...] = ()
+    is_error: bool = False
+    value: object = None
+
+
+@dataclass
+class Call:
+    """`text` is the JSON of the arguments, as far as it has been written. `wait` is set only while the call waits."""
+
+    id: str
+    name: str
+    text: str = ""
+    done: bool = False
+    args: JsonObject = field(default_factory=dict)
+    wait: Wait | None = None
+    approval: Approval | None = None
+    child_id: str | None = None
+    answered_by_user: bool = False
+    result: Result | None = None
+    kind: Literal["call"] = "call"
+
+    @property
+    def asks(self) -> str | None:
+        """What the call needs of the user now: `approval`, `question`, or `client` for a tool of the front end."""
+        return self.wait.kind if self.wait and self.wait.kind in ("approval", "question", "client") else None
+
+    @property
+    def request(self) -> str:
+        """What the user is asked, in a sentence."""
+        if self.asks == "question":
+            return str(self.args.get("question", ""))
+        why = self.approval and self.approval.why
+        return f"May the agent call {self.name}?" + (f" {why}" if why else "")
+
+
+Block = Prose | Call
+
+
+@dataclass
+class Step:
+    """A `broken` step failed or was aborted. If the model is asked again, the new step takes its place and its id.
+
+    Two kinds of step are no model call: one with `steer` is a message that joined the run, and a `relayed` one holds
+    the call for which a sub-agent needs the user.
+    """
+
+    id: str
+    blocks: list[Block] = field(default_factory=list)
+    state: Literal["streaming", "done", "broken"] = "streaming"
+    cut_short: bool = False
+    steer: Said | None = None
+    relayed: bool = False
+
+    @property
+    def calls(self) -> list[Call]:
+        return [block for block in self.blocks if isinstance(block, Call)]
+
+    @property
+    def text(self) -> str:
+        return "".join(block.text for block in self.blocks if block.kind == "text")
+
+
+@dataclass
+class Exchange:
+    """`id` is the input's, and `ending` is its `input_finished`.
+
+    `boundary` is the point just before it, if a rewind can go there. `spoken` is false for the message of a timer or a
+    sub-agent, which the user did not write and is not shown.
+    """
+
+    id: str
+    said: Said
+    updated_at: int
+    boundary: int | None = None
+    spoken: bool = True
+    queued: bool = False
+    steps: list[Step] = field(default_factory=list)
+    ending: JsonObject | None = None
+
+    @property
+    def answer_id(self) -> str:
+        return f"{self.id}-answer"
+
+    @property
+    def outcome(self) -> str | None:
+        return self.ending["outcome"] if self.ending else None
+
+    @property
+    def error(self) -> str:
+        return (self.ending or {}).get("errorMessage") or "The agent could not answer."
+
+    @property
+    def calls(self) -> list[Call]:
+        return [call for step in self.steps for call in step.calls]
+
+    @property
+    def shown_steps(self) -> list[Step]:
+        """A broken step is left out until it is known to be the last."""
+        return [step for step in self.steps if step.state != "broken" or self.ending]
+
+    @property
+    def asking(self) -> list[Call]:
+        return [call for call in self.calls if call.asks]
+
+    def is_paused(self, *, beside_other_waits: bool = True) -> bool:
+        """Whether the user is needed, and no call is running. Other calls may be waiting for a job or a sub-agent."""
+        if self.ending or not self.steps or self.steps[-1].state != "done" or not (asking := self.asking):
+            return False
+        asking_children = {call.child_id for call in asking} - {None}
+        return all(
+            call.asks or (call.wait and (beside_other_waits or call.child_id in asking_children))
+            for call in self.calls
+            if not call.result
+        )

@@ -1,0 +1,129 @@
+"""What a user sends, whatever the protocol: a message, or the reply to something that the agent asked."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import msgspec
+
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.wire import JsonObject, Wire, clip, encode
+
+
+class Attachment(NamedTuple):
+    """An image or a file, with `data` in base64."""
+
+    mime_type: str
+    data: str
+    name: str | None = None
+
+    @classmethod
+    def from_url(cls, url: str, mime_type: str | None, name: str | None) -> "Attachment":
+        head, _, data = url.partition(",")
+        if not (head.startswith("data:") and head.endswith(";base64")):
+            raise CommandError("invalid_request", "The gateway fetches no URL. Send the file's own bytes, in base64.")
+        return cls(mime_type or head.removeprefix("data:").partition(";")[0], data, name)
+
+    @property
+    def url(self) -> str:
+        return f"data:{self.mime_type};base64,{self.data}"
+
+    @property
+    def is_image(self) -> bool:
+        return self.mime_type.startswith("image/")
+
+
+@dataclass(frozen=True)
+class Said:
+    """A user's message. The log keeps the `id` that the front end gave it in the message's metadata.
+
+    `attempt` tells apart the requests that ask for an answer to the same message. `regenerated` is whether this one
+    replaced an earlier answer.
+    """
+
+    id: str
+    text: str
+    attachments: tuple[Attachment, ...] = ()
+    attempt: str | None = None
+    regenerated: bool = False
+
+    @classmethod
+    def from_log(cls, message: JsonObject) -> "Said":
+        text, images = split_content(message["content"])
+        files = [Attachment(file["mimeType"], file["data"], file.get("name")) for file in message.get("files", ())]
+        ours = marks_of(message)
+        message_id = str(ours.get("id", message["inputId"]))
+        return cls(message_id, text, (*images, *files), ours.get("attempt"), ours.get("regenerated") is True)
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the content alone. It is the same for the message as it was posted, and as the log gives it back."""
+        return digest_of(self.text.strip(), sorted(attachment.data for attachment in self.attachments))
+
+    def fields(self) -> JsonObject:
+        """As the fields of `prompt`."""
+        images = [{"type": "image", "data": a.data, "mimeType": a.mime_type} for a in self.attachments if a.is_image]
+        files = [
+            {"data": a.data, "mimeType": a.mime_type, "name": a.name or "file"}
+            for a in self.attachments
+            if not a.is_image
+        ]
+        ours = present(id=self.id, attempt=self.attempt, regenerated=self.regenerated or None)
+        return present(message=self.text, images=images or None, files=files or None, metadata={"frontEnd": ours})
+
+
+class Decision(NamedTuple):
+    """The reply to an approval. `args` replace the call's."""
+
+    approval_id: str
+    approved: bool
+    reason: str | None = None
+    args: JsonObject | None = None
+
+    @classmethod
+    def from_json(cls, approval_id: str, payload: object) -> "Decision":
+        try:
+            posted = msgspec.convert(payload, _PostedDecision)
+        except msgspec.ValidationError as error:
+            problem = clip(str(error), 300)
+            raise CommandError(
+                "invalid_request", f'{problem}. Answer an approval with {{"approved": true}} or false.'
+            ) from None
+        return cls(approval_id, posted.approved, posted.reason, posted.edited_args)
+
+
+class _PostedDecision(Wire, frozen=True, kw_only=True):
+    approved: bool
+    reason: str | None = None
+    edited_args: JsonObject | None = None
+
+
+class Output(NamedTuple):
+    """The reply to a question, or the result of a tool that the front end ran. `value` is any JSON."""
+
+    wait_id: str
+    value: object
+    is_error: bool = False
+    images: tuple[Attachment, ...] = ()
+
+
+def marks_of(message: JsonObject) -> JsonObject:
+    """What `Said.fields` put in a logged message's metadata. It is empty for a message from anywhere else."""
+    marks = message.get("metadata", {}).get("frontEnd")
+    return marks if isinstance(marks, dict) else {}
+
+
+def split_content(content: list[JsonObject]) -> tuple[str, tuple[Attachment, ...]]:
+    """The text and the images of a logged message or result."""
+    text = "".join(block["text"] for block in content if block["type"] == "text")
+    return text, tuple(Attachment(block["mimeType"], block["data"]) for block in content if block["type"] == "image")
+
+
+def digest_of(*values: object) -> str:
+    return hashlib.sha256(encode(values)).hexdigest()[:32]
+
+
+def present(**fields: object) -> JsonObject:
+    """These fields without those that are None, since the front ends refuse `null` for an optional field."""
+    return {name: value for name, value in fields.items() if value is not None}

@@ -1,0 +1,78 @@
+"""What the adapters' routes share: who is calling, and an answer as a stream of server-sent events."""
+
+import asyncio
+import os
+import re
+import time
+from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, aclosing
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from turnstream.client import Client
+from turnstream.gateway import user_tokens
+from turnstream.gateway.adapters.chat import Caller
+from turnstream.gateway.channels import Channels
+from turnstream.gateway.exchanges import Exchanges
+from turnstream.gateway.responses import token_of, trace_headers
+from turnstream.gateway.streams import HEADERS, write
+from turnstream.gateway.watching import HEARTBEAT, HEARTBEAT_S
+from turnstream.protocol.errors import CommandError, ConfigError
+from turnstream.protocol.subjects import NAME
+
+_URL_VARIABLE = "TURNSTREAM_HTTP_URL"
+_READS_AT_ONCE = 16
+
+
+class Desk:
+    """One replica's means, which every request to an adapter shares."""
+
+    def __init__(self, client: Client, channels: Channels, exchanges: Exchanges, secret: str | None) -> None:
+        self._client, self._channels, self._secret, self.requests = client, channels, secret, exchanges
+        self._read_slots = asyncio.Semaphore(_READS_AT_ONCE)
+        self.needs_token = secret is not None
+        self.public_url = os.environ.get(_URL_VARIABLE, "").strip().rstrip("/")
+        if self.public_url and not re.fullmatch(r"https?://[^\s?#@]+", self.public_url):
+            raise ConfigError(f"{_URL_VARIABLE} is not valid. Give an address such as https://agents.example.com.")
+
+    def admit(self, request: Request) -> Caller:
+        agent = request.path_params["agent"]
+        user = user_tokens.authenticate(self._secret, token_of(request), agent)
+        if not NAME.fullmatch(agent):
+            raise CommandError("unknown_agent", f"No agent is named {agent[:80]!r}. Check the address.")
+        return Caller(self._client, self._channels, self._read_slots, user, agent, trace_headers(request))
+
+    def while_wanted(self, request: Request, caller: Caller) -> AbstractAsyncContextManager[None]:
+        return self.requests.while_wanted(request, caller.user.expires_at_s - time.time())
+
+
+class AnswerStream(Response):
+    """Sends `events`. If they are cut short, it ends with `on_error`: clients take a clean end for a whole answer."""
+
+    media_type = "text/event-stream"
+
+    def __init__(
+        self,
+        desk: Desk,
+        caller: Caller,
+        events: AsyncGenerator[bytes, None],
+        on_error: Callable[[CommandError], bytes],
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        self.init_headers({**HEADERS, **(headers or {})})
+        self._desk, self._caller, self._events, self._on_error = desk, caller, events, on_error
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        last, written_at = b"", time.monotonic()
+        try:
+            async with self._desk.while_wanted(Request(scope, receive), self._caller), aclosing(self._events):
+                async for data in self._events:
+                    if data or time.monotonic() - written_at >= HEARTBEAT_S / 2:
+                        await write(send, data or HEARTBEAT)
+                        written_at = time.monotonic()
+        except CommandError as error:
+            last = self._on_error(error)
+        await send({"type": "http.response.body", "body": last})

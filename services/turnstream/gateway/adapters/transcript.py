@@ -1,0 +1,207 @@
+"""Folds a session's events, logged and live, into exchanges. It has no I/O."""
+
+from contextlib import suppress
+from typing import Literal
+
+from turnstream.gateway.adapters.exchange import Approval, Block, Call, Exchange, Prose, Result, Step, Wait
+from turnstream.gateway.adapters.said import Said, marks_of, split_content
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.wire import JsonObject, encode, parse_object
+
+
+class Transcript:
+    """It may begin at any run of the log. `current` is the exchange that the agent last worked on."""
+
+    def __init__(self) -> None:
+        self.exchanges: list[Exchange] = []
+        self.current: Exchange | None = None
+        self.seq = 0
+        self.run_id: str | None = None
+        self._answer_seq = 0
+        self._timer_input_id: str | None = None
+        self._calls: dict[str, Call] = {}  # Those of the last answer, by the id that the log gives them.
+        self._waiting: dict[str, Call] = {}  # By the id of the approval or the wait.
+        self._held_back: list[Call] = []
+
+    def by_message(self, message_id: str) -> Exchange | None:
+        return next((one for one in reversed(self.exchanges) if one.said.id == message_id), None)
+
+    def by_input(self, input_id: str) -> Exchange | None:
+        return next((one for one in reversed(self.exchanges) if one.id == input_id), None)
+
+    @property
+    def asking(self) -> list[Call]:
+        return [call for call in self._waiting.values() if call.asks]
+
+    def apply(self, event: JsonObject) -> None:
+        if event.get("seq", self.seq + 1) <= self.seq or event.get("after", self.seq) < self._answer_seq:
+            return
+        self.seq = event.get("seq", self.seq)
+        self._apply_to_inputs(event)
+        if self.current:
+            self._apply_to_answer(self.current, event)
+            self._apply_to_calls(self.current, event)
+
+    def _apply_to_inputs(self, event: JsonObject) -> None:
+        match event:
+            case {"type": "timer_fired"}:
+                self._timer_input_id = event["inputId"]
+            case {"type": "input_accepted", "message": message, "queue": queue}:
+                if queue != "steer" or marks_of(message):
+                    self._add_exchange(event).queued = True
+            case {"type": "input_accepted"}:
+                self.current, self.run_id = self._add_exchange(event), event.get("runId")
+                self.current.boundary = event["seq"] - 1
+            case {"type": "message_end", "message": {"role": "user"} as message}:
+                exchange = self.by_input(message["inputId"])
+                if not exchange and self.current and not self.current.ending:
+                    _add_step(self.current, state="done").steer = Said.from_log(message)
+                else:
+                    self.current = exchange or self._add_exchange(event)
+                    self.current.queued, self.current.updated_at = False, event["time"]
+            case {"type": "input_finished"} | {"type": "run_retried"}:
+                for exchange in filter(None, map(self.by_input, event["inputIds"])):
+                    exchange.ending = event if event["type"] == "input_finished" else None
+                    exchange.queued, exchange.updated_at = False, event["time"]
+                self.run_id = event.get("runId")
+                if self.current and self.current.ending:
+                    for call in self._held_back:
+                        _relay(self.current, call)
+                    self._held_back = []
+            case {"type": "agent_start"}:
+                self.run_id = event.get("runId")
+            case {"type": "agent_settled"}:
+                self.run_id = None
+
+    def _add_exchange(self, event: JsonObject) -> Exchange:
+        message = event["message"]
+        spoken = message["inputId"] != self._timer_input_id and "childId" not in message.get("metadata", {})
+        self.exchanges.append(Exchange(message["inputId"], Said.from_log(message), event["time"], spoken=spoken))
+        return self.exchanges[-1]
+
+    def _apply_to_answer(self, exchange: Exchange, event: JsonObject) -> None:
+        step = exchange.steps[-1] if exchange.steps and exchange.steps[-1].state == "streaming" else None
+        match event:
+            case {"type": "message_start", "message": {"role": "assistant"}}:
+                self._answer_seq = event["seq"]
+                _add_step(exchange, state="streaming")
+            case {"type": "message_update", "assistantMessageEvent": update} if step:
+                _extend(exchange, step, update)
+            case {"type": "message_partial", "message": message} if step:
+                _rewrite(exchange, step, message["content"])
+                if step.blocks:
+                    step.blocks[-1].done = False
+                    step.blocks[-1].text = message.get("openArguments", step.blocks[-1].text)
+            case {"type": "message_end", "message": {"role": "assistant"} as message} if step:
+                broken = message["stopReason"] in ("error", "aborted")
+                # The calls of a broken answer never run.
+                content = [block for block in message["content"] if not (broken and block["type"] == "toolCall")]
+                _rewrite(exchange, step, content)
+                step.state, step.cut_short = "broken" if broken else "done", message["stopReason"] == "length"
+                logged_ids = [block["id"] for block in content if block["type"] == "toolCall"]
+                self._calls = dict(zip(logged_ids, step.calls, strict=True))
+                for call in step.calls:
+                    call.done = True
+
+    def _apply_to_calls(self, exchange: Exchange, event: JsonObject) -> None:
+        match event:
+            case {"type": "approval_requested"}:
+                if call := self._begin_wait(exchange, event, event["approvalId"], "approval"):
+                    call.approval = Approval(event["approvalId"], why=event.get("reason"))
+            case {"type": "wait_started"}:
+                if call := self._begin_wait(exchange, event, event["waitId"], event["kind"]):
+                    call.answered_by_user = call.asks is not None
+            case {"type": "approval_resolved"} if call := self._end_wait(event["approvalId"]):
+                assert call.approval
+                call.approval.decision, call.approval.reason = event["decision"], event.get("reason")
+                if "args" in event:
+                    _set_arguments(call, event["args"])
+                if call.id == event["approvalId"]:
+                    call.result = Result(f"The call was {event['decision']}.", is_error=call.approval.refused)
+            case {"type": "wait_ended"} if (call := self._end_wait(event["waitId"])) and call.id == event["waitId"]:
+                call.result = Result(f"The wait was {event['reason']}.", is_error=event["reason"] != "resolved")
+            case {"type": "tool_execution_end"} if call := self._calls.get(event["toolCallId"]):
+                result = event.get("result", {})
+                text, images = split_content(result.get("content", []))
+                value = result.get("details") if call.answered_by_user else None
+                call.result = Result(text, images, event["isError"], value)
+
+    def _begin_wait(self, exchange: Exchange, event: JsonObject, wait_id: str, kind: str) -> Call | None:
+        owner = self._calls.get(event["toolCallId"])
+        if owner and ("childId" not in event or kind == "agent"):
+            call = owner
+        elif kind in ("approval", "question"):
+            # The call is a sub-agent's, and no step has it. It is shown as one of its own, under the id of its wait.
+            call = Call(wait_id, event["toolName"], "{}", done=True)
+            if exchange.ending or (owner and owner.wait):
+                _relay(exchange, call)
+            else:  # A sub-agent in the background must not interrupt the answer in progress.
+                self._held_back.append(call)
+        else:
+            return None
+        if "args" in event:
+            _set_arguments(call, event["args"])
+        call.wait, call.child_id = Wait(wait_id, kind, event.get("expiresAt")), event.get("childId")
+        self._waiting[wait_id], exchange.updated_at = call, event["time"]
+        return call
+
+    def _end_wait(self, wait_id: str) -> Call | None:
+        if call := self._waiting.pop(wait_id, None):
+            call.wait = None
+        return call
+
+
+def _add_step(exchange: Exchange, state: Literal["streaming", "done"]) -> Step:
+    if exchange.steps and exchange.steps[-1].state == "broken":
+        exchange.steps.pop()
+    step = Step(f"{exchange.id}-{len(exchange.steps) + 1}", state=state)
+    exchange.steps.append(step)
+    return step
+
+
+def _relay(exchange: Exchange, call: Call) -> None:
+    exchange.steps.append(Step(f"{exchange.id}-{len(exchange.steps) + 1}", [call], "done", relayed=True))
+
+
+def _extend(exchange: Exchange, step: Step, update: JsonObject) -> None:
+    kind, _, edge = update["type"].partition("_")
+    at = update["contentIndex"]
+    if edge == "start" and at == len(step.blocks):
+        if kind == "toolcall":
+            step.blocks.append(Call(_distinct_id(exchange, step, update.get("id", "")), update.get("toolName", "")))
+        else:
+            step.blocks.append(Prose("text" if kind == "text" else "thinking"))
+    elif at < len(step.blocks):
+        step.blocks[at].text += update.get("delta", "")
+        # A call is final only when its whole answer is, since the answer may yet fail.
+        step.blocks[at].done = edge == "end" and kind != "toolcall"
+
+
+def _rewrite(exchange: Exchange, step: Step, content: list[JsonObject]) -> None:
+    streamed, step.blocks = {call.id: call.text for call in step.calls}, []
+    for block in content:
+        made: Block
+        if block["type"] == "toolCall":
+            call_id = _distinct_id(exchange, step, block["id"])
+            made = Call(call_id, block["name"], streamed.get(call_id, ""))
+            _set_arguments(made, block.get("arguments", {}))
+        elif block["type"] == "text":
+            made = Prose("text", block["text"], done=True)
+        else:
+            made = Prose("thinking", block.get("thinking", ""), done=True)
+        step.blocks.append(made)
+
+
+def _set_arguments(call: Call, args: JsonObject) -> None:
+    """The text stays as the model spelt it, if it means the same, because front ends have been sent that."""
+    call.args = args
+    with suppress(CommandError):
+        if call.text and encode(parse_object(call.text)) == encode(args):
+            return
+    call.text = encode(args).decode()
+
+
+def _distinct_id(exchange: Exchange, step: Step, call_id: str) -> str:
+    """Some models use an id again in their next step, and front ends would take the two calls for one."""
+    taken = not call_id or any(call.id == call_id for call in exchange.calls)
+    return f"{step.id}-{len(step.blocks)}" if taken else call_id

@@ -1,0 +1,101 @@
+"""User tokens: what a browser or another agent holds to reach its own user's chats, and nothing else."""
+
+import hmac
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import jwt
+import msgspec
+
+from turnstream.gateway.tokens import SECRET_REMEDY, Unauthenticated, read_secret
+from turnstream.protocol.commands import Label
+from turnstream.protocol.errors import CommandError, ConfigError
+from turnstream.protocol.http import DEFAULT_TOKEN_TTL_S, Minted, MintUserToken, UserName
+from turnstream.protocol.wire import JsonObject, Wire, clip
+
+AUDIENCE = "turnstream"
+
+
+class _Claims(Wire, frozen=True, kw_only=True):
+    user: UserName
+    agents: list[str]
+    exp: float
+    tenant: Label | None = None
+    allow: list[str] | None = None
+    view: Literal["chat"] | None = None
+
+
+@dataclass(frozen=True)
+class User:
+    """The holder of the main token is the user with no name."""
+
+    name: str | None = None
+    tenant: str | None = None
+    may_approve: bool = True
+    view: Literal["chat"] | None = None
+    expires_at_s: float = float("inf")
+
+
+def user_token(
+    user: str,
+    agents: Sequence[str],
+    *,
+    tenant: str | None = None,
+    allow: Sequence[Literal["approve"]] | None = None,
+    view: Literal["chat"] | None = None,
+    ttl_s: int = DEFAULT_TOKEN_TTL_S,
+    secret: str | None = None,
+) -> str:
+    """A token for this user's chats with these agents. It needs no server.
+
+    `secret` is the gateway's main token, and by default $TURNSTREAM_HTTP_TOKEN.
+    """
+    if not (secret := secret or read_secret()):
+        raise ConfigError(f"There is no main token to sign with. {SECRET_REMEDY}")
+    fields = {"user": user, "agents": agents, "tenant": tenant, "allow": allow, "view": view, "ttlS": ttl_s}
+    return mint(secret, fields).token
+
+
+def mint(secret: str | None, fields: JsonObject) -> Minted:
+    """`fields` are those of `MintUserToken`, as they came from outside."""
+    if secret is None:
+        raise CommandError("invalid_request", f"There is no main token to sign with. {SECRET_REMEDY}")
+    try:
+        wanted = msgspec.convert(fields, MintUserToken)
+    except msgspec.ValidationError as error:
+        remedy = 'Give a user and a list of agents, and if you like tenant, ttlS, allow ["approve"] and view "chat".'
+        raise CommandError("invalid_request", f"{clip(str(error), 300)}. {remedy}") from None
+    expires_at_s = int(time.time()) + wanted.ttl_s
+    claims = {name: value for name, value in wanted.raw.items() if name != "ttlS"}
+    token = jwt.encode(claims | {"exp": expires_at_s, "aud": AUDIENCE}, secret, "HS256")
+    return Minted(token=token, expires_at=expires_at_s * 1000)
+
+
+def authenticate(secret: str | None, token: str | None, agent: str) -> User:
+    if secret is None or (token and hmac.compare_digest(token.encode(), secret.encode())):
+        return User()
+    if not token:
+        raise Unauthenticated("A user token is needed. Send it as `Authorization: Bearer TOKEN`.")
+    fields = _verified(secret, token)
+    if "user" not in fields and "sub" in fields:
+        raise CommandError("forbidden", "A session token does not open this route. Mint a user token.")
+    try:
+        claims = msgspec.convert(fields, _Claims)
+    except msgspec.ValidationError as error:
+        raise Unauthenticated(f"The token's claims are not valid: {error}. Give user, agents, exp and aud.") from None
+    if fields.get("aud") not in (AUDIENCE, [AUDIENCE]):
+        raise Unauthenticated(f'A user token needs the claim "aud": "{AUDIENCE}". Mint one that has it.')
+    if agent not in claims.agents:
+        raise CommandError("forbidden", f"The token is not for the agent {agent[:80]!r}. Mint one that lists it.")
+    return User(claims.user, claims.tenant, "approve" in (claims.allow or ()), claims.view, claims.exp)
+
+
+def _verified(secret: str, token: str) -> JsonObject:
+    try:
+        return jwt.decode(token, secret, ["HS256"], {"verify_iat": False, "verify_aud": False})
+    except jwt.ExpiredSignatureError:
+        raise Unauthenticated("The token has expired. Mint a new one.") from None
+    except jwt.InvalidTokenError:
+        raise Unauthenticated("The token is not valid. Use the main token, or one minted with it.") from None
