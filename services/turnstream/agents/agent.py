@@ -2,15 +2,18 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Mapping, Sequence
-from typing import Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Self
 
 from nats.aio.client import Client as Nats
-from pydantic import Field, PlainValidator, model_validator
+from pydantic import Field, PlainValidator, field_validator, model_validator
+from typing_extensions import TypeVar
 
 from turnstream.agents.capabilities import Capability, Tools, as_tool, each
 from turnstream.agents.hooks import Hooks
 from turnstream.agents.mcp_server import McpServer
+from turnstream.agents.output import Output
 from turnstream.agents.remote import RemoteTool
+from turnstream.agents.results import plain_json
 from turnstream.agents.settings import Name, Seconds, Settings, repeated
 from turnstream.agents.toolbox import Toolbox, open_toolbox
 from turnstream.agents.waiting_tools import ASK_USER
@@ -18,9 +21,14 @@ from turnstream.engine.policy import DEFAULT_RESERVE_TOKENS
 from turnstream.protocol.errors import ConfigError
 from turnstream.protocol.messages import QueueMode, ThinkingLevel
 from turnstream.protocol.subjects import Subjects
-from turnstream.protocol.tools import GuestDefinition, Tool
-from turnstream.protocol.wire import valid_text
+from turnstream.protocol.tools import FINAL_RESULT, GuestDefinition, Tool
+from turnstream.protocol.wire import JsonObject, valid_text
 from turnstream.providers import AnyModel
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
+OutputT = TypeVar("OutputT", default=Any)
 
 
 def _as_model(value: object) -> object:
@@ -80,12 +88,12 @@ class Budget(Settings):
     session_tokens: Count | None = None
 
 
-class Agent(Settings):
+class Agent(Settings, Generic[OutputT]):
     """Instructions, a default model, tools, capabilities and hooks, under a name.
 
     With no `model`, a hosted agent uses "demo" and a guest uses its host's. While the model is failing or refuses
     the account, those in `fallback` are asked, in order. `subagents` names the agents that it may hand tasks to, each
-    of which it knows by its `description`.
+    of which it knows by its `description`. With `output_type` or `output_schema`, its answers are data of that shape.
     """
 
     name: Name
@@ -93,6 +101,11 @@ class Agent(Settings):
     fallback: Annotated[Sequence[str | AnyModel], each(_as_fallback)] = ()
     description: str = ""
     instructions: str = ""
+    if TYPE_CHECKING:
+        output_type: TypeForm[OutputT] | None = None
+    else:
+        output_type: Any = None
+    output_schema: JsonObject | None = None
     tools: Tools = ()
     capabilities: Annotated[Sequence[Capability | McpServer], each(_as_capability)] = ()
     hooks: Annotated[Hooks | Sequence[Hooks], PlainValidator(_as_hooks)] = ()
@@ -109,8 +122,26 @@ class Agent(Settings):
     compaction: Compaction = Field(default_factory=Compaction)
     budget: Budget = Field(default_factory=Budget)
 
+    @field_validator("output_type")
+    @classmethod
+    def _has_a_schema(cls, kind: object) -> object:
+        if isinstance(kind, dict | str):
+            raise ValueError("Give a type, such as a pydantic model. A JSON Schema goes in output_schema")
+        if kind is not None:
+            Output.of_type(kind)
+        return kind
+
+    @field_validator("output_schema")
+    @classmethod
+    def _is_a_schema(cls, schema: JsonObject | None) -> JsonObject | None:
+        return None if schema is None else Output(plain_json(schema)).schema
+
     @model_validator(mode="after")
     def _names_are_distinct(self) -> Self:
+        if self.output_type is not None and self.output_schema is not None:
+            raise ValueError("Give output_type or output_schema, not both")
+        if (self.output_type, self.output_schema) != (None, None) and FINAL_RESULT in tool_names(self):
+            raise ValueError(f"An agent with typed output has a tool named {FINAL_RESULT} already. Rename yours")
         if self.name in self.subagents:
             raise ValueError("An agent cannot be its own sub-agent. Take it out of `subagents`, or add a second agent")
         if name := repeated(tool_names(self)):
@@ -149,6 +180,12 @@ class Agent(Settings):
 def instructions_of(agent: Agent) -> str:
     parts = [agent.instructions, *(capability.instructions for capability in agent.capabilities)]
     return valid_text("\n\n".join(part for part in parts if part.strip()))
+
+
+def output_of(agent: Agent) -> Output | None:
+    if agent.output_type is not None:
+        return Output.of_type(agent.output_type)
+    return None if agent.output_schema is None else Output(agent.output_schema)
 
 
 def mcp_servers(agent: Agent) -> list[McpServer]:

@@ -73,11 +73,13 @@ def _read(document: Table, folder: Path) -> Config:
     agents = []
     for name, table in sections.agents.items():
         key = f"agents.{name}"
-        resolved = {
+        resolved: Table = {
             field: _resolve(f"{key}.{field}", table[field], section, declared, folder)
             for field, section, declared in references
             if field in table
         }
+        if isinstance(path := table.get("output_type"), str):
+            resolved["output_type"] = _import(f"{key}.output_type", path, folder)
         agents.append(_build(key, Agent, _named(key, name, table) | resolved, Agent.model_fields))
     return Config.of(agents or [_demo_agent()], models, sections.storage, sections.workers)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from nats.aio.client import Client as Nats
 
-from turnstream.agents.agent import Agent, instructions_of, toolbox_of
+from turnstream.agents.agent import Agent, instructions_of, output_of, toolbox_of
 from turnstream.agents.capabilities import Capability, CommandContext, SlashCommand, as_command
 from turnstream.agents.hooks import HookRunner
 from turnstream.agents.toolbox import Toolbox
@@ -22,6 +22,7 @@ class HostedAgent:
     def __init__(self, agent: Agent, toolbox: Toolbox) -> None:
         self.agent = agent
         self.instructions = instructions_of(agent)
+        self.output = output_of(agent)
         self.hooks = HookRunner.of(agent.hooks)
         self._toolbox = toolbox
         self._commands: dict[str, SlashCommand[..., Any]] = {}

@@ -10,16 +10,25 @@ from typing import Any
 import regress
 
 from turnstream.agents.calling import describe
-from turnstream.protocol.wire import JsonObject, clip
+from turnstream.protocol.wire import JsonObject, clip, valid_text
+
+Problems = list[tuple[Iterable[object], str]]
+"""Mistakes in a value, each given as a path and a message."""
+
+
+def listed(heading: str, problems: Iterable[tuple[Iterable[object], str]], whole: str) -> str:
+    """The mistakes in words for a model. `whole` stands for an empty path."""
+    lines = [f"- {'.'.join(map(str, path)) or whole}: {message}" for path, message in problems]
+    return valid_text(clip("\n".join([heading, *lines]), 4_000))
 
 
 class Schema:
-    def __init__(self, schema: JsonObject) -> None:
-        """Raises ValueError unless the schema is sound and describes an object."""
+    def __init__(self, schema: JsonObject, *, any_type: bool = False) -> None:
+        """Raises ValueError unless the schema is sound and, without `any_type`, describes an object."""
         import jsonschema
         import referencing
 
-        if schema.get("type") != "object":
+        if not any_type and schema.get("type") != "object":
             raise ValueError('It must have type = "object", since arguments are named')
         formats = jsonschema.FormatChecker(formats=())
         formats.checks("regex", raises=ValueError)(lambda value: not isinstance(value, str) or bool(_matcher(value)))
@@ -37,7 +46,7 @@ class Schema:
         # With a registry of our own, a $ref is never fetched from the network.
         self._validator = _with_ecmascript_patterns(dialect)(root, registry=referencing.Registry())
 
-    def problems(self, args: JsonObject) -> list[tuple[Iterable[object], str]]:
+    def problems(self, args: Any) -> Problems:
         try:
             errors = itertools.islice(self._validator.iter_errors(args), 10)
             return [(error.absolute_path, clip(error.message, 300)) for error in errors]

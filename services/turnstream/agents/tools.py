@@ -9,11 +9,12 @@ from typing import TypedDict
 
 from turnstream.agents.calling import CallFailed, guarded
 from turnstream.agents.results import error_reply
+from turnstream.agents.schemas import listed
 from turnstream.agents.settings import Name, Seconds, Settings
 from turnstream.engine.work import Superseded
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.tools import Tool, ToolContext, ToolReply, ToolSpec
-from turnstream.protocol.wire import JsonObject, clip, valid_text
+from turnstream.protocol.wire import JsonObject
 
 log = logging.getLogger(__name__)
 
@@ -57,5 +58,4 @@ class GuardedTool(Tool):
 
     def _invalid(self, problems: Iterable[tuple[Iterable[object], str]]) -> str:
         """Word the mistakes in a call's arguments, each given as a path and a message."""
-        lines = [f"- {'.'.join(map(str, path)) or 'arguments'}: {message}" for path, message in problems]
-        return valid_text(clip("\n".join([f"Invalid arguments for {self.spec.name}:", *lines]), 4_000))
+        return listed(f"Invalid arguments for {self.spec.name}:", problems, "arguments")

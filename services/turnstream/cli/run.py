@@ -25,6 +25,7 @@ from turnstream.protocol.events import (
 )
 from turnstream.protocol.limits import MAX_IMAGE_BYTES, MAX_IMAGES
 from turnstream.protocol.messages import ImageContent
+from turnstream.protocol.wire import encode
 
 _ABORT_TIMEOUT_S = 5
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
@@ -55,7 +56,7 @@ async def run(args: Namespace) -> int:
         if args.json and not args.events:
             print_json(finished.raw)
         elif show is None and finished.outcome == "completed":
-            Screen().line(finished.text or "")
+            Screen().line(finished.text or "" if finished.output is None else encode(finished.output).decode())
     if finished.outcome != "completed":
         note(finished.error_message or f"The run was {finished.outcome}.")
         return 1

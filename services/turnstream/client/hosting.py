@@ -6,7 +6,7 @@ import contextlib
 import functools
 import secrets
 from collections.abc import AsyncIterator, Iterable, Mapping
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 import nats.errors
@@ -14,6 +14,7 @@ from cachetools import TTLCache
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
+from typing_extensions import TypeVar
 
 from turnstream.protocol import tools as wire
 from turnstream.protocol.commands import GuestRef, Schedule, Unschedule
@@ -30,8 +31,20 @@ _CHUNK_TIMEOUT_S = 30
 _STOP_S = 5
 
 
-class Guest(Protocol):
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
+_Output_co = TypeVar("_Output_co", covariant=True, default=Any)
+
+
+class Guest(Protocol[_Output_co]):
     """An `Agent`."""
+
+    @property
+    def output_type(self) -> "TypeForm[_Output_co] | None": ...
+
+    @property
+    def output_schema(self) -> JsonObject | None: ...
 
     def _as_guest(
         self, nc: Nats, subjects: Subjects

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from turnstream.client.follower import Position, in_order
 from turnstream.client.hosting import Guest, serve_guest
 from turnstream.client.live import SILENCE_S, Listener, listen
+from turnstream.client.outputs import schema_of, typed_output
 from turnstream.client.partial import typed_events
 from turnstream.client.requests import Requester
 from turnstream.client.values import CancellationToken, RunCancelled, RunFailed, RunResult
@@ -48,6 +49,7 @@ class Run:
     command: Prompt | ResumePending
     agent: str | Guest | None
     cancel: CancellationToken | None
+    output_type: Any = None
 
     async def result(self) -> RunResult | None:
         """None if there was nothing to resume. The client does the waiting, so it outlasts any api replica."""
@@ -66,7 +68,9 @@ class Run:
             or (settled.aborted and self.cancel and self.cancel.cancelled)
         ):
             raise RunCancelled(run.run_id)
+        kind = self._output_type
         return RunResult(
+            output=finished.output if kind is None else typed_output(kind, finished.output, run.run_id),
             text=finished.text or "",
             usage=finished.usage,
             run_id=run.run_id,
@@ -87,6 +91,23 @@ class Run:
                             return
 
     @property
+    def _output_type(self) -> Any:
+        """The caller's, or else the guest's own."""
+        has_own = isinstance(self.command, Prompt) and self.command.output_schema is not None
+        if self.output_type is not None or has_own or isinstance(self.agent, str | None):
+            return self.output_type
+        return self.agent.output_type
+
+    def _with_output_schema(self) -> Prompt | ResumePending:
+        if isinstance(self.command, ResumePending) or self.command.output_schema is not None:
+            return self.command
+        if (kind := self._output_type) is not None:
+            return replace(self.command, output_schema=schema_of(kind))
+        return replace(
+            self.command, output_schema=None if isinstance(self.agent, str | None) else self.agent.output_schema
+        )
+
+    @property
     def _may_have_settled(self) -> bool:
         """The caller's own requestId may name a run that settled long ago, of which nothing will be heard."""
         return self.command.request_id is not None
@@ -95,12 +116,13 @@ class Run:
     async def _started(self) -> AsyncIterator[_Started | None]:
         if self.cancel and self.cancel.cancelled:
             raise RunCancelled
+        command = self._with_output_schema()
         async with AsyncExitStack() as stack:
             if self.agent is None or isinstance(self.agent, str):
-                command = replace(self.command, agent=self.agent)
+                command = replace(command, agent=self.agent)
             else:
                 guest = serve_guest(self.requester.nc, self.requester.subjects, self.session_id, self.agent)
-                command = replace(self.command, guest=await stack.enter_async_context(guest))
+                command = replace(command, guest=await stack.enter_async_context(guest))
             reply = await self.requester.send(command, JsonObject, self.session_id)
             if reply.get("pending") is False:
                 yield None

@@ -1,19 +1,22 @@
 """A session, from any process. All its state is in the services."""
 
 from collections.abc import AsyncGenerator, Sequence
-from typing import Any, Literal, TypedDict, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, cast, overload
 
 from turnstream.client.follower import follow
 from turnstream.client.hosting import Guest
 from turnstream.client.partial import typed_events
 from turnstream.client.requests import Reply, Requester
 from turnstream.client.runs import Run
-from turnstream.client.values import CancellationToken, Input, RunControls, RunResult, SessionView
+from turnstream.client.values import CancellationToken, Input, OutputT, RunControls, RunResult, SessionView
 from turnstream.protocol import commands, replies
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import AnyEvent, AnyLoggedEvent, CompactionResult, Queue, SessionPoint, typed_event
 from turnstream.protocol.messages import Content, ImageContent, Message, TextContent, ThinkingLevel
 from turnstream.protocol.wire import JsonObject
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
 
 
 class WriteOptions(TypedDict, total=False):
@@ -47,18 +50,20 @@ class Session:
         self,
         input: str | Input,
         *,
-        agent: str | Guest | None = None,
+        agent: str | Guest[OutputT] | None = None,
+        output_type: "TypeForm[OutputT] | None" = None,
         controls: RunControls | None = None,
         cancel: CancellationToken | None = None,
         tools: Sequence[commands.ClientTool] = (),
         **options: Unpack[WriteOptions],
-    ) -> RunResult:
+    ) -> RunResult[OutputT]:
         """Run until the session is idle again, or raise `RunFailed` or `RunCancelled`.
 
+        With `output_type`, the answer is data of that type, in the result's `output`.
         Cancelling the calling task leaves the run going. Only `cancel` or `abort` stops it.
         """
         prompt = commands.Prompt(**_message(input), **_controls(controls), tools=list(tools) or None, **options)
-        result = await Run(self._requester, self.id, prompt, agent, cancel).result()
+        result = await Run(self._requester, self.id, prompt, agent, cancel, output_type).result()
         assert result is not None
         return result
 
@@ -66,7 +71,8 @@ class Session:
         self,
         input: str | Input,
         *,
-        agent: str | Guest | None = None,
+        agent: str | Guest[Any] | None = None,
+        output_type: "TypeForm[Any] | None" = None,
         controls: RunControls | None = None,
         cancel: CancellationToken | None = None,
         tools: Sequence[commands.ClientTool] = (),
@@ -74,19 +80,20 @@ class Session:
     ) -> AsyncGenerator[AnyEvent, None]:
         """Start a run and yield its events, up to the `agent_settled` that tells its outcome."""
         prompt = commands.Prompt(**_message(input), **_controls(controls), tools=list(tools) or None, **options)
-        return Run(self._requester, self.id, prompt, agent, cancel).events()
+        return Run(self._requester, self.id, prompt, agent, cancel, output_type).events()
 
     async def resume_pending(
         self,
         *,
-        agent: str | Guest | None = None,
+        agent: str | Guest[OutputT] | None = None,
+        output_type: "TypeForm[OutputT] | None" = None,
         controls: RunControls | None = None,
         cancel: CancellationToken | None = None,
         **options: Unpack[WriteOptions],
-    ) -> RunResult | None:
-        """Continue the incomplete run as `run` would. None if there is none."""
-        resume = commands.ResumePending(**_controls(controls), **options)
-        return await Run(self._requester, self.id, resume, agent, cancel).result()
+    ) -> RunResult[OutputT] | None:
+        """Continue the incomplete run as `run` would. None if there is none. The run keeps the schema that it has."""
+        resume = commands.ResumePending(**_direction(controls), **options)
+        return await Run(self._requester, self.id, resume, agent, cancel, output_type).result()
 
     def watch(self, after: int = 0) -> AsyncGenerator[AnyEvent, None]:
         """The logged events past `after`, then every event as it happens, until the session is deleted."""
@@ -371,4 +378,8 @@ def _as_command_block(block: Content) -> TextContent | commands.Image:
 
 
 def _controls(controls: RunControls | None) -> dict[str, Any]:
+    return dict(vars(controls)) if controls else {}
+
+
+def _direction(controls: RunControls | None) -> dict[str, Any]:
     return {"model": controls.model, "thinking_level": controls.thinking_level} if controls else {}

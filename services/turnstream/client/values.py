@@ -3,12 +3,17 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
 
 from turnstream.protocol.errors import TurnstreamError
 from turnstream.protocol.events import AnyLoggedEvent, FailureCode, SessionPoint
 from turnstream.protocol.messages import ImageContent, Message, ThinkingLevel, Usage
 from turnstream.protocol.replies import SessionState
 from turnstream.protocol.wire import JsonObject
+
+OutputT = TypeVar("OutputT", default=Any)
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,7 @@ class RunControls:
 
     model: str | None = None
     thinking_level: ThinkingLevel | None = None
+    output_schema: JsonObject | None = None
 
 
 class CancellationToken:
@@ -48,14 +54,18 @@ class CancellationToken:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunResult:
-    """The final answer to a run's prompt, and the tokens it took. `point` is where the run settled."""
+class RunResult(Generic[OutputT]):
+    """The final answer to a run's prompt, and the tokens it took. `point` is where the run settled.
+
+    `output` is of the run's `output_type`. With only a schema it is plain JSON, and with neither it is None.
+    """
 
     text: str
     usage: Usage
     run_id: str
     input_id: str
     point: SessionPoint
+    output: OutputT = None  # type: ignore[assignment]
 
 
 class RunFailed(TurnstreamError):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from turnstream.engine import calls, inputs, notes, summaries
+from turnstream.engine import calls, inputs, notes, outputs, summaries
 from turnstream.engine.policy import Policy
 from turnstream.engine.prompt.request import Part
 from turnstream.engine.state import NO_USAGE
@@ -55,7 +55,9 @@ def begin(step: Step, api: str, model: str) -> None:
     step.emit(ev.MessageStart(message=message))
 
 
-def finish(step: Step, policy: Policy, answer: Answer, check: calls.Check) -> None:
+def finish(
+    step: Step, policy: Policy, answer: Answer, check: calls.Check, output: outputs.Reader | None = None
+) -> None:
     _note_costs(step, answer)
     if step.run.abort:
         abandon(step, "Aborted.", answer)
@@ -66,6 +68,8 @@ def finish(step: Step, policy: Policy, answer: Answer, check: calls.Check) -> No
         if attempt := step.run.retry_attempt:
             step.emit(ev.AutoRetryEnd(success=True, attempt=attempt))
         calls.start(step, message, check)
+        if output:
+            outputs.take(step, message, output)
 
 
 def _note_costs(step: Step, answer: Answer) -> None:

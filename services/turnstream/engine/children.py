@@ -20,7 +20,7 @@ from turnstream.protocol import events as ev
 from turnstream.protocol.limits import MAX_CHILD_DEPTH, MAX_CHILDREN, MAX_WORKING_CHILDREN
 from turnstream.protocol.messages import TextContent, Usage, UserMessage
 from turnstream.protocol.tools import Defer
-from turnstream.protocol.wire import JsonObject
+from turnstream.protocol.wire import JsonObject, encode
 
 IMPORT_GRACE_MS = 600_000
 """After an import, a child that does not exist may be the next file to be imported."""
@@ -88,7 +88,8 @@ def hear(step: Step, child_id: str, progress: Progress, *, reported: bool) -> No
     if answer := progress.answer:
         failed = answer.outcome != "completed"
         reason = f"It failed: {answer.error_message}" if answer.outcome == "failed" else "It was stopped."
-        _finish(step, child, f"The sub-agent did not finish. {reason}" if failed else answer.text or "", failed)
+        text = answer.text or "" if answer.output is None else encode(answer.output).decode()
+        _finish(step, child, f"The sub-agent did not finish. {reason}" if failed else text, failed)
 
 
 def lose(step: Step, child_id: str, reason: str) -> None:

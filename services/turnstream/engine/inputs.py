@@ -117,7 +117,8 @@ def finish(step: Step, outcome: ev.Outcome, error: str | None = None, code: ev.F
     run = step.run
     if input_ids := [run.prompt.id] if run.prompt else list(run.unanswered):
         text = run.answer.text if run.answer and outcome == "completed" else None
-        _finish(step, input_ids, outcome, usage=run.input_usage, text=text, error=error, code=code)
+        output = run.output if outcome == "completed" else None
+        _finish(step, input_ids, outcome, usage=run.input_usage, text=text, output=output, error=error, code=code)
 
 
 def _finish(
@@ -127,6 +128,7 @@ def _finish(
     *,
     usage: Usage = NO_USAGE,
     text: str | None = None,
+    output: object = None,
     error: str | None = None,
     code: ev.FailureCode | None = None,
 ) -> None:
@@ -136,6 +138,7 @@ def _finish(
             outcome=outcome,
             usage=usage,
             text=text,
+            output=output,
             error_message=error,
             error_code=code,
             key=step.state.key,

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from turnstream.engine import answers, budgets, calls, children, inputs, notes, shell, timers, waits, work
+from turnstream.engine import answers, budgets, calls, children, inputs, notes, outputs, shell, timers, waits, work
 from turnstream.engine.answers import Failure
 from turnstream.engine.policy import Policy
 from turnstream.engine.prompt.cut import over_threshold
@@ -182,6 +182,8 @@ def _start_turn(step: Step, policy: Policy, limit: Failure | None) -> None:
 
 def _limit_reached(state: State, policy: Policy) -> Failure | None:
     assert state.run
+    if no_output := outputs.given_up(state.run):
+        return Failure("final", no_output)
     if state.run.turns >= policy.max_turns:
         error = f"Stopped after {policy.max_turns} turns with no final answer. Prompt again, or raise max_turns."
         return Failure("final", error, code="turn_limit")

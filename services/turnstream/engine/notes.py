@@ -1,6 +1,6 @@
 """Private records. They are folded like events, but have no `seq` and reach no subscriber."""
 
-from typing import ClassVar, Literal, get_args
+from typing import Any, ClassVar, Literal, get_args
 
 from turnstream.engine.state import Child, Effect, Entry, Hook, Lane, Resolution, Task
 from turnstream.protocol.commands import AbortQueue, ClientTool, GuestRef
@@ -146,6 +146,14 @@ class Resolved(Note, frozen=True, kw_only=True, tag="_resolved"):
     resolution: Resolution
 
 
+class OutputGiven(Note, frozen=True, kw_only=True, tag="_output"):
+    """The answer has valid output. It finishes the inputs, unless another of the answer's calls fails."""
+
+    since_format: ClassVar[int] = 2
+
+    output: Any
+
+
 class EffectOwed(Note, frozen=True, kw_only=True, tag="_effect"):
     since_format: ClassVar[int] = 2
 
@@ -224,6 +232,7 @@ AnyNote = (
     | ToolsOffered
     | ResultHooked
     | Resolved
+    | OutputGiven
     | EffectOwed
     | EffectsDelivered
     | TaskGiven

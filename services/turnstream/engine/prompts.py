@@ -2,7 +2,7 @@
 
 from turnstream.engine import children, effects, inputs, notes, timers, waits, work
 from turnstream.engine.step import Step
-from turnstream.engine.validation import directs
+from turnstream.engine.validation import directs, needs_own_run
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol import replies
@@ -21,7 +21,7 @@ def prompt(
         _check_client_tools(command.tools, agent)
     if step.state.run:
         _offer_tools(step, command)
-        if not (command.streaming_behavior or (_is_asking(step) and not directs(command))):
+        if not (command.streaming_behavior or (_is_asking(step) and not needs_own_run(command))):
             raise CommandError("busy", "A run is in progress. Wait for it, abort it, or set `streamingBehavior`.")
         queued = enqueue(step, command, command.streaming_behavior or "steer")
         return replies.Accepted(input_id=queued.input_id, run_id=step.run.id, seq=queued.seq, disposition="queued")
@@ -29,7 +29,7 @@ def prompt(
     step.note(notes.RunOpened(id=step.mint("r"), traceparent=traceparent))
     _direct(step, command)
     _offer_tools(step, command)
-    accepted = step.emit(ev.InputAccepted(message=message))
+    accepted = step.emit(ev.InputAccepted(message=message, output_schema=command.output_schema))
     timers.cancel_on_input(step)
     return replies.Accepted(input_id=message.input_id, run_id=step.run.id, seq=accepted.seq, disposition="started")
 

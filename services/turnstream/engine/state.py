@@ -5,7 +5,7 @@ appended to, and copied with the state.
 """
 
 from copy import copy
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -124,6 +124,7 @@ class Run(Struct):
     thinking_level: ThinkingLevel | None = None
     traceparent: str | None = None
     client_tools: tuple[ClientTool, ...] = ()
+    output_schema: JsonObject | None = None
 
     prompt: Input | None = None  # Accepted, and not yet in the conversation.
     unanswered: tuple[str, ...] = ()  # In the conversation, and not yet finished.
@@ -138,6 +139,11 @@ class Run(Struct):
     answer_is_final: bool = False
     calls: dict[str, Call] = {}
     batch_key: str = ""
+
+    output: Any = None
+    has_output: bool = False  # The last answer has. None is output too.
+    output_refusals: int = 0  # Since an input last finished.
+    output_problem: str = ""
 
     turns: int = 0  # Since an input last finished.
     all_turns: int = 0

@@ -38,15 +38,17 @@ def validate(command: cmd.Command) -> None:
             _validate_image(image)
     if isinstance(command, cmd.Prompt | cmd.ResumePending) and command.agent and command.guest:
         raise _invalid("Give `agent` or `guest`, not both.")
-    if isinstance(command, cmd.Prompt) and command.streaming_behavior and directs(command):
+    if isinstance(command, cmd.Prompt) and command.streaming_behavior and needs_own_run(command):
         raise _invalid(
-            "`agent`, `guest`, `model` and `thinkingLevel` hold for one run, so they cannot go with "
-            "`streamingBehavior`. Leave out one or the other."
+            "`agent`, `guest`, `model`, `thinkingLevel` and `outputSchema` hold for one run, so they cannot "
+            "go with `streamingBehavior`. Leave out one or the other."
         )
     if isinstance(command, cmd.Approve) and command.args is not None and not command.allow:
         raise _invalid("`args` go with `allow: true`. Leave them out to deny the call.")
     if isinstance(command, cmd.Prompt) and command.tools:
         _validate_client_tools(command.tools)
+    if isinstance(command, cmd.Prompt) and command.output_schema:
+        _within("`outputSchema`", len(encode(command.output_schema)), limits.MAX_OUTPUT_SCHEMA_BYTES, "bytes")
     if isinstance(command, cmd.Resolve):
         _validate_result(command)
     if isinstance(command, cmd.Schedule):
@@ -57,6 +59,10 @@ def validate(command: cmd.Command) -> None:
 
 def directs(command: cmd.Prompt | cmd.ResumePending) -> bool:
     return bool(command.agent or command.guest or command.model or command.thinking_level)
+
+
+def needs_own_run(command: cmd.Prompt) -> bool:
+    return directs(command) or command.output_schema is not None
 
 
 def _validate_client_tools(tools: list[cmd.ClientTool]) -> None:

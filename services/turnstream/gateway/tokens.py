@@ -23,7 +23,8 @@ _MIN_SECRET_CHARS = 32
 _MAIN_ONLY_COMMANDS = frozenset({"fork", "republish", "bash", "put_blob", "tokens"})
 # A token that was minted before these existed must not gain them.
 _MAIN_ONLY_COMMANDS |= {"restore_withheld", "resolve", "retry", "schedule", "unschedule"}
-_MAIN_ONLY_FIELDS = ("includeForks", "agent", "guest", "ref", "args", "tools")
+_MAIN_ONLY_COMMANDS |= {"set_instructions", "set_metadata", "set_agent", "get_request"}
+_MAIN_ONLY_FIELDS = ("includeForks", "agent", "guest", "ref", "args", "tools", "outputSchema", "instructions", "files")
 
 
 class Unauthenticated(CommandError):

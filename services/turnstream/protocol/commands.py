@@ -91,6 +91,7 @@ class Prompt(Waitable, frozen=True, kw_only=True):
     model: Label | None = None
     thinking_level: ThinkingLevel | None = None
     tools: list[ClientTool] | None = None
+    output_schema: JsonObject | None = None
 
 
 class _Enqueue(Write, frozen=True, kw_only=True):

@@ -276,6 +276,7 @@ class InputAccepted(LoggedEvent, frozen=True, kw_only=True, tag="input_accepted"
 
     message: UserMessage
     queue: Queue | None = None
+    output_schema: Annotated[JsonObject | None, since(2)] = None
 
 
 class InputFinished(LoggedEvent, frozen=True, kw_only=True, tag="input_finished"):
@@ -290,6 +291,17 @@ class InputFinished(LoggedEvent, frozen=True, kw_only=True, tag="input_finished"
     key: str | None = None
     metadata: JsonObject | None = None
     tenant: Annotated[str | None, since(1)] = None
+    output: Annotated[Any, since(2)] = None
+
+
+class OutputRefused(LoggedEvent, frozen=True, kw_only=True, tag="output_refused"):
+    """The answer's output, given by this call or else as text, is not valid. With `willRetry` the model is told why."""
+
+    since_format: ClassVar[int] = 2
+
+    error_message: str
+    will_retry: bool
+    tool_call_id: str | None = None
 
 
 class SessionCreated(LoggedEvent, frozen=True, kw_only=True, tag="session_created"):
@@ -526,6 +538,7 @@ AnyLoggedEvent = (
     | SummarizationRetryFinished
     | InputAccepted
     | InputFinished
+    | OutputRefused
     | SessionCreated
     | SessionClosed
     | SessionForked

@@ -82,6 +82,7 @@ class Finished(Wire, frozen=True, kw_only=True):
     key: str | None = None
     metadata: JsonObject | None = None
     tenant: str | None = None
+    output: Any = None
 
 
 class NothingPending(Wire, frozen=True, kw_only=True, omit_defaults=False):

@@ -25,6 +25,9 @@ DEADLINE_HEADER = "Turnstream-Deadline"
 MORE_HEADER = "Turnstream-More"
 """On the answer to a callback: the subject to ask for its next chunk."""
 
+FINAL_RESULT = "final_result"
+"""The tool through which a model gives typed output."""
+
 TRACEPARENT_HEADER = "traceparent"
 TRACEPARENT = re.compile(r"00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 

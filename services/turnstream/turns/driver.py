@@ -42,7 +42,9 @@ class Driver:
             case loop.CallModel():
                 if call := await claim.unless_stopped(prepare(claim.log.state, runtime, self._guest)):
                     answer = await ask_model(claim, call, runtime.providers)
-                    return await self._advance(lambda step: answers.finish(step, call.policy, answer, call.tools.check))
+                    return await self._advance(
+                        lambda step: answers.finish(step, call.policy, answer, call.tools.check, call.tools.output)
+                    )
             case loop.RunTools():
                 if tools := await claim.unless_stopped(tools_for(claim.log.state, runtime, self._guest)):
                     return await run_batch(claim, runtime, tools, self._advance)

@@ -89,7 +89,8 @@ class Execution(ClaimedContext):
             return args, error_reply(f"Not run: {verdict.reason}")
         if fault := self._tools.check(call.name, args):
             return args, error_reply(fault)
-        tool = self._tools.by_name[call.name]
+        if not (tool := self._tools.by_name.get(call.name)):
+            return args, error_reply(f"Not run: only the model may call {call.name}.")
         by_hook = approvals.Request(verdict.reason, verdict.timeout_s) if verdict else None
         if request := approvals.required(call, tool.spec, by_hook):
             return args, request

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from turnstream.agents.output import Output, output_for
 from turnstream.engine.fold import run_of
 from turnstream.engine.policy import Policy, chosen_thinking_level
 from turnstream.engine.prompt.request import RequestBuilder, Target
@@ -11,7 +12,7 @@ from turnstream.engine.prompt.suspects import withheld_from
 from turnstream.engine.prompt.tokens import TOOL_FRAME_TOKENS, tokens_in
 from turnstream.engine.state import State
 from turnstream.protocol.messages import ThinkingLevel
-from turnstream.protocol.tools import Tool, ToolSpec
+from turnstream.protocol.tools import FINAL_RESULT, Tool, ToolSpec
 from turnstream.protocol.wire import JsonObject, encode
 from turnstream.providers import Model, ModelRequest
 from turnstream.turns.runtime import AgentRuntime, Guest
@@ -22,16 +23,21 @@ class OfferedTools:
     """The tools that the model may call at one point of a run."""
 
     by_name: Mapping[str, Tool]
+    output: Output | None = None
 
     @property
     def specs(self) -> list[ToolSpec]:
-        return [tool.spec for tool in self.by_name.values()]
+        """`final_result` comes first, because a server that takes only so many tools is sent the first ones."""
+        return [*([self.output.spec] if self.output else []), *(tool.spec for tool in self.by_name.values())]
 
     def check(self, name: str, args: JsonObject) -> str | None:
         """What is wrong with a call, in words for the model."""
         if tool := self.by_name.get(name):
             return tool.check(args)
-        return f"There is no tool named {name[:100]!r}. The tools are: {', '.join(self.by_name) or 'none'}."
+        if self.output and name == FINAL_RESULT:
+            return None  # The engine checks it, and ends it at once.
+        names = ", ".join(spec.name for spec in self.specs)
+        return f"There is no tool named {name[:100]!r}. The tools are: {names or 'none'}."
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,7 @@ class PreparedCall:
 
     @property
     def fixed_tokens(self) -> int:
-        return tokens_in(self._fixed_part) + TOOL_FRAME_TOKENS * len(self.tools.by_name)
+        return tokens_in(self._fixed_part) + TOOL_FRAME_TOKENS * len(self.tools.specs)
 
     def target(self, model: Model) -> Target:
         # Answers in the log hold a digest of this text, so its form must not change.
@@ -93,4 +99,10 @@ async def tools_for(state: State, runtime: AgentRuntime, guest: Guest | None) ->
     """Asked before each answer and each batch of calls. The order is stable, since tools begin a request's prefix."""
     tools = guest.tools if guest and guest.answers(state) else await runtime.own_tools()
     callers = {name: tool for name, tool in runtime.client_tools(state).items() if name not in tools}
-    return OfferedTools({**tools, **callers} if callers else tools)
+    tools = {**tools, **callers} if callers else tools
+    output = None if guest and guest.answers(state) else runtime.hosted.output
+    if (schema := run_of(state).output_schema) is not None:
+        output = output_for(schema, output)
+    if output and FINAL_RESULT in tools:
+        tools = {name: tool for name, tool in tools.items() if name != FINAL_RESULT}
+    return OfferedTools(tools, output)

@@ -20,6 +20,7 @@ def _accepted(state: State, record: ev.InputAccepted) -> None:
         state.follow_up += (Input.queued(record.message),)
     else:
         run_of(state).prompt = Input(record.message)
+        run_of(state).output_schema = record.output_schema
 
 
 @on
@@ -48,3 +49,4 @@ def _input_finished(state: State, record: ev.InputFinished) -> None:
             state.task = replace(state.task, answer=record, has_news=True)
         run.prompt, run.unanswered, run.request = None, (), ""
         run.outcome, run.turns, run.input_usage = record.outcome, 0, NO_USAGE
+        run.output_refusals = 0

@@ -11,6 +11,7 @@ from turnstream.engine.state import (
 )
 from turnstream.protocol import events as ev
 from turnstream.protocol.messages import AssistantMessage, UserMessage
+from turnstream.protocol.tools import FINAL_RESULT
 from turnstream.protocol.wire import clip
 
 REQUEST_CHARS = 4_000
@@ -21,6 +22,7 @@ _KEPT_BY_RETRY = (
     "model",
     "thinking_level",
     "client_tools",
+    "output_schema",
     "prompt",
     "unanswered",
     "request",
@@ -100,6 +102,7 @@ def _message_started(state: State, record: ev.MessageStart) -> None:
     if isinstance(record.message, AssistantMessage):
         run = run_of(state)
         run.phase, run.answer, run.answer_seq, run.answer_is_final = "answering", record.message, record.seq, False
+        run.output, run.has_output = None, False
 
 
 @on
@@ -125,6 +128,10 @@ def _message_ended(state: State, record: ev.MessageEnd) -> None:
 @on
 def _turn_ended(state: State, record: ev.TurnEnd) -> None:
     run = run_of(state)
+    if run.has_output:
+        # The output was written before the results came, so it cannot know of a failure.
+        others = [call for call in run.calls.values() if call.parent is None and call.name != FINAL_RESULT]
+        run.answer_is_final = not any(call.is_error for call in others)
     run.phase, run.calls = "between", {}
 
 

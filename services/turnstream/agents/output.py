@@ -1,0 +1,121 @@
+"""The shape that a run's answer must have: how the model is told of it, and how an answer is checked."""
+
+import functools
+import re
+from typing import Any
+
+import msgspec
+import pydantic
+
+from turnstream.agents.calling import describe
+from turnstream.agents.results import plain_json
+from turnstream.agents.schemas import Problems, Schema, listed
+from turnstream.engine.outputs import Reading
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.tools import FINAL_RESULT, ToolSpec
+from turnstream.protocol.wire import JsonObject, check_value_count, encode, valid_json
+
+WRAPPER = "result"
+"""A tool's arguments are an object, so any other output is given as the argument of this name."""
+
+_DESCRIPTION = "Give your final answer. Always end your work by calling this, once and by itself, and not with text."
+_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+
+
+class Output:
+    """Made from a JSON Schema, or by `of_type` from a type that pydantic can read. Raises ValueError for a bad one."""
+
+    def __init__(self, schema: JsonObject, adapter: pydantic.TypeAdapter[Any] | None = None) -> None:
+        self.schema = schema
+        self._checker = adapter or Schema(schema, any_type=True)
+        self._wrapped = not _describes_an_object(schema, schema)
+        self.spec = ToolSpec(
+            name=FINAL_RESULT, description=_DESCRIPTION, schema=_as_one_argument(schema) if self._wrapped else schema
+        )
+
+    @classmethod
+    def of_type(cls, kind: Any) -> "Output":
+        try:
+            adapter = pydantic.TypeAdapter(kind)
+            return cls(plain_json(adapter.json_schema()), adapter)
+        except (pydantic.PydanticUserError, NameError, TypeError) as error:
+            cause = describe(error).split(". ")[0]
+            raise ValueError(f"It gives no schema: {cause}. Use a type that pydantic can read from JSON") from None
+
+    def from_arguments(self, args: JsonObject) -> Reading:
+        if self._wrapped and WRAPPER not in args:
+            return Reading(problem=f"Give the answer as the argument {WRAPPER!r}.")
+        return self._read(args[WRAPPER] if self._wrapped else args)
+
+    def from_text(self, text: str) -> Reading:
+        text = text.strip()
+        fenced = _FENCED.fullmatch(text)
+        try:
+            check_value_count(text)
+            value = valid_json(msgspec.json.decode(fenced[1] if fenced else text))
+        except (CommandError, msgspec.DecodeError, RecursionError):
+            # Bare text can be output too: a type may be one of a few words.
+            reading = self._read(text) if text and self._wrapped else None
+            if reading and not reading.problem:
+                return reading
+            return Reading(problem=f"Text cannot be taken as the answer. Give it by calling {FINAL_RESULT}.")
+        wrapped = self._wrapped and isinstance(value, dict) and value.keys() == {WRAPPER}
+        reading = self.from_arguments(value) if wrapped else self._read(value)
+        return (
+            Reading(problem=f"{reading.problem}\nCall {FINAL_RESULT} with valid output.")
+            if reading.problem
+            else reading
+        )
+
+    def _read(self, value: Any) -> Reading:
+        problems: Problems
+        if isinstance(self._checker, Schema):
+            problems = self._checker.problems(value)
+        else:
+            try:
+                parsed = self._checker.validate_json(encode(value))
+                value = plain_json(self._checker.dump_python(parsed, mode="json", by_alias=True, round_trip=True))
+                problems = []
+            except pydantic.ValidationError as error:
+                problems = [(detail["loc"], detail["msg"]) for detail in error.errors()]
+            except BaseException as error:  # A user's validator may raise anything.
+                problems = [((), describe(error))]
+        return Reading(problem=listed("The output is not valid:", problems, "output")) if problems else Reading(value)
+
+
+def output_for(schema: JsonObject, own: Output | None = None) -> Output:
+    """For a run's own schema. If it is that of the agent's `own` type, the type's validators run too."""
+    return own if own and own.schema == schema else _from_json(encode(schema))
+
+
+def check_output_schema(schema: JsonObject) -> None:
+    try:
+        output_for(schema)
+    except ValueError as error:
+        raise CommandError("invalid_request", f"`outputSchema` cannot be used. {error}.") from None
+
+
+@functools.lru_cache(maxsize=256)
+def _from_json(schema: bytes) -> Output:
+    return Output(msgspec.json.decode(schema))
+
+
+def _describes_an_object(schema: Any, root: JsonObject) -> bool:
+    if isinstance(schema, dict) and isinstance(reference := schema.get("$ref"), str):
+        place, _, name = reference.removeprefix("#/").partition("/")
+        definitions = root.get(place)
+        target = definitions.get(name) if isinstance(definitions, dict) else None
+        return isinstance(target, dict) and target.get("type") == "object"
+    if not isinstance(schema, dict):
+        return False
+    if "type" in schema or "properties" in schema:
+        return bool(schema.get("type", "object") == "object")
+    parts = [part for keyword in ("anyOf", "oneOf", "allOf") for part in schema.get(keyword, ())]
+    return bool(parts) and all(_describes_an_object(part, root) for part in parts)
+
+
+def _as_one_argument(schema: JsonObject) -> JsonObject:
+    """Definitions stay at the top, which is where references look for them."""
+    top = {key: schema[key] for key in ("$schema", "$defs", "definitions") if key in schema}
+    inner = {key: value for key, value in schema.items() if key not in top}
+    return {"type": "object", "properties": {WRAPPER: inner}, "required": [WRAPPER]} | top
