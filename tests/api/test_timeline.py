@@ -60,3 +60,18 @@ async def test_a_rewind_appends_and_the_branch_it_left_can_be_read_and_returned_
     await session.rewind(seq=second)
     await session.run("Back.")
     assert seen(desk.model.requests[-1]) == [*await session.texts(seq=second), "Back."]
+
+
+async def test_the_events_of_some_types_are_found_a_bounded_stretch_at_a_time(desk, monkeypatch):
+    monkeypatch.setattr("turnstream.api.reading.MAX_SCANNED_EVENTS", 7)
+    session = await desk.start("A.", "B.")
+    await session.run("One.")
+    await session.run("Two.")
+    events, types = await session.events(), ["input_finished", "agent_settled"]
+
+    pages = [{"next": 0, "events": []}]
+    while pages[-1]["next"] < len(events):
+        pages.append(await session.get_events(after=pages[-1]["next"], types=types, limit=1))
+
+    assert [event for page in pages for event in page["events"]] == [one for one in events if one["type"] in types]
+    assert pages[1] == {"events": [], "head": len(events), "next": 7}

@@ -104,7 +104,7 @@ def test_a_second_plain_prompt_is_busy(story):
 
 def screen(story, verdict=None):
     message = story.action.message
-    story.advance(lambda step: inputs.screened(step, message.input_id, verdict or message))
+    story.advance(lambda step: inputs.screened(step, message, verdict or message))
 
 
 def test_a_blocked_steer_fails_alone():

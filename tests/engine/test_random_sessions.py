@@ -130,7 +130,7 @@ class RandomSession(Story):
             case loop.RunTools(), luck:
                 self.tool_goes_on(luck)
             case loop.Screen(message=message), luck:
-                self.advance(lambda step: inputs.screened(step, message.input_id, "No." if luck < 0.2 else message))
+                self.advance(lambda step: inputs.screened(step, message, "No." if luck < 0.2 else message))
             case loop.FetchGuest(), luck:
                 self.advance(loop.suspend) if luck < 0.3 else self.guest_answers()
             case loop.Notify(), _:

@@ -93,6 +93,10 @@ async def run_with_an_approval_and_a_retry(api, model):
     await api.call(session, "resume_pending")
     await api.call(session, "approve", approvalId=approval["approvalId"], allow=True, actor="bo")
     await api.state_with(session, lambda state: state["status"] == "idle")
+    left = (await api.call(session, "follow_up", message="One more."))["inputId"]
+    await api.call(session, "edit_input", inputId=left, message="Two more.", actor="bo")
+    await api.call(session, "run_input", inputId=left, wait=True)
+    await api.call(session, "get_events", types=["input_edited"])
     await api.call(session, "resume_pending")
     return session
 

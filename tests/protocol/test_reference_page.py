@@ -61,7 +61,7 @@ def test_every_command_is_listed_with_its_body_and_reply():
     for name, kind in (commands.ROOT_COMMANDS | commands.SESSION_COMMANDS).items():
         body, reply, _ = listed[name]
         assert quoted(body) == fields(kind, but={"requestId", "expectedSeq"}), name
-        if name not in {"prompt", "resume_pending", "retry"}:  # Their replies refer to input_finished.
+        if name not in {"prompt", "resume_pending", "run_input", "retry"}:  # Their replies refer to input_finished.
             assert quoted(reply) == set().union(*map(fields, REPLIES[name])), name
 
 

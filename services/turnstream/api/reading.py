@@ -22,6 +22,9 @@ from turnstream.store.log.chain import Deleted
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.tables.feed import EVENT_REF, sendable
 
+MAX_SCANNED_EVENTS = 10_000
+"""How many events one `get_events` looks at for those of its `types`."""
+
 _WITH_MESSAGES = frozenset({"message_end", "message_added", "compaction_end", "session_rewound"})
 
 
@@ -107,12 +110,17 @@ class Reader:
     async def _events(self, log: SessionLog, command: cmd.GetEvents) -> object:
         max_bytes, head, found = self._store.bus.max_bytes, log.state.seq, []
         page = _Page(command.limit, max_bytes)
+        types, reached = None if command.types is None else set(command.types), command.after
         async with aclosing(log.chain.events_after(command.after, log.length)) as events:
             async for _, event in events:
-                if not page.takes(len(data := sendable(log.session_id, event, max_bytes))):
+                if event.seq > command.after + MAX_SCANNED_EVENTS:
                     break
-                found.append(msgspec.Raw(data))
-        return {"events": found, "head": head}
+                if types is None or event.type in types:
+                    if not page.takes(len(data := sendable(log.session_id, event, max_bytes))):
+                        break
+                    found.append(msgspec.Raw(data))
+                reached = event.seq
+        return {"events": found, "head": head} | ({} if types is None else {"next": reached})
 
     async def _commits(self, log: SessionLog, command: cmd.GetCommits, total: int) -> replies.CommitPage:
         page = _Page(command.limit, self._store.bus.max_bytes)

@@ -42,7 +42,7 @@ def _gives_work_to_own_agent(command: cmd.Write) -> bool:
             return command.agent is None
         case cmd.Rewind():
             return command.summarize
-    return isinstance(command, cmd.Compact | cmd.Bash | cmd.Retry | cmd.Schedule)
+    return isinstance(command, cmd.Compact | cmd.Bash | cmd.Retry | cmd.RunInput | cmd.Schedule)
 
 
 async def check_can_retire(store: Store, name: str) -> None:

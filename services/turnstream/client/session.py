@@ -172,8 +172,20 @@ class Session:
         """Queue a message for when the agent would otherwise stop."""
         return await self._send(commands.FollowUp(**_message(input), **options), replies.Queued)
 
-    async def clear_queue(self, **options: Unpack[WriteOptions]) -> replies.Cleared:
-        return await self._send(commands.ClearQueue(**options), replies.Cleared)
+    async def clear_queue(
+        self, *, input_ids: list[str] | None = None, **options: Unpack[WriteOptions]
+    ) -> replies.Cleared:
+        return await self._send(commands.ClearQueue(input_ids=input_ids, **options), replies.Cleared)
+
+    async def edit_input(
+        self, input_id: str, message: str, *, actor: str | None = None, **options: Unpack[WriteOptions]
+    ) -> None:
+        """Replace the text of a queued input."""
+        await self._write(commands.EditInput(input_id=input_id, message=message, actor=actor, **options))
+
+    async def run_input(self, input_id: str, **options: Unpack[WriteOptions]) -> replies.Accepted:
+        """Start a run with an input that was left in a queue, and return once that is logged."""
+        return await self._send(commands.RunInput(input_id=input_id, **options), replies.Accepted)
 
     async def abort(
         self, *, run_id: str | None = None, queue: commands.AbortQueue = "keep", **options: Unpack[WriteOptions]

@@ -12,6 +12,7 @@ from turnstream.engine import (
     loop,
     notes,
     prompts,
+    queues,
     summaries,
     timers,
     work,
@@ -97,11 +98,11 @@ def _carry_out(step: Step, command: cmd.Write, facts: Facts) -> Wire | None:
         case cmd.Retry():
             return prompts.retry(step, facts.traceparent)
         case cmd.ClearQueue():
-            cleared = replies.Cleared(
-                steering=inputs.queue_texts(state.steering), follow_up=inputs.queue_texts(state.follow_up)
-            )
-            inputs.clear(step)
-            return cleared
+            return queues.drop(step, command)
+        case cmd.EditInput():
+            queues.edit(step, command)
+        case cmd.RunInput():
+            return queues.run(step, command, facts.traceparent)
         case cmd.ResumePending():
             return prompts.resume(step, command)
         case cmd.Abort():

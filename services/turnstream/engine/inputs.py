@@ -1,12 +1,13 @@
 """An input's life: accepted, perhaps queued and screened, delivered once, and finished once."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from turnstream.engine import notes
 from turnstream.engine.policy import Policy
 from turnstream.engine.state import NO_USAGE, Input, State
 from turnstream.engine.step import Step
 from turnstream.protocol import events as ev
+from turnstream.protocol import replies
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.limits import MAX_QUEUED_BYTES, MAX_QUEUED_INPUTS
 from turnstream.protocol.messages import Message, Usage, UserMessage
@@ -24,7 +25,8 @@ PREVIEW_CHARS = 200
 
 
 def has_room(state: State, message: UserMessage) -> bool:
-    waiting = (*state.queued, Input.queued(message))
+    others = [item for item in state.queued if item.id != message.input_id]  # An edit replaces its own.
+    waiting = (*others, Input.queued(message))
     return len(waiting) <= MAX_QUEUED_INPUTS and sum([item.size_bytes for item in waiting]) <= MAX_QUEUED_BYTES
 
 
@@ -49,7 +51,7 @@ def accept(step: Step, message: UserMessage, queue: ev.Queue) -> None:
 def enqueue(step: Step, message: UserMessage, queue: ev.Queue) -> ev.InputAccepted:
     accepted = step.emit(ev.InputAccepted(message=message, queue=queue))
     if len(step.state.queued) <= LONG_QUEUE:
-        _update_queues(step, without=[])
+        update_queues(step, without=[])
     return accepted
 
 
@@ -60,11 +62,16 @@ def queue_texts(queue: Sequence[Input]) -> list[str]:
     return [clip(text, QUEUE_TEXT_CHARS // len(texts)) for text in texts]
 
 
-def clear(step: Step) -> None:
-    cleared = [item.id for item in step.state.queued]
-    _update_queues(step, without=cleared)
+def clear(step: Step, only: Collection[str] | None = None) -> replies.Cleared:
+    state, chosen = step.state, None if only is None else set(only)
+    steering, follow_up = (
+        [item for item in queue if chosen is None or item.id in chosen] for queue in (state.steering, state.follow_up)
+    )
+    cleared = [item.id for item in steering + follow_up]
+    update_queues(step, without=cleared)
     if cleared:
         _finish(step, cleared, "cleared")
+    return replies.Cleared(steering=queue_texts(steering), follow_up=queue_texts(follow_up))
 
 
 def unscreened(state: State) -> Input | None:
@@ -72,20 +79,20 @@ def unscreened(state: State) -> Input | None:
     return next((item for item in prompt + state.queued if not item.screened), None)
 
 
-def screened(step: Step, input_id: str, verdict: UserMessage | str) -> None:
+def screened(step: Step, message: UserMessage, verdict: UserMessage | str) -> None:
     """Take in what the hooks made of an input: the message to deliver, or why it is blocked."""
-    if not any(item and item.id == input_id for item in (step.run.prompt, *step.state.queued)):
-        return  # It was cleared while the hooks ran.
+    if not any(item and item.message == message for item in (step.run.prompt, *step.state.queued)):
+        return  # It was cleared or edited while the hooks ran.
     if isinstance(verdict, UserMessage):
         step.note(notes.Screened(message=verdict))
     else:
-        refuse(step, input_id, verdict, "blocked")
+        refuse(step, message.input_id, verdict, "blocked")
 
 
 def refuse(step: Step, input_id: str, error: str, code: ev.FailureCode) -> None:
     """Fail an input that has not joined the conversation."""
     if any(item.id == input_id for item in step.state.queued):
-        _update_queues(step, without=[input_id])
+        update_queues(step, without=[input_id])
     _finish(step, [input_id], "failed", error=error, code=code)
 
 
@@ -102,7 +109,7 @@ def deliver(step: Step, policy: Policy) -> None:
         return
     # Subscribers expect each removal just before its message. Only a long queue has one update for the lot.
     for group in [joining] if joining and len(state.queued) > LONG_QUEUE else [(item,) for item in joining]:
-        _update_queues(step, without=[item.id for item in group])
+        update_queues(step, without=[item.id for item in group])
         for item in group:
             add_message(step, item.message)
 
@@ -148,7 +155,7 @@ def _finish(
     )
 
 
-def _update_queues(step: Step, without: list[str]) -> None:
+def update_queues(step: Step, without: list[str]) -> None:
     gone = set(without)
     steering = [item for item in step.state.steering if item.id not in gone]
     follow_up = [item for item in step.state.follow_up if item.id not in gone]

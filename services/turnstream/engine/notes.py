@@ -73,6 +73,14 @@ class Screened(Note, frozen=True, kw_only=True, tag="_screened"):
     message: UserMessage
 
 
+class InputPromoted(Note, frozen=True, kw_only=True, tag="_promoted"):
+    """This queued input is the prompt of the run that has just opened."""
+
+    since_format: ClassVar[int] = 2
+
+    input_id: str
+
+
 class CallBegun(Note, frozen=True, kw_only=True, tag="_begun"):
     """An at-most-once call is about to have its effect."""
 
@@ -221,6 +229,7 @@ AnyNote = (
     | ShellAbortRequested
     | CloseRequested
     | Screened
+    | InputPromoted
     | CallBegun
     | EntryCounted
     | HookDue

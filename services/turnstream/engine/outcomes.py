@@ -31,7 +31,7 @@ class Waiting:
     def outcome(self, state: State) -> Wire | None:
         """The final reply, or None while there is none yet."""
         match self._command, self._ending:
-            case cmd.Prompt() | cmd.ResumePending() | cmd.Retry(), _:
+            case cmd.Prompt() | cmd.ResumePending() | cmd.Retry() | cmd.RunInput(), _:
                 return self._input_outcome(state)
             case cmd.Abort(), _:
                 return None if state.run and state.run.abort else replies.Done(seq=state.seq)

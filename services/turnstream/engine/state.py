@@ -131,6 +131,7 @@ class Run(Struct):
     request: str = ""
     request_seq: int = 0
     outcome: Outcome = "completed"
+    failure: InputFinished | None = None  # Of `State.failed_run` alone.
 
     phase: Phase = "outside"
     messages: tuple[Message, ...] = ()  # Since agent_start.

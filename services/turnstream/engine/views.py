@@ -44,6 +44,7 @@ def session_state(
         model=state.model,
         thinking_level=state.thinking_level or default_level,
         withheld=list(state.withheld) or None,
+        failure=state.failed_run.failure if state.failed_run and not run else None,
     )
 
 

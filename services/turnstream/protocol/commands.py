@@ -110,7 +110,23 @@ class FollowUp(_Enqueue, frozen=True, kw_only=True):
 
 
 class ClearQueue(Write, frozen=True, kw_only=True):
-    """Empty both queues."""
+    """Empty both queues, or drop only these inputs from them."""
+
+    input_ids: list[str] | None = None
+
+
+class EditInput(Write, frozen=True, kw_only=True):
+    """Replace the text of a queued input. It keeps its id, its place and all else that it holds."""
+
+    input_id: str
+    message: str
+    actor: Label | None = None
+
+
+class RunInput(Waitable, frozen=True, kw_only=True):
+    """Start a run whose prompt is an input that was left in a queue."""
+
+    input_id: str
 
 
 class Abort(Waitable, frozen=True, kw_only=True):
@@ -274,10 +290,11 @@ class GetMessages(Command, frozen=True, kw_only=True):
 
 
 class GetEvents(Command, frozen=True, kw_only=True):
-    """A page of the logged events past `after`."""
+    """A page of the logged events past `after`. With `types`, it may be short or empty, and has a `next`."""
 
     after: Seq = 0
     limit: PageSize = MAX_PAGE
+    types: list[str] | None = None
 
 
 class GetCommits(Command, frozen=True, kw_only=True):
@@ -326,6 +343,8 @@ SESSION_COMMANDS: dict[str, type[Command]] = {
     "steer": Steer,
     "follow_up": FollowUp,
     "clear_queue": ClearQueue,
+    "edit_input": EditInput,
+    "run_input": RunInput,
     "abort": Abort,
     "abort_retry": AbortRetry,
     "abort_bash": AbortBash,

@@ -279,6 +279,15 @@ class InputAccepted(LoggedEvent, frozen=True, kw_only=True, tag="input_accepted"
     output_schema: Annotated[JsonObject | None, since(2)] = None
 
 
+class InputEdited(LoggedEvent, frozen=True, kw_only=True, tag="input_edited"):
+    """A queued input is now this message, which has the same `inputId`. `actor` is who changed it."""
+
+    since_format: ClassVar[int] = 2
+
+    message: UserMessage
+    actor: str | None = None
+
+
 class InputFinished(LoggedEvent, frozen=True, kw_only=True, tag="input_finished"):
     """The final answer to these inputs, or why there is none. `key`, `metadata` and `tenant` are the session's."""
 
@@ -537,6 +546,7 @@ AnyLoggedEvent = (
     | SummarizationRetryAttemptStart
     | SummarizationRetryFinished
     | InputAccepted
+    | InputEdited
     | InputFinished
     | OutputRefused
     | SessionCreated

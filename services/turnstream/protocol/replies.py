@@ -10,6 +10,7 @@ from turnstream.protocol.events import (
     CompactionResult,
     ContextWithheld,
     FailureCode,
+    InputFinished,
     Outcome,
     SessionPoint,
     SpawnedBy,
@@ -150,6 +151,7 @@ class SessionState(Wire, frozen=True, kw_only=True):
     model: str | None = None
     thinking_level: ThinkingLevel | None = None
     withheld: list[ContextWithheld] | None = None
+    failure: InputFinished | None = None
     spawned_by: SpawnedBy | None = None
     waits: list[WaitStarted] = field(default_factory=_always_written)
     timers: list[TimerSet] = field(default_factory=_always_written)
@@ -214,10 +216,14 @@ class MessagePage(Wire, frozen=True, kw_only=True):
 
 
 class EventPage(Wire, frozen=True, kw_only=True):
-    """Events or their stubs, untyped so that fields and types of newer versions pass through."""
+    """Events or their stubs, untyped so that fields and types of newer versions pass through.
+
+    A page of some `types` has `next`, the last seq that was looked at, to send as `after`.
+    """
 
     events: list[JsonObject]
     head: int
+    next: int | None = None
 
 
 class CommitPage(Wire, frozen=True, kw_only=True):
@@ -269,6 +275,8 @@ REPLIES: dict[str, tuple[type[Wire], ...]] = {
     "steer": (Queued,),
     "follow_up": (Queued,),
     "clear_queue": (Cleared,),
+    "edit_input": (Done,),
+    "run_input": (Accepted, Finished),
     "abort": (Done,),
     "abort_retry": (Done,),
     "abort_bash": (Done,),

@@ -51,7 +51,7 @@ class Driver:
             case loop.Screen(message=message):
                 verdict = await claim.unless_stopped(hooks.user_prompt_submit(hook_context(claim.log.state), message))
                 if screened := verdict.reason or "Blocked." if isinstance(verdict, Block) else verdict:
-                    return await self._advance(lambda step: inputs.screened(step, message.input_id, screened))
+                    return await self._advance(lambda step: inputs.screened(step, message, screened))
             case loop.Notify(hook=due):
                 context = replace(hook_context(claim.log.state), run_id=due.run_id, agent=due.agent)
                 await hooks.notify(due.hook, context, due.outcome)

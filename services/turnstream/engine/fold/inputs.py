@@ -28,8 +28,22 @@ def _screened(state: State, record: notes.Screened) -> None:
     screened, run = Input.queued(record.message, screened=True), run_of(state)
     if run.prompt and run.prompt.id == screened.id:
         run.prompt = screened
-    state.steering = tuple(screened if item.id == screened.id else item for item in state.steering)
-    state.follow_up = tuple(screened if item.id == screened.id else item for item in state.follow_up)
+    _replace_queued(state, screened)
+
+
+@on
+def _edited(state: State, record: ev.InputEdited) -> None:
+    _replace_queued(state, Input.queued(record.message))  # The hooks have yet to see the new text.
+
+
+def _replace_queued(state: State, changed: Input) -> None:
+    state.steering = tuple(changed if item.id == changed.id else item for item in state.steering)
+    state.follow_up = tuple(changed if item.id == changed.id else item for item in state.follow_up)
+
+
+@on
+def _promoted(state: State, record: notes.InputPromoted) -> None:
+    run_of(state).prompt = next(item for item in state.queued if item.id == record.input_id)
 
 
 @on
@@ -44,7 +58,8 @@ def _input_finished(state: State, record: ev.InputFinished) -> None:
     state.stuck |= record.error_code == "context_overflow"
     run = state.run
     if run and (run.prompt.id if run.prompt else next(iter(run.unanswered), None)) in record.input_ids:
-        state.failed_run = replace(run, messages=(), answer=None, calls={}) if record.outcome == "failed" else None
+        failed = record.outcome == "failed"
+        state.failed_run = replace(run, messages=(), answer=None, calls={}, failure=record) if failed else None
         if state.task and not state.task.answer:
             state.task = replace(state.task, answer=record, has_news=True)
         run.prompt, run.unanswered, run.request = None, (), ""
