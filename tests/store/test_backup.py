@@ -9,8 +9,10 @@ from typing import get_args
 import pytest
 from nats.js.api import DeliverPolicy
 
+from tests.recovery.servers import cluster_server
 from tests.store import raw
-from tests.store.rig import call
+from tests.store.rig import call, rigged
+from tests.support.nats import NatsCluster
 from tests.support.stack import Refused
 from tests.support.waiting import until
 from turnstream.protocol.errors import CommandError
@@ -190,6 +192,26 @@ async def test_services_stay_up_while_their_namespace_is_replaced(rig):
     for session in (idle, archived, busy):
         assert raw.first_appearances(await rig.feed(session)) == await rig.events(session)
         await rig.verify(session)
+
+
+@pytest.mark.slow
+async def test_a_restore_on_a_cluster_keeps_the_replicas_that_it_finds(tmp_path):
+    binary, _, objection = cluster_server()
+    if objection:
+        pytest.skip(objection)
+    with NatsCluster(tmp_path, binary=binary) as cluster:
+        async with rigged(cluster.url, "three", replicas=3) as rig:
+            session = await rig.session("one")
+            await rig.feed(session)
+            seen = await read(rig, "audit", 3)
+
+            await rig.restore(await rig.back_up(), replace=True)
+
+            infos = [await raw.api(rig.nc, f"STREAM.INFO.{one}") for one in await raw.streams(rig.nc, "three")]
+            assert {info["config"]["num_replicas"] for info in infos} == {3}
+            assert (await rig.api.call(session, "prompt", message="two", wait=True))["text"] == "Heard 3 messages."
+            everything = [f"{session}:{event['seq']}:{event['time']}" for event in await rig.events(session)]
+            assert seen + await read(rig, "audit", len(everything) - 3) == everything
 
 
 async def test_sessions_that_the_catalog_has_lost_are_backed_up_too(rig, spare):

@@ -144,6 +144,10 @@ class Streams:
     async def config(self, name: str) -> dict[str, Any]:
         return (await self._api(f"STREAM.INFO.{name}", None)).config or {}
 
+    async def replicate_like(self, name: str) -> None:
+        """From now on, make streams with at least as many replicas as this one has."""
+        self._replicas = max(self._replicas, (await self.config(name))["num_replicas"])
+
     async def set_max_age(self, name: str, max_age_s: float) -> None:
         config = await self.config(name)
         if config["max_age"] != (max_age := int(max_age_s * 1e9)):
