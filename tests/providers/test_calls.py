@@ -14,6 +14,7 @@ import pytest
 from tests.providers.helpers import ANTHROPIC, CHAT, request, user
 from tests.support.model_server import ModelServer
 from turnstream.providers import Draft, Providers
+from turnstream.providers.transport import EAGER_READS
 
 
 async def test_the_key_is_sent_as_each_vendor_wants_it(caller, server, api, monkeypatch):
@@ -59,15 +60,13 @@ async def test_calls_in_a_row_share_one_connection(caller, server, api):
     assert server.connections == 1
 
 
-async def test_calls_run_at_once_and_only_so_many_connections_stay_open(server, monkeypatch):
-    monkeypatch.setattr("turnstream.providers.endpoint.MAX_IDLE_CONNECTIONS", 5)
+async def test_calls_run_at_once_and_their_connections_are_closed_at_the_end(server):
     server.script(*[{"text": "a b", "hold": "all"}] * 150)
     async with Providers() as providers:
         calls = asyncio.gather(*[providers.complete(server.config(CHAT), request(), Draft()) for _ in range(150)])
         await server.until(lambda: server.count == 150)
         server.release("all")
         await calls
-        await server.until(lambda: len(server.open_connections) == 5)
     await server.until(lambda: not server.open_connections)
 
 
@@ -82,6 +81,27 @@ async def test_proxy_variables_apply_except_on_loopback(caller, server, monkeypa
         monkeypatch.setenv("no_proxy", no_proxy)
         await caller.ask(CHAT)
         assert (proxy.count, server.count) == (proxied, not proxied)
+
+
+async def test_an_answer_that_is_whole_counts_though_the_connection_then_breaks(caller):
+    words = [{"choices": [{"delta": {"content": f"{number} "}}]} for number in range(8)]
+    frames = [*words, {"choices": [{"delta": {}, "finish_reason": "stop"}]}]
+
+    draft = await caller.ask(CHAT, {"raw": frames, "delay": 0.001, "cut": len(frames)})
+
+    assert draft.content()[0].text == "0 1 2 3 4 5 6 7 "
+
+
+async def test_tokens_that_trickle_in_share_updates_and_the_end_waits_for_no_timer(caller, monkeypatch):
+    monkeypatch.setattr("turnstream.providers.transport.GATHER_S", 3_600)
+    deltas, text = [], " ".join(["word"] * 30)
+
+    async def publish(updates):
+        deltas.extend(update.delta for update in updates if update.delta)
+
+    await caller.ask(CHAT, {"text": text, "delay": 0.002}, draft=Draft(publish))
+
+    assert "".join(deltas) == text and len(deltas) <= EAGER_READS + 1
 
 
 async def test_a_failure_to_publish_is_a_failed_attempt(caller):

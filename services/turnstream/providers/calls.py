@@ -1,8 +1,6 @@
 """The last link of the chain: one HTTP call to a model's server, streamed into a draft."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing
 from typing import Any, Self
 
 import httpx
@@ -11,7 +9,7 @@ from turnstream.protocol.tools import TRACEPARENT_HEADER
 from turnstream.providers import anthropic_messages, openai_chat, openai_responses
 from turnstream.providers.dialect import Dialect, StreamReader, stalled
 from turnstream.providers.draft import Draft
-from turnstream.providers.endpoint import Endpoint, Endpoints
+from turnstream.providers.endpoint import SERVICE_ENDPOINTS, Endpoint, Endpoints
 from turnstream.providers.errors import ModelError
 from turnstream.providers.failures import MAX_ERROR_BODY_BYTES, Failure
 from turnstream.providers.models import Model
@@ -24,20 +22,19 @@ DIALECTS: dict[str, Dialect] = {
     "openai-chat": openai_chat,
     "openai-responses": openai_responses,
 }
-MAX_READ_AHEAD_BYTES = 262_144
 TRAILER_WAIT_S = 2  # After a whole answer, for its usage and the end of the body.
 
 
 class HttpProvider:
     """Calls a `Model` at its server, in its dialect. This is the provider to wrap.
 
-    It remembers the form of request that the server takes, and keeps connections open between calls. Use it in
-    `async with` to close them at the end.
+    It remembers the form of request that the server takes, and keeps connections open between calls. If you
+    call it outside the services, use it in `async with` to close them at the end.
     """
 
-    def __init__(self, model: Model, endpoints: Endpoints | None = None) -> None:
+    def __init__(self, model: Model) -> None:
         self.model = model
-        self._endpoints = endpoints or Endpoints()
+        self._endpoints = Endpoints()
         self._negotiator = Negotiator(model, DIALECTS[model.api].request_body, self._send)
 
     async def __aenter__(self) -> Self:
@@ -58,7 +55,7 @@ class HttpProvider:
             ) from None
 
     def _endpoint(self) -> Endpoint:
-        return self._endpoints.at(self.model.base_url, DIALECTS[self.model.api].PATH)
+        return SERVICE_ENDPOINTS.get(self._endpoints).at(self.model.base_url, DIALECTS[self.model.api].PATH)
 
     async def _send(self, request: ModelRequest, body: bytes, draft: Draft) -> None:
         await _attempt(self._endpoint(), self.model, request, body, draft)
@@ -117,49 +114,21 @@ async def _stream(
 ) -> None:
     """Read the body to its end, so that the connection can be used again."""
     splitter, draft, clock = FrameSplitter(), reader.draft, asyncio.get_running_loop().time
-    async with aclosing(_network_reads(response.aiter_bytes())) as reads:
-        async for data in reads:
-            before = (draft.progress, reader.whole)
-            try:
-                # The end of the body also ends a last frame that lacks its blank line.
-                for event, frame in splitter.feed(data or (b"" if reader.ended else b"\n\n")):
-                    if not reader.ended:
-                        reader.feed(event, frame)
-                        if reader.ended:
-                            reader.finish()
-            finally:
-                await draft.flush()
-            if (draft.progress, reader.whole) != before:
-                deadline.reschedule(clock() + (TRAILER_WAIT_S if reader.whole else stall_timeout_s))
 
-
-async def _network_reads(chunks: AsyncIterator[bytes]) -> AsyncGenerator[bytes]:
-    """Yield all that has arrived, and at the end b"". httpx yields each HTTP chunk apart, often one per token."""
-    arrived = bytearray()
-    ready, taken = asyncio.Event(), asyncio.Event()
-
-    async def pump() -> None:
+    async def take(data: bytes) -> None:
+        before = (draft.progress, reader.whole)
         try:
-            async for chunk in chunks:
-                arrived.extend(chunk)
-                ready.set()
-                if len(arrived) >= MAX_READ_AHEAD_BYTES:
-                    taken.clear()
-                    await taken.wait()
+            for event, frame in splitter.feed(data):
+                if not reader.ended:
+                    reader.feed(event, frame)
+                    if reader.ended:
+                        reader.finish()
         finally:
-            ready.set()
+            await draft.flush()
+        if (draft.progress, reader.whole) != before:
+            deadline.reschedule(clock() + (TRAILER_WAIT_S if reader.whole else stall_timeout_s))
 
-    pumping = asyncio.create_task(pump())
-    try:
-        while arrived or not pumping.done():
-            await ready.wait()
-            ready.clear()
-            if data := bytes(arrived):
-                arrived.clear()
-                taken.set()
-                yield data
-        pumping.result()
-        yield b""
-    finally:
-        pumping.cancel()
-        await asyncio.gather(pumping, return_exceptions=True)
+    async for data in response.aiter_bytes():
+        await take(data)
+    if not reader.ended:
+        await take(b"\n\n")  # The end of the body also ends a last frame that lacks its blank line.

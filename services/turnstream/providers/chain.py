@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from turnstream.protocol.messages import Usage
 from turnstream.providers.calls import HttpProvider
 from turnstream.providers.draft import Draft
-from turnstream.providers.endpoint import Endpoints
+from turnstream.providers.endpoint import SERVICE_ENDPOINTS, Endpoints
 from turnstream.providers.errors import ModelError
 from turnstream.providers.gate import Gate
 from turnstream.providers.models import LocalModel, Model, Price
@@ -63,6 +63,7 @@ class Providers:
     async def complete(self, model: Model, request: ModelRequest, draft: Draft) -> None:
         """Write the model's answer into `draft`, or raise ModelError. Cancelling closes the connection."""
         draft.answered_by = model
+        SERVICE_ENDPOINTS.set(self._endpoints)
         try:
             await self._chain(model).first_link.answer(request, draft)
             draft.finish()
@@ -125,7 +126,7 @@ class Providers:
         # Equal tables share a gate. Two models in this process may be equal and still answer differently.
         key = id(model) if isinstance(model, LocalModel) else model
         if not (chain := self._chains.get(key)):
-            link: Provider = model if isinstance(model, LocalModel) else HttpProvider(model, self._endpoints)
+            link: Provider = model if isinstance(model, LocalModel) else HttpProvider(model)
             if model.price:
                 link = Priced(model.price, link)
             chain = self._chains[key] = _Chain(Gate(model, link))

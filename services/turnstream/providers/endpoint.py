@@ -6,15 +6,13 @@ import ssl
 import urllib.request
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 
 import httpx
 
 from turnstream.providers.errors import ModelError
 
-MAX_IDLE_CONNECTIONS = 256
-
 _TIMEOUTS = httpx.Timeout(None, connect=15).as_dict()  # The caller keeps the deadline on progress.
-_LIMITS = httpx.Limits(max_connections=1, keepalive_expiry=30)
 _HEADERS = {
     "accept": "text/event-stream",
     "accept-encoding": "identity",
@@ -24,10 +22,7 @@ _HEADERS = {
 
 
 class Endpoint:
-    """Lends each request a transport with one connection, since a shared pool's upkeep is quadratic in its size.
-
-    They are httpx's transports and not its clients, which would keep cookies across sessions and log each URL.
-    """
+    """It uses a transport and not an httpx client, which would keep cookies across sessions and log each URL."""
 
     def __init__(self, base_url: str, path: str, tls: ssl.SSLContext) -> None:
         base = httpx.URL(base_url)
@@ -35,8 +30,7 @@ class Endpoint:
         self.name = str(self._url.copy_with(query=None, fragment=None))
         self._tls = tls
         self._proxy = _proxy_for(base)
-        self._idle: list[httpx.AsyncHTTPTransport] = []
-        self._closed = False
+        self._transport: httpx.AsyncBaseTransport | None = None
         self._headers = dict(_HEADERS)
         self._secrets = [value for value in base.params.values() if len(value) >= 8]
         if base.userinfo:
@@ -49,25 +43,16 @@ class Endpoint:
         request = httpx.Request(
             "POST", self._url, headers=self._headers | headers, content=body, extensions={"timeout": _TIMEOUTS}
         )
-        transport = self._idle.pop() if self._idle else self._new_transport()
-        reusable = False
+        self._transport = self._transport or self._new_transport()
+        response = await self._transport.handle_async_request(request)
         try:
-            response = await transport.handle_async_request(request)
-            try:
-                yield response
-            finally:
-                await response.aclose()
-            reusable = not self._closed and len(self._idle) < MAX_IDLE_CONNECTIONS
+            yield response
         finally:
-            if reusable:
-                self._idle.append(transport)
-            else:
-                await transport.aclose()
+            await response.aclose()
 
     async def close(self) -> None:
-        self._closed = True
-        while self._idle:
-            await self._idle.pop().aclose()
+        if self._transport:
+            await self._transport.aclose()
 
     def without_secrets(self, text: str) -> str:
         """The text without the credentials that the URL holds."""
@@ -75,9 +60,14 @@ class Endpoint:
             text = text.replace(secret, "[secret]")
         return text
 
-    def _new_transport(self) -> httpx.AsyncHTTPTransport:
+    def _new_transport(self) -> httpx.AsyncBaseTransport:
+        from turnstream.providers.transport import AiohttpTransport  # It is slow to import, and few commands need it.
+
         try:
-            return httpx.AsyncHTTPTransport(verify=self._tls, proxy=self._proxy, limits=_LIMITS)
+            if not self._proxy or self._proxy.startswith(("http://", "https://")):
+                return AiohttpTransport(self._tls, self._proxy)
+            # aiohttp does not speak SOCKS.
+            return httpx.AsyncHTTPTransport(verify=self._tls, proxy=self._proxy, limits=httpx.Limits())
         except (ValueError, ImportError, httpx.InvalidURL):
             raise ModelError(
                 "final",
@@ -102,6 +92,10 @@ class Endpoints:
     async def close(self) -> None:
         while self._endpoints:
             await self._endpoints.popitem()[1].close()
+
+
+SERVICE_ENDPOINTS: ContextVar[Endpoints] = ContextVar("service_endpoints")
+"""During a service's model call: its connections, which it closes when it stops, also for a user's `HttpProvider`."""
 
 
 def _proxy_for(url: httpx.URL) -> str | None:

@@ -1,0 +1,87 @@
+"""An httpx transport on aiohttp, whose parser is in C. With httpx's own, reading is half of what a token costs."""
+
+import asyncio
+import ssl
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+
+import aiohttp
+import httpx
+from yarl import URL
+
+GATHER_S = 0.045
+"""Tokens that trickle in are read together this often, and so share one message to the watchers."""
+EAGER_READS = 3
+"""The first reads are never put off, so that an answer's first words show at once."""
+KEEPALIVE_S = 30
+
+_BUFFER_BYTES = 128 * 1024
+_MAX_HEADER_BYTES = 64 * 1024
+
+
+class AiohttpTransport(httpx.AsyncBaseTransport):
+    def __init__(self, tls: ssl.SSLContext, proxy: str | None) -> None:
+        self._proxy = proxy and URL(proxy)
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=tls, limit=0, keepalive_timeout=KEEPALIVE_S),
+            cookie_jar=aiohttp.DummyCookieJar(),  # A cookie would pass from one session's calls to another's.
+            auto_decompress=False,  # httpx does that.
+            read_bufsize=_BUFFER_BYTES,
+            max_field_size=_MAX_HEADER_BYTES,
+        )
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        with _as_httpx_errors():
+            response = await self._session.request(
+                request.method,
+                URL(str(request.url), encoded=True),
+                headers=request.headers.multi_items(),
+                data=request.content,
+                proxy=self._proxy or None,
+                allow_redirects=False,
+                timeout=aiohttp.ClientTimeout(connect=request.extensions["timeout"]["connect"]),
+            )
+        return httpx.Response(response.status, headers=response.raw_headers, stream=_Body(response))
+
+    async def aclose(self) -> None:
+        await self._session.close()
+
+
+class _Body(httpx.AsyncByteStream):
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self._response = response
+        self._pause: asyncio.Future[None] | None = None
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        content, loop, reads = self._response.content, asyncio.get_running_loop(), 0
+        content.on_eof(self._resume)
+        with _as_httpx_errors():
+            # aiohttp raises a break before it gives the bytes that came ahead of it, which may be a whole answer.
+            while data := content._read_nowait(-1) or await content.readany():
+                yield data
+                reads += 1
+                if reads >= EAGER_READS and len(data) < _BUFFER_BYTES // 16 and not content.is_eof():
+                    self._pause = loop.create_future()
+                    loop.call_later(GATHER_S, self._resume)
+                    await self._pause
+
+    def _resume(self) -> None:
+        if self._pause and not self._pause.done():
+            self._pause.set_result(None)
+
+    async def aclose(self) -> None:
+        self._response.release()  # This keeps the connection only if the body was read to its end.
+
+
+@contextmanager
+def _as_httpx_errors() -> Iterator[None]:
+    try:
+        yield
+    except aiohttp.ClientResponseError as error:  # Its own text has the URL, which may hold credentials.
+        raise httpx.ProtocolError(f"{error.status} {error.message}") from None
+    except aiohttp.ConnectionTimeoutError:
+        raise httpx.ConnectTimeout("no connection could be made in time") from None
+    except aiohttp.ClientConnectorError as error:
+        raise httpx.ConnectError(str(error.os_error)) from None
+    except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, RuntimeError) as error:
+        raise httpx.ReadError(f"the connection broke off: {type(error).__name__}") from None
