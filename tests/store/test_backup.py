@@ -21,6 +21,7 @@ from turnstream.store.jetstream.names import Shared
 from turnstream.store.lifecycle.backup import file, saving
 
 
+@pytest.mark.slow
 async def test_every_kind_of_session_comes_back_as_it_was_and_goes_on(rig, spare):
     live = await rig.session("one", key="live", requestId="r1")
     large, archived = await rig.session("1" * 700_000), await rig.session("one", "two", key="archived")
@@ -54,6 +55,14 @@ async def test_every_kind_of_session_comes_back_as_it_was_and_goes_on(rig, spare
         await spare.run(session, "more")
         await spare.archive(session)
         await spare.verify(session)
+
+
+async def test_one_key_still_names_a_session_in_each_tenant(rig, spare):
+    sessions = {tenant: await rig.session(key="k", tenant=tenant) for tenant in ("acme", "zenith")}
+
+    await spare.restore(await rig.back_up())
+
+    assert {tenant: await spare.api.create(key="k", tenant=tenant) for tenant in sessions} == sessions
 
 
 async def test_a_table_that_the_backup_knows_nothing_of_is_in_it(rig, spare):

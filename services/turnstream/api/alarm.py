@@ -23,7 +23,7 @@ class Alarm:
         self._store = store
         self._soon: list[Reminder] = []  # A heap.
         self._spare: list[tuple[Reminder, Reminder]] = []
-        self._listed_at = self._position = 0
+        self._listed_at = self._position = self._epoch = 0
 
     async def run(self) -> None:
         while True:
@@ -40,9 +40,10 @@ class Alarm:
 
     async def _read(self) -> None:
         reminders, now = self._store.reminders, self._store.clock()
-        if abs(now - self._listed_at) >= RELIST_MS:
+        epoch = self._store.bus.continuity.epoch  # A restore takes the stream back to before our position.
+        if abs(now - self._listed_at) >= RELIST_MS or epoch != self._epoch:
             self._soon, self._spare, self._position = await reminders.listing(now + 2 * RELIST_MS)
-            self._listed_at = now
+            self._listed_at, self._epoch = now, epoch
         async for reminder, position in reminders.added_after(self._position):
             self._position = position
             if reminder.at_ms <= self._listed_at + 2 * RELIST_MS:
