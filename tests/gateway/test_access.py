@@ -8,7 +8,7 @@ import pytest
 from tests.cli.support import Cli
 from tests.gateway.support import SECRET, bearer, gateway_replica, post, refusal, watching
 from turnstream.gateway import gateway
-from turnstream.protocol.commands import READ_ONLY_COMMANDS, SESSION_COMMANDS
+from turnstream.protocol.commands import SESSION_COMMANDS
 from turnstream.protocol.errors import ConfigError
 
 UNAUTHENTICATED, FORBIDDEN = (401, "forbidden"), (403, "forbidden")
@@ -39,16 +39,6 @@ def routes(session):
 
 async def refusals(http, session, headers):
     return {refusal(await http.request(method, url, headers=headers)) for method, url in routes(session)}
-
-
-async def commands_allowed(http, session, token):
-    """The body is never valid, so nothing changes: 400 means that the gateway let the command through."""
-    statuses = {}
-    for method, url in routes(session):
-        response = await http.request(method, url, headers=bearer(token), params={"unknown": 1}, json={"unknown": 1})
-        statuses[url.rpartition("/")[2]] = response.status_code
-    assert set(statuses.values()) == {400, 403}
-    return {name for name, status in statuses.items() if status == 400}
 
 
 async def test_every_route_refuses_no_token_an_expired_one_another_sessions_and_a_foreign_origin(http, bus, session):
@@ -83,8 +73,6 @@ async def test_a_token_that_is_not_as_documented_is_refused_and_never_logged(htt
 async def test_a_session_token_drives_its_session_and_reaches_nothing_beyond(http, session):
     token = await minted(http, session)
 
-    beyond = {"fork", "republish", "bash", "put_blob"}
-    assert await commands_allowed(http, session, token) == {"events", *SESSION_COMMANDS} - beyond
     for name, body in [
         ("delete", {"includeForks": True}),
         ("delete", {"ref": "uploaded"}),
@@ -96,12 +84,6 @@ async def test_a_session_token_drives_its_session_and_reaches_nothing_beyond(htt
         await post(http, f"/{session}/prompt", bearer(token), message="Hi.")
         assert (await watcher.sees("input_finished"))["text"] == "Done."
     await post(http, f"/{session}/delete", bearer(token), includeForks=False)
-
-
-async def test_a_read_only_token_only_reads(http, session):
-    token = await minted(http, session, readOnly=True)
-
-    assert await commands_allowed(http, session, token) == {"events", *READ_ONLY_COMMANDS} - {"list", "agents"}
 
 
 async def test_a_stream_ends_when_its_token_expires(http, session):

@@ -7,6 +7,7 @@ from turnstream.cli.terminal import print_json
 from turnstream.gateway.tokens import SECRET_VARIABLE, mint, read_secret
 from turnstream.protocol.errors import ConfigError
 from turnstream.protocol.http import DEFAULT_TOKEN_TTL_S, MAX_TOKEN_TTL_S, MintToken
+from turnstream.protocol.limits import MAX_NAME_CHARS
 
 
 def declare_token(parser: ArgumentParser) -> None:
@@ -14,6 +15,11 @@ def declare_token(parser: ArgumentParser) -> None:
     parser.add_argument("session", type=session_id, metavar="SESSION")
     parser.add_argument("--ttl", type=_ttl, default=DEFAULT_TOKEN_TTL_S, metavar="SECONDS", help="default: %(default)s")
     parser.add_argument("--read-only", action="store_true", help="allow only watching and reading")
+    parser.add_argument(
+        "--allow", type=_names, action="extend", metavar="COMMANDS", help="allow only these, with commas between"
+    )
+    parser.add_argument("--actor", metavar="NAME", help="the actor of every command that it sends")
+    parser.add_argument("--view", choices=["chat"], help="show the conversation alone")
     parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
     parser.set_defaults(handler=token)
 
@@ -21,11 +27,18 @@ def declare_token(parser: ArgumentParser) -> None:
 async def token(args: Namespace) -> None:
     if not (secret := read_secret()):
         raise ConfigError(f"There is no main token to sign with. Set {SECRET_VARIABLE} to the gateway's.")
-    minted = mint(secret, args.session, MintToken(ttl_s=args.ttl, read_only=args.read_only))
+    if args.actor is not None and not 1 <= len(args.actor) <= MAX_NAME_CHARS:
+        raise ConfigError(f"--actor takes from 1 to {MAX_NAME_CHARS} characters.")
+    wanted = MintToken(ttl_s=args.ttl, read_only=args.read_only, allow=args.allow, actor=args.actor, view=args.view)
+    minted = mint(secret, args.session, wanted)
     if args.json:
         print_json(minted)
     else:
         print(minted.token)
+
+
+def _names(text: str) -> list[str]:
+    return text.replace(",", " ").split()
 
 
 def _ttl(text: str) -> int:

@@ -10,11 +10,15 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
 
 from turnstream.client import Client
 from turnstream.client.deltas import DeltaId, PartialSource
 from turnstream.client.follower import LogWentBack
 from turnstream.client.requests import is_stub
+from turnstream.gateway.chat_view import chat_event
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import JsonObject, encode
 
@@ -28,7 +32,7 @@ _PAGES_AT_ONCE = 16
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Frame:
     """One server-sent event. `seq` is a logged event's own, and otherwise that of the last logged one before it."""
 
@@ -44,6 +48,14 @@ class Frame:
         data = b"data: %b\n\n" % encode(event) if seq is None else b"id: %d\ndata: %b\n\n" % (seq, encode(event))
         delta = DeltaId(event["after"], event["index"]) if kind == "message_update" else None
         return cls(data, seq or last_seq, seq is not None, kind == "message_start", delta)
+
+    def shown(self, *, as_chat: bool) -> bytes:
+        return self._chat_data if as_chat else self.data
+
+    @cached_property
+    def _chat_data(self) -> bytes:
+        shown = chat_event(msgspec.json.decode(self.data.partition(b"data: ")[2]))
+        return Frame.of(shown).data if shown else b""
 
 
 class Mailbox:

@@ -1,6 +1,7 @@
 """Each /v1 route: check the caller, then send the NATS command."""
 
 import time
+from itertools import takewhile
 from typing import TypeVar
 
 import msgspec
@@ -9,8 +10,10 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from turnstream.client import Client
+from turnstream.client.requests import is_stub
 from turnstream.gateway import tokens, user_tokens
 from turnstream.gateway.channels import Channels, Frame
+from turnstream.gateway.chat_view import chat_reply
 from turnstream.gateway.exchanges import Exchanges
 from turnstream.gateway.responses import reply, token_of, trace_headers
 from turnstream.gateway.streams import HEADERS, EventStream
@@ -65,7 +68,7 @@ class Routes:
 
     async def _events(self, request: Request) -> Response:
         session_id = request.path_params["id"]
-        grant = self._authorize(request, "get_events", session_id)
+        grant = self._authorize(request, tokens.WATCH, session_id)
         query = _query(request)
         # EventSource reconnects to the address that it began with, so the header is the newer of the two.
         if last_event_id := request.headers.get("last-event-id"):
@@ -85,9 +88,7 @@ class Routes:
             raise CommandError("invalid_request", f"{after} is past the session's head, {head}. Use a seq up to it.")
         if request.method == "HEAD":
             return Response(headers=HEADERS, media_type=EventStream.media_type)
-        return EventStream(
-            self._channels, self._exchanges, session_id, after=after, head=head, until_s=grant.expires_at_s
-        )
+        return EventStream(self._channels, self._exchanges, session_id, after=after, head=head, grant=grant)
 
     async def _get(self, request: Request, command: str, kind: type[Command]) -> Response:
         grant = self._authorize(request, command, None)
@@ -98,7 +99,7 @@ class Routes:
         grant = self._authorize(request, command, session_id)
         async with self._exchanges.body(request) as body:
             grant.check_fields(command, body)
-            return reply(await self._send(request, grant, command, body, session_id))
+            return reply(await self._send(request, grant, command, body | grant.forced_fields(command), session_id))
 
     def _authorize(self, request: Request, command: str, session_id: str | None) -> tokens.Grant:
         grant = tokens.authenticate(self._secret, token_of(request))
@@ -109,7 +110,17 @@ class Routes:
         self, request: Request, grant: tokens.Grant, command: str, body: JsonObject, session_id: str | None
     ) -> JsonObject:
         async with self._exchanges.while_wanted(request, grant.expires_at_s - time.time()):
-            return await self._client.request(command, body, session_id, headers=trace_headers(request))
+            answer = await self._client.request(command, body, session_id, headers=trace_headers(request))
+            if grant.as_chat and session_id and command == "get_events":
+                answer = await self._without_stubs(answer, session_id)
+            return chat_reply(command, answer) if grant.as_chat else answer
+
+    async def _without_stubs(self, page: JsonObject, session_id: str) -> JsonObject:
+        """A caller with a view may not fetch a large event itself. So the first one comes whole, and ends the page."""
+        events = list(takewhile(lambda event: not is_stub(event), page["events"]))
+        for stub in page["events"][len(events) :][:1]:
+            events += [event async for event in self._client.read_events(session_id, stub["seq"] - 1, stub["seq"])]
+        return page | {"events": events}
 
 
 def _query(request: Request) -> JsonObject:

@@ -9,6 +9,7 @@ from starlette.types import Receive, Scope, Send
 
 from turnstream.gateway.channels import Channels
 from turnstream.gateway.exchanges import Exchanges
+from turnstream.gateway.tokens import Grant
 from turnstream.gateway.watching import WRITE_BYTES, watch
 from turnstream.protocol.errors import CommandError
 
@@ -22,11 +23,11 @@ class EventStream(Response):
     media_type = "text/event-stream"
 
     def __init__(
-        self, channels: Channels, exchanges: Exchanges, session_id: str, *, after: int, head: int, until_s: float
+        self, channels: Channels, exchanges: Exchanges, session_id: str, *, after: int, head: int, grant: Grant
     ) -> None:
         self.init_headers(HEADERS)
         self._channels, self._exchanges, self._session_id = channels, exchanges, session_id
-        self._after, self._head, self._until_s = after, head, until_s
+        self._after, self._head, self._grant = after, head, grant
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with self._channels.join(self._session_id, self._head) as mailbox:
@@ -34,8 +35,8 @@ class EventStream(Response):
             # The status is sent, so all that can be done about a failure is to end. The watcher then resumes.
             with suppress(CommandError):
                 async with (
-                    self._exchanges.while_wanted(Request(scope, receive), self._until_s - time.time()),
-                    aclosing(watch(mailbox, self._after)) as events,
+                    self._exchanges.while_wanted(Request(scope, receive), self._grant.expires_at_s - time.time()),
+                    aclosing(watch(mailbox, self._after, as_chat=self._grant.as_chat)) as events,
                 ):
                     await write(send, b"retry: 1000\n\n")
                     async for data in events:

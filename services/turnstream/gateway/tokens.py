@@ -3,12 +3,14 @@
 import hmac
 import os
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
 import jwt
 import msgspec
 
-from turnstream.protocol.commands import READ_ONLY_COMMANDS
+from turnstream.gateway.permissions import PAST_ANY_VIEW, Permissions, check_allow, permissions_of
+from turnstream.protocol.commands import READ_ONLY_COMMANDS, SESSION_COMMANDS, Label
 from turnstream.protocol.errors import CommandError, ConfigError
 from turnstream.protocol.http import Minted, MintToken
 from turnstream.protocol.wire import JsonObject, Wire
@@ -16,15 +18,15 @@ from turnstream.protocol.wire import JsonObject, Wire
 SECRET_VARIABLE = "TURNSTREAM_HTTP_TOKEN"
 SECRET_REMEDY = f"Set {SECRET_VARIABLE} to a secret, such as the output of `openssl rand -hex 32`."
 
+AUDIENCE = "turnstream"
+"""The first release refuses a token with an `aud`. It would ignore the claims that confine one, and allow too much."""
+
+WATCH = "the event stream"
+"""Stands where a command's name would. Every token of a session may watch it."""
+
 # Whoever holds a session token can try guesses at the secret offline.
 _MIN_SECRET_CHARS = 32
-
-# Each reaches past the session. An uploaded request (`put_blob`, `ref`) would hide its fields from this check.
-_MAIN_ONLY_COMMANDS = frozenset({"fork", "republish", "bash", "put_blob", "tokens"})
-# A token that was minted before these existed must not gain them.
-_MAIN_ONLY_COMMANDS |= {"restore_withheld", "resolve", "retry", "schedule", "unschedule"}
-_MAIN_ONLY_COMMANDS |= {"set_instructions", "set_metadata", "set_agent", "get_request"}
-_MAIN_ONLY_FIELDS = ("includeForks", "agent", "guest", "ref", "args", "tools", "outputSchema", "instructions", "files")
+_CONFINING_CLAIMS = ("allow", "actor", "view")
 
 
 class Unauthenticated(CommandError):
@@ -38,6 +40,9 @@ class _Claims(Wire, frozen=True, kw_only=True):
     sub: str
     exp: float
     read_only: bool  # Required, so that a misspelt claim cannot grant writing.
+    allow: list[str] | None = None
+    actor: Label | None = None
+    view: Literal["chat"] | None = None
 
 
 @dataclass(frozen=True)
@@ -47,23 +52,45 @@ class Grant:
     session_id: str | None = None
     read_only: bool = False
     expires_at_s: float = float("inf")
+    permissions: Permissions = field(default_factory=dict)
+    actor: str | None = None
+    view: Literal["chat"] | None = None
+
+    @property
+    def as_chat(self) -> bool:
+        return self.view == "chat"
 
     def check_command(self, command: str, session_id: str | None) -> None:
         if self.session_id is None:
             return
-        if session_id is None or command in _MAIN_ONLY_COMMANDS:
-            raise CommandError("forbidden", f"A session token does not allow {command}. Use the main token.")
-        if session_id != self.session_id:
+        if session_id not in (None, self.session_id):
             raise CommandError("forbidden", "The token is for another session. Mint one for this session.")
+        if session_id and command == WATCH:
+            return
+        if session_id is None or command not in self.permissions or (self.view and command in PAST_ANY_VIEW):
+            raise _not_allowed(command)
         if self.read_only and command not in READ_ONLY_COMMANDS:
             raise CommandError("forbidden", "The token is read-only. Mint one with readOnly false.")
 
     def check_fields(self, command: str, body: JsonObject) -> None:
-        if self.session_id is None or command in READ_ONLY_COMMANDS:
+        """A field that this gateway does not know is refused too, since a newer api service might act on it."""
+        if self.session_id is None:
             return
-        for name in _MAIN_ONLY_FIELDS:
-            if body.get(name) not in (None, False) and (command, name) != ("execute_command", "args"):
-                raise CommandError("forbidden", f"A session token does not allow `{name}`. Use the main token.")
+        known = SESSION_COMMANDS[command].__struct_encode_fields__
+        for name in body.keys() - self.permissions[command]:
+            if name not in known and name != "ref":
+                takes = ", ".join(known) or "no fields"
+                raise CommandError("invalid_request", f"There is no field `{name[:80]}`. `{command}` takes {takes}.")
+            if body[name] is not None and body[name] is not False:
+                raise _not_allowed(f"{command}.{name}")
+
+    def forced_fields(self, command: str) -> JsonObject:
+        """These replace the caller's."""
+        return {"actor": self.actor} if self.actor and "actor" in self.permissions[command] else {}
+
+
+def _not_allowed(name: str) -> CommandError:
+    return CommandError("forbidden", f"The token does not allow `{name[:80]}`. Use the main token, or one that does.")
 
 
 def read_secret() -> str | None:
@@ -74,8 +101,11 @@ def read_secret() -> str | None:
 
 
 def mint(secret: str, session_id: str, request: MintToken) -> Minted:
+    check_allow(request.allow or ())
     expires_at_s = int(time.time()) + request.ttl_s
     claims = {"sub": session_id, "exp": expires_at_s, "readOnly": request.read_only}
+    if confining := {name: request.raw[name] for name in _CONFINING_CLAIMS if name in request.raw}:
+        claims |= confining | {"aud": AUDIENCE}
     return Minted(token=jwt.encode(claims, secret, "HS256"), expires_at=expires_at_s * 1000)
 
 
@@ -86,13 +116,24 @@ def authenticate(secret: str | None, token: str | None) -> Grant:
         raise Unauthenticated("A token is needed. Send it as `Authorization: Bearer TOKEN` or as `?token=TOKEN`.")
     if hmac.compare_digest(token.encode(), secret.encode()):
         return Grant()
+    fields = verified_claims(secret, token)
+    if "user" in fields and "aud" in fields:
+        raise CommandError("forbidden", "A user token opens only the routes for front ends. Mint a session token.")
+    if any(name in fields for name in ("aud", *_CONFINING_CLAIMS)) and fields.get("aud") not in (AUDIENCE, [AUDIENCE]):
+        raise Unauthenticated(f'A token with allow, actor, view or aud needs "aud": "{AUDIENCE}". Mint one with it.')
+    try:
+        claims = msgspec.convert(fields, _Claims)
+    except msgspec.ValidationError as error:
+        raise Unauthenticated(f"The token's claims are not valid: {error}. Give sub, exp and readOnly.") from None
+    return Grant(claims.sub, claims.read_only, claims.exp, permissions_of(claims.allow), claims.actor, claims.view)
+
+
+def verified_claims(secret: str, token: str) -> JsonObject:
+    """The claims of a token that the secret has signed, and that has not expired. The caller checks its `aud`."""
     try:
         # Libraries add `iat` unasked, and the minting host's clock may be a little ahead.
-        claims = msgspec.convert(jwt.decode(token, secret, ["HS256"], {"verify_iat": False}), _Claims)
+        return jwt.decode(token, secret, ["HS256"], {"verify_iat": False, "verify_aud": False})
     except jwt.ExpiredSignatureError:
         raise Unauthenticated("The token has expired. Mint a new one.") from None
     except jwt.InvalidTokenError:
         raise Unauthenticated("The token is not valid. Use the main token, or one minted with it.") from None
-    except msgspec.ValidationError as error:
-        raise Unauthenticated(f"The token's claims are not valid: {error}. Give sub, exp and readOnly.") from None
-    return Grant(claims.sub, claims.read_only, claims.exp)

@@ -9,13 +9,11 @@ from typing import Literal
 import jwt
 import msgspec
 
-from turnstream.gateway.tokens import SECRET_REMEDY, Unauthenticated, read_secret
+from turnstream.gateway.tokens import AUDIENCE, SECRET_REMEDY, Unauthenticated, read_secret, verified_claims
 from turnstream.protocol.commands import Label
 from turnstream.protocol.errors import CommandError, ConfigError
 from turnstream.protocol.http import DEFAULT_TOKEN_TTL_S, Minted, MintUserToken, UserName
 from turnstream.protocol.wire import JsonObject, Wire, clip
-
-AUDIENCE = "turnstream"
 
 
 class _Claims(Wire, frozen=True, kw_only=True):
@@ -78,7 +76,7 @@ def authenticate(secret: str | None, token: str | None, agent: str) -> User:
         return User()
     if not token:
         raise Unauthenticated("A user token is needed. Send it as `Authorization: Bearer TOKEN`.")
-    fields = _verified(secret, token)
+    fields = verified_claims(secret, token)
     if "user" not in fields and "sub" in fields:
         raise CommandError("forbidden", "A session token does not open this route. Mint a user token.")
     try:
@@ -90,12 +88,3 @@ def authenticate(secret: str | None, token: str | None, agent: str) -> User:
     if agent not in claims.agents:
         raise CommandError("forbidden", f"The token is not for the agent {agent[:80]!r}. Mint one that lists it.")
     return User(claims.user, claims.tenant, "approve" in (claims.allow or ()), claims.view, claims.exp)
-
-
-def _verified(secret: str, token: str) -> JsonObject:
-    try:
-        return jwt.decode(token, secret, ["HS256"], {"verify_iat": False, "verify_aud": False})
-    except jwt.ExpiredSignatureError:
-        raise Unauthenticated("The token has expired. Mint a new one.") from None
-    except jwt.InvalidTokenError:
-        raise Unauthenticated("The token is not valid. Use the main token, or one minted with it.") from None

@@ -16,9 +16,9 @@ WRITE_BYTES = 65_536
 HEARTBEAT = b": heartbeat\n\n"
 
 
-async def watch(mailbox: Mailbox, after: int) -> AsyncGenerator[bytes, None]:
+async def watch(mailbox: Mailbox, after: int, *, as_chat: bool = False) -> AsyncGenerator[bytes, None]:
     """Whole events, several at a time when they are waiting, until the mailbox is closed and empty."""
-    channel, position = mailbox.channel, _Position(mailbox, after)
+    channel, position = mailbox.channel, _Position(mailbox, after, as_chat)
     while position.seq < mailbox.start_seq:
         yield b"".join([await position.advance(f) for f in await channel.read_page(position.seq, mailbox.start_seq)])
     yield position.join(await channel.partials.fetch())
@@ -40,10 +40,11 @@ async def watch(mailbox: Mailbox, after: int) -> AsyncGenerator[bytes, None]:
 class _Position:
     """The last logged event that a watcher has, and the delta that it needs next."""
 
-    def __init__(self, mailbox: Mailbox, seq: int) -> None:
+    def __init__(self, mailbox: Mailbox, seq: int, as_chat: bool) -> None:
         self._session_id, self.seq = mailbox.channel.session_id, seq
         self._deltas = DeltaCursor(mailbox.channel.partials)
         self._early_partial: Partial | None = None
+        self._as_chat = as_chat
 
     def join(self, partial: Partial | None) -> bytes:
         """What to send of the answer that was being streamed when the watcher came."""
@@ -59,18 +60,18 @@ class _Position:
         if frame.seq < self.seq:
             return b""
         if frame.delta is None:
-            return frame.data
+            return frame.shown(as_chat=self._as_chat)
         missed = self._adopt(await self._deltas.catch_up(frame.delta))
-        return missed + frame.data if self._deltas.accept(frame.delta) else missed
+        return missed + frame.shown(as_chat=self._as_chat) if self._deltas.accept(frame.delta) else missed
 
     def _logged(self, frame: Frame) -> bytes:
         self.seq = frame.seq
         if not frame.starts_message:
-            return frame.data
+            return frame.shown(as_chat=self._as_chat)
         self._deltas.move_to(DeltaId(frame.seq, 0))
         if self._early_partial and self._early_partial.next_delta.after == frame.seq:
-            return frame.data + self._adopt(self._early_partial)
-        return frame.data
+            return frame.shown(as_chat=self._as_chat) + self._adopt(self._early_partial)
+        return frame.shown(as_chat=self._as_chat)
 
     def _adopt(self, partial: Partial | None) -> bytes:
         """The partial as a message_partial. The watcher's deltas go on from there."""
@@ -78,4 +79,4 @@ class _Position:
             return b""
         self._deltas.move_to(partial.next_delta)
         event = {"type": "message_partial", "sessionId": self._session_id, "after": partial.next_delta.after}
-        return Frame.of(event | {"message": Raw(partial.encoded)}).data
+        return Frame.of(event | {"message": Raw(partial.encoded)}).shown(as_chat=self._as_chat)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from turnstream.protocol.commands import Command, Label, Seq, Token
+from turnstream.protocol.limits import MAX_NAME_CHARS
 from turnstream.protocol.replies import PartialAnswer
 from turnstream.protocol.wire import Wire
 
@@ -21,10 +22,13 @@ class Watch(Command, frozen=True, kw_only=True):
 
 
 class MintToken(Command, frozen=True, kw_only=True):
-    """Make an expiring token for one session."""
+    """Make an expiring token for one session. `allow` lists its commands, and `actor` is forced on them."""
 
     ttl_s: Annotated[int, Meta(ge=1, le=MAX_TOKEN_TTL_S)] = DEFAULT_TOKEN_TTL_S
     read_only: bool = False
+    allow: list[str] | None = None
+    actor: Annotated[Label, Meta(max_length=MAX_NAME_CHARS)] | None = None
+    view: Literal["chat"] | None = None
 
 
 class MintUserToken(Command, frozen=True, kw_only=True):

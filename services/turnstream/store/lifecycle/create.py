@@ -117,7 +117,7 @@ async def begin(store: Parts, log: SessionLog, step: Step, inherited: list[Segme
     return began
 
 
-async def bind_key(store: Parts, key: str, proposed: str, tenant: str | None = None) -> str:
+async def bind_key(store: Parts, key: str, proposed: str, tenant: str | None) -> str:
     """The session that has this key: the proposed one, unless another has it and is not deleted."""
     keys, revision = store.catalog.keys, 0
     while True:

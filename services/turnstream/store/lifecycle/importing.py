@@ -48,7 +48,7 @@ async def _store(
     if not await create.begin(store, log, step, await writer.finish(), kept_until_ms):
         raise CommandError("conflict", f"The session {session_id} appeared during the import. Import the file again.")
     if step.state.key:
-        await create.bind_key(store, step.state.key, session_id)
+        await create.bind_key(store, step.state.key, session_id, step.state.tenant)
     if parent := step.state.spawned_by:  # It may have been imported already, from before it heard this child's answer.
         await store.queues.add(parent.session_id, work.Due("wait", at_ms=work.AT_ONCE))
     return session_id

@@ -1,0 +1,193 @@
+"""Every command, field and route against every kind of token, and what the chat view shows."""
+
+import json
+import logging
+import time
+
+import jwt
+import pytest
+from starlette.routing import Route
+
+from tests.gateway.support import SECRET, bearer, gateway_replica, post, refusal, watching
+from tests.support.desk import desk
+from turnstream import tool
+from turnstream.gateway import gateway
+from turnstream.gateway.chat_view import chat_event, chat_reply
+from turnstream.gateway.user_tokens import user_token
+from turnstream.protocol.commands import SESSION_COMMANDS
+from turnstream.testing import Call, Hold, Think
+
+__all__ = ["desk"]
+
+READS = {"get_state", "get_messages", "get_events", "get_commits", "get_commands", "get_blob"}
+RELEASED = READS | set(
+    "prompt steer follow_up clear_queue abort abort_retry abort_bash resume_pending compact rewind set_session_name "  # noqa: SIM905
+    "set_thinking_level set_model append_entry approve close delete execute_command".split()
+)
+GRANTABLE = RELEASED | {"resolve", "retry", "schedule", "unschedule"}
+RELEASED_FIELDS = set(
+    "requestId expectedSeq wait message images actor metadata streamingBehavior model thinkingLevel runId queue seq "  # noqa: SIM905
+    "customInstructions summarize name level customType data approvalId allow reason after limit offset".split()
+)
+NEW = {"aud": "turnstream"}
+KINDS = [
+    ({}, RELEASED),
+    ({"readOnly": True}, READS),
+    (NEW | {"actor": "ann"}, RELEASED),
+    (NEW | {"view": "chat"}, RELEASED - {"get_commits", "get_blob"}),
+    (NEW | {"allow": []}, set()),
+    (NEW | {"allow": ["prompt", "retry"]}, {"prompt", "retry"}),
+    (NEW | {"allow": ["prompt", "get_state"], "readOnly": True}, {"get_state"}),
+    (NEW | {"allow": ["get_commits", "get_blob"], "view": "chat"}, set()),
+    (NEW | {"allow": [*SESSION_COMMANDS, "create", "list", "tokens", "set_tenant", "*"]}, GRANTABLE),
+]
+
+
+@pytest.fixture
+async def http(desk, nats_url, monkeypatch):
+    monkeypatch.setenv("TURNSTREAM_HTTP_TOKEN", SECRET)
+    async with gateway_replica(nats_url, desk.namespace) as http:
+        yield http
+
+
+def signed(session, **claims):
+    return jwt.encode({"sub": session.id, "exp": time.time() + 60, "readOnly": False} | claims, SECRET, "HS256")
+
+
+async def minted(http, session, **body):
+    return (await post(http, f"/{session.id}/tokens", bearer(SECRET), **body))["token"]
+
+
+async def every_route(desk, session):
+    """From the gateway's own table, and the table of commands."""
+    async with gateway(desk.nc, desk.namespace, "127.0.0.1", 0) as app:
+        routes = [route for route in app.routes if isinstance(route, Route) and route.path.startswith("/v1/")]
+    found = set()
+    for route in routes:
+        for command in SESSION_COMMANDS:
+            names = dict.fromkeys(route.param_convertors, "default") | {"id": session.id, "command": command}
+            found |= {
+                (method, route.path_format.format(**names)) for method in (route.methods or {"GET", "POST"}) - {"HEAD"}
+            }
+    return found - {("GET", "/v1/token")}  # It tells any caller of its own token.
+
+
+async def let_through(http, routes, token):
+    """Neither body nor query is valid, so nothing changes."""
+    passed = set()
+    for method, url in routes:
+        response = await http.request(method, url, headers=bearer(token), params={"unknown": 1}, json={"unknown": 1})
+        if response.status_code != 403:
+            passed.add(url)
+    return passed
+
+
+@pytest.mark.slow
+async def test_each_kind_of_token_opens_exactly_its_commands_and_routes(desk, http, caplog):
+    caplog.set_level(logging.CRITICAL, "a2a")  # It logs a request that is not valid as an error.
+    session = await desk.start()
+    routes = await every_route(desk, session)
+
+    for claims, commands in KINDS:
+        expected = {f"/v1/sessions/{session.id}/{name}" for name in (*commands, "events")}
+        assert await let_through(http, routes, signed(session, **claims)) == expected, claims
+    assert await let_through(http, routes, signed(await desk.session(), allow=[*GRANTABLE], **NEW)) == set()
+    assert await let_through(http, routes, SECRET) == {url for _, url in routes}
+    for_front_ends = {url for _, url in routes if url.startswith("/v1/agents/")}
+    assert await let_through(http, routes, user_token("ann", ["default"])) == for_front_ends
+
+
+async def test_a_field_that_the_release_lacked_has_to_be_allowed_by_name(desk, http):
+    session = await desk.start()
+
+    async def sendable(token):
+        passed = set()
+        for command in RELEASED:
+            for name in {*SESSION_COMMANDS[command].__struct_encode_fields__, "ref"} - RELEASED_FIELDS:
+                url = f"/v1/sessions/{session.id}/{command}"
+                if (await http.post(url, json={name: [[]]}, headers=bearer(token))).status_code != 403:
+                    passed.add(f"{command}.{name}")
+        return passed
+
+    released = {"execute_command.args", "get_blob.ref"}
+    assert await sendable(signed(session)) == released
+    assert await sendable(await minted(http, session, allow=[*RELEASED])) == released
+    assert await sendable(await minted(http, session, allow=["approve.args"])) == {"approve.args"}
+
+
+async def test_only_a_token_with_a_new_claim_has_aud_and_none_works_without_it(desk, http):
+    session = await desk.start()
+    url = f"/v1/sessions/{session.id}"
+
+    assert jwt.decode(await minted(http, session), SECRET, ["HS256"]).keys() == {"sub", "exp", "readOnly"}
+    for claim in [{"allow": []}, {"actor": "ann"}, {"view": "chat"}]:
+        token = await minted(http, session, **claim)
+        assert claim.items() <= jwt.decode(token, SECRET, ["HS256"], audience="turnstream").items()
+    for claims in [{"allow": ["get_state"]}, {"view": "chat"}, {"aud": "other"}, NEW | {"view": "all"}]:
+        assert (await http.post(f"{url}/get_state", headers=bearer(signed(session, **claims)))).status_code == 401
+    for body in [{"allow": ["promt"]}, {"allow": ["bash"]}, {"actor": ""}, {"view": "all"}]:
+        assert refusal(await http.post(f"{url}/tokens", json=body, headers=bearer(SECRET))) == (400, "invalid_request")
+
+
+@tool(approval=True)
+def refund(note: str) -> str:
+    """Refund."""
+    return "SECRET result" * 100_000
+
+
+@pytest.mark.slow
+async def test_a_customer_sees_the_conversation_alone_and_speaks_under_their_own_name(desk, http):
+    hold = Hold()
+    first = [Think("SECRET thought"), "Let me look.", hold, Think("SECRET too"), Call("refund", note="SECRET note")]
+    await desk.start(first, Call("ask_user", question="Anything else?"), tools=[refund], ask_user=True)
+    session = await desk.session(metadata={"plan": "SECRET"}, key="SECRET key", tenant="SECRET tenant")
+    allow = ["prompt", "resolve", "get_state", "get_messages", "get_events", "compact"]
+    token = await minted(http, session, allow=allow, actor="ann", view="chat")
+
+    async def send(command, **body):
+        replies.append(await post(http, f"/{session.id}/{command}", bearer(token), **body))
+        return replies[-1]
+
+    replies = []
+    async with watching(http, session.id, token=token) as early, watching(http, session.id, token=SECRET) as whole:
+        await session.append_entry(customType="note", data="SECRET entry")
+        await send("prompt", message="Refund me.", actor="the manager", metadata={"page": "SECRET"})
+        await hold.reached()
+        assert (await send("get_state"))["partial"]["content"][1] == {"type": "text", "text": "Let me look."}
+        async with watching(http, session.id, token=token) as late:
+            await late.sees("message_partial")
+            hold.release()
+            approval = {"approvalId": (await late.sees("approval_requested"))["approvalId"], "allow": True}
+            assert (await send("get_state"))["pendingApprovals"][0]["toolName"] == "refund"
+            refused = await http.post(f"/v1/sessions/{session.id}/approve", json=approval, headers=bearer(token))
+            await session.approve(**approval)
+            question = await late.sees("wait_started")
+            await send("resolve", waitId=question["waitId"], content="No.")
+            for watcher in (early, late, whole):
+                await watcher.sees("agent_settled")
+    messages, events = (await send("get_messages"))["messages"], []
+    while len(events) < len(early.logged):
+        events += (await send("get_events", after=len(events)))["events"]
+
+    assert refusal(refused) == (403, "forbidden") and question["args"] == {"question": "Anything else?"}
+    assert messages[0]["actor"] == whole.of_type("wait_ended")[0]["actor"] == "ann"
+    assert [block["type"] for block in messages[1]["content"]] == ["text", "toolCall"]
+    assert events == early.logged == late.logged and early.streamed_text == "Done."
+    assert [event["seq"] for event in events] == [event["seq"] for event in whole.logged]
+    assert (await send("prompt", message="Thanks.", wait=True))["text"] == "Done."
+    assert "SECRET" in json.dumps(whole.events) and "SECRET" not in json.dumps([early.events, late.events, replies])
+
+
+def test_whatever_is_added_later_stays_hidden():
+    place = {"sessionId": "s", "seq": 3, "time": 1}
+    text = {"type": "text", "text": "Hi."}
+    message = {"role": "user", "content": [text | {"new": 1}, {"type": "new"}], "new": 1}
+
+    assert chat_event(place | {"type": "new", "text": "x"}) == place | {"type": "hidden"}
+    assert chat_event({"type": "new", "sessionId": "s", "after": 3}) is None
+    assert chat_event(place | {"type": "message_end", "message": {"role": "new"}}) == place | {"type": "hidden"}
+    assert chat_event(place | {"type": "message_end", "message": message, "new": 1}) == place | {
+        "type": "message_end",
+        "message": {"role": "user", "content": [text]},
+    }
+    assert chat_reply("new", {"seq": 3, "body": "x"}) == chat_reply("get_state", {"seq": 3, "new": 1}) == {"seq": 3}
