@@ -11,7 +11,7 @@ from starlette.routing import Route
 
 from turnstream.client import Client
 from turnstream.client.requests import is_stub
-from turnstream.gateway import tokens, user_tokens
+from turnstream.gateway import introspection, markdown, tokens, user_tokens
 from turnstream.gateway.channels import Channels, Frame
 from turnstream.gateway.chat_view import chat_reply
 from turnstream.gateway.exchanges import Exchanges
@@ -19,7 +19,7 @@ from turnstream.gateway.responses import reply, token_of, trace_headers
 from turnstream.gateway.streams import HEADERS, EventStream
 from turnstream.protocol.commands import Command, ListAgents, ListSessions
 from turnstream.protocol.errors import CommandError
-from turnstream.protocol.http import MintToken, Watch
+from turnstream.protocol.http import DescribeToken, MintToken, Watch
 from turnstream.protocol.wire import JsonObject, clip
 
 Body = TypeVar("Body", bound=Command)
@@ -29,9 +29,12 @@ class Routes:
     def __init__(self, client: Client, channels: Channels, exchanges: Exchanges, secret: str | None) -> None:
         self._client, self._exchanges, self._secret = client, exchanges, secret
         self._channels = channels
+        self._markdown = markdown.Parser()
 
     def table(self) -> list[Route]:
         return [
+            Route("/inspector/markdown", self._parse_markdown, methods=["POST"]),
+            Route("/v1/token", self._describe_token),
             Route("/v1/agents", self._agents),
             Route("/v1/tokens", self._mint_for_user, methods=["POST"]),
             Route("/v1/sessions", self._sessions, methods=["GET", "POST"]),
@@ -39,6 +42,16 @@ class Routes:
             Route("/v1/sessions/{id}/tokens", self._mint, methods=["POST"]),
             Route("/v1/sessions/{id}/{command}", self._command, methods=["POST"]),
         ]
+
+    async def _parse_markdown(self, request: Request) -> Response:
+        tokens.authenticate(self._secret, token_of(request))
+        async with self._exchanges.body(request) as body:
+            return reply({"trees": await self._markdown.parse(_convert(body, markdown.Texts, strict=True).texts)})
+
+    async def _describe_token(self, request: Request) -> Response:
+        grant = tokens.authenticate(self._secret, token_of(request))
+        _convert(_query(request), DescribeToken, strict=False)
+        return reply(introspection.describe(grant))
 
     async def _agents(self, request: Request) -> Response:
         return await self._get(request, "agents", ListAgents)

@@ -49,6 +49,19 @@ class Minted(Wire, frozen=True, kw_only=True):
     expires_at: int
 
 
+class DescribeToken(Command, frozen=True, kw_only=True):
+    """What the caller's own token allows."""
+
+
+class TokenInfo(Wire, frozen=True, kw_only=True):
+    """`commands` are those that it may send, each with the fields that it may set. The rest are its claims."""
+
+    commands: dict[str, list[str]]
+    session_id: str | None = None
+    actor: str | None = None
+    view: str | None = None
+
+
 class MessagePartial(Wire, frozen=True, kw_only=True, tag_field="type", tag="message_partial"):
     """The answer so far, for a watcher that missed deltas. It replaces the message that began at `after`."""
 
