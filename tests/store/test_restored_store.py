@@ -113,28 +113,6 @@ async def test_a_waiter_whose_input_a_restore_undid_is_told_to_send_it_again(sit
     await rig.verify(session)
 
 
-@pytest.mark.slow
-async def test_a_timer_is_on_time_though_the_reminders_went_back(site):
-    rig = site.rig
-    session, other = await rig.session(), await rig.session()
-
-    async def fires(session):
-        await rig.api.call(session, "schedule", timerId="soon", message="Wake up.", afterS=1)
-        await rig.archive(session)  # Or the sweep would find the timer too.
-        await until(lambda: has_fired(session), what="the timer")
-
-    async def has_fired(session):
-        return any(event["type"] == "timer_fired" for event in await rig.events(session))
-
-    await site.back_up()
-    for hours in range(10, 0, -1):
-        await rig.api.call(other, "schedule", timerId="later", message="Wake up.", afterS=hours * 3_600)
-    await fires(other)
-    await site.put_back()
-
-    await fires(session)
-
-
 async def test_a_stream_that_is_replaced_on_a_running_server_is_noticed(rig):
     session = await rig.session("one")
     [stream] = await rig.live_streams(session)

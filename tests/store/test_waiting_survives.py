@@ -139,6 +139,22 @@ async def test_a_timer_that_fell_due_while_it_lay_in_the_backup_fires_at_once(ri
     assert len(await spare.of_type(session, "timer_fired")) == 1
 
 
+async def test_a_timer_is_on_time_though_the_reminders_went_back_under_the_services(rig):
+    async def fires():
+        session = await rig.session()
+        await rig.api.call(session, "schedule", timerId="t", message="Wake up.", afterS=10)
+        await rig.archive(session)  # Or the sweep would find the timer too.
+        rig.clock.advance(10)
+        await until(lambda: rig.of_type(session, "timer_fired"), what="the timer")
+
+    for _ in range(2):
+        await fires()
+    await rig.drop_stream("REMINDERS")
+    await rig.store.create_missing_streams()
+
+    await fires()
+
+
 async def test_a_child_that_answers_during_the_backup_is_heard_by_its_parents_earlier_copy(rig, spare):
     parent, child = await rig.with_child()
 
