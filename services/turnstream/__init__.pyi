@@ -30,6 +30,7 @@ from turnstream.client import RunResult as RunResult
 from turnstream.client import Session as Session
 from turnstream.client import SessionView as SessionView
 from turnstream.client import connect as connect
+from turnstream.gateway.user_tokens import user_token as user_token
 from turnstream.protocol import events as events
 from turnstream.protocol import messages as messages
 from turnstream.protocol import replies as replies

@@ -26,6 +26,7 @@ COMMANDS = {
     "schedule": ("timers:declare_schedule", "Set a timer that prompts a session later."),
     "unschedule": ("timers:declare_unschedule", "Cancel a timer."),
     "token": ("token:declare_token", "Mint an expiring HTTP token for one session."),
+    "user-token": ("user_token:declare_user_token", "Mint an expiring HTTP token for one user's chats."),
     "export": ("audit:declare_export", "Write a session's log as JSON Lines."),
     "import": ("audit:declare_import", "Make a session from an exported file."),
     "verify": ("audit:declare_verify", "Check the chain of hashes of a session or an exported file."),

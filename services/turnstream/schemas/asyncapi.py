@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from turnstream.protocol import tools
 from turnstream.protocol.commands import ROOT_COMMANDS, SESSION_COMMANDS, Command
 from turnstream.protocol.events import EVENT_TYPES, EventStub, LoggedEvent
+from turnstream.protocol.http import Minted, MintUserToken
 from turnstream.protocol.replies import REPLIES, ErrorReply, Reference
 from turnstream.protocol.subjects import ERROR_CODE_HEADER, ERROR_HEADER, HASH_HEADER, Subjects
 from turnstream.protocol.wire import JsonObject, Wire
@@ -39,6 +40,7 @@ def asyncapi() -> JsonObject:
         document.add_command(name, kind)
     document.add_events()
     document.add_tools()
+    document.add_user_tokens()
     return {
         "asyncapi": "3.0.0",
         "info": {
@@ -99,6 +101,10 @@ class _Document:
         description = "A call to a remote tool, which any NATS responder can serve."
         self._add("tool", "send", _SUBJECTS.tool("{name}"), description, named, [tools.ToolRequest], "toolCall")
         self._add_replies("tool", [tools.ToolReply])
+
+    def add_user_tokens(self) -> None:
+        self._add("user_token", "receive", _SUBJECTS.user_tokens, summary(MintUserToken), {}, [MintUserToken])
+        self._add_replies("user_token", [Minted, ErrorReply])
 
     def _add(
         self,

@@ -4,10 +4,11 @@ import msgspec
 
 from turnstream.protocol.commands import SESSION_COMMANDS, Command, Create, ListAgents, ListSessions
 from turnstream.protocol.errors import STATUS
-from turnstream.protocol.http import LogRestored, MessagePartial, Minted, MintToken, Watch
+from turnstream.protocol.http import LogRestored, MessagePartial, Minted, MintToken, MintUserToken, Watch
 from turnstream.protocol.replies import REPLIES, ErrorReply
 from turnstream.protocol.wire import JsonObject, Wire
 from turnstream.schemas.definitions import PROTOCOL_VERSION, Definitions, summary
+from turnstream.schemas.front_ends import front_end_paths
 
 _SESSION_ID = {"$ref": "#/components/parameters/SessionId"}
 _REFUSAL = {"$ref": "#/components/responses/Refusal"}
@@ -17,6 +18,7 @@ def openapi() -> JsonObject:
     types = Definitions("#/components/schemas/")
     paths: JsonObject = {
         "/v1/agents": {"get": _get(types, "agents", ListAgents)},
+        "/v1/tokens": {"post": _post(types, "mint_user_token", MintUserToken, (Minted,))},
         "/v1/sessions": {
             "get": _get(types, "list", ListSessions),
             "post": _post(types, "create", Create, REPLIES["create"]),
@@ -25,6 +27,7 @@ def openapi() -> JsonObject:
     of_session = {"events": {"get": _events(types)}, "tokens": {"post": _post(types, "mint", MintToken, (Minted,))}}
     of_session |= {name: {"post": _post(types, name, kind, REPLIES[name])} for name, kind in SESSION_COMMANDS.items()}
     paths |= {f"/v1/sessions/{{id}}/{name}": {"parameters": [_SESSION_ID], **item} for name, item in of_session.items()}
+    paths |= front_end_paths(types)
     statuses = ", ".join(f"`{code}` {status}" for code, status in STATUS.items())
     refusal = _json(types.ref(ErrorReply))
     return {
@@ -39,7 +42,11 @@ def openapi() -> JsonObject:
         "paths": paths,
         "components": {
             "securitySchemes": {
-                "bearer": {"type": "http", "scheme": "bearer", "description": "The main token, or a session token."},
+                "bearer": {
+                    "type": "http",
+                    "scheme": "bearer",
+                    "description": "The main token, a session token, or for front ends a user token.",
+                },
                 "query": {
                     "type": "apiKey",
                     "in": "query",

@@ -258,7 +258,7 @@ class Chat:
             self._session_id = (await caller.client.request("create", body | {"metadata": metadata}))["sessionId"]
 
     async def _read(self, wanted: Wanted) -> tuple[Transcript, int]:
-        transcript = Transcript()
+        transcript = Transcript(chat_view=self._user.view == "chat")
         if not self._session_id:
             return transcript, 0
         async with self._caller.read_slots:

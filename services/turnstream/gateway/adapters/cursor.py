@@ -124,7 +124,7 @@ class Cursor:
     def _send(self, step: Step) -> Iterator[Change]:
         for at, block in enumerate(step.blocks):
             if not (piece := self._pieces.get(at)):
-                if not (block.text or isinstance(block, Call)):
+                if not (block.id if isinstance(block, Call) else block.text):
                     continue
                 if not self._began:
                     self._began = True

@@ -5,6 +5,7 @@ from typing import Literal
 
 from turnstream.gateway.adapters.exchange import Approval, Block, Call, Exchange, Prose, Result, Step, Wait
 from turnstream.gateway.adapters.said import Said, marks_of, split_content
+from turnstream.gateway.chat_view import chat_event
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import JsonObject, encode, parse_object
 
@@ -12,7 +13,8 @@ from turnstream.protocol.wire import JsonObject, encode, parse_object
 class Transcript:
     """It may begin at any run of the log. `current` is the exchange that the agent last worked on."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, chat_view: bool = False) -> None:
+        self._chat_view = chat_view
         self.exchanges: list[Exchange] = []
         self.current: Exchange | None = None
         self.seq = 0
@@ -37,6 +39,8 @@ class Transcript:
         if event.get("seq", self.seq + 1) <= self.seq or event.get("after", self.seq) < self._answer_seq:
             return
         self.seq = event.get("seq", self.seq)
+        if self._chat_view:
+            event = _in_chat_view(event)
         self._apply_to_inputs(event)
         if self.current:
             self._apply_to_answer(self.current, event)
@@ -151,6 +155,17 @@ class Transcript:
         return call
 
 
+def _in_chat_view(event: JsonObject) -> JsonObject:
+    """What a token with that view is shown, and the little more that it takes to make exchanges of it."""
+    match event:
+        case {"type": "timer_fired"} | {"message": {"role": "user"}} | {"type": "wait_started", "kind": "client"}:
+            return event  # Only the message's content is passed on, and a front end needs its own tool's arguments.
+        case {"type": "message_end", "message": {"role": "assistant"}}:
+            # As a partial, each hidden block keeps its place, and so the others keep the ids that they streamed under.
+            return (chat_event(event | {"type": "message_partial"}) or {}) | {"type": "message_end"}
+    return chat_event(event) or {}
+
+
 def _add_step(exchange: Exchange, state: Literal["streaming", "done"]) -> Step:
     if exchange.steps and exchange.steps[-1].state == "broken":
         exchange.steps.pop()
@@ -166,7 +181,10 @@ def _relay(exchange: Exchange, call: Call) -> None:
 def _extend(exchange: Exchange, step: Step, update: JsonObject) -> None:
     kind, _, edge = update["type"].partition("_")
     at = update["contentIndex"]
-    if edge == "start" and at == len(step.blocks):
+    if edge == "start" and at >= len(step.blocks):
+        step.blocks += [Prose("thinking") for _ in range(at - len(step.blocks))]  # The view hides these.
+        for block in step.blocks:
+            block.done = isinstance(block, Prose)
         if kind == "toolcall":
             step.blocks.append(Call(_distinct_id(exchange, step, update.get("id", "")), update.get("toolName", "")))
         else:
@@ -202,6 +220,11 @@ def _set_arguments(call: Call, args: JsonObject) -> None:
 
 
 def _distinct_id(exchange: Exchange, step: Step, call_id: str) -> str:
-    """Some models use an id again in their next step, and front ends would take the two calls for one."""
-    taken = not call_id or any(call.id == call_id for call in exchange.calls)
+    """Some models use an id again in their next step, and front ends would take the two calls for one.
+
+    It is empty for an id that the log will replace when the answer ends. Such a call is not sent until then.
+    """
+    if not call_id or "/" in call_id or any(call.id == call_id for call in step.calls):
+        return ""
+    taken = any(call.id == call_id for call in exchange.calls)
     return f"{step.id}-{len(step.blocks)}" if taken else call_id

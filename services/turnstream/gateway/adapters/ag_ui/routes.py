@@ -16,6 +16,7 @@ from turnstream.gateway.adapters.ag_ui.events import Events
 from turnstream.gateway.adapters.ag_ui.messages import messages_of
 from turnstream.gateway.adapters.chat import Caller, Chat, Redo
 from turnstream.gateway.adapters.exchange import Exchange
+from turnstream.gateway.adapters.said import Said
 from turnstream.gateway.adapters.serving import AnswerStream, Desk
 from turnstream.gateway.responses import status_of
 from turnstream.gateway.streams import HEADERS
@@ -48,54 +49,62 @@ def application(desk: Desk) -> ASGIApp:
 async def _begin(caller: Caller, run: ag.RunAgentInput) -> AsyncGenerator[bytes, None]:
     """Send the commands for what is new in the request, and return the events that answer it."""
     chat, said = await caller.open(run.thread_id), requests.said_in(run)
-    before = chat.last
-    has_history = not before or bool(before.ending and _has_all_of(before, run))
     await chat.reply(requests.replies_in(run, chat.transcript.asking, chat.transcript.current))
-    if said and not any(step.steer and step.steer.id == said.id for step in (before.steps if before else ())):
-        known = chat.transcript.by_message(said.id) if has_history else await chat.find(said.id)
-        redo: Redo | None = "edit" if known and known.said.digest != said.digest else None
-        redo = "regenerate" if requests.wants_regeneration(run) else redo
-        exchange: Exchange | None = await chat.say(said, requests.client_tools(run), redo, keep_approvals=True)
-        if known is exchange is chat.last and known and known.outcome == "failed" and known.said.attempt != run.run_id:
-            await chat.retry(run.run_id)
-        has_history = has_history or bool(redo and known) or bool(before and before.id == (exchange and exchange.id))
+    exchange, started = chat.last, ag.RunStartedEvent(thread_id=run.thread_id, run_id=run.run_id)
+    if said and not (exchange and any(step.steer and step.steer.id == said.id for step in exchange.steps)):
+        exchange, is_behind = await _say(chat, run, said)
+    elif exchange:
+        is_behind = all(message.id != exchange.said.id for message in run.messages)
     else:
-        exchange = chat.last
-        has_history = bool(exchange and any(message.id == exchange.said.id for message in run.messages))
+        success = ag.RunFinishedSuccessOutcome()
+        finished = ag.RunFinishedEvent(thread_id=run.thread_id, run_id=run.run_id, outcome=success)
+        return _only(_frames([started, ag.MessagesSnapshotEvent(messages=[]), finished]))
 
-    opening: list[ag.BaseEvent] = [ag.RunStartedEvent(thread_id=run.thread_id, run_id=run.run_id)]
-    if not exchange:
-        finished = ag.RunFinishedEvent(
-            thread_id=run.thread_id, run_id=run.run_id, outcome=ag.RunFinishedSuccessOutcome()
-        )
-        return _only(_frames([*opening, ag.MessagesSnapshotEvent(messages=[]), finished]))
-    events = Events(exchange, requests.copy_of(exchange, run) if has_history else ())
-    if not (has_history and events.follows_on):
-        opening.append(events.restart(replay=not exchange.ending or exchange.said.attempt == run.run_id or bool(said)))
-    return _stream(chat, exchange, events, opening, run.thread_id, run.run_id)
+    events, opening = Events(exchange, () if is_behind else requests.copy_of(exchange, run)), list[ag.BaseEvent]()
+    if is_behind and said:
+        # The client appends what it lacks, so its new message is taken out first, and then put back at the end.
+        opening.append(ag.MessagesSnapshotEvent(messages=[]))
+    if is_behind or not events.follows_on:
+        opening.append(events.restart(replay=bool(said) or not exchange.ending or exchange.said.attempt == run.run_id))
+    return _stream(chat, exchange, events, started, opening)
+
+
+async def _say(chat: Chat, run: ag.RunAgentInput, said: Said) -> tuple[Exchange, bool]:
+    """The message's exchange, and whether the client lacks any of what came before it."""
+    is_up_to_date = not chat.last or _has_all_of(chat.last, run)
+    known = chat.transcript.by_message(said.id) if is_up_to_date else await chat.find(said.id)
+    redo: Redo | None = "edit" if known and known.said.digest != said.digest else None
+    redo = "regenerate" if requests.wants_regeneration(run) else redo
+    exchange = await chat.say(said, requests.client_tools(run), redo, keep_approvals=True)
+    if exchange is known is chat.last and exchange.outcome == "failed" and exchange.said.attempt != run.run_id:
+        await chat.retry(run.run_id)
+    return exchange, not (known or is_up_to_date)
 
 
 def _has_all_of(exchange: Exchange, run: ag.RunAgentInput) -> bool:
     posted = {message.id for message in run.messages}
-    return all(one.id in posted for one in messages_of(exchange, exchange.steps) if one.role in ("user", "assistant"))
+    spoken = [one for one in messages_of(exchange, exchange.steps) if one.role in ("user", "assistant")]
+    return exchange.ending is not None and all(one.id in posted for one in spoken)
 
 
 async def _stream(
-    chat: Chat, exchange: Exchange, events: Events, opening: list[ag.BaseEvent], thread_id: str, run_id: str
+    chat: Chat, exchange: Exchange, events: Events, started: ag.RunStartedEvent, opening: list[ag.BaseEvent]
 ) -> AsyncGenerator[bytes, None]:
+    yield _frames([started])
     yield await _with_history(chat, exchange, opening)
     async with aclosing(chat.follow(exchange, make_way=True)) as changes:
         async for _ in changes:
             yield await _with_history(chat, exchange, list(events.advance()))
-    yield _frames(events.finish(thread_id, run_id))
+    yield _frames(events.finish(started.thread_id, started.run_id))
 
 
 async def _with_history(chat: Chat, exchange: Exchange, events: list[ag.BaseEvent]) -> bytes:
     """A snapshot replaces all the client's messages, so the earlier exchanges are read for it, and only for it."""
-    for event in events:
-        if isinstance(event, ag.MessagesSnapshotEvent):
-            earlier = takewhile(lambda one: one.id != exchange.id, await chat.history())
-            event.messages[:0] = [message for one in earlier for message in messages_of(one, one.shown_steps)]
+    if snapshots := [event for event in events if isinstance(event, ag.MessagesSnapshotEvent)]:
+        exchanges = takewhile(lambda one: one.id != exchange.id, await chat.history())
+        earlier = [message for one in exchanges for message in messages_of(one, one.shown_steps)]
+        for snapshot in snapshots:
+            snapshot.messages[:0] = earlier
     return _frames(events)
 
 

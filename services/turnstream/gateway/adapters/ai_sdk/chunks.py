@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from turnstream.gateway.adapters import cursor
 from turnstream.gateway.adapters.ai_sdk import messages
-from turnstream.gateway.adapters.ai_sdk.requests import PostedMessage
 from turnstream.gateway.adapters.exchange import Call, Exchange
 from turnstream.gateway.adapters.said import present
+from turnstream.protocol.ai_sdk import PostedMessage
 from turnstream.protocol.wire import JsonObject
 
 STALE: JsonObject = {"type": "data-stale", "id": "stale", "data": True}

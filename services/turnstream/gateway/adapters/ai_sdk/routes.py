@@ -7,13 +7,14 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
+from turnstream.gateway.adapters.ai_sdk import requests
 from turnstream.gateway.adapters.ai_sdk.chunks import STALE, Chunks
 from turnstream.gateway.adapters.ai_sdk.messages import ui_messages
-from turnstream.gateway.adapters.ai_sdk.requests import ChatRequest, PostedMessage
 from turnstream.gateway.adapters.chat import Caller, Chat
 from turnstream.gateway.adapters.exchange import Exchange
 from turnstream.gateway.adapters.serving import AnswerStream, Desk
 from turnstream.gateway.responses import reply, status_of
+from turnstream.protocol.ai_sdk import PostedMessage
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import JsonObject, clip, encode
 
@@ -49,15 +50,15 @@ class AiSdk:
 
     async def _send(self, request: Request, caller: Caller) -> Response:
         async with self._desk.requests.body(request) as body, self._desk.while_wanted(request, caller):
-            posted = ChatRequest.parse(body)
-            chat, continued = await caller.open(posted.id), posted.continued
+            posted = requests.parse(body)
+            chat, continued = await caller.open(posted.id), requests.continued_by(posted)
             if continued:
                 exchange = await chat.find_input(continued.id.removesuffix("-answer"))
-                await chat.reply(posted.replies(chat.transcript.exchanges))
+                await chat.reply(requests.replies_in(posted, chat.transcript.exchanges))
             else:
-                said = posted.said()
-                await chat.reply(posted.replies(chat.transcript.exchanges))
-                exchange = await chat.say(said, posted.client_tools(), posted.redo)
+                said = requests.said_in(posted)
+                await chat.reply(requests.replies_in(posted, chat.transcript.exchanges))
+                exchange = await chat.say(said, requests.client_tools(posted), requests.redo_of(posted))
         if not exchange:
             raise CommandError("invalid_request", "The last message is no answer of this chat. Send a user's message.")
         return self._stream(caller, chat, exchange, continued, make_way=True)
