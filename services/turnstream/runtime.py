@@ -15,7 +15,7 @@ import nats.micro
 from nats.aio.client import Client as Connection
 from nats.micro.service import Service
 
-from turnstream.agents import Agent, Config, Storage, Workers
+from turnstream.agents import Agent, Config, Storage, Tenants, Workers
 from turnstream.agents.digest import definition_digest
 from turnstream.api import serve_api
 from turnstream.client import Client, NatsOptions, connect
@@ -29,6 +29,7 @@ from turnstream.protocol.formats import FORMAT
 from turnstream.protocol.subjects import DEFAULT_NAMESPACE
 from turnstream.providers import AnyModel, Providers
 from turnstream.store import Store
+from turnstream.store.tables.tenants import Limits
 from turnstream.telemetry.address import Address
 from turnstream.turns import serve_turns
 
@@ -84,6 +85,7 @@ async def running(
             max_live_sessions=storage.max_live_sessions,
             cache_bytes=storage.cache_mb * 2**20,
             overwrite_deleted=storage.overwrite_deleted,
+            tenant_limits=Limits(max_runs=config.tenants.max_runs, monthly_cost=config.tenants.monthly_cost),
         )
         stack.push_async_callback(store.close)
         probes, bound = await stack.enter_async_context(_http(store, config, http, only)) if http else (None, None)
@@ -115,6 +117,7 @@ async def serve(
     namespace: str = DEFAULT_NAMESPACE,
     storage: Storage | None = None,
     workers: Workers | None = None,
+    tenants: Tenants | None = None,
     only: Collection[str] = SERVICES,
     http: str | None = None,
     clock: Clock = system_clock,
@@ -124,7 +127,7 @@ async def serve(
     Without `nats`, a server of our own runs on loopback, storing under `data` or in the user's data folder.
     In a test, `clock` may be a `turnstream.testing.MovableClock`.
     """
-    config = Config.of(agents, models, storage, workers)
+    config = Config.of(agents, models, storage, workers, tenants)
     async with AsyncExitStack() as stack:
         url = nats or await stack.enter_async_context(local_server(Path(data) if data else None))
         options = options if nats else NatsOptions()

@@ -24,7 +24,7 @@ RELEASED = READS | set(
     "prompt steer follow_up clear_queue abort abort_retry abort_bash resume_pending compact rewind set_session_name "  # noqa: SIM905
     "set_thinking_level set_model append_entry approve close delete execute_command".split()
 )
-GRANTABLE = RELEASED | {"resolve", "retry", "schedule", "unschedule"}
+GRANTABLE = RELEASED | {"resolve", "retry", "schedule", "unschedule", "edit_input", "run_input"}
 RELEASED_FIELDS = set(
     "requestId expectedSeq wait message images actor metadata streamingBehavior model thinkingLevel runId queue seq "  # noqa: SIM905
     "customInstructions summarize name level customType data approvalId allow reason after limit offset".split()

@@ -2,7 +2,7 @@
 
 from turnstream.agents.agent import Agent, Budget, Compaction, Retry
 from turnstream.agents.capabilities import Capability, CommandContext, command
-from turnstream.agents.config import Config, Storage, Workers
+from turnstream.agents.config import Config, Storage, Tenants, Workers
 from turnstream.agents.config_file import load_config
 from turnstream.agents.functions import SyncToolContext, tool
 from turnstream.agents.hooks import AskApproval, Block, HookContext, HookRunner, Hooks
@@ -31,6 +31,7 @@ __all__ = [
     "Retry",
     "Storage",
     "SyncToolContext",
+    "Tenants",
     "Workers",
     "as_reply",
     "command",

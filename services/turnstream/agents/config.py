@@ -38,12 +38,20 @@ class Workers(Settings):
     drain_s: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 20
 
 
+class Tenants(Settings):
+    """The limits of a tenant for which `set_tenant` has set none."""
+
+    max_runs: Count | None = None
+    monthly_cost: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+
+
 @dataclass(frozen=True)
 class Config:
     agents: dict[str, Agent]
     models: dict[str, Model]
     storage: Storage
     workers: Workers
+    tenants: Tenants
     given: dict[str, AnyModel]  # Each of `models` as the program gave it, which is how an agent refers to it.
 
     @classmethod
@@ -53,6 +61,7 @@ class Config:
         models: Mapping[str, AnyModel] | None = None,
         storage: Storage | None = None,
         workers: Workers | None = None,
+        tenants: Tenants | None = None,
     ) -> "Config":
         """Check that the parts fit. A `Model` that an agent holds is named by its id, unless `models` names it."""
         agents = list(agents)
@@ -69,7 +78,14 @@ class Config:
                 if isinstance(choice, AnyModel) and not any(choice is model for model in named.values()):
                     named[_free_name(as_model(choice).id, named)] = choice
         usable = {name: as_model(model) for name, model in named.items()}
-        config = cls({agent.name: agent for agent in agents}, usable, storage or Storage(), workers or Workers(), named)
+        config = cls(
+            {agent.name: agent for agent in agents},
+            usable,
+            storage or Storage(),
+            workers or Workers(),
+            tenants or Tenants(),
+            named,
+        )
         for agent in agents:
             config._require(config.model_name(agent), f"agents.{agent.name}.model")
             config._require(config.summary_model_name(agent), f"agents.{agent.name}.compaction.model")

@@ -13,7 +13,7 @@ import pydantic
 
 from turnstream.agents.agent import Agent
 from turnstream.agents.calling import describe
-from turnstream.agents.config import Config, Storage, Workers
+from turnstream.agents.config import Config, Storage, Tenants, Workers
 from turnstream.agents.functions import tool
 from turnstream.agents.mcp_server import McpServer
 from turnstream.agents.mcp_variables import expand
@@ -34,6 +34,7 @@ class _Sections(Settings):
     mcp: dict[str, Table] = pydantic.Field(default={})
     storage: Storage = pydantic.Field(default_factory=Storage)
     workers: Workers = pydantic.Field(default_factory=Workers)
+    tenants: Tenants = pydantic.Field(default_factory=Tenants)
 
 
 def load_config(path: Path | None) -> Config:
@@ -81,7 +82,7 @@ def _read(document: Table, folder: Path) -> Config:
         if isinstance(path := table.get("output_type"), str):
             resolved["output_type"] = _import(f"{key}.output_type", path, folder)
         agents.append(_build(key, Agent, _named(key, name, table) | resolved, Agent.model_fields))
-    return Config.of(agents or [_demo_agent()], models, sections.storage, sections.workers)
+    return Config.of(agents or [_demo_agent()], models, sections.storage, sections.workers, sections.tenants)
 
 
 def _model(name: str, table: Table) -> Model:

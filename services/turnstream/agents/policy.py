@@ -7,10 +7,11 @@ from typing import NamedTuple
 from turnstream.agents.agent import Agent, tool_names
 from turnstream.agents.config import Config
 from turnstream.agents.hooks import HookRunner
+from turnstream.engine.budgets import cap_refusal
 from turnstream.engine.policy import Policy, chosen_model
 from turnstream.engine.state import State
 from turnstream.protocol.errors import CommandError
-from turnstream.protocol.replies import AgentInfo
+from turnstream.protocol.replies import AgentInfo, TenantInfo
 from turnstream.protocol.tools import GuestDefinition
 from turnstream.providers import Model, is_named_model
 
@@ -102,6 +103,14 @@ def info_of(config: Config, agent: Agent) -> AgentInfo:
         description=agent.description or None,
         client_tools=agent.client_tools,
     )
+
+
+def within_cap(models: Sequence[Model], tenant: TenantInfo | None) -> tuple[Sequence[Model], str | None]:
+    """The models that the tenant's cap lets be asked. If the first is not among them there are none, and a reason."""
+    refusals = [cap_refusal(tenant, model.id, priced=model.price is not None) for model in models]
+    if refusals and refusals[0]:
+        return [], refusals[0]
+    return [model for model, refusal in zip(models, refusals, strict=True) if not refusal], None
 
 
 def check_model(name: str, agent: AgentInfo | None) -> None:

@@ -3,21 +3,25 @@
 from collections.abc import Sequence
 from functools import partial
 
-from turnstream.agents.policy import ModelChoices
+from turnstream.agents.policy import ModelChoices, within_cap
 from turnstream.engine import summaries
 from turnstream.engine.prompt import transcript
 from turnstream.engine.state import State
 from turnstream.protocol.messages import TextContent, Usage, UserMessage, text_of
 from turnstream.providers import Draft, Model, ModelError, ModelRequest, Providers
+from turnstream.store.tables.tenants import Tenants
 from turnstream.store.work.claims import LaneClaim
 from turnstream.telemetry import spans
 
 
-async def summarise(claim: LaneClaim, choices: ModelChoices, providers: Providers) -> None:
+async def summarise(claim: LaneClaim, choices: ModelChoices, providers: Providers, tenants: Tenants) -> None:
     policy = choices.for_run(claim.log.state).policy
     writer_policy, models = choices.for_summary(claim.log.state)
     if not (job := await claim.commit(lambda step: summaries.begin(step, policy))):
-        return
+        return None
+    models, refusal = within_cap(models, await tenants.under_cap(claim.log.state, claim.log.clock()))
+    if refusal:
+        return await claim.commit(partial(summaries.refuse, error=refusal))
     writer = _Writer(claim.log.state, providers, models, max_wait_s=policy.max_delay_ms / 1000)
     try:
         if not models:

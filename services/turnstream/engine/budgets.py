@@ -1,4 +1,4 @@
-"""How many tokens a run may still use. A sub-agent's count toward its parent's."""
+"""How many tokens a run may still use, and whether its tenant may spend more. A sub-agent's count for its parent."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,6 +6,7 @@ from typing import NamedTuple
 from turnstream.engine.fold import run_of
 from turnstream.engine.policy import Policy
 from turnstream.engine.state import State
+from turnstream.protocol.replies import TenantInfo
 
 
 class _Budget(NamedTuple):
@@ -19,6 +20,20 @@ def exceeded(state: State, policy: Policy) -> str | None:
     for scope, spent, limit, remedy in _budgets(state, policy):
         if spent >= limit:
             return f"The {scope} has used {spent:,} tokens of its budget of {limit:,}. Raise {remedy}."
+    return None
+
+
+def cap_refusal(tenant: TenantInfo | None, model: str, *, priced: bool) -> str | None:
+    """Why a tenant's cap forbids a call of this model, if it does."""
+    if not tenant or tenant.monthly_cost is None:
+        return None
+    if tenant.cost >= tenant.monthly_cost:
+        return (
+            f"The tenant has spent {tenant.cost:.10g} of its monthly cost of {tenant.monthly_cost:.10g} in "
+            f"{tenant.month}. Raise its monthlyCost, and then send `retry`."
+        )
+    if not priced:
+        return f"The model {model} has no price, so it cannot run under the tenant's monthly cost. Give it a price."
     return None
 
 

@@ -274,6 +274,7 @@ class State(Struct):
     model: str | None = None
     thinking_level: ThinkingLevel | None = None
     usage: Usage = NO_USAGE
+    spent: dict[str, Usage] = {}  # For its tenant, by month: its own calls, and none of its children's or a parent's.
 
     context: list[Entry] = []  # What is left of the conversation for the model.
     context_since: int = 0  # The last compaction or rewind.

@@ -129,6 +129,11 @@ def fail(
     work.release(step, "summary")
 
 
+def refuse(step: Step, error: str) -> None:
+    """End the summary unwritten, since its tenant's cap forbids the call."""
+    _give_up(step, error, "budget_exceeded")
+
+
 def abort(step: Step) -> None:
     """End the summary at once. Its worker has nothing worth keeping, and finds its claim gone."""
     summary = summary_of(step.state)
@@ -149,19 +154,21 @@ def rewind(step: Step, past: State, summary: str | None = None, usage: Usage | N
     step.emit(ev.SessionRewound(to_seq=past.seq, summary=summary, usage=usage))
 
 
-def _give_up(step: Step, error: str) -> None:
+def _give_up(step: Step, error: str, code: ev.FailureCode = "context_overflow") -> None:
     summary = summary_of(step.state)
     _wind_up(step)
     if summary.reason:
-        _end_compaction(step, summary.reason, error)
+        _end_compaction(step, summary.reason, error, code)
     else:
         step.emit(ev.RewindFailed(to_seq=summary.to_seq, aborted=False, error_message=error))
 
 
-def _end_compaction(step: Step, reason: ev.CompactionReason, error: str) -> None:
+def _end_compaction(
+    step: Step, reason: ev.CompactionReason, error: str, code: ev.FailureCode = "context_overflow"
+) -> None:
     step.emit(ev.CompactionEnd(reason=reason, aborted=False, will_retry=False, error_message=error))
     if reason == "overflow":
-        inputs.finish(step, "failed", error, "context_overflow")
+        inputs.finish(step, "failed", error, code)
 
 
 def _wind_up(step: Step) -> None:

@@ -1,5 +1,6 @@
 """What is due in a session, and who holds it. A claim in the log is the fence: only its holder may write results."""
 
+from hashlib import sha256
 from typing import Literal, NamedTuple
 from zlib import crc32
 
@@ -30,6 +31,11 @@ class Due(NamedTuple):
 
 class Superseded(Exception):
     """The claim that a worker was writing under is no longer its own."""
+
+
+def tenant_id(tenant: str) -> str:
+    """Stands for a tenant's name, which is any text, in subjects and headers."""
+    return sha256(tenant.encode()).hexdigest()[:32]
 
 
 def due(state: State) -> list[Due]:

@@ -8,6 +8,9 @@ from weakref import WeakValueDictionary
 from turnstream.protocol.errors import CommandError
 from turnstream.store import Store
 from turnstream.store.format.commits import Announcement
+from turnstream.store.format.versions import Unreadable
+from turnstream.store.log.chain import Deleted
+from turnstream.store.log.session_log import SessionLog
 from turnstream.store.tables.catalog import Cursor
 from turnstream.store.tables.feed import BURST_BYTES, BURST_EVENTS
 from turnstream.store.work.consumer import Consumer
@@ -50,6 +53,8 @@ async def fill(store: Store, session_id: str) -> None:
     length, entry = await asyncio.gather(chain.length(), cursors.get(session_id))
     cursor, revision = (entry.value, entry.revision) if entry else (Cursor(), 0)
     store.logs.keep(log)  # With it stay the commits that the next ones refer to.
+    if chain.location.v > 1 and not cursor.deleted:  # A tenant's session is in format 2 from its first commit.
+        await _count_spend(store, log)
     inherited = chain.location.inherited(session_id)
     first = max(cursor.commit, inherited.last if inherited else 0) + 1
     batch: list[tuple[str, Announcement]] = []
@@ -66,3 +71,10 @@ async def fill(store: Store, session_id: str) -> None:
                 await store.feed.erase(session_id)
                 return
             batch, size = [], 0
+
+
+async def _count_spend(store: Store, log: SessionLog) -> None:
+    """A writer counts what it logs, unless it dies first. This makes up for that, before the cursor moves past it."""
+    if log.state.tenant or not log.length:
+        with suppress(Unreadable, Deleted):
+            await store.spend.count(await log.refresh())

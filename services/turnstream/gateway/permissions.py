@@ -50,12 +50,14 @@ WITHOUT_ALLOW = _table(
 
 _COMMANDS = WITHOUT_ALLOW | _table(
     resolve=f"{_WRITE} waitId content details isError actor",
+    edit_input=f"{_WRITE} inputId message actor",
+    run_input=f"{_WRITE} inputId wait",
     retry=f"{_WRITE} wait",
     schedule=f"{_WRITE} timerId message at afterS cron timezone cancelOnInput actor metadata",
     unschedule=f"{_WRITE} timerId",
 )
 
-_FIELDS = ("approve.args", "prompt.tools")
+_FIELDS = ("approve.args", "prompt.tools", "clear_queue.inputIds")
 """Each is a power of its own, which `allow` has to name apart from its command."""
 
 PAST_ANY_VIEW = frozenset({"get_commits", "get_blob"})

@@ -207,6 +207,17 @@ class AgentList(Wire, frozen=True, kw_only=True):
     agents: list[AgentInfo]
 
 
+class TenantInfo(Wire, frozen=True, kw_only=True):
+    """The limits in force, and what was spent in `month`, which is YYYY-MM in UTC."""
+
+    tenant: str
+    month: str
+    cost: float
+    usage: Usage
+    max_runs: int | None = None
+    monthly_cost: float | None = None
+
+
 class MessagePage(Wire, frozen=True, kw_only=True):
     """`seq` is the point that was read. If `next` is present, ask again with that `seq` and `after: next`."""
 

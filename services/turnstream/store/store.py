@@ -24,6 +24,7 @@ from turnstream.store.log.restores import RestoreWatch
 from turnstream.store.log.session_log import LogHooks, SessionLog
 from turnstream.store.tables.notices import AT_REST_S, Notices
 from turnstream.store.tables.tables import Tables
+from turnstream.store.tables.tenants import NO_LIMITS, Limits, Tenants
 from turnstream.store.work.claims import Claims
 from turnstream.store.work.queues import Queues
 
@@ -35,10 +36,18 @@ SPARE_STREAMS = 1
 
 class Store(Tables):
     def __init__(
-        self, streams: Streams, names: Names, *, clock: Clock, max_live_sessions: int, cache_bytes: int
+        self,
+        streams: Streams,
+        names: Names,
+        *,
+        clock: Clock,
+        max_live_sessions: int,
+        cache_bytes: int,
+        tenant_limits: Limits = NO_LIMITS,
     ) -> None:
         super().__init__(streams, names)
         self.clock = clock
+        self.tenants = Tenants(streams, names, self.spend, tenant_limits)
         self.queues = Queues(self.streams, names, self.reminders, clock)
         hooks = LogHooks(
             wake=self._wake,
@@ -65,12 +74,20 @@ class Store(Tables):
         max_live_sessions: int = 1_000,
         cache_bytes: int = 64 * 2**20,
         overwrite_deleted: bool = False,
+        tenant_limits: Limits = NO_LIMITS,
     ) -> Self:
         """Create the namespace's streams where they are missing."""
         bus, names = Bus(nc), Names(namespace)
         check_server_version(bus, replicas)
         streams = Streams(bus, replicas, overwrite_erased=overwrite_deleted)
-        store = cls(streams, names, clock=clock, max_live_sessions=max_live_sessions, cache_bytes=cache_bytes)
+        store = cls(
+            streams,
+            names,
+            clock=clock,
+            max_live_sessions=max_live_sessions,
+            cache_bytes=cache_bytes,
+            tenant_limits=tenant_limits,
+        )
         await bus.open()
         await store._restores.open()
         await store.claims.open()
@@ -136,6 +153,8 @@ class Store(Tables):
         if commit.announcements and not log.state.deleted:
             running = work.status(log.state) == "running" and not work.waits_for_others(log.state)
             self.notices.add(log.session_id, more_to_come=running)
+        if not self.spend.is_counted(log.state):
+            self.background(self.spend.count(log.state))
         for observe in self.observers:
             observe(step)
         if log.wants_snapshot:

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from turnstream.engine import notes
-from turnstream.engine.fold.rules import on, spend
+from turnstream.engine.fold.rules import add_to_budgets, on
 from turnstream.engine.state import NO_USAGE, Report, State
 
 
@@ -36,7 +36,7 @@ def _child_heard(state: State, record: notes.ChildHeard) -> None:
     state.children = state.children | {child.id: replace(child, heard_seq=record.seq, usage=record.total)}
     more = record.total - (child.usage or NO_USAGE)
     if state.run and state.run.id == child.run_id:
-        spend(state, more)
+        add_to_budgets(state, more)
     else:
         state.usage += more
 

@@ -1,6 +1,7 @@
 """The table of rules, and what several rules share."""
 
 from collections.abc import Callable
+from datetime import UTC, datetime
 from hashlib import sha256
 from itertools import islice
 from typing import Any, TypeVar
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from turnstream.engine.history import message_of
 from turnstream.engine.prompt.tokens import estimate
 from turnstream.engine.state import (
+    NO_USAGE,
     Entry,
     Run,
     State,
@@ -68,7 +70,19 @@ def remember_answer(state: State, wait_id: str, *fingerprints: str) -> None:
         state.ended_waits = state.ended_waits | {wait_id: replace(ended, same_answers=fingerprints)}
 
 
+def month_of(time_ms: int) -> str:
+    return f"{datetime.fromtimestamp(time_ms // 1000, UTC):%Y-%m}"
+
+
 def spend(state: State, usage: Usage) -> None:
+    """For a call that the session made itself."""
+    add_to_budgets(state, usage)
+    if state.tenant and usage != NO_USAGE:
+        month = month_of(state.updated_at)
+        state.spent = state.spent | {month: state.spent.get(month, NO_USAGE) + usage}
+
+
+def add_to_budgets(state: State, usage: Usage) -> None:
     state.usage += usage
     if run := state.active_run:
         run.input_usage += usage

@@ -39,7 +39,8 @@ def _imported(state: State, record: ev.SessionImported) -> None:
 
 
 def _cut_ties(state: State) -> None:
-    """A copy under a new id leaves the original its parent and its children."""
+    """A copy under a new id leaves the original its parent, its children and what it has spent."""
+    state.spent = {}
     state.spawned_by = state.task = None
     state.effects = state.child_ids = ()
     state.ended_waits = {wait_id: ended for wait_id, ended in state.ended_waits.items() if not ended.child_id}

@@ -36,6 +36,7 @@ async def delete(store: Parts, log: SessionLog) -> SessionDeleted:
             return tombstone
         tombstone = log.state.deleted
         assert tombstone
+        await store.spend.count(log.state)
         await _free_key(store, log)
         await _write_tombstone(store, tombstone)
     except (Damaged, StoreFull) as cause:

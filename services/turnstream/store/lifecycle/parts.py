@@ -13,6 +13,7 @@ from turnstream.store.tables.catalog import Catalog
 from turnstream.store.tables.feed import Feed
 from turnstream.store.tables.index import Index
 from turnstream.store.tables.pending_deletes import PendingDeletes
+from turnstream.store.tables.spend import Spend
 from turnstream.store.tables.transfers import Transfers
 from turnstream.store.work.queues import Queues
 
@@ -27,6 +28,7 @@ class Parts(Protocol):
     feed: Feed
     index: Index
     pending_deletes: PendingDeletes
+    spend: Spend
     transfers: Transfers
     logs: Logs
     queues: Queues

@@ -139,7 +139,7 @@ async def _restore_entry(
 
 
 async def _settle(store: Parts, entry: Versioned[LogLocation]) -> State | None:
-    """Restore the session's key, cursor and mark. None if it is deleted."""
+    """Restore the session's key, cursor, mark and spend. None if it is deleted."""
     session_id, log = entry.key, store.logs.new(entry.key)
     try:
         log.chain.move_to(entry)
@@ -147,6 +147,7 @@ async def _settle(store: Parts, entry: Versioned[LogLocation]) -> State | None:
     except Deleted:
         await delete.mark(store, session_id, at_ms=1)
         return None
+    await store.spend.count(state, every_month=True)
     if state.key:
         await create.bind_key(store, state.key, session_id, state.tenant)
     if archived := log.chain.location.segments and log.chain.location.archived:

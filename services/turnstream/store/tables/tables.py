@@ -11,6 +11,7 @@ from turnstream.store.tables.feed import Feed
 from turnstream.store.tables.index import Index
 from turnstream.store.tables.pending_deletes import PendingDeletes
 from turnstream.store.tables.reminders import Reminders
+from turnstream.store.tables.spend import Spend
 from turnstream.store.tables.transfers import Transfers
 
 _HOUR_NS = 3_600 * 10**9
@@ -33,6 +34,7 @@ class Tables:
     def __init__(self, streams: Streams, names: Names) -> None:
         self.bus, self.names, self.streams = streams.bus, names, streams
         self.blobs, self.catalog, self.index = Blobs(streams, names), Catalog(streams, names), Index(streams, names)
+        self.spend = Spend(streams, names)
         self.feed, self.transfers = Feed(streams, names), Transfers(streams, names)
         self.reminders, self.pending_deletes = Reminders(streams, names), PendingDeletes(streams, names)
 

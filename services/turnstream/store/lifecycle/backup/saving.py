@@ -38,6 +38,7 @@ NOT_COPIED = (
     "catalog.session.",
     "catalog.cursor.",
     "catalog.key.",
+    "catalog.spend.",
     "catalog.waiting.",
     "registry.mark.",
 )

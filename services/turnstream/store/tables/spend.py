@@ -1,0 +1,127 @@
+"""What each tenant has spent in each month, counted from its sessions' logs.
+
+A log says what its session has spent so far, and an entry here says how much of that is in the tenant's total. So any
+process may count any session at any time, and nothing counts twice. The entries outlast their sessions.
+
+No write can change a total and those entries together. So the total names the sessions that it took in last, and
+whoever changes it next first makes sure of their entries.
+"""
+
+import asyncio
+from dataclasses import dataclass, field
+from itertools import islice
+from weakref import WeakValueDictionary
+
+import msgspec
+from cachetools import LRUCache
+
+from turnstream.engine.state import NO_USAGE, State
+from turnstream.engine.work import tenant_id
+from turnstream.protocol.messages import Usage
+from turnstream.store.jetstream.names import Names
+from turnstream.store.jetstream.retry import RetryDeadline
+from turnstream.store.jetstream.streams import PIPELINE, Streams
+from turnstream.store.tables.catalog import Table, Versioned
+
+_REMEMBERED = 20_000
+_OPEN_MONTHS = 2
+"""A session is counted within seconds of spending, so only its last months can have anything uncounted."""
+
+
+class _Total(msgspec.Struct, frozen=True):
+    usage: Usage
+    latest: dict[str, Usage] = {}
+
+
+@dataclass
+class _Batch:
+    """A busy tenant's sessions share one write of its total."""
+
+    waiting: dict[str, Usage] = field(default_factory=dict)
+    writing: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Spend:
+    def __init__(self, streams: Streams, names: Names) -> None:
+        self._streams, self._names = streams, names
+        self._totals = Table(streams, names, "catalog", "spend", _Total)
+        self._batches: WeakValueDictionary[str, _Batch] = WeakValueDictionary()
+        self._counted: LRUCache[tuple[int, str], dict[str, Usage]] = LRUCache(_REMEMBERED)
+
+    async def total(self, tenant: str, month: str) -> Usage:
+        return (await self._read(_account(tenant, month))).value.usage
+
+    def is_counted(self, state: State) -> bool:
+        """Whether this process knows that there is nothing to count."""
+        return not state.spent or self._counted.get(self._memory_key(state)) == state.spent
+
+    async def count(self, state: State, *, every_month: bool = False) -> None:
+        """Return when all that the state has spent is in its tenant's total."""
+        if not state.tenant or (self.is_counted(state) and not every_month):
+            return
+        key, months = self._memory_key(state), sorted(state.spent)
+        for month in months if every_month else months[-_OPEN_MONTHS:]:
+            await self._count(_account(state.tenant, month), state.session_id, state.spent[month])
+        self._counted[key] = state.spent
+
+    def _memory_key(self, state: State) -> tuple[int, str]:
+        return self._streams.bus.continuity.epoch, state.session_id
+
+    async def _count(self, account: str, session_id: str, spent: Usage) -> None:
+        batch = self._batches.setdefault(account, _Batch())
+        waiting = batch.waiting
+        waiting[session_id] = max(spent, waiting.get(session_id, spent), key=_size)
+        async with batch.writing:
+            if session_id in waiting:
+                taken = dict(islice(waiting.items(), PIPELINE)) | {session_id: waiting[session_id]}
+                await self._add(account, taken)
+                for each in [each for each in taken if waiting[each] is taken[each]]:
+                    del waiting[each]
+
+    async def _add(self, account: str, spent: dict[str, Usage]) -> None:
+        entries, deadline = self._entries(account), RetryDeadline()
+        _, total, revision = await self._read(account)
+        while True:
+            await self._write_entries(entries, total.latest)
+            found = await asyncio.gather(*map(entries.get, spent))
+            counted = {each: entry.value if entry else NO_USAGE for each, entry in zip(spent, found, strict=True)}
+            if not (more := {each: usage for each, usage in spent.items() if _size(usage) > _size(counted[each])}):
+                return None
+            raised = _Total(sum((more[each] - counted[each] for each in more), total.usage), more)
+            _, total, revision = await self._totals.swap(account, raised, revision)
+            if total == raised:
+                return await self._write_entries(entries, more)
+            await deadline.pause("other processes keep changing the tenant's total")
+            _, total, revision = await self._read(account)
+
+    async def _read(self, account: str) -> Versioned[_Total]:
+        """A total that is missing, as after a restore, is the sum of the entries."""
+        if total := await self._totals.get(account):
+            return total
+        entries, usage = self._entries(account), NO_USAGE
+        session_ids = await entries.keys()
+        for start in range(0, len(session_ids), PIPELINE):
+            found = await asyncio.gather(*map(entries.get, session_ids[start : start + PIPELINE]))
+            usage = sum((entry.value for entry in found if entry), usage)
+        return Versioned(account, _Total(usage), 0)
+
+    def _entries(self, account: str) -> Table[Usage]:
+        return Table(self._streams, self._names, "catalog", f"counted.{account}", Usage)
+
+    @staticmethod
+    async def _write_entries(entries: Table[Usage], spent: dict[str, Usage]) -> None:
+        async def raise_to(session_id: str, usage: Usage) -> None:
+            entry = await entries.get(session_id)
+            while not entry or _size(entry.value) < _size(usage):
+                entry = await entries.swap(session_id, usage, entry.revision if entry else 0)
+
+        await asyncio.gather(*map(raise_to, spent, spent.values()))
+
+
+def _account(tenant: str, month: str) -> str:
+    return f"{tenant_id(tenant)}_{month}"
+
+
+def _size(usage: Usage) -> tuple[int, float]:
+    """It only grows with each call, and so tells the later of two readings of one session."""
+    return usage.total_tokens + usage.input + usage.output + usage.cache_read + usage.cache_write, usage.cost or 0.0

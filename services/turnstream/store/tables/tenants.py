@@ -1,0 +1,74 @@
+"""Each tenant's limits, and how it stands against them."""
+
+import asyncio
+
+import msgspec
+from msgspec.structs import replace
+
+from turnstream.engine.fold.rules import month_of
+from turnstream.engine.state import State
+from turnstream.engine.work import tenant_id
+from turnstream.protocol.replies import TenantInfo
+from turnstream.protocol.wire import Wire
+from turnstream.store.jetstream.names import Names
+from turnstream.store.jetstream.streams import Streams
+from turnstream.store.tables.catalog import Table, hashed
+from turnstream.store.tables.spend import Spend
+
+_REMEMBERED_REQUESTS = 16
+
+
+class Limits(Wire, frozen=True, kw_only=True):
+    """`requests` are the digests of the latest `requestId`s, so that a late repeat cannot undo a newer change."""
+
+    max_runs: int | None = None
+    monthly_cost: float | None = None
+    requests: tuple[str, ...] = ()
+
+
+NO_LIMITS = Limits()
+
+
+class Tenants:
+    """Nothing is cached, so a change holds at once in every process."""
+
+    def __init__(self, streams: Streams, names: Names, spend: Spend, defaults: Limits) -> None:
+        self._table = Table(streams, names, "registry", "tenant", Limits)
+        self._spend, self._defaults = spend, defaults
+
+    async def limits(self, of_id: str) -> Limits:
+        """Those in force for the tenant with this `tenant_id`."""
+        own = entry.value if (entry := await self._table.get(of_id)) else NO_LIMITS
+        return Limits(
+            max_runs=own.max_runs or self._defaults.max_runs,
+            monthly_cost=self._defaults.monthly_cost if own.monthly_cost is None else own.monthly_cost,
+        )
+
+    async def set_limits(self, tenant: str, request_id: str | None, **given: object) -> None:
+        """A limit that is `UNSET` stays as it is."""
+        changes = {name: value for name, value in given.items() if value is not msgspec.UNSET}
+        key, request = tenant_id(tenant), (hashed(request_id),) if request_id else ()
+        _, stored, revision = await self._table.get(key) or (key, NO_LIMITS, 0)
+        while not (request and request[0] in stored.requests):
+            changed = replace(stored, requests=(stored.requests + request)[-_REMEMBERED_REQUESTS:], **changes)
+            _, stored, revision = await self._table.swap(key, changed, revision)
+            if stored == changed:
+                return
+
+    async def info(self, tenant: str, month: str) -> TenantInfo:
+        limits, usage = await asyncio.gather(self.limits(tenant_id(tenant)), self._spend.total(tenant, month))
+        return TenantInfo(
+            tenant=tenant,
+            month=month,
+            cost=usage.cost or 0.0,
+            usage=usage,
+            max_runs=limits.max_runs,
+            monthly_cost=limits.monthly_cost,
+        )
+
+    async def under_cap(self, state: State, now_ms: int) -> TenantInfo | None:
+        """How the session's tenant stands, with all of the session's own calls counted. None if it has no cap."""
+        if not state.tenant or (await self.limits(tenant_id(state.tenant))).monthly_cost is None:
+            return None
+        await self._spend.count(state)
+        return await self.info(state.tenant, month_of(now_ms))
