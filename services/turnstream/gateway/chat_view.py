@@ -95,6 +95,7 @@ _EVENTS: Mapping[str, Callable[[JsonObject], JsonObject]] = {
     "session_closed": _only(),
     "session_deleted": _only(),
     "input_accepted": _only("queue", message=chat_message),
+    "input_edited": _only(message=chat_message),
     "input_finished": _only(_FINISHED),
     "queue_update": _only("steering followUp inputIds"),
     "agent_start": _only(),

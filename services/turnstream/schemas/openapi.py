@@ -4,7 +4,16 @@ import msgspec
 
 from turnstream.protocol.commands import SESSION_COMMANDS, Command, Create, ListAgents, ListSessions
 from turnstream.protocol.errors import STATUS
-from turnstream.protocol.http import LogRestored, MessagePartial, Minted, MintToken, MintUserToken, Watch
+from turnstream.protocol.http import (
+    DescribeToken,
+    LogRestored,
+    MessagePartial,
+    Minted,
+    MintToken,
+    MintUserToken,
+    TokenInfo,
+    Watch,
+)
 from turnstream.protocol.replies import REPLIES, ErrorReply
 from turnstream.protocol.wire import JsonObject, Wire
 from turnstream.schemas.definitions import PROTOCOL_VERSION, Definitions, summary
@@ -17,6 +26,7 @@ _REFUSAL = {"$ref": "#/components/responses/Refusal"}
 def openapi() -> JsonObject:
     types = Definitions("#/components/schemas/")
     paths: JsonObject = {
+        "/v1/token": {"get": _operation("describe_token", DescribeToken, "The reply.", _json(types.ref(TokenInfo)))},
         "/v1/agents": {"get": _get(types, "agents", ListAgents)},
         "/v1/tokens": {"post": _post(types, "mint_user_token", MintUserToken, (Minted,))},
         "/v1/sessions": {
