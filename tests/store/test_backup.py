@@ -63,6 +63,7 @@ async def test_one_key_still_names_a_session_in_each_tenant(rig, spare):
     await spare.restore(await rig.back_up())
 
     assert {tenant: await spare.api.create(key="k", tenant=tenant) for tenant in sessions} == sessions
+    assert (await spare.store.catalog.locations.get(sessions["acme"])).value.v == 2
 
 
 async def test_a_table_that_the_backup_knows_nothing_of_is_in_it(rig, spare):

@@ -121,7 +121,9 @@ async def restore(
     if location := await _find_location(store, session_id, streams, stored):
         if not location.deleted:  # First, since nothing looks at the session again once it has its entry.
             with suppress(Damaged):  # It still gets its entry, so that it can be forked and deleted.
-                await store.index.add(await _state_in(store, session_id, location))
+                state = await _state_in(store, session_id, location)
+                location = replace(location, v=state.format)
+                await store.index.add(state)
         await _settle(store, await store.catalog.locations.swap(session_id, location, 0))
     return bool(location)
 
