@@ -125,10 +125,14 @@ class Connection:
         self.network, self.process, self._around_write = network, process, around_write
         self.max_payload, self.latency_s = network.max_payload, network.rng.choice((0.0005, 0.003, 0.02))
         self.busy_until = {"sends": 0.0, "deliveries": 0.0}
-        self.stats, self._server_info = {"reconnects": 0}, {"jetstream": True}
+        self.stats = {"reconnects": 0}
         self._nuid = SimpleNamespace(next=lambda: b"%x" % network.rng.getrandbits(48))
         self._cut, self.silent_until = False, 0.0
         self.options, self._pending = {}, []
+
+    @property
+    def _server_info(self):
+        return {"jetstream": True, "cluster": "" if self.network.server.flavour == "single" else "simulated"}
 
     @property
     def is_connected(self):
