@@ -138,7 +138,7 @@ class SessionLog:
 
     async def _commit(self, decide: Callable[[Step], T], retry_for_s: float) -> tuple[T, State]:
         """The server catches a write from a stale state. A refusal or a no-op is decided again on a fresh one."""
-        fresh = False
+        fresh, refused = False, list[tuple[Commit, Step, T, State]]()
         # A restore may have emptied the log while this waited for the lock.
         if not self.length or (self.in_doubt and (self.state.archived or self.state.deleted)):
             await self.catch_up()
@@ -158,14 +158,23 @@ class SessionLog:
                     with suppress(Interrupted), self._bus.continuity.unbroken():
                         if not self.in_doubt:
                             await self._hooks.wake(self)
-                elif await self._append(step, retry_for_s):
-                    return result, before
+                else:
+                    commit, added = self.encode_commit(step)
+                    if await self._append(commit, added, step, retry_for_s):
+                        return result, before
+                    refused.append((commit, step, result, before))
             await self.catch_up()
+            # While a cluster changes its leader, one server may store a write and another refuse it.
+            for commit, step, result, before in refused:
+                if await self.chain.has(commit.number, commit.hash, self.length):
+                    self._announce(commit, step)
+                    return result, before
+            refused = [attempt for attempt in refused if attempt[0].number > self.length]
             fresh = True
         raise CommandError("unavailable", "Too many writers are racing for this session. Send the request again.")
 
-    async def _append(self, step: Step, retry_for_s: float) -> bool:
-        (commit, added), view = self.encode_commit(step), self.chain.view
+    async def _append(self, commit: Commit, added: Known, step: Step, retry_for_s: float) -> bool:
+        view = self.chain.view
         if not await self.chain.append(commit, due_header(step.state), self.hash, self._seen_in, retry_for_s):
             return False
         self._known |= added
@@ -193,6 +202,9 @@ class SessionLog:
     def on_committed(self, commit: Commit, step: Step) -> None:
         """Move past a commit of our own that is now stored, and announce it."""
         self._move(commit, step.state, len(commit.data))
+        self._announce(commit, step)
+
+    def _announce(self, commit: Commit, step: Step) -> None:
         bus, names = self._bus, self._names
         for event in commit.announcements or ():
             bus.publish(names.live(self.session_id, event.type), sendable(self.session_id, event, bus.max_bytes))
