@@ -93,7 +93,7 @@ class Chain:
         self._epoch, self._view = self._continuity.epoch, next(_views)
         self._located = False
         self._missing_since: float | None = None
-        self._last_missed_at = 0.0
+        self._last_missed_at, self._last_missed = 0.0, 0  # The number of a commit, or 0 for the stream.
 
     @property
     def view(self) -> int:
@@ -146,13 +146,14 @@ class Chain:
                     just_located = False
                 # A stream that is closed may have a successor, and one that is erased must not be read.
                 elif last and (just_located or last.header(DUE_HEADER) not in ("archive", "erase")):
+                    self._found(0)
                     number = location.base + last.seq
                     cached = self._cache.get((self.session_id, view, number))
                     if not last.header(BLOB_HEADER) and not (cached and cached.data == last.data):
                         self.remember(Commit(number, self.session_id, last.data))
                     return number
                 elif just_located:
-                    await self._wait_for_missing("its stream is missing")
+                    await self._wait_for_missing(0)
             elif self._located and just_located:
                 return location.base
             await self.locate()
@@ -179,10 +180,11 @@ class Chain:
                     self.remember(commit, view)
                     if commit.number in found:
                         found[commit.number] = commit
+                    self._found(commit.number)
             except (_Moved, NoStream):
                 await self.locate()
                 if self.revision == revision:
-                    await self._wait_for_missing(f"commit {missing[0]} is missing")
+                    await self._wait_for_missing(missing[0])
         return [commit for commit in found.values() if commit]
 
     async def batches(self, first: int, last: int) -> AsyncGenerator[list[Commit], None]:
@@ -326,17 +328,22 @@ class Chain:
             return await self._streams.last(self._names.log_stream(generation), self._names.log(generation.token))
         return None
 
-    async def _wait_for_missing(self, what: str) -> None:
+    def _found(self, number: int) -> None:
+        if number == self._last_missed:
+            self._missing_since = None
+
+    async def _wait_for_missing(self, number: int) -> None:
         """Pause before the next look, or give up. Time counts from the first miss, so later callers do not wait."""
         now = monotonic()
         if self._missing_since is None or now - self._last_missed_at > 4 * RETRY_FOR_S:
             self._missing_since = now
-        missing_for_s, self._last_missed_at = now - self._missing_since, now
+        missing_for_s, self._last_missed_at, self._last_missed = now - self._missing_since, now, number
         if missing_for_s < MISSING_GRACE_S:
             await asyncio.sleep(0.01 + missing_for_s / 2)
             return
         self.doubt()
         may_come_back = self._bus.clustered and missing_for_s < RETRY_FOR_S
+        what = f"commit {number} is missing" if number else "its stream is missing"
         raise (NotYetFound if may_come_back else Missing)(self.session_id, what)
 
     async def _fetch(self, numbers: list[int]) -> list[Commit]:
