@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from weakref import WeakValueDictionary
 
+from cachetools import LRUCache
+
 from turnstream.api.alarm import Alarm
 from turnstream.engine import children, effects, work
 from turnstream.engine.state import Effect, Report, SendCommand, Spawn
@@ -22,6 +24,7 @@ SESSIONS_AT_ONCE = {DEADLINES: 16, EFFECTS: 64}
 """Two queues, so that 10,000 timers that fall due together hold up no child. They are also fired a few at a time, so
 that their runs do not all get ahead of a caller's next prompt."""
 DRAIN_S = 1.0
+LOOK_AGAIN_MS = 12_000
 
 _HOLDING = work.Due("wait")
 
@@ -30,13 +33,15 @@ class Attendant:
     def __init__(self, store: Store, send: Callable[[str, cmd.Command], Awaitable[object]]) -> None:
         self._store, self._send = store, send
         self._one_at_a_time: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._first_looks: LRUCache[str, int] = LRUCache(100_000)
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
         store = self._store
         async with AsyncExitStack() as stack:
             for name, slots in SESSIONS_AT_ONCE.items():
-                consumer = Consumer(store.streams, store.names, "due", name, self._attend, slots)
+                attend = self._attend_at_deadline if name == DEADLINES else self._attend
+                consumer = Consumer(store.streams, store.names, "due", name, attend, slots)
                 await consumer.start()
                 stack.push_async_callback(consumer.stop, DRAIN_S)
             alarm = asyncio.create_task(Alarm(store).run())
@@ -74,8 +79,26 @@ class Attendant:
             await parent.commit(lambda step: children.hear(step, child_id, progress, reported=False))
 
     async def _attend(self, item: Item) -> float | None:
+        with self._store.bus.continuity.unbroken():  # What a restore has undone must not reach another session.
+            log = await self._store.logs.cached(item.session_id)
+            return await self._attend_to(log)
+
+    async def _attend_at_deadline(self, item: Item) -> float | None:
+        """A leader that has been replaced may show a log without its deadline, and no other reminder of it is left.
+
+        So in a cluster, a look that finds nothing to write is repeated once, when that leader has stepped down.
+        """
+        log, now = self._store.logs.handle(item.session_id), self._store.clock()
+        again_s = await self._attend(item)
+        if again_s is not None or not self._store.bus.clustered or log.state.updated_at >= now:
+            return again_s
+        if now - self._first_looks.get(item.session_id, 0) > 4 * LOOK_AGAIN_MS:
+            self._first_looks[item.session_id] = now
+        left_ms = self._first_looks[item.session_id] + LOOK_AGAIN_MS - now
+        return left_ms / 1000 if left_ms > 0 else None
+
+    async def _attend_to(self, log: SessionLog) -> float | None:
         store = self._store
-        log = await store.logs.cached(item.session_id)
         await log.commit(lambda step: None, holding=_HOLDING)
         just_made = {effect.target for effect in log.state.effects if isinstance(effect.body, Spawn)}
         await self.deliver_effects(log)

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 from turnstream.clock import Clock
 from turnstream.engine import work
 from turnstream.engine.state import Lane
+from turnstream.store.jetstream.bus import NoAnswer
 from turnstream.store.jetstream.names import Names
 from turnstream.store.jetstream.streams import Streams
 from turnstream.store.tables.reminders import Reminder, Reminders
@@ -41,7 +42,10 @@ class Queues:
     async def add_deadline(self, session_id: str, *, message_id: str) -> None:
         """Of several items with one id, the server keeps the first."""
         subject = self._names.subject("due", DEADLINES, session_id, "wait")
-        await self._streams.publish(subject, b"", {"Nats-Msg-Id": message_id})
+        try:
+            self._streams.acknowledged(await self._streams.send(subject, b"", {"Nats-Msg-Id": message_id}))
+        except NoAnswer:  # Some servers remember the id of a message that they refused, and store no other with it.
+            await self._streams.publish(subject, b"")
 
     async def add_fanout(self, session_id: str, *, unless_queued: bool = False) -> None:
         await self._add(self._names.subject("fanout", "all", session_id, "feed"), unless_queued)
