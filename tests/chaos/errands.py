@@ -51,11 +51,11 @@ class Errand:
         await self.send("prompt", message=f"{self.tag}: {orders}")
 
     async def until(self, event_type, count=1, session_id=None, **fields):
-        """The events of this type that have these fields, once there are so many. Reading passes no deadline."""
+        """The events of these types that have these fields, once there are so many. Reading passes no deadline."""
         session_id, deadline = session_id or self.session_id, time.monotonic() + WAITS_FOR_EVER_S
         while time.monotonic() < deadline:
             events = (await self._request(f"{session_id}.get_events", {"limit": 1_000}))["events"]
-            found = [one for one in events if one["type"] == event_type and fields.items() <= one.items()]
+            found = [one for one in events if one["type"] in event_type.split("|") and fields.items() <= one.items()]
             if len(found) >= count:
                 return found
             await asyncio.sleep(POLL_S)
@@ -121,7 +121,7 @@ async def an_aborted_parent(errand):
 
 async def a_deleted_parent(errand):
     await errand.prompt("helper+job background+job")
-    await errand.until("wait_started")
+    await errand.until("wait_started|session_deleted")  # A delete that was under way may outlive a restore.
     await errand.send("delete")
 
 

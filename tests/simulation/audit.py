@@ -94,12 +94,15 @@ def _chores(clerk, log):
 def _is_busy(world, logs):
     def is_fed(log):
         fed = world.history.feed.get(log.id, ())
+        if log.cut_short:
+            return any(message.subject.endswith(".session_deleted") for message in fed)
         return any(json.loads(message.data)["seq"] == log.events[-1].fields["seq"] for message in reversed(fed))
 
     return (
         any(world.loop.now < ended for _, ended in world.network.troubles)
         or any(host.halted and not host.dead for host in world.hosts)
         or not all(task.done() for task in world.waiters)
+        or any(name.startswith(f"{SHARED}DELETING_") for name in world.server.streams)
         or any(log.unfinished() or not is_fed(log) for log in logs.values())
         or any(due_s < world.loop.now + SOON_S for log in logs.values() for due_s in log.deadlines.values())
         or any(_unsettled_streams(world, _table(world, "session")))

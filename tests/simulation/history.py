@@ -34,6 +34,7 @@ class History:
         self._generations = defaultdict(dict)
         self._inherited = {}
         self.feed = defaultdict(list)
+        self.tombstones = set()
 
     @property
     def session_ids(self):
@@ -43,6 +44,7 @@ class History:
         """As it is now, to go back to at a restore."""
         twin = History(self._loop)
         twin._chunks, twin._inherited = dict(self._chunks), dict(self._inherited)
+        twin.tombstones = set(self.tombstones)
         for name in ("_streams", "_generations", "feed"):
             getattr(twin, name).update({key: value.copy() for key, value in getattr(self, name).items()})
         return twin
@@ -58,6 +60,8 @@ class History:
             self._streams[tokens[0]].append(Written(data, message.sender, self._loop.now))
         elif kind == "events":
             self.feed[tokens[0]].append(message)
+        elif kind == "catalog" and tokens[0] == "session" and "deleted" in json.loads(message.data):
+            self.tombstones.add(tokens[1])
         elif kind == "catalog" and tokens[0] == "session" and (place := json.loads(message.data)).get("token"):
             session_id = tokens[1]
             self._generations[session_id][place["token"]] = None

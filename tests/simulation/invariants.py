@@ -19,12 +19,13 @@ class Log:
     def __init__(self, history, session_id):
         self.id, self.commits, self.records = session_id, history.commits(session_id), history.records(session_id)
         self.own = [record for record in self.records if record.commit.writer]
-        self.deleted = bool(self.of("session_deleted"))
+        self.deleted = bool(self.of("session_deleted")) or session_id in history.tombstones
+        self.cut_short = self.deleted and not self.of("session_deleted")  # A full store took no last commit.
         self.events = [record for record in self.own if record.is_event]
         self.spawned_by = self.own[0].fields.get("spawnedBy", {})
         self.parent_id = self.spawned_by.get("sessionId")
         self.deadlines = {}
-        for record in self.records:
+        for record in self.records if not self.deleted else ():
             lasting.follow_deadlines(self.deadlines, record.fields)
 
     @property
@@ -40,9 +41,9 @@ class Log:
                 found[name_of(fields)] = fields
             elif fields["type"] in endings:
                 found.pop(name_of(fields), None)
-            elif fields["type"] in ("session_forked", "session_deleted"):
+            elif fields["type"] == "session_forked":
                 found = {}
-        return list(found.values())
+        return [] if self.deleted else list(found.values())
 
     def of(self, kind):
         return [record.fields for record in self.own if record.type == kind]
@@ -102,7 +103,10 @@ def chains_verify(world, logs):
         seqs = [record.fields["seq"] for record in log.records if record.is_event]
         if seqs != list(range(1, len(seqs) + 1)):
             yield f"{log.id}: events are not numbered 1, 2, 3."
-        if log.deleted and log.own[-1].type != "session_deleted":
+        answers = "".join(one.type[8] for one in log.records if one.type in ("message_start", "message_end"))
+        if "ee" in answers:
+            yield f"{log.id}: a message ended twice."
+        if log.of("session_deleted") and log.own[-1].type != "session_deleted":
             yield f"{log.id}: something was logged after the deletion."
 
 
@@ -112,7 +116,7 @@ def the_catalog_names_streams_that_exist(world, logs):
     for seq in catalog.matching("turnstream.catalog.session.*"):
         message = catalog.messages[seq]
         session_id, place = message.subject.rpartition(".")[2], json.loads(message.data)
-        if "token" in place:
+        if "token" in place and f"TURNSTREAM_DELETING_{session_id}" not in world.server.streams:
             stream = world.server.streams.get(f"TURNSTREAM_LOG_{session_id}_{place['generation']}_{place['token']}")
             if not (stream and stream.last_seq):
                 yield f"{session_id}: the stream that the catalog names is {'empty' if stream else 'missing'}."
@@ -140,7 +144,7 @@ def commands_take_effect_once(world, logs):
                 if not fork or not _is_fork_of(fork, log):
                     yield f"{name} was answered with a session that does not begin as its parent does."
         elif request.command == "delete":
-            effects = log.of("session_deleted")
+            effects = log.of("session_deleted") or [None] * log.cut_short
         elif request.command in ("approve", "resolve"):  # A parent passes its child's on.
             answers = [one for each in logs.values() for one in each.of("_answered")]
             effects = [one for one in answers if one["requestId"] == body["requestId"]]
@@ -285,6 +289,8 @@ def the_feed_is_the_log(world, logs):
         for message in world.history.feed.get(log.id, ()):
             event = json.loads(message.data)
             record = events.get(event["seq"])
+            if log.cut_short and event["type"] == "session_deleted":
+                continue
             if not record or (record.type != event["type"] if "ref" in event else record.fields != event):
                 yield f"{log.id}: event {event['seq']} on the feed is not the log's."
             elif record.type != "session_deleted":  # It overtakes what is being erased, and names the last hash.

@@ -42,7 +42,7 @@ def every_deadline_passes(world, logs):
             for name, due_s in before.items() if commit.writer else ():
                 if deadlines.get(name) != due_s and _is_late(world, max(due_s, log.own[0].commit.at), commit.at):
                     yield f"{log.id}: the deadline of {name} passed {commit.at - due_s:.0f} s late."
-        for name, due_s in deadlines.items():
+        for name, due_s in log.deadlines.items():
             if _is_late(world, max(due_s, log.own[0].commit.at), world.loop.now):
                 yield f"{log.id}: the deadline of {name} never passed."
 
@@ -105,7 +105,7 @@ def a_childs_answer_comes_once(world, logs):
     for log in logs.values():
         dismissed = [one["childId"] for one in log.of("_child_dismissed")]
         inputs = [one["message"] for one in log.of("input_accepted")]
-        for child in _children(log):
+        for child in _children(log) if not log.cut_short else ():
             name, own_log = f"{log.id}: the answer of {child['id']}", logs.get(child["id"])
             heard = [_text(one) for one in inputs if one.get("metadata", {}).get("childId") == child["id"]]
             results = [one["result"] for one in log.of("tool_execution_end") if one["toolCallId"] == child["callId"]]

@@ -47,6 +47,7 @@ CHANCES = {
     "freezes before a write": 0.004,
     "writes replicated slowly": 0.004,
     "leaders deposed before a write": 0.004,
+    "writes stored and refused": 0.004,
     "sends lost": 0.004,
     "sends late": 0.004,
     "deliveries lost": 0.004,
@@ -71,6 +72,7 @@ CRASHES = {
     "freeze": "freezes before a write",
     "stall": "writes replicated slowly",
     "depose": "leaders deposed before a write",
+    "refuse": "writes stored and refused",
 }
 
 
@@ -248,7 +250,11 @@ class World:
             reached = write in message.data if isinstance(write, bytes) else write == counts["writes"]
             if struck := reached and fault == CRASHES[how] and not counts[fault]:
                 counts[fault] += 1
-                if how in ("stall", "depose"):  # Only a cluster has these, and the newest kind refuses the most.
+                if how in (
+                    "stall",
+                    "depose",
+                    "refuse",
+                ):  # Only a cluster has these, and the newest kind refuses the most.
                     self.server.flavour = "proposing"
             return struck
 
@@ -261,6 +267,9 @@ class World:
             self.server.stall(stream, STALL_S)
         elif stream and strikes("leaders deposed before a write"):
             self.server.depose(stream, DEPOSED_S)
+        elif stream and strikes("writes stored and refused") and self.server.flavour != "single":
+            # Both the old leader and the new one take it, and the answer to the second copy arrives first.
+            self.network.carry(host.connection, "sends", self.network.arrive, message, "")
         send()
         if strikes("deaths after a write"):
             host.die()
