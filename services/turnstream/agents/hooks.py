@@ -14,6 +14,7 @@ from turnstream.agents.calling import CallFailed, guarded
 from turnstream.agents.results import as_reply, error_reply, plain_json
 from turnstream.agents.settings import Seconds, Settings
 from turnstream.agents.threads import accepts, call
+from turnstream.engine.validation import validate_files
 from turnstream.protocol.events import Outcome
 from turnstream.protocol.messages import Content, TextContent, ToolCall, UserMessage
 from turnstream.protocol.tools import GuestGone, ToolReply
@@ -171,13 +172,15 @@ def _read_prompt(message: UserMessage, value: Any) -> UserMessage:
         case UserMessage():
             content, message = (
                 value.content,
-                msgspec.structs.replace(message, actor=value.actor, metadata=value.metadata),
+                msgspec.structs.replace(message, actor=value.actor, metadata=value.metadata, files=value.files or None),
             )
         case _:
             raise TypeError(f"Return None, text, a UserMessage or Block, not {type(value).__name__}.")
     cleaned = as_reply(ToolReply(content=content))
-    if cleaned.is_error or all(isinstance(b, TextContent) and not b.text.strip() for b in cleaned.result.content):
-        raise ValueError("The prompt must keep some text or an image. Return Block to refuse it.")
+    blank = all(isinstance(b, TextContent) and not b.text.strip() for b in cleaned.result.content)
+    if cleaned.is_error or (blank and not message.files):
+        raise ValueError("The prompt must keep some text, an image or a file. Return Block to refuse it.")
+    validate_files(message.files or [])
     changed = msgspec.structs.replace(message, content=cleaned.result.content)
     return msgspec.convert(plain_json(changed), UserMessage)
 

@@ -13,6 +13,7 @@ from turnstream.cli.options import existing_file, text_or_stdin
 from turnstream.cli.terminal import Screen, note, print_json
 from turnstream.cli.transcript import Transcript, approval_text, event_printer, wait_text, withheld_notice
 from turnstream.client import Input, Session
+from turnstream.engine.validation import validate_files
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import (
     AnyEvent,
@@ -23,8 +24,8 @@ from turnstream.protocol.events import (
     MessageUpdate,
     WaitStarted,
 )
-from turnstream.protocol.limits import MAX_IMAGE_BYTES, MAX_IMAGES
-from turnstream.protocol.messages import ImageContent
+from turnstream.protocol.limits import MAX_FILES_BYTES, MAX_IMAGE_BYTES, MAX_IMAGES
+from turnstream.protocol.messages import File, ImageContent
 from turnstream.protocol.wire import encode
 
 _ABORT_TIMEOUT_S = 5
@@ -35,6 +36,9 @@ def declare_run(parser: ArgumentParser) -> None:
     parser.add_argument("prompt", type=text_or_stdin, metavar="PROMPT", help="the text, or - to read standard input")
     parser.add_argument(
         "--image", type=_image, action="append", default=[], metavar="FILE", help="send an image too; may be repeated"
+    )
+    parser.add_argument(
+        "--file", type=_file, action="append", default=[], metavar="FILE", help="send a PDF or text; may be repeated"
     )
     parser.add_argument("--events", action="store_true", help="print the run's events as they happen")
     add_conversation_options(parser, json_help="print the outcome, or with --events each event, as JSON")
@@ -67,7 +71,7 @@ async def run(args: Namespace) -> int:
 
 async def _run_to_the_end(session: Session, args: Namespace, show: Callable[[AnyEvent], None] | None) -> InputFinished:
     accepted = finished = None
-    stream = session.stream(Input(args.prompt, images=args.image), controls=run_controls(args))
+    stream = session.stream(Input(args.prompt, images=args.image, files=args.file), controls=run_controls(args))
     try:
         async with aclosing(stream):
             async for event in stream:
@@ -112,11 +116,24 @@ def _image(text: str) -> ImageContent:
     mime_type = mimetypes.guess_type(path)[0]
     if mime_type not in _IMAGE_TYPES:
         raise ArgumentTypeError(f"{text} is not named as a PNG, JPEG, GIF or WebP image")
+    return ImageContent(data=base64.b64encode(_read(text, MAX_IMAGE_BYTES)).decode(), mime_type=mime_type)
+
+
+def _file(text: str) -> File:
+    file = File.of(text, _read(text, MAX_FILES_BYTES))
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_IMAGE_BYTES + 1)
+        validate_files([file])
+    except CommandError as error:
+        raise ArgumentTypeError(error.message) from None
+    return file
+
+
+def _read(text: str, max_bytes: int) -> bytes:
+    try:
+        with existing_file(text).open("rb") as file:
+            data = file.read(max_bytes + 1)
     except OSError as error:
         raise ArgumentTypeError(f"cannot read {text}: {error.strerror}") from None
-    if not 0 < len(data) <= MAX_IMAGE_BYTES:
-        raise ArgumentTypeError(f"{text} is {f'larger than {MAX_IMAGE_BYTES:,} bytes' if data else 'empty'}")
-    return ImageContent(data=base64.b64encode(data).decode(), mime_type=mime_type)
+    if not 0 < len(data) <= max_bytes:
+        raise ArgumentTypeError(f"{text} is {f'larger than {max_bytes:,} bytes' if data else 'empty'}")
+    return data

@@ -380,6 +380,7 @@ def _message(input: str | Input) -> dict[str, Any]:
     return {
         "message": input.text,
         "images": list(input.images) or None,
+        "files": list(input.files) or None,
         "actor": input.actor,
         "metadata": input.metadata,
     }

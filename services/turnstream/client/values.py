@@ -9,7 +9,7 @@ from typing_extensions import TypeVar
 
 from turnstream.protocol.errors import TurnstreamError
 from turnstream.protocol.events import AnyLoggedEvent, FailureCode, SessionPoint
-from turnstream.protocol.messages import ImageContent, Message, ThinkingLevel, Usage
+from turnstream.protocol.messages import File, ImageContent, Message, ThinkingLevel, Usage
 from turnstream.protocol.replies import SessionState
 from turnstream.protocol.wire import JsonObject
 
@@ -25,6 +25,7 @@ class Input:
     images: Sequence[ImageContent] = ()
     actor: str | None = None
     metadata: JsonObject | None = None
+    files: Sequence[File] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

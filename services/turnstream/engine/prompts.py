@@ -114,6 +114,7 @@ def _user_message(step: Step, command: _Input) -> UserMessage:
     images = [ImageContent(data=image.data, mime_type=image.mime_type) for image in command.images or ()]
     return UserMessage(
         content=[*text, *images],
+        files=command.files or None,
         input_id=step.mint("i"),
         actor=command.actor,
         metadata=command.metadata,

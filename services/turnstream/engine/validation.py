@@ -1,15 +1,19 @@
 """Checks on a command that need no state."""
 
 import binascii
+import re
 from base64 import b64decode
 
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import limits
 from turnstream.protocol.errors import CommandError
-from turnstream.protocol.messages import ImageContent
+from turnstream.protocol.messages import PDF, File, ImageContent
 from turnstream.protocol.wire import encode
 
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_TEXT_TYPE = re.compile(
+    r"(text/[\w.+-]{1,80}|application/([\w.-]{1,80}\+|x-)?(json|ndjson|xml|yaml|toml|sql|javascript))(;[ -~]{0,80})?"
+)
 
 _TEXT_LIMITS = {
     "message": limits.MAX_TEXT_CHARS,
@@ -31,11 +35,12 @@ def validate(command: cmd.Command) -> None:
         elif value and field == "metadata":
             _within("`metadata`", len(encode(value)), limits.MAX_METADATA_BYTES, "bytes")
     if isinstance(command, cmd.Prompt | cmd.Steer | cmd.FollowUp):
-        if not command.message.strip() and not command.images:
-            raise _invalid("The `message` is empty. Send some text, or an image.")
+        if not command.message.strip() and not (command.images or command.files):
+            raise _invalid("The `message` is empty. Send some text, an image or a file.")
         _within("`images`", len(command.images or ()), limits.MAX_IMAGES, "images")
         for image in command.images or ():
-            _validate_image(image)
+            validate_image(image)
+        validate_files(command.files or [])
     if isinstance(command, cmd.Prompt | cmd.ResumePending) and command.agent and command.guest:
         raise _invalid("Give `agent` or `guest`, not both.")
     if isinstance(command, cmd.Prompt) and command.streaming_behavior and needs_own_run(command):
@@ -83,7 +88,7 @@ def _validate_result(command: cmd.Resolve) -> None:
     )
     _within("`content`", len(images), limits.MAX_IMAGES, "images")
     for image in images:
-        _validate_image(image)
+        validate_image(image)
 
 
 def _validate_timer(command: cmd.Schedule) -> None:
@@ -96,14 +101,44 @@ def _validate_timer(command: cmd.Schedule) -> None:
     _within("A timer's `message`", len(command.message), limits.MAX_TIMER_CHARS, "characters")
 
 
-def _validate_image(image: ImageContent) -> None:
+def validate_files(files: list[File]) -> None:
+    _within("`files`", len(files), limits.MAX_FILES, "files")
+    _within("`files`", sum(map(_checked_size, files)), limits.MAX_FILES_BYTES, "bytes")
+
+
+def _checked_size(file: File) -> int:
+    _within("A file's `name`", len(file.name), limits.MAX_NAME_CHARS, "characters")
+    if not file.name.strip():
+        raise _invalid("A file's `name` is empty. Give the name by which the model is to know it.")
+    if not (file.is_pdf or _TEXT_TYPE.fullmatch(file.mime_type)):
+        raise _invalid(
+            f"The `mimeType` of {file.name!r} must be {PDF}, or one of text, such as text/plain or application/json. "
+            "Convert the file, or send an image in `images`."
+        )
+    if not (data := _decoded(file.data)):
+        raise _invalid(f"The `data` of {file.name!r} must be base64, not empty, with no line breaks or `data:` prefix.")
+    if file.is_pdf and b"%PDF-" not in data[:1_024]:
+        raise _invalid(f"The file {file.name!r} is not a PDF. Check its `data` and its `mimeType`.")
+    if not file.is_pdf:
+        try:
+            data.decode()
+        except UnicodeDecodeError:
+            raise _invalid(f"The file {file.name!r} is not text in UTF-8. Save it as that, or as a PDF.") from None
+    return len(data)
+
+
+def _decoded(data: str) -> bytes:
+    """Empty if it is not base64."""
+    try:
+        return b64decode(data, validate=True)
+    except (binascii.Error, ValueError):
+        return b""
+
+
+def validate_image(image: ImageContent) -> None:
     if image.mime_type not in IMAGE_TYPES:
         raise _invalid(f"An image's `mimeType` must be one of {', '.join(IMAGE_TYPES)}. Convert it.")
-    try:
-        size = len(b64decode(image.data, validate=True))
-    except (binascii.Error, ValueError):
-        size = 0
-    if not size:
+    if not (size := len(_decoded(image.data))):
         raise _invalid("An image's `data` must be base64, with no line breaks and no `data:` prefix.")
     _within("An image", size, limits.MAX_IMAGE_BYTES, "bytes")
 

@@ -7,7 +7,7 @@ from msgspec import Meta, field
 
 from turnstream.protocol.events import Queue
 from turnstream.protocol.limits import MAX_DELAY_S, MAX_PAGE
-from turnstream.protocol.messages import ImageContent, TextContent, ThinkingLevel
+from turnstream.protocol.messages import File, ImageContent, TextContent, ThinkingLevel
 from turnstream.protocol.wire import JsonObject, Wire
 
 Seq = Annotated[int, Meta(ge=0, le=2**53)]
@@ -92,6 +92,7 @@ class Prompt(Waitable, frozen=True, kw_only=True):
     thinking_level: ThinkingLevel | None = None
     tools: list[ClientTool] | None = None
     output_schema: JsonObject | None = None
+    files: list[File] | None = None
 
 
 class _Enqueue(Write, frozen=True, kw_only=True):
@@ -99,6 +100,7 @@ class _Enqueue(Write, frozen=True, kw_only=True):
     images: list[Image] | None = None
     actor: Label | None = None
     metadata: JsonObject | None = None
+    files: list[File] | None = None
 
 
 class Steer(_Enqueue, frozen=True, kw_only=True):

@@ -22,7 +22,7 @@ Outcome = Literal["completed", "aborted", "failed", "cleared"]
 FailureCode = Literal["model_error", "context_overflow", "turn_limit", "budget_exceeded", "blocked", "workers_lost"]
 CompactionReason = Literal["manual", "threshold", "overflow"]
 SummarySource = Literal["compaction", "branchSummary"]
-WithheldKind = Literal["messages", "images", "thinking"]
+WithheldKind = Literal["messages", "images", "thinking", "files"]
 Queue = Literal["steer", "followUp"]
 Decision = Literal["approved", "denied", "expired", "aborted"]
 WaitKind = Literal["result", "client", "question", "agent"]
@@ -376,7 +376,7 @@ class ModelChanged(LoggedEvent, frozen=True, kw_only=True, tag="model_changed"):
 
 
 class ContextWithheld(LoggedEvent, frozen=True, kw_only=True, tag="context_withheld"):
-    """This model refuses the messages with these seqs, or their images or thinking, and is no longer sent them."""
+    """This model refuses the messages with these seqs, or this part of them, and is no longer sent them."""
 
     since_format: ClassVar[int] = 2  # An older worker would send them again, and then cut the history by guesswork.
 

@@ -1,7 +1,10 @@
 """Messages and their content."""
 
+import io
+from base64 import b64decode, b64encode
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
 from msgspec import field
 from msgspec.structs import asdict
@@ -16,6 +19,8 @@ QueueMode = Literal["all", "one-at-a-time"]
 
 ErrorKind = Literal["transient", "overflow", "rejected", "final"]
 """Why a model call failed. `rejected` is final too: the provider objected to what the request held."""
+
+PDF = "application/pdf"
 
 COST_DIGITS = 12  # Far finer than the price of a token, and coarse enough to hide the noise of adding floats.
 
@@ -66,6 +71,30 @@ AssistantContent = TextContent | ThinkingContent | ToolCall
 
 def text_of(content: Iterable[Content | AssistantContent]) -> str:
     return "".join([block.text for block in content if isinstance(block, TextContent)])
+
+
+class File(Wire, frozen=True, kw_only=True):
+    """A PDF, or text in UTF-8, with `data` in base64."""
+
+    data: str
+    mime_type: str
+    name: str
+
+    @classmethod
+    def of(cls, name: str | Path, content: bytes | str) -> Self:
+        """A file with this content, which is a PDF if it begins as one, and otherwise text."""
+        data = content.encode() if isinstance(content, str) else content
+        mime_type = PDF if data.startswith(b"%PDF-") else "text/plain"
+        return cls(data=b64encode(data).decode(), mime_type=mime_type, name=Path(name).name)
+
+    @property
+    def is_pdf(self) -> bool:
+        return self.mime_type == PDF
+
+    @property
+    def text(self) -> str:
+        """Of a file that is no PDF. A command with bytes that are not UTF-8 is refused, so none are replaced."""
+        return io.TextIOWrapper(io.BytesIO(b64decode(self.data)), "utf-8-sig", "replace").read()
 
 
 class Usage(Wire, frozen=True, kw_only=True):
@@ -119,6 +148,7 @@ class UserMessage(_Message, frozen=True, kw_only=True, tag="user"):
     input_id: str
     actor: str | None = None
     metadata: JsonObject | None = None
+    files: Annotated[list[File] | None, since(2)] = None
 
     @property
     def text(self) -> str:

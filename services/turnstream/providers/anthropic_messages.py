@@ -10,6 +10,8 @@ from turnstream.protocol.messages import (
     AssistantContent,
     AssistantMessage,
     Content,
+    File,
+    ImageContent,
     ModelMessage,
     TextContent,
     ThinkingContent,
@@ -30,6 +32,7 @@ PATH = "/v1/messages"
 
 _VERSION = "2026-10-21"
 _CACHED = {"cache_control": {"type": "ephemeral"}}
+_MAX_TITLE_CHARS = 500
 _MIN_BUDGET = 1_024
 _BUDGETS = {"minimal": _MIN_BUDGET, "low": 2_048, "medium": 8_192, "high": 16_384, "xhigh": 32_768, "max": 65_536}
 
@@ -103,7 +106,10 @@ def _items(turn: Sequence[ModelMessage], has_tools: bool) -> list[JsonObject]:
     if isinstance(first, ToolResultMessage):
         results = [message for message in turn if isinstance(message, ToolResultMessage)]
         return [{"role": "user", "content": _results(results) if has_tools else _results_as_text(results)}]
-    return [{"role": "user", "content": _blocks(first.content)}]
+    documents: list[JsonObject] = [
+        {"type": "document", "source": _source(pdf), "title": pdf.name[:_MAX_TITLE_CHARS]} for pdf in first.files or ()
+    ]
+    return [{"role": "user", "content": documents + _blocks(first.content)}]
 
 
 def _replayable(message: AssistantMessage) -> list[AssistantContent]:
@@ -151,11 +157,13 @@ def _results_as_text(results: list[ToolResultMessage]) -> list[JsonObject]:
 
 def _blocks(content: list[Content]) -> list[JsonObject]:
     return [
-        _text(block.text)
-        if isinstance(block, TextContent)
-        else {"type": "image", "source": {"type": "base64", "media_type": block.mime_type, "data": block.data}}
+        _text(block.text) if isinstance(block, TextContent) else {"type": "image", "source": _source(block)}
         for block in sendable(content)
     ]
+
+
+def _source(content: ImageContent | File) -> JsonObject:
+    return {"type": "base64", "media_type": content.mime_type, "data": content.data}
 
 
 def _text(text: str) -> JsonObject:

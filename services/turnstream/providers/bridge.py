@@ -19,6 +19,7 @@ from turnstream.protocol.messages import (
     AssistantContent,
     AssistantMessage,
     Content,
+    File,
     ModelMessage,
     TextContent,
     ThinkingContent,
@@ -145,7 +146,7 @@ class Bridge:
                 continue
             part: ai.ModelRequestPart
             if isinstance(message, UserMessage):
-                part = ai.UserPromptPart(_content(message.content))
+                part = ai.UserPromptPart(_content(message.content, message.files or ()))
             else:
                 part = ai.ToolReturnPart(
                     message.tool_name,
@@ -174,12 +175,13 @@ class Bridge:
         return self.model.without_secrets(text)
 
 
-def _content(content: list[Content]) -> str | list[ai.UserContent]:
+def _content(content: list[Content], pdfs: Sequence[File] = ()) -> str | list[ai.UserContent]:
+    blocks: list[Content | File] = [*pdfs, *sendable(content)]
     parts: list[ai.UserContent] = [
         block.text
         if isinstance(block, TextContent)
         else ai.BinaryContent(base64.b64decode(block.data), media_type=block.mime_type)
-        for block in sendable(content)
+        for block in blocks
     ]
     texts = [part for part in parts if isinstance(part, str)]
     return "\n".join(texts) if len(texts) == len(parts) else parts

@@ -71,7 +71,10 @@ _TEMPLATE_WORDS = re.compile(r"jinja exception|raise_exception|template error|ro
 _HISTORY_PARAMS = ("messages", "input", "prompt", "content", "url", "image", "file", "validation_error")
 _HISTORY_PATH = re.compile(r"\b(?:messages|input)(?:[.\[]|', )\d")
 # Servers report these as 403, 404 or 500, but the same history would meet them every time.
-_CONTENT_WORDS = re.compile(r"image input|to (?:decode|load|process) (?:the )?image|input was flagged", re.IGNORECASE)
+_CONTENT_WORDS = re.compile(
+    r"(?:image|file|pdf) input|to (?:decode|load|process) (?:the )?image|input was flagged|unsupported content\[",
+    re.IGNORECASE,
+)
 
 _OVERFLOW_WORDS = re.compile(
     r"context (?:length|window|size|limit)|context_(?:length|window)_exceeded|exceeds? the configured limit"

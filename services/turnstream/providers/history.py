@@ -138,4 +138,5 @@ def _joined(messages: list[UserMessage], preface: str) -> UserMessage:
             first = TextContent(text=f"{content[-1].text}\n\n{first.text}")
             content.pop()
         content += [first, *rest]
-    return replace(messages[0], content=content)
+    files = [file for message in messages for file in message.files or ()]
+    return replace(messages[0], content=content, files=files or None)

@@ -99,6 +99,7 @@ class Model(_Table):
     max_tokens: Annotated[int, Field(gt=0)] = 16_384
     reasoning: bool = False
     images: bool = True
+    pdf: bool | None = None  # Unset, it is as `images`.
     stall_timeout_s: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 600
     efforts: Annotated[tuple[Effort, ...], Field(min_length=1)] = ("low", "medium", "high")
     thinking_mode: Literal["adaptive", "enabled"] | None = None

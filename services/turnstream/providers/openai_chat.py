@@ -10,6 +10,7 @@ import msgspec
 from turnstream.protocol.messages import (
     AssistantMessage,
     Content,
+    File,
     ImageContent,
     ModelMessage,
     TextContent,
@@ -25,7 +26,7 @@ from turnstream.providers.failures import Failure
 from turnstream.providers.form import Form
 from turnstream.providers.history import FILLER, encoded_turns, json_body, sendable
 from turnstream.providers.models import Model
-from turnstream.providers.openai_shared import PromptDetails, bearer, data_url, stored_json, usage_of
+from turnstream.providers.openai_shared import PromptDetails, bearer, data_url, pdf_name, stored_json, usage_of
 from turnstream.providers.request import ModelRequest
 from turnstream.providers.tool_schemas import object_schema
 
@@ -68,7 +69,7 @@ def _items(turn: Sequence[ModelMessage], form: Form) -> list[JsonObject]:
     for message in turn:
         match message:
             case UserMessage():
-                items.append(_user(sendable(message.content)))
+                items.append(_user(sendable(message.content), message.files or ()))
             case AssistantMessage():
                 items += _answer(message, form)
             case ToolResultMessage():
@@ -85,10 +86,13 @@ def _items(turn: Sequence[ModelMessage], form: Form) -> list[JsonObject]:
     return items
 
 
-def _user(content: list[Content]) -> JsonObject:
-    if len(content) == 1 and isinstance(content[0], TextContent):
+def _user(content: list[Content], pdfs: Sequence[File] = ()) -> JsonObject:
+    if not pdfs and len(content) == 1 and isinstance(content[0], TextContent):
         return {"role": "user", "content": content[0].text}
-    parts = [
+    parts: list[JsonObject] = [
+        {"type": "file", "file": {"filename": pdf_name(pdf), "file_data": data_url(pdf)}} for pdf in pdfs
+    ]
+    parts += [
         {"type": "text", "text": block.text}
         if isinstance(block, TextContent)
         else {"type": "image_url", "image_url": {"url": data_url(block)}}

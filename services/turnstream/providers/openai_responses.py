@@ -21,7 +21,7 @@ from turnstream.providers.failures import Failure
 from turnstream.providers.form import Form
 from turnstream.providers.history import encoded_turns, json_body, sendable
 from turnstream.providers.models import Model
-from turnstream.providers.openai_shared import PromptDetails, bearer, data_url, stored_json, usage_of
+from turnstream.providers.openai_shared import PromptDetails, bearer, data_url, pdf_name, stored_json, usage_of
 from turnstream.providers.request import ModelRequest
 from turnstream.providers.tool_schemas import object_schema
 
@@ -66,7 +66,11 @@ def _items(turn: Sequence[ModelMessage], phased: bool) -> list[JsonObject]:
     for message in turn:
         match message:
             case UserMessage():
-                items.append({"type": "message", "role": "user", "content": _parts(message.content)})
+                pdfs = [
+                    {"type": "input_file", "filename": pdf_name(pdf), "file_data": data_url(pdf)}
+                    for pdf in message.files or ()
+                ]
+                items.append({"type": "message", "role": "user", "content": pdfs + _parts(message.content)})
             case AssistantMessage():
                 items += _answer(message, phased)
             case ToolResultMessage():

@@ -4,7 +4,7 @@ from typing import TypeVar
 
 import msgspec
 
-from turnstream.protocol.messages import ImageContent, Usage
+from turnstream.protocol.messages import File, ImageContent, Usage
 from turnstream.providers.dialect import Part
 from turnstream.providers.draft import token_usage
 
@@ -21,8 +21,13 @@ def bearer(key: str) -> dict[str, str]:
     return {"authorization": f"Bearer {key}"} if key else {}
 
 
-def data_url(image: ImageContent) -> str:
-    return f"data:{image.mime_type};base64,{image.data}"
+def data_url(content: ImageContent | File) -> str:
+    return f"data:{content.mime_type};base64,{content.data}"
+
+
+def pdf_name(pdf: File) -> str:
+    """Servers tell a file's type by its name."""
+    return pdf.name if pdf.name.lower().endswith(".pdf") else f"{pdf.name}.pdf"
 
 
 def stored_json(signature: str | None, shape: type[T]) -> T | None:

@@ -6,7 +6,6 @@ from msgspec.structs import asdict, replace
 
 from turnstream.engine.answers import Answer
 from turnstream.engine.fold import run_of
-from turnstream.engine.prompt.suspects import has_refused
 from turnstream.engine.state import NO_USAGE
 from turnstream.protocol.events import AssistantMessageEvent, MessageUpdate
 from turnstream.protocol.replies import PartialAnswer
@@ -31,7 +30,7 @@ async def ask_model(claim: LaneClaim, call: PreparedCall, providers: Providers) 
     except ModelError as error:
         failure = failure_of(error)
     model = draft.answered_by or call.models[0]
-    if failure and failure.kind == "rejected" and has_refused(call.state, model.api, model.id):
+    if failure and failure.kind == "rejected":
         # Short trials miss a filter that stops the answer itself, and a limit that counts the output allowance.
         full_length = bool(draft.progress or run_of(call.state).retry_attempt)
         trials = Trials(call, model, traced, full_length=full_length)

@@ -65,7 +65,8 @@ class PreparedCall:
         preamble = f"[{encode(model.base_url).decode()},{self._fixed_part[1:]}"
         result_limit = self.policy.result_limit_in(model.context_window)
         withheld = withheld_from(self.state, model.api, model.id)
-        return Target(model.api, model.id, run_of(self.state).agent, preamble, model.images, result_limit, withheld)
+        agent, pdf = run_of(self.state).agent, model.images if model.pdf is None else model.pdf
+        return Target(model.api, model.id, agent, preamble, model.images, result_limit, withheld, pdf)
 
     def request(self, model: Model, builder: RequestBuilder) -> ModelRequest:
         return ModelRequest(

@@ -1,6 +1,6 @@
 """After a refusal, sends the trial requests that show whether a part of the history is its cause."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Generator
 
 from msgspec.structs import replace
 
@@ -43,7 +43,11 @@ class Trials:
         return replace(refusal, culprits=culprits or frozenset(), ask_again=bool(culprits) or passed)
 
     async def _culprits(self) -> frozenset[Part] | None:
-        search = suspects.search(self._call.state, self._model.api, self._model.id)
+        asked = self._call.state, self._model.api, self._model.id
+        found = await self._follow(suspects.search_files(*asked))
+        return await self._follow(suspects.search(*asked)) if found is None and suspects.has_refused(*asked) else found
+
+    async def _follow(self, search: Generator[suspects.Trial, bool, frozenset[Part] | None]) -> frozenset[Part] | None:
         try:
             trial = next(search)
             while True:

@@ -24,6 +24,7 @@ from turnstream.protocol.messages import (
     BranchSummaryMessage,
     CompactionSummaryMessage,
     Content,
+    File,
     ImageContent,
     ModelMessage,
     TextContent,
@@ -39,7 +40,7 @@ _GAP = "[Messages are left out here: the provider kept refusing them.]"
 
 
 class Part(NamedTuple):
-    """Something that can be withheld from a model: the message with this seq, or its images, or its thinking."""
+    """Something that can be withheld from a model: the message with this seq, or its images, PDFs or thinking."""
 
     what: WithheldKind
     seq: int
@@ -55,6 +56,7 @@ class Target(Struct, frozen=True):
     images: bool
     result_limit: int
     withheld: frozenset[Part] = frozenset()
+    pdf: bool = True
 
 
 class RequestBuilder:
@@ -76,7 +78,7 @@ class RequestBuilder:
     def build(self, context: list[Entry]) -> list[ModelMessage]:
         done = len(self._context)
         # Lists compare by identity first, so this is quick.
-        if context[:done] != self._context or any(map(images_of, context[done:])):
+        if context[:done] != self._context or any(images_of(new) or pdfs_of(new) for new in context[done:]):
             self._restart(context)
         index = len(self._context)
         while index < len(context):
@@ -109,7 +111,8 @@ class RequestBuilder:
             case _ if self._withholds("messages", entry):
                 self._gap = True
             case UserMessage():
-                self._add_said(replace(message, content=_labelled(self._content(entry, index), message.actor)))
+                said = replace(message, content=_labelled(self._content(entry, index), message.actor))
+                self._add_said(self._with_files(said, entry, index) if message.files else said)
             case BashExecutionMessage() if not message.exclude_from_context:
                 ending = "It was cancelled." if message.cancelled else f"Exit code: {message.exit_code}."
                 shown = clip_tokens(f"$ {message.command}\n{message.output}", limit)
@@ -121,6 +124,19 @@ class RequestBuilder:
             case BranchSummaryMessage():
                 self._add_said(_said(f"Summary of a path that was tried from here, and left:\n{message.summary}"))
         return index + 1
+
+    def _with_files(self, message: UserMessage, entry: Entry, index: int) -> UserMessage:
+        """Only PDFs stay in `files`. Text goes as text, which every model takes, and before the words about it."""
+        takes_pdf = self.target.pdf and index >= self._images_from and not self._withholds("files", entry)
+        texts: list[str] = []
+        for file in message.files or ():
+            name = encode(file.name).decode()
+            if not file.is_pdf:
+                texts += [f"[The file {name}:]\n{file.text}", "\n[End of the file.]\n"]
+            elif not takes_pdf:
+                texts.append(f"[The PDF file {name} is left out here: you cannot be sent it.]\n")
+        content = [*(TextContent(text=text) for text in texts), *message.content]
+        return replace(message, content=content, files=(pdfs_of(entry) or None) if takes_pdf else None)
 
     def _withholds(self, what: WithheldKind, entry: Entry) -> bool:
         return (what, entry.seq) in self.target.withheld
@@ -216,7 +232,7 @@ class RequestBuilder:
             for block in message.content
             if isinstance(block, ImageContent) or block.text.strip()
         ]
-        return content or [TextContent(text="(Empty.)")]
+        return content or [TextContent(text="(No text.)" if getattr(message, "files", None) else "(Empty.)")]
 
 
 class RequestCache:
@@ -235,18 +251,18 @@ class RequestCache:
 
 
 def _first_with_images(context: list[Entry], target: Target) -> int:
-    """The place from which images are sent. Those before it have made way for newer ones.
+    """The place from which images and PDFs are sent. Those before it have made way for newer ones.
 
     Moving it changes the request's prefix, which costs the prompt cache and all signed thinking. So once a limit is
     passed, images that the model has seen go until half of the limit is free.
     """
     sent: deque[tuple[int, int, int]] = deque()  # The place of each entry with images, their count and their size.
     first = answered_at = count = chars = 0
-    for index, entry in enumerate(context if target.images else ()):
+    for index, entry in enumerate(context):
         if entry.message.role == "assistant" and entry.tokens:
             answered_at = index
-        elif images := images_of(entry):
-            sent.append((index, len(images), sum(len(image.data) for image in images)))
+        elif any(attached := (images_of(entry) if target.images else [], pdfs_of(entry) if target.pdf else [])):
+            sent.append((index, len(attached[0]), sum(len(one.data) for kind in attached for one in kind)))
             count, chars = count + sent[-1][1], chars + sent[-1][2]
             if count <= MAX_IMAGES and chars <= MAX_IMAGE_CHARS:
                 continue
@@ -259,6 +275,12 @@ def _first_with_images(context: list[Entry], target: Target) -> int:
 def images_of(entry: Entry) -> list[ImageContent]:
     if isinstance(entry.message, UserMessage | ToolResultMessage):
         return [block for block in entry.message.content if isinstance(block, ImageContent)]
+    return []
+
+
+def pdfs_of(entry: Entry) -> list[File]:
+    if isinstance(entry.message, UserMessage) and entry.message.files:
+        return [file for file in entry.message.files if file.is_pdf]
     return []
 
 

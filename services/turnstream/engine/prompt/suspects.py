@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Generator
 from typing import NamedTuple
 
-from turnstream.engine.prompt.request import Part, images_of
+from turnstream.engine.prompt.request import Part, images_of, pdfs_of
 from turnstream.engine.prompt.tokens import failed
 from turnstream.engine.state import Entry, State
 from turnstream.protocol.events import WithheldKind
@@ -66,10 +66,23 @@ def search(state: State, api: str, model: str) -> Generator[Trial, bool, frozens
     return culprits if (yield Trial(culprits)) else None
 
 
-def _narrowed(left_out: frozenset[Part], last_taken_seq: int) -> Generator[Trial, bool, frozenset[Part]]:
+def search_files(state: State, api: str, model: str) -> Generator[Trial, bool, frozenset[Part] | None]:
+    """As `search`, among the PDFs alone. Many servers take none, so these are suspected at once, even in a new input."""
+    pdfs = frozenset(Part("files", entry.seq) for entry in state.context if pdfs_of(entry))
+    if not (suspects := pdfs - withheld_from(state, api, model)) or not (yield Trial(suspects)):
+        return None
+    for _ in range(CONFIRMATIONS):
+        if (yield Trial()):
+            return frozenset()
+    return (yield from _narrowed(suspects, _last_taken_seq(state), {"files": TRIALS["images"]}))
+
+
+def _narrowed(
+    left_out: frozenset[Part], last_taken_seq: int, allowed: dict[WithheldKind, int] = TRIALS
+) -> Generator[Trial, bool, frozenset[Part]]:
     """Give back ever smaller groups, for as long as the request is taken with them."""
     refused: list[frozenset[Part]] = [frozenset()]
-    for kind, trials in TRIALS.items():
+    for kind, trials in allowed.items():
         parts = sorted(part for part in left_out if part.what == kind)
         groups = deque([parts] if parts else [])
         while groups and trials:

@@ -7,16 +7,19 @@ from turnstream.protocol.messages import (
     BranchSummaryMessage,
     CompactionSummaryMessage,
     Content,
+    File,
     ImageContent,
     Message,
     TextContent,
     ThinkingContent,
     ToolCall,
+    UserMessage,
 )
 from turnstream.protocol.wire import clip, encode
 
 CHARS_PER_TOKEN = 4
 IMAGE_TOKENS = 1_200
+MIN_PDF_TOKENS, MAX_PDF_TOKENS = 1_500, 20_000
 TOOL_FRAME_TOKENS = 16  # What a tool costs beyond its name, description and schema.
 
 
@@ -60,9 +63,19 @@ def estimate(message: Message) -> int:
             chars = 0 if message.exclude_from_context else weight(message.command) + weight(message.output)
         case CompactionSummaryMessage() | BranchSummaryMessage():
             chars = weight(message.summary)
+        case UserMessage(files=[*files]):
+            chars = sum(map(_chars, message.content)) + sum(map(_file_chars, files))
         case _:
             chars = sum([_chars(block) for block in message.content])
     return -(-chars // CHARS_PER_TOKEN)
+
+
+def _file_chars(file: File) -> int:
+    """A PDF's size says little about its pages, so this is rough until the provider has counted."""
+    size_bytes = len(file.data) * 3 // 4
+    if not file.is_pdf:
+        return size_bytes
+    return min(max(size_bytes // 40, MIN_PDF_TOKENS), MAX_PDF_TOKENS) * CHARS_PER_TOKEN
 
 
 def _chars(block: Content | AssistantContent) -> int:

@@ -87,7 +87,11 @@ def excerpt(entries: list[Entry], max_chars: int) -> str:
 def _line(message: Message) -> str:
     match message:
         case UserMessage():
-            return f"{message.actor or 'User'}: {_plain(message.content)}"
+            files = [
+                f"[file {file.name}]" if file.is_pdf else f"[file {file.name}: {clip(file.text, RESULT_CHARS)}]"
+                for file in message.files or ()
+            ]
+            return " ".join([f"{message.actor or 'User'}:", _plain(message.content), *files])
         case AssistantMessage():
             calls = [
                 f"[calls {call.name} {clip(encode(call.arguments).decode(), RESULT_CHARS)}]"

@@ -1,0 +1,97 @@
+"""PDF and text files in an input."""
+
+import base64
+import json
+
+import msgspec
+import pytest
+
+from tests.support.desk import refusal, seen
+from tests.support.model_server import APIS, ModelServer
+from turnstream import Client, File, Hooks, Input
+from turnstream.testing import ModelError, ScriptedModel
+
+PDF = File.of("terms.pdf", b"%PDF-1.7 the terms")
+NOTES = File.of("notes.txt", b"\xef\xbb\xbfone\r\ntwo")
+DATA_URL = f"data:application/pdf;base64,{PDF.data}"
+SPELLED = {
+    "anthropic-messages": {
+        "type": "document",
+        "source": {"type": "base64", "media_type": "application/pdf", "data": PDF.data},
+        "title": "terms.pdf",
+    },
+    "openai-chat": {"type": "file", "file": {"filename": "terms.pdf", "file_data": DATA_URL}},
+    "openai-responses": {"type": "input_file", "filename": "terms.pdf", "file_data": DATA_URL},
+}
+
+
+@pytest.mark.parametrize("api", APIS)
+async def test_each_dialect_gets_a_pdf_in_its_own_form_and_text_as_text(desk, api):
+    async with ModelServer() as server:
+        session = await desk.start(model=server.config(api))
+        assert (await session.run("", files=[PDF.raw, NOTES.raw]))["outcome"] == "completed"
+
+    [request] = server.requests
+    pdf, notes, *_ = request.get("messages", request.get("input"))[0]["content"]
+    assert (pdf, notes["text"]) == (SPELLED[api], '[The file "notes.txt":]\none\ntwo')
+    message = (await session.get_messages())["messages"][0]
+    assert (message["content"], message["files"]) == ([], [PDF.raw, NOTES.raw])
+
+
+@pytest.mark.parametrize("settings", [{"pdf": False}, {"images": False}])
+async def test_a_model_that_takes_no_pdf_gets_a_note(desk, settings):
+    session = await desk.start(model=ScriptedModel(then="Done.", **settings))
+    await session.follow_up(message="And this.", files=[PDF.raw])
+    await session.run()
+
+    last = desk.model.requests[-1].messages[-1]
+    assert last.files is None and '"terms.pdf" is left out' in last.text
+
+
+async def test_a_pdf_that_the_server_refuses_is_withheld_alone_and_the_run_goes_on(desk):
+    def answer(request):
+        names = [file.name for message in request.messages for file in getattr(message, "files", None) or ()]
+        return ModelError("rejected", "The PDF is not valid.") if "broken.pdf" in names else json.dumps(names)
+
+    session = await desk.start(model=ScriptedModel(then=answer))
+    await session.run(files=[PDF.raw])
+
+    assert (await session.run(files=[File.of("broken.pdf", b"%PDF-").raw]))["text"] == '["terms.pdf"]'
+    assert (await session.logged("context_withheld"))["what"] == "files"
+
+
+async def test_a_large_file_goes_by_reference_and_older_pdfs_make_way_for_it(desk):
+    started = await desk.start(model=ScriptedModel(then="Done.", context_window=10**6))
+    session = await Client(desk.nc, desk.namespace).open_session(started.id)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("turnstream.engine.prompt.request.MAX_IMAGE_CHARS", 2_000_000)
+        for name in ("old.pdf", "new.pdf"):
+            await session.run(Input("Read.", files=[File.of(name, b"%PDF-" + bytes(900_000))]))
+
+    old, _, new = desk.model.requests[-1].messages
+    assert "left out" in old.text and not old.files and new.files[0].name == "new.pdf"
+
+
+async def test_a_hook_can_replace_the_files(desk):
+    def redact(ctx, message):
+        return msgspec.structs.replace(message, files=[File.of("notes.txt", "[redacted]")])
+
+    session = await desk.start(hooks=Hooks(user_prompt_submit=redact))
+    await session.run(files=[NOTES.raw])
+
+    assert "[redacted]" in seen(desk.model.requests[0])[0] and "two" not in seen(desk.model.requests[0])[0]
+
+
+async def test_a_file_that_cannot_be_sent_is_refused_with_the_cause(desk):
+    session = await desk.start()
+    latin = base64.b64encode("café".encode("latin-1")).decode()
+
+    for files, cause in [
+        ([NOTES.raw | {"mimeType": "application/zip"}], "must be application/pdf"),
+        ([NOTES.raw | {"mimeType": "application/pdf"}], "is not a PDF"),
+        ([NOTES.raw | {"data": "not base64"}], "base64"),
+        ([NOTES.raw | {"data": latin}], "not text in UTF-8"),
+        ([NOTES.raw | {"name": " "}], "`name` is empty"),
+        ([NOTES.raw] * 21, "too_large"),
+    ]:
+        assert cause in await refusal(session.steer(message="Read.", files=files))
