@@ -12,6 +12,7 @@ from turnstream.agents import Hooks as Hooks
 from turnstream.agents import McpServer as McpServer
 from turnstream.agents import RemoteTool as RemoteTool
 from turnstream.agents import Retry as Retry
+from turnstream.agents import SessionContext as SessionContext
 from turnstream.agents import Storage as Storage
 from turnstream.agents import SyncToolContext as SyncToolContext
 from turnstream.agents import Workers as Workers

@@ -151,6 +151,7 @@ class RecordingContext(ToolContext):
         tools: Iterable[Callable[..., Any] | Tool] = (),
         metadata: JsonObject | None = None,
         idempotency_key: str = "test-key",
+        deps: Any = None,
         tenant: str | None = None,
     ) -> None:
         super().__init__(
@@ -165,6 +166,7 @@ class RecordingContext(ToolContext):
                 tenant=tenant,
             )
         )
+        self.deps = deps
         self.updates: list[ToolResult] = []
         self.entries: list[tuple[str, Any]] = []
         self.timers: dict[str, TimerSet] = {}

@@ -135,7 +135,7 @@ def anthropic(body):
         else:
             require(message["role"] == "user", f"unknown role {message['role']}")
             for block in blocks:
-                anthropic_block(block, {"text", "image", "tool_result"})
+                anthropic_block(block, {"text", "image", "document", "tool_result"})
                 pairing.result(block["tool_use_id"]) if block["type"] == "tool_result" else pairing.settled()
             pairing.settled()
     require("tools" in body or not pairing.seen, "tool_use blocks need `tools`")
@@ -148,6 +148,10 @@ def anthropic_blocks(content):
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
+def pdf_url(url):
+    require(url.startswith("data:application/pdf;base64,JVBERi"), "a file must be a PDF")
+
+
 def anthropic_block(block, allowed):
     require(block["type"] in allowed, f"a {block['type']} block is not allowed here")
     match block["type"]:
@@ -158,6 +162,10 @@ def anthropic_block(block, allowed):
             fields(block, "type source", "cache_control")
             fields(block["source"], "type media_type data")
             image(block["source"]["media_type"], block["source"]["data"])
+        case "document":
+            fields(block, "type source", "title cache_control")
+            fields(block["source"], "type media_type data")
+            pdf_url(f"data:{block['source']['media_type']};base64,{block['source']['data']}")
         case "thinking":
             fields(block, "type thinking signature")
             text(block["signature"])
@@ -229,8 +237,12 @@ def chat(body):
         fields(message, "role content", "name")
         require(message["role"] == "user" or (message["role"], position) == ("system", 0), "a misplaced role")
         for part in items(anthropic_blocks(message["content"])):
-            require(part["type"] in ("text", "image_url"), f"unknown part {part['type']}")
+            require(part["type"] in ("text", "image_url", "file"), f"unknown part {part['type']}")
             fields(part, f"type {part['type']}")
+            if part["type"] == "file":
+                fields(part["file"], "filename file_data")
+                pdf_url(part["file"]["file_data"])
+                continue
             text(part["text"]) if part["type"] == "text" else image_url(part["image_url"]["url"])
     pairing.settled()
     require(body["messages"][-1]["role"] in ("user", "tool"), "the last message must be the user's or a tool's")
@@ -297,6 +309,9 @@ def responses_parts(content):
         if part["type"] == "input_text":
             fields(part, "type text")
             text(part["text"])
+        elif part["type"] == "input_file":
+            fields(part, "type filename file_data")
+            pdf_url(part["file_data"])
         else:
             require(part["type"] == "input_image", f"unknown part {part['type']}")
             fields(part, "type image_url detail")

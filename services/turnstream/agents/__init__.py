@@ -4,6 +4,7 @@ from turnstream.agents.agent import Agent, Budget, Compaction, Retry
 from turnstream.agents.capabilities import Capability, CommandContext, command
 from turnstream.agents.config import Config, Storage, Tenants, Workers
 from turnstream.agents.config_file import load_config
+from turnstream.agents.context import SessionContext
 from turnstream.agents.functions import SyncToolContext, tool
 from turnstream.agents.hooks import AskApproval, Block, HookContext, HookRunner, Hooks
 from turnstream.agents.hosted import HostedAgent, host
@@ -29,6 +30,7 @@ __all__ = [
     "McpServer",
     "RemoteTool",
     "Retry",
+    "SessionContext",
     "Storage",
     "SyncToolContext",
     "Tenants",

@@ -1,20 +1,22 @@
 """The definition of an agent."""
 
 import contextlib
-from collections.abc import AsyncIterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Generic, Self
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Self, TypeGuard
 
 from nats.aio.client import Client as Nats
 from pydantic import Field, PlainValidator, field_validator, model_validator
 from typing_extensions import TypeVar
 
 from turnstream.agents.capabilities import Capability, Tools, as_tool, each
+from turnstream.agents.context import ContextFunction, SessionContext
 from turnstream.agents.hooks import Hooks
 from turnstream.agents.mcp_server import McpServer
 from turnstream.agents.output import Output
 from turnstream.agents.remote import RemoteTool
 from turnstream.agents.results import plain_json
 from turnstream.agents.settings import Name, Seconds, Settings, repeated
+from turnstream.agents.threads import accepts
 from turnstream.agents.toolbox import Toolbox, open_toolbox
 from turnstream.agents.waiting_tools import ASK_USER
 from turnstream.engine.policy import DEFAULT_RESERVE_TOKENS
@@ -37,6 +39,30 @@ def _as_model(value: object) -> object:
     raise ValueError('Give a name, such as "anthropic/ID" or that of a [models] table, a Model or a Provider')
 
 
+def is_function(choice: object) -> TypeGuard[ContextFunction]:
+    return callable(choice) and not isinstance(choice, AnyModel | type)
+
+
+def _as_function(value: object) -> object:
+    if not (callable(value) and accepts(value, 1)):
+        raise ValueError("Give a function that takes (ctx)")
+    return value
+
+
+def _as_own_model(value: object) -> object:
+    return _as_function(value) if is_function(value) else _as_model(value)
+
+
+def _as_instructions(value: object) -> object:
+    if not (isinstance(value, str) or callable(value)):
+        raise ValueError("Give text, or a function that takes (ctx)")
+    return value if isinstance(value, str) else _as_function(value)
+
+
+def _as_deps(value: object) -> object:
+    return None if value is None else _as_function(value)
+
+
 def _as_fallback(value: object) -> object:
     return _as_model(value or "")  # Only an agent's own model may be None.
 
@@ -55,6 +81,8 @@ def _as_hooks(value: object) -> tuple[Hooks, ...]:
 
 
 ModelChoice = Annotated[str | AnyModel | None, PlainValidator(_as_model)]
+ModelFunction = Callable[[SessionContext], str | AnyModel | Awaitable[str | AnyModel]]
+InstructionsFunction = Callable[[SessionContext], str | Awaitable[str | None] | None]
 Count = Annotated[int, Field(gt=0)]
 Amount = Annotated[int, Field(ge=0)]
 
@@ -94,13 +122,18 @@ class Agent(Settings, Generic[OutputT]):
     With no `model`, a hosted agent uses "demo" and a guest uses its host's. While the model is failing or refuses
     the account, those in `fallback` are asked, in order. `subagents` names the agents that it may hand tasks to, each
     of which it knows by its `description`. With `output_type` or `output_schema`, its answers are data of that shape.
+
+    `instructions`, `model` and `deps` may be functions, sync or async, of a `SessionContext`. One that raises, or takes
+    longer than `function_timeout_s`, fails that run.
     """
 
     name: Name
-    model: ModelChoice = None
+    model: Annotated[str | AnyModel | ModelFunction | None, PlainValidator(_as_own_model)] = None
     fallback: Annotated[Sequence[str | AnyModel], each(_as_fallback)] = ()
     description: str = ""
-    instructions: str = ""
+    instructions: Annotated[str | InstructionsFunction, PlainValidator(_as_instructions)] = ""
+    deps: Annotated[ContextFunction | None, PlainValidator(_as_deps)] = None
+    function_timeout_s: Seconds = 30
     if TYPE_CHECKING:
         output_type: TypeForm[OutputT] | None = None
     else:
@@ -155,6 +188,11 @@ class Agent(Settings, Generic[OutputT]):
         self, nc: Nats, subjects: Subjects
     ) -> AsyncIterator[tuple[GuestDefinition, Mapping[str, Tool]]]:
         """For the client, which cannot import this package."""
+        if self.deps or callable(self.instructions) or is_function(self.model):
+            raise ConfigError(
+                f"The guest {self.name!r} cannot have functions for instructions, model or deps. "
+                "Host it, or make an Agent with the values for this run."
+            )
         if not isinstance(self.model, str | None):
             raise ConfigError(f"The guest {self.name!r} cannot bring a Model. Name one that the host has configured.")
         if self.fallback:
@@ -177,8 +215,10 @@ class Agent(Settings, Generic[OutputT]):
             yield definition, tools
 
 
-def instructions_of(agent: Agent) -> str:
-    parts = [agent.instructions, *(capability.instructions for capability in agent.capabilities)]
+def instructions_of(agent: Agent, computed: str = "") -> str:
+    """`computed` is what the agent's function gave, if it has one."""
+    own = computed if callable(agent.instructions) else agent.instructions
+    parts = [own, *(capability.instructions for capability in agent.capabilities)]
     return valid_text("\n\n".join(part for part in parts if part.strip()))
 
 

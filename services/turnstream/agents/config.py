@@ -8,12 +8,14 @@ from typing import Annotated
 
 from pydantic import Field
 
-from turnstream.agents.agent import Agent, Count, mcp_servers
+from turnstream.agents.agent import Agent, Count, is_function, mcp_servers
 from turnstream.agents.settings import Seconds, Settings, repeated
 from turnstream.protocol.errors import ConfigError
 from turnstream.providers import VENDOR_KEY_VARIABLES, AnyModel, Model, as_model, named_model
 
 DEFAULT_MODEL = "demo"
+CHOSEN_MODEL = "(chosen for each run)"
+"""Stands for the name of a model that is a function."""
 
 _NATS_SECRETS = frozenset(f"TURNSTREAM_NATS{end}" for end in ("", "_CREDS", "_TOKEN", "_USER", "_PASSWORD", "_KEY"))
 _HTTP_SECRETS = frozenset({"TURNSTREAM_HTTP_TOKEN"})
@@ -97,7 +99,7 @@ class Config:
         return self.models[name] if name in self.models else named_model(name)
 
     def model_name(self, agent: Agent) -> str:
-        return self._name_of(agent.model) or DEFAULT_MODEL
+        return CHOSEN_MODEL if is_function(agent.model) else self._name_of(agent.model) or DEFAULT_MODEL
 
     def summary_model_name(self, agent: Agent) -> str | None:
         return self._name_of(agent.compaction.model)
@@ -113,7 +115,7 @@ class Config:
             for agent in self.agents.values()
             for name in (self.model_name(agent), self.summary_model_name(agent), *self.fallback_names(agent))
         ]
-        return list(dict.fromkeys([*self.models, *filter(None, used)]))
+        return list(dict.fromkeys([*self.models, *(name for name in used if name and name != CHOSEN_MODEL)]))
 
     @cached_property
     def secret_variables(self) -> frozenset[str]:
@@ -125,14 +127,14 @@ class Config:
                 names += [server.token_env, *server.pass_env, *server._referenced_variables]
         return VENDOR_KEY_VARIABLES | _NATS_SECRETS | _HTTP_SECRETS | frozenset(filter(None, names))
 
-    def _name_of(self, choice: str | AnyModel | None) -> str | None:
+    def _name_of(self, choice: object) -> str | None:
         if choice is None or isinstance(choice, str):
             return choice
         # By identity: two scripted models may be equal, and each still has its own place in its script.
         return next(name for name, model in self.given.items() if model is choice)
 
     def _require(self, name: str | None, key: str) -> None:
-        if name is not None and self.model(name) is None:
+        if name is not None and name != CHOSEN_MODEL and self.model(name) is None:
             choices = ", ".join([*self.models, DEFAULT_MODEL, "anthropic/ID", "openai/ID", "ollama/ID"])
             raise ConfigError(f"{key}: No such model. Add it under [models], or use one of: {choices}.")
 

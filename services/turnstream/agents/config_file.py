@@ -79,10 +79,18 @@ def _read(document: Table, folder: Path) -> Config:
             for field, section, declared in references
             if field in table
         }
-        if isinstance(path := table.get("output_type"), str):
-            resolved["output_type"] = _import(f"{key}.output_type", path, folder)
+        resolved |= {field: _import(f"{key}.{field}", path, folder) for field, path in _import_paths(table).items()}
         agents.append(_build(key, Agent, _named(key, name, table) | resolved, Agent.model_fields))
     return Config.of(agents or [_demo_agent()], models, sections.storage, sections.workers, sections.tenants)
+
+
+def _import_paths(agent: Table) -> dict[str, str]:
+    """Instructions and a model may be text themselves, so a function for them is given as `{function = "path"}`."""
+    paths = {field: agent.get(field) for field in ("output_type", "deps")}
+    for field in ("instructions", "model", "deps"):
+        if isinstance(value := agent.get(field), dict) and value.keys() == {"function"}:
+            paths[field] = value["function"]
+    return {field: path for field, path in paths.items() if isinstance(path, str)}
 
 
 def _model(name: str, table: Table) -> Model:

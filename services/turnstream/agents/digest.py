@@ -8,7 +8,7 @@ from pathlib import PurePath
 import msgspec
 from pydantic import BaseModel, SecretStr
 
-from turnstream.agents.agent import Agent, output_of
+from turnstream.agents.agent import Agent, is_function, output_of
 from turnstream.agents.capabilities import SlashCommand
 from turnstream.agents.config import Config
 from turnstream.agents.remote import RemoteTool
@@ -25,7 +25,13 @@ def definition_digest(config: Config, agent: Agent) -> str:
     # A model counts by its settings, however the agent names it.
     compaction = agent.compaction.model_copy(update={"model": None})
     output = output_of(agent)
-    changes = {"model": None, "compaction": compaction, "output_type": None, "output_schema": output and output.schema}
+    function = agent.model if is_function(agent.model) else None
+    changes = {
+        "model": function,
+        "compaction": compaction,
+        "output_type": None,
+        "output_schema": output and output.schema,
+    }
     definition = [agent.model_copy(update=changes), *models]
     return sha256(json.dumps(_as_json(definition), sort_keys=True).encode()).hexdigest()[:12]
 

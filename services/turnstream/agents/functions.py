@@ -19,21 +19,22 @@ from turnstream.agents.tools import GuardedTool, ToolOptions, ToolSettings
 from turnstream.protocol.commands import TimerOptions
 from turnstream.protocol.errors import ConfigError
 from turnstream.protocol.messages import ToolResult
-from turnstream.protocol.tools import ToolContext, ToolReply
+from turnstream.protocol.tools import DepsT, ToolContext, ToolReply
 from turnstream.protocol.wire import JsonObject
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class SyncToolContext:
+class SyncToolContext(Generic[DepsT]):
     """`ToolContext` for a sync tool, which runs in a thread: the same members, without `await`.
 
     A thread cannot be stopped from outside. Once the call is aborted or has timed out, `cancelled` is true and
     the methods raise `concurrent.futures.CancelledError`.
     """
 
-    def __init__(self, ctx: ToolContext) -> None:
+    def __init__(self, ctx: ToolContext[DepsT]) -> None:
+        self.deps = ctx.deps
         self.session_id = ctx.session_id
         self.run_id = ctx.run_id
         self.tool_call_id = ctx.tool_call_id

@@ -11,13 +11,14 @@ import msgspec
 from pydantic import ValidationInfo, field_validator
 
 from turnstream.agents.calling import CallFailed, guarded
+from turnstream.agents.context import SessionContext
 from turnstream.agents.results import as_reply, error_reply, plain_json
 from turnstream.agents.settings import Seconds, Settings
 from turnstream.agents.threads import accepts, call
 from turnstream.engine.validation import validate_files
 from turnstream.protocol.events import Outcome
 from turnstream.protocol.messages import Content, TextContent, ToolCall, UserMessage
-from turnstream.protocol.tools import GuestGone, ToolReply
+from turnstream.protocol.tools import DepsT, GuestGone, ToolReply
 from turnstream.protocol.wire import JsonObject, valid_text
 
 log = logging.getLogger(__name__)
@@ -36,14 +37,8 @@ _PARAMETERS = {
 
 
 @dataclass(frozen=True)
-class HookContext:
-    """Where a hook fires. `metadata` and `tenant` are the session's, and `run_id` is None outside a run."""
-
-    session_id: str
-    run_id: str | None
-    agent: str
-    metadata: JsonObject
-    tenant: str | None = None
+class HookContext(SessionContext[DepsT]):
+    """Where a hook fires."""
 
 
 @dataclass(frozen=True)

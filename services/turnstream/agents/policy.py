@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from cachetools import LRUCache
+
 from turnstream.agents.agent import Agent, tool_names
-from turnstream.agents.config import Config
+from turnstream.agents.config import CHOSEN_MODEL, Config
 from turnstream.agents.hooks import HookRunner
 from turnstream.engine.budgets import cap_refusal
 from turnstream.engine.policy import Policy, chosen_model
@@ -13,7 +15,7 @@ from turnstream.engine.state import State
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.replies import AgentInfo, TenantInfo
 from turnstream.protocol.tools import GuestDefinition
-from turnstream.providers import Model, is_named_model
+from turnstream.providers import AnyModel, Model, as_model, is_named_model
 
 
 class RunModels(NamedTuple):
@@ -30,24 +32,51 @@ class ModelChoices:
         self._config, self._agent = config, agent
         self._default, self._fallback = config.model_name(agent), config.fallback_names(agent)
         self._own_policy = lru_cache(64)(lambda name: policy_of(config, agent, name))
+        self._wrapped: LRUCache[int, Model] = LRUCache(1_024)
 
-    def for_run(self, state: State, guest: GuestDefinition | None = None) -> RunModels:
-        """A run that has moved to a fallback stays there, which keeps its prompt cache and its signed thinking."""
-        run = state.run
-        choices = self._choices(chosen_model(state, self._default, guest.model if guest else None), state, guest)
+    def usable(self, given: object) -> str | Model:
+        """What the agent's function returned, as a name or a `Model`. Raises ValueError if it is no model."""
+        if isinstance(given, str):
+            if not self._config.model(given):
+                raise ValueError(f"The model {given[:80]!r} is not configured. Add it to `models`, or return a Model.")
+            return given
+        if not isinstance(given, AnyModel):
+            raise ValueError(f"Return a model's name, a Model or a Provider, not a {type(given).__name__}.")
+        if isinstance(given, Model):
+            return given
+        # A provider's gate and health belong to its wrapper, which also keeps its id from being used again.
+        if id(given) not in self._wrapped:
+            self._wrapped[id(given)] = as_model(given)
+        return self._wrapped[id(given)]
+
+    def for_run(
+        self, state: State, guest: GuestDefinition | None = None, picked: str | Model | None = None
+    ) -> RunModels:
+        """`picked` is what the agent's function chose.
+
+        A run that has moved to a fallback stays there, which keeps its prompt cache and its signed thinking.
+        """
+        run, name = state.run, chosen_model(state, self._default, guest.model if guest else None)
+        choices = self._choices(picked if picked and name == CHOSEN_MODEL else name, state, guest)
         if choices[0][1] and run and (last := run.answer) and last.error_kind not in ("transient", "final"):
             choices.sort(key=lambda choice: (choice[0].api, choice[0].model) != (last.api, last.model))
         return _in_order(choices)
 
-    def for_summary(self, state: State) -> RunModels:
+    def for_summary(self, state: State) -> RunModels | None:
+        """None if the session's own models write its summaries."""
         name = self._config.summary_model_name(self._agent)
-        return _in_order(self._choices(name, state, None)) if name else self.for_run(state)
+        return _in_order(self._choices(name, state, None)) if name else None
 
-    def _choices(self, first: str, state: State, guest: GuestDefinition | None) -> list[tuple[Policy, Model | None]]:
+    def _choices(
+        self, first: str | Model, state: State, guest: GuestDefinition | None
+    ) -> list[tuple[Policy, Model | None]]:
         names = dict.fromkeys([first, *self._fallback])
         if guest and state.run:
             return [policy_of(self._config, self._agent, name, guest, state.run.guest_token) for name in names]
-        return [self._own_policy(name) for name in names]
+        return [
+            self._own_policy(name) if isinstance(name, str) else policy_of(self._config, self._agent, name)
+            for name in names
+        ]
 
 
 def _in_order(choices: list[tuple[Policy, Model | None]]) -> RunModels:
@@ -56,10 +85,14 @@ def _in_order(choices: list[tuple[Policy, Model | None]]) -> RunModels:
 
 
 def policy_of(
-    config: Config, agent: Agent, model_name: str, guest: GuestDefinition | None = None, guest_token: str | None = None
+    config: Config,
+    agent: Agent,
+    choice: str | Model,
+    guest: GuestDefinition | None = None,
+    guest_token: str | None = None,
 ) -> tuple[Policy, Model | None]:
     """The policy for a run of this agent, or of a guest by value that it hosts, and the model if it can be had."""
-    model = config.model(model_name)
+    model_name, model = (choice, config.model(choice)) if isinstance(choice, str) else (choice.id, choice)
     if guest and guest.model == model_name and model_name not in config.model_names:
         model = None
     choices = ", ".join(config.model_names)
@@ -69,6 +102,7 @@ def policy_of(
         context_window=model.context_window if model else 2**31,
         images=bool(model and model.images),
         fault=None if model else f"The model {model_name!r} is not configured for this agent. Use one of: {choices}.",
+        awaits_choice=model_name == CHOSEN_MODEL,
         guest_token=guest_token,
         hooks=HookRunner.of(agent.hooks).names,
         thinking_level=(guest and guest.thinking_level) or agent.thinking_level,

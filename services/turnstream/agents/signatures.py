@@ -37,7 +37,8 @@ class Signature:
                 continue
             if parameter.kind in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY):
                 self._reserved_names.add(parameter.name)
-            if any(choice is kind for choice in (hint, *typing.get_args(hint)) for kind in context_types):
+            choices = [typing.get_origin(choice) or choice for choice in (hint, *typing.get_args(hint))]
+            if any(choice is kind for choice in choices for kind in context_types):
                 self._parameters.append((parameter, None))
                 continue
             field = _field_name(parameter.name)

@@ -55,12 +55,12 @@ async def call(function: Callable[[], Any], convert: Callable[[Any], T]) -> T:
 
     if is_async(function):
         value = function()
-    elif not inspect.isawaitable(value := await _in_thread(call_sync)):
+    elif not inspect.isawaitable(value := await in_thread(call_sync)):
         converted: T = value
         return converted
     while inspect.isawaitable(value):
         value = await value
-    return convert(value) if _is_light(value) else await _in_thread(lambda: convert(value))
+    return convert(value) if _is_light(value) else await in_thread(lambda: convert(value))
 
 
 def _is_light(value: object) -> bool:
@@ -85,7 +85,7 @@ def _is_light(value: object) -> bool:
     return True
 
 
-async def _in_thread(function: Callable[[], T]) -> T:
+async def in_thread(function: Callable[[], T]) -> T:
     # Each call has its own thread. Slow calls would fill a pool and starve the rest, and a pool's threads block exit.
     if not _threads.acquire(blocking=False):
         raise CallFailed(f"{MAX_THREADS:,} sync functions are already running. Try again later.")

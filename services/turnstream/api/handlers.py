@@ -106,6 +106,10 @@ class Handlers:
                     await self._store.claims.reap(log, "turn")
                 elif command.tools:
                     return commands.Facts(host=guest or await self._host(log), traceparent=traceparent)
+            case cmd.SetAgent():
+                await self._agent(command.agent)
+                # Before the commit, so that no crash hides the session. `list` passes over an entry of another agent.
+                await self._store.index.add(replace(log.state, agent=command.agent))
             case cmd.SetModel() if command.model:
                 check_model(command.model, await self._host(log))
             case cmd.Approve(args=dict(args)):

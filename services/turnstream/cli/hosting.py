@@ -29,6 +29,10 @@ def load(args: Namespace) -> "Config":
 
 
 def require_key(config: "Config", model_name: str) -> None:
+    from turnstream.agents.config import CHOSEN_MODEL
+
+    if model_name == CHOSEN_MODEL:
+        return
     model = config.model(model_name)
     if model is None:
         choices = ", ".join([*config.model_names, "anthropic/ID", "openai/ID", "ollama/ID"])

@@ -54,10 +54,12 @@ class Client:
         name: str | None = None,
         metadata: JsonObject | None = None,
         tenant: str | None = None,
+        instructions: str | None = None,
     ) -> Session:
         """A new session, or the one that already has this `key` within the `tenant`. Its `created` tells which."""
         reply = await self._requester.send(
-            Create(agent=agent, key=key, name=name, metadata=metadata, tenant=tenant), Created
+            Create(agent=agent, instructions=instructions, key=key, name=name, metadata=metadata, tenant=tenant),
+            Created,
         )
         return Session(self._requester, reply.session_id, created=reply.created)
 

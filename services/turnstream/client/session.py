@@ -270,6 +270,18 @@ class Session:
     async def set_model(self, model: str, **options: Unpack[WriteOptions]) -> None:
         await self._write(commands.SetModel(model=model, **options))
 
+    async def set_instructions(self, instructions: str, **options: Unpack[WriteOptions]) -> None:
+        """Set the text that follows the agent's own instructions in this session. Empty clears it."""
+        await self._write(commands.SetInstructions(instructions=instructions, **options))
+
+    async def set_metadata(self, metadata: JsonObject, **options: Unpack[WriteOptions]) -> None:
+        """Merge these keys into the session's metadata. None removes a key."""
+        await self._write(commands.SetMetadata(metadata=metadata, **options))
+
+    async def set_agent(self, agent: str, **options: Unpack[WriteOptions]) -> None:
+        """Move an idle session to another hosted agent."""
+        await self._write(commands.SetAgent(agent=agent, **options))
+
     async def append_entry(self, custom_type: str, data: Any = None, **options: Unpack[WriteOptions]) -> int:
         """Log a record of your own, and return its seq."""
         return await self._write(commands.AppendEntry(custom_type=custom_type, data=data, **options))

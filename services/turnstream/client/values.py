@@ -35,6 +35,7 @@ class RunControls:
     model: str | None = None
     thinking_level: ThinkingLevel | None = None
     output_schema: JsonObject | None = None
+    instructions: str | None = None
 
 
 class CancellationToken:

@@ -20,7 +20,7 @@ async def serve_compaction(store: Store, config: Config, providers: Providers) -
 
         async def handle(item: Item) -> float | None:
             return await store.claims.work_on(
-                item, agent.name, lambda claim: summarise(claim, choices, providers, store.tenants)
+                item, agent.name, lambda claim: summarise(claim, agent, choices, providers, store.tenants)
             )
 
         return Consumer(store.streams, store.names, "compaction", agent.name, handle, config.workers.max_summaries)

@@ -3,8 +3,13 @@
 from collections.abc import Sequence
 from functools import partial
 
-from turnstream.agents.policy import ModelChoices, within_cap
+from msgspec.structs import replace
+
+from turnstream.agents import Agent
+from turnstream.agents.binding import FunctionFailed, RunBinding
+from turnstream.agents.policy import ModelChoices, RunModels, within_cap
 from turnstream.engine import summaries
+from turnstream.engine.policy import Policy
 from turnstream.engine.prompt import transcript
 from turnstream.engine.state import State
 from turnstream.protocol.messages import TextContent, Usage, UserMessage, text_of
@@ -14,9 +19,22 @@ from turnstream.store.work.claims import LaneClaim
 from turnstream.telemetry import spans
 
 
-async def summarise(claim: LaneClaim, choices: ModelChoices, providers: Providers, tenants: Tenants) -> None:
-    policy = choices.for_run(claim.log.state).policy
-    writer_policy, models = choices.for_summary(claim.log.state)
+async def summarise(
+    claim: LaneClaim, agent: Agent, choices: ModelChoices, providers: Providers, tenants: Tenants
+) -> None:
+    state = claim.log.state
+    async with RunBinding(agent, choices) as binding:
+        try:
+            own = await binding.choose_model(state)
+        except FunctionFailed as failure:
+            own = RunModels(replace(binding.models(state).policy, fault=str(failure)), [])
+        await _summarise(claim, own.policy, choices.for_summary(state) or own, providers, tenants)
+
+
+async def _summarise(
+    claim: LaneClaim, policy: Policy, writers: RunModels, providers: Providers, tenants: Tenants
+) -> None:
+    writer_policy, models = writers
     if not (job := await claim.commit(lambda step: summaries.begin(step, policy))):
         return None
     models, refusal = within_cap(models, await tenants.under_cap(claim.log.state, claim.log.clock()))

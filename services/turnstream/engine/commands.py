@@ -21,6 +21,7 @@ from turnstream.engine.fold import fingerprint
 from turnstream.engine.prompt.suspects import refusals
 from turnstream.engine.state import State
 from turnstream.engine.step import Step
+from turnstream.engine.validation import validate
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol import replies
@@ -133,6 +134,13 @@ def _carry_out(step: Step, command: cmd.Write, facts: Facts) -> Wire | None:
         case cmd.SetModel():
             if (command.model or None) != state.model:
                 step.emit(ev.ModelChanged(model=command.model or None))
+        case cmd.SetInstructions():
+            if (command.instructions or None) != state.instructions:
+                step.emit(ev.InstructionsChanged(instructions=command.instructions or None))
+        case cmd.SetMetadata():
+            _merge_metadata(step, command.metadata)
+        case cmd.SetAgent():
+            _set_agent(step, command.agent)
         case cmd.AppendEntry():
             step.emit(ev.EntryAppended(entry=ev.CustomEntry(custom_type=command.custom_type, data=command.data)))
         case cmd.Approve():
@@ -196,6 +204,22 @@ def _abort_retry(step: Step) -> None:
 def _check_idle(state: State) -> None:
     if state.run or state.summary:
         raise CommandError("busy", f"The session is {work.status(state)}. Wait until it is idle, or abort.")
+
+
+def _merge_metadata(step: Step, changes: JsonObject) -> None:
+    before = step.state.metadata or {}
+    merged = {key: value for key, value in (before | changes).items() if value is not None or key not in changes}
+    validate(cmd.SetMetadata(metadata=merged))
+    if fingerprint(merged) != fingerprint(before):
+        step.emit(ev.MetadataChanged(metadata=merged))
+
+
+def _set_agent(step: Step, agent: str) -> None:
+    if agent != step.state.agent:
+        _check_idle(step.state)
+        if step.state.shell:
+            raise CommandError("busy", "A shell command is in progress. Wait for it, or send abort_bash.")
+        step.emit(ev.AgentChanged(agent=agent))
 
 
 def _rewind(step: Step, past: State, summarize: bool) -> replies.Done:

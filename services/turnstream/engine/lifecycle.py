@@ -16,6 +16,7 @@ def create(step: Step, session_id: str, command: cmd.Create, host: AgentInfo) ->
             agent=command.agent,
             name=command.name or None,
             key=command.key,
+            instructions=command.instructions or None,
             metadata=command.metadata,
             tenant=command.tenant,
         )

@@ -42,7 +42,11 @@ class FetchGuest(Struct, frozen=True):
     token: str
 
 
-Action = CallModel | RunTools | Screen | Notify | FetchGuest
+class ChooseModel(Struct, frozen=True):
+    pass
+
+
+Action = ChooseModel | CallModel | RunTools | Screen | Notify | FetchGuest
 
 
 def advance(step: Step, agent: str, policy_for: Callable[[State], Policy]) -> Action | None:
@@ -103,6 +107,19 @@ def suspend(step: Step) -> None:
         settle(step)
 
 
+def fail_run(step: Step, error: str) -> None:
+    """The worker lacks something without which the run cannot go on, wherever it stands."""
+    run = step.run
+    if run.abort:
+        return
+    _stop(step, error)
+    if run.prompt or run.unanswered:
+        inputs.finish(step, "failed", error, "model_error")
+    elif step.state.queued:  # Left there, it would open run after run that fails in the same way.
+        inputs.refuse(step, step.state.queued[0].id, error, "model_error")
+    settle(step)
+
+
 def settle(step: Step) -> None:
     state, run = step.state, step.run
     if not state.summary:
@@ -144,6 +161,8 @@ def _move(step: Step, agent: str, policy: Policy) -> Action | None:
         inputs.finish(step, "completed")
     elif "user_prompt_submit" in policy.hooks and (waiting := inputs.unscreened(state)):
         return Screen(waiting.message)
+    elif policy.awaits_choice:
+        return ChooseModel()
     else:
         _between_turns(step, policy)
     return None

@@ -29,7 +29,11 @@ def prompt(
     step.note(notes.RunOpened(id=step.mint("r"), traceparent=traceparent))
     _direct(step, command)
     _offer_tools(step, command)
-    accepted = step.emit(ev.InputAccepted(message=message, output_schema=command.output_schema))
+    accepted = step.emit(
+        ev.InputAccepted(
+            message=message, output_schema=command.output_schema, instructions=command.instructions or None
+        )
+    )
     timers.cancel_on_input(step)
     return replies.Accepted(input_id=message.input_id, run_id=step.run.id, seq=accepted.seq, disposition="started")
 

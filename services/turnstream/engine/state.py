@@ -125,6 +125,7 @@ class Run(Struct):
     traceparent: str | None = None
     client_tools: tuple[ClientTool, ...] = ()
     output_schema: JsonObject | None = None
+    instructions: str | None = None
 
     prompt: Input | None = None  # Accepted, and not yet in the conversation.
     unanswered: tuple[str, ...] = ()  # In the conversation, and not yet finished.
@@ -273,6 +274,7 @@ class State(Struct):
 
     model: str | None = None
     thinking_level: ThinkingLevel | None = None
+    instructions: str | None = None
     usage: Usage = NO_USAGE
     spent: dict[str, Usage] = {}  # For its tenant, by month: its own calls, and none of its children's or a parent's.
 

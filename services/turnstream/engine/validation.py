@@ -17,6 +17,7 @@ _TEXT_TYPE = re.compile(
 
 _TEXT_LIMITS = {
     "message": limits.MAX_TEXT_CHARS,
+    "instructions": limits.MAX_INSTRUCTIONS_CHARS,
     "command": 100_000,
     "args": 100_000,
     "custom_instructions": 100_000,
@@ -45,8 +46,8 @@ def validate(command: cmd.Command) -> None:
         raise _invalid("Give `agent` or `guest`, not both.")
     if isinstance(command, cmd.Prompt) and command.streaming_behavior and needs_own_run(command):
         raise _invalid(
-            "`agent`, `guest`, `model`, `thinkingLevel` and `outputSchema` hold for one run, so they cannot "
-            "go with `streamingBehavior`. Leave out one or the other."
+            "`agent`, `guest`, `model`, `thinkingLevel`, `outputSchema` and `instructions` hold for one run, so "
+            "they cannot go with `streamingBehavior`. Leave out one or the other."
         )
     if isinstance(command, cmd.Approve) and command.args is not None and not command.allow:
         raise _invalid("`args` go with `allow: true`. Leave them out to deny the call.")
@@ -67,7 +68,7 @@ def directs(command: cmd.Prompt | cmd.ResumePending) -> bool:
 
 
 def needs_own_run(command: cmd.Prompt) -> bool:
-    return directs(command) or command.output_schema is not None
+    return directs(command) or command.output_schema is not None or bool(command.instructions)
 
 
 def _validate_client_tools(tools: list[cmd.ClientTool]) -> None:

@@ -42,6 +42,7 @@ def session_state(
         parent=state.parent,
         spawned_by=state.spawned_by,
         model=state.model,
+        instructions=state.instructions,
         thinking_level=state.thinking_level or default_level,
         withheld=list(state.withheld) or None,
         failure=state.failed_run.failure if state.failed_run and not run else None,

@@ -58,6 +58,7 @@ class Create(Write, frozen=True, kw_only=True):
     metadata: JsonObject | None = None
     key: Label | None = None
     tenant: Label | None = None
+    instructions: str | None = None
 
 
 class ListSessions(Command, frozen=True, kw_only=True):
@@ -93,6 +94,7 @@ class Prompt(Waitable, frozen=True, kw_only=True):
     tools: list[ClientTool] | None = None
     output_schema: JsonObject | None = None
     files: list[File] | None = None
+    instructions: str | None = None
 
 
 class _Enqueue(Write, frozen=True, kw_only=True):
@@ -202,6 +204,24 @@ class SetModel(Write, frozen=True, kw_only=True):
     """Set the model of the session's later model calls. Empty goes back to the agent's."""
 
     model: str
+
+
+class SetInstructions(Write, frozen=True, kw_only=True):
+    """Set the text that follows the agent's own instructions in this session. Empty clears it."""
+
+    instructions: str
+
+
+class SetMetadata(Write, frozen=True, kw_only=True):
+    """Merge these keys into the session's metadata. `null` removes a key."""
+
+    metadata: JsonObject
+
+
+class SetAgent(Write, frozen=True, kw_only=True):
+    """Move an idle session to another hosted agent."""
+
+    agent: str
 
 
 class AppendEntry(Write, frozen=True, kw_only=True):
@@ -359,6 +379,9 @@ SESSION_COMMANDS: dict[str, type[Command]] = {
     "set_session_name": SetSessionName,
     "set_thinking_level": SetThinkingLevel,
     "set_model": SetModel,
+    "set_instructions": SetInstructions,
+    "set_metadata": SetMetadata,
+    "set_agent": SetAgent,
     "append_entry": AppendEntry,
     "approve": Approve,
     "resolve": Resolve,

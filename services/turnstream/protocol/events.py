@@ -277,6 +277,7 @@ class InputAccepted(LoggedEvent, frozen=True, kw_only=True, tag="input_accepted"
     message: UserMessage
     queue: Queue | None = None
     output_schema: Annotated[JsonObject | None, since(2)] = None
+    instructions: Annotated[str | None, since(2)] = None
 
 
 class InputEdited(LoggedEvent, frozen=True, kw_only=True, tag="input_edited"):
@@ -322,6 +323,7 @@ class SessionCreated(LoggedEvent, frozen=True, kw_only=True, tag="session_create
     metadata: JsonObject | None = None
     spawned_by: Annotated[SpawnedBy | None, since(2)] = None
     tenant: Annotated[str | None, since(2)] = None
+    instructions: Annotated[str | None, since(2)] = None
 
 
 class SessionClosed(LoggedEvent, frozen=True, kw_only=True, tag="session_closed"):
@@ -373,6 +375,30 @@ class ModelChanged(LoggedEvent, frozen=True, kw_only=True, tag="model_changed"):
     """The session's model was set, or, if absent, went back to the agent's."""
 
     model: str | None = None
+
+
+class InstructionsChanged(LoggedEvent, frozen=True, kw_only=True, tag="instructions_changed"):
+    """The session's own instructions were set, or, if absent, cleared."""
+
+    since_format: ClassVar[int] = 2
+
+    instructions: str | None = None
+
+
+class MetadataChanged(LoggedEvent, frozen=True, kw_only=True, tag="metadata_changed"):
+    """The session's metadata, whole, as it is from here on."""
+
+    since_format: ClassVar[int] = 2
+
+    metadata: JsonObject
+
+
+class AgentChanged(LoggedEvent, frozen=True, kw_only=True, tag="agent_changed"):
+    """The session belongs to this agent from here on."""
+
+    since_format: ClassVar[int] = 2
+
+    agent: str
 
 
 class ContextWithheld(LoggedEvent, frozen=True, kw_only=True, tag="context_withheld"):
@@ -558,6 +584,9 @@ AnyLoggedEvent = (
     | RewindFailed
     | SessionDeleted
     | ModelChanged
+    | InstructionsChanged
+    | MetadataChanged
+    | AgentChanged
     | ContextWithheld
     | WithheldRestored
     | RunResumed

@@ -155,6 +155,7 @@ class SessionState(Wire, frozen=True, kw_only=True):
     spawned_by: SpawnedBy | None = None
     waits: list[WaitStarted] = field(default_factory=_always_written)
     timers: list[TimerSet] = field(default_factory=_always_written)
+    instructions: str | None = None
 
 
 class SessionInfo(Wire, frozen=True, kw_only=True):
@@ -300,6 +301,9 @@ REPLIES: dict[str, tuple[type[Wire], ...]] = {
     "set_session_name": (Done,),
     "set_thinking_level": (Done,),
     "set_model": (Done,),
+    "set_instructions": (Done,),
+    "set_metadata": (Done,),
+    "set_agent": (Done,),
     "append_entry": (Done,),
     "approve": (Done,),
     "resolve": (Done,),

@@ -2,9 +2,10 @@
 
 import re
 from abc import ABC, abstractmethod
-from typing import Any, Unpack
+from typing import Any, Generic, Unpack
 
 import msgspec
+from typing_extensions import TypeVar
 
 from turnstream.protocol.commands import Schedule, TimerOptions, Unschedule
 from turnstream.protocol.errors import CommandError, TurnstreamError
@@ -12,6 +13,8 @@ from turnstream.protocol.events import WaitKind
 from turnstream.protocol.limits import HEADER_ROOM_BYTES
 from turnstream.protocol.messages import Content, TextContent, ThinkingLevel, ToolResult, text_of
 from turnstream.protocol.wire import JsonObject, Wire, split
+
+DepsT = TypeVar("DepsT", default=Any)
 
 CALLBACK_HEADER = "Turnstream-Callback"
 """On a tool request: the prefix of the call's `.progress`, `.call`, `.entry` and other subjects."""
@@ -121,12 +124,15 @@ class GuestDefinition(Wire, frozen=True, kw_only=True):
     thinking_level: ThinkingLevel | None = None
 
 
-class ToolContext(ABC):
+class ToolContext(ABC, Generic[DepsT]):
     """The call that a tool is running for. `metadata` and `tenant` are the session's.
 
     `idempotency_key` stays the same when a call runs again after a crash: pass it on to whatever must act once.
     So does `wait_id`: a tool that returns `Defer` passes it on to whatever will send `resolve`.
+    `deps` is what the agent's function of that name gave. A remote tool has None.
     """
+
+    deps: DepsT = None  # type: ignore[assignment]
 
     def __init__(self, request: ToolRequest, traceparent: str | None = None) -> None:
         self.session_id = request.session_id

@@ -1,28 +1,37 @@
 """Does what the engine asks for, and hands back the result, until the engine has nothing more to ask."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
-from turnstream.agents import Block, GuestGone
+from turnstream.agents import Block, GuestGone, HookContext
+from turnstream.agents.binding import FunctionFailed, RunBinding
 from turnstream.engine import answers, inputs, loop
 from turnstream.engine.loop import Action
 from turnstream.engine.step import Step
+from turnstream.protocol.messages import UserMessage
 from turnstream.store.work.claims import LaneClaim
 from turnstream.turns.answering import ask_model
 from turnstream.turns.batch import run_batch
 from turnstream.turns.prepare import prepare, tools_for
-from turnstream.turns.runtime import AgentRuntime, Guest, hook_context
+from turnstream.turns.runtime import AgentRuntime, Guest, answering
 
 
 class Driver:
     def __init__(self, claim: LaneClaim, runtime: AgentRuntime) -> None:
         self._claim, self._runtime = claim, runtime
         self._guest: Guest | None = None
+        self._binding = RunBinding(runtime.hosted.agent, runtime.choices)
 
     async def drive(self) -> None:
-        action = await self._advance()
-        while action:
-            action = await self._act(action)
+        async with self._binding:
+            action = await self._advance()
+            while action:
+                try:
+                    action = await self._act(action)
+                except FunctionFailed as failure:
+                    action = await self._advance(partial(loop.fail_run, error=str(failure)))
 
     async def _advance(self, take_in: Callable[[Step], None] | None = None) -> Action | None:
         """One commit: a result, and all that follows from it."""
@@ -31,29 +40,34 @@ class Driver:
             if take_in:
                 take_in(step)
             return loop.advance(
-                step, self._claim.agent, lambda state: self._runtime.models_for(state, self._guest).policy
+                step, self._claim.agent, lambda state: self._binding.models(state, answering(self._guest, state)).policy
             )
 
         return await self._claim.commit(decide)
 
     async def _act(self, action: Action) -> Action | None:
         claim, runtime, hooks = self._claim, self._runtime, self._runtime.hosted.hooks
+        state, binding = claim.log.state, self._binding
         match action:
+            case loop.ChooseModel():
+                await claim.unless_stopped(binding.choose_model(state, answering(self._guest, state)))
             case loop.CallModel():
-                if call := await claim.unless_stopped(prepare(claim.log.state, runtime, self._guest)):
+                if call := await claim.unless_stopped(prepare(state, runtime, self._guest, binding)):
                     answer = await ask_model(claim, call, runtime.providers)
                     return await self._advance(
                         lambda step: answers.finish(step, call.policy, answer, call.tools.check, call.tools.output)
                     )
             case loop.RunTools():
-                if tools := await claim.unless_stopped(tools_for(claim.log.state, runtime, self._guest)):
+                if tools := await claim.unless_stopped(tools_for(state, runtime, self._guest, binding)):
                     return await run_batch(claim, runtime, tools, self._advance)
             case loop.Screen(message=message):
-                verdict = await claim.unless_stopped(hooks.user_prompt_submit(hook_context(claim.log.state), message))
+                verdict = await claim.unless_stopped(self._screen(message))
                 if screened := verdict.reason or "Blocked." if isinstance(verdict, Block) else verdict:
                     return await self._advance(lambda step: inputs.screened(step, message, screened))
             case loop.Notify(hook=due):
-                context = replace(hook_context(claim.log.state), run_id=due.run_id, agent=due.agent)
+                with suppress(FunctionFailed):  # The hook may be the one that reports failed runs, so it fires anyway.
+                    await binding.open_deps(state, due.run_id)
+                context = replace(HookContext._of(state, binding.deps), run_id=due.run_id, agent=due.agent)
                 await hooks.notify(due.hook, context, due.outcome)
             case loop.FetchGuest(token=token):
                 try:
@@ -61,3 +75,8 @@ class Driver:
                 except GuestGone:
                     return await self._advance(loop.suspend)
         return await self._advance()
+
+    async def _screen(self, message: UserMessage) -> UserMessage | Block:
+        state = self._claim.log.state
+        context = HookContext._of(state, await self._binding.open_deps(state))
+        return await self._runtime.hosted.hooks.user_prompt_submit(context, message)

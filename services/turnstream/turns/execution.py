@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from turnstream.agents import Block, as_reply
+from turnstream.agents import Block, HookContext, as_reply
 from turnstream.agents.results import error_reply, plain_json
 from turnstream.agents.starting import ClaimedContext
 from turnstream.engine import approvals, calls, children, commands, waits, work
@@ -25,7 +25,7 @@ from turnstream.protocol.wire import JsonObject, clip, encode, valid_text
 from turnstream.store.work.claims import LaneClaim
 from turnstream.telemetry import spans
 from turnstream.turns.prepare import OfferedTools
-from turnstream.turns.runtime import AgentRuntime, hook_context
+from turnstream.turns.runtime import AgentRuntime
 
 T = TypeVar("T")
 
@@ -48,7 +48,7 @@ class Execution(ClaimedContext):
         )
         super().__init__(request)
         self._claim, self._runtime, self._tools, self._call = claim, runtime, tools, call
-        self._hooks = runtime.hosted.hooks
+        self._hooks, self.deps = runtime.hosted.hooks, tools.deps
         self._batch_key, self._over = run.batch_key, False
         self._nested: set[str] = set()
         self._entries = self._commands = 0
@@ -69,7 +69,7 @@ class Execution(ClaimedContext):
 
     def _waiting(self, args: JsonObject, defer: Defer) -> TakeIn:
         call, kind = self._call, self._tools.by_name[self._call.name].wait_kind
-        policy = self._runtime.models_for(self._claim.log.state, None).policy
+        policy = self._runtime.choices.for_run(self._claim.log.state).policy
         if kind == "agent":
             return lambda step: children.spawn(step, call.id, args, policy, self.traceparent)
         return lambda step: waits.start(step, call.id, kind, args, defer, policy)
@@ -80,7 +80,7 @@ class Execution(ClaimedContext):
 
     async def _execute(self) -> tuple[JsonObject, ToolReply | approvals.Request]:
         call, args, verdict = self._call, self._call.args, None
-        context = hook_context(self._claim.log.state)
+        context = HookContext._of(self._claim.log.state, self.deps)
         if approvals.goes_through_hooks(call):
             args, verdict = await self._hooks.pre_tool_use(
                 context, ToolCall(id=call.id, name=call.name, arguments=args)
@@ -113,7 +113,7 @@ class Execution(ClaimedContext):
 
     async def _after_hooks(self, args: JsonObject, reply: ToolReply) -> ToolReply:
         call = ToolCall(id=self._call.id, name=self._call.name, arguments=args)
-        reply = await self._hooks.post_tool_use(hook_context(self._claim.log.state), call, reply)
+        reply = await self._hooks.post_tool_use(HookContext._of(self._claim.log.state, self.deps), call, reply)
         return error_reply("The result was withheld: a post_tool_use hook cannot defer.") if reply.defer else reply
 
     def _may_start(self) -> bool:

@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
+from turnstream.agents.binding import RunBinding
 from turnstream.agents.output import Output, output_for
 from turnstream.engine.fold import run_of
 from turnstream.engine.policy import Policy, chosen_thinking_level
@@ -15,15 +17,16 @@ from turnstream.protocol.messages import ThinkingLevel
 from turnstream.protocol.tools import FINAL_RESULT, Tool, ToolSpec
 from turnstream.protocol.wire import JsonObject, encode
 from turnstream.providers import Model, ModelRequest
-from turnstream.turns.runtime import AgentRuntime, Guest
+from turnstream.turns.runtime import AgentRuntime, Guest, answering
 
 
 @dataclass(frozen=True, slots=True)
 class OfferedTools:
-    """The tools that the model may call at one point of a run."""
+    """The tools that the model may call at one point of a run, and the `deps` that they and their hooks get."""
 
     by_name: Mapping[str, Tool]
     output: Output | None = None
+    deps: Any = None
 
     @property
     def specs(self) -> list[ToolSpec]:
@@ -80,23 +83,27 @@ class PreparedCall:
         )
 
 
-async def prepare(state: State, runtime: AgentRuntime, guest: Guest | None) -> PreparedCall:
-    policy, models = runtime.models_for(state, guest)
+async def prepare(state: State, runtime: AgentRuntime, guest: Guest | None, binding: RunBinding) -> PreparedCall:
+    """Raises FunctionFailed."""
+    policy, models = await binding.choose_model(state, answering(guest, state))
     return PreparedCall(
         state=state,
         policy=policy,
         models=models,
         thinking_level=chosen_thinking_level(state, policy),
-        instructions=instructions_for(state, runtime, guest),
-        tools=await tools_for(state, runtime, guest),
+        instructions=await instructions_for(state, runtime, guest, binding),
+        tools=await tools_for(state, runtime, guest, binding),
     )
 
 
-def instructions_for(state: State, runtime: AgentRuntime, guest: Guest | None) -> str:
-    return guest.definition.instructions if guest and guest.answers(state) else runtime.hosted.instructions
+async def instructions_for(state: State, runtime: AgentRuntime, guest: Guest | None, binding: RunBinding) -> str:
+    """The agent's own, the session's, and the run's: what changes least comes first."""
+    visiting = answering(guest, state)
+    own = visiting.instructions if visiting else await binding.instructions(state) or runtime.hosted.instructions
+    return "\n\n".join(filter(None, [own, state.instructions, run_of(state).instructions]))
 
 
-async def tools_for(state: State, runtime: AgentRuntime, guest: Guest | None) -> OfferedTools:
+async def tools_for(state: State, runtime: AgentRuntime, guest: Guest | None, binding: RunBinding) -> OfferedTools:
     """Asked before each answer and each batch of calls. The order is stable, since tools begin a request's prefix."""
     tools = guest.tools if guest and guest.answers(state) else await runtime.own_tools()
     callers = {name: tool for name, tool in runtime.client_tools(state).items() if name not in tools}
@@ -106,4 +113,4 @@ async def tools_for(state: State, runtime: AgentRuntime, guest: Guest | None) ->
         output = output_for(schema, output)
     if output and FINAL_RESULT in tools:
         tools = {name: tool for name, tool in tools.items() if name != FINAL_RESULT}
-    return OfferedTools(tools, output)
+    return OfferedTools(tools, output, await binding.open_deps(state))

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from cachetools import TTLCache
 
-from turnstream.agents import Config, HookContext, HostedAgent, fetch_guest
-from turnstream.agents.policy import ModelChoices, RunModels
+from turnstream.agents import Config, HostedAgent, fetch_guest
+from turnstream.agents.policy import ModelChoices
 from turnstream.agents.waiting_tools import ASK_USER, ask_user_tool, client_tool, subagent_tool
 from turnstream.engine.state import State
 from turnstream.protocol.tools import GuestDefinition, Tool
@@ -26,20 +26,18 @@ class Guest:
         return state.run is not None and state.run.guest_token == self.token
 
 
+def answering(guest: Guest | None, state: State) -> GuestDefinition | None:
+    return guest.definition if guest and guest.answers(state) else None
+
+
 class AgentRuntime:
     """What all runs of one hosted agent share."""
 
     def __init__(self, store: Store, config: Config, providers: Providers, hosted: HostedAgent) -> None:
         self.store, self.config, self.providers, self.hosted = store, config, providers, hosted
-        self._choices = ModelChoices(config, hosted.agent)
+        self.choices = ModelChoices(config, hosted.agent)
         self._ask_user = {ASK_USER: ask_user_tool()} if hosted.agent.ask_user else {}
         self._subagent_tools: TTLCache[str, Tool] = TTLCache(len(hosted.agent.subagents), ttl=60)
-
-    def models_for(self, state: State, guest: Guest | None) -> RunModels:
-        """It neither waits nor changes anything, so the engine may ask in the middle of a decision."""
-        if guest and guest.answers(state):
-            return self._choices.for_run(state, guest.definition)
-        return self._choices.for_run(state)
 
     async def own_tools(self) -> Mapping[str, Tool]:
         tools, agent = await self.hosted.tools(), self.hosted.agent
@@ -61,10 +59,3 @@ class AgentRuntime:
 
     async def fetch_guest(self, session_id: str, token: str) -> Guest:
         return Guest(token, *await fetch_guest(self.store.bus.nc, self.store.names, session_id, token))
-
-
-def hook_context(state: State) -> HookContext:
-    run = state.run
-    return HookContext(
-        state.session_id, run.id if run else None, run.agent if run else state.agent, state.metadata or {}, state.tenant
-    )

@@ -19,8 +19,12 @@ def _accepted(state: State, record: ev.InputAccepted) -> None:
     elif record.queue == "followUp":
         state.follow_up += (Input.queued(record.message),)
     else:
-        run_of(state).prompt = Input(record.message)
-        run_of(state).output_schema = record.output_schema
+        run = run_of(state)
+        run.prompt, run.output_schema, run.instructions = (
+            Input(record.message),
+            record.output_schema,
+            record.instructions,
+        )
 
 
 @on

@@ -23,6 +23,7 @@ _KEPT_BY_RETRY = (
     "thinking_level",
     "client_tools",
     "output_schema",
+    "instructions",
     "prompt",
     "unanswered",
     "request",

@@ -17,6 +17,7 @@ def _created(state: State, record: ev.SessionCreated) -> None:
     state.session_id, state.created_at = record.session_id, record.time
     state.agent, state.name, state.key, state.metadata = record.agent, record.name, record.key, record.metadata
     state.spawned_by, state.tenant = record.spawned_by, record.tenant
+    state.instructions = record.instructions
 
 
 @on
@@ -59,6 +60,23 @@ def _thinking_level_changed(state: State, record: ev.ThinkingLevelChanged) -> No
 @on
 def _model_changed(state: State, record: ev.ModelChanged) -> None:
     state.model = record.model
+
+
+@on
+def _instructions_changed(state: State, record: ev.InstructionsChanged) -> None:
+    state.instructions = record.instructions
+
+
+@on
+def _metadata_changed(state: State, record: ev.MetadataChanged) -> None:
+    state.metadata = record.metadata
+
+
+@on
+def _agent_changed(state: State, record: ev.AgentChanged) -> None:
+    if (failed := state.failed_run) and failed.agent == state.agent and not failed.guest_token:
+        state.failed_run = replace(failed, agent=record.agent)  # So `retry` can hand a failed run to another agent.
+    state.agent = record.agent
 
 
 @on

@@ -67,7 +67,7 @@ def search(state: State, api: str, model: str) -> Generator[Trial, bool, frozens
 
 
 def search_files(state: State, api: str, model: str) -> Generator[Trial, bool, frozenset[Part] | None]:
-    """As `search`, among the PDFs alone. Many servers take none, so these are suspected at once, even in a new input."""
+    """As `search`, among the PDFs alone. Many servers take none, so they are suspected at once, even if new."""
     pdfs = frozenset(Part("files", entry.seq) for entry in state.context if pdfs_of(entry))
     if not (suspects := pdfs - withheld_from(state, api, model)) or not (yield Trial(suspects)):
         return None

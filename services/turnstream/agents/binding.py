@@ -1,0 +1,105 @@
+"""What an agent's functions give for one run. It lives on the worker alone, so a takeover works it out again."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any, Self
+
+from turnstream.agents.agent import Agent, instructions_of, is_function
+from turnstream.agents.calling import CallFailed, guarded
+from turnstream.agents.context import ContextFunction, OpenDeps, SessionContext, evaluate
+from turnstream.agents.policy import ModelChoices, RunModels
+from turnstream.engine.state import State
+from turnstream.protocol.errors import TurnstreamError
+from turnstream.protocol.tools import GuestDefinition, GuestGone
+from turnstream.protocol.wire import clip
+from turnstream.providers import Model
+
+log = logging.getLogger(__name__)
+
+
+class FunctionFailed(TurnstreamError):
+    """One of an agent's functions raised, hung, or gave something that cannot be used."""
+
+
+class RunBinding:
+    """The deps and the model hold for a run, until its session's metadata changes. Use it in `async with`."""
+
+    def __init__(self, agent: Agent, choices: ModelChoices) -> None:
+        self._agent, self._choices = agent, choices
+        self._bound_for: tuple[str | None, object] | None = None
+        self._open: OpenDeps | None = None
+        self._failure: FunctionFailed | None = None
+        self._model: str | Model | None = None
+        self.deps: Any = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._close()
+
+    def models(self, state: State, guest: GuestDefinition | None = None) -> RunModels:
+        """It neither waits nor changes anything, so the engine may ask in the middle of a decision."""
+        current = self._model is not None and self._bound_for == _occasion(state)
+        return self._choices.for_run(state, guest, self._model if current else None)
+
+    async def open_deps(self, state: State, run_id: str | None = None) -> Any:
+        """`run_id` is that of a run which has ended, for its last hook."""
+        if (occasion := _occasion(state, run_id)) != self._bound_for:
+            await self._close()
+            if function := self._agent.deps:
+                ctx = replace(SessionContext._of(state), run_id=occasion[0])
+                self._open = OpenDeps(function, ctx, self._agent.function_timeout_s)
+                try:
+                    self.deps = await self._checked("deps", state, self._open.value)
+                except FunctionFailed as failure:
+                    self._failure = failure
+            self._bound_for = occasion
+        if self._failure:
+            raise self._failure
+        return self.deps
+
+    async def choose_model(self, state: State, guest: GuestDefinition | None = None) -> RunModels:
+        if self.models(state, guest).policy.awaits_choice and is_function(function := self._agent.model):
+            self._model = await self._call("model", function, state, self._choices.usable)
+        return self.models(state, guest)
+
+    async def instructions(self, state: State) -> str | None:
+        """None if they are not a function. It is called for each answer, so it can tell of what tools have done."""
+        if not callable(function := self._agent.instructions):
+            return None
+        return instructions_of(self._agent, await self._call("instructions", function, state, _as_text))
+
+    async def _call(self, name: str, function: ContextFunction, state: State, read: Callable[[Any], Any]) -> Any:
+        ctx = SessionContext._of(state, await self.open_deps(state))
+
+        async def work() -> Any:
+            return read(await evaluate(function, ctx))
+
+        label = f"The {name} function of the agent {self._agent.name}"
+        return await self._checked(name, state, lambda: guarded(work, label, self._agent.function_timeout_s))
+
+    async def _checked(self, name: str, state: State, work: Callable[[], Awaitable[Any]]) -> Any:
+        try:
+            return await work()
+        except (CallFailed, GuestGone) as failure:
+            message = f"The {name} function of the agent {self._agent.name} failed: {clip(str(failure), 2_000)}"
+            log.warning("%s", message, exc_info=failure.__cause__, extra={"session_id": state.session_id})
+            raise FunctionFailed(message) from None
+
+    async def _close(self) -> None:
+        closing, self._open = self._open, None
+        self._bound_for = self._failure = self._model = self.deps = None
+        if closing:
+            await closing.close()
+
+
+def _occasion(state: State, run_id: str | None = None) -> tuple[str | None, object]:
+    return run_id or (state.run.id if state.run else None), state.metadata
+
+
+def _as_text(value: object) -> str:
+    if not isinstance(value, str | None):
+        raise TypeError(f"Return text, not a {type(value).__name__}.")
+    return value or ""
