@@ -10,14 +10,14 @@ PUBLIC = """
 Agent Budget Compaction Retry
 Capability CommandContext command
 SyncToolContext tool
-AskApproval Block HookContext Hooks
+AskApproval Block HookContext Hooks SessionContext
 McpServer RemoteTool
 CancellationToken Client Feed Input InputQueue NatsOptions
 RunCancelled RunControls RunFailed RunResult Session SessionView connect
 events messages replies
 CommandError ConfigError TurnstreamError
 SessionPoint
-ImageContent TextContent ToolResult
+File ImageContent TextContent ToolResult
 ToolContext ToolReply Defer ClientTool
 Draft HttpProvider ModelError ModelRequest Price Provider ProviderModel
 Model Storage Workers serve user_token

@@ -154,6 +154,16 @@ async def wait_and_retry(api, model):
     await api.state_with(session, lambda state: state["status"] == "idle")
 
 
+async def fit_a_backend(api, model):
+    session = await api.create(instructions="Be brief.")
+    model.add("Not data.", Call("final_result", ok=True))
+    files = [{"name": "a.txt", "mimeType": "text/plain", "data": "YQ=="}]
+    await api.call(session, "prompt", message="Go.", files=files, outputSchema={"type": "object"}, wait=True)
+    await api.call(session, "set_instructions", instructions="Be kind.")
+    await api.call(session, "set_metadata", metadata={"tier": "gold"})
+    await api.call(session, "set_agent", agent="picky")
+
+
 async def send_the_other_commands(api, session):
     for name, body in {
         "set_session_name": {"name": "renamed"},
@@ -207,6 +217,7 @@ async def test_every_event_command_and_reply_of_real_services_fits_its_schema(na
         await lose_and_regain_a_guest(api)
         await withhold_and_restore(api)
         await wait_and_retry(api, model)
+        await fit_a_backend(api, model)
         await send_the_other_commands(api, session)
         stub = await send_what_is_too_large(api)
         commits = (await api.call(session, "get_commits"))["commits"]
