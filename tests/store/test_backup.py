@@ -66,6 +66,18 @@ async def test_one_key_still_names_a_session_in_each_tenant(rig, spare):
     assert (await spare.store.catalog.locations.get(sessions["acme"])).value.v == 2
 
 
+async def test_a_tenants_spend_comes_back_with_that_of_its_deleted_sessions(rig, spare):
+    kept, deleted = [await rig.session("one", tenant="acme") for _ in range(2)]
+    states = [(await rig.store.logs.current(one)).state for one in (kept, deleted)]
+    [month] = states[0].spent
+    await rig.api.call(deleted, "delete", wait=True)
+
+    await spare.restore(await rig.back_up())
+
+    total = await spare.store.spend.total("acme", month)
+    assert total.total_tokens == sum(state.usage.total_tokens for state in states) > 0
+
+
 async def test_a_table_that_the_backup_knows_nothing_of_is_in_it(rig, spare):
     await rig.session("one")
     configs = {
