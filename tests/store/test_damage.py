@@ -113,3 +113,18 @@ async def test_a_catalog_that_names_a_stream_which_was_archived_heals(rig):
     assert await rig.run(session, "two") == "Heard 3 messages."
     assert "unreadable" not in json.dumps(await rig.listed())
     await rig.verify(session)
+
+
+async def test_two_passing_misses_of_a_stream_are_not_taken_for_damage(rig, monkeypatch):
+    chain = rig.store.logs.new(await rig.session()).chain
+    length, last_message = await chain.length(), chain._last_message
+
+    for now in 0, 20:
+        misses = [None, None]
+
+        async def missing_at_first(generation, misses=misses):
+            return misses.pop() if misses else await last_message(generation)
+
+        monkeypatch.setattr(chain, "_last_message", missing_at_first)
+        monkeypatch.setattr("turnstream.store.log.chain.monotonic", lambda now=now: now)
+        assert await chain.length() == length
