@@ -65,12 +65,13 @@ async def running(
     namespace: str = DEFAULT_NAMESPACE,
     only: Collection[str] = SERVICES,
     http: str | None = None,
+    listener: socket.socket | None = None,
     clock: Clock = system_clock,
 ) -> AsyncIterator[Services]:
     """Run the services for the length of the block.
 
     They stop in reverse: first the workers drain, while the api still answers those who wait, then the feed,
-    and HTTP last, so that probes are answered throughout.
+    and HTTP last, so that probes are answered throughout. `listener` is a socket that is already bound to `http`.
     """
     if unknown := set(only) - set(SERVICES):
         raise ConfigError(f"There is no service {min(unknown)!r}. Choose from: {', '.join(SERVICES)}.")
@@ -88,7 +89,9 @@ async def running(
             tenant_limits=Limits(max_runs=config.tenants.max_runs, monthly_cost=config.tenants.monthly_cost),
         )
         stack.push_async_callback(store.close)
-        probes, bound = await stack.enter_async_context(_http(store, config, http, only)) if http else (None, None)
+        probes, bound = None, None
+        if http:
+            probes, bound = await stack.enter_async_context(_http(store, config, http, listener, only))
         providers = await stack.enter_async_context(Providers())
         micro = {name: await stack.enter_async_context(_discoverable(nc, name, namespace, config)) for name in only}
         if "fanout" in only:
@@ -141,7 +144,7 @@ async def serve(
 
 @asynccontextmanager
 async def _http(
-    store: Store, config: Config, address: str, only: Collection[str]
+    store: Store, config: Config, address: str, listener: socket.socket | None, only: Collection[str]
 ) -> AsyncIterator[tuple["Probes", str]]:
     from turnstream.telemetry.http import serve_http  # Imported here, since many processes serve no HTTP.
     from turnstream.telemetry.metrics import Metrics
@@ -149,7 +152,7 @@ async def _http(
 
     nc, asked, app = store.bus.nc, Address.parse(address), None
     async with AsyncExitStack() as stack:
-        listener = stack.enter_context(asked.listen())
+        listener = stack.enter_context(listener or asked.listen())
         bound = Address(asked.host, listener.getsockname()[1])
         # The server waits for its responses, and event streams end only when the gateway has closed.
         server = await stack.enter_async_context(AsyncExitStack())

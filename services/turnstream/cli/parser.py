@@ -64,7 +64,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
             if name == arguments[0]:
                 pkgutil.resolve_name(f"{__package__}.{declare}")(command)
-        args = parser.parse_args(arguments)
+        args = parser.parse_args(arguments, argparse.Namespace(arguments=arguments))
 
         from turnstream.cli.process import execute
 

@@ -3,15 +3,17 @@
 import asyncio
 import gc
 import logging
+import os
 import shlex
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from turnstream.agents import Config
 from turnstream.cli import logs
 from turnstream.cli.hosting import load, require_key
-from turnstream.cli.options import add_common_options, connected, named_server
+from turnstream.cli.options import add_common_options, connected, named_server, whole_number
+from turnstream.cli.supervisor import CHILD_VARIABLE, Supervised, supervise
 from turnstream.client import Client
 from turnstream.client.connection import redact
 from turnstream.protocol.errors import ConfigError
@@ -21,12 +23,17 @@ from turnstream.telemetry.address import Address
 
 _log = logging.getLogger(__name__)
 
+MAX_PROCESSES = 256
+
 
 def declare_serve(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--only", type=_services, default=SERVICES, metavar="NAMES", help=f"some of {','.join(SERVICES)}"
     )
     parser.add_argument("--http", type=_address, metavar="HOST:PORT", help="also serve HTTP, such as 127.0.0.1:8080")
+    parser.add_argument(
+        "--processes", type=_process_count, default=1, metavar="N", help="one for each core to use; default: 1"
+    )
     parser.add_argument("--log-level", choices=logs.LEVELS, default="info", help="default: %(default)s")
     add_common_options(parser, json_help="log one JSON object a line, even to a terminal")
     parser.set_defaults(handler=serve)
@@ -39,15 +46,32 @@ async def serve(args: Namespace) -> None:
     if "turns" in args.only:
         for agent in config.agents.values():
             require_key(config, config.model_name(agent))
-    with otlp.exporting():
-        await _serve(args, config)
+    supervised = Supervised(variable) if (variable := os.environ.pop(CHILD_VARIABLE, None)) else None
+    if args.processes > 1 and not supervised:
+        await _serve_in_processes(args)
+    else:
+        with otlp.exporting():
+            await _serve(args, config, supervised)
 
 
-async def _serve(args: Namespace, config: Config) -> None:
+async def _serve_in_processes(args: Namespace) -> None:
+    # The connection checks the credentials once, and keeps the local server up while children come and go.
+    async with connected(args):
+        listening = Address.parse(args.http).listen() if args.http else nullcontext()
+        with listening as listener, suppress(asyncio.CancelledError):
+            await supervise(args.processes, args.arguments, listener)
+
+
+async def _serve(args: Namespace, config: Config, supervised: Supervised | None) -> None:
+    listener = supervised.listener if supervised else None
     async with (
         connected(args) as client,
-        running(config, client.nc, namespace=args.namespace, only=args.only, http=args.http) as services,
+        running(
+            config, client.nc, namespace=args.namespace, only=args.only, http=args.http, listener=listener
+        ) as services,
     ):
+        if supervised:
+            supervised.report_serving()
         _tune_garbage_collector()
         _log_how_to_connect(args, client)
         if services.http:
@@ -86,6 +110,12 @@ def _services(text: str) -> tuple[str, ...]:
     if unknown := [name for name in names if name not in SERVICES]:
         raise ArgumentTypeError(f"there is no service {unknown[0]!r}; choose from {','.join(SERVICES)}")
     return tuple(name for name in SERVICES if name in names)
+
+
+def _process_count(text: str) -> int:
+    if not 1 <= (count := whole_number(text)) <= MAX_PROCESSES:
+        raise ArgumentTypeError(f"give a number from 1 to {MAX_PROCESSES}")
+    return count
 
 
 def _address(text: str) -> str:
