@@ -1,7 +1,6 @@
 """The private streams and subjects, and new ids."""
 
 import secrets
-from base64 import b32encode
 from typing import Literal, NamedTuple
 
 from turnstream.protocol.subjects import Subjects
@@ -20,6 +19,8 @@ Shared = Literal[
     "due",
 ]
 
+_AS_BASE32 = b"abcdefghijklmnopqrstuvwxyz234567" * 8
+
 _ADJECTIVES = (
     "able bold brave brisk calm clear cool deft eager fair fine fond glad grand keen kind "
     "light lucky merry mild neat noble proud quick quiet rare ready sunny swift tidy warm wise"
@@ -31,7 +32,7 @@ _NOUNS = (
 
 
 def nonce(length: int = 8) -> str:
-    return b32encode(secrets.token_bytes(10)).decode().lower()[:length]
+    return secrets.token_bytes(length).translate(_AS_BASE32).decode()
 
 
 def new_session_id() -> str:

@@ -90,7 +90,7 @@ class SessionLog:
     def _clear(self) -> None:
         self.state, self.length, self.hash = State(), 0, ""
         self.request_cache = RequestCache()  # Here, so that it is dropped from memory together with the state.
-        self.snapshot_bytes = self.bytes_since_snapshot = 0
+        self.snapshot_bytes = self.bytes_since_snapshot = self._snapshot_declined_at = 0
         self._known: Known = {}
         self._heard = 0
 
@@ -220,12 +220,16 @@ class SessionLog:
     @property
     def wants_snapshot(self) -> bool:
         # The gap grows with the state, so that all snapshots together stay in proportion to the log.
-        gap_bytes = max(SNAPSHOT_AFTER_BYTES, self.snapshot_bytes)
+        gap_bytes = max(SNAPSHOT_AFTER_BYTES, self.snapshot_bytes, 2 * self._snapshot_declined_at)
         return self.bytes_since_snapshot > gap_bytes and not (self.state.run or self.state.deleted)
 
     async def save_snapshot(self) -> None:
-        self.bytes_since_snapshot = 0
-        self.snapshot_bytes = await snapshots.save(self._blobs, snapshots.Snapshot(self.length, self.hash, self.state))
+        gap_bytes, self.bytes_since_snapshot = self.bytes_since_snapshot, 0
+        snapshot = snapshots.Snapshot(self.length, self.hash, self.state)
+        if size := await snapshots.save(self._blobs, snapshot, self.snapshot_bytes + gap_bytes):
+            self.snapshot_bytes, self._snapshot_declined_at = size, 0
+        else:
+            self.bytes_since_snapshot = self._snapshot_declined_at = gap_bytes
 
     async def catch_up(self) -> None:
         """As `refresh`, for a caller that holds the lock or is alone."""

@@ -1,5 +1,6 @@
 """Folded state, saved so that a cold load is short. One that is missing or cannot be read is ignored."""
 
+import math
 from functools import cache
 from hashlib import sha256
 
@@ -10,6 +11,7 @@ from turnstream.protocol.formats import FORMAT
 from turnstream.store.tables.blobs import Blobs
 
 KIND = "snapshot"
+LARGE_BYTES = 512 * 1024
 
 
 class Snapshot(msgspec.Struct, frozen=True):
@@ -35,8 +37,11 @@ async def load(blobs: Blobs, session_id: str) -> tuple[Snapshot, int] | None:
         return None
 
 
-async def save(blobs: Blobs, snapshot: Snapshot) -> int:
+async def save(blobs: Blobs, snapshot: Snapshot, instead_of_bytes: float = math.inf) -> int | None:
+    """Returns its size. A large one is not saved if a load would read little more without it."""
     data = msgspec.json.encode(snapshot)
+    if len(data) > max(LARGE_BYTES, instead_of_bytes * 0.8):
+        return None
     await blobs.put(snapshot.state.session_id, KIND, key(), data)
     return len(data)
 

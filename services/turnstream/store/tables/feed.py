@@ -16,6 +16,10 @@ EVENT_REF = "event-"
 RETENTION_S = 7 * 86_400
 BURST_EVENTS = 128
 BURST_BYTES = 512 * 1024
+MAX_REPEAT_BYTES = 256 * 1024
+
+_REPEATS = frozenset({"message_start", "turn_end", "agent_end"})
+"""Events that only repeat what a `message_end` holds. Large ones go on the feed as stubs, to save its disk."""
 
 
 def sendable(session_id: str, event: Announcement, max_bytes: int) -> bytes:
@@ -69,7 +73,10 @@ class Feed:
         size, previous = 0, ""
         pipelined = self._stands_alone and not self._streams.bus.clustered
         for commit_hash, event in events[: BURST_EVENTS if pipelined else 1]:
-            data = sendable(session_id, event, self._streams.bus.max_bytes)
+            max_bytes = self._streams.bus.max_bytes
+            data = sendable(
+                session_id, event, min(max_bytes, MAX_REPEAT_BYTES) if event.type in _REPEATS else max_bytes
+            )
             if sent and (size := size + len(data)) > BURST_BYTES:
                 break
             # With the time, or the server would take an event that reuses a seq after a restore for a duplicate.
