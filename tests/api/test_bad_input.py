@@ -81,11 +81,12 @@ async def test_a_bad_create_or_list_is_refused_and_makes_no_session(desk):
 @pytest.mark.parametrize("session_id", ["no-such-session", "é" * 200])
 async def test_every_command_says_that_an_unknown_session_is_not_found(desk, session_id):
     await desk.start()
-    values = {"seq": 1, "allow": True, "level": "low", "data": "aGk="}
+    values = {"seq": 1, "allow": True, "level": "low", "data": "aGk=", "metadata": {}}
 
     for name, kind in SESSION_COMMANDS.items():
         required = [field.encode_name for field in msgspec.structs.fields(kind) if field.required]
         body = {field: values.get(field, "x") for field in required}
+        body |= {"afterS": 1} if name == "schedule" else {}
         assert (await refusal(getattr(Session(desk, session_id), name)(**body))).startswith("not_found"), name
 
 

@@ -12,6 +12,7 @@ import psutil
 
 from tests.support.nats import NatsServer
 from tests.support.stack import ROOT, ServiceProcess, caller
+from tests.support.waiting import until
 
 NAMESPACE = "turnstream"
 INSTRUCTIONS = "You are a helpful assistant."
@@ -65,6 +66,16 @@ class Rig:
         """The files of the session's stream. The feed is a copy with a retention of its own."""
         blocks = self.server.directory.glob(f"jetstream/*/streams/*{self._sessions[name][0]}*/msgs/*.blk")
         return sum(block.stat().st_size for block in blocks)
+
+    async def until_fed(self):
+        """Wait until the feed has the end of each session's run."""
+        subjects = [f"{NAMESPACE}.events.{session}.agent_settled" for session, _ in self._sessions.values()]
+
+        async def fed():
+            info = await self.api.nc.jetstream().stream_info(f"{NAMESPACE.upper()}_EVENTS", subjects_filter=">")
+            return set(subjects) <= set(info.state.subjects or ())
+
+        await until(fed, what="the feed")
 
     async def restart(self):
         """A new process, whose caches are empty."""

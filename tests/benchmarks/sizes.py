@@ -32,6 +32,12 @@ async def main(_rounds):
             for size in 10_000, 500_000:
                 pair = [await in_new_sessions(system, f'call fill {{"size":{size * scale}}}') for scale in (1, 10)]
                 report(f"a tool result of {size:,} and {10 * size:,} bytes", *pair)
+        async with rig(model_url) as system:
+            for index in range(10):
+                await timed_run(system, f"large-{index}", 'call fill {"size":1000000}')
+            await system.until_fed()
+            stored_mb = sum(file.stat().st_size for file in system.server.directory.rglob("*.blk")) / 1e6
+            print(f"a tool result of 1 MB takes {stored_mb / 10:.2f} MB of disk, with the feed")
     answers = []
     for words in 1_000, 10_000:
         with model_process("--no-record", "--tokens", str(words)) as model_url:

@@ -9,6 +9,8 @@ import re
 import sys
 import time
 
+import uvloop
+
 
 def chunk(delta, finish=None):
     frame = f"data: {json.dumps({'choices': [{'index': 0, 'delta': delta, 'finish_reason': finish}]})}\n\n".encode()
@@ -20,9 +22,11 @@ async def answer(reader, writer):
     await reader.readexactly(int(re.search(rb"(?i)content-length: *(\d+)", head)[1]))
     writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n")
     writer.write(b"connection: close\r\n\r\n")
-    for _ in range(int(sys.argv[1])):
-        await asyncio.sleep(float(sys.argv[2]))
-        writer.write(chunk({"content": f"{time.time():.5f} "}))
+    token, began = chunk({"content": "0000000000.00000 "}), time.monotonic()
+    for number in range(1, int(sys.argv[1]) + 1):
+        # By the clock, so that a server which falls behind does not lower the rate.
+        await asyncio.sleep(began + number * float(sys.argv[2]) - time.monotonic())
+        writer.write(token.replace(b"0000000000.00000", b"%.5f" % time.time()))
     writer.write(chunk({}, "stop") + b"0\r\n\r\n")
     writer.close()
 
@@ -34,4 +38,4 @@ async def main():
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    uvloop.run(main())

@@ -5,6 +5,8 @@ import importlib.util
 import time
 from statistics import median
 
+import psutil
+
 from tests.benchmarks.rig import model_process, rig
 
 TEXT_PROMPT = "Tell me something."
@@ -35,6 +37,22 @@ async def runs_per_s(system):
     return 300 / (time.perf_counter() - began)
 
 
+async def cpu_us_per_token(system):
+    """100 sessions each stream 300 words at 50 a second. It counts every process but the model's."""
+
+    async def paced(index):
+        await asyncio.sleep(index / 100)
+        await timed_run(system, f"paced-{index}", words=300)
+
+    def cpu_s():
+        ours = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        return sum(sum(one.cpu_times()[:2]) for one in ours if "tests.support.model_server" not in one.cmdline())
+
+    before = cpu_s()
+    await asyncio.gather(*map(paced, range(100)))
+    return (cpu_s() - before) * 1e6 / (100 * 300)
+
+
 async def slowdown(system):
     times = [await timed_run(system, "growth") for _ in range(300)]
     return median(times[-20:]) / median(times[:20])
@@ -48,14 +66,20 @@ async def main(rounds):
         systems["peer"] = peer
     else:
         print("The peer is left out. To compare with it: pip install -e '.[peer]'")
-    with model_process("--no-record") as model_url:
-        for workload, prompt in (latency_ms, TEXT_PROMPT), (runs_per_s, TOOL_PROMPT), (slowdown, TEXT_PROMPT):
+    paced = ["--tokens", "300", "--delay", "0.02"]
+    for workload, prompt, flags in (
+        (latency_ms, TEXT_PROMPT, []),
+        (runs_per_s, TOOL_PROMPT, []),
+        (cpu_us_per_token, TEXT_PROMPT, paced),
+        (slowdown, TEXT_PROMPT, []),
+    ):
+        with model_process("--no-record", *flags) as model_url:
             results = {name: [] for name in systems}
             for _ in range(rounds):
                 for name, start in systems.items():
                     async with start(model_url) as system:
-                        for _ in range(5):
-                            await timed_run(system, "warm", prompt)
+                        for _ in range(1 if flags else 5):
+                            await timed_run(system, "warm", prompt, words=300 if flags else 50)
                         results[name].append(await workload(system))
                         if workload is slowdown and name == "turnstream":
                             stored_bytes = system.stored_bytes("growth")
