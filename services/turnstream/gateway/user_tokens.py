@@ -72,10 +72,14 @@ def mint(secret: str | None, fields: JsonObject) -> Minted:
 
 
 def authenticate(secret: str | None, token: str | None, agent: str) -> User:
-    if secret is None or (token and hmac.compare_digest(token.encode(), secret.encode())):
+    if secret is None:
+        if token and _names_a_user(token):  # Ignoring it would give all users the same chats.
+            raise Unauthenticated(f"The gateway has no main token to check a user token with. {SECRET_REMEDY}")
         return User()
     if not token:
         raise Unauthenticated("A user token is needed. Send it as `Authorization: Bearer TOKEN`.")
+    if hmac.compare_digest(token.encode(), secret.encode()):
+        return User()
     fields = verified_claims(secret, token)
     if "user" not in fields and "sub" in fields:
         raise CommandError("forbidden", "A session token does not open this route. Mint a user token.")
@@ -88,3 +92,10 @@ def authenticate(secret: str | None, token: str | None, agent: str) -> User:
     if agent not in claims.agents:
         raise CommandError("forbidden", f"The token is not for the agent {agent[:80]!r}. Mint one that lists it.")
     return User(claims.user, claims.tenant, "approve" in (claims.allow or ()), claims.view, claims.exp)
+
+
+def _names_a_user(token: str) -> bool:
+    try:
+        return "user" in jwt.decode(token, options={"verify_signature": False})
+    except jwt.InvalidTokenError:
+        return False

@@ -80,6 +80,9 @@ class Chat(_Client):
         assert (seen.get("error"), seen.get("invalid")) == (None, None)
         return seen
 
+    async def is_streaming(self):
+        return (await self.call("look"))["status"] == "streaming"
+
     async def decide(self, part, approved, **more):
         await self.call("addToolApprovalResponse", {"id": part["approval"]["id"], "approved": approved, **more})
 

@@ -35,6 +35,7 @@ def agents(model, helper_model, refunds):
     return [
         Agent(name="default", model=model, tools=[lookup, refund, job], **settings),
         Agent(name="helper", description="Helps.", model=helper_model, tools=[refund], ask_user=True),
+        Agent(name="typed", model=model, output_type=dict[str, int]),
     ]
 
 

@@ -101,6 +101,30 @@ async def test_tasks_are_listed_and_cancelled_by_their_own_user_alone(clients, m
     assert [task.id for task in cancelled.tasks] == [tasks[-1].id]
 
 
+async def test_a_working_task_is_steered_and_one_that_waits_behind_it_is_cancelled_alone(clients, model):
+    peer, hold = await clients.peer(streaming=False), Hold()
+    model.add(["Half ", hold], "Brief.")
+
+    async def begin(text, **fields):
+        request = a2a_message(text, **fields)
+        request.configuration.return_immediately = True
+        return await Task().read(peer.send_message(request))
+
+    first = await begin("Go.")
+    await hold.reached()
+    second = await begin("And then?", context_id=first.context_id)
+    await begin("Be brief.", task_id=first.id)
+    cancelled = await peer.cancel_task(a2a.CancelTaskRequest(id=second.id))
+    stream, task = (await clients.peer()).subscribe(a2a.SubscribeToTaskRequest(id=first.id)), Task()
+    reading = asyncio.create_task(task.read(stream))
+    await until(lambda: task.text)
+    hold.release()
+    await reading
+
+    assert (second.state, cancelled.status.state) == ("SUBMITTED", a2a.TaskState.TASK_STATE_CANCELED)
+    assert (task.state, task.text, heard(model)) == ("COMPLETED", "Brief.", ["Go.", "Half ", "Be brief."])
+
+
 async def test_each_binding_has_its_own_form_of_error(http, model):
     message = {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "Hi."}]}
 

@@ -52,7 +52,7 @@ async def test_parallel_approvals_survive_a_reload_and_are_answered_together(cli
     await chat.shows("One ")
     other = await clients.chat(**version, messages=await stored(http))
     resumed = other.call("resumeStream")
-    await until(lambda: is_streaming(other))
+    await until(other.is_streaming)
     hold.release()
     await resumed
 
@@ -62,10 +62,6 @@ async def test_parallel_approvals_survive_a_reload_and_are_answered_together(cli
     assert tool_parts(replayed["messages"])[2]["state"] == ("output-error" if version is SIX else "output-denied")
     assert await other.said() == await chat.said() == [("user", "Refund both."), ("assistant", "One only.")]
     assert "Too much." in heard(model)[-1]
-
-
-async def is_streaming(chat):
-    return (await chat.call("look"))["status"] == "streaming"
 
 
 async def test_an_approval_that_was_settled_elsewhere_shows_what_really_happened(

@@ -117,3 +117,10 @@ async def test_the_settings_for_a_page_on_another_origin_and_for_a_public_addres
         card = (await http.get(f"{BASE}/a2a/.well-known/agent-card.json", headers=token())).json()
 
     assert {one["url"] for one in card["supportedInterfaces"]} == {f"https://example.com/agents{BASE}/a2a"}
+
+
+async def test_a_gateway_with_no_main_token_is_open_but_takes_no_user_token(bus, nats_url, namespace, monkeypatch):
+    monkeypatch.delenv("TURNSTREAM_HTTP_TOKEN")
+    async with gateway_replica(nats_url, namespace) as http:
+        assert (await http.get(f"{BASE}/ai-sdk/c/messages")).status_code == 200
+        assert (await http.get(f"{BASE}/ai-sdk/c/messages", headers=token())).status_code == 401

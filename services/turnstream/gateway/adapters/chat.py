@@ -179,6 +179,11 @@ class Chat:
         await self._send("abort", present(runId=self.transcript.run_id, queue="continue", wait=True))
         await self._catch_up()
 
+    async def withdraw(self, exchange: Exchange) -> None:
+        """Take a queued message out of its queue."""
+        await self._send("clear_queue", {"inputIds": [exchange.id]})
+        await self._catch_up()
+
     async def follow(
         self, exchange: Exchange, *, make_way: bool = False, beside_other_waits: bool = True
     ) -> AsyncGenerator[None, None]:

@@ -44,7 +44,8 @@ async def read_tail(client: Client, session_id: str, head: int, wanted: Wanted, 
                 break
             if event["type"] == "message_start":  # Its message_end has all of it.
                 event = event | {"message": {"role": event["message"]["role"]}}
-            if (size_bytes := size_bytes + len(encode(event))) > MAX_HISTORY_BYTES and found:
+            # A run is of use only whole, so the one that is being read may go some way past the limit.
+            if (size_bytes := size_bytes + len(encode(event))) > MAX_HISTORY_BYTES * (1 if found else 4):
                 return Tail(events[::-1], rewound_at)
             events.append(event)
             if event["type"] == "input_accepted" and not found:

@@ -53,6 +53,8 @@ class Transcript:
             case {"type": "input_accepted", "message": message, "queue": queue}:
                 if queue != "steer" or marks_of(message):
                     self._add_exchange(event).queued = True
+            case {"type": "input_edited", "message": message} if edited := self.by_input(message["inputId"]):
+                edited.said = Said.from_log(message)
             case {"type": "input_accepted"}:
                 self.current, self.run_id = self._add_exchange(event), event.get("runId")
                 self.current.boundary = event["seq"] - 1
@@ -67,6 +69,7 @@ class Transcript:
                 for exchange in filter(None, map(self.by_input, event["inputIds"])):
                     exchange.ending = event if event["type"] == "input_finished" else None
                     exchange.queued, exchange.updated_at = False, event["time"]
+                    exchange.steps = exchange.shown_steps
                 self.run_id = event.get("runId")
                 if self.current and self.current.ending:
                     for call in self._held_back:

@@ -105,7 +105,7 @@ class Handler(RequestHandler):
         with _visit(context) as visit:
             chat, exchange = await _find(visit.caller, params.id)
             if exchange.queued:
-                raise errors.TaskNotCancelableError("The task waits behind another. Cancel it once it is working.")
+                await chat.withdraw(exchange)
             if not exchange.ending:
                 await chat.stop_run()
         if exchange.outcome in ("completed", "failed"):

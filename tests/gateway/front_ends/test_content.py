@@ -1,0 +1,53 @@
+"""Files on the way in, and typed output on the way out, in each protocol."""
+
+from base64 import b64encode
+
+import pytest
+from a2a import types as a2a
+from google.protobuf.json_format import MessageToDict
+
+from tests.gateway.front_ends.clients import Task, a2a_message
+from tests.gateway.front_ends.site import BASE
+from turnstream.testing import Call
+
+pytestmark = pytest.mark.slow
+
+PDF = b"%PDF-1.4 invoice"
+DATA = b64encode(PDF).decode()
+
+
+async def test_a_file_reaches_the_model_and_comes_back_in_the_history(clients, http, model):
+    model.add(*"ABC")
+    part = {
+        "type": "file",
+        "mediaType": "application/pdf",
+        "filename": "a.pdf",
+        "url": f"data:application/pdf;base64,{DATA}",
+    }
+    document = {"type": "document", "source": {"type": "data", "value": DATA, "mimeType": "application/pdf"}}
+    document["metadata"] = {"filename": "a.pdf"}
+
+    await (await clients.chat()).call("sendMessage", {"files": [part]})
+    await (await clients.thread(id="t")).say([document])
+    raw = a2a.Part(raw=PDF, media_type="application/pdf", filename="a.pdf")
+    await Task().read((await clients.peer()).send_message(a2a_message(raw)))
+
+    files = [request.messages[0].files[0] for request in model.requests]
+    assert [(file.name, file.data) for file in files] == [("a.pdf", DATA)] * 3
+    assert (await http.get(f"{BASE}/ai-sdk/c/messages")).json()[0]["parts"] == [part]
+    await (thread := await clients.thread(id="t")).run()
+    assert (await thread.messages())[0]["content"] == [document]
+
+
+async def test_typed_output_arrives_as_data(clients, model):
+    model.add(*[Call("final_result", apples=3)] * 3)
+
+    seen = await (await clients.chat("ai6", agent="typed")).say("Count.")
+    events = await (await clients.thread("typed", id="t")).say("Count.")
+    task = await Task().read((await clients.peer(agent="typed")).send_message(a2a_message("Count.")))
+
+    assert (seen["messages"][-1]["parts"][-1], len(seen["posts"])) == (
+        {"type": "data-output", "id": "output", "data": {"apples": 3}},
+        1,
+    )
+    assert events[-1]["result"] == MessageToDict(task.artifacts["output"][0].data) == {"apples": 3}
