@@ -20,7 +20,7 @@ SessionPoint
 File ImageContent TextContent ToolResult
 ToolContext ToolReply Defer ClientTool
 Draft HttpProvider ModelError ModelRequest Price Provider ProviderModel
-Model Storage Workers serve user_token
+Model Storage Tenants TenantInfo Workers serve user_token
 """
 
 

@@ -15,6 +15,7 @@ from turnstream.agents import Retry as Retry
 from turnstream.agents import SessionContext as SessionContext
 from turnstream.agents import Storage as Storage
 from turnstream.agents import SyncToolContext as SyncToolContext
+from turnstream.agents import Tenants as Tenants
 from turnstream.agents import Workers as Workers
 from turnstream.agents import command as command
 from turnstream.agents import tool as tool
@@ -44,6 +45,7 @@ from turnstream.protocol.messages import File as File
 from turnstream.protocol.messages import ImageContent as ImageContent
 from turnstream.protocol.messages import TextContent as TextContent
 from turnstream.protocol.messages import ToolResult as ToolResult
+from turnstream.protocol.replies import TenantInfo as TenantInfo
 from turnstream.protocol.tools import Defer as Defer
 from turnstream.protocol.tools import ToolContext as ToolContext
 from turnstream.protocol.tools import ToolReply as ToolReply

@@ -179,6 +179,8 @@ async def send_the_other_commands(api, session):
         await api.call(session, name, **body)
     await api.request("list", {})
     await api.request("agents", {})
+    await api.request("set_tenant", {"tenant": "acme", "maxRuns": None, "monthlyCost": 9.5})
+    await api.request("get_tenant", {"tenant": "acme"})
 
 
 async def send_what_is_too_large(api):

@@ -13,6 +13,8 @@ from turnstream.api.listing import list_sessions
 from turnstream.api.reading import Reader
 from turnstream.api.retirement import RetiredAgents
 from turnstream.engine import approvals, children, commands, work
+from turnstream.engine.fold.rules import month_of
+from turnstream.engine.state import State
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import replies
 from turnstream.protocol.errors import CommandError
@@ -25,6 +27,7 @@ from turnstream.store.lifecycle import create, damage, delete
 from turnstream.store.log.chain import Deleted, NotFound
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.work import agent_requests
+from turnstream.store.work.line import Recount
 
 ERASE_WAIT_S = 2.0
 """How long a delete that was not asked to wait gives the erasure before it replies."""
@@ -45,6 +48,15 @@ class Handlers:
                 return await list_sessions(store, command)
             case cmd.ListAgents():
                 return replies.AgentList(agents=await self._agents())
+            case cmd.SetTenant():
+                commands.check_head(State(), command)
+                await store.tenants.set_limits(
+                    command.tenant, command.request_id, max_runs=command.max_runs, monthly_cost=command.monthly_cost
+                )
+                store.queues.line.announce(Recount(work.tenant_id(command.tenant)))
+                return await store.tenants.info(command.tenant, month_of(store.clock()))
+            case cmd.GetTenant():
+                return await store.tenants.info(command.tenant, command.month or month_of(store.clock()))
             case cmd.Fork():
                 return await damage.fork(store, session_id, command)
             case cmd.Delete():
@@ -71,7 +83,9 @@ class Handlers:
             return await self._decide(log, command, facts)
         async with log.watched():
             reply = await self._decide(log, command, facts)
-            return await waiting.outcome(self._store.claims, log, command, reply) if "seq" in reply else reply
+            outcome = await waiting.outcome(self._store.claims, log, command, reply) if "seq" in reply else reply
+        await self._store.spend.count(log.state)  # So that the caller's next `get_tenant` has it.
+        return outcome
 
     async def _answer_wait(self, log: SessionLog, wait_id: str, command: cmd.Approve | cmd.Resolve) -> object:
         """A child's wait is answered in the child, so that two answers, one in each session, cannot both count."""

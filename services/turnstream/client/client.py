@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any, Self
 
 import nats.errors
+from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 from nats.aio.client import Client as Nats
 
@@ -17,9 +18,9 @@ from turnstream.client.feed import Feed
 from turnstream.client.follower import follow
 from turnstream.client.requests import RETRY_FOR_S, Requester, check_session_id
 from turnstream.client.session import Session
-from turnstream.protocol.commands import Create, ListAgents, ListSessions, Status
+from turnstream.protocol.commands import Create, GetTenant, ListAgents, ListSessions, SetTenant, Status
 from turnstream.protocol.events import LoggedEvent
-from turnstream.protocol.replies import AgentInfo, AgentList, Created, SessionInfo, SessionPage
+from turnstream.protocol.replies import AgentInfo, AgentList, Created, SessionInfo, SessionPage, TenantInfo
 from turnstream.protocol.subjects import DEFAULT_NAMESPACE, Subjects
 from turnstream.protocol.tools import Tool
 from turnstream.protocol.wire import JsonObject
@@ -94,6 +95,18 @@ class Client:
 
     async def agents(self) -> list[AgentInfo]:
         return (await self._requester.send(ListAgents(), AgentList)).agents
+
+    async def set_tenant(
+        self, tenant: str, *, max_runs: int | UnsetType | None = UNSET, monthly_cost: float | UnsetType | None = UNSET
+    ) -> TenantInfo:
+        """Change a tenant's limits. One that is left out stays as it is, and None goes back to the default."""
+        return await self._requester.send(
+            SetTenant(tenant=tenant, max_runs=max_runs, monthly_cost=monthly_cost), TenantInfo
+        )
+
+    async def get_tenant(self, tenant: str, *, month: str | None = None) -> TenantInfo:
+        """Its limits, and what it has spent in this month, or in the `month` given as YYYY-MM."""
+        return await self._requester.send(GetTenant(tenant=tenant, month=month), TenantInfo)
 
     def feed(
         self,

@@ -27,6 +27,7 @@ class Due(NamedTuple):
     lane: Lane | Literal["wait", "erase", "archive"]
     agent: str = ""
     at_ms: int = 0
+    tenant_id: str = ""  # Set for work that takes turns with other tenants'.
 
 
 class Superseded(Exception):
@@ -52,6 +53,9 @@ def due(state: State) -> list[Due]:
         )
     if state.shell:
         found.append(Due("shell", state.agent))
+    if state.tenant:
+        whose = tenant_id(state.tenant)
+        return [item._replace(tenant_id=whose) if item.lane in ("turn", "shell") else item for item in found]
     return found
 
 

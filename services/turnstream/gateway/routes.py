@@ -5,6 +5,7 @@ from itertools import takewhile
 from typing import TypeVar
 
 import msgspec
+from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -17,12 +18,21 @@ from turnstream.gateway.chat_view import chat_reply
 from turnstream.gateway.exchanges import Exchanges
 from turnstream.gateway.responses import reply, token_of, trace_headers
 from turnstream.gateway.streams import HEADERS, EventStream
-from turnstream.protocol.commands import Command, ListAgents, ListSessions
+from turnstream.protocol.commands import Command, GetTenant, ListAgents, ListSessions
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.http import DescribeToken, MintToken, Watch
 from turnstream.protocol.wire import JsonObject, clip
 
 Body = TypeVar("Body", bound=Command)
+
+
+class _AnyText(PathConvertor):
+    """A tenant's name may hold slashes and line ends."""
+
+    regex = r"[\s\S]+"
+
+
+register_url_convertor("text", _AnyText())
 
 
 class Routes:
@@ -37,6 +47,7 @@ class Routes:
             Route("/v1/token", self._describe_token),
             Route("/v1/agents", self._agents),
             Route("/v1/tokens", self._mint_for_user, methods=["POST"]),
+            Route("/v1/tenants/{tenant:text}", self._tenant, methods=["GET", "POST"]),
             Route("/v1/sessions", self._sessions, methods=["GET", "POST"]),
             Route("/v1/sessions/{id}/events", self._events),
             Route("/v1/sessions/{id}/tokens", self._mint, methods=["POST"]),
@@ -60,6 +71,12 @@ class Routes:
         if request.method == "POST":
             return await self._post(request, "create", None)
         return await self._get(request, "list", ListSessions)
+
+    async def _tenant(self, request: Request) -> Response:
+        named = {"tenant": request.path_params["tenant"]}
+        if request.method == "POST":
+            return await self._post(request, "set_tenant", None, **named)
+        return await self._get(request, "get_tenant", GetTenant, **named)
 
     async def _command(self, request: Request) -> Response:
         return await self._post(request, request.path_params["command"], request.path_params["id"])
@@ -103,16 +120,18 @@ class Routes:
             return Response(headers=HEADERS, media_type=EventStream.media_type)
         return EventStream(self._channels, self._exchanges, session_id, after=after, head=head, grant=grant)
 
-    async def _get(self, request: Request, command: str, kind: type[Command]) -> Response:
+    async def _get(self, request: Request, command: str, kind: type[Command], **in_path: str) -> Response:
         grant = self._authorize(request, command, None)
-        body = msgspec.to_builtins(_convert(_query(request), kind, strict=False))
+        body = msgspec.to_builtins(_convert(_query(request) | in_path, kind, strict=False))
         return reply(await self._send(request, grant, command, body, None))
 
-    async def _post(self, request: Request, command: str, session_id: str | None) -> Response:
+    async def _post(self, request: Request, command: str, session_id: str | None, **in_path: str) -> Response:
         grant = self._authorize(request, command, session_id)
         async with self._exchanges.body(request) as body:
             grant.check_fields(command, body)
-            return reply(await self._send(request, grant, command, body | grant.forced_fields(command), session_id))
+            return reply(
+                await self._send(request, grant, command, body | in_path | grant.forced_fields(command), session_id)
+            )
 
     def _authorize(self, request: Request, command: str, session_id: str | None) -> tokens.Grant:
         grant = tokens.authenticate(self._secret, token_of(request))

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal, TypedDict
 
-from msgspec import Meta, field
+from msgspec import UNSET, Meta, UnsetType, field
 
 from turnstream.protocol.events import Queue
 from turnstream.protocol.limits import MAX_DELAY_S, MAX_PAGE
@@ -77,6 +77,21 @@ class ListSessions(Command, frozen=True, kw_only=True):
 
 class ListAgents(Command, frozen=True, kw_only=True):
     """The hosted agents."""
+
+
+class SetTenant(Write, frozen=True, kw_only=True):
+    """Change a tenant's limits. One that is left out stays as it is, and `null` goes back to the default."""
+
+    tenant: Label
+    max_runs: Annotated[int, Meta(ge=1, le=2**53)] | UnsetType | None = UNSET
+    monthly_cost: Annotated[float, Meta(ge=0)] | UnsetType | None = UNSET
+
+
+class GetTenant(Command, frozen=True, kw_only=True):
+    """A tenant's limits, and what it has spent in a month, by default this one."""
+
+    tenant: Label
+    month: Annotated[str, Meta(pattern=r"^[0-9]{4}-(0[1-9]|1[0-2])$(?!\n)")] | None = None
 
 
 class Prompt(Waitable, frozen=True, kw_only=True):
@@ -358,7 +373,13 @@ class PutBlob(Command, frozen=True, kw_only=True):
     offset: Seq = 0
 
 
-ROOT_COMMANDS: dict[str, type[Command]] = {"create": Create, "list": ListSessions, "agents": ListAgents}
+ROOT_COMMANDS: dict[str, type[Command]] = {
+    "create": Create,
+    "list": ListSessions,
+    "agents": ListAgents,
+    "set_tenant": SetTenant,
+    "get_tenant": GetTenant,
+}
 
 SESSION_COMMANDS: dict[str, type[Command]] = {
     "prompt": Prompt,
@@ -402,5 +423,15 @@ SESSION_COMMANDS: dict[str, type[Command]] = {
 }
 
 READ_ONLY_COMMANDS = frozenset(
-    {"list", "agents", "get_state", "get_messages", "get_events", "get_commits", "get_commands", "get_blob"}
+    {
+        "list",
+        "agents",
+        "get_tenant",
+        "get_state",
+        "get_messages",
+        "get_events",
+        "get_commits",
+        "get_commands",
+        "get_blob",
+    }
 )

@@ -283,6 +283,8 @@ REPLIES: dict[str, tuple[type[Wire], ...]] = {
     "create": (Created,),
     "list": (SessionPage,),
     "agents": (AgentList,),
+    "set_tenant": (TenantInfo,),
+    "get_tenant": (TenantInfo,),
     "prompt": (Accepted, Finished),
     "steer": (Queued,),
     "follow_up": (Queued,),

@@ -2,7 +2,15 @@
 
 import msgspec
 
-from turnstream.protocol.commands import SESSION_COMMANDS, Command, Create, ListAgents, ListSessions
+from turnstream.protocol.commands import (
+    SESSION_COMMANDS,
+    Command,
+    Create,
+    GetTenant,
+    ListAgents,
+    ListSessions,
+    SetTenant,
+)
 from turnstream.protocol.errors import STATUS
 from turnstream.protocol.http import (
     DescribeToken,
@@ -29,6 +37,7 @@ def openapi() -> JsonObject:
         "/v1/token": {"get": _operation("describe_token", DescribeToken, "The reply.", _json(types.ref(TokenInfo)))},
         "/v1/agents": {"get": _get(types, "agents", ListAgents)},
         "/v1/tokens": {"post": _post(types, "mint_user_token", MintUserToken, (Minted,))},
+        "/v1/tenants/{tenant}": _tenant(types),
         "/v1/sessions": {
             "get": _get(types, "list", ListSessions),
             "post": _post(types, "create", Create, REPLIES["create"]),
@@ -84,6 +93,16 @@ def _post(types: Definitions, name: str, kind: type[Command], replies: tuple[typ
     required = any(field.required for field in msgspec.structs.fields(kind))
     body = {"required": required, "content": _json(types.ref(kind))}
     return _operation(name, kind, "The reply.", _json(types.ref(*replies))) | {"requestBody": body}
+
+
+def _tenant(types: Definitions) -> JsonObject:
+    """The path gives the `tenant`."""
+    get, post = _get(types, "get_tenant", GetTenant), _post(types, "set_tenant", SetTenant, REPLIES["set_tenant"])
+    get["parameters"] = [parameter for parameter in get["parameters"] if parameter["name"] != "tenant"]
+    fields = {name: schema for name, schema in types.fields(SetTenant).items() if name != "tenant"}
+    post["requestBody"]["content"] = _json({"type": "object", "properties": fields, "additionalProperties": False})
+    name = {"name": "tenant", "in": "path", "required": True, "schema": {"type": "string"}}
+    return {"parameters": [name], "get": get, "post": post}
 
 
 def _events(types: Definitions) -> JsonObject:

@@ -1,10 +1,12 @@
 """One model call, with its deltas on the live subjects."""
 
+import dataclasses
 from functools import partial
 
 from msgspec.structs import asdict, replace
 
-from turnstream.engine.answers import Answer
+from turnstream.agents.policy import within_cap
+from turnstream.engine.answers import Answer, Failure
 from turnstream.engine.fold import run_of
 from turnstream.engine.state import NO_USAGE
 from turnstream.protocol.events import AssistantMessageEvent, MessageUpdate
@@ -13,11 +15,21 @@ from turnstream.providers import Draft, Model, ModelError, ModelRequest, Provide
 from turnstream.store.work.claims import LaneClaim
 from turnstream.telemetry import spans
 from turnstream.turns.prepare import PreparedCall
+from turnstream.turns.runtime import AgentRuntime
 from turnstream.turns.trials import Trials, failure_of
 
 
-async def ask_model(claim: LaneClaim, call: PreparedCall, providers: Providers) -> Answer:
-    """Whatever came of the call, even if it was stopped or failed."""
+async def ask_model(claim: LaneClaim, call: PreparedCall, runtime: AgentRuntime) -> Answer:
+    """Whatever came of the call, even if it was refused, stopped or failed."""
+    if tenant := await runtime.store.tenants.under_cap(call.state, claim.log.clock()):
+        models, refusal = within_cap(call.models, tenant)
+        if refusal:
+            return Answer(failure=Failure("final", refusal, code="budget_exceeded"))
+        call = dataclasses.replace(call, models=models)
+    return await _ask(claim, call, runtime.providers)
+
+
+async def _ask(claim: LaneClaim, call: PreparedCall, providers: Providers) -> Answer:
     cache, draft = claim.log.request_cache, _watched_draft(claim)
     traced = partial(spans.complete, call.state, providers)
     failure, trials = None, None

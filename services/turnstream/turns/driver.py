@@ -53,7 +53,7 @@ class Driver:
                 await claim.unless_stopped(binding.choose_model(state, answering(self._guest, state)))
             case loop.CallModel():
                 if call := await claim.unless_stopped(prepare(state, runtime, self._guest, binding)):
-                    answer = await ask_model(claim, call, runtime.providers)
+                    answer = await ask_model(claim, call, runtime)
                     return await self._advance(
                         lambda step: answers.finish(step, call.policy, answer, call.tools.check, call.tools.output)
                     )

@@ -1,4 +1,4 @@
-"""One durable consumer for each hosted agent."""
+"""One durable consumer for each hosted agent, and fair turns for the sessions that have a tenant."""
 
 import asyncio
 import logging
@@ -12,7 +12,8 @@ from turnstream.providers import Providers
 from turnstream.store import Store
 from turnstream.store.jetstream.streams import StoreFull
 from turnstream.store.work.claims import LaneClaim
-from turnstream.store.work.consumer import Consumer
+from turnstream.store.work.consumer import Consumer, Handler
+from turnstream.store.work.fair_turns import FairTurns
 from turnstream.store.work.queues import Item
 from turnstream.store.work.slots import Slots
 from turnstream.telemetry import spans
@@ -30,7 +31,8 @@ _NEVER_REGISTERED = -1
 @asynccontextmanager
 async def serve_turns(store: Store, config: Config, providers: Providers) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
-        consumers: list[Consumer] = []
+        consumers: list[Consumer | FairTurns] = []
+        handlers: dict[str, Handler] = {}
         slots, epoch = Slots(config.workers.max_runs), store.bus.continuity.epoch
         try:
             for agent in config.agents.values():
@@ -41,9 +43,12 @@ async def serve_turns(store: Store, config: Config, providers: Providers) -> Asy
                 except StoreFull as full:  # The process must start, so that sessions can be read and deleted.
                     logger.warning("The agent %s will be registered later. %s", agent.name, full)
                     epoch = _NEVER_REGISTERED
-                consumer = _consumer(AgentRuntime(store, config, providers, hosted), slots)
+                handlers[agent.name] = _handler(AgentRuntime(store, config, providers, hosted))
+                consumer = Consumer(store.streams, store.names, "turns", agent.name, handlers[agent.name], slots)
                 await consumer.start()
                 consumers.append(consumer)
+            await (fair_turns := FairTurns(store, handlers, slots)).start()
+            consumers.append(fair_turns)
             stack.callback(asyncio.create_task(_keep_registered(store, config, epoch)).cancel)
             yield
         finally:
@@ -62,7 +67,7 @@ async def _keep_registered(store: Store, config: Config, epoch: int) -> None:
                 epoch = now
 
 
-def _consumer(runtime: AgentRuntime, slots: Slots) -> Consumer:
+def _handler(runtime: AgentRuntime) -> Handler:
     store, agent = runtime.store, runtime.hosted.agent
 
     async def perform(claim: LaneClaim) -> None:
@@ -71,8 +76,9 @@ def _consumer(runtime: AgentRuntime, slots: Slots) -> Consumer:
         else:
             with spans.invoking_agent(claim.log.state):
                 await Driver(claim, runtime).drive()
+            await store.spend.count(claim.log.state)  # The run that gets this slot next has to see it under a cap.
 
     async def handle(item: Item) -> float | None:
         return await store.claims.work_on(item, agent.name, perform)
 
-    return Consumer(store.streams, store.names, "turns", agent.name, handle, slots)
+    return handle

@@ -17,6 +17,7 @@ Shared = Literal[
     "fanout",
     "reminders",
     "due",
+    "line",
 ]
 
 _AS_BASE32 = b"abcdefghijklmnopqrstuvwxyz234567" * 8
@@ -68,6 +69,11 @@ class Names(Subjects):
     def head(self, session_id: str) -> str:
         """Carries the number of each new commit."""
         return f"{self.namespace}.head.{session_id}"
+
+    @property
+    def line_news(self) -> str:
+        """Where changes of the tenants' line are announced."""
+        return f"{self.namespace}.workers"
 
     def worker(self, worker_id: str) -> str:
         return f"{self.namespace}.worker.{worker_id}"

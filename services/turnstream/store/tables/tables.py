@@ -26,6 +26,7 @@ _STREAM_SETTINGS: dict[Shared, dict[str, Any]] = {
     "compaction": {"retention": "workqueue"},
     "fanout": {"retention": "workqueue"},
     "reminders": {"max_msgs_per_subject": 1},
+    "line": {"max_msgs_per_subject": 1},
     "due": {"retention": "workqueue"},
 }
 

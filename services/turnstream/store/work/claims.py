@@ -145,6 +145,8 @@ class Claims:
     def __init__(self, bus: Bus, names: Names, logs: Logs) -> None:
         self._bus, self._names, self._logs = bus, names, logs
         self._worker_id = nonce()
+        self.process = f"{self._worker_id}.0"
+        """A holder that is alive for as long as this process is."""
         self._count = 0
         self._claims: dict[str, LaneClaim] = {}
         self._one_at_a_time: WeakValueDictionary[Item, asyncio.Lock] = WeakValueDictionary()
@@ -185,7 +187,7 @@ class Claims:
     async def reap(self, log: SessionLog, lane: Lane, holding: work.Due | None = None) -> bool:
         """Release the lane if its holder is gone."""
         holder = log.state.claims.get(lane)
-        if not holder or await self._is_alive(holder):
+        if not holder or await self.is_alive(holder):
             return False
         await log.commit(lambda step: loop.give_up_on(step, lane, holder), holding=holding)
         return True
@@ -217,13 +219,16 @@ class Claims:
             del self._claims[claim.holder]
         return True
 
-    async def _is_alive(self, holder: str) -> bool:
+    async def is_alive(self, holder: str) -> bool:
         if holder.startswith(f"{self._worker_id}."):
-            return holder in self._claims
+            return self._holds(holder)
         try:
             return bool(await self._ask(holder, "alive"))
         except NoAnswer:
             return not self._bus.steady_for(RECONNECT_GRACE_S)
+
+    def _holds(self, holder: str) -> bool:
+        return holder == self.process or holder in self._claims
 
     def _ask(self, holder: str, question: str) -> Awaitable[bytes]:
         subject = self._names.worker(holder.partition(".")[0])
@@ -232,7 +237,7 @@ class Claims:
     def _confirm_alive(self, request: bytes) -> bytes | None:
         """The stand-in calls this from its thread."""
         question, _, holder = request.decode(errors="replace").partition(" ")
-        return b"yes" if question == "alive" and holder in self._claims else None
+        return b"yes" if question == "alive" and self._holds(holder) else None
 
     async def _on_ping(self, message: Msg) -> None:
         question, _, holder = message.data.decode().partition(" ")

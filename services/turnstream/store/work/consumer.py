@@ -35,6 +35,15 @@ Handler = Callable[[Item], Awaitable[float | None]]
 """Returns None when the log shows nothing left to do, or else the seconds after which to look again."""
 
 
+def pause_after(error: Exception, session_id: str, attempts: int) -> float | None:
+    """Log a handler's failure, and return the seconds after which to try again. None if the session is gone."""
+    if isinstance(error, CommandError) and error.code == "not_found":
+        return None
+    expected = isinstance(error, CommandError)
+    logger.warning("Work failed: %s", error, exc_info=not expected, extra={"session_id": session_id})
+    return min(attempts, 30)
+
+
 class Consumer:
     """A durable pull consumer that keeps a pull open while it has free slots, and renews the leases of its items."""
 
@@ -103,7 +112,7 @@ class Consumer:
                 self._should_pull.set()
             return
         self._answered, self._expected = True, self._expected - 1
-        if self._slots.take():
+        if self._slots.take(more_queued=message.metadata.num_pending > 0):
             task = asyncio.create_task(self._work(message))
             self._held[task] = message.reply, monotonic()
             task.add_done_callback(self._done)
@@ -123,11 +132,7 @@ class Consumer:
         try:
             again_s = await self._handle(Item(session_id, cast(Lane, lane)))
         except Exception as error:
-            gone = isinstance(error, CommandError) and error.code == "not_found"
-            again_s = None if gone else min(message.metadata.num_delivered, 30)
-            if not gone:
-                expected = isinstance(error, CommandError)
-                logger.warning("Work failed: %s", error, exc_info=not expected, extra={"session_id": session_id})
+            again_s = pause_after(error, session_id, message.metadata.num_delivered)
         finally:
             verdict = b"+ACK" if again_s is None else b'-NAK {"delay":%d}' % (again_s * 1e9) if again_s > 0 else b"-NAK"
             self._bus.publish(message.reply, verdict)

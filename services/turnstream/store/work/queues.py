@@ -1,6 +1,6 @@
 """The work queues. An item says only "look at this session", so a duplicate or a late one is harmless."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 from turnstream.clock import Clock
 from turnstream.engine import work
@@ -9,6 +9,7 @@ from turnstream.store.jetstream.bus import NoAnswer
 from turnstream.store.jetstream.names import Names
 from turnstream.store.jetstream.streams import Streams
 from turnstream.store.tables.reminders import Reminder, Reminders
+from turnstream.store.work.line import Line, Place, Ticket
 
 QueueName = Literal["turns", "compaction", "fanout", "due"]
 
@@ -29,9 +30,13 @@ class Item(NamedTuple):
 class Queues:
     def __init__(self, streams: Streams, names: Names, reminders: Reminders, clock: Clock) -> None:
         self._streams, self._names, self._reminders, self._clock = streams, names, reminders, clock
+        self.line = Line(streams, names)
 
     async def add(self, session_id: str, due: work.Due, *, unless_queued: bool = False) -> None:
-        if due.lane != "wait":
+        if due.tenant_id:
+            place = Place(due.agent, session_id, cast(Lane, due.lane), Ticket(due.tenant_id))
+            await self.line.add(place, unless_queued=unless_queued)
+        elif due.lane != "wait":
             await self._add(self._names.subject(_QUEUE_OF[due.lane], due.agent, session_id, due.lane), unless_queued)
         elif due.at_ms > self._clock():
             await self._reminders.put(Reminder(due.at_ms, session_id))
@@ -52,6 +57,7 @@ class Queues:
 
     async def remove_agent(self, agent: str) -> None:
         """Delete its consumers and items. No work is lost: the sweep adds an item again for whatever is still due."""
+        await self.line.remove_agent(agent)
         for queue in AGENT_QUEUES:
             await self._streams.drop_consumer(self._names.stream(queue), agent)
             await self._streams.purge(self._names.stream(queue), self._names.subject(queue, agent, ">"))

@@ -35,6 +35,7 @@ NOT_COPIED = (
     "blobs.",
     "transfers.",
     "reminders.",
+    "line.",
     "catalog.session.",
     "catalog.cursor.",
     "catalog.key.",

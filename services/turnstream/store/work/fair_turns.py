@@ -1,0 +1,270 @@
+"""Gives this process's slots to the tenants that wait in the line, each its fair share and no more than its limit.
+
+It reads and writes nothing while the line is empty. As with a work item, a ticket only decides who looks at a session:
+the claim in the log decides whose writes count.
+"""
+
+import asyncio
+import logging
+import math
+from collections.abc import Coroutine, Mapping
+from contextlib import suppress
+from itertools import count
+from time import monotonic
+from typing import Any
+
+from msgspec.structs import replace
+
+from turnstream.protocol.errors import CommandError
+from turnstream.store.store import Store
+from turnstream.store.work.consumer import LEASE_S, RENEW_S, Handler, pause_after
+from turnstream.store.work.line import Freed, News, Place, Recount, Removed, Ticket
+from turnstream.store.work.queues import Item
+from turnstream.store.work.run_counts import RunCounts
+from turnstream.store.work.shares import Share, Shares
+from turnstream.store.work.slots import Slots
+
+logger = logging.getLogger(__name__)
+
+RECOUNT_TICKS, RELOAD_TICKS = 10, 60
+"""How often the run counts and the copy of the line are read afresh, in case an announcement was lost."""
+_HAND_BACK_S = 2.0
+
+
+class FairTurns:
+    def __init__(self, store: Store, handlers: Mapping[str, Handler], slots: Slots) -> None:
+        """`handlers` are by agent."""
+        self._store, self._line, self._handlers, self._slots = store, store.queues.line, handlers, slots
+        self._process = store.claims.process
+        self._counts, self._shares = RunCounts(store.streams, store.names, self._line, self._process), Shares()
+        self._places: dict[str, Place] = {}
+        self._in_hand: set[str] = set()
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._silent_since: dict[str, float] = {}
+        self._gone: set[str] = set()
+        self._works: set[asyncio.Task[None]] = set()
+        self._checks: set[asyncio.Task[None]] = set()
+        self._taking = False
+
+    async def start(self) -> None:
+        self._subscription = await self._line.listen(self._hear)
+        await self._reload()
+        self._taking, self._slots.on_free = True, self._fill
+        self._ticker = asyncio.create_task(self._keep_up())
+        self._fill()
+
+    async def stop(self, drain_s: float) -> None:
+        """Take no more. What has not finished in time is cancelled, and goes back to the line."""
+        self._taking = False
+        self._ticker.cancel()
+        await self._store.bus.unsubscribe(self._subscription)
+        try:
+            if self._works:
+                await asyncio.wait(self._works, timeout=drain_s)
+        finally:
+            await asyncio.wait([self._ticker, *(task for task in self._works if task.cancel())])
+            if self._checks:  # They give back the tenants' counts, which others would find out only later.
+                await asyncio.wait(self._checks, timeout=_HAND_BACK_S)
+            for check in self._checks:
+                check.cancel()
+            for timer in self._timers.values():
+                timer.cancel()
+
+    # The copy of the line.
+
+    def _hear(self, news: News) -> None:
+        match news:
+            case Place() | Removed():
+                self._learn(news)
+            case Freed() if (share := self._shares.find(news.tenant_id)) and share.is_held_back:
+                self._check_soon(share)
+            case Recount():
+                self._check_soon(self._shares.of(news.tenant_id))
+        self._fill()
+
+    def _learn(self, news: Place | Removed) -> None:
+        known = self._places.get(news.key)
+        if isinstance(news, Removed):
+            if known and known.revision <= news.revision:
+                self._set(news.key, None)
+        elif news.agent in self._handlers and not (known and known.revision >= news.revision):
+            self._set(news.key, news)
+
+    def _correct(self, key: str, believed: Place | None, stored: Place | None) -> None:
+        """Take in what was read. It may have a lower revision, after a restore, but news since then outranks it."""
+        if self._places.get(key) is believed:
+            self._set(key, stored)
+        elif stored:
+            self._learn(stored)
+
+    def _set(self, key: str, place: Place | None) -> None:
+        if not (either := place or self._places.get(key)):
+            return
+        if timer := self._timers.pop(key, None):
+            timer.cancel()
+        share = self._shares.of(either.ticket.tenant_id)
+        if not place:
+            del self._places[key]
+        else:
+            self._places[key] = place
+        if not place or key in self._in_hand or place.ticket.holder not in ("", self._process, *self._gone):
+            share.waiting.pop(key, None)
+        elif (early_ms := place.ticket.at_ms - self._store.clock()) > 0:
+            share.waiting.pop(key, None)
+            self._timers[key] = asyncio.get_running_loop().call_later(early_ms / 1000, self._on_time, key)
+        else:
+            share.waiting[key] = place
+            if place.ticket.holder or place.ticket.at_ms:  # What has begun goes before the tenant's other work.
+                share.waiting.move_to_end(key, last=False)
+        self._shares.changed(share)
+
+    def _on_time(self, key: str) -> None:
+        self._set(key, self._places[key])
+        self._fill()
+
+    async def _reload(self) -> None:
+        epoch, believed = self._store.bus.continuity.epoch, self._places.copy()
+        stored = {place.key: place for place in await self._line.places() if place.agent in self._handlers}
+        for key in stored | believed:
+            self._correct(key, believed.get(key), stored.get(key))
+        self._epoch = epoch
+
+    # From a free slot to work.
+
+    def _fill(self) -> None:
+        while self._taking and (share := self._shares.next_in_turn()) and self._slots.take_for_tenant(share.slots):
+            key, place = share.waiting.popitem(last=False)
+            self._in_hand.add(key)
+            share.picked.append(place)
+            share.slots += 1
+            self._check_soon(share)
+
+    def _check_soon(self, share: Share) -> None:
+        share.needs_check = True
+        if not share.checking:
+            share.checking = True
+            _start(self._check(share), self._checks)
+        self._shares.changed(share)
+
+    async def _check(self, share: Share) -> None:
+        """Start the picked tickets that the tenant's limit has room for. Those picked together share one check."""
+        while share.needs_check:
+            picked, share.picked, share.needs_check = share.picked, [], False
+            try:
+                allowed = await self._make_room(share, len(picked)) if self._taking or share.recorded else 0
+            except Exception as error:
+                logger.warning("A tenant's work waits: %s", error, exc_info=not isinstance(error, CommandError))
+                allowed, share.room = 0, 0
+                await asyncio.sleep(RENEW_S)
+                share.needs_check = self._taking
+            allowed = allowed if self._taking else 0
+            for place in picked[:allowed]:
+                _start(self._work(share, place), self._works)
+            for place in reversed(picked[allowed:]):
+                self._let_go(share, place.key, first=True)
+            self._shares.changed(share)
+            self._fill()
+        share.checking = False
+        self._shares.changed(share)
+
+    async def _make_room(self, share: Share, more: int) -> int:
+        at_work = share.slots - more
+        limit = (await self._store.tenants.limits(share.tenant_id)).max_runs
+        if limit is None:
+            if share.recorded:
+                await self._counts.record(share.tenant_id, at_work=0, wanted=0, limit=0, gone=self._gone)
+            share.room, share.recorded, share.other_workers = math.inf, 0, frozenset()
+            return more
+        share.recorded = max(share.recorded, at_work + more)  # A write that fails may still have landed.
+        share.recorded, others = await self._counts.record(
+            share.tenant_id, at_work=at_work, wanted=at_work + more, limit=limit, gone=self._gone
+        )
+        share.room, share.other_workers = limit - sum(others.values()), frozenset(others)
+        return share.recorded - at_work
+
+    async def _work(self, share: Share, place: Place) -> None:
+        try:
+            ticket = Ticket(share.tenant_id, self._process, failures=place.ticket.failures)
+            taken = await self._line.change(place, ticket)
+            self._correct(place.key, place, taken)
+            if taken and taken.ticket == ticket:
+                await self._handle(taken)
+        except CommandError as error:  # The ticket is still there, and is taken again.
+            logger.warning("Work failed: %s", error, extra={"session_id": place.session_id})
+            await asyncio.sleep(RENEW_S)
+        finally:
+            self._let_go(share, place.key)
+            if share.recorded:
+                self._check_soon(share)
+
+    async def _handle(self, place: Place) -> None:
+        failures = 0
+        try:
+            again_s = await self._handlers[place.agent](Item(place.session_id, place.lane))
+        except asyncio.CancelledError:
+            with suppress(CommandError, TimeoutError):
+                async with asyncio.timeout(_HAND_BACK_S):
+                    await self._put_back(place, 0, failures)
+            raise
+        except Exception as error:
+            failures = place.ticket.failures + 1
+            again_s = pause_after(error, place.session_id, failures)
+        if again_s is None:
+            await self._line.remove(place)
+            self._learn(Removed(place.key, place.revision))
+        else:
+            await self._put_back(place, again_s, failures)
+
+    async def _put_back(self, place: Place, after_s: float, failures: int) -> None:
+        at_ms = self._store.clock() + math.ceil(after_s * 1000)
+        if stored := await self._line.change(place, replace(place.ticket, holder="", at_ms=at_ms, failures=failures)):
+            self._learn(stored)
+
+    def _let_go(self, share: Share, key: str, *, first: bool = False) -> None:
+        self._in_hand.remove(key)
+        self._set(key, self._places.get(key))
+        if first and key in share.waiting:
+            share.waiting.move_to_end(key, last=False)
+        share.slots -= 1
+        self._shares.changed(share)
+        self._slots.give_back_for_tenant()
+
+    # Making up for what other workers leave undone.
+
+    async def _keep_up(self) -> None:
+        for tick in count(1):
+            await asyncio.sleep(RENEW_S)
+            with suppress(CommandError):
+                if self._epoch != self._store.bus.continuity.epoch or (self._places and not tick % RELOAD_TICKS):
+                    await self._reload()
+            await self._look_for_the_gone()
+            for share in self._shares if not tick % RECOUNT_TICKS else ():
+                if share.is_held_back and share.other_workers:
+                    self._line.announce(Recount(share.tenant_id))
+                elif share.is_held_back:
+                    self._check_soon(share)
+            self._fill()
+
+    async def _look_for_the_gone(self) -> None:
+        """A worker that has not answered for the length of a lease loses its tickets, and its counts of runs."""
+        holders = {place.ticket.holder for place in self._places.values()}
+        holders = holders.union(*(share.other_workers for share in self._shares)) - {"", self._process}
+        asked_at, asked = monotonic(), sorted(holders)
+        answers = await asyncio.gather(*map(self._store.claims.is_alive, asked))
+        self._silent_since = {
+            holder: self._silent_since.get(holder, asked_at)
+            for holder, alive in zip(asked, answers, strict=True)
+            if not alive
+        }
+        gone = {holder for holder, since in self._silent_since.items() if monotonic() - since >= LEASE_S - RENEW_S}
+        changed, self._gone = gone ^ self._gone, gone
+        for place in [place for place in self._places.values() if place.ticket.holder in changed]:
+            self._set(place.key, place)
+        for share in self._shares if gone else ():
+            if share.other_workers & gone:
+                self._check_soon(share)
+
+
+def _start(job: Coroutine[Any, Any, None], tasks: set["asyncio.Task[None]"]) -> None:
+    tasks.add(task := asyncio.create_task(job))
+    task.add_done_callback(tasks.discard)

@@ -1,0 +1,183 @@
+"""What a tenant has spent, and its cap. Each answer here costs 1."""
+
+import asyncio
+import io
+import random
+from datetime import UTC, datetime
+
+from tests.support.desk import refusal
+from tests.support.stack import caller
+from tests.support.waiting import until
+from turnstream import Agent, Price, Tenants, serve, tool
+from turnstream.engine.state import State
+from turnstream.protocol.messages import Usage
+from turnstream.store import Store
+from turnstream.store.lifecycle import rebuild
+from turnstream.store.lifecycle.backup.restoring import restore
+from turnstream.store.lifecycle.backup.saving import back_up
+from turnstream.store.tables.spend import Spend
+from turnstream.testing import Call, Hold, ModelError, MovableClock, ScriptedModel
+
+ACME = "Acme, Inc. * > /\n"
+ONE = Usage(input=1, total_tokens=1)
+
+
+def priced(*answers, then=("Done.", ONE), **settings):
+    return ScriptedModel(*answers, then=then, price=Price(input=1_000_000, output=0), **settings)
+
+
+@tool
+def look() -> str:
+    """Look."""
+    return "Seen."
+
+
+async def cost(desk, **body):
+    return (await desk.request("get_tenant", {"tenant": ACME} | body))["cost"]
+
+
+async def test_failed_attempts_summaries_and_children_count_once_and_forks_and_deletes_change_nothing(desk):
+    model = priced([ONE, ModelError("transient", "Busy.")], [Call("helper", task="Help."), ONE])
+    settings = {"retry": {"base_delay_ms": 1}, "compaction": {"keep_recent_tokens": 1}, "subagents": ["helper"]}
+    await desk.serve(Agent(name="default", model=model, **settings), Agent(name="helper", model=priced()))
+    session = await desk.session(tenant=ACME)
+
+    await session.run()
+    await session.compact(wait=True)
+    assert await cost(desk) == (await session.get_state())["usage"]["cost"] == 5
+    await (await desk.fork(session)).run()
+    await (await desk.session()).run()
+    await session.delete(includeForks=True, wait=True)
+
+    info = await desk.request("get_tenant", {"tenant": ACME})
+    assert (info["cost"], info["usage"]["totalTokens"], info["month"]) == (6, 6, f"{datetime.now(UTC):%Y-%m}")
+
+
+async def test_a_run_fails_at_the_cap_and_goes_on_when_it_is_raised(desk):
+    model = priced([Call("look"), ONE], [Call("look"), ONE])
+    agent = Agent(name="default", model=model, tools=[look], compaction={"keep_recent_tokens": 1})
+    await desk.serve(agent, tenants=Tenants(monthly_cost=2))
+    session = await desk.session(tenant=ACME)
+
+    failed = await session.run()
+    assert (failed["errorCode"], len(model.requests)) == ("budget_exceeded", 2)
+    assert "monthlyCost" in await refusal(session.compact(wait=True)) and len(model.requests) == 2
+    await desk.request("set_tenant", {"tenant": ACME, "monthlyCost": 3})
+
+    assert (await session.retry(wait=True))["text"] == "Done."
+    assert len(await session.events("tool_execution_end")) == 2 and await cost(desk) == 3
+    assert (await (await desk.session()).run())["text"] == "Done."
+
+
+async def test_a_cap_refuses_a_model_with_no_price_even_as_a_fallback(desk):
+    free, down = ScriptedModel(then="Free.", id="free"), priced(then=ModelError("transient", "Down."))
+    await desk.serve(
+        Agent(name="default", model=free), Agent(name="b", model=down, fallback=[free], retry={"max_retries": 0})
+    )
+    assert (await (await desk.session(tenant=ACME)).run())["text"] == "Free."
+    await desk.request("set_tenant", {"tenant": ACME, "monthlyCost": 10})
+
+    refused, failed = [await (await desk.session(agent=name, tenant=ACME)).run() for name in ("default", "b")]
+
+    assert refused["errorCode"] == "budget_exceeded" and "no price" in refused["errorMessage"]
+    assert failed["errorCode"] == "model_error" and len(free.requests) == 1
+
+
+async def test_concurrent_runs_pass_the_cap_by_at_most_one_call_each(desk):
+    hold = Hold()
+    model = priced(then=[hold, Call("look"), ONE])
+    for _ in range(2):
+        await desk.serve(Agent(name="default", model=model, tools=[look]), tenants=Tenants(monthly_cost=10.5))
+    runs = [asyncio.create_task((await desk.session(tenant=ACME)).run()) for _ in range(6)]
+    await until(lambda: len(model.requests) == 6)
+    hold.release()
+
+    assert {outcome["errorCode"] for outcome in await asyncio.gather(*runs)} == {"budget_exceeded"}
+    assert 10.5 <= await cost(desk) == len(model.requests) < 10.5 + 6
+
+
+async def test_limits_are_changed_one_by_one_and_a_late_repeat_undoes_nothing(desk):
+    await desk.serve(Agent(name="default"), tenants=Tenants(max_runs=7))
+
+    async def limits(**body):
+        info = await desk.request("set_tenant", {"tenant": ACME} | body)
+        return info.get("maxRuns"), info.get("monthlyCost")
+
+    assert await limits(monthlyCost=0, requestId="first") == (7, 0)
+    assert await limits(maxRuns=2) == (2, 0)
+    assert await limits(monthlyCost=None) == (2, None)
+    assert await limits(monthlyCost=0, requestId="first") == (2, None)
+    assert await limits(maxRuns=None) == (7, None)
+    for body in ({"maxRuns": 0}, {"monthlyCost": -1}, {"monthlyCost": "1"}, {"tenant": ""}):
+        assert (await refusal(limits(**body))).startswith("invalid_request")
+    assert "YYYY-MM" in await refusal(cost(desk, month="2030-13"))
+
+
+async def test_each_month_begins_at_nothing(nats_url, namespace):
+    clock, agents = MovableClock(datetime(2031, 1, 31, 23, tzinfo=UTC)), [Agent(name="default", model=priced())]
+    async with serve(agents, nats=nats_url, namespace=namespace, clock=clock) as client:
+        await client.set_tenant(ACME, monthly_cost=1)
+        session = await client.create_session(tenant=ACME)
+        assert (await client.request("prompt", {"message": "Go.", "wait": True}, session.id))["text"] == "Done."
+        clock.advance(hours=2)
+        assert (await client.get_tenant(ACME)).cost == 0
+        assert (await client.request("prompt", {"message": "Go.", "wait": True}, session.id))["text"] == "Done."
+
+        assert [(await client.get_tenant(ACME, month=month)).cost for month in ("2031-01", "2031-02")] == [1, 1]
+
+
+async def test_the_fanout_service_counts_what_a_dying_worker_did_not(desk):
+    async with desk.replica(Agent(name="default", model=priced()), only=["api", "turns"]) as services:
+        services.store.spend.is_counted = lambda state: True
+        await (await desk.session(tenant=ACME)).run()
+        assert await cost(desk) == 0
+    await desk.serve(Agent(name="default"), only=["api", "fanout"])
+
+    await until(lambda: cost(desk))
+    assert await cost(desk) == 1
+
+
+async def test_the_total_survives_a_backup_and_is_rebuilt_from_the_logs(desk, nats_url):
+    async with desk.replica(Agent(name="default", model=priced())) as services:
+        await desk.request("set_tenant", {"tenant": ACME, "maxRuns": 3})
+        kept, deleted = await desk.session(tenant=ACME), await desk.session(tenant=ACME)
+        for session in (kept, kept, deleted):
+            await session.run()
+        await deleted.delete(wait=True)
+        store, file = services.store, io.BytesIO()
+        await back_up(store, file, lambda _: None)
+        file.seek(0)
+        await restore(store, file, lambda _: None, replace=True)
+        assert await cost(desk) == 3 and (await desk.request("get_tenant", {"tenant": ACME}))["maxRuns"] == 3
+
+        for lost, left in (("spend.>", 3), (">", 2)):
+            await store.streams.purge(store.names.stream("catalog"), store.names.subject("catalog", lost))
+            await rebuild.rebuild_catalog(store, lambda _: None)
+            assert await cost(desk) == left
+
+
+async def test_racing_counters_that_die_between_any_two_writes_count_each_call_once(nats_url, namespace, monkeypatch):
+    chance = random.Random(1)
+    async with caller(nats_url, namespace) as own:
+        store = await Store.open(own.nc, namespace)
+        swap = store.streams.swap
+
+        async def dying_swap(*arguments):
+            revision = await swap(*arguments)
+            if chance.random() < 0.15:
+                raise ConnectionAbortedError
+            return revision
+
+        async def count(session, calls):
+            state = State(session, tenant=ACME, spent={"2031-01": Usage(total_tokens=calls, cost=calls)})
+            await Spend(store.streams, store.names).count(state)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(store.streams, "swap", dying_swap)
+            for calls in range(1, 9):
+                counts = [count(session, chance.randint(1, calls)) for session in "aabbc"]
+                await asyncio.gather(*counts, return_exceptions=True)
+        await asyncio.gather(*(count(session, 10) for session in "abc"))
+
+        assert (await store.spend.total(ACME, "2031-01")).cost == 30
+        await store.close()
