@@ -31,12 +31,13 @@ def test_the_commands_of_the_command_line_page_work_with_no_set_up(script, parts
     assert [part for part in parts if part not in printed] == []
 
 
-def test_the_first_command_of_the_readme_shows_a_run_with_a_tool_call():
+@pytest.mark.slow
+def test_the_first_command_of_the_readme_kills_a_worker_and_gets_the_answer():
     demo, _these_tests = snippets("README.md", "sh")[0].splitlines()
 
     printed = shell(demo, ROOT)
 
-    assert "tool_execution_end" in printed and ANSWER in printed
+    assert printed.index("kill -9") < printed.index("goes on from the log") < printed.index(ANSWER)
 
 
 def test_the_command_of_the_performance_page_runs_a_benchmark():
