@@ -12,7 +12,7 @@ import pydantic
 
 from turnstream.agents.calling import describe
 from turnstream.agents.results import as_reply
-from turnstream.agents.signatures import Signature
+from turnstream.agents.signatures import GivenSignature, Signature
 from turnstream.agents.starting import confirm_start, may_start
 from turnstream.agents.threads import call, is_async
 from turnstream.agents.tools import GuardedTool, ToolOptions, ToolSettings
@@ -87,29 +87,27 @@ class SyncToolContext(Generic[DepsT]):
             step.cancel()
 
 
+class FunctionOptions(ToolOptions, total=False):
+    description: str
+    schema: JsonObject
+
+
 class FunctionTool(GuardedTool, Generic[P, R]):
     """A function with a schema. Calling it calls the function."""
 
-    def __init__(self, function: Callable[P, R], name: str | None = None, **options: Unpack[ToolOptions]) -> None:
+    def __init__(self, function: Callable[P, R], name: str | None = None, **options: Unpack[FunctionOptions]) -> None:
         if not callable(function):
             raise ConfigError("@tool takes a function. Give options by keyword, as in @tool(name=...).")
         original = function.func if isinstance(function, functools.partial) else function
         functools.update_wrapper(self, original, updated=())
-        settings = ToolSettings(
-            name=getattr(original, "__name__", type(original).__name__) if name is None else name,
-            description=inspect.getdoc(original) or "",
-            **options,
-        )
+        fields: dict[str, Any] = {"description": inspect.getdoc(original) or "", **options}
+        schema = fields.pop("schema", None)
+        name = getattr(original, "__name__", type(original).__name__) if name is None else name
+        settings = ToolSettings(name=name, **fields)
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise ConfigError(f"The tool {settings.name!r} yields. Return its result, and use ctx.progress on the way.")
         self._function, self._options = function, options
-        try:
-            self._signature = Signature(function, context_types=(ToolContext, SyncToolContext))
-        except (pydantic.PydanticUserError, NameError, TypeError, ValueError) as error:
-            raise ConfigError(
-                f"The signature of the tool {settings.name!r} gives no schema: {describe(error).split('. ')[0]}. "
-                "Use types that pydantic can read from JSON, and define them before the tool."
-            ) from None
+        self._signature = _derived(function, name) if schema is None else _given(function, name, schema)
         self.spec = settings.spec(self._signature.schema)
 
     def __get__(self, instance: object, owner: type | None = None) -> "FunctionTool[..., R]":
@@ -122,6 +120,8 @@ class FunctionTool(GuardedTool, Generic[P, R]):
         return self._function(*args, **kwargs)
 
     def check(self, args: JsonObject) -> str | None:
+        if isinstance(self._signature, GivenSignature) and (problems := self._signature.checker.problems(args)):
+            return self._invalid(problems)
         try:
             self._signature.bind(args, None)
         except pydantic.ValidationError as error:
@@ -142,19 +142,41 @@ class FunctionTool(GuardedTool, Generic[P, R]):
                 sync_ctx._end()
 
 
+def _derived(function: Callable[..., Any], name: str) -> Signature:
+    try:
+        return Signature(function, (ToolContext, SyncToolContext))
+    except (pydantic.PydanticUserError, NameError, TypeError, ValueError) as error:
+        raise ConfigError(
+            f"The signature of the tool {name!r} gives no schema: {describe(error).split('. ')[0]}. "
+            "Use types that pydantic can read from JSON, and define them before the tool."
+        ) from None
+
+
+def _given(function: Callable[..., Any], name: str, schema: object) -> GivenSignature:
+    if not isinstance(schema, dict):
+        raise ConfigError(f"The schema of the tool {name!r} must be a dict, such as a model's model_json_schema().")
+    try:
+        return GivenSignature(function, (ToolContext, SyncToolContext), schema)
+    except ValueError as error:
+        raise ConfigError(f"The schema of the tool {name!r} cannot be used. {error}.") from None
+    except TypeError as error:
+        raise ConfigError(f"The tool {name!r} does not fit its schema: {error}. Have it take **arguments.") from None
+
+
 @overload
 def tool(
-    function: Callable[P, R], /, *, name: str | None = None, **options: Unpack[ToolOptions]
+    function: Callable[P, R], /, *, name: str | None = None, **options: Unpack[FunctionOptions]
 ) -> FunctionTool[P, R]: ...
 @overload
 def tool(
-    *, name: str | None = None, **options: Unpack[ToolOptions]
+    *, name: str | None = None, **options: Unpack[FunctionOptions]
 ) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
 def tool(
-    function: Callable[..., Any] | None = None, /, *, name: str | None = None, **options: Unpack[ToolOptions]
+    function: Callable[..., Any] | None = None, /, *, name: str | None = None, **options: Unpack[FunctionOptions]
 ) -> Any:
     """Make a function a tool. Its signature is the schema, and its docstring the description.
 
+    `schema` and `description` replace those. With `schema`, the function gets the model's JSON, by keyword.
     `approval` makes each call wait for a person's yes, for up to `approval_timeout_s`.
     `at_most_once` reports a call that a crash interrupted as unknown, instead of running it again.
     """

@@ -5,6 +5,7 @@ import inspect
 import sys
 import typing
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from inspect import Parameter
 from typing import Annotated, Any
 
@@ -13,6 +14,7 @@ import typing_extensions
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from turnstream.agents.results import plain_json
+from turnstream.agents.schemas import Schema
 from turnstream.protocol.wire import JsonObject, encode
 
 
@@ -22,11 +24,7 @@ class Signature:
     def __init__(self, function: Callable[..., Any], context_types: tuple[type, ...]) -> None:
         """A parameter of one of the `context_types` is not offered. Raises what pydantic does for a bad type."""
         # What a partial binds is the program's choice, and not for the model to see or override.
-        inner, bound = function, set[str]()
-        while isinstance(inner := inspect.unwrap(inner), functools.partial):
-            bound |= inner.keywords.keys()
-            inner = inner.func
-        namespace = {kind.__name__: kind for kind in context_types} | _namespace(inner)
+        namespace, bound = _unwrapped(function, context_types)
         self._parameters: list[tuple[Parameter, str | None]] = []
         """Each parameter with the name of its field in the model, or with None if it takes the context."""
         self._reserved_names = set(bound)
@@ -37,8 +35,7 @@ class Signature:
                 continue
             if parameter.kind in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY):
                 self._reserved_names.add(parameter.name)
-            choices = [typing.get_origin(choice) or choice for choice in (hint, *typing.get_args(hint))]
-            if any(choice is kind for choice in choices for kind in context_types):
+            if _is_context(hint, context_types):
                 self._parameters.append((parameter, None))
                 continue
             field = _field_name(parameter.name)
@@ -78,6 +75,43 @@ class Signature:
             elif value is not _ABSENT:
                 keywords[parameter.name] = value
         return positional, keywords
+
+
+class GivenSignature:
+    """For a function with a schema of its own. It gets the arguments by keyword, as the JSON that the model wrote."""
+
+    def __init__(self, function: Callable[..., Any], context_types: tuple[type, ...], schema: JsonObject) -> None:
+        """Raises ValueError for a faulty schema, and TypeError if the function cannot take what that describes."""
+        self.schema: JsonObject = plain_json(schema)
+        self.checker = Schema(self.schema)
+        namespace, bound = _unwrapped(function, context_types)
+        signature = inspect.signature(function)
+        self._context_names = []
+        for parameter in signature.parameters.values():
+            with suppress(NameError):  # The other types are not needed, and may exist only for type checkers.
+                if _is_context(_resolve(parameter, namespace), context_types):
+                    self._context_names.append(parameter.name)
+        self._reserved_names = bound.union(self._context_names)
+        signature.bind_partial(**dict.fromkeys(self.schema.get("properties", ())))
+
+    def bind(self, args: JsonObject, context: object) -> tuple[list[Any], dict[str, Any]]:
+        if taken := self._reserved_names & args.keys():
+            raise ValueError(f"{min(taken)!r} cannot be given.")
+        return [], args | dict.fromkeys(self._context_names, context)
+
+
+def _unwrapped(function: Callable[..., Any], context_types: tuple[type, ...]) -> tuple[dict[str, Any], set[str]]:
+    """The names that the function's annotations may use, and the keywords that a partial has bound."""
+    inner, bound = function, set[str]()
+    while isinstance(inner := inspect.unwrap(inner), functools.partial):
+        bound |= inner.keywords.keys()
+        inner = inner.func
+    return {kind.__name__: kind for kind in context_types} | _namespace(inner), bound
+
+
+def _is_context(hint: Any, context_types: tuple[type, ...]) -> bool:
+    choices = [typing.get_origin(choice) or choice for choice in (hint, *typing.get_args(hint))]
+    return any(choice is kind for choice in choices for kind in context_types)
 
 
 _ABSENT = object()

@@ -1,8 +1,10 @@
 """What goes into a run, and what comes out of it."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, Generic
 
 from typing_extensions import TypeVar
@@ -39,20 +41,30 @@ class RunControls:
 
 
 class CancellationToken:
-    """Aborts the runs that it was given to. Use it from the event loop's thread."""
+    """Aborts the runs that it was given to. Any thread may cancel it."""
 
     def __init__(self) -> None:
-        self._cancelled = asyncio.Event()
+        self._cancelled = False
+        self._wakers: set[Callable[[], object]] = set()
 
     @property
     def cancelled(self) -> bool:
-        return self._cancelled.is_set()
+        return self._cancelled
 
     def cancel(self) -> None:
-        self._cancelled.set()
+        self._cancelled = True
+        for wake in self._wakers.copy():
+            with suppress(RuntimeError):  # Its event loop has closed.
+                wake()
 
     async def wait(self) -> None:
-        await self._cancelled.wait()
+        woken = asyncio.Event()
+        self._wakers.add(wake := partial(asyncio.get_running_loop().call_soon_threadsafe, woken.set))
+        try:
+            if not self._cancelled:
+                await woken.wait()
+        finally:
+            self._wakers.discard(wake)
 
 
 @dataclass(frozen=True, kw_only=True)
