@@ -14,6 +14,7 @@ AskApproval Block HookContext Hooks SessionContext
 McpServer RemoteTool
 CancellationToken Client Feed Input InputQueue NatsOptions
 RunCancelled RunControls RunFailed RunResult Session SessionView connect
+SyncClient SyncFeed SyncInputQueue SyncSession connect_sync
 events messages replies
 CommandError ConfigError TurnstreamError
 SessionPoint

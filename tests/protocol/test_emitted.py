@@ -155,10 +155,11 @@ async def wait_and_retry(api, model):
 
 
 async def fit_a_backend(api, model):
-    session = await api.create(instructions="Be brief.")
+    session = await api.create(instructions="Be brief.", messages=[{"role": "user", "content": "Hi."}])
     model.add("Not data.", Call("final_result", ok=True))
     files = [{"name": "a.txt", "mimeType": "text/plain", "data": "YQ=="}]
     await api.call(session, "prompt", message="Go.", files=files, outputSchema={"type": "object"}, wait=True)
+    await api.call(session, "get_request", seq=(await api.call(session, "get_messages"))["messages"][2]["seq"])
     await api.call(session, "set_instructions", instructions="Be kind.")
     await api.call(session, "set_metadata", metadata={"tier": "gold"})
     await api.call(session, "set_agent", agent="picky")
@@ -204,6 +205,7 @@ async def test_every_event_command_and_reply_of_real_services_fits_its_schema(na
         tools=[refund, receipt],
         capabilities=[Capability(name="greeting", commands=[hello])],
         shell=True,
+        record_requests=True,
         ask_user=True,
         client_tools=True,
         subagents=["picky"],

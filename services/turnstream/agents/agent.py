@@ -131,6 +131,8 @@ class Agent(Settings, Generic[OutputT]):
     model: Annotated[str | AnyModel | ModelFunction | None, PlainValidator(_as_own_model)] = None
     fallback: Annotated[Sequence[str | AnyModel], each(_as_fallback)] = ()
     description: str = ""
+    version: Annotated[str, Field(min_length=1, max_length=128)] | None = None
+    record_requests: bool = False
     instructions: Annotated[str | InstructionsFunction, PlainValidator(_as_instructions)] = ""
     deps: Annotated[ContextFunction | None, PlainValidator(_as_deps)] = None
     function_timeout_s: Seconds = 30

@@ -8,8 +8,10 @@ from cachetools import LRUCache
 
 from turnstream.agents.agent import Agent, tool_names
 from turnstream.agents.config import CHOSEN_MODEL, Config
+from turnstream.agents.digest import definition_digest
 from turnstream.agents.hooks import HookRunner
 from turnstream.engine.budgets import cap_refusal
+from turnstream.engine.fold import fingerprint
 from turnstream.engine.policy import Policy, chosen_model
 from turnstream.engine.state import State
 from turnstream.protocol.errors import CommandError
@@ -31,7 +33,8 @@ class ModelChoices:
     def __init__(self, config: Config, agent: Agent) -> None:
         self._config, self._agent = config, agent
         self._default, self._fallback = config.model_name(agent), config.fallback_names(agent)
-        self._own_policy = lru_cache(64)(lambda name: policy_of(config, agent, name))
+        self._version = agent.version or definition_digest(config, agent)
+        self._own_policy = lru_cache(64)(self._policy)
         self._wrapped: LRUCache[int, Model] = LRUCache(1_024)
 
     def usable(self, given: object) -> str | Model:
@@ -67,16 +70,16 @@ class ModelChoices:
         name = self._config.summary_model_name(self._agent)
         return _in_order(self._choices(name, state, None)) if name else None
 
+    def _policy(self, choice: str | Model) -> tuple[Policy, Model | None]:
+        return policy_of(self._config, self._agent, choice, version=self._version)
+
     def _choices(
         self, first: str | Model, state: State, guest: GuestDefinition | None
     ) -> list[tuple[Policy, Model | None]]:
         names = dict.fromkeys([first, *self._fallback])
         if guest and state.run:
             return [policy_of(self._config, self._agent, name, guest, state.run.guest_token) for name in names]
-        return [
-            self._own_policy(name) if isinstance(name, str) else policy_of(self._config, self._agent, name)
-            for name in names
-        ]
+        return [self._own_policy(name) if isinstance(name, str) else self._policy(name) for name in names]
 
 
 def _in_order(choices: list[tuple[Policy, Model | None]]) -> RunModels:
@@ -90,6 +93,7 @@ def policy_of(
     choice: str | Model,
     guest: GuestDefinition | None = None,
     guest_token: str | None = None,
+    version: str | None = None,
 ) -> tuple[Policy, Model | None]:
     """The policy for a run of this agent, or of a guest by value that it hosts, and the model if it can be had."""
     model_name, model = (choice, config.model(choice)) if isinstance(choice, str) else (choice.id, choice)
@@ -103,6 +107,7 @@ def policy_of(
         images=bool(model and model.images),
         fault=None if model else f"The model {model_name!r} is not configured for this agent. Use one of: {choices}.",
         awaits_choice=model_name == CHOSEN_MODEL,
+        agent_version=fingerprint(guest)[:12] if guest else version,
         guest_token=guest_token,
         hooks=HookRunner.of(agent.hooks).names,
         thinking_level=(guest and guest.thinking_level) or agent.thinking_level,

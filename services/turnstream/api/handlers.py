@@ -66,7 +66,8 @@ class Handlers:
             case cmd.Write():
                 return await self._write(await store.logs.cached(session_id), command, traceparent)
             case cmd.PutBlob():
-                await store.logs.cached(session_id)
+                if session_id != cmd.NEW_SESSION:
+                    await store.logs.cached(session_id)
                 return await self._transfers.upload(session_id, command.ref, command.offset, command.data)
             case cmd.GetCommands() | cmd.ExecuteCommand():
                 state = (await store.logs.current(session_id)).state

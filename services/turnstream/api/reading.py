@@ -6,7 +6,7 @@ import msgspec
 from cachetools import TTLCache
 from msgspec.structs import replace
 
-from turnstream.engine import history, views
+from turnstream.engine import history, recording, views
 from turnstream.engine.commands import check_point
 from turnstream.engine.state import State
 from turnstream.protocol import commands as cmd
@@ -25,7 +25,7 @@ from turnstream.store.tables.feed import EVENT_REF, sendable
 MAX_SCANNED_EVENTS = 10_000
 """How many events one `get_events` looks at for those of its `types`."""
 
-_WITH_MESSAGES = frozenset({"message_end", "message_added", "compaction_end", "session_rewound"})
+_WITH_MESSAGES = frozenset({"message_end", "message_added", "message_imported", "compaction_end", "session_rewound"})
 
 
 class _Page:
@@ -68,6 +68,8 @@ class Reader:
                 return await self._events(log, command)
             case cmd.GetCommits():
                 return await self._commits(log, command, log.length)
+            case cmd.GetRequest():
+                return replies.RecordedRequest(body=recording.request_at(await log.state_at(command.seq)))
             case cmd.Republish():
                 return await self._republish(log, command.after)
         assert isinstance(command, cmd.GetBlob)

@@ -91,10 +91,11 @@ class _Api:
                 "unknown_command", f"There is no command {name[:80]!r} here. Use one of: {', '.join(known)}."
             )
         body = parse_object(request.data)
-        if session and name != "get_blob" and "ref" in body and body.keys() <= {"ref", "wait"}:
-            if not (isinstance(ref := body.pop("ref"), str) and NAME.fullmatch(ref) and NAME.fullmatch(session_id)):
+        uploader = cmd.NEW_SESSION if name == "create" else session_id
+        if uploader and name != "get_blob" and "ref" in body and body.keys() <= {"ref", "wait"}:
+            if not (isinstance(ref := body.pop("ref"), str) and NAME.fullmatch(ref) and NAME.fullmatch(uploader)):
                 raise CommandError("invalid_request", "`ref` must be what put_blob answered.")
-            body = parse_object(await self._transfers.uploaded(session_id, ref)) | body
+            body = parse_object(await self._transfers.uploaded(uploader, ref)) | body
         try:
             command = msgspec.convert(body, known[name])
         except msgspec.ValidationError as error:

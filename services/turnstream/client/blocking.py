@@ -150,7 +150,7 @@ class Blocking:
             )
         if twin := self._twins.get(type(result)):
             return twin(self._connection, lambda client: getattr(self._make(client), name)(*args, **keywords), result)
-        if inspect.isasyncgen(result):
+        if isinstance(result, AsyncGenerator):
             # A feed closes its own reader, after it has acknowledged the last event.
             return portal.iterate(result, close=name != "__aiter__")
         return portal.within(result) if isinstance(result, AbstractAsyncContextManager) else result

@@ -18,7 +18,7 @@ from turnstream.client.feed import Feed
 from turnstream.client.follower import follow
 from turnstream.client.requests import RETRY_FOR_S, Requester, check_session_id
 from turnstream.client.session import Session
-from turnstream.protocol.commands import Create, GetTenant, ListAgents, ListSessions, SetTenant, Status
+from turnstream.protocol.commands import Create, GetTenant, ListAgents, ListSessions, MessagesFormat, SetTenant, Status
 from turnstream.protocol.events import LoggedEvent
 from turnstream.protocol.replies import AgentInfo, AgentList, Created, SessionInfo, SessionPage, TenantInfo
 from turnstream.protocol.subjects import DEFAULT_NAMESPACE, Subjects
@@ -56,10 +56,24 @@ class Client:
         metadata: JsonObject | None = None,
         tenant: str | None = None,
         instructions: str | None = None,
+        messages: Iterable[object] | None = None,
+        messages_format: MessagesFormat | None = None,
     ) -> Session:
-        """A new session, or the one that already has this `key` within the `tenant`. Its `created` tells which."""
+        """A new session, or the one that already has this `key` within the `tenant`. Its `created` tells which.
+
+        `messages` are a history to begin with, as dicts or as the objects of OpenAI's or Anthropic's SDK.
+        """
         reply = await self._requester.send(
-            Create(agent=agent, instructions=instructions, key=key, name=name, metadata=metadata, tenant=tenant),
+            Create(
+                agent=agent,
+                instructions=instructions,
+                messages=None if messages is None else list(messages),
+                messages_format=messages_format,
+                key=key,
+                name=name,
+                metadata=metadata,
+                tenant=tenant,
+            ),
             Created,
         )
         return Session(self._requester, reply.session_id, created=reply.created)

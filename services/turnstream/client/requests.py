@@ -12,7 +12,16 @@ import nats.errors
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 
-from turnstream.protocol.commands import ROOT_COMMANDS, SESSION_COMMANDS, Command, GetBlob, GetEvents, PutBlob, Write
+from turnstream.protocol.commands import (
+    NEW_SESSION,
+    ROOT_COMMANDS,
+    SESSION_COMMANDS,
+    Command,
+    GetBlob,
+    GetEvents,
+    PutBlob,
+    Write,
+)
 from turnstream.protocol.errors import CommandError, ErrorCode
 from turnstream.protocol.limits import HEADER_ROOM_BYTES, MAX_PAGE, MAX_REQUEST_BYTES, MAX_WAIT_S
 from turnstream.protocol.replies import BlobChunk, EventPage, Uploaded
@@ -66,7 +75,7 @@ class Requester:
         waits = body.get("wait") is True
         payload = encode(body)
         if len(payload) > self.nc.max_payload - HEADER_ROOM_BYTES:
-            ref = await self._upload(payload, session_id)
+            ref = await self._upload(payload, NEW_SESSION if command == "create" else session_id)
             payload = encode({"ref": ref, "wait": True} if waits else {"ref": ref})
         reply = await self._deliver(command, session_id, payload, _with_trace(headers or {}), waits)
         return await self._download(reply["ref"], session_id) if reply.keys() == {"ref", "size"} else reply
@@ -213,9 +222,16 @@ def _command_kind(command: str, session_id: str | None) -> type[Command]:
 
 def _as_json(body: Command | JsonObject) -> Any:
     try:
-        return msgspec.to_builtins(body)
+        return msgspec.to_builtins(body, enc_hook=_dumped)
     except (TypeError, RecursionError) as error:
         raise CommandError("invalid_request", f"The request is not JSON: {error}.") from None
+
+
+def _dumped(value: Any) -> Any:
+    """A history often holds the objects of a vendor's SDK, which are pydantic models."""
+    if not hasattr(value, "model_dump"):
+        raise TypeError(f"Encoding objects of type {type(value).__name__} is unsupported")
+    return value.model_dump(mode="json", warnings=False)
 
 
 def _with_trace(given: Mapping[str, str]) -> dict[str, str]:

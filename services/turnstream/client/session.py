@@ -295,6 +295,10 @@ class Session:
     async def events(self, after: int = 0) -> list[AnyLoggedEvent]:
         return await self._events(after, None)
 
+    async def get_request(self, seq: int) -> str:
+        """The exact text that the model was sent for the answer with this seq, if its agent has `record_requests`."""
+        return (await self._send(commands.GetRequest(seq=seq), replies.RecordedRequest)).body
+
     async def point(self) -> SessionPoint:
         return SessionPoint(session_id=self.id, seq=(await self.get_state()).seq)
 

@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import Any, Literal, Self, Unpack, overload
 
+from msgspec import UnsetType
 from typing_extensions import TypeForm
 
 from turnstream.client.connection import NatsOptions
@@ -11,7 +12,10 @@ from turnstream.client.hosting import Guest
 from turnstream.client.session import ScheduleOptions, WriteOptions
 from turnstream.client.values import CancellationToken, Input, OutputT, RunControls, RunResult, SessionView
 from turnstream.protocol import commands, replies
-from turnstream.protocol.commands import Status
+from turnstream.protocol.commands import (
+    MessagesFormat,
+    Status,
+)
 from turnstream.protocol.events import (
     AnyEvent,
     AnyLoggedEvent,
@@ -21,7 +25,7 @@ from turnstream.protocol.events import (
     SessionPoint,
 )
 from turnstream.protocol.messages import Content, Message, ThinkingLevel
-from turnstream.protocol.replies import AgentInfo, SessionInfo
+from turnstream.protocol.replies import AgentInfo, SessionInfo, TenantInfo
 from turnstream.protocol.tools import Tool
 from turnstream.protocol.wire import JsonObject
 
@@ -36,6 +40,8 @@ class SyncClient:
         metadata: JsonObject | None = ...,
         tenant: str | None = ...,
         instructions: str | None = ...,
+        messages: Iterable[object] | None = ...,
+        messages_format: MessagesFormat | None = ...,
     ) -> SyncSession: ...
     def open_session(self, session_id: str) -> SyncSession: ...
     def sessions(
@@ -50,6 +56,10 @@ class SyncClient:
         archived: bool | None = ...,
     ) -> Generator[SessionInfo]: ...
     def agents(self) -> list[AgentInfo]: ...
+    def set_tenant(
+        self, tenant: str, *, max_runs: int | UnsetType | None = ..., monthly_cost: float | UnsetType | None = ...
+    ) -> TenantInfo: ...
+    def get_tenant(self, tenant: str, *, month: str | None = ...) -> TenantInfo: ...
     def feed(
         self,
         *,
@@ -186,6 +196,7 @@ class SyncSession:
     def get_state(self) -> replies.SessionState: ...
     def messages(self) -> list[Message]: ...
     def events(self, after: int = ...) -> list[AnyLoggedEvent]: ...
+    def get_request(self, seq: int) -> str: ...
     def point(self) -> SessionPoint: ...
     def inspect(self, point: SessionPoint | int) -> SessionView: ...
     def fork(self, point: SessionPoint | int | None = ..., **options: Unpack[WriteOptions]) -> SyncSession: ...

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from turnstream.engine import calls, inputs, notes, outputs, summaries
+from turnstream.engine import calls, inputs, notes, outputs, recording, summaries
 from turnstream.engine.policy import Policy
 from turnstream.engine.prompt.request import Part
 from turnstream.engine.state import NO_USAGE
@@ -35,6 +35,7 @@ class Answer(Struct, frozen=True):
     given_by: tuple[str, str] | None = None  # The api and the model. A fallback's differ from those announced.
     fixed_tokens: int | None = None  # The estimate for the instructions and tools that were sent.
     trial_usage: Usage = NO_USAGE
+    request: bytes | None = None  # What was sent, if it is to be recorded.
 
 
 NOTHING = Answer()
@@ -42,12 +43,13 @@ _NEGLIGIBLE_TOKENS = 32
 _NESTED_ID = re.compile(r"/\d+$")
 
 
-def begin(step: Step, api: str, model: str) -> None:
+def begin(step: Step, api: str, model: str, agent_version: str | None) -> None:
     message = AssistantMessage(
         content=[],
         api=api,
         model=model,
         agent=step.run.agent,
+        agent_version=agent_version,
         usage=NO_USAGE,
         stop_reason="pending",
         timestamp=step.now_ms,
@@ -153,6 +155,7 @@ def _close(
         usage=answer.usage,
         stop_reason=stop_reason,
         binding=answer.binding,
+        request_hash=recording.record(step, answer.request) if answer.request else None,
         error_message=error,
         error_kind=kind,
     )

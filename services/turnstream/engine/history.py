@@ -7,7 +7,7 @@ from turnstream.protocol.messages import BranchSummaryMessage, CompactionSummary
 def message_of(event: ev.AnyEvent) -> Message | None:
     """The message that an event adds to the conversation."""
     match event:
-        case ev.MessageEnd() | ev.MessageAdded():
+        case ev.MessageEnd() | ev.MessageAdded() | ev.MessageImported():
             return event.message
         case ev.CompactionEnd(result=ev.CompactionResult() as result):
             return CompactionSummaryMessage(

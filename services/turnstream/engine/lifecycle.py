@@ -1,6 +1,7 @@
 """How a log begins, by creation, a sub-agent's call, a fork or an import, and how it ends, by deletion."""
 
 from turnstream.engine import children, notes, work
+from turnstream.engine.chat_formats import History
 from turnstream.engine.state import Hook, Spawn, State
 from turnstream.engine.step import Step
 from turnstream.protocol import commands as cmd
@@ -9,18 +10,21 @@ from turnstream.protocol.messages import TextContent, UserMessage
 from turnstream.protocol.replies import AgentInfo
 
 
-def create(step: Step, session_id: str, command: cmd.Create, host: AgentInfo) -> None:
+def create(step: Step, session_id: str, command: cmd.Create, host: AgentInfo, history: History | None = None) -> None:
+    history = history or History(command)
     step.emit(
         ev.SessionCreated(
             session_id=session_id,
             agent=command.agent,
             name=command.name or None,
             key=command.key,
-            instructions=command.instructions or None,
+            instructions=history.instructions or None,
             metadata=command.metadata,
             tenant=command.tenant,
         )
     )
+    for message in history.stamped(step.now_ms, lambda: step.mint("i")):
+        step.emit(ev.MessageImported(message=message))
     schedule_hook(step, "session_start", host)
 
 

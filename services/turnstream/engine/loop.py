@@ -194,7 +194,7 @@ def _start_turn(step: Step, policy: Policy, limit: Failure | None) -> None:
     step.emit(ev.TurnStart())
     if not (limit and step.run.unanswered):
         inputs.deliver(step, policy)
-    answers.begin(step, policy.api, policy.model)
+    answers.begin(step, policy.api, policy.model, policy.agent_version)
     if failure := limit or (Failure("final", policy.fault) if policy.fault else None):
         answers.fail(step, policy, failure)
 
@@ -241,7 +241,7 @@ def _stop(step: Step, reason: str) -> None:
         calls.fail_all(step, f"{reason} The call did not finish.")
         calls.end_turn(step)
         step.emit(ev.TurnStart())
-        answers.begin(step, run.answer.api, run.answer.model)
+        answers.begin(step, run.answer.api, run.answer.model, run.answer.agent_version)
     if run.phase == "answering":
         answers.abandon(step, reason)
     answers.end_loop(step)

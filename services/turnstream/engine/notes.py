@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar, Literal, get_args
 
-from turnstream.engine.state import Child, Effect, Entry, Hook, Lane, Resolution, Task
+from turnstream.engine.state import Child, Effect, Entry, Hook, Lane, RequestPart, Resolution, Task
 from turnstream.protocol.commands import AbortQueue, ClientTool, GuestRef
 from turnstream.protocol.events import AnyLoggedEvent
 from turnstream.protocol.messages import ThinkingLevel, Usage, UserMessage
@@ -162,6 +162,14 @@ class OutputGiven(Note, frozen=True, kw_only=True, tag="_output"):
     output: Any
 
 
+class RequestRecorded(Note, frozen=True, kw_only=True, tag="_request"):
+    """What the answer that ends next was asked with. Each edit is a part, or the start and length of known parts."""
+
+    since_format: ClassVar[int] = 1
+
+    edits: list[RequestPart | tuple[int, int]]
+
+
 class EffectOwed(Note, frozen=True, kw_only=True, tag="_effect"):
     since_format: ClassVar[int] = 2
 
@@ -242,6 +250,7 @@ AnyNote = (
     | ResultHooked
     | Resolved
     | OutputGiven
+    | RequestRecorded
     | EffectOwed
     | EffectsDelivered
     | TaskGiven

@@ -44,6 +44,9 @@ Hook = Literal["session_start", "run_end", "session_end"]
 Phase = Literal["outside", "between", "answering", "answered"]
 """Where a run is: outside the loop; in it, between turns; awaiting the model; or past its answer, in the calls."""
 
+RequestPart = str | int
+"""Of a recorded request: literal text, or the number of a string in the context."""
+
 NO_USAGE = Usage()
 
 
@@ -284,6 +287,9 @@ class State(Struct):
     fixed_tokens: int = 0  # The estimate for the instructions and tools of the last request.
     stuck: bool = False  # A run has failed on overflow, and no answer has come since.
     rewinds: tuple[tuple[int, int], ...] = ()  # Each one's seq and target.
+
+    request_parts: tuple[RequestPart, ...] = ()  # Of the last recorded request.
+    request_literals: tuple[str, ...] = ()  # The latest that were stored, in case a later request returns to them.
 
     steering: tuple[Input, ...] = ()
     follow_up: tuple[Input, ...] = ()

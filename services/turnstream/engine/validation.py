@@ -55,6 +55,8 @@ def validate(command: cmd.Command) -> None:
         _validate_client_tools(command.tools)
     if isinstance(command, cmd.Prompt) and command.output_schema:
         _within("`outputSchema`", len(encode(command.output_schema)), limits.MAX_OUTPUT_SCHEMA_BYTES, "bytes")
+    if isinstance(command, cmd.Create) and command.messages:
+        _within("`messages`", len(command.messages), limits.MAX_IMPORTED_MESSAGES, "messages")
     if isinstance(command, cmd.Resolve):
         _validate_result(command)
     if isinstance(command, cmd.Schedule):

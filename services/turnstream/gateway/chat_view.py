@@ -108,6 +108,7 @@ _EVENTS: Mapping[str, Callable[[JsonObject], JsonObject]] = {
     "message_update": _only("index", assistantMessageEvent=_only("type contentIndex delta id toolName")),
     "message_partial": _only(message=_partial),
     "message_end": _only(message=chat_message),
+    "message_imported": _only(message=chat_message),
     "tool_execution_start": _only("toolCallId toolName parentToolCallId"),
     "tool_execution_end": _only("toolCallId toolName parentToolCallId isError"),
     "approval_requested": _only("approvalId toolCallId toolName expiresAt childId"),

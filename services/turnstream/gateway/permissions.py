@@ -57,7 +57,7 @@ _COMMANDS = WITHOUT_ALLOW | _table(
     unschedule=f"{_WRITE} timerId",
 )
 
-_FIELDS = ("approve.args", "prompt.tools", "clear_queue.inputIds")
+_FIELDS = ("approve.args", "prompt.tools", "prompt.files", "steer.files", "follow_up.files", "clear_queue.inputIds")
 """Each is a power of its own, which `allow` has to name apart from its command."""
 
 PAST_ANY_VIEW = frozenset({"get_commits", "get_blob"})

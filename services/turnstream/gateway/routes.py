@@ -143,6 +143,7 @@ class Routes:
     ) -> JsonObject:
         async with self._exchanges.while_wanted(request, grant.expires_at_s - time.time()):
             answer = await self._client.request(command, body, session_id, headers=trace_headers(request))
+            grant.check_reply(command, answer)
             if grant.as_chat and session_id and command == "get_events":
                 answer = await self._without_stubs(answer, session_id)
             return chat_reply(command, answer) if grant.as_chat else answer

@@ -26,6 +26,7 @@ WATCH = "the event stream"
 
 # Whoever holds a session token can try guesses at the secret offline.
 _MIN_SECRET_CHARS = 32
+_RECORDED_REQUEST = '{"type":"_request",'
 _CONFINING_CLAIMS = ("allow", "actor", "view")
 
 
@@ -83,6 +84,11 @@ class Grant:
                 raise CommandError("invalid_request", f"There is no field `{name[:80]}`. `{command}` takes {takes}.")
             if body[name] is not None and body[name] is not False:
                 raise _not_allowed(f"{command}.{name}")
+
+    def check_reply(self, command: str, reply: JsonObject) -> None:
+        """Stored commits would give away what `get_request` keeps for the main token."""
+        if self.session_id and command == "get_commits" and any(_RECORDED_REQUEST in one for one in reply["commits"]):
+            raise CommandError("forbidden", "These commits hold recorded requests. Use the main token, or get_events.")
 
     def forced_fields(self, command: str) -> JsonObject:
         """These replace the caller's."""

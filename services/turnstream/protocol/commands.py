@@ -15,6 +15,7 @@ PageSize = Annotated[int, Meta(ge=1)]
 Label = Annotated[str, Meta(min_length=1)]
 Token = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}$(?!\n)")]
 AbortQueue = Literal["keep", "clear", "continue"]
+MessagesFormat = Literal["openai", "anthropic"]
 Status = Literal["idle", "running", "retrying", "compacting", "awaiting_approval", "awaiting_guest"]
 
 
@@ -59,6 +60,8 @@ class Create(Write, frozen=True, kw_only=True):
     key: Label | None = None
     tenant: Label | None = None
     instructions: str | None = None
+    messages: list[Any] | None = None
+    messages_format: MessagesFormat | None = None
 
 
 class ListSessions(Command, frozen=True, kw_only=True):
@@ -341,6 +344,12 @@ class GetCommits(Command, frozen=True, kw_only=True):
     limit: PageSize = MAX_PAGE
 
 
+class GetRequest(Command, frozen=True, kw_only=True):
+    """The exact text that the model was sent for the answer whose `message_end` has this `seq`."""
+
+    seq: Seq
+
+
 class Republish(Command, frozen=True, kw_only=True):
     """Put a page of the events past `after` on the feed again."""
 
@@ -372,6 +381,9 @@ class PutBlob(Command, frozen=True, kw_only=True):
     ref: Token | None = None
     offset: Seq = 0
 
+
+NEW_SESSION = "_new"
+"""Stands for a session's id in `put_blob`, to upload a large `create`."""
 
 ROOT_COMMANDS: dict[str, type[Command]] = {
     "create": Create,
@@ -415,6 +427,7 @@ SESSION_COMMANDS: dict[str, type[Command]] = {
     "get_messages": GetMessages,
     "get_events": GetEvents,
     "get_commits": GetCommits,
+    "get_request": GetRequest,
     "republish": Republish,
     "get_commands": GetCommands,
     "execute_command": ExecuteCommand,

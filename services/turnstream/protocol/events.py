@@ -9,6 +9,7 @@ from turnstream.protocol.messages import (
     AssistantMessage,
     BashExecutionMessage,
     Message,
+    ModelMessage,
     ThinkingLevel,
     ToolResult,
     ToolResultMessage,
@@ -350,6 +351,14 @@ class SessionRewound(LoggedEvent, frozen=True, kw_only=True, tag="session_rewoun
     usage: Usage | None = None
 
 
+class MessageImported(LoggedEvent, frozen=True, kw_only=True, tag="message_imported"):
+    """A message of the history that the session was created with."""
+
+    since_format: ClassVar[int] = 2
+
+    message: ModelMessage
+
+
 class RewindStarted(LoggedEvent, frozen=True, kw_only=True, tag="rewind_started"):
     """A rewind waits for the summary of the branch that it leaves."""
 
@@ -580,6 +589,7 @@ AnyLoggedEvent = (
     | SessionForked
     | SessionImported
     | SessionRewound
+    | MessageImported
     | RewindStarted
     | RewindFailed
     | SessionDeleted

@@ -167,6 +167,8 @@ class AssistantMessage(_Message, frozen=True, kw_only=True, tag="assistant"):
     error_message: str | None = None
     error_kind: ErrorKind | None = None
     binding: str | None = None
+    agent_version: Annotated[str | None, since(1)] = None
+    request_hash: Annotated[str | None, since(1)] = None
 
     @property
     def text(self) -> str:

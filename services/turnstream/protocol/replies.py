@@ -245,6 +245,12 @@ class CommitPage(Wire, frozen=True, kw_only=True):
     total: int
 
 
+class RecordedRequest(Wire, frozen=True, kw_only=True):
+    """The SHA-256 of `body`, in UTF-8, is the answer's `requestHash`."""
+
+    body: str
+
+
 class Republished(Wire, frozen=True, kw_only=True):
     """Events up to `seq` are on the feed again. Ask again from there until it is `head`."""
 
@@ -318,6 +324,7 @@ REPLIES: dict[str, tuple[type[Wire], ...]] = {
     "get_messages": (MessagePage,),
     "get_events": (EventPage,),
     "get_commits": (CommitPage,),
+    "get_request": (RecordedRequest,),
     "republish": (Republished,),
     "get_commands": (CommandList,),
     "execute_command": (CommandOutput,),

@@ -8,6 +8,8 @@ import msgspec
 from turnstream.protocol.messages import ModelMessage, ThinkingLevel
 from turnstream.protocol.tools import ToolSpec
 
+_READ_BY_MODELS = frozenset({"role", "content", "files", "toolCallId", "toolName", "isError"})
+
 
 class ModelRequest(msgspec.Struct, kw_only=True):
     """What a model is asked. `messages` is already a valid history.
@@ -27,3 +29,13 @@ class ModelRequest(msgspec.Struct, kw_only=True):
     max_wait_s: float = 300
     on_body: Callable[[bytes], None] | None = None
     guess_form: bool = False
+
+    def as_json(self, model_id: str) -> bytes:
+        """What is recorded for a model that answers in this process, and so is sent no bytes."""
+        tools = [{"name": tool.name, "description": tool.description, "schema": tool.schema} for tool in self.tools]
+        messages = [
+            {key: value for key, value in msgspec.to_builtins(message).items() if key in _READ_BY_MODELS}
+            for message in self.messages
+        ]
+        settings = {"model": model_id, "maxTokens": self.max_tokens, "thinkingLevel": self.thinking_level}
+        return msgspec.json.encode(settings | {"system": self.system, "tools": tools, "messages": messages})

@@ -11,7 +11,7 @@ from turnstream.engine.fold import run_of
 from turnstream.engine.state import NO_USAGE
 from turnstream.protocol.events import AssistantMessageEvent, MessageUpdate
 from turnstream.protocol.replies import PartialAnswer
-from turnstream.providers import Draft, Model, ModelError, ModelRequest, Providers
+from turnstream.providers import Draft, LocalModel, Model, ModelError, ModelRequest, Providers
 from turnstream.store.work.claims import LaneClaim
 from turnstream.telemetry import spans
 from turnstream.turns.prepare import PreparedCall
@@ -33,9 +33,15 @@ async def _ask(claim: LaneClaim, call: PreparedCall, providers: Providers) -> An
     cache, draft = claim.log.request_cache, _watched_draft(claim)
     traced = partial(spans.complete, call.state, providers)
     failure, trials = None, None
+    bodies: dict[int, bytes] = {}  # The last that each model was sent.
 
     async def request_for(model: Model) -> ModelRequest:
-        return call.request(model, cache.builder_for(call.target(model)))
+        request = call.request(model, cache.builder_for(call.target(model)))
+        if call.records:
+            request.on_body = partial(bodies.__setitem__, id(model))
+            if isinstance(model, LocalModel):  # If it goes on to make an HTTP request, that takes the place of this.
+                request.on_body(request.as_json(model.id))
+        return request
 
     try:
         await claim.unless_stopped(providers.complete_first(call.models, request_for, draft, traced))
@@ -54,6 +60,7 @@ async def _ask(claim: LaneClaim, call: PreparedCall, providers: Providers) -> An
         stop_reason=draft.stop_reason,
         binding=cache.binding_of(content),
         failure=failure,
+        request=bodies.get(id(model)),
         given_by=(model.api, model.id),
         fixed_tokens=call.fixed_tokens,
         trial_usage=trials.usage if trials else NO_USAGE,

@@ -53,6 +53,7 @@ class PreparedCall:
     thinking_level: ThinkingLevel
     instructions: str
     tools: OfferedTools
+    records: bool = False
 
     @cached_property
     def _fixed_part(self) -> str:
@@ -90,6 +91,7 @@ async def prepare(state: State, runtime: AgentRuntime, guest: Guest | None, bind
         state=state,
         policy=policy,
         models=models,
+        records=runtime.hosted.agent.record_requests,
         thinking_level=chosen_thinking_level(state, policy),
         instructions=await instructions_for(state, runtime, guest, binding),
         tools=await tools_for(state, runtime, guest, binding),

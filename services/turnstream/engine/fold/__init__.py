@@ -6,7 +6,7 @@ Each module of this package registers its rules when it is imported.
 from collections.abc import Iterable
 
 from turnstream.engine import notes
-from turnstream.engine.fold import calls, children, inputs, outputs, run, session, shell, summaries, waits  # noqa: F401
+from turnstream.engine.fold import calls, children, inputs, outputs, recording, run, session, shell, summaries, waits  # noqa: F401
 from turnstream.engine.fold.rules import RULES, fingerprint, run_of, summary_of
 from turnstream.engine.state import State
 from turnstream.protocol import events as ev

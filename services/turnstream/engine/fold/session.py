@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from turnstream.engine import notes
-from turnstream.engine.fold.rules import on, remember, run_of
+from turnstream.engine.fold.rules import entry_of, on, remember, run_of
 from turnstream.engine.state import (
     PendingHook,
     Remembered,
@@ -18,6 +18,11 @@ def _created(state: State, record: ev.SessionCreated) -> None:
     state.agent, state.name, state.key, state.metadata = record.agent, record.name, record.key, record.metadata
     state.spawned_by, state.tenant = record.spawned_by, record.tenant
     state.instructions = record.instructions
+
+
+@on
+def _message_imported(state: State, record: ev.MessageImported) -> None:
+    state.context.append(entry_of(record))
 
 
 @on

@@ -191,7 +191,8 @@ class RequestBuilder:
         if self._gap or not self._messages:
             self._messages.append(_said(_GAP if self._gap else "Continue."))
             self._gap = False
-        self._messages += [replace(answer, content=blocks), *replies]
+        # Bindings are digests of these messages, and must come out the same on a worker that lacks the newer fields.
+        self._messages += [replace(answer, content=blocks, agent_version=None, request_hash=None), *replies]
         return end
 
     def _distinct_call(self, call: ToolCall, seq: int, *, signed: bool) -> ToolCall:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from turnstream.engine import commands, lifecycle, work
+from turnstream.engine.chat_formats import History
 from turnstream.engine.state import Spawn, State
 from turnstream.engine.step import Step
 from turnstream.protocol import commands as cmd
@@ -24,6 +25,7 @@ ABANDONED_AFTER_MS = 3_600_000
 
 async def create(store: Parts, command: cmd.Create, host: AgentInfo) -> Created:
     commands.check_head(State(), command)
+    history = History(command)  # First, so that a refusal uses up no `requestId`.
     scope = f"tenant:{hashed(command.tenant)}" if command.tenant else ""
     reserved = await _reserve(store, command, scope)
     session_id = reserved.session_id
@@ -35,7 +37,7 @@ async def create(store: Parts, command: cmd.Create, host: AgentInfo) -> Created:
         if command.request_id and session_id != reserved.session_id:
             await store.catalog.reservations.put(_request_key(command, scope), replace(reserved, session_id=session_id))
         step = Step(State(), store.clock(), commit_id)
-        lifecycle.create(step, session_id, command, host)
+        lifecycle.create(step, session_id, command, host, history)
         with store.bus.continuity.unbroken():
             if await begin(store, store.logs.new(session_id), step, []):
                 return Created(session_id=session_id, created=True)
