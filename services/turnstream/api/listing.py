@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
-from turnstream.engine import views
+from turnstream.engine import search, views
 from turnstream.protocol.commands import ListSessions
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.limits import MAX_PAGE
@@ -50,6 +50,14 @@ async def _candidates(store: Store, query: ListSessions) -> _Candidates:
     if query.key:
         if entry := await store.catalog.keys.get(key_within(query.tenant, query.key)):
             yield [(entry.value, entry.value, None)]
+    elif query.order == "updated":
+        infos = [
+            await _info(store, one.session_id, None)
+            async for batch in store.index.newest_first(None, query.agent, query.parent)
+            for one in batch
+        ]
+        places = {(f"{info.updated_at:015}.{info.session_id}", info.session_id, None) for info in infos if info}
+        yield [place for place in sorted(places, reverse=True) if place[0] < (query.cursor or "a")]
     elif query.status not in (None, "idle"):
         yield [(one, one, None) for one in sorted(await not_idle(store)) if one > (query.cursor or "")]
     elif query.cursor and not (query.cursor.isascii() and query.cursor.isdigit() and len(query.cursor) < 20):
@@ -81,7 +89,10 @@ async def _info(store: Store, session_id: str, agent: str | None) -> SessionInfo
     log = store.logs.handle(session_id)
     try:
         await log.chain.locate()
-        return log.chain.location.archived or views.session_info(await log.refresh(), archived=False)
+        archived = log.chain.location.archived
+        if archived and (archived.last_outcome or archived.head == 1):
+            return archived
+        return views.session_info(await log.refresh(), archived=bool(archived))
     except (NotFound, Deleted):
         return None
     except Unreadable as error:
@@ -90,8 +101,7 @@ async def _info(store: Store, session_id: str, agent: str | None) -> SessionInfo
 
 def _matches(info: SessionInfo, query: ListSessions) -> bool:
     if info.unreadable:  # The index has matched its agent and parent, and nothing else is known of it.
-        return (query.status, query.closed, query.archived, query.tenant) == (None, None, None, None)
-    parent = info.parent.session_id if info.parent else None
-    pairs = (query.agent, info.agent), (query.parent, parent), (query.status, info.status), (query.tenant, info.tenant)
-    flags = (query.closed, info.closed), (query.archived, info.archived)
-    return all(wanted in (None, actual) for wanted, actual in (*pairs, *flags))
+        return query == ListSessions(
+            agent=query.agent, parent=query.parent, key=query.key, cursor=query.cursor, limit=query.limit
+        )
+    return search.matches(info, query)

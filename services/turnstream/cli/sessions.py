@@ -6,7 +6,7 @@ from contextlib import aclosing, suppress
 from typing import get_args
 
 from turnstream.cli.hosting import service
-from turnstream.cli.options import add_common_options, connected, session_id, whole_number
+from turnstream.cli.options import add_common_options, connected, iso_time, json_value, session_id, whole_number
 from turnstream.cli.terminal import Screen, note, one_line, print_json, print_table
 from turnstream.cli.transcript import (
     Transcript,
@@ -18,7 +18,7 @@ from turnstream.cli.transcript import (
     withheld_text,
 )
 from turnstream.client import Client
-from turnstream.protocol.commands import Status
+from turnstream.protocol.commands import ListSessions, Order, RunOutcome, Status, WaitedFor
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.messages import Message
 from turnstream.protocol.replies import SessionInfo, SessionState
@@ -33,6 +33,25 @@ def declare_sessions(parser: ArgumentParser) -> None:
     parser.add_argument("--key", help="only the one created with this key, within --tenant")
     parser.add_argument("--tenant", metavar="NAME", help="only this tenant's")
     parser.add_argument("--status", choices=get_args(Status), metavar="STATUS", help="only those that are %(choices)s")
+    parser.add_argument("--search", metavar="TEXT", help="only those with this in their name, key or id, in any case")
+    parser.add_argument(
+        "--metadata", type=json_value, metavar="JSON", help="""only those with these values, as in '{"order": 4711}'"""
+    )
+    parser.add_argument(
+        "--last-outcome", choices=get_args(RunOutcome), metavar="OUTCOME", help="how the last run ended: %(choices)s"
+    )
+    parser.add_argument(
+        "--waiting",
+        nargs="?",
+        const=True,
+        choices=get_args(WaitedFor),
+        metavar="KIND",
+        help="only those that wait: for anything, or for one of %(choices)s",
+    )
+    parser.add_argument("--parent", type=session_id, metavar="SESSION", help="only this session's forks")
+    parser.add_argument("--spawned-by", type=session_id, metavar="SESSION", help="only this session's sub-agents")
+    parser.add_argument("--updated-after", type=iso_time, metavar="TIME", help="such as 2030-01-31 or 2030-01-31T09:00")
+    parser.add_argument("--order", choices=get_args(Order), help="which time comes newest first; default: created")
     parser.add_argument("--limit", type=whole_number, default=50, metavar="N", help="default: 50; 0 lists all")
     add_common_options(parser, json_help="print one JSON object a session")
     parser.set_defaults(handler=list_sessions)
@@ -40,10 +59,9 @@ def declare_sessions(parser: ArgumentParser) -> None:
 
 async def list_sessions(args: Namespace) -> None:
     rows, count = [], 0
-    async with (
-        service(args) as client,
-        aclosing(client.sessions(agent=args.agent, key=args.key, tenant=args.tenant, status=args.status)) as sessions,
-    ):
+    filters = {name: value for name, value in vars(args).items() if name in ListSessions.__struct_fields__}
+    del filters["limit"]
+    async with service(args) as client, aclosing(client.sessions(**filters)) as sessions:
         async for info in sessions:
             if args.limit and count == args.limit:
                 note(f"These are the newest {count:,}. --limit 0 lists all.")

@@ -3,10 +3,9 @@
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import AsyncIterator
-from datetime import datetime
 
 from turnstream.cli.hosting import service
-from turnstream.cli.options import add_common_options, session_id, text_or_stdin
+from turnstream.cli.options import add_common_options, iso_time, session_id, text_or_stdin
 from turnstream.cli.terminal import Screen, note, one_line, print_json
 from turnstream.cli.transcript import local_time, timer_text
 from turnstream.client import Client
@@ -47,7 +46,7 @@ def declare_schedule(parser: ArgumentParser) -> None:
     parser.add_argument("timer", metavar="TIMER", help="a name of your choice; a timer of that name is replaced")
     parser.add_argument("message", type=text_or_stdin, metavar="TEXT", help="the prompt, or - to read standard input")
     when = parser.add_mutually_exclusive_group(required=True)
-    when.add_argument("--at", type=_time, metavar="TIME", help="such as 2030-01-31T09:00; local if it has no offset")
+    when.add_argument("--at", type=iso_time, metavar="TIME", help="such as 2030-01-31T09:00; local if it has no offset")
     when.add_argument("--after", type=_duration_s, metavar="DURATION", help="such as 90s, 15m, 2h or 3d")
     when.add_argument("--cron", metavar="LINE", help="five fields, such as '0 9 * * MON'")
     parser.add_argument("--timezone", metavar="ZONE", help="of --cron, such as Europe/Berlin; default: UTC")
@@ -93,13 +92,6 @@ async def unschedule(args: Namespace) -> None:
         print_json({"sessionId": session.id, "timerId": args.timer})
     else:
         Screen().line(f"Cancelled {one_line(args.timer)}.")
-
-
-def _time(text: str) -> datetime:
-    try:
-        return datetime.fromisoformat(text).astimezone()
-    except (ValueError, OverflowError):
-        raise ArgumentTypeError(f"{text[:80]!r} is not a time such as 2030-01-31T09:00") from None
 
 
 def _duration_s(text: str) -> float:

@@ -32,7 +32,7 @@ async def list_waits(args: Namespace) -> None:
 
 
 async def _open_waits(client: Client, session_id: str | None) -> AsyncIterator[WaitStarted]:
-    waiting = [session_id] if session_id else [info.session_id async for info in client.sessions() if info.waiting_for]
+    waiting = [session_id] if session_id else [info.session_id async for info in client.sessions(waiting=True)]
     for each in waiting:
         for wait in (await (await client.open_session(each)).get_state()).waits:
             if session_id or wait.kind == "agent" or not wait.child_id:  # A child's question is listed once.

@@ -18,7 +18,18 @@ from turnstream.client.feed import Feed
 from turnstream.client.follower import follow
 from turnstream.client.requests import RETRY_FOR_S, Requester, check_session_id
 from turnstream.client.session import Session
-from turnstream.protocol.commands import Create, GetTenant, ListAgents, ListSessions, MessagesFormat, SetTenant, Status
+from turnstream.protocol.commands import (
+    Create,
+    GetTenant,
+    ListAgents,
+    ListSessions,
+    MessagesFormat,
+    Order,
+    RunOutcome,
+    SetTenant,
+    Status,
+    WaitedFor,
+)
 from turnstream.protocol.events import LoggedEvent
 from turnstream.protocol.replies import AgentInfo, AgentList, Created, SessionInfo, SessionPage, TenantInfo
 from turnstream.protocol.subjects import DEFAULT_NAMESPACE, Subjects
@@ -94,10 +105,30 @@ class Client:
         status: Status | None = None,
         closed: bool | None = None,
         archived: bool | None = None,
+        metadata: JsonObject | None = None,
+        last_outcome: RunOutcome | None = None,
+        waiting: bool | WaitedFor | None = None,
+        spawned_by: str | None = None,
+        updated_after: datetime | int | None = None,
+        search: str | None = None,
+        order: Order | None = None,
     ) -> AsyncGenerator[SessionInfo, None]:
         """The sessions that match, newest first, fetched a page at a time."""
         query = ListSessions(
-            agent=agent, key=key, tenant=tenant, parent=parent, status=status, closed=closed, archived=archived
+            agent=agent,
+            key=key,
+            tenant=tenant,
+            parent=parent,
+            status=status,
+            closed=closed,
+            archived=archived,
+            metadata=metadata,
+            last_outcome=last_outcome,
+            waiting=waiting,
+            spawned_by=spawned_by,
+            updated_after=updated_after.astimezone() if isinstance(updated_after, datetime) else updated_after,
+            search=search,
+            order=order,
         )
         while True:
             page = await self._requester.send(query, SessionPage)

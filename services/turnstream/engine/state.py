@@ -295,6 +295,7 @@ class State(Struct):
     follow_up: tuple[Input, ...] = ()
     run: Run | None = None
     failed_run: Run | None = None  # The last run, if it failed, as it was just before that.
+    last_outcome: Outcome | None = None  # Of the last run that settled.
     summary: Summary | None = None
     shell: Shell | None = None
     shell_outputs: tuple[BashExecutionMessage, ...] = ()  # Finished, and waiting to join the conversation.

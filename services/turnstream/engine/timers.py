@@ -1,12 +1,11 @@
 """A message that a session sends itself later. It fires in the commit that accepts its input, and so exactly once."""
 
-from datetime import datetime
-
 from msgspec.structs import replace
 
 from turnstream.engine import inputs, waits
 from turnstream.engine.cron import next_tick_ms
 from turnstream.engine.step import Step
+from turnstream.engine.validation import unix_ms
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol import replies
@@ -15,7 +14,6 @@ from turnstream.protocol.limits import MAX_DELAY_S, MAX_TIMERS
 from turnstream.protocol.messages import TextContent, UserMessage
 
 FULL_QUEUE_DELAY_MS = 60_000
-_SECONDS_NOT_MS = range(10**9, 10**10)
 
 
 def schedule(step: Step, command: cmd.Schedule) -> replies.Scheduled:
@@ -98,9 +96,7 @@ def _first_due_ms(command: cmd.Schedule, now_ms: int) -> int:
         return next_tick_ms(command.cron, command.timezone, now_ms)
     if command.at is None:
         return now_ms + round((command.after_s or 0) * 1000)
-    at_ms = round(command.at.timestamp() * 1000) if isinstance(command.at, datetime) else command.at
-    if at_ms in _SECONDS_NOT_MS:
-        raise CommandError("invalid_request", "`at` seems to be in seconds. Give Unix milliseconds.")
+    at_ms = unix_ms(command.at, "at")
     if at_ms > now_ms + MAX_DELAY_S * 1000:
         raise CommandError("invalid_request", "`at` is more than ten years away. Give Unix milliseconds.")
     return max(at_ms, 1)  # A time in the past is due at once, and 0 stands for no deadline.

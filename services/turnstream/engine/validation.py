@@ -3,6 +3,7 @@
 import binascii
 import re
 from base64 import b64decode
+from datetime import datetime
 
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import limits
@@ -15,6 +16,8 @@ _TEXT_TYPE = re.compile(
     r"(text/[\w.+-]{1,80}|application/([\w.-]{1,80}\+|x-)?(json|ndjson|xml|yaml|toml|sql|javascript))(;[ -~]{0,80})?"
 )
 
+_SECONDS_NOT_MS = range(10**9, 10**10)
+
 _TEXT_LIMITS = {
     "message": limits.MAX_TEXT_CHARS,
     "instructions": limits.MAX_INSTRUCTIONS_CHARS,
@@ -22,6 +25,7 @@ _TEXT_LIMITS = {
     "args": 100_000,
     "custom_instructions": 100_000,
     "reason": 10_000,
+    "search": limits.MAX_NAME_CHARS,
 } | dict.fromkeys(
     ("name", "key", "tenant", "actor", "request_id", "model", "custom_type", "id", "timer_id", "cron", "timezone"),
     limits.MAX_NAME_CHARS,
@@ -57,12 +61,21 @@ def validate(command: cmd.Command) -> None:
         _within("`outputSchema`", len(encode(command.output_schema)), limits.MAX_OUTPUT_SCHEMA_BYTES, "bytes")
     if isinstance(command, cmd.Create) and command.messages:
         _within("`messages`", len(command.messages), limits.MAX_IMPORTED_MESSAGES, "messages")
+    if isinstance(command, cmd.ListSessions) and command.updated_after is not None:
+        unix_ms(command.updated_after, "updatedAfter")
     if isinstance(command, cmd.Resolve):
         _validate_result(command)
     if isinstance(command, cmd.Schedule):
         _validate_timer(command)
     if isinstance(command, cmd.Bash) and "\0" in command.command:
         raise _invalid("The `command` holds a NUL character, which no shell takes. Remove it.")
+
+
+def unix_ms(time: int | datetime, field: str) -> int:
+    time_ms = round(time.timestamp() * 1000) if isinstance(time, datetime) else time
+    if time_ms in _SECONDS_NOT_MS:
+        raise _invalid(f"`{field}` seems to be in seconds. Give Unix milliseconds.")
+    return time_ms
 
 
 def directs(command: cmd.Prompt | cmd.ResumePending) -> bool:

@@ -1,6 +1,7 @@
 """Each /v1 route: check the caller, then send the NATS command."""
 
 import time
+from contextlib import suppress
 from itertools import takewhile
 from typing import TypeVar
 
@@ -21,7 +22,7 @@ from turnstream.gateway.streams import HEADERS, EventStream
 from turnstream.protocol.commands import Command, GetTenant, ListAgents, ListSessions
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.http import DescribeToken, MintToken, Watch
-from turnstream.protocol.wire import JsonObject, clip
+from turnstream.protocol.wire import JsonObject, clip, parse_object
 
 Body = TypeVar("Body", bound=Command)
 
@@ -157,7 +158,17 @@ class Routes:
 
 
 def _query(request: Request) -> JsonObject:
-    return {name: value for name, value in request.query_params.items() if name != "token"}
+    return {name: _parameter(name, text) for name, text in request.query_params.items() if name != "token"}
+
+
+def _parameter(name: str, text: str) -> object:
+    """A query string has only text, so a parameter that may be more than one type is read as JSON where it is JSON."""
+    if name == "metadata":
+        return parse_object(text)
+    if name in ("waiting", "updatedAfter"):
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(text.lower(), type=bool | int)
+    return text
 
 
 def _convert(fields: JsonObject, kind: type[Body], *, strict: bool) -> Body:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, TypedDict
 
 from msgspec import UNSET, Meta, UnsetType, field
 
-from turnstream.protocol.events import Queue
+from turnstream.protocol.events import Queue, WaitKind
 from turnstream.protocol.limits import MAX_DELAY_S, MAX_PAGE
 from turnstream.protocol.messages import File, ImageContent, TextContent, ThinkingLevel
 from turnstream.protocol.wire import JsonObject, Wire
@@ -17,6 +17,10 @@ Token = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}$(?!\n)")]
 AbortQueue = Literal["keep", "clear", "continue"]
 MessagesFormat = Literal["openai", "anthropic"]
 Status = Literal["idle", "running", "retrying", "compacting", "awaiting_approval", "awaiting_guest"]
+RunOutcome = Literal["completed", "aborted", "failed"]
+WaitedFor = Literal["approval", WaitKind]
+Order = Literal["created", "updated"]
+Time = Seq | Annotated[datetime, Meta(tz=True)]
 
 
 class Command(Wire, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -74,6 +78,13 @@ class ListSessions(Command, frozen=True, kw_only=True):
     status: Status | None = None
     closed: bool | None = None
     archived: bool | None = None
+    metadata: JsonObject | None = None
+    last_outcome: RunOutcome | None = None
+    waiting: bool | WaitedFor | None = None
+    spawned_by: Token | None = None
+    updated_after: Time | None = None
+    search: str | None = None
+    order: Order | None = None
     cursor: str | None = None
     limit: PageSize = 50
 
@@ -278,7 +289,7 @@ class Schedule(Write, frozen=True, kw_only=True):
 
     timer_id: Label
     message: str
-    at: Seq | Annotated[datetime, Meta(tz=True)] | None = None
+    at: Time | None = None
     after_s: Annotated[float, Meta(ge=0, le=MAX_DELAY_S)] | None = None
     cron: str | None = None
     timezone: Label | None = None

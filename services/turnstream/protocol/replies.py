@@ -176,6 +176,7 @@ class SessionInfo(Wire, frozen=True, kw_only=True):
     parent: SessionPoint | None = None
     spawned_by: SpawnedBy | None = None
     waiting_for: list[WaitKind] = field(default_factory=_always_written)
+    last_outcome: Outcome | None = None
     next_timer_at: int | None = None
     unreadable: str | None = None
 

@@ -124,7 +124,10 @@ def _operation(name: str, kind: type[Command], description: str, content: JsonOb
 
 
 def _query(types: Definitions, kind: type[Command]) -> list[JsonObject]:
-    return [{"name": name, "in": "query", "schema": schema} for name, schema in types.fields(kind).items()]
+    return [
+        {"name": name, "in": "query"} | ({"content": _json(schema)} if name == "metadata" else {"schema": schema})
+        for name, schema in types.fields(kind).items()
+    ]
 
 
 def _json(schema: JsonObject) -> JsonObject:

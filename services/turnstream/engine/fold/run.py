@@ -92,7 +92,7 @@ def _loop_ended(state: State, record: ev.AgentEnd) -> None:
 
 @on
 def _settled(state: State, record: ev.AgentSettled) -> None:
-    run_id, state.run = run_of(state).id, None
+    run_id, state.run, state.last_outcome = run_of(state).id, None, record.outcome
     if state.failed_run and (state.failed_run.id != run_id or record.outcome != "failed"):
         state.failed_run = None
     state.hooks = tuple(replace(due, outcome=record.outcome) if due.run_id == run_id else due for due in state.hooks)
