@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tests.simulation.loop import PROCESS
 from turnstream.agents import Agent, Compaction, Hooks, Retry, tool
+from turnstream.protocol.messages import Usage
 from turnstream.protocol.tools import Defer, ToolContext
 from turnstream.providers import LocalModel, ModelError
 
@@ -106,6 +107,7 @@ class Improviser(LocalModel):
         ordered, offered = orders[1].split() if orders else [], [spec.name for spec in request.tools]
         _check_calls_are_answered(world, request.messages)
         await asyncio.sleep(rng.random() * 0.1)
+        draft.usage = Usage(output=7)  # With no total, which would be taken for the size of the context.
         if not world.scripted and (kind := rng.choices((None, "transient", "overflow", "final"), (40, 5, 1, 1))[0]):
             raise ModelError(kind, f"A {kind} failure.")
         if ordered == ["fail"] and not world.faults.counts["failures ordered"]:

@@ -4,7 +4,7 @@ import json
 from collections import Counter, defaultdict
 from hashlib import sha256
 
-from tests.simulation import lasting
+from tests.simulation import lasting, tenancy
 from tests.simulation.agent import AT_MOST_ONCE, NEED_APPROVAL
 
 TROUBLE_LASTS_S = 8
@@ -308,6 +308,8 @@ ALWAYS = (
     no_healthy_worker_is_replaced,
     tools_run_when_they_may,
     lasting.a_timer_gives_one_input,
+    tenancy.max_runs_holds,
+    tenancy.turns_are_fair,
 )
 """These hold in the midst of faults too."""
 CHECKS = (
@@ -320,4 +322,5 @@ CHECKS = (
     lasting.a_call_makes_one_child,
     lasting.a_childs_answer_comes_once,
     lasting.no_child_is_orphaned,
+    tenancy.each_call_counts_once,
 )

@@ -55,7 +55,18 @@ async def endings(caller):
     await caller.write(other_id, "delete")
 
 
-STORIES = {story.__name__: story for story in (life, waits, children, endings)}
+async def tenants(caller):
+    """One tenant's burst takes all it may, and another's prompt comes late. A fork and a delete change no spend."""
+    burst, late = [await _create(caller, f"a{n}", tenant="a") for n in range(9)], await _create(caller, "b", tenant="b")
+    for number, session_id in enumerate(burst):
+        await caller.write(session_id, "prompt", message=f"label-burst{number}: slow")
+    await caller.write(late, "prompt", message="label-late: helper+look", wait=True)
+    fork_id = (await caller.write(late, "fork"))["sessionId"]
+    await caller.write(fork_id, "compact", wait=True)
+    await caller.write(late, "delete")
+
+
+STORIES = {story.__name__: story for story in (life, waits, children, endings, tenants)}
 
 
 async def _create(caller, name="story", **fields):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from tests.simulation.loop import Process
 from tests.simulation.network import Connection
+from tests.simulation.tenancy import TENANT_OF_KEY
 from turnstream.protocol.errors import CommandError
 from turnstream.store.jetstream.bus import Bus, NoAnswer
 from turnstream.store.lifecycle.importing import import_session
@@ -134,6 +135,8 @@ class Caller:
             case "create":
                 session_id, body = "", {"name": label, "agent": rng.choice(("default", "hooked"))}
                 body |= {"key": rng.choice(KEYS)} if rng.random() < 0.6 else {}
+                if world.has_tenants:
+                    body["tenant"] = TENANT_OF_KEY.get(body["key"]) if "key" in body else rng.choice("ab")
             case "prompt" | "steer" | "follow_up":
                 body["message"] = f"{label} {'and so on ' * rng.choice((0, 0, 10, 60))}"
                 if move == "prompt":

@@ -23,7 +23,7 @@ from tests.simulation.jetstream import EPOCH_S, FLAVOURS
 from tests.simulation.loop import PROCESS, Process, VirtualLoop
 from tests.simulation.network import Connection, Faults, Network
 from tests.simulation.stories import STORIES
-from turnstream.agents import Config, Storage, Workers
+from turnstream.agents import Config, Storage, Tenants, Workers
 from turnstream.protocol.errors import CommandError
 from turnstream.runtime import SERVICES, running
 from turnstream.store.jetstream.bus import NoAnswer
@@ -177,7 +177,11 @@ class World:
             archive_after_s=1 if crash else rng.choice((0.3, 1, 4, 86_400)), max_live_sessions=rng.choice((1, 2, 3, 50))
         ).model_copy(update={"cache_mb": rng.choice((0.002, 0.05, 64))})
         workers = Workers(max_runs=rng.choice((2, 100)), drain_s=rng.choice((0, 0.2, 5)))
-        self.config = Config.of(AGENTS, storage=storage, workers=workers)
+        self.has_tenants = seed % 2 == 1
+        tenants = Tenants(max_runs=(1, 2, None)[seed // 2 % 3])
+        if crash and crash.story == "tenants":
+            workers, tenants = workers.model_copy(update={"max_runs": 2}), Tenants(max_runs=(3, None)[seed % 2])
+        self.config = Config.of(AGENTS, storage=storage, workers=workers, tenants=tenants)
 
     async def run(self):
         for only in LAYOUTS[1] if self.crash else self.rng.choice(LAYOUTS):

@@ -125,6 +125,10 @@ class Table(Generic[T]):
                 return entry
             revision = 0
 
+    async def confirm(self, entry: Versioned[T]) -> bool:
+        """Whether the entry is the latest. Only a write can tell, so it is written again."""
+        return bool(await self._streams.swap(self._prefix + entry.key, encode(entry.value), entry.revision))
+
     async def put_unless_outranked(self, key: str, value: T, rank: Callable[[T], int]) -> None:
         """Store the value, unless the key has one whose `rank` is higher."""
         entry = await self.swap(key, value, 0)

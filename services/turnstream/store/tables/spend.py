@@ -80,19 +80,20 @@ class Spend:
 
     async def _add(self, account: str, spent: dict[str, Usage]) -> None:
         entries, deadline = self._entries(account), RetryDeadline()
-        _, total, revision = await self._read(account)
         while True:
+            _, total, revision = await self._read(account)
             await self._write_entries(entries, total.latest)
             found = await asyncio.gather(*map(entries.get, spent))
-            counted = {each: entry.value if entry else NO_USAGE for each, entry in zip(spent, found, strict=True)}
-            if not (more := {each: usage for each, usage in spent.items() if _size(usage) > _size(counted[each])}):
+            counted = [entry or Versioned(each, NO_USAGE, 0) for each, entry in zip(spent, found, strict=True)]
+            if not (behind := [entry for entry in counted if _size(entry.value) < _size(spent[entry.key])]):
                 return None
-            raised = _Total(sum((more[each] - counted[each] for each in more), total.usage), more)
-            _, total, revision = await self._totals.swap(account, raised, revision)
-            if total == raised:
-                return await self._write_entries(entries, more)
+            # A leader that has been replaced may answer with an old entry, and a call would then count twice.
+            if all(await asyncio.gather(*map(entries.confirm, behind))):
+                usage = sum((spent[entry.key] - entry.value for entry in behind), total.usage)
+                raised = _Total(usage, {entry.key: spent[entry.key] for entry in behind})
+                if (await self._totals.swap(account, raised, revision)).value == raised:
+                    return await self._write_entries(entries, raised.latest)
             await deadline.pause("other processes keep changing the tenant's total")
-            _, total, revision = await self._read(account)
 
     async def _read(self, account: str) -> Versioned[_Total]:
         """A total that is missing, as after a restore, is the sum of the entries."""

@@ -172,12 +172,13 @@ class FairTurns:
         limit = (await self._store.tenants.limits(share.tenant_id)).max_runs
         if limit is None:
             if share.recorded:
-                await self._counts.record(share.tenant_id, at_work=0, wanted=0, limit=0, gone=self._gone)
+                await self._counts.record(share.tenant_id, recorded=0, at_work=0, wanted=0, limit=0, gone=self._gone)
             share.room, share.recorded, share.other_workers = math.inf, 0, frozenset()
             return more
+        recorded = share.recorded if share.room else 0  # After a failed check it is not known.
         share.recorded = max(share.recorded, at_work + more)  # A write that fails may still have landed.
         share.recorded, others = await self._counts.record(
-            share.tenant_id, at_work=at_work, wanted=at_work + more, limit=limit, gone=self._gone
+            share.tenant_id, recorded=recorded, at_work=at_work, wanted=at_work + more, limit=limit, gone=self._gone
         )
         share.room, share.other_workers = limit - sum(others.values()), frozenset(others)
         return share.recorded - at_work

@@ -26,8 +26,13 @@ class RunCounts:
         self._streams, self._names, self._line, self._process = streams, names, line, process
         self._stream = names.stream("line")
 
-    async def record(self, tenant_id: str, *, at_work: int, wanted: int, limit: int, gone: Container[str]) -> Counts:
-        """Count this process's runs that are at work, and as many more, up to `wanted`, as the limit has room for."""
+    async def record(
+        self, tenant_id: str, *, recorded: int, at_work: int, wanted: int, limit: int, gone: Container[str]
+    ) -> Counts:
+        """Count this process's runs that are at work, and as many more, up to `wanted`, as the limit has room for.
+
+        `recorded` is its count so far. A rise always takes a write, since a leader that was replaced may answer a read.
+        """
         subject, deadline = self._names.subject("line", "runs", tenant_id), RetryDeadline()
         while True:
             stored = await self._streams.last(self._stream, subject)
@@ -35,7 +40,7 @@ class RunCounts:
             others = {one: count for one, count in before.items() if one != self._process and one not in gone}
             own = max(at_work, min(wanted, limit - sum(others.values())))
             after = others | ({self._process: own} if own else {})
-            if after == before:
+            if after == before and own <= recorded:
                 return Counts(own, others)
             if stored and not after:  # A removal does not tell whether it came too late, so the record is read again.
                 await self._streams.remove(self._stream, stored.seq)
