@@ -4,7 +4,7 @@ import argparse
 import asyncio
 import importlib
 
-USUAL = ["speed", "streams", "startup", "sizes", "wake", "watchers", "children"]
+USUAL = ["speed", "streams", "startup", "sizes", "recording", "wake", "watchers", "children"]
 SLOW = ["capacity", "timers"]
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -19,8 +19,8 @@ INSTRUCTIONS = "You are a helpful assistant."
 
 CONFIG = """
 [models.main]
-api = "openai-chat"
-base_url = "{model_url}/v1"
+api = "{api}"
+base_url = "{base_url}"
 id = "scripted"
 context_window = {context_window}
 
@@ -62,6 +62,9 @@ class Rig:
                 if update["type"] == "text_delta":
                     yield update["delta"]
 
+    def session_id(self, name):
+        return self._sessions[name][0]
+
     def stored_bytes(self, name):
         """The files of the session's stream. The feed is a copy with a retention of its own."""
         blocks = self.server.directory.glob(f"jetstream/*/streams/*{self._sessions[name][0]}*/msgs/*.blk")
@@ -88,7 +91,7 @@ class Rig:
 
 
 @asynccontextmanager
-async def rig(model_url, *, more="", context_window=10_000_000, fsync=True):
+async def rig(model_url, *, api="openai-chat", more="", context_window=10_000_000, fsync=True):
     """All four services in one process. `more` is appended to the configuration."""
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="turnstream-benchmark-")))
@@ -97,8 +100,11 @@ async def rig(model_url, *, more="", context_window=10_000_000, fsync=True):
             raise SystemExit("This nats-server cannot sync each write. Set NATS_SERVER to version 2.10 or later.")
         stack.enter_context(server)
         config = folder / "turnstream.toml"
+        base_url = model_url if api == "anthropic-messages" else f"{model_url}/v1"
         config.write_text(
-            CONFIG.format(model_url=model_url, context_window=context_window, instructions=INSTRUCTIONS, more=more)
+            CONFIG.format(
+                api=api, base_url=base_url, context_window=context_window, instructions=INSTRUCTIONS, more=more
+            )
         )
         service = stack.enter_context(ServiceProcess(server.url, NAMESPACE, config))
         api = await stack.enter_async_context(caller(server.url, NAMESPACE))

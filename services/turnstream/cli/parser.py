@@ -16,6 +16,8 @@ COMMANDS = {
     "show": ("sessions:declare_show", "Print a session's state and conversation."),
     "tail": ("sessions:declare_tail", "Follow events as they happen."),
     "fork": ("sessions:declare_fork", "Copy a session's history into a new session."),
+    "set": ("adjusting:declare_set", "Change a session's agent, metadata or instructions."),
+    "request": ("adjusting:declare_request", "Print the exact request that led to an answer, if it was recorded."),
     "restore-withheld": ("sessions:declare_restore_withheld", "Send a model again what its provider had refused."),
     "delete": ("sessions:declare_delete", "Erase a session and every copy of its content."),
     "approvals": ("approvals:declare_approvals", "List or answer the tool calls that wait for approval."),
