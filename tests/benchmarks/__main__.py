@@ -5,7 +5,7 @@ import asyncio
 import importlib
 
 USUAL = ["speed", "streams", "startup", "sizes", "recording", "wake", "watchers", "children"]
-SLOW = ["capacity", "timers"]
+SLOW = ["capacity", "timers", "tenants"]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument(

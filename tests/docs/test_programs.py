@@ -31,6 +31,7 @@ PRINTED = {
         "['user', 'assistant']\nTrue\n",
         "Here you are.\n",
     ],
+    "docs/tenants.md": ["budget_exceeded\nHello!\n"],
     "docs/configuration.md": [f"{DEMO} Hello!"],
 }
 PROGRAMS = [

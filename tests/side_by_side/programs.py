@@ -77,3 +77,12 @@ async def read_feed(client, session_id, last_seq):
 async def known_event_types(_):
     kinds = [kind for kind in vars(events).values() if isinstance(kind, type) and issubclass(kind, msgspec.Struct)]
     return [kind.__struct_config__.tag for kind in kinds]
+
+
+async def accepts_token(client, secret, token):
+    from turnstream.fanout.gateway import tokens  # Where the release has it.
+
+    try:
+        return tokens.authenticate(secret, token).session_id is not None
+    except tokens.Unauthenticated:
+        return False

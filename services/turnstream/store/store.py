@@ -27,6 +27,7 @@ from turnstream.store.tables.tables import Tables
 from turnstream.store.tables.tenants import NO_LIMITS, Limits, Tenants
 from turnstream.store.work.claims import Claims
 from turnstream.store.work.queues import Queues
+from turnstream.store.work.shares import Shares
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +58,7 @@ class Store(Tables):
         )
         self.logs = Logs(self, clock, hooks, cache_bytes)
         self._restores = RestoreWatch(self.bus, names, self.logs)
+        self.shares = Shares()  # Of the turns service, if this process has it. The metrics read them.
         self.claims = Claims(self.bus, names, self.logs)
         self.notices = Notices(lambda session_id: self.background(self.queues.add_fanout(session_id)))
         self.live_limit = LiveStreamLimit(max_live_sessions, self._archive_for_room)

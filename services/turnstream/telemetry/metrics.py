@@ -6,6 +6,7 @@ No label takes a value that a caller or a model can make up, so the series are b
 import asyncio
 from collections.abc import Collection, Iterator
 from importlib.metadata import version
+from itertools import groupby
 from time import monotonic, time
 from typing import get_args
 
@@ -131,10 +132,19 @@ class _Gauges(Collector):
         info.add_metric((self._version, self._store.names.namespace), 1)
         yield info
         yield _gauge("sessions_working", "Runs, summaries and shell commands held here.", len(self._store.claims))
+        yield self._tenants_waiting()
         yield _gauge("nats_connected", "Whether this process is connected.", nc.is_connected)
         yield CounterMetricFamily("turnstream_nats_reconnects", "Reconnections.", nc.stats["reconnects"])
         yield _gauge("jetstream_up", "Whether JetStream answered this scrape.", bool(self._from_jetstream))
         yield from self._from_jetstream
+
+    def _tenants_waiting(self) -> Metric:
+        meaning = "Tenants' work that this worker could take, by what it waits for."
+        gauge = GaugeMetricFamily("turnstream_tenant_work_waiting", meaning, labels=("reason",))
+        for reason, held_back in (("slots", False), ("max_runs", True)):
+            shares = [share for share in self._store.shares if share.is_held_back == held_back]
+            gauge.add_metric((reason,), sum(len(share.waiting) for share in shares))
+        return gauge
 
     async def refresh(self) -> None:
         async with self._reading:
@@ -153,12 +163,17 @@ class _Gauges(Collector):
             for consumer in await jetstream.consumers(names.stream(queue)):
                 depth.add_metric((queue, consumer.name), consumer.num_pending)
                 taken.add_metric((queue, consumer.name), consumer.num_ack_pending)
+        of_tenants = GaugeMetricFamily("turnstream_tenant_work", "Tenants' work, begun or not.", labels=("agent",))
+        tickets = await jetstream.subjects(names.stream("line"), names.subject("line", "ticket", ">"))
+        for agent, group in groupby(sorted(ticket.split(".")[3] for ticket in tickets)):
+            of_tenants.add_metric((agent,), len(list(group)))
         notices = (await jetstream.stream(names.stream("fanout"))).state
         lag_s = max(0, time() - notices.first_ts.timestamp()) if notices.messages else 0
         _, live = await jetstream.stream_names(names.log("*"))
         return [
             depth,
             taken,
+            of_tenants,
             _gauge("feed_lag_seconds", "How long the oldest events have waited for the fanout service.", lag_s),
             _gauge("live_streams", "Sessions that have a stream, and so are not archived.", live),
             _gauge("storage_bytes", "What the NATS account has stored.", (await jetstream.account()).storage),

@@ -91,7 +91,8 @@ async def _retired_with_work(client: Client, *, leave_out: list[str]) -> list[Fi
     retired = await jetstream.subjects(names.stream("registry"), names.subject("registry", "retired", "*"))
     for name in sorted({subject.rpartition(".")[2] for subject in retired} - set(leave_out)):
         items = [await jetstream.subjects(names.stream(one), names.subject(one, name, ">")) for one in AGENT_QUEUES]
-        if sessions := sorted({subject.split(".")[3] for subjects in items for subject in subjects}):
+        items.append(await jetstream.subjects(names.stream("line"), names.subject("line", "ticket", name, ">")))
+        if sessions := sorted({subject.split(".")[-2] for subjects in items for subject in subjects}):
             detail = f"It is retired, and work waits for it in {len(sessions):,} sessions, such as {sessions[0]}."
             remedy = f"Host it until that is done, or run `turnstream retire {name} --abort`."
             findings.append(Finding(f"agent {name}", "warning", detail, remedy))

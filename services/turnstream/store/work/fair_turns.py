@@ -21,7 +21,7 @@ from turnstream.store.work.consumer import LEASE_S, RENEW_S, Handler, pause_afte
 from turnstream.store.work.line import Freed, News, Place, Recount, Removed, Ticket
 from turnstream.store.work.queues import Item
 from turnstream.store.work.run_counts import RunCounts
-from turnstream.store.work.shares import Share, Shares
+from turnstream.store.work.shares import Share
 from turnstream.store.work.slots import Slots
 
 logger = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ class FairTurns:
         """`handlers` are by agent."""
         self._store, self._line, self._handlers, self._slots = store, store.queues.line, handlers, slots
         self._process = store.claims.process
-        self._counts, self._shares = RunCounts(store.streams, store.names, self._line, self._process), Shares()
+        self._counts, self._shares = RunCounts(store.streams, store.names, self._line, self._process), store.shares
         self._places: dict[str, Place] = {}
         self._in_hand: set[str] = set()
         self._timers: dict[str, asyncio.TimerHandle] = {}

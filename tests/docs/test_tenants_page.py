@@ -1,0 +1,23 @@
+"""The commands and the configuration of docs/tenants.md."""
+
+import pytest
+
+from tests.docs.test_commands import shell
+from tests.support.pages import snippets
+from turnstream import Tenants
+from turnstream.agents import load_config
+
+
+def test_the_defaults_load(tmp_path):
+    (file := tmp_path / "turnstream.toml").write_text(snippets("docs/tenants.md", "toml")[0])
+
+    assert load_config(file).tenants == Tenants(max_runs=10, monthly_cost=100)
+
+
+@pytest.mark.slow
+def test_the_commands_set_and_show_a_tenants_limits(tmp_path):
+    [script] = snippets("docs/tenants.md", "sh")
+
+    printed = shell(f"turnstream run --tenant acme Hi\n{script}", tmp_path)
+
+    assert "max runs      5\nmonthly cost  50\n" in printed and "idle" in printed
