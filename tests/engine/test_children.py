@@ -126,6 +126,19 @@ def test_a_grandchilds_approval_shows_in_each_ancestor_until_it_is_answered():
     assert parent.status == "running"
 
 
+def test_a_childs_approval_that_the_parent_shows_as_aborted_is_not_passed_on():
+    family, parent, child = with_child()
+    child.model_says(call("c", "refund"))
+    approval_id = child.tool_asks("c")
+    family.deliver()
+
+    parent.user_aborts()
+
+    assert (child.status, children.owner_of(parent.state, approval_id)) == ("awaiting_approval", None)
+    with pytest.raises(CommandError, match="it was aborted"):
+        parent.send(cmd.Approve(approval_id=approval_id, allow=True))
+
+
 def test_the_next_message_to_the_parent_answers_its_childs_question():
     family, parent, child = with_child()
     child.model_says(call("q", "ask_user"))

@@ -131,6 +131,18 @@ def test_ticks_that_were_missed_or_that_come_while_one_is_queued_count_as_one(st
     assert story.state.timers["t"].due_at == 102 * HOUR_MS
 
 
+def test_a_tick_that_an_abort_left_in_the_queue_gives_way_to_the_next(story):
+    schedule(story, cron="0 * * * *")
+    story.user_says("Go.")
+    story.time_passes(HOUR_MS)
+    story.user_aborts()
+
+    story.time_passes(HOUR_MS)
+
+    first, second = (event.input_id for event in story.events(ev.TimerFired))
+    assert (story.outcomes()[first], story.state.run.unanswered, story.state.queued) == ("cleared", (second,), ())
+
+
 def test_a_timer_that_finds_the_queue_full_fires_when_there_is_room(story, monkeypatch):
     monkeypatch.setattr("turnstream.engine.inputs.MAX_QUEUED_INPUTS", MAX_QUEUED_INPUTS // 1_000)
     story.user_steers("Queued.")

@@ -87,6 +87,15 @@ def test_the_next_message_answers_a_question_and_joins_as_a_steer(story):
     assert len(story.events(ev.AgentSettled)) == 1
 
 
+def test_a_prompt_that_needs_a_run_of_its_own_is_told_how_to_answer_the_question(story):
+    waiting(story, "question")
+
+    with pytest.raises(CommandError, match="waits for the answer to a question") as caught:
+        story.send(cmd.Prompt(message="M.", instructions="Be brief."))
+
+    assert caught.value.code == "busy"
+
+
 def test_a_question_does_not_hide_what_the_user_has_already_said(story):
     story.user_says("Go.")
     story.user_steers("Size M, by the way.")

@@ -1,5 +1,6 @@
 """Calls that wait, and timers, with real services."""
 
+import asyncio
 import json
 
 import pytest
@@ -108,6 +109,26 @@ async def test_a_job_that_is_quicker_than_its_tool_is_heard_and_the_hooks_see_it
     await session.run()
 
     assert "Private." in (result := seen(desk.model.requests[1])[-1]) and "secret" not in result
+
+
+async def test_an_at_most_once_call_that_is_interrupted_after_its_job_has_answered_ends_with_that_answer(desk):
+    jobs = []
+
+    @tool(at_most_once=True)
+    async def pay(ctx: ToolContext) -> Defer:
+        jobs.append(ctx.wait_id)
+        await asyncio.Event().wait()
+
+    agent = Agent(name="default", model=ScriptedModel(Call("pay"), "Done."), tools=[pay])
+    async with desk.replica(agent):
+        session = await desk.session()
+        await session.prompt(message="Go.")
+        await until(lambda: jobs)
+        await session.resolve(waitId=jobs[0], content="Paid.")
+    await desk.serve(agent)
+
+    await session.logged("agent_settled")
+    assert (len(jobs), await session.texts()) == (1, ["Go.", "", "Paid.", "Done."])
 
 
 @pytest.mark.parametrize(

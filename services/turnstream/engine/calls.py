@@ -118,9 +118,12 @@ def fail_all(step: Step, reason: str) -> None:
 
 
 def fail_interrupted(step: Step) -> None:
-    """After a takeover: an at-most-once call that had begun is not run again."""
+    """After a takeover: an at-most-once call that had begun is not run again.
+
+    Its outcome is unknown, unless it has deferred, or the job that it began has already sent the result.
+    """
     for call in step.run.calls.values():
-        if call.begun and not (call.wait or call.ended_wait_id):
+        if call.begun and not (call.wait or call.ended_wait_id or call.resolution):
             fail(step, call.id, UNKNOWN_OUTCOME)
 
 

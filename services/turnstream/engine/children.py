@@ -130,8 +130,12 @@ def dismiss_unwanted(step: Step) -> None:
 
 
 def owner_of(state: State, wait_id: str) -> str | None:
-    """The child that this approval or question belongs to, and that alone can take its answer."""
-    mirrored = state.child_waits.get(wait_id) or state.ended_waits.get(wait_id)
+    """The child that this approval or question belongs to, and that alone can take its answer.
+
+    One that the parent shows as aborted has none: its child may not have heard of the abort, and would take the answer.
+    """
+    ended = state.ended_waits.get(wait_id)
+    mirrored = state.child_waits.get(wait_id) or (ended if ended and ended.outcome != "aborted" else None)
     return mirrored.child_id if mirrored else None
 
 

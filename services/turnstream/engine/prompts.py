@@ -21,7 +21,13 @@ def prompt(
         _check_client_tools(command.tools, agent)
     if step.state.run:
         _offer_tools(step, command)
-        if not (command.streaming_behavior or (_is_asking(step) and not needs_own_run(command))):
+        if _is_asking(step) and needs_own_run(command):
+            raise CommandError(
+                "busy",
+                "The run waits for the answer to a question. To give it, leave out `agent`, `guest`, `model`, "
+                "`thinkingLevel`, `outputSchema` and `instructions`, which hold for a new run. Or abort.",
+            )
+        if not (command.streaming_behavior or _is_asking(step)):
             raise CommandError("busy", "A run is in progress. Wait for it, abort it, or set `streamingBehavior`.")
         queued = enqueue(step, command, command.streaming_behavior or "steer")
         return replies.Accepted(input_id=queued.input_id, run_id=step.run.id, seq=queued.seq, disposition="queued")

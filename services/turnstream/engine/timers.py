@@ -73,7 +73,11 @@ def _fire(step: Step, timer: ev.TimerSet) -> None:
         timestamp=step.now_ms,
     )
     # Ticks that come while the last one still waits in its queue count as that one.
-    still_queued = timer.cron and any(item.id == state.last_ticks.get(timer.timer_id) for item in state.queued)
+    last_tick = state.last_ticks.get(timer.timer_id, "")
+    still_queued = timer.cron and any(item.id == last_tick for item in state.queued)
+    if still_queued and not state.run:  # An abort left it there, and no run would come to take it.
+        inputs.clear(step, only=[last_tick])
+        still_queued = False
     if not (still_queued or inputs.has_room(state, message)):
         _set_again(step, timer, step.now_ms + FULL_QUEUE_DELAY_MS)
         return

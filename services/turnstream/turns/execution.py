@@ -13,6 +13,7 @@ from turnstream.agents.results import error_reply, plain_json
 from turnstream.agents.starting import ClaimedContext
 from turnstream.engine import approvals, calls, children, commands, waits, work
 from turnstream.engine.fold import fingerprint, run_of
+from turnstream.engine.policy import Policy
 from turnstream.engine.state import Call
 from turnstream.engine.step import Step
 from turnstream.engine.validation import validate
@@ -62,14 +63,19 @@ class Execution(ClaimedContext):
             self._ran_with, result = call.args, call.resolution.result
             given = ToolReply(content=result.content, details=result.details, is_error=call.resolution.is_error)
             return self._ending(await self._after_hooks(call.args, given), began_at)
+        if call.begun and call.resolution:  # Its worker died after the job had answered, and it must not run twice.
+            return lambda step: waits.start(step, call.id, "result", call.args, Defer(), self._policy)
         args, outcome = await self._execute()
         if isinstance(outcome, approvals.Request):
             return lambda step: approvals.ask(step, call.id, args, outcome)
         return self._waiting(args, outcome.defer) if outcome.defer else self._ending(outcome, began_at)
 
+    @property
+    def _policy(self) -> Policy:
+        return self._runtime.choices.for_run(self._claim.log.state).policy
+
     def _waiting(self, args: JsonObject, defer: Defer) -> TakeIn:
-        call, kind = self._call, self._tools.by_name[self._call.name].wait_kind
-        policy = self._runtime.choices.for_run(self._claim.log.state).policy
+        call, kind, policy = self._call, self._tools.by_name[self._call.name].wait_kind, self._policy
         if kind == "agent":
             return lambda step: children.spawn(step, call.id, args, policy, self.traceparent)
         return lambda step: waits.start(step, call.id, kind, args, defer, policy)
