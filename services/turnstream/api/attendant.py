@@ -27,6 +27,7 @@ DRAIN_S = 1.0
 LOOK_AGAIN_MS = 12_000
 
 _HOLDING = work.Due("wait")
+"""The work item that the attendant is handling, which its own commits therefore need not queue again."""
 
 
 class Attendant:
@@ -50,7 +51,7 @@ class Attendant:
             yield
 
     async def deliver_effects(self, log: SessionLog) -> None:
-        """Until the session owes nothing. A target that cannot be reached holds up no other."""
+        """Deliver until the session owes nothing. A target that cannot be reached holds up no other."""
         async with self._one_at_a_time.setdefault(log.session_id, asyncio.Lock()):
             while owed := effects.by_target(log.state):
                 done: list[str] = []
@@ -84,9 +85,10 @@ class Attendant:
             return await self._attend_to(log)
 
     async def _attend_at_deadline(self, item: Item) -> float | None:
-        """A leader that has been replaced may show a log without its deadline, and no other reminder of it is left.
+        """Attend to a session whose reminder has fallen due.
 
-        So in a cluster, a look that finds nothing to write is repeated once, when that leader has stepped down.
+        In a cluster, a leader that has been replaced may answer with an old log that lacks the deadline, and the
+        reminder is gone by then. So a look that finds nothing to write is repeated once that leader has stepped down.
         """
         log, now = self._store.logs.handle(item.session_id), self._store.clock()
         again_s = await self._attend(item)

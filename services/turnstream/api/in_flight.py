@@ -16,7 +16,7 @@ MAX_IN_FLIGHT = 20_000
 MAX_WAITS = 10_000
 """Less than `MAX_IN_FLIGHT`, so that waits never keep other requests out."""
 MAX_CALLERS = 64
-"""Of one request."""
+"""How many callers may wait for the reply to one request."""
 DRAIN_S = 1.0
 
 

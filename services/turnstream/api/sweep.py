@@ -33,7 +33,7 @@ SETTLE_MS = 1_000
 BUSY_RECHECK_MS = 10_000
 UNREADABLE_RECHECK_MS = 30_000
 ERASE_SLICE_S = 5.0
-"""Of each round. Long sessions, or many, are erased over several rounds, so that they do not hold up the repairs."""
+"""How long one round may spend on erasing. What takes longer goes on in the next, and so holds up no repair."""
 _AT_ONCE = 16
 
 
@@ -79,10 +79,10 @@ class Sweep:
                     await self._attempt(delete.finish_pending(store, tombstone))
                 for mark in [mark for mark in self._marks.values() if mark.value.at_ms <= store.clock()]:
                     self._marks[mark.key] = self._marks.pop(mark.key)  # If it takes the whole slice, it goes last.
-                    await self._attempt(self._attend(mark))
+                    await self._attempt(self._act_on_mark(mark))
 
     async def _attempt(self, job: Awaitable[None]) -> None:
-        """What fails is found again next time."""
+        """Run a job, and only log its failure: the next round finds the same work again."""
         try:
             with suppress(NoStream, Deleted, TimeoutError, Interrupted), self._store.bus.continuity.unbroken():
                 await job
@@ -151,7 +151,10 @@ class Sweep:
         entry: Versioned[LogLocation] | None,
         all_stats: list[StreamStat],
     ) -> None:
-        """Its creator may only be frozen, so each way out first makes sure that the creator cannot finish."""
+        """Adopt or drop a stream that the catalog does not name.
+
+        The process that made it may be frozen and not dead, so each case first makes sure that it cannot finish.
+        """
         store, session_id = self._store, generation.session_id
         if entry:
             await store.catalog.locations.swap(
@@ -171,7 +174,7 @@ class Sweep:
         elif first:
             await generations.retire(store, generation, NOWHERE, [])
 
-    async def _attend(self, mark: Versioned[SweepMark]) -> None:
+    async def _act_on_mark(self, mark: Versioned[SweepMark]) -> None:
         store, session_id = self._store, mark.key
         if await store.catalog.marks.get(session_id) == mark:
             entry = await store.catalog.locations.get(session_id)

@@ -41,7 +41,8 @@ def _fault(answer: AssistantMessage, call: ToolCall, position: int) -> str | Non
 def start_nested(step: Step, parent_id: str, name: str, args: JsonObject, taken: Collection[str]) -> Call | str:
     """The call that a tool makes, or why it may not.
 
-    A tool that runs again meets the calls of its earlier execution, finished or not. `taken` are those it has met.
+    A tool that runs again after a crash gets back the calls that it made before, finished or not. `taken` are the ids
+    of those that this execution has been given already.
     """
     calls = step.run.calls
     if parent_id not in calls or calls[parent_id].result:
@@ -58,7 +59,7 @@ def start_nested(step: Step, parent_id: str, name: str, args: JsonObject, taken:
 
 
 def begin_once(step: Step, call_id: str) -> str | None:
-    """Why an at-most-once call may not go ahead. It may only the first time that this is asked."""
+    """Log that an at-most-once call begins, or return why it may not. Only its first attempt may."""
     call = step.run.calls.get(call_id)
     if call and call.begun:
         return UNKNOWN_OUTCOME
@@ -69,7 +70,7 @@ def begin_once(step: Step, call_id: str) -> str | None:
 
 
 def append_entry(step: Step, call_id: str, position: int, entry: ev.CustomEntry) -> None:
-    """`position` counts the entries of this execution of the call."""
+    """Log a tool's entry, unless an earlier execution of the call has. `position` is 0 for its first entry."""
     if position >= step.run.calls[call_id].entries:
         step.emit(ev.EntryAppended(entry=entry))
         step.note(notes.EntryCounted(tool_call_id=call_id))
@@ -104,7 +105,7 @@ def end(
 
 
 def _differ(args: JsonObject | None, other: JsonObject) -> bool:
-    """By their JSON, since to Python 1 and true are equal."""
+    """Compares their JSON, since Python takes 1 and True for equal."""
     return args is not other and fingerprint(args) != fingerprint(other)
 
 

@@ -45,7 +45,7 @@ def spawn(step: Step, call_id: str, args: JsonObject, policy: Policy, traceparen
         calls.fail(step, call_id, f"Not run: {refusal} Do the task yourself.")
         return
     child_id = f"{call.name[:40]}-{fingerprint([state.session_id, call.idempotency_key])}"
-    # A child's own answer is its parent's result, so it has to wait for all that it hands on.
+    # A child's first answer is all that its parent gets. So until then, its own children do not run in the background.
     background = bool(args.get("background")) and not (state.task and not state.task.answer)
     wait_id = None if background else waits.id_for(call)
     step.note(notes.ChildAdded(child=Child(child_id, call.name, call_id, step.run.id, state.seq, wait_id)))
@@ -60,7 +60,7 @@ def spawn(step: Step, call_id: str, args: JsonObject, policy: Policy, traceparen
 
 
 def progress_of(state: State) -> Progress:
-    """For the parent of the session that has this state."""
+    """What this sub-agent has to tell its parent."""
     assert state.task
     for_people = [
         wait for wait in waits.open_events(state) if isinstance(wait, ev.ApprovalRequested) or wait.kind == "question"
@@ -76,7 +76,11 @@ def report(step: Step) -> None:
 
 
 def hear(step: Step, child_id: str, progress: Progress, *, reported: bool) -> None:
-    """Take in a child's progress. If it was not `reported` but only looked up, nothing is written unless it is news."""
+    """Take in a child's progress.
+
+    `reported` is false when the parent looked the child up by itself. Then nothing is written unless a wait has begun
+    or ended, or the child has answered.
+    """
     child = step.state.children.get(child_id)
     # A child that was imported from an earlier export than its parent may answer at a `seq` that was heard before.
     if not child or (progress.seq <= child.heard_seq and not progress.answer):
@@ -93,14 +97,14 @@ def hear(step: Step, child_id: str, progress: Progress, *, reported: bool) -> No
 
 
 def lose(step: Step, child_id: str, reason: str) -> None:
-    """The child will never answer."""
+    """Give the parent an error in place of the answer of a child that will never give one."""
     if child := step.state.children.get(child_id):
         _mirror(step, child, Progress(0))
         _finish(step, child, f"The sub-agent did not finish. {reason}", failed=True)
 
 
 def miss(step: Step, child_id: str) -> None:
-    """The child's session does not exist."""
+    """Give up on a child whose session does not exist, unless it has yet to be made or imported."""
     state = step.state
     if (
         not any(effect.target == child_id for effect in state.effects)
@@ -119,7 +123,7 @@ def dismiss(step: Step, unwanted: Callable[[Child], bool]) -> None:
 
 
 def dismiss_unwanted(step: Step) -> None:
-    """Those whose call no longer waits, whose call a rewind has undone, or whose parent is closing."""
+    """Abort each child whose call no longer waits or was undone by a rewind, and all if the parent is closing."""
     state = step.state
 
     def unwanted(child: Child) -> bool:

@@ -119,7 +119,7 @@ def _carry_out(step: Step, command: cmd.Write, facts: Facts) -> Wire | None:
             assert facts.past
             return _rewind(step, facts.past, command.summarize)
         case cmd.RestoreWithheld():
-            # A worker of format 1 withholds by the refusals in the context alone. The event keeps such workers away.
+            # A worker of format 1 withholds whenever the context holds refusals. This event makes it leave the session.
             if state.withheld or refusals(state):
                 step.emit(ev.WithheldRestored())
         case cmd.Bash():

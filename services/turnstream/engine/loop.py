@@ -50,7 +50,7 @@ Action = ChooseModel | CallModel | RunTools | Screen | Notify | FetchGuest
 
 
 def advance(step: Step, agent: str, policy_for: Callable[[State], Policy]) -> Action | None:
-    """Go on, as the holder of the turn lane, to the next thing for it to do. With None, the claim is released."""
+    """Return the next action for the worker that holds the turn lane. If there is none, release its claim."""
     state = step.state
     while True:
         _wind_down(step)
@@ -81,7 +81,7 @@ def apply_due(step: Step) -> None:
     if "turn" not in step.state.claims:
         _wind_down(step)
     elif not (step.state.run or step.state.summary):
-        _rest(step)
+        _finish_when_idle(step)
     timers.fire_due(step)
     children.dismiss_unwanted(step)
     children.report(step)
@@ -90,13 +90,13 @@ def apply_due(step: Step) -> None:
 def give_up_on(step: Step, lane: Lane, holder: str) -> None:
     """Release the claim of a holder that no longer answers."""
     if step.state.claims.get(lane) == holder:
-        # A worker of an older version drops a session whose format rises under it. That is no sign of a deadly run.
+        # A worker of an older version drops a session that begins to use a newer format. That worker has not died.
         outgrown = step.state.format_when_claimed[lane] < step.state.format
         work.release(step, lane, "handover" if outgrown else "lost")
 
 
 def suspend(step: Step) -> None:
-    """The guest's caller is gone. If it has had its answer, nobody will bring it back, so the run ends."""
+    """Suspend a run whose guest's caller has gone. If every input is answered, nobody would resume it, so it ends."""
     run = step.run
     if run.abort:
         return
@@ -108,7 +108,7 @@ def suspend(step: Step) -> None:
 
 
 def fail_run(step: Step, error: str) -> None:
-    """The worker lacks something without which the run cannot go on, wherever it stands."""
+    """Fail the run at whatever point it is, as when the function that gives the agent's instructions raises."""
     run = step.run
     if run.abort:
         return
@@ -132,7 +132,7 @@ def settle(step: Step) -> None:
 
 
 def _move(step: Step, agent: str, policy: Policy) -> Action | None:
-    """Make one move. None means that there may be another."""
+    """Take the run one step further. Returns None if that needs nothing of the worker, so the caller goes on."""
     state, run = step.state, step.run
     if "run_end" in policy.hooks and not any(pending.run_id == run.id for pending in state.hooks):
         step.note(notes.HookDue(hook="run_end", agent=agent))
@@ -180,7 +180,7 @@ def _between_turns(step: Step, policy: Policy) -> None:
     elif not goes_on:
         settle(step)
     elif run.answer_is_final and (limit or run.all_turns >= policy.max_turns):
-        # The run has spent its allowance, but owes nothing. What is queued gets a run of its own.
+        # The run has reached a limit, but its inputs have their answer. What is queued gets a run of its own.
         inputs.finish(step, "completed")
         answers.end_loop(step)
         settle(step)
@@ -220,10 +220,10 @@ def _wind_down(step: Step) -> None:
             inputs.clear(step)
         settle(step)
     if not (state.run or state.summary):
-        _rest(step)
+        _finish_when_idle(step)
 
 
-def _rest(step: Step) -> None:
+def _finish_when_idle(step: Step) -> None:
     state = step.state
     shell.add_outputs(step)
     if state.closing and not (state.closed or state.shell):

@@ -21,19 +21,19 @@ def prompt(
         _check_client_tools(command.tools, agent)
     if step.state.run:
         _offer_tools(step, command)
-        if _is_asking(step) and needs_own_run(command):
+        if _has_open_question(step) and needs_own_run(command):
             raise CommandError(
                 "busy",
                 "The run waits for the answer to a question. To give it, leave out `agent`, `guest`, `model`, "
                 "`thinkingLevel`, `outputSchema` and `instructions`, which hold for a new run. Or abort.",
             )
-        if not (command.streaming_behavior or _is_asking(step)):
+        if not (command.streaming_behavior or _has_open_question(step)):
             raise CommandError("busy", "A run is in progress. Wait for it, abort it, or set `streamingBehavior`.")
         queued = enqueue(step, command, command.streaming_behavior or "steer")
         return replies.Accepted(input_id=queued.input_id, run_id=step.run.id, seq=queued.seq, disposition="queued")
     message = _user_message(step, command)
     step.note(notes.RunOpened(id=step.mint("r"), traceparent=traceparent))
-    _direct(step, command)
+    _note_who_answers(step, command)
     _offer_tools(step, command)
     accepted = step.emit(
         ev.InputAccepted(
@@ -46,7 +46,7 @@ def prompt(
 
 def enqueue(step: Step, command: _Input, queue: ev.Queue) -> replies.Queued:
     """Queue a caller's message. If a question is open, the message answers it, and joins as a steer."""
-    message, asking = _user_message(step, command), _is_asking(step)
+    message, asking = _user_message(step, command), _has_open_question(step)
     inputs.check_room(step.state, message)
     accepted = inputs.enqueue(step, message, "steer" if asking else queue)
     if waits.questions(step.state):
@@ -60,7 +60,7 @@ def enqueue(step: Step, command: _Input, queue: ev.Queue) -> replies.Queued:
 
 
 def resolve(step: Step, command: cmd.Resolve) -> None:
-    """The answer to a question is the user's reply, just as a message would be."""
+    """End a wait. The answer to a question is the user's reply, so it cancels timers just as a message does."""
     call = waits.find(step.state, command.wait_id)
     is_reply = call in waits.questions(step.state)
     waits.resolve(step, command)
@@ -81,7 +81,7 @@ def resume(step: Step, command: cmd.ResumePending) -> Wire:
         )
     # A run that waits for a retry, a summary or an approval is healthy, but a guest's caller may have left unnoticed.
     if "turn" not in state.claims and not run.abort and (run.guest_token or work.status(state) == "running"):
-        _direct(step, command)
+        _note_who_answers(step, command)
     return replies.Resumed(pending=True, input_id=input_id, run_id=run.id, seq=state.seq, disposition="started")
 
 
@@ -100,7 +100,7 @@ def retry(step: Step, traceparent: str | None) -> replies.Accepted:
     return replies.Accepted(input_id=input_ids[0], run_id=step.run.id, seq=retried.seq, disposition="started")
 
 
-def _is_asking(step: Step) -> bool:
+def _has_open_question(step: Step) -> bool:
     state = step.state
     return bool(state.run and not state.run.abort and (waits.questions(state) or children.open_question(state)))
 
@@ -132,7 +132,7 @@ def _user_message(step: Step, command: _Input) -> UserMessage:
     )
 
 
-def _direct(step: Step, command: cmd.Prompt | cmd.ResumePending) -> None:
+def _note_who_answers(step: Step, command: cmd.Prompt | cmd.ResumePending) -> None:
     if directs(command):
         step.note(
             notes.RunDirected(

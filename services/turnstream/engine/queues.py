@@ -13,7 +13,7 @@ from turnstream.protocol.messages import TextContent
 
 
 def drop(step: Step, command: cmd.ClearQueue) -> replies.Cleared:
-    """Dropping an input that has joined the conversation meanwhile is refused, so that nobody takes it for unsent."""
+    """Drop queued inputs. If one has joined the conversation meanwhile, refuse, so that nobody takes it for unsent."""
     _queued(step.state, command.input_ids or [])
     return inputs.clear(step, only=command.input_ids)
 
@@ -30,7 +30,7 @@ def edit(step: Step, command: cmd.EditInput) -> None:
 
 
 def run(step: Step, command: cmd.RunInput, traceparent: str | None) -> replies.Accepted:
-    """The others stay queued, and join this run as they would any."""
+    """Start a run with one queued input. The others stay queued, and join this run as they would any other."""
     state, input_id = step.state, command.input_id
     _queued(state, [input_id])
     if state.run or state.summary:

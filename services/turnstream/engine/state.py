@@ -51,7 +51,7 @@ NO_USAGE = Usage()
 
 
 class Entry(Struct, frozen=True, omit_defaults=True):
-    """A message of the context. On a summary, `request` is the unanswered input that it swallowed."""
+    """A message of the context. On a summary, `request` is the unanswered input that it replaced."""
 
     seq: int
     message: Message
@@ -108,7 +108,7 @@ class Call(Struct, frozen=True):
     wait: ApprovalRequested | WaitStarted | None = None  # While it is open.
     approved: bool = False
     edited: bool = False  # By its approver.
-    hooked: bool = False  # What its wait ends with goes through `post_tool_use`.
+    hooked: bool = False  # The result of its wait must go through `post_tool_use`.
     ended_wait_id: str | None = None
     resolution: Resolution | None = None  # It came before the wait began, or has yet to go through the hooks.
     result: ToolResult | None = None
@@ -132,10 +132,10 @@ class Run(Struct):
 
     prompt: Input | None = None  # Accepted, and not yet in the conversation.
     unanswered: tuple[str, ...] = ()  # In the conversation, and not yet finished.
-    request: str = ""
+    request: str = ""  # The text of the unanswered inputs, which a compaction keeps word for word.
     request_seq: int = 0
     outcome: Outcome = "completed"
-    failure: InputFinished | None = None  # Of `State.failed_run` alone.
+    failure: InputFinished | None = None  # Set only in `State.failed_run`.
 
     phase: Phase = "outside"
     messages: tuple[Message, ...] = ()  # Since agent_start.
@@ -143,10 +143,10 @@ class Run(Struct):
     answer_seq: int = 0
     answer_is_final: bool = False
     calls: dict[str, Call] = {}
-    batch_key: str = ""
+    batch_key: str = ""  # Names the last answer. The idempotency keys of its calls begin with it.
 
     output: Any = None
-    has_output: bool = False  # The last answer has. None is output too.
+    has_output: bool = False  # Whether the last answer gave output, since `output` may itself be None.
     output_refusals: int = 0  # Since an input last finished.
     output_problem: str = ""
 
@@ -232,7 +232,7 @@ class Task(_InNotes, frozen=True):
     tokens: int | None = None
     ended_waits: tuple[ApprovalResolved | WaitEnded, ...] = ()
     answer: InputFinished | None = None
-    has_news: bool = False  # For the parent.
+    has_news: bool = False  # The parent has yet to be told of a change.
 
 
 class Spawn(_InNotes, frozen=True, tag="spawn"):
@@ -279,7 +279,7 @@ class State(Struct):
     thinking_level: ThinkingLevel | None = None
     instructions: str | None = None
     usage: Usage = NO_USAGE
-    spent: dict[str, Usage] = {}  # For its tenant, by month: its own calls, and none of its children's or a parent's.
+    spent: dict[str, Usage] = {}  # By month, for its tenant. Only the session's own model calls count here.
 
     context: list[Entry] = []  # What is left of the conversation for the model.
     context_since: int = 0  # The last compaction or rewind.

@@ -64,7 +64,10 @@ def begin(step: Step, policy: Policy) -> Job | None:
 
 
 def _is_futile(state: State, size: Size, reason: ev.CompactionReason) -> bool:
-    """Once a run has failed and said why, a cramped session still goes on for as long as anything fits."""
+    """Whether the instructions and tools leave so little room that a compaction would not help.
+
+    Once a run has failed and said so, the session compacts anyway, for as long as anything fits.
+    """
     last_resort = reason == "overflow" and state.stuck and size.room > 0
     return size.cramped and reason != "manual" and not last_resort
 
@@ -80,9 +83,9 @@ def _excerpt(step: Step, policy: Policy, job: Job) -> str:
 
 
 def succeed(step: Step, policy: Policy, job: Job, text: str, usage: Usage, past: State | None) -> None:
-    """`past` is the state at a rewind's target."""
+    """End the compaction or rewind with this summary. `past` is the state at a rewind's target."""
     reason = summary_of(step.state).reason
-    _wind_up(step)
+    _release_summary_lane(step)
     if reason == "overflow" and step.state.stuck and len(text) > len(transcript(job.entries)) // 2:
         text = _excerpt(step, policy, job)  # The last summary did not fit either, so this one has to be shorter.
     if reason:
@@ -137,7 +140,7 @@ def refuse(step: Step, error: str) -> None:
 def abort(step: Step) -> None:
     """End the summary at once. Its worker has nothing worth keeping, and finds its claim gone."""
     summary = summary_of(step.state)
-    _wind_up(step)
+    _release_summary_lane(step)
     if summary.reason:
         step.emit(ev.CompactionEnd(reason=summary.reason, aborted=True, will_retry=False))
     else:
@@ -156,7 +159,7 @@ def rewind(step: Step, past: State, summary: str | None = None, usage: Usage | N
 
 def _give_up(step: Step, error: str, code: ev.FailureCode = "context_overflow") -> None:
     summary = summary_of(step.state)
-    _wind_up(step)
+    _release_summary_lane(step)
     if summary.reason:
         _end_compaction(step, summary.reason, error, code)
     else:
@@ -171,7 +174,7 @@ def _end_compaction(
         inputs.finish(step, "failed", error, code)
 
 
-def _wind_up(step: Step) -> None:
+def _release_summary_lane(step: Step) -> None:
     if summary_of(step.state).attempt:
         step.emit(ev.SummarizationRetryFinished())
     work.release(step, "summary")

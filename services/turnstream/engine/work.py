@@ -84,7 +84,10 @@ def deadline_ms(state: State) -> int:
 
 
 def next_look_ms(state: State, now_ms: int) -> int:
-    """The deadline, or sooner while children work: one that is lost or damaged cannot report it."""
+    """When the api service is to look at the session next.
+
+    That is its deadline, or sooner while it has children, since a child that is lost or damaged cannot say so.
+    """
     if not state.children:
         return deadline_ms(state)
     # Each session has fixed times of its own, so that repeated looks leave one reminder, and all do not come at once.
@@ -93,7 +96,7 @@ def next_look_ms(state: State, now_ms: int) -> int:
 
 
 def first_look(state: State) -> Due | None:
-    """For a session that was imported or restored, and so has no reminder, and may have missed a child's report."""
+    """When to look at a session that was imported or restored. It has no reminder, and may have missed a report."""
     at_ms = AT_ONCE if state.children else deadline_ms(state)
     return Due("wait", at_ms=at_ms) if at_ms else None
 

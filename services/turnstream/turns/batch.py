@@ -26,7 +26,7 @@ async def run_batch(
     finished: list[str] = []
 
     def startable() -> list[Call]:
-        """A call may become so later, by its approval."""
+        """The calls to start now. More may come later, as when one is approved."""
         run = run_of(log.state)
         return [] if run.abort else [call for call in calls.runnable(run) if call.id not in running]
 

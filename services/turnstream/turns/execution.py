@@ -111,7 +111,7 @@ class Execution(ClaimedContext):
                     span.fail("tool_error")
         finally:
             self._over = True
-        # A tool turns whatever stops it into its reply, but neither of these is the tool's failure.
+        # A lost claim or an unreachable store comes back as the tool's error reply. Neither must be logged as one.
         work.check_claim(self._claim.log.state, self._claim.lane, self._claim.holder)
         if self._unconfirmed:
             raise self._unconfirmed

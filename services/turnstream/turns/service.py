@@ -76,7 +76,7 @@ def _handler(runtime: AgentRuntime) -> Handler:
         else:
             with spans.invoking_agent(claim.log.state):
                 await Driver(claim, runtime).drive()
-            await store.spend.count(claim.log.state)  # The run that gets this slot next has to see it under a cap.
+            await store.spend.count(claim.log.state)  # Now, so that the tenant's cap holds for the next run.
 
     async def handle(item: Item) -> float | None:
         return await store.claims.work_on(item, agent.name, perform)

@@ -38,7 +38,7 @@ class Trials:
             culprits = await self._culprits()
         except ModelError as error:
             return failure_of(error)
-        # A refusal that seems to have passed is worth one more attempt, but not one after another.
+        # If the trials show that the provider has stopped refusing, ask again, but only on the first attempt.
         passed = culprits is not None and not run_of(self._call.state).retry_attempt
         return replace(refusal, culprits=culprits or frozenset(), ask_again=bool(culprits) or passed)
 

@@ -75,7 +75,7 @@ def month_of(time_ms: int) -> str:
 
 
 def spend(state: State, usage: Usage) -> None:
-    """For a call that the session made itself."""
+    """Count a model call that the session made itself, toward its budgets and its tenant's spend."""
     add_to_budgets(state, usage)
     if state.tenant and usage != NO_USAGE:
         month = month_of(state.updated_at)

@@ -29,7 +29,7 @@ _KEPT_BY_RETRY = (
     "request",
     "request_seq",
 )
-"""Who answers, and what. The counts of turns, tokens and attempts begin again."""
+"""The fields that say who answers, and which inputs. The counts of turns, tokens and attempts begin again."""
 
 
 @on

@@ -57,7 +57,7 @@ def _open(state: State, wait: ev.ApprovalRequested | ev.WaitStarted) -> None:
 
 
 def _close(state: State, ending: ev.ApprovalResolved | ev.WaitEnded, outcome: str) -> Call | None:
-    """Returns the call that waited, unless it is a child's."""
+    """Note that a wait has ended. Returns the call that waited, or None if the wait was a child's."""
     wait_id = wait_id_of(ending)
     state.ended_waits = remember(state.ended_waits, wait_id, EndedWait(outcome, child_id=ending.child_id))
     if state.task and not state.task.answer:

@@ -126,7 +126,7 @@ def _oldest_instead(
 
 
 def _suspects(state: State, api: str, model: str) -> Generator[Part]:
-    """All but the inputs that await the answer: better to fail than to answer something else."""
+    """The parts that may be withheld. Unanswered inputs may not: it is better to fail than to answer without them."""
     awaited = state.run.unanswered if state.run else ()
     for entry in state.context:
         message = entry.message
