@@ -70,7 +70,9 @@ async def _calm(world):
     while True:
         await asyncio.sleep(2)
         for session_id in history.session_ids:
-            if session_id not in logs or logs[session_id].commits != history.commits(session_id):
+            log = logs.get(session_id)
+            newly_deleted = log and not log.deleted and session_id in history.tombstones
+            if not log or newly_deleted or log.commits != history.commits(session_id):
                 logs[session_id] = Log(history, session_id)
         if world.loop.now > deadline or not _is_busy(world, logs):
             return logs

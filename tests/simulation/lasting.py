@@ -108,7 +108,10 @@ def a_childs_answer_comes_once(world, logs):
         for child in _children(log) if not log.cut_short else ():
             name, own_log = f"{log.id}: the answer of {child['id']}", logs.get(child["id"])
             heard = [_text(one) for one in inputs if one.get("metadata", {}).get("childId") == child["id"]]
-            results = [one["result"] for one in log.of("tool_execution_end") if one["toolCallId"] == child["callId"]]
+            # A result that the hooks have to see is noted first, and an abort may come before they have.
+            noted = [one["resolution"] for one in log.of("_resolved") if one["toolCallId"] == child["callId"]]
+            ends = [one for one in log.of("tool_execution_end") if one["toolCallId"] == child["callId"]]
+            results = [one["result"] for one in noted or ends]
             heard += [_text(one) for one in results if "waitId" in child and one.get("details")]
             if len(heard) != (child["id"] not in dismissed):
                 yield f"{name} came {len(heard)} times."
