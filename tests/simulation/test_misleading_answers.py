@@ -1,9 +1,13 @@
-"""Answers of a cluster that once made a step happen twice, or a deadline pass late or never."""
+"""Answers of a cluster, and restores, that once made a step happen twice, a deadline pass late, or a child stay."""
+
+import asyncio
 
 from tests.simulation.jetstream import JetStream
+from tests.simulation.loop import PROCESS
 from tests.simulation.test_simulation import assert_holds
 from tests.simulation.world import Crash
 from turnstream.api.attendant import Attendant
+from turnstream.api.handlers import Handlers
 
 
 def test_a_commit_that_is_stored_and_also_refused_is_not_made_again():
@@ -32,3 +36,18 @@ def test_a_timer_fires_though_the_look_at_its_deadline_finds_an_old_log(monkeypa
     monkeypatch.setattr(Attendant, "_attend_to", blind_at_first)
     monkeypatch.setattr("tests.simulation.world.STALL_S", 0)
     assert_holds(0, Crash(b"timer-soon", "stall", "waits"))
+
+
+def test_a_delete_that_a_restore_overtakes_leaves_no_child_behind(monkeypatch):
+    delete_children = Handlers._delete_children
+
+    async def overtaken(handlers, log, command):
+        world = PROCESS.get().world
+        if is_overtaken := log.state.child_ids and not world.forgotten:
+            world.back_up_and_restore(after_s=1)
+        await delete_children(handlers, log, command)
+        await asyncio.sleep(5 if is_overtaken else 0)
+
+    monkeypatch.setattr(Handlers, "_delete_children", overtaken)
+    monkeypatch.setattr("tests.simulation.workload.RESEND_AFTER_S", 60)
+    assert_holds(0, Crash(0, "freeze", "endings"))

@@ -142,14 +142,15 @@ class Handlers:
     async def _delete(self, session_id: str, command: cmd.Delete) -> replies.Done:
         store = self._store
         log = store.logs.handle(session_id)
-        with suppress(Deleted):
-            with suppress(Damaged, StoreFull):  # Then it cannot be wound down, and is deleted as it stands.
-                await log.refresh()
-                await self._write_and_wind_down(log, command)
-                # A child that is still owed is made, so that its tombstone keeps a slower process from making it later.
-                await self.attendant.deliver_effects(log)
-            await self._delete_children(log, command)
-        tombstone = await delete.delete(store, log)
+        with store.bus.continuity.unbroken():  # A restore would bring back the run and the children that were ended.
+            with suppress(Deleted):
+                with suppress(Damaged, StoreFull):  # Then it cannot be wound down, and is deleted as it stands.
+                    await log.refresh()
+                    await self._write_and_wind_down(log, command)
+                    # A child that is still owed is made, so that its tombstone keeps a slower process from making it.
+                    await self.attendant.deliver_effects(log)
+                await self._delete_children(log, command)
+            tombstone = await delete.delete(store, log)
         if parent := log.state.spawned_by:
             await store.queues.add(parent.session_id, work.Due("wait", at_ms=work.AT_ONCE))
         erasure = store.background(delete.erase(store, tombstone))
