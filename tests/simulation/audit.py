@@ -65,10 +65,11 @@ async def audit(world):
 
 async def _calm(world):
     """Wait until nothing is left to do, answering what waits for that, and return the logs."""
-    history, logs = world.history, {}
+    logs = {}
     clerk, deadline = await Caller(world, "clerk").open(), world.loop.now + CALM_WITHIN_S
     while True:
         await asyncio.sleep(2)
+        history = world.history  # A restore replaces it.
         for session_id in history.session_ids:
             log = logs.get(session_id)
             newly_deleted = log and not log.deleted and session_id in history.tombstones
