@@ -215,7 +215,7 @@ class Chat:
                     yield
                     if is_over():
                         return
-        raise CommandError("unavailable", "The stream was cut off. The answer goes on, so ask for it again.")
+        raise cut_off()
 
     async def _unblock(self, make_way: bool) -> None:
         if make_way and (blocker := self._blocker()):
@@ -282,6 +282,12 @@ class Chat:
 
     async def _send(self, command: str, body: JsonObject) -> JsonObject:
         return await self._caller.client.request(command, body, self._session_id, headers=self._caller.headers)
+
+
+def cut_off() -> CommandError:
+    return CommandError(
+        "unavailable", "The gateway could not go on, or the token expired. The answer goes on, so reconnect to get it."
+    )
 
 
 def _is_same_attempt(known: Exchange, said: Said) -> bool:

@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from turnstream.client import Client
 from turnstream.gateway import user_tokens
-from turnstream.gateway.adapters.chat import Caller
+from turnstream.gateway.adapters.chat import Caller, cut_off
 from turnstream.gateway.channels import Channels
 from turnstream.gateway.exchanges import Exchanges
 from turnstream.gateway.responses import token_of, trace_headers
@@ -74,5 +74,5 @@ class AnswerStream(Response):
                         await write(send, data or HEARTBEAT)
                         written_at = time.monotonic()
         except CommandError as error:
-            last = self._on_error(error)
+            last = self._on_error(cut_off() if error.code == "unavailable" else error)
         await send({"type": "http.response.body", "body": last})
