@@ -1,4 +1,4 @@
-"""Files on the way in, and typed output on the way out, in each protocol."""
+"""Files and earlier histories on the way in, and typed output on the way out."""
 
 from base64 import b64encode
 
@@ -6,8 +6,8 @@ import pytest
 from a2a import types as a2a
 from google.protobuf.json_format import MessageToDict
 
-from tests.gateway.front_ends.clients import Task, a2a_message
-from tests.gateway.front_ends.site import BASE
+from tests.gateway.front_ends.clients import Task, a2a_message, tool_parts
+from tests.gateway.front_ends.site import BASE, heard
 from turnstream.testing import Call
 
 pytestmark = pytest.mark.slow
@@ -51,3 +51,24 @@ async def test_typed_output_arrives_as_data(clients, model):
         1,
     )
     assert events[-1]["result"] == MessageToDict(task.artifacts["output"][0].data) == {"apples": 3}
+
+
+async def test_a_history_that_the_backend_begins_a_chat_with_is_shown_and_can_be_regenerated(clients, http, bus, model):
+    call = {"id": "c1", "type": "function", "function": {"name": "lookup", "arguments": "{}"}}
+    history = [
+        {"role": "user", "content": "one"},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c1", "content": "Found."},
+        {"role": "assistant", "content": "A"},
+        {"role": "user", "content": "two"},
+        {"role": "assistant", "content": "B"},
+    ]
+    await bus.create(key="chat/default/ann/c", messages=history, messagesFormat="openai")
+    model.add("C")
+
+    chat = await clients.chat(messages=(await http.get(f"{BASE}/ai-sdk/c/messages")).json())
+    await chat.call("regenerate")
+
+    assert tool_parts((await chat.settled(1))["messages"])[0]["output"] == "Found."
+    assert [text for _, text in await chat.said()] == ["one", "A", "two", "C"]
+    assert heard(model) == ["one", "Found.", "A", "two"]

@@ -41,10 +41,25 @@ class Transcript:
         self.seq = event.get("seq", self.seq)
         if self._chat_view:
             event = _in_chat_view(event)
+        if event.get("type") == "message_imported":
+            self._import(event)
         self._apply_to_inputs(event)
         if self.current:
             self._apply_to_answer(self.current, event)
             self._apply_to_calls(self.current, event)
+
+    def _import(self, event: JsonObject) -> None:
+        """A message of the history that the session was created with, which no run surrounds."""
+        message = event["message"]
+        if message["role"] == "user":
+            self.current = self._add_exchange(event)
+            self.current.boundary, self.current.ending = event["seq"] - 1, {"outcome": "completed"}
+        elif self.current and message["role"] == "assistant":
+            for kind in ("message_start", "message_end"):
+                self._apply_to_answer(self.current, event | {"type": kind})
+            self.current.ending = {"outcome": "completed", "text": self.current.steps[-1].text}
+        elif self.current and message["role"] == "toolResult":
+            self._apply_to_calls(self.current, message | {"type": "tool_execution_end", "result": message})
 
     def _apply_to_inputs(self, event: JsonObject) -> None:
         match event:

@@ -202,7 +202,7 @@ async def _updates(visit: Visit, chat: Chat, exchange: Exchange, view: TaskView)
 async def _contexts(caller: Caller) -> list[str]:
     """The caller's contexts that changed last."""
     prefix, found = caller.key_prefix, list[str]()
-    query = present(agent=caller.agent, tenant=caller.user.tenant, limit=MAX_LISTED_CONTEXTS)
+    query = present(search=prefix, tenant=caller.user.tenant, order="updated", limit=MAX_LISTED_CONTEXTS)
     for _ in range(_MAX_LIST_REQUESTS):
         page = await caller.client.request("list", query)
         own = [one for one in page["sessions"] if one.get("tenant") == caller.user.tenant]
