@@ -26,7 +26,7 @@ async def wake(store: Parts, log: SessionLog) -> None:
 
 
 async def archive(store: Parts, log: SessionLog) -> bool:
-    """Take the stream of a session that is at rest and whose events are all on the feed."""
+    """Archive the session, if it needs no worker and its events are all on the feed. Returns whether it is archived."""
     cursor = await store.catalog.cursors.get(log.session_id)
     fed = cursor.value.seq if cursor else 0
     await log.commit(lambda step: lifecycle.archive(step) if step.state.seq <= fed else None)
@@ -36,7 +36,7 @@ async def archive(store: Parts, log: SessionLog) -> bool:
 
 
 async def record_waiting(store: Parts, log: SessionLog, *, was_archived: bool = False) -> None:
-    """Leave word of what a session without a stream waits for: its deadline, and its status for `list`."""
+    """Store what an archived session waits for: a reminder of its deadline, and an entry by which `list` finds it."""
     state, session_id, catalog = log.state, log.session_id, store.catalog
     if at_ms := work.next_look_ms(state, store.clock()):
         await store.queues.add(session_id, work.Due("wait", at_ms=at_ms))
@@ -47,7 +47,7 @@ async def record_waiting(store: Parts, log: SessionLog, *, was_archived: bool = 
             await catalog.waiting.remove(entry)
     elif state.format == 1:
         await mark(store, session_id, SweepMark(at_ms=at_ms, commit=log.length, has_reminder=True))
-    else:  # Every sweep reads every mark, and one of format 1 would fail on this session's for ever.
+    else:  # Not a mark: a sweep of format 1 reads every mark, and would fail on this session's for ever.
         await catalog.waiting.put_unless_outranked(session_id, log.length, lambda length: length)
 
 

@@ -56,7 +56,7 @@ async def spawn(store: Parts, session_id: str, effect: Spawn, parent: State, hos
 
 
 async def _began_with(store: Parts, session_id: str, commit_id: str) -> bool:
-    """Requests with one key may race to make its session, and its first commit says whose won."""
+    """Whether the session's first commit has this id. That tells which of several requests with one key made it."""
     chain = store.logs.handle(session_id).chain
     with suppress(Deleted):
         await chain.locate()

@@ -22,7 +22,7 @@ from turnstream.store.tables.catalog import Cursor, LogLocation, SweepMark, key_
 
 TOMBSTONE = "tombstone"
 PASSES_AFTER_MS = (10_000, 3_600_000)
-"""A write that was under way, or is a frozen process's, may land after the erasure. So the sweep erases again."""
+"""When the sweep erases a deleted session again, since a slow or frozen process may write after the erasure."""
 _PAST_ANY_COMMIT = 2**53
 
 
@@ -41,7 +41,7 @@ async def delete(store: Parts, log: SessionLog) -> SessionDeleted:
         await _write_tombstone(store, tombstone)
     except (Damaged, StoreFull) as cause:
         head_hash = "" if isinstance(cause, Damaged) else log.hash  # Nobody can vouch for a damaged log.
-        tombstone = await store.pending_deletes.add(log.state.deleted or await _end_of(store, log, head_hash))
+        tombstone = await store.pending_deletes.add(log.state.deleted or await _tombstone_for(store, log, head_hash))
         await _free_key(store, log)
         await finish_pending(store, tombstone)
     return tombstone
@@ -88,8 +88,8 @@ async def read_tombstone(store: Parts, session_id: str) -> SessionDeleted | None
     return msgspec.json.decode(data, type=SessionDeleted) if data else None
 
 
-async def _end_of(store: Parts, log: SessionLog, head_hash: str) -> SessionDeleted:
-    """The last event of a log that cannot take it. It follows all that the feed has."""
+async def _tombstone_for(store: Parts, log: SessionLog, head_hash: str) -> SessionDeleted:
+    """Make the `session_deleted` event of a log that cannot be written to. Its `seq` follows all that the feed has."""
     heads = [log.state.seq, *(segment.seq for segment in log.chain.location.segments)]
     with suppress(Damaged):
         heads += [cursor.value.seq] if (cursor := await store.catalog.cursors.get(log.session_id)) else []
@@ -125,7 +125,7 @@ async def _drop(store: Parts, generation: Generation | None) -> None:
 
 
 async def _remove_copies(store: Parts, session_id: str) -> None:
-    """All of the session that lies in shared streams. It needs no room."""
+    """Remove all of the session that lies in shared streams. This works on a full store too."""
     await store.transfers.erase(session_id)
     if waiting := await store.catalog.waiting.get(session_id):
         await store.catalog.waiting.remove(waiting)

@@ -27,7 +27,7 @@ from turnstream.store.tables.catalog import LogLocation, SweepMark
 ORPHAN_AFTER_MS = 30_000
 """The sweep leaves a stream that the catalog does not name to its creator for this long."""
 _CREATOR_HAS_S = 0.8 * ORPHAN_AFTER_MS / 1000
-"""The rest allows for clocks that differ."""
+"""How much of that time the creator counts on. The rest allows for clocks that differ."""
 
 
 def is_over(generation: Generation, location: LogLocation) -> bool:
@@ -110,7 +110,7 @@ async def _write_first_commit(
             if (now := await store.catalog.locations.get(log.session_id)) and now.revision > revision:
                 return
             if isinstance(cause, Conflict) and any(first.data for first in await store.streams.at(stream, [1])):
-                return  # An earlier attempt was stored. An empty message would be the sweep's, giving up on us.
+                return  # An earlier attempt was stored. The sweep writes an empty message when it gives up.
             await deadline.pause(cause)
 
 

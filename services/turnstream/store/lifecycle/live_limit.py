@@ -16,12 +16,12 @@ ARCHIVES_AT_ONCE = 64
 BURST_FACTOR = 3
 ATTEMPTS = 4
 WAIT_FOR_ROOM_S = 1.0
-"""The session that makes room may be huge, or stuck. After this long, the newcomer goes ahead of it."""
+"""How long a session waits for another to be archived. That one may be huge or stuck, so it then goes ahead."""
 WAIT_FOR_STREAM_S = 4.0
 
 
 class LiveStreamLimit:
-    """This process's idea of the live sessions. Each sweep corrects it.
+    """The sessions that have a stream, as far as this process knows. Each sweep corrects the list.
 
     The limit gives way when no session can be archived: a busy service is better than one that refuses. It also gives
     way to a burst of wakes, up to `ceiling`, since callers wait for those and nobody waits for an archive.
@@ -32,9 +32,9 @@ class LiveStreamLimit:
         self._max_streams: int | None = None
         self._next_in_line = asyncio.Lock()
         self.wakes = asyncio.Semaphore(WAKES_AT_ONCE)
-        """A wake holds this. A burst of them then waits in order, and leaves the process time for other sessions."""
+        """Held while a session is woken, so that a burst of wakes waits in order and leaves time for other sessions."""
         self._archive = archive
-        # A live session is in one of these three. Only the idle are asked to go, the longest idle first.
+        # A live session is in one of these three. Only idle ones are archived, the longest idle first.
         self._idle: OrderedDict[str, None] = OrderedDict()
         self._busy: set[str] = set()
         self._leaving: dict[str, asyncio.Task[bool]] = {}
@@ -74,7 +74,7 @@ class LiveStreamLimit:
         self._note_change(session_id, live=False)
 
     def begin_count(self) -> None:
-        """The streams of those admitted since the last count may not be made yet, so the listing may miss them."""
+        """Call this before listing the streams. It notes the newest sessions, whose streams the listing may miss."""
         self._recent, self._changes = [one for one, live in self._changes.items() if live], OrderedDict()
 
     def counted(self, session_ids: list[str]) -> None:
@@ -110,7 +110,7 @@ class LiveStreamLimit:
             await asyncio.wait(leaving, timeout=left_s)
 
     async def close(self) -> None:
-        """The sweep finishes an archive that is interrupted."""
+        """Cancel the archives that are under way. The sweep finishes them."""
         if leaving := [task for task in self._leaving.values() if task.cancel()]:
             await asyncio.wait(leaving)
 

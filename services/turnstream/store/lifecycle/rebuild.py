@@ -124,7 +124,7 @@ async def restore(
                 state = await _state_in(store, session_id, location)
                 location = replace(location, v=state.format)
                 await store.index.add(state)
-        await _settle(store, await store.catalog.locations.swap(session_id, location, 0))
+        await _restore_entries(store, await store.catalog.locations.swap(session_id, location, 0))
     return bool(location)
 
 
@@ -137,11 +137,11 @@ async def _restore_entry(
         if location.token:
             return await _state_in(store, session_id, location)
         entry = await store.catalog.locations.swap(session_id, location, 0)
-    return await _settle(store, entry)
+    return await _restore_entries(store, entry)
 
 
-async def _settle(store: Parts, entry: Versioned[LogLocation]) -> State | None:
-    """Restore the session's key, cursor, mark and spend. None if it is deleted."""
+async def _restore_entries(store: Parts, entry: Versioned[LogLocation]) -> State | None:
+    """Restore the session's key, cursor, mark and spend. Returns None if it is deleted."""
     session_id, log = entry.key, store.logs.new(entry.key)
     try:
         log.chain.move_to(entry)

@@ -37,7 +37,7 @@ BATCH_BYTES = 2**20
 BLOB_HEADER = "Ts-Blob"
 
 MISSING_GRACE_S = 0.3
-"""What is missing may only be on its way between a stream and the archive, so it is looked for this long."""
+"""A commit that seems to be missing may be moving from its stream to the archive, so it is looked for this long."""
 
 CommitCache = LRUCache[tuple[str, int, int], Commit]
 """By session, view and number."""
@@ -74,7 +74,7 @@ class NotYetFound(Unreadable):
         )
 
 
-class _Moved(LookupError):
+class _CommitMoved(LookupError):
     """A commit was not where the catalog last said."""
 
 
@@ -97,7 +97,7 @@ class Chain:
 
     @property
     def view(self) -> int:
-        """Changes whenever the log may have been taken back. Nothing that was read in an earlier view is used."""
+        """A number that changes whenever a restore may have undone commits. Nothing read under an earlier one is used."""
         if self._epoch != self._continuity.epoch:
             self._epoch, self._missing_since = self._continuity.epoch, None
             self.doubt()
@@ -128,7 +128,7 @@ class Chain:
         self.move_to(entry)
 
     async def length_despite_damage(self) -> int:
-        """If the stream is missing, the segments are all that is left."""
+        """As `length`, but if the stream is missing, the number of commits in the segments."""
         await self.locate()
         try:
             return await self.length()
@@ -168,7 +168,7 @@ class Chain:
         return (await self.read([number]))[0].hash == commit_hash
 
     async def read(self, numbers: Iterable[int]) -> list[Commit]:
-        """These commits, which must exist."""
+        """The commits with these numbers, which must exist."""
         view = self.view
         found = {number: self._cache.get((self.session_id, view, number)) for number in numbers}
         while missing := [number for number, commit in found.items() if not commit]:
@@ -181,14 +181,17 @@ class Chain:
                     if commit.number in found:
                         found[commit.number] = commit
                     self._found(commit.number)
-            except (_Moved, NoStream):
+            except (_CommitMoved, NoStream):
                 await self.locate()
                 if self.revision == revision:
                     await self._wait_for_missing(missing[0])
         return [commit for commit in found.values() if commit]
 
     async def batches(self, first: int, last: int) -> AsyncGenerator[list[Commit], None]:
-        """Batches grow while their commits are small, since a reader may want only the first few."""
+        """The commits from `first` to `last`.
+
+        Batches grow while their commits are small, since a reader may want only the first few.
+        """
         wanted = 4
         while first <= last:
             batch = await self.read(range(first, min(first + wanted, last + 1)))
@@ -305,7 +308,7 @@ class Chain:
                 await deadline.pause(cause)
 
     async def write(self, generation: Generation, base: int, commit: Commit, due: str) -> None:
-        """One attempt. There is no message id: some servers acknowledge a repeated id without storing anything."""
+        """Try once to store the commit. It has no message id, since some servers acknowledge a repeat that they drop."""
         expected, data = commit.number - base - 1, commit.data
         headers = {EXPECTED_SEQ: str(expected), DUE_HEADER: due} if due else {EXPECTED_SEQ: str(expected)}
         if len(data) > self._blobs.chunk_bytes:
@@ -347,7 +350,7 @@ class Chain:
         raise (NotYetFound if may_come_back else Missing)(self.session_id, what)
 
     async def _fetch(self, numbers: list[int]) -> list[Commit]:
-        """At least the first of these commits."""
+        """Read the first of these commits from the store, and any others that come with it."""
         location, generation = self.location, self.generation
         if numbers[0] <= location.base:
             segment = location.segments[bisect_left(location.segments, numbers[0], key=lambda segment: segment.last)]
@@ -361,7 +364,7 @@ class Chain:
         else:
             commits = None
         if not commits or not any(commit.number == numbers[0] for commit in commits):
-            raise _Moved
+            raise _CommitMoved
         return commits
 
     async def body(self, generation: Generation, stored: Stored) -> bytes:
@@ -369,7 +372,7 @@ class Chain:
             return stored.data
         data = await self._blobs.get(self.session_id, generation.token, name)
         if data is None or sha256(data).hexdigest() != name:
-            raise _Moved
+            raise _CommitMoved
         return data
 
 

@@ -92,7 +92,7 @@ class SessionLog:
         self.request_cache = RequestCache()  # Here, so that it is dropped from memory together with the state.
         self.snapshot_bytes = self.bytes_since_snapshot = self._snapshot_declined_at = 0
         self._known: Known = {}
-        self._heard = 0
+        self._announced_length = 0
 
     @property
     def in_doubt(self) -> bool:
@@ -137,7 +137,11 @@ class SessionLog:
         return Step(state, self.clock(), nonce())
 
     async def _commit(self, decide: Callable[[Step], T], retry_for_s: float) -> tuple[T, State]:
-        """The server catches a write from a stale state. A refusal or a no-op is decided again on a fresh one."""
+        """Returns the decision's result, and the state before it.
+
+        The cached state may be stale. The server refuses a write from such a state, but sees nothing of a decision that
+        raises or writes nothing, so those are made again after catching up.
+        """
         fresh, refused = False, list[tuple[Commit, Step, T, State]]()
         # A restore may have emptied the log while this waited for the lock.
         if not self.length or (self.in_doubt and (self.state.archived or self.state.deleted)):
@@ -200,7 +204,7 @@ class SessionLog:
         return commit, added
 
     def on_committed(self, commit: Commit, step: Step) -> None:
-        """Move past a commit of our own that is now stored, and announce it."""
+        """Take in a commit that this process has just stored, and announce it."""
         self._move(commit, step.state, len(commit.data))
         self._announce(commit, step)
 
@@ -261,7 +265,7 @@ class SessionLog:
             length, saved = await asyncio.gather(chain.length(), snapshots.load(self._blobs, self.session_id))
             if saved and saved[0].length > length:
                 length = await chain.length()
-            if saved and await self._is_sound(saved[0], length):
+            if saved and await self._matches_log(saved[0], length):
                 snapshot, self.snapshot_bytes = saved
                 self.state, self.length, self.hash = snapshot.state, snapshot.length, snapshot.hash
         await self.fold_to(length)
@@ -276,8 +280,8 @@ class SessionLog:
         self.history += 1
         self.notify()
 
-    async def _is_sound(self, snapshot: snapshots.Snapshot, length: int) -> bool:
-        """A snapshot may have been saved from a history that a restore has undone."""
+    async def _matches_log(self, snapshot: snapshots.Snapshot, length: int) -> bool:
+        """Whether the snapshot is of this log. It may have been saved from a history that a restore has undone."""
         return await self.chain.has(snapshot.length, snapshot.hash, length)
 
     async def fold_to(self, length: int) -> None:
@@ -300,7 +304,9 @@ class SessionLog:
         """The state just after this event, and the commit that holds it. The event must be folded already."""
         number = await self.chain.find(seq, self.length)
         state, first = State(), 1
-        if (saved := await snapshots.load(self._blobs, self.session_id)) and await self._is_sound(saved[0], number - 1):
+        if (saved := await snapshots.load(self._blobs, self.session_id)) and await self._matches_log(
+            saved[0], number - 1
+        ):
             state, first = saved[0].state, saved[0].length + 1
         async for batch in self.chain.batches(first, number):
             for whole in await self.chain.unpack(batch):
@@ -334,15 +340,15 @@ class SessionLog:
 
     async def wait_for_change(self, check_after_s: float = HEAD_CHECK_S) -> None:
         """Wait until the state may have changed, or `notify` is called."""
-        if self._heard <= self.length and not self.in_doubt:
+        if self._announced_length <= self.length and not self.in_doubt:
             try:
                 async with asyncio.timeout(check_after_s):
                     await self._notified.wait()
-                if self._heard <= self.length:
+                if self._announced_length <= self.length:
                     return
             except TimeoutError:
                 pass
-        self._heard = 0
+        self._announced_length = 0
         await self.refresh()
 
     def notify(self, _: object = None) -> None:
@@ -351,7 +357,7 @@ class SessionLog:
 
     async def _on_head(self, message: Msg) -> None:
         if (number := int(message.data)) > self.length:
-            self._heard = number
+            self._announced_length = number
             self.notify()
 
     def _move(self, commit: Commit, state: State, size_bytes: int) -> None:

@@ -10,7 +10,7 @@ from turnstream.store.jetstream.streams import PIPELINE, Streams
 
 
 class Listed(NamedTuple):
-    """A creator that lost its race may have listed the session under an agent that it does not have."""
+    """An entry of the index. Its `agent` may not be the session's, if the process that added it then lost a race."""
 
     position: int
     agent: str
@@ -33,7 +33,7 @@ class Index:
     async def newest_first(
         self, before: int | None, agent: str | None, parent: str | None
     ) -> AsyncIterator[list[Listed]]:
-        """In batches."""
+        """The matching entries, in batches."""
         pattern = self._subject(agent or "*", parent or "*", "*")
         end = await self._streams.last_seq(self._stream) + 1
         end = min(end, before or end)
@@ -43,7 +43,7 @@ class Index:
             yield [Listed(one.seq, *one.subject.split(".")[2::2]) for one in batch if fnmatchcase(one.subject, pattern)]
 
     async def _last_match(self, pattern: str, before: int) -> int:
-        """The server only searches forward, so bisect."""
+        """The position of the last match before `before`, or 0. The server only searches forward, so this bisects."""
         low, high = 0, before
         while high - low > 1:
             middle = (low + high) // 2

@@ -45,7 +45,7 @@ class Reminders:
         return listing
 
     async def remove_spare(self, spare: Reminder, earlier: Reminder) -> None:
-        """The look at the earlier time sets whatever reminder is needed then, so that one must still be to come."""
+        """Remove a later reminder while an earlier one is still stored. That one's look will set the next."""
         if (stored := await self.get(spare)) and await self.get(earlier):
             await self.remove(stored)
 

@@ -124,5 +124,5 @@ def _account(tenant: str, month: str) -> str:
 
 
 def _size(usage: Usage) -> tuple[int, float]:
-    """It only grows with each call, and so tells the later of two readings of one session."""
+    """A measure that grows with each model call, and so tells which of two readings of a session is the later."""
     return usage.total_tokens + usage.input + usage.output + usage.cache_read + usage.cache_write, usage.cost or 0.0

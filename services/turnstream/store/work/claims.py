@@ -38,7 +38,7 @@ PING_S = 1.0
 RECONNECT_GRACE_S = 5.0
 """After losing its own connection, a process cannot tell a dead holder from one that is still reconnecting."""
 HOLDER_RETRY_FOR_S = 120.0
-"""A holder has results in hand, so it waits out a much longer outage than a request does."""
+"""A worker has results that it would lose, so it waits out a much longer outage than a request does."""
 CANCEL_S = 2.0
 FRESH_FOR_S = PING_S
 """How long after a write its claim counts as confirmed. No shorter freeze can cost a worker its claim."""
@@ -79,7 +79,7 @@ class LaneClaim:
         return result
 
     async def commit_shielded(self, decide: Callable[[Step], T]) -> T:
-        """For a task that may be cancelled while the claim goes on, which must not leave a commit unannounced."""
+        """As `commit`, but it finishes even if the caller is cancelled, so that no commit is left unannounced."""
         task = asyncio.create_task(self.commit(decide))
         task.add_done_callback(lambda done: done.cancelled() or done.exception())
         return await asyncio.shield(task)
@@ -121,7 +121,7 @@ class LaneClaim:
             await cancel([task])
 
     def _check(self, state: State) -> None:
-        """A restored log may show this very claim, but from before the results that the worker has in hand."""
+        """Raise if the claim is lost. After a restore it is, even if the log shows it: the worker is ahead of that log."""
         if self._history != self.log.history:
             raise work.Superseded
         work.check_claim(state, self.lane, self.holder)

@@ -27,7 +27,7 @@ class Share:
 
 
 class Shares:
-    """A choice takes no longer with 10,000 tenants than with ten."""
+    """The shares, filed by their number of slots, so that choosing takes no longer among 10,000 than among ten."""
 
     def __init__(self) -> None:
         self._by_tenant: dict[str, Share] = {}

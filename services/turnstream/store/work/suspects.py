@@ -3,7 +3,7 @@
 A death counts against every run that the worker held, and the fifth in a row fails a run. So work that has lost
 several workers is a *suspect*, and each further try is more careful than the last:
 
-- After two losses, suspects start one after another. A killer that strikes at once is then the last to have started.
+- After two losses, suspects start one after another. One that kills at once is then the last to have started.
 - After three, the last to have started goes first, where it harms no other. Only a few run together.
 - After four, a suspect runs with no other beside it. A fifth death is therefore its own.
 
@@ -49,7 +49,7 @@ class Suspects:
     def __init__(self) -> None:
         self._waiting: list[_Suspect] = []
         self._running: list[_Suspect] = []
-        self._usher: asyncio.Task[None] | None = None
+        self._admitter: asyncio.Task[None] | None = None
 
     @asynccontextmanager
     async def admitted(self, log: SessionLog, lane: Lane) -> AsyncIterator[None]:
@@ -59,7 +59,7 @@ class Suspects:
             yield
             return
         self._waiting.append(suspect := _Suspect(log, lane, losses))
-        self._usher = self._usher or asyncio.create_task(self._admit_in_order())
+        self._admitter = self._admitter or asyncio.create_task(self._admit_in_order())
         try:
             await suspect.may_start.wait()
             yield
@@ -68,8 +68,8 @@ class Suspects:
                 (self._running if suspect.may_start.is_set() else self._waiting).remove(suspect)
 
     def close(self) -> None:
-        if self._usher:
-            self._usher.cancel()
+        if self._admitter:
+            self._admitter.cancel()
 
     async def _admit_in_order(self) -> None:
         await asyncio.sleep(GATHER_S)
@@ -78,8 +78,8 @@ class Suspects:
             # Taking a run over logs an event, so the one that was updated last is the one that started last.
             suspect = max(self._waiting, key=lambda one: (one.losses, one.log.state.updated_at))
             self._running = [one for one in self._running if not one.cleared]
-            company = [*self._running, suspect]
-            if len(company) > AT_ONCE.get(max(one.losses for one in company), len(company)):
+            together = [*self._running, suspect]
+            if len(together) > AT_ONCE.get(max(one.losses for one in together), len(together)):
                 await asyncio.sleep(_LOOK_S)
                 continue
             self._waiting.remove(suspect)
@@ -87,4 +87,4 @@ class Suspects:
             suspect.started_at, started = monotonic(), started + 1
             suspect.may_start.set()
             await asyncio.sleep(FIRST_GAP_S / started)
-        self._usher = None
+        self._admitter = None
