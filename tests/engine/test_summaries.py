@@ -183,7 +183,7 @@ def test_the_summariser_is_never_asked_more_than_its_window_holds(story, word):
     plan, sizes = transcript.Summarising(story.state.context, "x" * 9_000, window=1_000, max_tokens=4_000), []
     while not plan.done:
         sizes.append(weight(transcript.SYSTEM + plan.prompt()) // 4 + plan.max_tokens)
-        plan.took("word" * plan.max_tokens, "stop")
+        plan.take_answer("word" * plan.max_tokens, "stop")
 
     assert max(sizes) <= 1_000
     assert len(sizes) <= transcript.MAX_PARTS + 1
@@ -196,7 +196,7 @@ def test_a_summary_is_used_only_if_it_is_whole_and_within_bounds(story, answer, 
     plan = transcript.Summarising(story.state.context, "", window=1_000, max_tokens=250)
 
     with pytest.raises(transcript.Unusable):
-        plan.took(answer, stop_reason)
+        plan.take_answer(answer, stop_reason)
 
 
 def test_text_in_a_dense_script_is_compacted_before_it_fills_the_window():

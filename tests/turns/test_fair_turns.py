@@ -9,7 +9,7 @@ import pytest
 from tests.support.stack import replica
 from tests.support.waiting import until
 from turnstream import Agent, Defer, Tenants, Workers, tool
-from turnstream.store.work.line import Place, Ticket
+from turnstream.store.work.line import StoredTicket, Ticket
 from turnstream.store.work.shares import Shares
 from turnstream.testing import Call, ModelError, ScriptedModel
 
@@ -189,7 +189,7 @@ def test_the_next_in_turn_is_always_a_tenant_with_the_fewest_slots_that_may_have
     for _ in range(2_000):
         share = shares.of(chance.choice("abcdef"))
         share.slots, share.room = chance.randrange(4), chance.randrange(5)
-        share.waiting = chance.choice([{}, {"key": Place("default", "s", "turn", Ticket(share.tenant_id))}])
+        share.waiting = chance.choice([{}, {"key": StoredTicket("default", "s", "turn", Ticket(share.tenant_id))}])
         shares.changed(share)
 
         able = [one.slots for one in shares if one.waiting and one.slots < one.room]

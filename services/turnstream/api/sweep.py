@@ -104,7 +104,7 @@ class Sweep:
         elif entry and generations.is_over(generation, entry.value):
             # It lost its race, or has been archived.
             stored = await segments.stored(self._store.blobs, generation.session_id)
-            await generations.retire(self._store, generation, entry.value, stored)
+            await generations.remove(self._store, generation, entry.value, stored)
         elif entry and entry.value.token:
             return  # The entry is older than the stream, so it came from a leader that has been replaced.
         elif stat.changed_ms + ORPHAN_AFTER_MS <= system_clock():
@@ -170,9 +170,9 @@ class Sweep:
                 return
             if stat.last_seq == generation.number == 1:  # A fork or import that came too late for its segments.
                 await create.expect_segments(store, session_id)
-                await generations.retire(store, generation, NOWHERE, [])
+                await generations.remove(store, generation, NOWHERE, [])
         elif first:
-            await generations.retire(store, generation, NOWHERE, [])
+            await generations.remove(store, generation, NOWHERE, [])
 
     async def _act_on_mark(self, mark: Versioned[SweepMark]) -> None:
         store, session_id = self._store, mark.key

@@ -88,4 +88,4 @@ class _Writer:
             await self._providers.complete_first(self._models, request_for, draft, self._traced)
         finally:
             self.usage += draft.usage
-        plan.took(text_of(draft.content()), draft.stop_reason)
+        plan.take_answer(text_of(draft.content()), draft.stop_reason)

@@ -33,7 +33,7 @@ class Unusable(Exception):
 
 
 class Summarising:
-    """One summary in progress: ask `prompt()`, give the answer to `took`, and repeat until `done`."""
+    """One summary in progress: ask `prompt()`, give the answer to `take_answer`, and repeat until `done`."""
 
     def __init__(self, entries: list[Entry], instructions: str, window: int, max_tokens: int) -> None:
         self.max_tokens = max(16, min(max_tokens, window // 4))
@@ -55,7 +55,7 @@ class Summarising:
         parts.append(f"Summarise {subject}, in at most {self.max_tokens // 4} words. {self._instructions}".strip())
         return "\n".join(parts)
 
-    def took(self, answer: str, stop_reason: StopReason) -> None:
+    def take_answer(self, answer: str, stop_reason: StopReason) -> None:
         if stop_reason == "length":
             raise Unusable("The summary was cut off by the output limit. Use a stronger summary model.")
         if stop_reason != "stop" or not (summary := answer.strip()):

@@ -1,4 +1,4 @@
-"""Reading and setting the places of a stream's durable consumers."""
+"""Reading and setting the positions of a stream's durable consumers."""
 
 import asyncio
 from contextlib import suppress
@@ -18,7 +18,7 @@ _BATCH = 256
 _PULL_S = 0.5
 
 
-class Place(NamedTuple):
+class ConsumerPosition(NamedTuple):
     """The consumer has no more use for any message up to `seq`."""
 
     seq: int
@@ -29,13 +29,13 @@ class Readers:
     def __init__(self, streams: Streams, stream: str) -> None:
         self._bus, self._api, self._stream = streams.bus, f"{streams.api_prefix}.CONSUMER", stream
 
-    async def places(self) -> list[Place]:
+    async def positions(self) -> list[ConsumerPosition]:
         infos: list[JsonObject] = []
         while True:
             page = await self._request(f"LIST.{self._stream}", {"offset": len(infos)})
             infos += page["consumers"] or []
             if not page["consumers"] or len(infos) >= page["total"]:
-                return [_place_of(info) for info in infos if info["config"].get("durable_name")]
+                return [_position_of(info) for info in infos if info["config"].get("durable_name")]
 
     async def add_after(self, seq: int, config: JsonObject) -> None:
         """Make a consumer that begins after `seq`, the stream's last message. One that exists is left alone."""
@@ -104,6 +104,6 @@ class Readers:
                 await deadline.pause(cause)
 
 
-def _place_of(info: JsonObject) -> Place:
+def _position_of(info: JsonObject) -> ConsumerPosition:
     done = info["ack_floor" if info["num_ack_pending"] else "delivered"]["stream_seq"]
-    return Place(max(done, info["config"].get("opt_start_seq", 0) - 1), info["config"])
+    return ConsumerPosition(max(done, info["config"].get("opt_start_seq", 0) - 1), info["config"])

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from turnstream.engine import lifecycle, notes, views, work
 from turnstream.store.format.commits import parse
 from turnstream.store.format.versions import Damaged
-from turnstream.store.lifecycle.generations import begin, mark, retire
+from turnstream.store.lifecycle.generations import begin, mark, remove
 from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log import snapshots
 from turnstream.store.log.session_log import SessionLog
@@ -85,5 +85,5 @@ async def finish_archiving(store: Parts, log: SessionLog) -> None:
     if chain.location.token == generation.token:
         return
     has_blobs = largest > store.blobs.chunk_bytes
-    await retire(store, generation, chain.location, [tail, *written] if tail else written, has_blobs=has_blobs)
+    await remove(store, generation, chain.location, [tail, *written] if tail else written, has_blobs=has_blobs)
     store.live_limit.left(log.session_id)

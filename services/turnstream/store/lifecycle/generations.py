@@ -114,7 +114,7 @@ async def _write_first_commit(
             await deadline.pause(cause)
 
 
-async def retire(
+async def remove(
     store: Parts,
     generation: Generation,
     location: LogLocation,

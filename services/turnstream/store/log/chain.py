@@ -97,7 +97,7 @@ class Chain:
 
     @property
     def view(self) -> int:
-        """A number that changes whenever a restore may have undone commits. Nothing read under an earlier one is used."""
+        """A number that changes whenever a restore may have undone commits. What was read before is not used."""
         if self._epoch != self._continuity.epoch:
             self._epoch, self._missing_since = self._continuity.epoch, None
             self.doubt()
@@ -308,7 +308,7 @@ class Chain:
                 await deadline.pause(cause)
 
     async def write(self, generation: Generation, base: int, commit: Commit, due: str) -> None:
-        """Try once to store the commit. It has no message id, since some servers acknowledge a repeat that they drop."""
+        """Try once to store the commit. It has no message id: some servers acknowledge a repeated id, and drop it."""
         expected, data = commit.number - base - 1, commit.data
         headers = {EXPECTED_SEQ: str(expected), DUE_HEADER: due} if due else {EXPECTED_SEQ: str(expected)}
         if len(data) > self._blobs.chunk_bytes:

@@ -47,7 +47,7 @@ class Logs:
         return SessionLog(chain, self._tables, self._clock, self._hooks, self.keep)
 
     def doubt(self, deleted: Generation) -> None:
-        """Have the log of a deleted stream read afresh, since a restore may bring the stream back with other commits."""
+        """Have the log of a deleted stream read afresh, since a restore may bring it back with other commits."""
         if (log := self._in_use.get(deleted.session_id)) and log.chain.generation == deleted:
             log.chain.doubt()
 

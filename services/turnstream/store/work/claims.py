@@ -121,7 +121,7 @@ class LaneClaim:
             await cancel([task])
 
     def _check(self, state: State) -> None:
-        """Raise if the claim is lost. After a restore it is, even if the log shows it: the worker is ahead of that log."""
+        """Raise if the claim is lost. A restored log may still show it, but lacks the worker's later commits."""
         if self._history != self.log.history:
             raise work.Superseded
         work.check_claim(state, self.lane, self.holder)

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from turnstream.protocol.errors import CommandError
 from turnstream.store.store import Store
 from turnstream.store.work.consumer import LEASE_S, RENEW_S, Handler, pause_after
-from turnstream.store.work.line import Freed, News, Place, Recount, Removed, Ticket
+from turnstream.store.work.line import Freed, News, Recount, Removed, StoredTicket, Ticket
 from turnstream.store.work.queues import Item
 from turnstream.store.work.run_counts import RunCounts
 from turnstream.store.work.shares import Share
@@ -37,7 +37,7 @@ class FairTurns:
         self._store, self._line, self._handlers, self._slots = store, store.queues.line, handlers, slots
         self._process = store.claims.process
         self._counts, self._shares = RunCounts(store.streams, store.names, self._line, self._process), store.shares
-        self._places: dict[str, Place] = {}
+        self._places: dict[str, StoredTicket] = {}
         self._in_hand: set[str] = set()
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._silent_since: dict[str, float] = {}
@@ -74,7 +74,7 @@ class FairTurns:
 
     def _hear(self, news: News) -> None:
         match news:
-            case Place() | Removed():
+            case StoredTicket() | Removed():
                 self._learn(news)
             case Freed() if (share := self._shares.find(news.tenant_id)) and share.is_held_back:
                 self._check_soon(share)
@@ -82,7 +82,7 @@ class FairTurns:
                 self._check_soon(self._shares.of(news.tenant_id))
         self._fill()
 
-    def _learn(self, news: Place | Removed) -> None:
+    def _learn(self, news: StoredTicket | Removed) -> None:
         known = self._places.get(news.key)
         if isinstance(news, Removed):
             if known and known.revision <= news.revision:
@@ -90,14 +90,14 @@ class FairTurns:
         elif news.agent in self._handlers and not (known and known.revision >= news.revision):
             self._set(news.key, news)
 
-    def _correct(self, key: str, believed: Place | None, stored: Place | None) -> None:
+    def _correct(self, key: str, believed: StoredTicket | None, stored: StoredTicket | None) -> None:
         """Take in what was read. It may have a lower revision, after a restore, but news since then outranks it."""
         if self._places.get(key) is believed:
             self._set(key, stored)
         elif stored:
             self._learn(stored)
 
-    def _set(self, key: str, place: Place | None) -> None:
+    def _set(self, key: str, place: StoredTicket | None) -> None:
         if not (either := place or self._places.get(key)):
             return
         if timer := self._timers.pop(key, None):
@@ -183,7 +183,7 @@ class FairTurns:
         share.room, share.other_workers = limit - sum(others.values()), frozenset(others)
         return share.recorded - at_work
 
-    async def _work(self, share: Share, place: Place) -> None:
+    async def _work(self, share: Share, place: StoredTicket) -> None:
         try:
             ticket = Ticket(share.tenant_id, self._process, failures=place.ticket.failures)
             taken = await self._line.change(place, ticket)
@@ -198,7 +198,7 @@ class FairTurns:
             if share.recorded:
                 self._check_soon(share)
 
-    async def _handle(self, place: Place) -> None:
+    async def _handle(self, place: StoredTicket) -> None:
         failures = 0
         try:
             again_s = await self._handlers[place.agent](Item(place.session_id, place.lane))
@@ -216,7 +216,7 @@ class FairTurns:
         else:
             await self._put_back(place, again_s, failures)
 
-    async def _put_back(self, place: Place, after_s: float, failures: int) -> None:
+    async def _put_back(self, place: StoredTicket, after_s: float, failures: int) -> None:
         at_ms = self._store.clock() + math.ceil(after_s * 1000)
         if stored := await self._line.change(place, replace(place.ticket, holder="", at_ms=at_ms, failures=failures)):
             self._learn(stored)

@@ -29,7 +29,7 @@ class Ticket(Struct, frozen=True, omit_defaults=True):
     failures: int = 0
 
 
-class Place(Struct, frozen=True, tag="place"):
+class StoredTicket(Struct, frozen=True, tag="place"):
     """A ticket as it is stored."""
 
     agent: str
@@ -60,7 +60,7 @@ class Recount(Struct, frozen=True, tag="recount"):
     tenant_id: str
 
 
-News = Place | Removed | Freed | Recount
+News = StoredTicket | Removed | Freed | Recount
 _decode_news = msgspec.json.Decoder(News).decode
 
 
@@ -69,14 +69,14 @@ class Line:
         self._streams, self._bus, self._names = streams, streams.bus, names
         self._stream, self._prefix = names.stream("line"), names.subject("line", "ticket", "")
 
-    async def add(self, place: Place, *, unless_queued: bool) -> None:
+    async def add(self, place: StoredTicket, *, unless_queued: bool) -> None:
         if not unless_queued:
             revision = await self._streams.publish(self._prefix + place.key, encode(place.ticket))
             self.announce(msgspec.structs.replace(place, revision=revision))
         elif (stored := await self.change(place, place.ticket)) and stored.ticket != place.ticket:
             self.announce(stored)
 
-    async def change(self, place: Place, ticket: Ticket) -> Place | None:
+    async def change(self, place: StoredTicket, ticket: Ticket) -> StoredTicket | None:
         """Replace the ticket, if it is still at that revision. Returns what is stored, either way."""
         revision = await self._streams.swap(self._prefix + place.key, encode(ticket), place.revision)
         stored = (
@@ -86,7 +86,7 @@ class Line:
             self.announce(stored)
         return stored
 
-    async def remove(self, place: Place) -> None:
+    async def remove(self, place: StoredTicket) -> None:
         """Remove this revision, and so no later one."""
         await self._streams.remove(self._stream, place.revision)
         self.announce(Removed(place.key, place.revision))
@@ -98,9 +98,9 @@ class Line:
         subjects = await self._streams.subjects(self._stream, self._prefix + ">")
         return [subject.removeprefix(self._prefix) for subject in subjects]
 
-    async def places(self) -> list[Place]:
+    async def places(self) -> list[StoredTicket]:
         """All of them, the oldest first."""
-        keys, found = await self.keys(), list[Place]()
+        keys, found = await self.keys(), list[StoredTicket]()
         for start in range(0, len(keys), PIPELINE):
             found += filter(None, await asyncio.gather(*map(self._get, keys[start : start + PIPELINE])))
         return sorted(found, key=lambda place: place.revision)
@@ -114,8 +114,10 @@ class Line:
 
         return await self._bus.subscribe(self._names.line_news, on_message)
 
-    async def _get(self, key: str) -> Place | None:
+    async def _get(self, key: str) -> StoredTicket | None:
         if not (stored := await self._streams.last(self._stream, self._prefix + key)):
             return None
         agent, session_id, lane = key.split(".")
-        return Place(agent, session_id, cast(Lane, lane), msgspec.json.decode(stored.data, type=Ticket), stored.seq)
+        return StoredTicket(
+            agent, session_id, cast(Lane, lane), msgspec.json.decode(stored.data, type=Ticket), stored.seq
+        )

@@ -9,7 +9,7 @@ from turnstream.store.jetstream.bus import NoAnswer
 from turnstream.store.jetstream.names import Names
 from turnstream.store.jetstream.streams import Streams
 from turnstream.store.tables.reminders import Reminder, Reminders
-from turnstream.store.work.line import Line, Place, Ticket
+from turnstream.store.work.line import Line, StoredTicket, Ticket
 
 QueueName = Literal["turns", "compaction", "fanout", "due"]
 
@@ -34,7 +34,7 @@ class Queues:
 
     async def add(self, session_id: str, due: work.Due, *, unless_queued: bool = False) -> None:
         if due.tenant_id:
-            place = Place(due.agent, session_id, cast(Lane, due.lane), Ticket(due.tenant_id))
+            place = StoredTicket(due.agent, session_id, cast(Lane, due.lane), Ticket(due.tenant_id))
             await self.line.add(place, unless_queued=unless_queued)
         elif due.lane != "wait":
             await self._add(self._names.subject(_QUEUE_OF[due.lane], due.agent, session_id, due.lane), unless_queued)

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from turnstream.store.work.line import Place
+from turnstream.store.work.line import StoredTicket
 
 
 @dataclass(eq=False)
@@ -12,8 +12,8 @@ class Share:
     """One tenant's work in this process. A `picked` ticket has a slot, and waits for the check of `maxRuns`."""
 
     tenant_id: str
-    waiting: OrderedDict[str, Place] = field(default_factory=OrderedDict)
-    picked: list[Place] = field(default_factory=list)
+    waiting: OrderedDict[str, StoredTicket] = field(default_factory=OrderedDict)
+    picked: list[StoredTicket] = field(default_factory=list)
     slots: int = 0
     room: float = 1  # How many slots it may have here, as far as is known. The first check tells.
     recorded: int = 0  # This process's part of the tenant's count of runs.

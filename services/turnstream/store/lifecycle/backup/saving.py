@@ -1,7 +1,7 @@
 """Making a backup while the services run. It takes no lock, so only the order of copying keeps the parts consistent.
 
-- The readers' places come first, then the feed, then each log. So no reader is ahead of the copied feed, and the feed
-  is ahead of no copied log. A restore puts on the feed what the logs have beyond it.
+- The readers' positions come first, then the feed, then each log. So no reader is ahead of the copied feed, and the
+  feed is ahead of no copied log. A restore puts on the feed what the logs have beyond it.
 - The sessions are listed before the tables are copied, so the tables know each of them.
 - A parent is read before its children. So a child has all that its parent has sent it, and the parent can look up
   whatever the child has done since. A child that is made meanwhile is copied only if its parent's copy has it.
@@ -84,15 +84,15 @@ class _Backup:
 
     async def _copy_feed(self) -> None:
         streams, stream = self._store.streams, self._store.names.feed_stream
-        places = sorted(await Readers(streams, stream).places(), key=lambda place: -place.seq)
+        positions = sorted(await Readers(streams, stream).positions(), key=lambda position: -position.seq)
         self._feed_end = await streams.last_seq(stream)
         self._write(file.Feed((await streams.config(stream))["max_age"] / 1e9))
         async for message in self._messages(stream, self._feed_end):
-            while places and places[-1].seq < message.seq:
-                self._write(file.Reader(places.pop().config))
+            while positions and positions[-1].seq < message.seq:
+                self._write(file.Reader(positions.pop().config))
             self._write_message(message)
-        while places:
-            self._write(file.Reader(places.pop().config))
+        while positions:
+            self._write(file.Reader(positions.pop().config))
 
     async def _copy_table(self, shared: Shared) -> None:
         streams, stream = self._store.streams, self._store.names.stream(shared)
