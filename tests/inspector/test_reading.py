@@ -1,18 +1,23 @@
+"""Reading a session."""
+
 import asyncio
 import base64
-import re
+from hashlib import sha256
+from typing import get_args
 
 import pytest
 from playwright.async_api import expect
 
 from tests.client.stand_in import SESSION, StandIn, answer
 from tests.gateway.support import serving
+from tests.inspector.support import answers, button, say, shown_session
 from tests.support.picky import picky_model
-from turnstream import Agent, Compaction, ImageContent, Retry, ToolContext, tool
+from turnstream import Compaction, ImageContent, Retry, ToolContext
 from turnstream.gateway import gateway
+from turnstream.protocol.events import AnyLoggedEvent
 from turnstream.testing import Call, Hold, ModelError, Think
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = [pytest.mark.slow, pytest.mark.asyncio(loop_scope="module")]
 
 MARKUP = '<script>window.ran = 1</script><img src="x" onerror="window.ran = 1"><b>&amp;'
 # A headless tab is never out of sight.
@@ -21,25 +26,6 @@ SET_HIDDEN = """(value) => {
     document.dispatchEvent(new Event("visibilitychange"));
 }"""
 PIXEL = base64.b64decode("R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7")
-
-
-def answers(page):
-    return page.locator(".answer .blocks > .text")
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def shown_session(page):
-    return re.search(r"session=([\w-]+)", page.url)[1]
-
-
-async def say(page, text, pressing=None):
-    field = page.get_by_label("Message", exact=True)
-    await field.fill(text)
-    await (button(page, pressing).click() if pressing else field.press("Enter"))
-    await expect(field).to_have_value("")
 
 
 async def test_two_tabs_end_with_the_logs_text_though_one_reloads_mid_answer(site):
@@ -83,23 +69,53 @@ async def test_markup_from_users_models_and_tools_shows_as_text(site):
     assert await page.evaluate("window.ran") is None
 
 
+async def test_markdown_is_rendered_as_it_streams_and_loads_nothing(site):
+    hold = Hold()
+    first = "| Item | Price |\n|---|--:|\n| Teapot | 48 |\n\n"
+    rest = (
+        f"** move\n2. `two`\n\n```html\n{MARKUP}\n```\n\n{MARKUP}\n\n"
+        f"![a chart](http://{{}}/spy.png) [run](javascript:alert(1)) [near](/v1/sessions) [docs](https://example.com/a)"
+    )
+    await site.serve()
+    site.model.add([first + "1. **First", hold, rest.format(site.address)])
+    page = await site.open(await site.api.create())
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+    await say(page, "**Not** for users.")
+    text = answers(page)
+
+    await expect(text.locator("td")).to_have_text(["Teapot", "48"])
+    await expect(text.locator(".rest")).to_have_text("1. **First")
+    hold.release()
+    await expect(text.locator("ol li")).to_have_text(["First move", "two"])
+    await expect(text.locator("strong, li code, pre")).to_have_text(["First", "two", MARKUP])
+    await expect(text.locator("td").last).to_have_css("text-align", "right")
+    await expect(text.locator("p").first).to_have_text(MARKUP)
+    await expect(text.get_by_role("link")).to_have_text(["Image: a chart", "docs"])
+    await expect(page.locator(".bubble")).to_have_text("**Not** for users.")
+    assert await page.locator("article :is(img, script)").count() == 0
+    assert not [url for url in asked if "spy" in url]
+
+
 async def test_a_session_is_created_prompted_steered_followed_up_and_aborted(site):
     hold = Hold()
     await site.serve(["Working", hold], "Steered.", ["Following", Hold()])
     page = await site.open()
     await button(page, "New session").click()
-    await page.get_by_label("Name").fill("Trip")
+    await page.get_by_label("Name", exact=True).fill("Trip")
     await page.keyboard.press("Enter")
     await expect(page.locator("#sessions a")).to_contain_text("Trip")
 
     await say(page, "Plan it.", "Send")
     await hold.reached()
     await say(page, "Never mind.", "Follow up")
-    await button(page, "Clear").click()
+    await button(page, "Drop all").click()
     await expect(page.locator(".queues")).to_have_count(0)
     await say(page, "Then book it.", "Follow up")
     await say(page, "By train.", "Steer")
-    await expect(page.locator(".queues li")).to_have_text(["SteerBy train.", "Follow-upThen book it."])
+    await expect(page.locator(".queues li")).to_contain_text(
+        ["SteerBy train.Joins at the next", "Follow-upThen book it.Joins when"]
+    )
     hold.release()
     await expect(answers(page)).to_have_text(["Working", "Steered.", "Following"])
     await button(page, "Abort").click()
@@ -108,26 +124,6 @@ async def test_a_session_is_created_prompted_steered_followed_up_and_aborted(sit
     await expect(page.locator(".bubble")).to_have_text(["Plan it.", "By train.", "Then book it."])
     await expect(page.locator("#heading .status")).to_have_text("idle")
     assert (await site.api.call(shown_session(page), "get_state"))["name"] == "Trip"
-
-
-async def test_only_the_approved_call_runs(site):
-    refunded = []
-
-    @tool(approval=True)
-    def refund(order: int) -> None:
-        refunded.append(order)
-
-    await site.serve([Call("refund", order=7), Call("refund", order=8)], "Done.", tools=[refund])
-    page = await site.open(await site.api.create())
-    await say(page, "Refund both.")
-
-    await button(page.locator(".approval", has_text='"order": 7'), "Deny").click()
-    await button(page.locator(".approval", has_text='"order": 8'), "Approve").click()
-
-    await expect(answers(page)).to_have_text(["Done."])
-    await expect(page.locator(".verdict")).to_contain_text(["denied by inspector", "approved by inspector"])
-    await expect(page.locator(".approval")).to_have_count(0)
-    assert refunded == [8]
 
 
 async def test_progress_nested_calls_large_images_retries_compactions_and_the_shell_show(site, tmp_path):
@@ -184,7 +180,7 @@ async def test_the_keyboard_reaches_any_point_and_a_fork_from_it_shows_its_linea
     await page.reload()
     await expect(page.locator("[data-fact=Point]")).to_have_text(f"#{boundary}, a boundary")
     await expect(answers(page)).to_have_text(["First."])
-    await page.get_by_role("radio", name="Event").check()
+    await page.get_by_role("radio", name="Event", exact=True).check()
     await expect(page.locator("#details")).to_contain_text('"type": "agent_settled"')
     await page.keyboard.press("ArrowRight")
     await expect(page.locator("#details")).to_contain_text('"text": "First."')
@@ -203,104 +199,6 @@ async def test_the_keyboard_reaches_any_point_and_a_fork_from_it_shows_its_linea
     await expect(page.locator("[data-left-behind] .text")).to_have_text(["Two.", "Second."])
 
 
-async def test_the_list_is_paged_and_filtered_on_a_phone_too(site):
-    await site.serve(["Thinking", Hold()], others=[Agent(name="other")])
-    busy = await site.api.create(name="Busy", key="T-1")
-    await site.api.call(busy, "prompt", message="Go.")
-    for _ in range(30):
-        await site.api.create(agent="other")
-    page = await site.open()
-    await page.set_viewport_size({"width": 375, "height": 700})
-    names = page.locator("#sessions b")
-
-    await expect(names).to_have_count(30)
-    await button(page, "Older ›").click()  # noqa: RUF001
-    await expect(names).to_have_text(["Busy"])
-    await page.get_by_label("Filter by agent").select_option("other")
-    await expect(names).to_have_count(30)
-    await page.get_by_label("Find by key").fill("T-1")
-    await expect(page.locator("#sessions")).to_have_text("No sessions.")
-    await page.get_by_label("Find by key").clear()
-    await page.get_by_label("Filter by agent").select_option("Any agent")
-    await page.get_by_label("Filter by status").select_option("Running")
-    await expect(names).to_have_text(["Busy"])
-
-    await names.click()
-    await button(page, "Abort").click()
-    await page.get_by_role("radio", name="Log").check()
-    await expect(page.get_by_role("option", name="agent_settled")).to_be_in_viewport()
-    assert await page.evaluate("document.documentElement.scrollWidth") == 375
-
-
-async def test_a_page_catches_up_after_a_restart_and_says_when_its_session_is_gone(site):
-    await site.serve("Before.", "After.")
-    session = await site.api.create()
-    await site.api.call(session, "prompt", message="One.", wait=True)
-    page = await site.open(session)
-    await expect(answers(page)).to_have_text(["Before."])
-
-    await site.services.aclose()
-    await expect(page.locator("#banner")).to_contain_text("Reconnecting")
-    await page.get_by_label("Message", exact=True).fill("Kept.")
-    await button(page, "Send").click()
-    await expect(page.get_by_role("alert")).to_contain_text("does not answer")
-    await site.serve()
-    await button(page, "Send").click()
-    await expect(page.locator("article .text")).to_have_text(["One.", "Before.", "Kept.", "After."])
-
-    await site.api.call(session, "delete")
-    await expect(page.locator("#banner")).to_contain_text("deleted")
-    await expect(page.locator("#composer")).to_be_hidden()
-
-
-async def test_it_asks_for_a_token_and_a_sessions_own_token_opens_that_session(site, monkeypatch):
-    secret = "s" * 32
-    monkeypatch.setenv("TURNSTREAM_HTTP_TOKEN", secret)
-    await site.serve("Hello.")
-    session = await site.api.create()
-    await site.api.call(session, "prompt", message="Hi.", wait=True)
-    minted = await site.context.request.post(
-        f"http://{site.address}/v1/sessions/{session}/tokens?token={secret}", data={"readOnly": True}
-    )
-    page = await site.open(session)
-
-    async def give(token, asked_because):
-        await expect(page.get_by_role("dialog")).to_contain_text(asked_because)
-        await page.get_by_label("Token", exact=True).fill(token)
-        await page.keyboard.press("Enter")
-
-    await give("wrong", asked_because="TURNSTREAM_HTTP_TOKEN")
-    await give((await minted.json())["token"], asked_because="not valid")
-    await expect(answers(page)).to_have_text(["Hello."])
-    await button(page, "Fork").click()
-    await give(secret, asked_because="does not allow fork")
-    await page.reload()
-    await expect(page.locator("#sessions a")).to_have_count(1)
-    assert secret not in page.url
-
-
-async def test_a_session_of_ten_thousand_events_draws_only_what_is_in_sight(site):
-    many_events = [[Call("missing")] * 800] * 3
-    await site.serve("Noted.", *many_events, *["Noted."] * 81, compaction=Compaction(enabled=False))
-    session = await site.api.create()
-    for message in ["The first.", *["Another."] * 81]:
-        await site.api.call(session, "prompt", message=message, wait=True)
-    last = (await site.api.call(session, "get_state"))["seq"]
-    assert last > 10_000
-    page = await site.open(session)
-
-    await expect(page.locator(".seq").last).to_have_text(str(last))
-    await expect(page.get_by_role("link", name=f"#{last}")).to_be_in_viewport()
-    assert await page.locator("*").count() < 2_000
-    drawn = await page.locator("article").count()
-    await button(page, "Show earlier").click()
-    await expect(page.locator("article")).to_have_count(2 * drawn)
-    await page.goto(f"{page.url}&seq=5")
-    await expect(page.locator(".bubble")).to_have_text(["The first."])
-    await expect(page.get_by_role("option", selected=True).locator(".seq")).to_have_text("5")
-
-
-@pytest.mark.slow
 async def test_the_page_shows_what_newer_services_send_and_starts_again_after_a_restore(site):
     nc, namespace = site.api.nc, site.api.namespace
     api = await StandIn(nc, namespace).start()
@@ -310,14 +208,14 @@ async def test_the_page_shows_what_newer_services_send_and_starts_again_after_a_
     said = answer(content=[{"type": "audio", "text": 5}, {"type": "text", "text": "Hello."}], stopReason="paused")
     api.commit("message_end", message=said)
     api.commit("message_end", message={"role": "notice", "content": "Not a list."})
-    api.commit("timer_set", reason={"every": 5})
+    api.commit("comet_seen", reason={"every": 5})
 
     async with gateway(nc, namespace, "127.0.0.1", 0) as app, serving(app) as http:
         site.address = http.base_url.netloc.decode()
         page = await site.open(SESSION)
         await expect(answers(page)).to_have_text(["Hello."])
-        await expect(page.locator("#conversation summary")).to_have_text(["audio", "notice", "timer_set"])
-        await expect(page.locator("#rows code")).to_have_text(["message_end", "message_end", "timer_set"])
+        await expect(page.locator("#conversation summary")).to_have_text(["audio", "notice", "comet_seen"])
+        await expect(page.locator("#rows code")).to_have_text(["message_end", "message_end", "comet_seen"])
         await expect(page.locator("[data-fact=Status]")).to_have_text("fast asleep now")
         await expect(page.locator("#sessions")).to_contain_text("It is in format 9.")
 
@@ -328,7 +226,6 @@ async def test_the_page_shows_what_newer_services_send_and_starts_again_after_a_
         await page.close()
 
 
-@pytest.mark.slow
 async def test_what_is_withheld_is_shown_and_can_be_sent_again(site):
     site.model = picky_model(id="picky")
     await site.serve()
@@ -337,6 +234,52 @@ async def test_what_is_withheld_is_shown_and_can_be_sent_again(site):
         await site.api.call(session, "prompt", message=message, wait=True)
     page = await site.open(session)
 
-    await page.get_by_text("Withheld from picky: the messages at #").click()
+    await expect(page.get_by_text("Withheld from picky: the messages at #")).to_be_visible()
+    await expect(page.locator("#banner")).to_contain_text("Context is withheld: picky refused 1 message")
+    await expect(page.locator("article:has(.withheld) .bubble")).to_have_text(["Poison."])
     await button(page, "Send it again").click()
     await expect(page.get_by_text("What was withheld is sent again")).to_be_visible()
+    await expect(page.locator(".withheld, #banner p")).to_have_count(0)
+
+
+async def test_files_a_typed_output_and_the_request_behind_an_answer_show(site):
+    await site.serve(Call("final_result", refund=9007199254740993), instructions="Be fair.", record_requests=True)
+    session = await site.api.create()
+    receipt = {"name": "receipt.html", "mimeType": "text/plain", "data": base64.b64encode(MARKUP.encode()).decode()}
+    schema = {"type": "object", "properties": {"refund": {"type": "integer"}}}
+    await site.api.call(session, "prompt", message="Decide.", files=[receipt], outputSchema=schema, wait=True)
+    page = await site.open(session)
+
+    async def saved(link):
+        async with page.expect_download() as download:
+            await page.get_by_role("link", name=link).click()
+        return (await (await download.value).path()).read_bytes()
+
+    await expect(page.locator(".output pre")).to_have_text('{ "refund": 9007199254740993 }')
+    assert await saved("receipt.html") == MARKUP.encode()
+    await button(page, "Request").click()
+    await expect(page.get_by_role("dialog")).to_contain_text("Be fair.")
+    await expect(page.get_by_role("dialog")).to_contain_text(sha256(await saved("Save the exact text")).hexdigest())
+
+
+async def test_a_history_that_came_with_the_session_shows_with_its_calls(site):
+    await site.serve()
+    call = {"id": "a", "type": "function", "function": {"name": "look", "arguments": '{"at": 1}'}}
+    history = [
+        {"role": "user", "content": "Look."},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "a", "content": "A cat."},
+        {"role": "assistant", "content": "It is a cat."},
+    ]
+    page = await site.open(await site.api.create(messages=history, messagesFormat="openai"))
+
+    await expect(page.locator(".text, .call summary")).to_have_text(["Look.", 'look{"at":1}doneA cat.', "It is a cat."])
+
+
+async def test_the_page_knows_every_type_of_logged_event(site):
+    await site.serve()
+    page = await site.open()
+
+    known = await page.evaluate("async () => [...(await import('/inspector/session/notes.js')).EVENT_TYPES]")
+
+    assert {kind.__struct_config__.tag for kind in get_args(AnyLoggedEvent)} - set(known) == set()

@@ -1,11 +1,18 @@
 // One session, kept up to date: its events, its conversation and its state at the head.
 
-import { command, openEvents } from "./api.js";
+import { openEvents, PROMPTLY, read } from "../core/api.js";
+import { redraw } from "../core/frame.js";
+import { parse } from "../core/json.js";
+import { askForToken } from "../core/notices.js";
 import { Conversation } from "./fold.js";
 
-const RECENT_EVENTS = 5_000;
+export const WINDOW_EVENTS = 2_000;
+
+const MAX_NEW_EVENTS = 50_000;
 const STATE_INTERVAL_MS = 100;
 const RECONNECT_MS = 2_000;
+const PULSE_MS = 5_000;
+const STALLED_MS = 30_000;
 
 export class Watch {
   events = [];
@@ -16,18 +23,15 @@ export class Watch {
   /** Why it is not up to date. */
   fault;
   #headOnOpening = Infinity;
+  #progressAt;
   #source;
-  #reconnect;
+  #timer;
   #paused = false;
   #reading = false;
-  #onChange;
-  #onRefusal;
   #onRestore;
 
-  constructor(sessionId, { onChange, onRefusal, onRestore }) {
+  constructor(sessionId, onRestore) {
     this.sessionId = sessionId;
-    this.#onChange = onChange;
-    this.#onRefusal = onRefusal;
     this.#onRestore = onRestore;
   }
 
@@ -35,9 +39,9 @@ export class Watch {
     return this.events.at(-1)?.seq ?? this.after;
   }
 
-  /** Whether what was logged before the stream opened has come, up to `seq` if one is given. */
-  hasLoaded(seq = Infinity) {
-    return this.head >= Math.min(seq, this.#headOnOpening);
+  /** Whether what was logged before the stream opened has come. */
+  get hasLoaded() {
+    return this.head >= this.#headOnOpening;
   }
 
   async resume() {
@@ -45,17 +49,19 @@ export class Watch {
     const [wentBack] = await Promise.all([this.#logWentBack(), this.#readState()]);
     if (this.#paused || this.#source || this.fault) return;
     if (wentBack) return this.#onRestore();
-    this.after ??= Math.max(0, this.state.seq - RECENT_EVENTS);
+    this.after ??= Math.max(0, this.state.seq - WINDOW_EVENTS);
     this.#headOnOpening = this.state.seq;
     this.#source = openEvents(this.sessionId, this.head);
-    this.#source.onmessage = ({ data }) => this.#take(JSON.parse(data));
+    this.#source.onmessage = ({ data }) => this.#take(parse(data));
     // An EventSource does not say why it failed. The state that is read on resuming does.
     this.#source.onerror = () => this.#fail(new Error("The connection was lost."));
+    this.#progressAt = Date.now();
+    this.#timer = setInterval(() => this.#pulse(), PULSE_MS);
   }
 
   pause() {
     this.#paused = true;
-    clearTimeout(this.#reconnect);
+    clearTimeout(this.#timer);
     this.#source?.close();
     this.#source = undefined;
   }
@@ -63,25 +69,36 @@ export class Watch {
   /** Start again, from some way before this seq. */
   reachBack(seq) {
     this.pause();
-    this.after = Math.max(0, seq - RECENT_EVENTS);
+    this.after = Math.max(0, seq - WINDOW_EVENTS);
     this.events = [];
     this.conversation = new Conversation();
     this.resume();
+  }
+
+  /** A stream is silent both when nothing happens and when its server hangs. The state tells which. */
+  #pulse() {
+    if (this.head >= this.state.seq) this.#progressAt = Date.now();
+    if (Date.now() > this.#progressAt + STALLED_MS) this.#fail(new Error("The stream of events has stalled."));
+    else this.#readState();
   }
 
   /** Whether a restore has replaced the last event that is loaded. If the service is away, #readState says so. */
   async #logWentBack() {
     const last = this.events.at(-1);
     if (!last) return false;
-    const page = await command(this.sessionId, "get_events", { after: last.seq - 1, limit: 1 }).catch(() => undefined);
+    const page = await read(this.sessionId, "get_events", { after: last.seq - 1, limit: 1 }, PROMPTLY).catch(
+      () => undefined,
+    );
     return page !== undefined && page.events[0]?.time !== last.time;
   }
 
   #take(event) {
+    this.#progressAt = Date.now();
     if (event.type === "log_restored") return this.#onRestore();
+    if (event.seq > this.#headOnOpening + MAX_NEW_EVENTS) return this.reachBack(event.seq); // Frees the older ones.
     if (event.seq) this.events.push(event);
     this.conversation.apply(event);
-    this.#onChange();
+    redraw();
     this.#catchUp();
   }
 
@@ -98,10 +115,10 @@ export class Watch {
 
   async #readState() {
     try {
-      const state = await command(this.sessionId, "get_state");
+      const state = await read(this.sessionId, "get_state", {}, PROMPTLY);
       if (state.seq >= (this.state?.seq ?? 0)) this.state = state;
       if (!this.#paused) this.fault = undefined;
-      this.#onChange();
+      redraw();
     } catch (error) {
       this.#fail(error);
     }
@@ -111,8 +128,8 @@ export class Watch {
     if (this.#paused) return;
     this.pause();
     this.fault = error;
-    if (!error.isFinal) this.#reconnect = setTimeout(() => this.resume(), RECONNECT_MS);
-    if (error.needsToken) this.#onRefusal(error);
-    this.#onChange();
+    if (!error.isFinal) this.#timer = setTimeout(() => this.resume(), RECONNECT_MS);
+    if (error.needsToken) askForToken(error);
+    redraw();
   }
 }

@@ -1,0 +1,17 @@
+// The address says what is shown: #session=ID with &seq=N and &tab=, or #view=inbox. The list's filters go along.
+
+const PLACE = ["session", "seq", "tab", "view"];
+
+export const address = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+
+export const filters = () => Object.fromEntries(Object.entries(address()).filter(([name]) => !PLACE.includes(name)));
+
+const hashOf = (fields) => `#${new URLSearchParams(Object.entries(fields).filter(([, value]) => value))}`;
+
+/** To another place, with the same filters. */
+export const linkTo = (place) => hashOf({ ...place, ...filters() });
+
+/** To this place, but for these changes. */
+export const linkWith = (changes) => hashOf({ ...address(), ...changes });
+
+export const link = (session, seq) => linkTo({ session, seq });

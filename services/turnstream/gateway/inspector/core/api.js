@@ -1,0 +1,91 @@
+// The gateway. Addresses are relative, so that the page works behind a proxy's prefix.
+
+import { parse } from "./json.js";
+
+const TOKEN_KEY = "turnstream-token";
+const TIMEOUT_MS = 30_000;
+const NO_TOKEN = "Enter the gateway's TURNSTREAM_HTTP_TOKEN, or a session token.";
+
+/** For what is read all the time, so that a server that hangs is soon noticed. */
+export const PROMPTLY = { timeoutMs: 8_000 };
+
+/** A final one says that nothing was done. After any other, the request may have taken effect. */
+class Refusal extends Error {
+  constructor(status, message, code) {
+    super(message);
+    this.code = code;
+    this.needsToken = status === 401 || status === 403;
+    this.isFinal = status >= 400 && status < 500;
+  }
+}
+
+/** The `requestId` of each write whose outcome is not known, by its path and body. */
+const inDoubt = new Map();
+
+export const hasToken = () => Boolean(sessionStorage.getItem(TOKEN_KEY));
+
+export const setToken = (token) => sessionStorage.setItem(TOKEN_KEY, token);
+
+// `crypto.randomUUID` is missing where a page is served over plain HTTP.
+export const newRequestId = () => `inspector-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`;
+
+const query = (fields) => new URLSearchParams(Object.entries(fields).filter(([, value]) => value));
+
+const sessionPath = (sessionId) => `v1/sessions/${encodeURIComponent(sessionId)}`;
+
+async function request(path, body, { timeoutMs = TIMEOUT_MS } = {}) {
+  const token = sessionStorage.getItem(TOKEN_KEY);
+  let response, text;
+  try {
+    response = await fetch(path, {
+      method: body ? "POST" : "GET",
+      headers: { "Content-Type": "application/json", ...(token && { Authorization: `Bearer ${token}` }) },
+      body: JSON.stringify(body),
+      signal: AbortSignal.timeout(timeoutMs),
+    });
+    text = await response.text();
+  } catch {
+    throw new Refusal(0, "The gateway does not answer. Check that turnstream is running.");
+  }
+  if (response.status === 401 && !token) throw new Refusal(401, NO_TOKEN); // The gateway's own words are for programs.
+  const reply = response.headers.get("Content-Type")?.includes("json") && parse(text); // A proxy's page is not JSON.
+  if (response.ok && reply) return reply;
+  const { message = `The gateway answered ${response.status}.`, code } = reply?.error ?? {};
+  throw new Refusal(response.status, message, code);
+}
+
+/** A write takes effect once, whether the browser sends it again by itself or the user does after an error. */
+async function writeOnce(path, body) {
+  const what = JSON.stringify([path, body]);
+  if (!inDoubt.has(what)) inDoubt.set(what, newRequestId());
+  try {
+    const reply = await request(path, { requestId: inDoubt.get(what), ...body });
+    inDoubt.delete(what);
+    return reply;
+  } catch (error) {
+    if (error.isFinal) inDoubt.delete(what);
+    throw error;
+  }
+}
+
+export const getGrant = () => request("v1/token", undefined, PROMPTLY);
+
+export const getTenant = (tenant) => request(`v1/tenants/${encodeURIComponent(tenant)}`);
+
+export const listAgents = async () => (await request("v1/agents")).agents;
+
+export const listSessions = (filters) => request(`v1/sessions?${query(filters)}`, undefined, PROMPTLY);
+
+export const createSession = (body) => writeOnce("v1/sessions", body);
+
+export const read = (sessionId, name, body = {}, options = {}) =>
+  request(`${sessionPath(sessionId)}/${name}`, body, options);
+
+export const write = (sessionId, name, body = {}) => writeOnce(`${sessionPath(sessionId)}/${name}`, body);
+
+export const parseMarkdown = async (texts) => (await request("inspector/markdown", { texts })).trees;
+
+export const openEvents = (sessionId, after) =>
+  new EventSource(
+    `${sessionPath(sessionId)}/events?after=${after}&${query({ token: sessionStorage.getItem(TOKEN_KEY) })}`,
+  );

@@ -1,0 +1,102 @@
+// A session's state as a list of facts: what it has spent, its timers, its sub-agents and its forks.
+
+import { link, linkWith } from "../core/address.js";
+import { listSessions } from "../core/api.js";
+import { button, h } from "../core/dom.js";
+import { clip, count, dateAndTime, joined, money, number, status, tokenParts } from "../core/format.js";
+import { may, mayBrowse } from "../core/grant.js";
+import { json } from "../core/json.js";
+import { POLL_MS, remote } from "../core/remote.js";
+import { tenantSpend } from "../desk/tenant.js";
+
+const MAX_RELATIVES = 20;
+const MAX_BRANCHES = 60; // Each is a request.
+const PREVIEW_CHARS = 200;
+
+export function facts(state, isLive) {
+  const { sessionId, usage, parent, spawnedBy, tenant, timers, withheld } = state;
+  const rows = {
+    Point: `#${state.seq}${state.boundary ? ", a boundary" : ""}`,
+    Status: status(state),
+    Agent: state.agent,
+    Model: state.model,
+    Thinking: state.thinkingLevel !== "off" && state.thinkingLevel,
+    Tokens: [number(usage.totalTokens), " ", h("span.faint", `(${tokenParts(usage)})`)],
+    Cost: usage.cost !== undefined && money(usage.cost),
+    Tenant: tenant && tenantSpend(tenant),
+    Queued: state.inputIds.length && count(state.inputIds.length, "input"),
+    Timers: timers?.length && timers.map((one) => timer(one, isLive)),
+    Withheld: withheld?.map(withholding),
+    "Called by": spawnedBy && sessionLink(spawnedBy.sessionId),
+    "Sub-agents": mayBrowse() && subAgents(sessionId, { everyMs: POLL_MS }, { left: MAX_BRANCHES }),
+    Parent: parent && sessionLink(parent.sessionId, parent.seq),
+    Forks: mayBrowse() && forks(sessionId),
+    Key: state.key,
+    Id: h("code", sessionId),
+    Hash: h("code.preview", { title: state.hash }, state.hash),
+    Instructions: state.instructions && h("pre", clip(state.instructions)),
+    Metadata: state.metadata && json(state.metadata),
+  };
+  const row = ([name, value]) => h("div", { "data-key": name }, h("dt", name), h("dd", { "data-fact": name }, value));
+  const shown = Object.entries(rows).filter(([, value]) => value);
+  return h("dl", shown.map(row));
+}
+
+function sessionLink(sessionId, seq) {
+  const label = seq ? `${sessionId} #${seq}` : sessionId;
+  return mayBrowse() ? h("a", { href: link(sessionId, seq) }, label) : label;
+}
+
+const withholding = ({ what, model, seqs }) =>
+  h(
+    "div",
+    `The ${what} from ${model}, at`,
+    seqs.map((seq) => [" ", h("a", { href: linkWith({ seq }) }, `#${seq}`)]),
+  );
+
+function timer({ timerId, dueAt, message, cron, timezone, cancelOnInput }, isLive) {
+  const cancel = { value: timerId, "aria-label": `Cancel the timer ${timerId}` };
+  return h(
+    "div.timer",
+    { "data-key": timerId, "data-guarded": "" },
+    h("b.preview", timerId),
+    isLive && may("unschedule") && button("button.inline", "unschedule", "Cancel", cancel),
+    h("span", joined(dateAndTime(dueAt), cron, timezone, cancelOnInput && "unless an input comes first")),
+    h("span.faint.preview", message.slice(0, PREVIEW_CHARS)),
+  );
+}
+
+const relatives = (filter, when) =>
+  remote(`relatives:${JSON.stringify(filter)}`, () => listSessions({ ...filter, limit: MAX_RELATIVES }), when).value;
+
+const listAll = (filter) => h("a", { href: linkWith(filter), "data-show": "sessions" }, "List them all");
+
+/** A branch is read again while its session works, and otherwise only if that has changed. */
+function subAgents(spawnedBy, when, branches) {
+  const page = branches.left-- > 0 && relatives({ spawnedBy }, when);
+  const children = page?.sessions?.filter((one) => one.spawnedBy); // An unreadable session may be listed without one.
+  const branch = (child) =>
+    h(
+      "li",
+      h(
+        "div",
+        h("a.preview", { href: link(child.sessionId), title: child.sessionId }, child.name ?? child.agent),
+        status(child),
+      ),
+      subAgents(
+        child.sessionId,
+        { version: child.head, everyMs: child.status === "idle" ? undefined : POLL_MS },
+        branches,
+      ),
+    );
+  return (
+    children?.length && h("ul.tree", children.reverse().map(branch), page.cursor && h("li", listAll({ spawnedBy })))
+  );
+}
+
+function forks(parent) {
+  const page = relatives({ parent }, { everyMs: POLL_MS });
+  const children = page?.sessions.filter((one) => one.parent);
+  const row = (fork) => h("div", sessionLink(fork.sessionId), h("span.faint", ` at #${fork.parent.seq}`));
+  return children?.length && [children.map(row), page.cursor && listAll({ parent })];
+}

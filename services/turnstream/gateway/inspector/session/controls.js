@@ -1,0 +1,66 @@
+// What surrounds the conversation: its heading, a banner, and what is waiting.
+
+import { link, linkWith } from "../core/address.js";
+import { button, byId, h, render } from "../core/dom.js";
+import { costOf, count, distance, status, titleOf } from "../core/format.js";
+import { may, mayBrowse } from "../core/grant.js";
+import { Cards, waitsOf } from "./cards.js";
+import { drawComposer } from "./composer.js";
+import { failureCard } from "./failure.js";
+import { queue } from "./queue.js";
+
+const cards = new Cards(byId("waiting"), { growsUp: true });
+
+/** `state` is that at `seq`, or at the head. */
+export function drawControls({ sessionId, fault, conversation }, seq, state) {
+  const isLive = Boolean(state && !seq && !state.closed && !fault?.isFinal);
+  drawHeading(sessionId, seq, state);
+  render(
+    byId("banner"),
+    fault?.isFinal ? faultBanner(fault) : seq && pastBanner(seq),
+    state?.withheld && withheldBanner(state.withheld, isLive),
+  );
+  const waits = state ? waitsOf(state).map((wait) => ({ wait, session: { sessionId } })) : [];
+  cards.draw(`${sessionId}/${seq && state?.seq}`, waits, { isLive });
+  render(
+    byId("pending"),
+    state?.failure && failureCard(state, { isLive }),
+    state && queue(state, conversation.queued, isLive),
+  );
+  drawComposer(state, isLive);
+}
+
+function drawHeading(sessionId, seq, state) {
+  const name = titleOf(state ?? { sessionId });
+  document.title = `${name} · turnstream`;
+  const canFork = state?.boundary && state.seq === (seq ?? state.seq);
+  const title = canFork ? "Make an independent session from this point" : "Choose a point with nothing in progress";
+  const dueAt = !seq && state?.timers?.length && Math.min(...state.timers.map((timer) => timer.dueAt));
+  const parent = mayBrowse() && state?.spawnedBy?.sessionId;
+  render(
+    byId("heading"),
+    h("h1.preview", name),
+    state && status(state),
+    parent && h("a.aside", { href: link(parent) }, "↑ Parent"),
+    dueAt && h("a.aside", { href: linkWith({ tab: "state" }) }, `Timer in ${distance(dueAt) ?? "under a minute"}`),
+    h("span.aside.total", state?.usage && costOf(state.usage)),
+    may("fork") && button("button", "fork", "Fork", { disabled: !canFork, title }),
+  );
+}
+
+const faultBanner = ({ message, needsToken }) =>
+  h("p", { "data-tone": "bad" }, message, needsToken && button("button", "token", "Enter a token"));
+
+const pastBanner = (seq) =>
+  h("p", `The session as it was at #${seq}.`, h("a", { href: linkWith({ seq: undefined }) }, "Back to live"));
+
+function withheldBanner(withheld, isLive) {
+  const amount = new Set(withheld.flatMap(({ seqs }) => seqs)).size;
+  const models = [...new Set(withheld.map(({ model }) => model))].join(" and ");
+  return h(
+    "p",
+    { "data-tone": "warn" },
+    `Context is withheld: ${models} refused ${count(amount, "message")}, in whole or in part.`,
+    isLive && may("restore_withheld") && button("button", "restore", "Send it again"),
+  );
+}

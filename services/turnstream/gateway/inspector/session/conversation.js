@@ -1,0 +1,122 @@
+// Draws the newest items of a conversation, and again only those that change.
+
+import { link, linkWith } from "../core/address.js";
+import { button, byId, h, patch } from "../core/dom.js";
+import { clip, clock, costOf, count, dateAndTime, duration, joined } from "../core/format.js";
+import { may, mayBrowse, seesLog } from "../core/grant.js";
+import { json } from "../core/json.js";
+import { runParts } from "../log/runs.js";
+import { block, file, toolCall, unstarted } from "./blocks.js";
+import { markdown } from "./markdown.js";
+
+const PAGE_ITEMS = 120;
+
+export class ConversationView {
+  #limit = PAGE_ITEMS;
+  #drawn = new Map();
+  #wholeRun;
+  hasHidden = false;
+
+  /** `wholeRun(id)` looks up a run whose beginning is not among the loaded events. */
+  constructor(wholeRun) {
+    this.#wholeRun = wholeRun;
+    byId("conversation").replaceChildren();
+    byId("reader").scrollTop = 0;
+  }
+
+  showMore() {
+    this.#limit += PAGE_ITEMS;
+  }
+
+  /** `withheld` are the `context_withheld` events in force. */
+  draw(items, withheld = []) {
+    const parent = byId("conversation");
+    const drawn = new Map();
+    const surroundings = joined(location.hash, mayBrowse(), ...withheld.map(({ seq }) => seq));
+    let next = null;
+    for (const item of items.slice(-this.#limit).reverse()) {
+      const key = `${item.seq}/${item.kind}`;
+      const old = this.#drawn.get(key);
+      const node = old?.node ?? parent.insertBefore(h("article"), next);
+      const isCurrent = old?.version === item.version && old.surroundings === surroundings && !old.isPending;
+      if (!isCurrent) {
+        const content = [VIEWS[item.kind](item, this.#wholeRun), withheldSigns(item, withheld)];
+        patch(node, h(`article.${item.kind}`, { "data-left-behind": item.leftBehind }, content));
+      }
+      const isPending = !isCurrent && node.querySelector("[data-pending]");
+      drawn.set(key, { node, version: item.version, surroundings, isPending });
+      next = node;
+    }
+    for (const [key, { node }] of this.#drawn) if (!drawn.has(key)) node.remove();
+    this.#drawn = drawn;
+    this.hasHidden = items.length > this.#limit;
+  }
+}
+
+const VIEWS = {
+  user: ({ message }) => [
+    byline(message.actor ?? (message.metadata?.childId ? "Sub-agent" : "User"), message),
+    h("div.bubble", message.content.map(block), message.files?.map(file)),
+  ],
+
+  answer({ message, continues, calls, messageSeqs: [seq] }) {
+    const isGrowing = message.stopReason === "pending";
+    const part = (one, at) => {
+      if (one.type === "toolCall") return toolCall(calls.get(one.id) ?? unstarted(one));
+      return one.type === "text" ? markdown(one.text, isGrowing && at === message.content.length - 1) : block(one);
+    };
+    const title = "Show exactly what the model was sent for this answer";
+    const hasRequest = message.requestHash && may("get_request");
+    return [
+      !continues && byline(message.agent, message),
+      h("div.blocks", { "aria-busy": String(isGrowing) }, message.content.map(part)),
+      message.stopReason === "length" && h("p.problem", "Cut off by the output limit."),
+      message.errorMessage && h("p.problem", clip(message.errorMessage)),
+      hasRequest &&
+        button("button.inline", "request", "Request", { value: seq, "data-hash": message.requestHash, title }),
+    ];
+  },
+
+  output: ({ output }) => [h("h3", "Output"), json(output, { whole: true })],
+
+  shell({ command, output, finished, cancelled, truncated, exitCode }) {
+    const verdict = !finished ? "running" : cancelled ? "cancelled" : `exit ${exitCode}`;
+    return [
+      h("header", h("code", `$ ${clip(command)}`), h("span", verdict, truncated && ", truncated")),
+      output && h("pre", clip(output)),
+    ];
+  },
+
+  note({ tone, text, body, point }) {
+    if (body) return h("details", h("summary", { "data-tone": tone }, text), h("div.text", clip(body)));
+    const place = point && `${point.sessionId} #${point.seq}`;
+    const target = point && mayBrowse() ? h("a", { href: link(point.sessionId, point.seq) }, place) : place;
+    return h("p", { "data-tone": tone }, clip(text), " ", target);
+  },
+
+  settled({ seq, run }, wholeRun) {
+    const whole = run.isWhole ? run : wholeRun(run.id);
+    const tokens = whole?.usage.totalTokens && `${count(whole.usage.totalTokens, "token")} (${runParts(whole)})`;
+    const took = run.isWhole && duration(run.endedAt - run.beganAt);
+    return [
+      h("span", { "data-pending": !whole }, joined(run.outcome, took, tokens, whole && costOf(whole.usage))),
+      seesLog() && h("a", { href: linkWith({ seq, tab: "run" }), "data-show": "log" }, "Waterfall"),
+      h("a", { href: linkWith({ seq }), title: "Show the session at this point" }, `#${seq}`),
+    ];
+  },
+};
+
+function byline(speaker, { model, agentVersion, timestamp }) {
+  const time = h("time", { title: dateAndTime(timestamp) }, clock(timestamp));
+  const name = h("b", { title: agentVersion && `Version ${agentVersion}` }, speaker);
+  return h("header.byline", name, model && h("span", model), time);
+}
+
+const WITHHELD_PARTS = { images: "Images withheld", files: "Files withheld", thinking: "Thinking withheld" };
+
+const withheldSigns = ({ messageSeqs }, withheld) =>
+  withheld
+    .filter(({ seqs }) => seqs.some((seq) => messageSeqs.includes(seq)))
+    .map(({ what, model, errorMessage }) =>
+      h("p.withheld", { title: errorMessage }, `${WITHHELD_PARTS[what] ?? "Withheld"} from ${model}, which refused it`),
+    );

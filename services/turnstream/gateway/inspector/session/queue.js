@@ -1,0 +1,77 @@
+// The inputs that are queued, and what will become of each.
+
+import { write } from "../core/api.js";
+import { button, h } from "../core/dom.js";
+import { draftField, dropDraft, getDraft, setDraft } from "../core/drafts.js";
+import { count, textOf } from "../core/format.js";
+import { may } from "../core/grant.js";
+
+const PREVIEW_CHARS = 200;
+const MAX_ROWS = 50;
+
+const FATES = {
+  Steer: { inRun: "Joins at the next model call", idle: "Goes with the next prompt, just after it" },
+  "Follow-up": { inRun: "Joins when the agent would stop", idle: "Runs once the next prompt is answered" },
+};
+
+/** The state shortens long texts, so only one whose whole message is among the loaded `messages` can be edited. */
+export function queue({ steering, followUp, inputIds, runId, status }, messages, isLive) {
+  const inputs = [...steering.map((text) => ["Steer", text]), ...followUp.map((text) => ["Follow-up", text])];
+  if (!inputs.length) return undefined;
+
+  function row([kind, text], at) {
+    const id = inputIds[at];
+    const isEditing = isLive && getDraft(`input:${id}`) !== undefined;
+    const editor = () => [
+      draftField("textarea.field", `input:${id}`, { "aria-label": "Queued text" }),
+      button("button.quiet", "unedit-input", "Cancel"),
+      button("button", "save-input", "Save"),
+    ];
+    const summary = () => [
+      h(
+        "span.gist",
+        h("span.preview", text.slice(0, PREVIEW_CHARS)),
+        h("small.preview", FATES[kind][runId ? "inRun" : "idle"]),
+      ),
+      isLive && [
+        status === "idle" &&
+          may("run_input") &&
+          button("button", "run-input", "Run", { title: "Start a run with this. The others follow it" }),
+        messages.has(id) && may("edit_input") && button("button.quiet", "edit-input", "Edit"),
+        may("clear_queue", "inputIds") && button("button.quiet", "drop-input", "Drop"),
+      ],
+    ];
+    return h("li", { "data-key": id, "data-input": id }, h("b", kind), isEditing ? editor() : summary());
+  }
+
+  const waiting = count(inputs.length, "input");
+  const heading = runId ? `${waiting} queued` : `${waiting} left in the queue. No run is in progress.`;
+  const clear = isLive && may("clear_queue") && button("button.quiet", "clear", "Drop all");
+  return h(
+    "section.queues",
+    { "data-key": "queues", "aria-label": "Queued inputs" },
+    h("header", h("span.preview", heading), clear),
+    h("ul", inputs.slice(0, MAX_ROWS).map(row)),
+  );
+}
+
+const idOf = (control) => control.closest("[data-input]").dataset.input;
+
+export const QUEUE_BUTTONS = {
+  "run-input": (control, { sessionId }) => write(sessionId, "run_input", { inputId: idOf(control) }),
+  "drop-input": (control, { sessionId }) => write(sessionId, "clear_queue", { inputIds: [idOf(control)] }),
+  // Only those that are shown, and not one that someone else is queueing just now.
+  clear: (_, { sessionId, watch }) =>
+    write(sessionId, "clear_queue", may("clear_queue", "inputIds") ? { inputIds: watch.state.inputIds } : {}),
+  "edit-input"(control, { watch }) {
+    const id = idOf(control);
+    setDraft(`input:${id}`, textOf(watch.conversation.queued.get(id).content));
+    return { focus: `input:${id}` };
+  },
+  "unedit-input": (control) => dropDraft(`input:${idOf(control)}`),
+  async "save-input"(control, { sessionId }) {
+    const id = idOf(control);
+    await write(sessionId, "edit_input", { inputId: id, message: getDraft(`input:${id}`) });
+    dropDraft(`input:${id}`);
+  },
+};

@@ -1,0 +1,18 @@
+// The recorded request behind an answer.
+
+import { read } from "../core/api.js";
+import { byId, h, render } from "../core/dom.js";
+import { count } from "../core/format.js";
+import { json, parse } from "../core/json.js";
+
+export async function showRequest(sessionId, seq, hash) {
+  const { body } = await read(sessionId, "get_request", { seq });
+  const exact = new Blob([body], { type: "application/octet-stream" });
+  const save = byId("request-save");
+  URL.revokeObjectURL(save.href);
+  Object.assign(save, { href: URL.createObjectURL(exact), download: `${sessionId}-${seq}.json` });
+  byId("request-title").textContent = `The request behind #${seq}`;
+  render(byId("request-facts"), `${count(exact.size, "byte")}, with the SHA-256 `, h("code", hash));
+  render(byId("request-body"), json(parse(body)));
+  byId("request-dialog").showModal();
+}

@@ -1,0 +1,211 @@
+"""Acting in a session does what was meant, and does it once."""
+
+import asyncio
+
+import pytest
+from playwright.async_api import expect
+
+from tests.inspector.support import Wire, answers, button, composer, say
+from turnstream import tool
+from turnstream.testing import Call, Hold
+
+pytestmark = [pytest.mark.slow, pytest.mark.asyncio(loop_scope="module")]
+
+LONG = 9007199254740993
+
+
+@pytest.fixture
+def refunded():
+    return []
+
+
+@pytest.fixture
+def refund(refunded):
+    @tool(approval=True)
+    def refund(order: int, note: str = "") -> None:
+        refunded.append(order)
+
+    return refund
+
+
+async def centre(locator):
+    box = await locator.bounding_box()
+    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+
+async def test_a_write_whose_reply_is_lost_takes_effect_once(site):
+    await site.serve("One.", "Two.", "Three.")
+    session = await site.api.create()
+    async with Wire.to(site) as wire:
+        page = await site.open(session, through=wire)
+        wire.losing, wire.limit = b"/prompt ", 1
+        await say(page, "The browser sends this again by itself.")
+        await expect(page.locator(".settled")).to_have_count(1)
+        assert wire.lost == 1
+
+        wire.limit = float("inf")
+        await composer(page).fill("The user sends this again.")
+        await composer(page).press("Enter")
+        await expect(page.get_by_role("alert")).to_contain_text("does not answer")
+        wire.losing = None
+        await page.reload()
+        await button(page, "Send").click()
+        await expect(composer(page)).to_have_value("")
+        assert len(await site.logged(session, "input_accepted")) == 2
+        await say(page, "The user sends this again.")  # Typed anew, it is a new input.
+        await expect(page.locator(".settled")).to_have_count(3)
+
+        wire.losing = b"/fork "
+        await button(page, "Fork").click()
+        await expect(page.get_by_role("alert")).to_contain_text("does not answer")
+        wire.losing = None
+        await button(page, "Fork").click()
+        await expect(page.locator(".note")).to_contain_text("Forked from")
+        assert len((await site.api.request("list", {"parent": session}))["sessions"]) == 1
+        await page.close()
+
+
+async def test_a_steer_whose_reply_is_lost_is_not_sent_again_as_a_follow_up(site):
+    await site.serve(["Working", Hold()])
+    async with Wire.to(site) as wire:
+        page = await site.open(await site.api.create(), through=wire)
+        await say(page, "Plan it.")
+        wire.losing = b"/prompt "
+        await composer(page).fill("By train.")
+        await button(page, "Steer").click()
+        await expect(page.get_by_role("alert")).to_contain_text("does not answer")
+        wire.losing = None
+
+        await button(page, "Follow up").click()
+
+        await expect(composer(page)).to_have_value("")
+        await expect(page.locator(".queues li b")).to_have_text(["Steer"])
+        await page.close()
+
+
+async def test_no_press_reaches_a_call_that_it_was_not_aimed_at(site, refund, refunded):
+    await site.serve([Call("refund", order=order) for order in (7, 8, 9)], "Done.", tools=[refund])
+    session = await site.api.create()
+    page = await site.open(session)
+    await say(page, "Refund them.")
+    await expect(page.locator(".approval")).to_have_count(3)
+    await page.reload()
+    lowest = page.locator(".card").last
+    await expect(lowest).to_contain_text('"order": 9')
+    spot = await centre(button(lowest, "Approve"))
+    await page.mouse.move(*spot)
+
+    approvals = {one["args"]["order"]: one["approvalId"] for one in await site.logged(session, "approval_requested")}
+    await site.api.call(session, "approve", approvalId=approvals[9], allow=False)
+    await expect(lowest).to_contain_text("No longer waiting")
+    assert await centre(button(lowest, "Approve")) == spot
+    await page.mouse.click(*spot)
+
+    await expect(lowest).to_contain_text('"order": 8')  # In time it does slide under the pointer.
+    assert await centre(button(lowest, "Approve")) == spot
+    await page.mouse.click(spot[0] + 1, spot[1])
+    await expect(page.get_by_role("alert")).to_contain_text("moved under the pointer")
+    assert len(await site.logged(session, "approval_resolved")) == 1
+
+    await page.mouse.move(0, 0)
+    await page.mouse.click(*spot)
+    await expect(lowest).to_contain_text("Approved")
+    await asyncio.sleep(0.7)  # Too long for the browser to take the two for a double click.
+    await page.mouse.click(*spot)
+    await page.locator(".approval").get_by_label("Reason").fill("Paid already.")
+    await button(page.locator(".approval"), "Deny").press("Enter")
+
+    await expect(answers(page)).to_have_text(["Done."])
+    await expect(page.locator(".verdict")).to_contain_text(["denied by inspector", "approved by inspector", "denied"])
+    assert refunded == [8]
+    assert (await site.logged(session, "approval_resolved"))[-1]["reason"] == "Paid already."
+
+
+async def test_a_second_tap_does_not_drop_the_input_that_takes_the_place_of_the_first(site, browser):
+    await site.serve()
+    session = await site.api.create()
+    for text in "Keep this.", "Drop this.":
+        await site.api.call(session, "follow_up", message=text)
+    async with await browser.new_context(has_touch=True, viewport={"width": 375, "height": 700}) as phone:
+        page = await phone.new_page()
+        await page.add_init_script("performance.now = () => 0")  # However slow this machine is, the taps are close.
+        await page.goto(f"http://{site.address}/#session={session}")
+        await expect(page.locator(".queues li")).to_have_count(2)
+        spot = await centre(button(page, "Drop").last)
+
+        await page.touchscreen.tap(*spot)
+        await expect(page.locator(".queues li")).to_have_count(1)
+        await page.touchscreen.tap(*spot)
+
+        await expect(page.get_by_role("alert")).to_contain_text("moved under the pointer")
+    assert (await site.api.call(session, "get_state"))["followUp"] == ["Keep this."]
+
+
+async def test_the_approver_sees_and_edits_exactly_what_the_tool_gets(site, refund, refunded):
+    await site.serve(Call("refund", order=LONG, note="a\u202eb"), "Done.", tools=[refund])
+    page = await site.open(await site.api.create())
+    await say(page, "Refund it.")
+    card = page.locator(".approval")
+
+    await expect(card.locator("pre")).to_have_text(f'{{ "order": {LONG}, "note": "a\\u202eb" }}')
+    await expect(page.locator(".call summary")).to_contain_text(str(LONG))
+    await button(card, "Edit").click()
+    editor = card.get_by_label("Arguments")
+    await expect(editor).to_be_focused()
+    text = await editor.input_value()
+    for wrong, complaint in (text[:-1], "not JSON"), ("[]", "JSON object"), ('{"order": "x"}', "order"):
+        await editor.fill(wrong)
+        await button(card, "Approve").click()
+        await expect(page.get_by_role("alert")).to_contain_text(complaint)
+    await editor.fill(text.replace(str(LONG), str(LONG + 2)))
+    await page.reload()
+    await button(card, "Approve").click()
+
+    await expect(answers(page)).to_have_text(["Done."])
+    await expect(page.locator(".call summary")).to_contain_text(f'{LONG + 2},"note":"a\\u202eb"}}edited')
+    assert refunded == [LONG + 2]
+
+
+async def test_each_session_keeps_a_draft_of_its_own(site):
+    await site.serve("Noted.")
+    first, _ = await site.api.create(name="First"), await site.api.create(name="Second")
+    page = await site.open(first)
+    await composer(page).fill("For the first.")
+
+    await page.get_by_role("link", name="Second").click()
+    await expect(page.locator("#heading h1")).to_have_text("Second")
+    await expect(composer(page)).to_have_value("")
+    await say(page, "For the second.")
+    await page.reload()
+    await expect(composer(page)).to_have_value("")
+    await page.go_back()
+    await expect(composer(page)).to_have_value("For the first.")
+
+
+async def test_what_an_abort_leaves_queued_is_announced_and_can_be_run_edited_or_dropped(site):
+    await site.serve(["Working", Hold()], "Booked.")
+    page = await site.open(await site.api.create())
+    await say(page, "Plan it.")
+    await expect(answers(page)).to_have_text(["Working"])
+    await say(page, "By plane.", "Steer")
+    await say(page, "Then book it.", "Follow up")
+    await say(page, "And pay.", "Follow up")
+    await button(page, "Abort").click()
+    rows = page.locator(".queues li")
+
+    await expect(rows.locator("small")).to_contain_text(["Goes with the next prompt", *["Runs once the next"] * 2])
+    await expect(page.locator("#hint")).to_have_text("3 queued inputs will follow this prompt")
+    spot = await centre(button(rows.last, "Drop"))
+    await page.mouse.click(*spot)
+    await expect(rows).to_have_count(2)
+    await page.mouse.click(*spot)
+    await expect(page.get_by_role("alert")).to_contain_text("moved under the pointer")
+    await button(rows.first, "Edit").click()
+    await page.get_by_label("Queued text").fill("By train.")
+    await button(page, "Save").click()
+    await expect(rows.first).to_contain_text("By train.Goes")
+    await button(rows.last, "Run").click()
+
+    await expect(answers(page)).to_have_text(["Working", "Booked."])
+    await expect(page.locator(".bubble")).to_have_text(["Plan it.", "Then book it.", "By train."])
+    assert [message.text for message in site.model.requests[-1].messages[-2:]] == ["Then book it.", "By train."]

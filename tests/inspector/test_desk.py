@@ -1,0 +1,176 @@
+"""What spans sessions: the list, the inbox, failed runs, tenants and sub-agents."""
+
+import pytest
+from playwright.async_api import expect
+
+from tests.inspector.support import answers, button, fact, say, waits_for_a_person
+from turnstream import Agent, Defer, tool
+from turnstream.protocol.commands import ListSessions
+from turnstream.protocol.messages import Usage
+from turnstream.testing import Call, Hold, ModelError, ScriptedModel
+
+pytestmark = [pytest.mark.slow, pytest.mark.asyncio(loop_scope="module")]
+
+
+def names(page):
+    return page.locator("#sessions b")
+
+
+async def test_search_finds_a_part_in_any_case_and_survives_a_reload_and_back(site):
+    await site.serve()
+    await site.api.create(name="Broken teapot", key="T-217")
+    await site.api.create(name="Other", key="T-9")
+    page = await site.open()
+    search = page.get_by_label("Search", exact=True)
+    await expect(names(page)).to_have_count(2)
+
+    await page.keyboard.press("/")
+    await expect(search).to_be_focused()
+    for text in "t-217", "217", "TEAPOT":
+        await search.fill("no such")
+        await expect(page.locator("#sessions")).to_have_text("No sessions.")
+        await search.fill(text)
+        await expect(names(page)).to_have_text(["Broken teapot"])
+    await names(page).click()
+    await expect(page.locator("#heading h1")).to_have_text("Broken teapot")
+    for step in page.reload, page.go_back:
+        await step()
+        await expect(search).to_have_value("TEAPOT")
+        await expect(names(page)).to_have_text(["Broken teapot"])
+    await expect(page.locator("#welcome")).to_be_visible()
+
+
+async def test_the_list_is_paged_and_has_every_filter_on_a_phone_too(site):
+    await site.serve(ModelError("final", "No."), ["Thinking", Hold()], others=[Agent(name="other")])
+    failed = await site.api.create(name="Failed", metadata={"plan": "gold"})
+    busy = await site.api.create(name="Busy", key="T-1", tenant="acme")
+    for _ in range(30):
+        await site.api.create(agent="other")
+    await site.api.call(failed, "prompt", message="Go.", wait=True)
+    await site.api.call(busy, "prompt", message="Go.")
+    page = await site.open()
+    await page.set_viewport_size({"width": 375, "height": 700})
+
+    await expect(names(page)).to_have_count(30)
+    await button(page, "Next ›").click()  # noqa: RUF001
+    await expect(names(page)).to_have_text(["Busy", "Failed"])
+    await page.locator("#filters summary").click()
+    offered = await page.locator("#filters [name]").evaluate_all("fields => fields.map((field) => field.name)")
+    assert set(offered) == set(ListSessions.__struct_encode_fields__) - {"cursor", "limit"}
+    for name, value, first, amount in (
+        ("agent", "default", "Busy", 2),
+        ("lastOutcome", "failed", "Failed", 1),
+        ("order", "updated", "Busy", 30),
+        ("metadata", "plan=gold", "Failed", 1),
+        ("tenant", "acme", "Busy", 1),
+        ("updatedAfter", "2999-01-01T00:00", None, 0),
+        ("status", "running", "Busy", 1),
+    ):
+        field = page.locator(f"#filters [name={name}]")
+        await (field.select_option if await field.locator("option").count() else field.fill)(value)
+        await expect(page.locator("#sessions li").first).to_contain_text(first or "No sessions.")
+        await expect(names(page)).to_have_count(amount)
+        if name != "status":
+            await button(page, "Clear filters").click()
+            await expect(page.locator("#sessions li").first).to_contain_text("other")
+
+    await names(page).click()
+    await button(page, "Abort").click()
+    await page.get_by_role("radio", name="Log").check()
+    await expect(page.get_by_role("option", name="agent_settled")).to_be_in_viewport()
+    assert await page.evaluate("document.documentElement.scrollWidth") == 375
+
+
+async def test_the_inbox_answers_approvals_questions_and_jobs_across_sessions(site):
+    @tool(approval=True)
+    def refund(cents: int) -> str:
+        return f"Refunded {cents}."
+
+    def print_label(parcel: str) -> Defer:
+        return Defer(data={"printer": 3})
+
+    def act(request):
+        calls = {
+            "Refund": Call("clerk", task="Pay."),
+            "Pay.": Call("refund", cents=4_800),
+            "Ask": Call("ask_user", question="Which colour?", options=["Red", "Blue"]),
+            "Print": Call("print_label", parcel="NO-1"),
+        }
+        return calls.get(text := request.messages[-1].text, text)
+
+    site.model = ScriptedModel(then=act)
+    clerk = Agent(name="clerk", description="Pays.", model=site.model, tools=[refund])
+    await site.serve(tools=[print_label], ask_user=True, subagents=["clerk"], others=[clerk])
+    page = await site.open()
+    await page.get_by_role("link", name="Inbox").click()
+    await expect(page.locator("#desk")).to_have_text("Nothing waits for a person.")
+    sessions = {name: await site.api.create(name=name) for name in ("Refund", "Ask", "Print")}
+    for name, session in sessions.items():
+        await site.api.call(session, "prompt", message=name)
+        await site.state_with(session, waits_for_a_person)
+    await page.reload()
+
+    await expect(page.locator("#desk-heading")).to_contain_text("3 items waiting")
+    await expect(page.locator("#views .badge")).to_have_text("3")
+    await expect(page.locator(".card header b")).to_have_text(["Allow refund?", "Question", "Result of print_label"])
+    await button(page.locator(".approval"), "Edit").click()
+    await page.get_by_label("Arguments").fill('{"cents": 2400}')
+    await button(page.locator(".question"), "Blue").press("Enter")
+    await expect(page.locator(".job")).to_contain_text('"printer": 3')
+    await page.locator(".job").get_by_label("The result").fill("Printed.")
+    await button(page.locator(".job"), "Resolve").press("Enter")
+    await expect(page.locator("#desk-heading")).to_contain_text("1 item waiting")
+    await button(page.locator(".approval"), "Approve").press("Enter")
+
+    for name, text in ("Refund", "Refunded 2400."), ("Ask", "Blue"), ("Print", "Printed."):
+        await site.state_with(sessions[name], lambda state: state["status"] == "idle")
+        assert text in (await site.logged(sessions[name], "input_finished"))[0]["text"]
+    await expect(page.locator("#desk-heading")).to_contain_text("0 items waiting")
+
+
+async def test_a_run_that_met_its_tenants_cap_shows_why_and_is_retried(site):
+    site.model = ScriptedModel(then=["Done.", Usage(input=3, total_tokens=3)], price={"input": 1e6, "output": 0})
+    await site.serve()
+    await site.api.request("set_tenant", {"tenant": "acme", "monthlyCost": 2})
+    session = await site.api.create(name="Costly", tenant="acme")
+    while (await site.api.call(session, "prompt", message="Go.", wait=True))["outcome"] == "completed":
+        spent = (await site.api.call(session, "get_state"))["usage"]["cost"]
+    page = await site.open()
+    await page.get_by_role("link", name="Failed", exact=True).click()
+    card = page.locator("#desk .failure")
+
+    await expect(card).to_contain_text("The budget is spent")
+    await expect(card.locator(".spend")).to_contain_text(f"{spent:g} of 2At the cap")
+    await site.api.request("set_tenant", {"tenant": "acme", "monthlyCost": 500})
+    await button(card, "Retry").click()
+    await expect(page.locator("#desk")).to_contain_text("No session's last run has failed.")
+
+    await names(page).click()
+    await expect(page.locator(".settled").last).to_contain_text("cost 3")
+    await expect(fact(page, "Cost")).to_have_text(f"{spent + 3:g}")
+    await expect(fact(page, "Tenant")).to_contain_text(f"acme{spent + 3:g} of 500")
+
+
+async def test_a_session_shows_its_failure_its_timers_and_the_tree_of_its_sub_agents(site):
+    script = ModelError("final", "The key is wrong."), Call("middle", task="Ask."), Call("leaf", task="Look."), *"abc"
+    leaf = Agent(name="leaf", description="Looks.", model=site.model)
+    middle = Agent(name="middle", description="Asks.", model=site.model, subagents=["leaf"])
+    await site.serve(*script, subagents=["middle"], others=[middle, leaf])
+    session = await site.api.create(name="Root")
+    await site.api.call(session, "schedule", timerId="nudge", message="Still there?", afterS=7_300)
+    page = await site.open(session)
+    await say(page, "Go.")
+
+    await expect(page.locator(".failure")).to_contain_text("The key is wrong.")
+    await button(page, "Retry").click()
+    await expect(answers(page)).to_have_text(["c"])
+    await expect(page.locator(".failure")).to_have_count(0)
+    await expect(page.locator("#heading")).to_contain_text("Timer in 2 h")
+    await expect(fact(page, "Timers")).to_contain_text("Still there?")
+    await button(page, "Cancel the timer nudge").click()
+    await expect(fact(page, "Timers")).to_have_count(0)
+
+    await page.locator(".tree .tree").get_by_role("link", name="leaf").click()
+    await expect(answers(page)).to_have_text(["a"])
+    await page.get_by_role("link", name="Parent").click()
+    await expect(answers(page)).to_have_text(["b"])

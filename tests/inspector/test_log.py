@@ -1,0 +1,110 @@
+"""The timeline, a run's totals and its waterfall."""
+
+import pytest
+from playwright.async_api import expect
+
+from tests.inspector.support import answers, button, fact, say
+from turnstream import Compaction, Retry, tool
+from turnstream.protocol.messages import Usage
+from turnstream.testing import Call, ModelError, ScriptedModel
+
+pytestmark = [pytest.mark.slow, pytest.mark.asyncio(loop_scope="module")]
+
+PRICE = {"input": 1_000, "output": 2_000}
+
+
+def used(read, written):
+    return Usage(input=read, output=written, total_tokens=read + written)
+
+
+async def test_a_runs_total_is_the_logs_with_its_summaries_and_its_cost(site):
+    def look() -> str:
+        return "Seen. " * 300
+
+    site.model = ScriptedModel(context_window=4_000, price=PRICE)
+    script = [Call("look"), used(3_000, 7)], ["In brief.", used(1_000, 10)], ["Done.", used(3_100, 10)]
+    compaction = Compaction(reserve_tokens=1_500, keep_recent_tokens=1)
+    await site.serve(*script, ["Briefer.", used(500, 5)], tools=[look], compaction=compaction)
+    session = await site.api.create()
+    page = await site.open(session)
+    await say(page, "Look. " * 300)
+
+    await expect(page.locator(".settled")).to_contain_text(
+        "7,632 tokens (7,600 in, 32 out; 1,515 for summaries) · cost 7.66"
+    )
+    await expect(fact(page, "Tokens")).to_have_text("7,632 (7,600 in, 32 out)")
+    await expect(fact(page, "Cost")).to_have_text("7.66")
+    assert (await site.api.call(session, "get_state"))["usage"]["totalTokens"] == 7_632
+
+
+async def test_a_waterfall_has_the_queueing_the_model_the_tools_the_waits_and_the_retries(site):
+    @tool(approval=True)
+    def refund() -> None:
+        pass
+
+    script = ModelError("transient", "Overloaded."), Call("refund"), "Done."
+    await site.serve(*script, tools=[refund], retry=Retry(base_delay_ms=300))
+    session = await site.api.create()
+    page = await site.open(session)
+    await say(page, "Refund it.")
+    await button(page, "Approve").click()
+    await page.get_by_role("link", name="Waterfall").click()
+
+    rows = page.locator(".waterfall li")
+    steps = ["Queued", "scripted", "Retry 1", "scripted", "refund", "Approval", "scripted"]
+    await expect(rows.locator(".preview")).to_have_text(steps)
+    await expect(page.locator(".waterfall [data-failed]")).to_have_count(1)
+    [asked], [answered] = (
+        await site.logged(session, "approval_requested"),
+        await site.logged(session, "approval_resolved"),
+    )
+    [began], [ended] = await site.logged(session, "input_accepted"), await site.logged(session, "agent_settled")
+    bar, track = await rows.nth(5).locator("rect").bounding_box(), await rows.nth(5).locator("svg").bounding_box()
+    share = (answered["time"] - asked["time"]) / (ended["time"] - began["time"])
+    assert bar["width"] / track["width"] == pytest.approx(share, abs=0.02)
+    await rows.nth(2).get_by_role("link").click()
+    await expect(page.locator("#details")).to_contain_text('"type": "auto_retry_start"')
+
+
+async def test_a_long_log_is_reached_anywhere_and_its_totals_do_not_depend_on_what_is_loaded(site):
+    def many_calls(_):
+        return [*[Call("missing")] * 700, used(100, 0)]
+
+    await site.serve(*[[f"Answer {run}.", used(run, 0)] for run in range(1, 31)], compaction=Compaction(enabled=False))
+    site.model.add(["First.", used(1_000, 0)], many_calls, many_calls, ["Last.", used(10, 0)])
+    session = await site.api.create()
+    for run in range(1, 31):
+        await site.api.call(session, "prompt", message=f"Prompt {run}.", wait=True)
+    await site.api.call(session, "follow_up", message="And then this.")
+    await site.api.call(session, "prompt", message="A long run.")
+    last = (await site.state_with(session, lambda state: state["status"] == "idle"))["seq"]
+    assert last > 5_500
+    page = await site.open(session)
+    timeline, finder = page.get_by_role("listbox"), page.get_by_label("Filter, or go to a number")
+
+    await expect(page.locator(".seq").last).to_have_text(str(last))
+    await expect(page.locator(".settled")).to_contain_text("1,210 tokens")
+    assert await timeline.get_by_role("option").count() < 40
+    await timeline.evaluate("list => list.scrollTo(0, 0)")
+    await expect(timeline.get_by_role("option").first).to_contain_text("session_created")
+
+    await finder.fill("run 20")
+    await finder.press("Enter")
+    await expect(answers(page).last).to_have_text("Answer 20.")
+    await expect(timeline.get_by_role("option", selected=True)).to_have_text("20completedAnswer 20.20")
+    await expect(page.locator("#event-count")).to_have_text("31 runs")
+    await page.keyboard.press("ArrowUp")
+    await expect(page.locator("#details")).to_contain_text("19 tokens")
+
+    await finder.fill("#5")
+    await finder.press("Enter")
+    await expect(page.locator(".bubble")).to_have_text(["Prompt 1."])
+    await finder.fill("accepted")
+    await expect(page.locator("#event-count")).to_have_text("32 events")
+
+    await page.get_by_role("link", name="Back to live").click()
+    await expect(answers(page)).to_have_text(["Last."])
+    while await page.locator(".bubble").count() < 32:
+        drawn = await page.locator(".call, .bubble").count()
+        await button(page, "Show earlier").click()
+        await page.wait_for_function("drawn => document.querySelectorAll('.call, .bubble').length > drawn", arg=drawn)

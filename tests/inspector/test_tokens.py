@@ -1,0 +1,83 @@
+"""The page offers what its token allows, and nothing else."""
+
+import pytest
+from playwright.async_api import expect
+
+from tests.gateway.support import SECRET
+from tests.inspector.support import answers, button, composer, say, shown_session
+from turnstream import tool
+from turnstream.testing import Call, Think
+
+pytestmark = [pytest.mark.slow, pytest.mark.asyncio(loop_scope="module")]
+
+
+@pytest.fixture(autouse=True)
+def _main_token(monkeypatch):
+    monkeypatch.setenv("TURNSTREAM_HTTP_TOKEN", SECRET)
+
+
+@tool(approval=True)
+def refund(order: int) -> str:
+    return "Refunded."
+
+
+async def minted(site, session, **claims):
+    url = f"http://{site.address}/v1/sessions/{session}/tokens?token={SECRET}"
+    return (await (await site.context.request.post(url, data=claims)).json())["token"]
+
+
+async def give(page, token, asked_because=""):
+    await expect(page.get_by_role("dialog")).to_contain_text(asked_because)
+    await page.get_by_label("Token", exact=True).fill(token)
+    await page.keyboard.press("Enter")
+
+
+async def test_a_session_token_opens_its_session_and_gets_only_the_controls_that_work(site):
+    await site.serve(["**Hello.**", Call("refund", order=7)], tools=[refund])
+    session = await site.api.create()
+    await site.api.call(session, "prompt", message="Hi.")
+    await site.state_with(session, lambda state: state["pendingApprovals"])
+    await site.api.call(session, "follow_up", message="Thanks.")
+    page = await site.open()
+    buttons = page.get_by_role("button")
+
+    await give(page, "wrong", asked_because="TURNSTREAM_HTTP_TOKEN")
+    await give(page, await minted(site, session, readOnly=True), asked_because="not valid")
+    await expect(answers(page).locator("strong")).to_have_text(["Hello."])
+    assert shown_session(page) == session
+    await expect(page.locator(".approval")).to_contain_text('"order": 7')
+    await expect(buttons).to_have_text(["Change the token"])
+    await expect(page.get_by_role("textbox")).to_have_count(0)
+
+    await buttons.click()
+    await give(page, await minted(site, session))
+    await expect(buttons).to_have_text(
+        ["Change the token", "Drop all", "Deny", "Approve", "Abort", "Follow up", "Steer"]
+    )
+
+    await buttons.first.click()
+    await give(page, SECRET)
+    await expect(button(page, "Fork")).to_be_visible()
+    await page.reload()
+    await expect(button(page, "Edit")).to_have_count(2)
+    await expect(button(page, "New session")).to_be_visible()
+    assert SECRET not in page.url
+
+
+async def test_a_token_with_claims_gets_its_commands_its_actor_and_its_view(site):
+    await site.serve([Think("Hidden."), "One moment.", Call("refund", order=7)], "Done.", tools=[refund])
+    session = await site.api.create()
+    allow = ["get_state", "get_events", "prompt", "approve"]
+    page = await site.open()
+    await give(page, await minted(site, session, allow=allow, actor="ann", view="chat"))
+
+    await say(page, "Refund it.")
+    await expect(page.locator(".approval")).to_contain_text("This token hides the arguments.")
+    await expect(page.get_by_role("button")).to_have_text(["Change the token", "Deny", "Approve", "Follow up", "Steer"])
+    await button(page, "Approve").click()
+
+    await expect(answers(page)).to_have_text(["One moment.", "Done."])
+    await expect(page.locator(".settled")).to_contain_text("completed")
+    await expect(page.locator("aside")).to_be_hidden()
+    await expect(composer(page)).to_be_visible()
+    assert [event["actor"] for event in await site.logged(session, "approval_resolved")] == ["ann"]
