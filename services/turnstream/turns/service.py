@@ -13,11 +13,11 @@ from turnstream.store import Store
 from turnstream.store.jetstream.streams import StoreFull
 from turnstream.store.work.claims import LaneClaim
 from turnstream.store.work.consumer import Consumer, Handler
-from turnstream.store.work.fair_turns import FairTurns
 from turnstream.store.work.queues import Item
 from turnstream.store.work.slots import Slots
 from turnstream.telemetry import spans
 from turnstream.turns.driver import Driver
+from turnstream.turns.fair_turns import FairTurns
 from turnstream.turns.runtime import AgentRuntime
 from turnstream.turns.shell import run_shell
 from turnstream.turns.slash import serve_slash_commands

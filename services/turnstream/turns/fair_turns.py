@@ -16,7 +16,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from turnstream.protocol.errors import CommandError
-from turnstream.store.store import Store
+from turnstream.store import Store
 from turnstream.store.work.consumer import LEASE_S, RENEW_S, Handler, pause_after
 from turnstream.store.work.line import Freed, News, Recount, Removed, StoredTicket, Ticket
 from turnstream.store.work.queues import Item
