@@ -8,6 +8,7 @@ from tests.simulation.test_simulation import assert_holds
 from tests.simulation.world import Crash
 from turnstream.api.attendant import Attendant
 from turnstream.api.handlers import Handlers
+from turnstream.store.lifecycle import delete
 
 
 def test_a_commit_that_is_stored_and_also_refused_is_not_made_again():
@@ -51,3 +52,22 @@ def test_a_delete_that_a_restore_overtakes_leaves_no_child_behind(monkeypatch):
     monkeypatch.setattr(Handlers, "_delete_children", overtaken)
     monkeypatch.setattr("tests.simulation.workload.RESEND_AFTER_S", 60)
     assert_holds(0, Crash(0, "freeze", "endings"))
+
+
+def test_an_erasure_that_a_restore_overtakes_leaves_the_restored_session_whole(monkeypatch):
+    carry_out, remove_copies = Handlers._delete, delete._remove_copies
+
+    async def backed_up_first(handlers, session_id, command):
+        if not (world := PROCESS.get().world).forgotten:
+            world.back_up_and_restore(after_s=2)
+        return await carry_out(handlers, session_id, command)
+
+    async def slow(store, session_id):
+        world = PROCESS.get().world
+        await asyncio.sleep(world.forgotten[1] + 1 - world.loop.now)
+        await remove_copies(store, session_id)
+
+    monkeypatch.setattr(Handlers, "_delete", backed_up_first)
+    monkeypatch.setattr(delete, "_remove_copies", slow)
+    monkeypatch.setattr("turnstream.api.handlers.ERASE_WAIT_S", 0)
+    assert_holds(0, Crash(0, "freeze", "life"))

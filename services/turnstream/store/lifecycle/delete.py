@@ -13,6 +13,7 @@ from turnstream.protocol.events import SessionDeleted
 from turnstream.protocol.wire import encode
 from turnstream.store.format.commits import Announcement
 from turnstream.store.format.versions import Damaged
+from turnstream.store.jetstream.continuity import Interrupted
 from turnstream.store.jetstream.names import Generation
 from turnstream.store.jetstream.streams import StoreFull
 from turnstream.store.lifecycle.parts import Parts
@@ -67,6 +68,15 @@ async def finish_pending(store: Parts, tombstone: SessionDeleted) -> None:
 
 
 async def erase(store: Parts, tombstone: SessionDeleted) -> None:
+    """A restore may have brought the session back, or may do so meanwhile. Then it must keep its data."""
+    with store.bus.continuity.unbroken():
+        entry = await store.catalog.locations.get(tombstone.session_id)
+        if not (entry and entry.value.deleted):
+            raise Interrupted
+        await _erase(store, tombstone)
+
+
+async def _erase(store: Parts, tombstone: SessionDeleted) -> None:
     session_id, names = tombstone.session_id, store.names
     store.logs.forget(session_id)
     # The fanout service finds this when it next moves the cursor, and erases what it has just published.
