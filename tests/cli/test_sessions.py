@@ -77,3 +77,11 @@ async def test_what_is_withheld_is_told_and_can_be_restored(tmp_path, nats_url, 
         session = await api.create()
         await api.call(session, "prompt", message="Poison.", wait=True)
         await asyncio.to_thread(converse, session)
+
+
+async def test_set_changes_a_session_and_request_says_when_nothing_is_recorded(cli, session):
+    cli("set", session.id, "--metadata", '{"tier": "gold"}', "--instructions", "Be brief.", "--agent", "default")
+    state, answer = await session.get_state(), (await session.messages())[-1]
+
+    assert (state.metadata, state.instructions) == ({"tier": "gold"}, "Be brief.")
+    assert "record_requests" in cli.start("request", session.id, str(answer.seq)).finish(1).err
