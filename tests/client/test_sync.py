@@ -123,6 +123,7 @@ from turnstream import Agent, Session, SyncSession, ToolContext, connect_sync, r
 session = connect_sync().create_session()
 assert_type(session.fork(), SyncSession)
 assert_type(session.run("Go.", output_type=list[int]).output, list[int])
+assert_type(session.run("Go.", output_type=int | str).output, int | str)
 assert_type(session.prompt("Go.", wait=True), replies.Finished)
 session.steer(7)  # type: ignore[arg-type]
 

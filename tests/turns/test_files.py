@@ -72,6 +72,14 @@ async def test_a_large_file_goes_by_reference_and_older_pdfs_make_way_for_it(des
     assert "left out" in old.text and not old.files and new.files[0].name == "new.pdf"
 
 
+async def test_text_that_cannot_fit_the_window_is_cut_visibly(desk):
+    session = await desk.start(model=ScriptedModel(then="Done.", context_window=8_000))
+
+    assert (await session.run(files=[File.of("long.txt", "word " * 50_000).raw]))["outcome"] == "completed"
+    [text] = seen(desk.model.requests[0])
+    assert len(text) < 4 * 8_000 and "characters left out" in text
+
+
 async def test_a_hook_can_replace_the_files(desk):
     def redact(ctx, message):
         return msgspec.structs.replace(message, files=[File.of("notes.txt", "[redacted]")])

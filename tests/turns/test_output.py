@@ -53,6 +53,7 @@ async def test_output_needs_no_further_call_and_later_runs_are_plain(desk, api):
         (Decision | Other, Call("final_result", why="No."), {"why": "No."}),
         (list[Other], Call("final_result", result=[{"why": "No."}]), [{"why": "No."}]),
         (list[int], "[]", []),
+        (str, "42", "42"),
         (bool, '{"result": false}', False),
         (Literal["yes", "no"], "no", "no"),
     ],

@@ -137,7 +137,7 @@ class Agent(Settings, Generic[OutputT]):
     deps: Annotated[ContextFunction | None, PlainValidator(_as_deps)] = None
     function_timeout_s: Seconds = 30
     if TYPE_CHECKING:
-        output_type: TypeForm[OutputT] | None = None
+        output_type: TypeForm[OutputT] = None  # type: ignore[assignment]
     else:
         output_type: Any = None
     output_schema: JsonObject | None = None
@@ -175,7 +175,7 @@ class Agent(Settings, Generic[OutputT]):
     def _names_are_distinct(self) -> Self:
         if self.output_type is not None and self.output_schema is not None:
             raise ValueError("Give output_type or output_schema, not both")
-        if (self.output_type, self.output_schema) != (None, None) and FINAL_RESULT in tool_names(self):
+        if FINAL_RESULT in tool_names(self) and output_of(self):
             raise ValueError(f"An agent with typed output has a tool named {FINAL_RESULT} already. Rename yours")
         if self.name in self.subagents:
             raise ValueError("An agent cannot be its own sub-agent. Take it out of `subagents`, or add a second agent")

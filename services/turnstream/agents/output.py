@@ -49,23 +49,25 @@ class Output:
 
     def from_text(self, text: str) -> Reading:
         text = text.strip()
+        reading = self._from_json_text(text)
+        # Text that is no JSON may be output as it stands, if the type is a string or one of a few words.
+        if reading.problem and self._wrapped and text and not (bare := self._read(text)).problem:
+            return bare
+        return (
+            Reading(problem=f"{reading.problem}\nGive the answer by calling {FINAL_RESULT}.")
+            if reading.problem
+            else reading
+        )
+
+    def _from_json_text(self, text: str) -> Reading:
         fenced = _FENCED.fullmatch(text)
         try:
             check_value_count(text)
             value = valid_json(msgspec.json.decode(fenced[1] if fenced else text))
         except (CommandError, msgspec.DecodeError, RecursionError):
-            # Bare text can be output too: a type may be one of a few words.
-            reading = self._read(text) if text and self._wrapped else None
-            if reading and not reading.problem:
-                return reading
-            return Reading(problem=f"Text cannot be taken as the answer. Give it by calling {FINAL_RESULT}.")
+            return Reading(problem="Plain text cannot be taken as the answer.")
         wrapped = self._wrapped and isinstance(value, dict) and value.keys() == {WRAPPER}
-        reading = self.from_arguments(value) if wrapped else self._read(value)
-        return (
-            Reading(problem=f"{reading.problem}\nCall {FINAL_RESULT} with valid output.")
-            if reading.problem
-            else reading
-        )
+        return self.from_arguments(value) if wrapped else self._read(value)
 
     def _read(self, value: Any) -> Reading:
         problems: Problems

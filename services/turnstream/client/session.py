@@ -8,7 +8,7 @@ from turnstream.client.hosting import Guest
 from turnstream.client.partial import typed_events
 from turnstream.client.requests import Reply, Requester
 from turnstream.client.runs import Run
-from turnstream.client.values import CancellationToken, Input, OutputT, RunControls, RunResult, SessionView
+from turnstream.client.values import UNTYPED, CancellationToken, Input, OutputT, RunControls, RunResult, SessionView
 from turnstream.protocol import commands, replies
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import AnyEvent, AnyLoggedEvent, CompactionResult, Queue, SessionPoint, typed_event
@@ -51,7 +51,7 @@ class Session:
         input: str | Input,
         *,
         agent: str | Guest[OutputT] | None = None,
-        output_type: "TypeForm[OutputT] | None" = None,
+        output_type: "TypeForm[OutputT]" = UNTYPED,
         controls: RunControls | None = None,
         cancel: CancellationToken | None = None,
         tools: Sequence[commands.ClientTool] = (),
@@ -72,7 +72,7 @@ class Session:
         input: str | Input,
         *,
         agent: str | Guest[Any] | None = None,
-        output_type: "TypeForm[Any] | None" = None,
+        output_type: "TypeForm[Any]" = UNTYPED,
         controls: RunControls | None = None,
         cancel: CancellationToken | None = None,
         tools: Sequence[commands.ClientTool] = (),
@@ -86,7 +86,7 @@ class Session:
         self,
         *,
         agent: str | Guest[OutputT] | None = None,
-        output_type: "TypeForm[OutputT] | None" = None,
+        output_type: "TypeForm[OutputT]" = UNTYPED,
         controls: RunControls | None = None,
         cancel: CancellationToken | None = None,
         **options: Unpack[WriteOptions],

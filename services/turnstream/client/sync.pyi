@@ -14,7 +14,10 @@ from turnstream.client.values import CancellationToken, Input, OutputT, RunContr
 from turnstream.protocol import commands, replies
 from turnstream.protocol.commands import (
     MessagesFormat,
+    Order,
+    RunOutcome,
     Status,
+    WaitedFor,
 )
 from turnstream.protocol.events import (
     AnyEvent,
@@ -54,6 +57,13 @@ class SyncClient:
         status: Status | None = ...,
         closed: bool | None = ...,
         archived: bool | None = ...,
+        metadata: JsonObject | None = ...,
+        last_outcome: RunOutcome | None = ...,
+        waiting: bool | WaitedFor | None = ...,
+        spawned_by: str | None = ...,
+        updated_after: datetime | int | None = ...,
+        search: str | None = ...,
+        order: Order | None = ...,
     ) -> Generator[SessionInfo]: ...
     def agents(self) -> list[AgentInfo]: ...
     def set_tenant(
@@ -91,7 +101,7 @@ class SyncSession:
         input: str | Input,
         *,
         agent: str | Guest[OutputT] | None = ...,
-        output_type: TypeForm[OutputT] | None = ...,
+        output_type: TypeForm[OutputT] = ...,
         controls: RunControls | None = ...,
         cancel: CancellationToken | None = ...,
         tools: Sequence[commands.ClientTool] = ...,
@@ -102,7 +112,7 @@ class SyncSession:
         input: str | Input,
         *,
         agent: str | Guest[Any] | None = ...,
-        output_type: TypeForm[Any] | None = ...,
+        output_type: TypeForm[Any] = ...,
         controls: RunControls | None = ...,
         cancel: CancellationToken | None = ...,
         tools: Sequence[commands.ClientTool] = ...,
@@ -112,7 +122,7 @@ class SyncSession:
         self,
         *,
         agent: str | Guest[OutputT] | None = ...,
-        output_type: TypeForm[OutputT] | None = ...,
+        output_type: TypeForm[OutputT] = ...,
         controls: RunControls | None = ...,
         cancel: CancellationToken | None = ...,
         **options: Unpack[WriteOptions],

@@ -16,6 +16,8 @@ from turnstream.protocol.replies import SessionState
 from turnstream.protocol.wire import JsonObject
 
 OutputT = TypeVar("OutputT", default=Any)
+UNTYPED: Any = None
+"""The default of `output_type`. With `| None` in the annotation, mypy would refuse a union such as `Yes | No`."""
 
 
 @dataclass(frozen=True)

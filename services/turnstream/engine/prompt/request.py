@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from turnstream.engine.prompt.tokens import clip_tokens, failed
+from turnstream.engine.prompt.tokens import clip_tokens, failed, files_limit
 from turnstream.engine.state import Entry
 from turnstream.protocol.events import WithheldKind
 from turnstream.protocol.limits import MAX_IMAGES
@@ -129,10 +129,12 @@ class RequestBuilder:
         """Only PDFs stay in `files`. Text goes as text, which every model takes, and before the words about it."""
         takes_pdf = self.target.pdf and index >= self._images_from and not self._withholds("files", entry)
         texts: list[str] = []
+        text_bytes = sum(len(file.data) for file in message.files or () if not file.is_pdf)
         for file in message.files or ():
             name = encode(file.name).decode()
             if not file.is_pdf:
-                texts += [f"[The file {name}:]\n{file.text}", "\n[End of the file.]\n"]
+                share = files_limit(self.target.result_limit) * len(file.data) // text_bytes
+                texts += [f"[The file {name}:]\n{clip_tokens(file.text, share)}", "\n[End of the file.]\n"]
             elif not takes_pdf:
                 texts.append(f"[The PDF file {name} is left out here: you cannot be sent it.]\n")
         content = [*(TextContent(text=text) for text in texts), *message.content]

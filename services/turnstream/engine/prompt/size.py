@@ -1,11 +1,12 @@
 """How much of the window the next request takes: estimates, corrected by the last figure that a provider gave."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from turnstream.engine.policy import Policy
-from turnstream.engine.prompt.tokens import failed, thinking_goes_back
-from turnstream.engine.state import State
-from turnstream.protocol.messages import AssistantMessage, ThinkingContent
+from turnstream.engine.prompt.tokens import estimate, failed, files_limit, thinking_goes_back
+from turnstream.engine.state import Entry, State
+from turnstream.protocol.messages import AssistantMessage, ThinkingContent, UserMessage
 
 FRAME_TOKENS = 6
 """What a message costs beyond its content: its role, its ids and the chat template's marks."""
@@ -48,10 +49,7 @@ class Size(Struct, frozen=True):
 
 def measure(state: State, policy: Policy) -> Size:
     limit, window = policy.result_limit, policy.context_window
-    entries = [
-        limit if entry.tokens > limit and entry.message.role in _CLIPPED_ROLES else entry.tokens
-        for entry in state.context
-    ]
+    entries = [_as_shown(entry, limit) if entry.tokens > limit else entry.tokens for entry in state.context]
     counted, reported = _last_figure(state)
     fixed, scale, estimated = state.fixed_tokens, 1.0, _framed(entries[:counted])
     if not reported or reported < MIN_SCALE * (fixed + estimated):
@@ -62,6 +60,12 @@ def measure(state: State, policy: Policy) -> Size:
         scale = (reported - fixed + weight) / (estimated + weight)
     total = round(reported + scale * _framed(entries[counted:]))
     return Size(window, total, fixed, policy.room_in(max(window - fixed, 0)), entries, scale)
+
+
+def _as_shown(entry: Entry, result_limit: int) -> int:
+    if isinstance(message := entry.message, UserMessage) and message.files:
+        return min(entry.tokens, estimate(replace(message, files=None)) + files_limit(result_limit))
+    return result_limit if message.role in _CLIPPED_ROLES else entry.tokens
 
 
 def _last_figure(state: State) -> tuple[int, int]:

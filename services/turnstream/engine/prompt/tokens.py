@@ -48,6 +48,11 @@ def clip_tokens(text: str, limit_tokens: int) -> str:
     return clip(text, chars_within(text, limit_tokens * CHARS_PER_TOKEN))
 
 
+def files_limit(result_limit: int) -> int:
+    """The most tokens that a model is shown of one message's text files, which is most of its window."""
+    return result_limit * 3 // 2
+
+
 def tokens_in(text: str) -> int:
     return weight(text) // CHARS_PER_TOKEN
 

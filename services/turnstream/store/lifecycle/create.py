@@ -64,14 +64,14 @@ async def _began_with(store: Parts, session_id: str, commit_id: str) -> bool:
     return False
 
 
-async def fork(store: Parts, parent: SessionLog, command: cmd.Fork, host: AgentInfo | None) -> Created:
+async def fork(store: Parts, parent: SessionLog, command: cmd.Fork) -> Created:
     with store.bus.continuity.unbroken():  # A restore would take away the segments that were copied so far.
         if parent.in_doubt:
             await parent.refresh()
-        return await _fork(store, parent, command, host)
+        return await _fork(store, parent, command)
 
 
-async def _fork(store: Parts, parent: SessionLog, command: cmd.Fork, host: AgentInfo | None) -> Created:
+async def _fork(store: Parts, parent: SessionLog, command: cmd.Fork) -> Created:
     scope, head = parent.session_id, parent.state
     if not (reserved := await _reserved(store, command, scope)):
         commands.check_head(head, command)
@@ -80,7 +80,7 @@ async def _fork(store: Parts, parent: SessionLog, command: cmd.Fork, host: Agent
     commands.check_boundary(past)
     reserved = reserved or await _reserve(store, command, scope, seq)
     if reserved.seq != seq:  # The same request, sent twice at once, saw another head.
-        return await fork(store, await store.logs.current(scope), command, host)
+        return await fork(store, await store.logs.current(scope), command)
 
     session_id = reserved.session_id
     if not await store.catalog.locations.get(session_id):
@@ -94,8 +94,9 @@ async def _fork(store: Parts, parent: SessionLog, command: cmd.Fork, host: Agent
         last = cut_after(batch[-1], seq)
         await writer.add([last])
         log.length, log.hash = number, last.hash
+        host = await store.catalog.agents.get(past.agent)  # The parent may have moved to another agent since.
         step = log.step(past)
-        lifecycle.fork(step, session_id, parent.session_id, host)
+        lifecycle.fork(step, session_id, parent.session_id, host.value if host else None)
         await begin(store, log, step, await writer.finish(), kept_until_ms)
     return Created(session_id=session_id, created=True)
 

@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 async def fork(store: Parts, session_id: str, command: cmd.Fork) -> Created:
     """Fork the session. If it is damaged, the point is its last good one, unless the command names an earlier one."""
     try:
-        return await _fork(store, await store.logs.current(session_id), command)
+        return await create.fork(store, await store.logs.current(session_id), command)
     except Damaged as damage:
         cause = damage.what
     with store.bus.continuity.unbroken():
@@ -41,7 +41,7 @@ async def fork(store: Parts, session_id: str, command: cmd.Fork) -> Created:
             )
         parent = store.logs.new(session_id)
         await parent.fold_to(length)
-        created = await _fork(store, parent, replace(command, seq=seq))
+        created = await create.fork(store, parent, replace(command, seq=seq))
     logger.warning("The damaged session was forked at %s.", seq, extra={"session_id": session_id})
     return created
 
@@ -53,11 +53,6 @@ async def children_of(store: Parts, log: SessionLog) -> tuple[str, ...]:
     with suppress(Damaged):  # Its entry in the catalog may be what is damaged.
         return (await _sound_part(store.logs.new(log.session_id).chain))[1].child_ids
     return ()
-
-
-async def _fork(store: Parts, parent: SessionLog, command: cmd.Fork) -> Created:
-    host = await store.catalog.agents.get(parent.state.agent)
-    return await create.fork(store, parent, command, host.value if host else None)
 
 
 async def _sound_part(chain: Chain) -> tuple[tuple[int, int], State]:
