@@ -13,7 +13,6 @@ import yaml
 
 from tests.recovery.servers import cluster_server
 from tests.support.nats import free_port
-from tests.support.pages import snippets
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 # They begin like numbers, which the server would take an unquoted variable for.
@@ -29,10 +28,6 @@ def compose_services():
     """With the variables filled in, as Compose does."""
     text = (DEPLOY / "compose.yaml").read_text()
     return yaml.safe_load(re.sub(r"\$\{(\w+)[^}]*\}", lambda match: SECRETS.get(match[1], ""), text))["services"]
-
-
-def snippet(language):
-    return snippets("docs/operations.md", language)[0]
 
 
 def recent_server():

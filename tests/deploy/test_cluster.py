@@ -9,7 +9,8 @@ import httpx
 import pytest
 
 import turnstream
-from tests.deploy.support import DEPLOY, SECRETS, snippet
+from tests.deploy.support import DEPLOY, SECRETS
+from tests.support.pages import snippets
 from tests.support.waiting import until
 from turnstream import CommandError, NatsOptions
 from turnstream.protocol.commands import READ_ONLY_COMMANDS, ROOT_COMMANDS, SESSION_COMMANDS
@@ -55,7 +56,7 @@ def run(deployment, *arguments, **env):
 
 @pytest.fixture(scope="module")
 def audit_consumer(deployment):
-    run(deployment, "-c", snippet("python"))
+    run(deployment, "-c", *snippets("docs/roles.md", "python"))
 
 
 async def test_a_prompt_at_the_gateway_is_answered_and_no_log_holds_a_secret(deployment):

@@ -6,9 +6,10 @@ import pytest
 import yaml
 
 import turnstream
-from tests.deploy.support import DEPLOY, SECRETS, Node, compose_services, make_certificate, recent_server, snippet
+from tests.deploy.support import DEPLOY, SECRETS, Node, compose_services, make_certificate, recent_server
 from tests.store.rig import call, rigged
 from tests.support.nats import NatsServer
+from tests.support.pages import snippets
 from turnstream import Agent, CommandError, NatsOptions
 from turnstream.runtime import SERVICES
 
@@ -70,7 +71,7 @@ def test_kubernetes_runs_the_commands_and_sets_the_variables_that_compose_does()
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs the openssl command")
 def test_the_manual_makes_every_secret_in_a_private_file(tmp_path):
     (tmp_path / "deploy").mkdir()
-    subprocess.run(["sh", "-ec", snippet("sh")], cwd=tmp_path, check=True)
+    subprocess.run(["sh", "-ec", *snippets("docs/operations.md", "sh")], cwd=tmp_path, check=True)
 
     file = tmp_path / "deploy/.env"
     made = dict(line.split("=") for line in file.read_text().splitlines())

@@ -1,4 +1,4 @@
-"""The commands of "Back up and restore" in operations.md, as they are written."""
+"""The commands of docs/backups.md, as they are written."""
 
 import asyncio
 import re
@@ -22,8 +22,7 @@ async def read(rig, count):
 
 
 async def test_the_procedure_takes_a_namespace_back_under_its_services(tmp_path, monkeypatch):
-    section = (ROOT / "docs/operations.md").read_text().partition("## Back up and restore")[2].partition("\n## ")[0]
-    back_up, restore, rehearse = re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
+    back_up, restore, rehearse = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/backups.md").read_text(), re.DOTALL)
 
     with NatsServer(tmp_path / "nats") as server:
         monkeypatch.setenv("TURNSTREAM_NATS", server.url)
