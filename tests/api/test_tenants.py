@@ -1,8 +1,14 @@
 """Whose a session is."""
 
+from urllib.parse import quote
+
+from tests.gateway.support import gateway_replica
 from tests.support.desk import refusal
-from turnstream import Agent, Capability, Hooks, ToolContext, command, connect, tool
-from turnstream.testing import Call, ScriptedModel
+from tests.support.waiting import until
+from turnstream import Agent, Capability, Hooks, RemoteTool, SyncToolContext, ToolContext, command, connect, tool
+from turnstream.agents import Config
+from turnstream.telemetry.metrics import Metrics
+from turnstream.testing import Call, Hold, ScriptedModel
 
 ODD = "Ünï * > co.\n/../"
 
@@ -75,3 +81,39 @@ async def test_the_client_makes_and_lists_a_tenants_sessions(desk, nats_url):
         session = await client.create_session(tenant="acme")
 
         assert [(one.session_id, one.tenant) async for one in client.sessions(tenant="acme")] == [(session.id, "acme")]
+
+
+async def test_a_remote_tool_is_told_the_tenant(desk, nats_url):
+    @tool
+    def whose(ctx: SyncToolContext) -> str:
+        """Whose."""
+        return ctx.tenant
+
+    await desk.start(Call("whose"), tools=[RemoteTool(name="whose", description="Whose.")])
+    async with connect(nats_url, namespace=desk.namespace) as client, client.serve_tools([whose]):
+        session = await desk.session(tenant=ODD)
+        await session.run()
+
+    assert (await session.texts())[2] == ODD
+
+
+async def test_any_name_stays_text_in_the_route_and_out_of_the_metrics(desk, nats_url):
+    async with (
+        desk.replica(Agent(name="default", model=ScriptedModel(then=Hold()))) as services,
+        gateway_replica(nats_url, desk.namespace) as http,
+    ):
+        metrics = Metrics(services.store, Config.of([]))
+        url = f"/v1/tenants/{quote(ODD, safe='')}"
+        changed = (await http.post(url, json={"maxRuns": 1})).json()
+        assert (changed["tenant"], changed["maxRuns"]) == (ODD, 1) and (await http.get(url)).json() == changed
+
+        for _ in range(3):
+            await (await desk.session(tenant=ODD)).prompt(message="Go.")
+        await until(lambda: [len(share.waiting) for share in services.store.shares] == [2])
+        lines = [line for line in (await metrics.scrape()).decode().splitlines() if "turnstream_tenant" in line]
+
+    assert [line for line in lines if not line.startswith("#")] == [
+        'turnstream_tenant_work_waiting{reason="slots"} 0.0',
+        'turnstream_tenant_work_waiting{reason="max_runs"} 2.0',
+        'turnstream_tenant_work{agent="default"} 3.0',
+    ]
