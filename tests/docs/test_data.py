@@ -20,7 +20,7 @@ def test_a_configuration_file_loads(page, model_id, tmp_path):
 
 
 def test_the_remote_call_is_one_that_a_responder_reads():
-    [text] = snippets("docs/tools.md", "json")
+    [text] = snippets("docs/remote-tools.md", "json")
 
     assert msgspec.json.decode(text, type=ToolRequest).args == {"order": 7}
 

@@ -1,4 +1,4 @@
-"""The manual's Python programs. Those of http.md and operations.md are run beside the tests of their subjects."""
+"""The manual's Python programs. Those of the other pages are run beside the tests of their subjects."""
 
 import pytest
 
@@ -16,12 +16,15 @@ PRINTED = {
     "docs/tools.md": [
         f'{DEMO} The lookup tool returned: {{"order":7,"status":"shipped"}}\n',
         "refunded\n",
-        f"{DEMO} The refund tool failed with: Not run: That is above this customer's limit.\n",
-        f"gold\n{DEMO} The audit tool returned: all in order\n",
-        f"{DEMO} The refund tool returned: refunded order 7\n",
         f"{DEMO} The weather__forecast tool returned: Rain in Oslo\n",
-        "",  # It has assertions of its own.
     ],
+    "docs/remote-tools.md": [f"{DEMO} The refund tool returned: refunded order 7\n"],
+    "docs/hooks.md": [
+        f"{DEMO} The refund tool failed with: Not run: That is above this customer's limit.\n",
+        "gold\n",
+        f"{DEMO} The audit tool returned: all in order\n",
+    ],
+    "docs/testing.md": [""],  # It has assertions of its own.
     "docs/long-work.md": [
         f"{DEMO} The ship tool returned: Shipped with DHL.\n",
         "Which size?\nSize M is on its way.\n",

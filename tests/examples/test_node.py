@@ -70,7 +70,7 @@ async def test_the_node_program_reports_a_refusal_in_one_line(api, weather):
 
 
 async def test_the_manuals_responder_serves_its_tool(installed, url):
-    [script] = snippets("docs/tools.md", "js")
+    [script] = snippets("docs/remote-tools.md", "js")
     agent = Agent(name="default", tools=[RemoteTool("refund", description="Refund an order.")])
     command = ["node", "--input-type=module", "--eval", script]
     with subprocess.Popen(command, cwd=installed, env=os.environ | {"TURNSTREAM_NATS": url}) as responder:

@@ -1,4 +1,4 @@
-"""The caller's side of one remote tool call. docs/tools.md describes the exchange."""
+"""The caller's side of one remote tool call. docs/remote-tools.md describes the exchange."""
 
 import asyncio
 import contextlib
