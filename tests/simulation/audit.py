@@ -4,6 +4,7 @@ import asyncio
 import json
 from contextlib import suppress
 
+from tests.simulation import tenancy
 from tests.simulation.invariants import ALWAYS, CHECKS, Log
 from tests.simulation.jetstream import Stream
 from tests.simulation.lasting import wait_id
@@ -132,6 +133,7 @@ def _unsettled_streams(world, places):
         yield f"Sessions were never archived: {sorted(live)}."
     for queue in ("TURNS", "COMPACTION", "FANOUT", "DUE"):
         yield from (f"A work item remains: {subject}." for subject in _stream(world, queue).by_subject)
+    yield from tenancy.left_in_line(world)
 
 
 def _leftovers(world, logs):

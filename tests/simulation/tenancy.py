@@ -113,3 +113,12 @@ def each_call_counts_once(world, logs):
     for tenant in used | counted:
         if counted[tenant] < used[tenant] - lost[tenant] or (counted[tenant] > used[tenant] and not world.forgotten):
             yield f"A tenant's sessions used {used[tenant]} tokens, and {counted[tenant]} are counted."
+
+
+def left_in_line(world):
+    """A dead worker, a stale read or a restore may leave a count of runs. Whoever needs the slot clears it."""
+    living = {host.store.claims.process for host in world.hosts if host.store and not host.dead}
+    is_exact = not (world.forgotten or world.faults.counts["reads answered by a deposed leader"])
+    for message in world.server.streams["TURNSTREAM_LINE"].messages.values():
+        if ".ticket." in message.subject or (is_exact and living & json.loads(message.data).keys()):
+            yield f"Something remains in the line: {message.subject}."

@@ -3,8 +3,8 @@
 A log says what its session has spent so far, and an entry here says how much of that is in the tenant's total. So any
 process may count any session at any time, and nothing counts twice. The entries outlast their sessions.
 
-No write can change a total and those entries together. So the total names the sessions that it took in last, and
-whoever changes it next first makes sure of their entries.
+No write can change a total and those entries together. So the total itself says how much it has of the sessions that
+it took in last, and whoever changes it next first writes their entries.
 """
 
 import asyncio
@@ -57,11 +57,14 @@ class Spend:
 
     async def count(self, state: State, *, every_month: bool = False) -> None:
         """Return when all that the state has spent is in its tenant's total."""
-        if not state.tenant or (self.is_counted(state) and not every_month):
+        if not state.tenant or (self.is_counted(state) and not (every_month or state.deleted)):
             return
         key, months = self._memory_key(state), sorted(state.spent)
-        for month in months if every_month else months[-_OPEN_MONTHS:]:
-            await self._count(_account(state.tenant, month), state.session_id, state.spent[month])
+        for month in months if every_month or state.deleted else months[-_OPEN_MONTHS:]:
+            account, spent = _account(state.tenant, month), state.spent[month]
+            await self._count(account, state.session_id, spent)
+            if state.deleted:  # If the total is ever lost, there will be no log to count again.
+                await self._write_entries(self._entries(account), {state.session_id: spent})
         self._counted[key] = state.spent
 
     def _memory_key(self, state: State) -> tuple[int, str]:
@@ -82,21 +85,24 @@ class Spend:
         entries, deadline = self._entries(account), RetryDeadline()
         while True:
             _, total, revision = await self._read(account)
-            await self._write_entries(entries, total.latest)
-            found = await asyncio.gather(*map(entries.get, spent))
-            counted = [entry or Versioned(each, NO_USAGE, 0) for each, entry in zip(spent, found, strict=True)]
-            if not (behind := [entry for entry in counted if _size(entry.value) < _size(spent[entry.key])]):
-                return None
+            unnamed = [each for each in spent if each not in total.latest]
+            found = await asyncio.gather(*map(entries.get, unnamed))
+            read = [entry or Versioned(each, NO_USAGE, 0) for each, entry in zip(unnamed, found, strict=True)]
+            counted = total.latest | {entry.key: entry.value for entry in read}
+            if not (more := {each: usage for each, usage in spent.items() if _size(usage) > _size(counted[each])}):
+                return
             # A leader that has been replaced may answer with an old entry, and a call would then count twice.
-            if all(await asyncio.gather(*map(entries.confirm, behind))):
-                usage = sum((spent[entry.key] - entry.value for entry in behind), total.usage)
-                raised = _Total(usage, {entry.key: spent[entry.key] for entry in behind})
-                if (await self._totals.swap(account, raised, revision)).value == raised:
-                    return await self._write_entries(entries, raised.latest)
+            _, *confirmed = await asyncio.gather(
+                self._write_entries(entries, {each: usage for each, usage in total.latest.items() if each not in more}),
+                *(entries.confirm(entry) for entry in read if entry.key in more),
+            )
+            raised = _Total(sum((more[each] - counted[each] for each in more), total.usage), more)
+            if all(confirmed) and (await self._totals.swap(account, raised, revision)).value == raised:
+                return
             await deadline.pause("other processes keep changing the tenant's total")
 
     async def _read(self, account: str) -> Versioned[_Total]:
-        """A total that is missing, as after a restore, is the sum of the entries."""
+        """A total that is missing, as after a restore, is the sum of the entries. Counting each log adds the rest."""
         if total := await self._totals.get(account):
             return total
         entries, usage = self._entries(account), NO_USAGE
