@@ -5,7 +5,7 @@ import asyncio
 import importlib
 
 USUAL = ["speed", "streams", "startup", "sizes", "recording", "wake", "watchers", "children"]
-SLOW = ["capacity", "timers", "tenants", "inspector"]
+SLOW = ["capacity", "search", "timers", "tenants", "inspector"]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument(

@@ -97,7 +97,9 @@ def _copy(sample, number, time_ms, as_release):
     segment = segments.Segment(1, length, info.head, len(data) - length + 1, values[b"prev"][:16].decode(), session_id)
     location = replace(location, segments=[segment])
     if as_release:
-        location = LogLocation(v=location.v, generation=1, segments=[segment], archived=replace(info, last_outcome=None))
+        location = LogLocation(
+            v=location.v, generation=1, segments=[segment], archived=replace(info, last_outcome=None)
+        )
 
     yield f"blobs.{session_id}.segment.{segment.name}.0", data, {"Ts-Whole": f"1 {sha256(data).hexdigest()}"}
     yield f"index.{info.agent}.-.{session_id}", b"", None

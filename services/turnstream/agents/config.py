@@ -30,6 +30,7 @@ class Storage(Settings):
     feed_retention_s: Seconds | None = None  # Unset, the feed keeps the retention that it has: 7 days when new.
     cache_mb: Annotated[int, Field(ge=0)] = 64
     overwrite_deleted: bool = False
+    delete_after_s: Seconds | None = None
 
 
 class Workers(Settings):

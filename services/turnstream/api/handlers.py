@@ -12,6 +12,8 @@ from turnstream.api.attendant import Attendant
 from turnstream.api.listing import list_sessions
 from turnstream.api.reading import Reader
 from turnstream.api.retirement import RetiredAgents
+from turnstream.api.search.paging import Pager
+from turnstream.api.search.projection import Projection
 from turnstream.engine import approvals, children, commands, work
 from turnstream.engine.fold.rules import month_of
 from turnstream.engine.state import State
@@ -37,6 +39,8 @@ class Handlers:
     def __init__(self, store: Store) -> None:
         self._store, self._transfers = store, store.transfers
         self._reader, self._retired = Reader(store), RetiredAgents(store)
+        self.projection = Projection(store)
+        self._pager = Pager(store, self.projection)
         self.attendant = Attendant(store, lambda session_id, command: self.handle(session_id, command, None))
 
     async def handle(self, session_id: str, command: cmd.Command, traceparent: str | None) -> object:
@@ -45,7 +49,7 @@ class Handlers:
             case cmd.Create():
                 return await create.create(store, command, await self._agent(command.agent))
             case cmd.ListSessions():
-                return await list_sessions(store, command)
+                return await list_sessions(store, self._pager, command)
             case cmd.ListAgents():
                 return replies.AgentList(agents=await self._agents())
             case cmd.SetTenant():

@@ -1,12 +1,17 @@
-"""The `list` command. It reads the sessions of one page, and finds them through the index or the streams' headers."""
+"""The `list` command. It reads the sessions of one page, and checks each against the filters.
+
+The filters of the first release find them through the index or the streams' headers, and the others through `search`.
+"""
 
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
+from msgspec.structs import replace
+
+from turnstream.api.search.paging import MAX_CURSOR_CHARS, NotYet, Pager, Place, bad_cursor
 from turnstream.engine import search, views
 from turnstream.protocol.commands import ListSessions
-from turnstream.protocol.errors import CommandError
 from turnstream.protocol.limits import MAX_PAGE
 from turnstream.protocol.replies import SessionInfo, SessionPage
 from turnstream.protocol.wire import encode
@@ -14,58 +19,65 @@ from turnstream.store import Store
 from turnstream.store.format.due_header import DUE_HEADER
 from turnstream.store.format.versions import Unreadable
 from turnstream.store.jetstream.streams import PIPELINE, NoStream
+from turnstream.store.lifecycle.listed import unreadable_info, with_outcome
 from turnstream.store.log.chain import Deleted, NotFound
 from turnstream.store.tables.catalog import key_within
 
 MAX_READ = 2_000
 """How many sessions one request looks at. A filter that few match then gives a short page, with a cursor."""
 
-_Candidates = AsyncGenerator[list[tuple[str, str, str | None]], None]
+_Candidates = AsyncGenerator[list[tuple[object, str, str | None]], None]
 """Batches of a cursor, a session id, and the agent that the session must have."""
 
+_SEARCHED = ("tenant", "metadata", "last_outcome", "waiting", "spawned_by", "updated_after", "search", "order")
 
-async def list_sessions(store: Store, query: ListSessions) -> SessionPage:
-    limit, room_bytes, read = min(query.limit, MAX_PAGE), store.bus.max_bytes - 256, 0
+
+async def list_sessions(store: Store, pager: Pager, query: ListSessions) -> SessionPage:
+    limit, read = min(query.limit, MAX_PAGE), 0
     found: list[SessionInfo] = []
-    cursor = query.cursor
-    async with aclosing(_candidates(store, query)) as batches:
-        async for batch in batches:
-            while batch:
-                wanted = min(PIPELINE, max(limit - len(found), 1 + read // 4))
-                some, batch = batch[:wanted], batch[wanted:]
-                infos = await asyncio.gather(*(_info(store, session_id, agent) for _, session_id, agent in some))
-                for (position, _, agent), info in zip(some, infos, strict=True):
-                    if info and agent in (None, info.agent) and _matches(info, query):
-                        room_bytes -= len(encode(info)) + 1
-                        if len(found) >= limit or (found and room_bytes < 0):
-                            return SessionPage(sessions=found, cursor=cursor)
-                        found.append(info)
-                    cursor, read = position, read + 1
-                if read >= MAX_READ:
-                    return SessionPage(sessions=found, cursor=cursor)
-    return SessionPage(sessions=found)
+    cursor: object = query.cursor
+    room_bytes = store.bus.max_bytes - 256 - (MAX_CURSOR_CHARS if query.order == "updated" else 0)
+    if query.key or all(getattr(query, name) is None for name in _SEARCHED):
+        candidates = _indexed(store, query)
+    else:
+        candidates = _searched(pager, cursor := pager.start(query), query)
+    with suppress(NotYet):
+        async with aclosing(candidates) as batches:
+            async for batch in batches:
+                while batch:
+                    wanted = min(PIPELINE, max(limit - len(found), 1 + read // 4))
+                    some, batch = batch[:wanted], batch[wanted:]
+                    infos = await asyncio.gather(*(_if_matching(store, one, agent, query) for _, one, agent in some))
+                    for (position, _, _), info in zip(some, infos, strict=True):
+                        if info:
+                            room_bytes -= len(encode(info)) + 1
+                            if len(found) >= limit or (found and room_bytes < 0):
+                                return SessionPage(sessions=found, cursor=str(cursor))
+                            found.append(info)
+                        cursor, read = position, read + 1
+                    if read >= MAX_READ:
+                        return SessionPage(sessions=found, cursor=str(cursor))
+        return SessionPage(sessions=found)
+    return SessionPage(sessions=found, cursor=str(cursor))
 
 
-async def _candidates(store: Store, query: ListSessions) -> _Candidates:
+async def _searched(pager: Pager, start: Place, query: ListSessions) -> _Candidates:
+    async for batch in pager.after(start, query):
+        yield [(place, session_id, None) for place, session_id in batch]
+
+
+async def _indexed(store: Store, query: ListSessions) -> _Candidates:
     if query.key:
         if entry := await store.catalog.keys.get(key_within(query.tenant, query.key)):
             yield [(entry.value, entry.value, None)]
-    elif query.order == "updated":
-        infos = [
-            await _info(store, one.session_id, None)
-            async for batch in store.index.newest_first(None, query.agent, query.parent)
-            for one in batch
-        ]
-        places = {(f"{info.updated_at:015}.{info.session_id}", info.session_id, None) for info in infos if info}
-        yield [place for place in sorted(places, reverse=True) if place[0] < (query.cursor or "a")]
     elif query.status not in (None, "idle"):
         yield [(one, one, None) for one in sorted(await not_idle(store)) if one > (query.cursor or "")]
     elif query.cursor and not (query.cursor.isascii() and query.cursor.isdigit() and len(query.cursor) < 20):
-        raise CommandError("invalid_request", "The `cursor` is not one that `list` gave for these filters.")
+        raise bad_cursor()
     else:
         before = int(query.cursor) if query.cursor else None
         async for batch in store.index.newest_first(before, query.agent, query.parent):
-            yield [(str(position), session_id, agent) for position, agent, session_id in batch]
+            yield [(position, session_id, agent) for position, agent, session_id in batch]
 
 
 async def not_idle(store: Store) -> set[str]:
@@ -85,23 +97,20 @@ async def not_idle(store: Store) -> set[str]:
     return found | set(await store.catalog.marks.keys()) | set(await store.catalog.waiting.keys())
 
 
-async def _info(store: Store, session_id: str, agent: str | None) -> SessionInfo | None:
+async def _if_matching(store: Store, session_id: str, agent: str | None, query: ListSessions) -> SessionInfo | None:
     log = store.logs.handle(session_id)
     try:
         await log.chain.locate()
-        archived = log.chain.location.archived
-        if archived and (archived.last_outcome or archived.head == 1):
-            return archived
-        return views.session_info(await log.refresh(), archived=bool(archived))
+        location = log.chain.location
+        info = location.archived or views.session_info(await log.refresh(), archived=False)
+        if location.archived and not location.knows_outcome and search.matches(info, replace(query, last_outcome=None)):
+            info = await with_outcome(store, log, info)
     except (NotFound, Deleted):
         return None
     except Unreadable as error:
-        return views.unreadable_session(session_id, agent or "", error.message)
-
-
-def _matches(info: SessionInfo, query: ListSessions) -> bool:
-    if info.unreadable:  # The index has matched its agent and parent, and nothing else is known of it.
-        return query == ListSessions(
-            agent=query.agent, parent=query.parent, key=query.key, cursor=query.cursor, limit=query.limit
-        )
-    return search.matches(info, query)
+        info = await unreadable_info(log, agent or "", error)
+        # Whatever proposed it has matched its key, agent and parent. Nothing else is known of it but its tenant.
+        rest = replace(query, key=None, agent=None, parent=None, tenant=None, order=None, cursor=None)
+        is_tenants = query.key or query.tenant in (None, info.tenant)
+        return info if is_tenants and rest == ListSessions(limit=query.limit) else None
+    return info if agent in (None, info.agent) and search.matches(info, query) else None

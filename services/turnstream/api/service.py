@@ -18,6 +18,7 @@ from turnstream.agents import Config
 from turnstream.agents.policy import info_of
 from turnstream.api.handlers import Handlers
 from turnstream.api.in_flight import InFlight, Job
+from turnstream.api.retention import Retention
 from turnstream.api.sweep import Sweep
 from turnstream.engine.validation import validate
 from turnstream.protocol import commands as cmd
@@ -41,16 +42,20 @@ async def serve_api(store: Store, config: Config, micro: Service) -> AsyncIterat
     api = _Api(store)
     await micro.add_endpoint(name="service", subject=store.names.api("*"), handler=api.take)
     await micro.add_endpoint(name="session", subject=store.names.api("*", "*"), handler=api.take)
-    sweep = asyncio.create_task(Sweep(store, config.storage.archive_after_s).run())
+    chores = [asyncio.create_task(Sweep(store, config.storage.archive_after_s).run())]
+    if after_s := config.storage.delete_after_s:
+        chores.append(asyncio.create_task(Retention(store, api.handlers.projection, after_s).run()))
     try:
         async with api.handlers.attendant.serving():
             yield
     finally:
-        sweep.cancel()
+        for chore in chores:
+            chore.cancel()
         with suppress(nats.errors.Error):  # A closed connection takes no more requests either.
             await micro.stop()
         await api.in_flight.drain()
-        await asyncio.wait([sweep])
+        await asyncio.wait(chores)
+        await api.handlers.projection.close()
 
 
 class _Api:

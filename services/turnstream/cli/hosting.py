@@ -65,7 +65,9 @@ async def api_if_missing(client: Client, args: Namespace) -> AsyncIterator[bool]
             if may_ask:
                 await client.nc.request(Subjects(client.namespace).api("agents"), timeout=_CHECK_INTERVAL_S)
         except nats.errors.NoRespondersError:
-            return replace(load(args), agents={})  # Registering an agent is left to its workers.
+            # Registering an agent is left to its workers, and erasing old sessions to `serve`.
+            config = load(args)
+            return replace(config, agents={}, storage=config.storage.model_copy(update={"delete_after_s": None}))
         except nats.errors.Error:
             # A NATS user who may not send this request could not run the service either.
             may_ask = "permissions violation" not in str(client.nc.last_error)

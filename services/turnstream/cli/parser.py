@@ -28,6 +28,7 @@ COMMANDS = {
     "schedule": ("timers:declare_schedule", "Set a timer that prompts a session later."),
     "unschedule": ("timers:declare_unschedule", "Cancel a timer."),
     "tenant": ("tenants:declare_tenant", "Show a tenant's limits and spend, or set its limits."),
+    "erase-tenant": ("erase_tenant:declare_erase_tenant", "Erase all of a tenant's sessions."),
     "token": ("token:declare_token", "Mint an expiring HTTP token for one session."),
     "user-token": ("user_token:declare_user_token", "Mint an expiring HTTP token for one user's chats."),
     "export": ("audit:declare_export", "Write a session's log as JSON Lines."),

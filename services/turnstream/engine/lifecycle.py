@@ -10,6 +10,10 @@ from turnstream.protocol.messages import TextContent, UserMessage
 from turnstream.protocol.replies import AgentInfo
 
 
+class InUse(Exception):
+    """Retention has to leave the session alone."""
+
+
 def create(step: Step, session_id: str, command: cmd.Create, host: AgentInfo, history: History | None = None) -> None:
     history = history or History(command)
     step.emit(
@@ -72,6 +76,13 @@ def archive(step: Step) -> None:
     at_rest = all(item.lane == "wait" and not 0 < item.at_ms <= step.now_ms for item in work.due(step.state))
     if at_rest and not step.state.claims:
         step.note(notes.Archived())
+
+
+def check_unused(state: State, since_ms: int) -> None:
+    """Raise unless nothing has happened in the session since then, and nothing is still to happen."""
+    is_expecting = state.run or state.summary or state.shell or state.timers or state.children or state.effects
+    if is_expecting or state.updated_at >= since_ms:
+        raise InUse
 
 
 def delete(step: Step, head_hash: str) -> None:

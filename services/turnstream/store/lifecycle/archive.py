@@ -80,6 +80,7 @@ async def finish_archiving(store: Parts, log: SessionLog) -> None:
         token=None,
         segments=kept + written,
         archived=views.session_info(log.state, archived=True),
+        has_outcome=True,
     )
     chain.move_to(await store.catalog.locations.swap(log.session_id, archived, revision))
     if chain.location.token == generation.token:

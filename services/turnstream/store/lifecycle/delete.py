@@ -3,11 +3,14 @@
 A log that is damaged, or in a full store, takes no closing commit. A pending delete then stands in for it.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
 
 from turnstream.engine import lifecycle
+from turnstream.engine.state import State
+from turnstream.engine.step import Step
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import SessionDeleted
 from turnstream.protocol.wire import encode
@@ -27,12 +30,20 @@ PASSES_AFTER_MS = (10_000, 3_600_000)
 _PAST_ANY_COMMIT = 2**53
 
 
-async def delete(store: Parts, log: SessionLog) -> SessionDeleted:
-    """Make the session unreadable for good. `erase` then removes its data."""
+async def delete(store: Parts, log: SessionLog, check: Callable[[State], None] = lambda _: None) -> SessionDeleted:
+    """Make the session unreadable for good. `erase` then removes its data.
+
+    `check` may raise to prevent it, and is shown the very state that the delete would follow.
+    """
+
+    def decide(step: Step) -> None:
+        check(step.state)
+        lifecycle.delete(step, log.hash)
+
     try:
         with suppress(Deleted):
             await log.refresh()
-            await log.commit(lambda step: lifecycle.delete(step, log.hash))
+            await log.commit(decide)
         if tombstone := log.chain.location.deleted:
             return tombstone
         tombstone = log.state.deleted
@@ -41,6 +52,7 @@ async def delete(store: Parts, log: SessionLog) -> SessionDeleted:
         await _free_key(store, log)
         await _write_tombstone(store, tombstone)
     except (Damaged, StoreFull) as cause:
+        check(log.state)
         head_hash = "" if isinstance(cause, Damaged) else log.hash  # Nobody can vouch for a damaged log.
         tombstone = await store.pending_deletes.add(log.state.deleted or await _tombstone_for(store, log, head_hash))
         await _free_key(store, log)
@@ -139,5 +151,7 @@ async def _remove_copies(store: Parts, session_id: str) -> None:
     await store.transfers.erase(session_id)
     if waiting := await store.catalog.waiting.get(session_id):
         await store.catalog.waiting.remove(waiting)
+    if outcome := await store.catalog.outcomes.get(session_id):
+        await store.catalog.outcomes.remove(outcome)
     await store.feed.erase(session_id)
     await store.blobs.erase(session_id, keep_kind=TOMBSTONE)

@@ -18,6 +18,7 @@ from turnstream.store.jetstream.names import Generation
 from turnstream.store.jetstream.streams import StreamStat
 from turnstream.store.lifecycle import create, delete
 from turnstream.store.lifecycle.archive import record_waiting
+from turnstream.store.lifecycle.listed import record_outcome
 from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log.chain import Chain, Deleted, Missing, NotFound
 from turnstream.store.tables import segments
@@ -156,6 +157,8 @@ async def _restore_entries(store: Parts, entry: Versioned[LogLocation]) -> State
         # Only what is on the feed is ever archived. A live session's events go on the feed again.
         await store.catalog.cursors.swap(session_id, Cursor(commit=log.chain.location.base, seq=archived.head), 0)
         await record_waiting(store, log)
+    if not log.chain.location.knows_outcome:
+        await record_outcome(store, state)
     if due := work.first_look(state):
         await store.queues.add(session_id, due)
     return state
@@ -188,7 +191,7 @@ async def _find_location(
         return location if earlier[-1].origin == session_id else None
     if not state.archived or state.session_id != session_id:
         return None  # A fork or import that never appeared.
-    return replace(location, v=state.format, archived=views.session_info(state, archived=True))
+    return replace(location, v=state.format, archived=views.session_info(state, archived=True), has_outcome=True)
 
 
 async def _state_in(store: Parts, session_id: str, location: LogLocation) -> State:

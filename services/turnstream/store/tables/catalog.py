@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 
-from turnstream.protocol.events import SessionDeleted
+from turnstream.protocol.events import Outcome, SessionDeleted
 from turnstream.protocol.replies import AgentInfo, SessionInfo
 from turnstream.protocol.wire import Wire, encode
 from turnstream.store.format.versions import Unreadable, check_version, reading
@@ -30,6 +30,11 @@ class LogLocation(Wire, frozen=True, kw_only=True):
     segments: list[Segment] = msgspec.field(default_factory=list)
     archived: SessionInfo | None = None
     deleted: SessionDeleted | None = None
+    has_outcome: bool = False  # The first release leaves `last_outcome` out of `archived`.
+
+    @property
+    def knows_outcome(self) -> bool:
+        return self.has_outcome or not self.archived or self.archived.head == 1
 
     @property
     def base(self) -> int:
@@ -50,6 +55,13 @@ class Cursor(Wire, frozen=True, kw_only=True):
     commit: int = 0
     seq: int = 0
     deleted: bool = False
+
+
+class LastOutcome(Wire, frozen=True, kw_only=True):
+    """What an archived session's entry lacks. It holds while the session's last event is the one of `updated_at`."""
+
+    updated_at: int
+    outcome: Outcome | None = None
 
 
 class Reservation(Wire, frozen=True, kw_only=True):
@@ -98,7 +110,7 @@ class Table(Generic[T]):
         self._prefix = names.subject(shared, table, "")
         self._decoder, self._has_version = msgspec.json.Decoder(kind), kind is LogLocation
 
-    def _entry(self, key: str, stored: Stored) -> Versioned[T]:
+    def entry(self, key: str, stored: Stored) -> Versioned[T]:
         with reading(key, "its entry in the catalog"):
             if self._has_version:
                 check_version(stored.data)
@@ -106,7 +118,7 @@ class Table(Generic[T]):
 
     async def get(self, key: str) -> Versioned[T] | None:
         found = await self._streams.last(self._stream, self._prefix + key)
-        return self._entry(key, found) if found else None
+        return self.entry(key, found) if found else None
 
     async def put(self, key: str, value: T) -> None:
         await self._streams.publish(self._prefix + key, encode(value))
@@ -147,7 +159,7 @@ class Table(Generic[T]):
     async def scan(self, after: int = 0) -> AsyncIterator[Versioned[T]]:
         async for found in self._streams.scan(self._stream, self._prefix + "*", after + 1):
             with suppress(Unreadable):  # One entry must not hide those after it.
-                yield self._entry(found.subject.removeprefix(self._prefix), found)
+                yield self.entry(found.subject.removeprefix(self._prefix), found)
 
 
 class Catalog:
@@ -155,6 +167,7 @@ class Catalog:
         self.locations = Table(streams, names, "catalog", "session", LogLocation)
         self.keys = Table(streams, names, "catalog", "key", str)
         self.cursors = Table(streams, names, "catalog", "cursor", Cursor)
+        self.outcomes = Table(streams, names, "catalog", "outcome", LastOutcome)
         self.agents = Table(streams, names, "registry", "agent", AgentInfo)
         self.retired = Table(streams, names, "registry", "retired", AgentInfo)  # An entry in `agents` outranks it.
         self.marks = Table(streams, names, "registry", "mark", SweepMark)

@@ -1,12 +1,16 @@
 """Sessions in the order of their creation. Agent and parent are in the subject, so the server does the filtering."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from turnstream.engine.state import State
 from turnstream.store.jetstream.names import Names
-from turnstream.store.jetstream.streams import PIPELINE, Streams
+from turnstream.store.jetstream.streams import PIPELINE, Stored, Streams
+
+_FEW_FORKS = 1_000
+"""So many are quicker to look up one by one than to search the whole index for."""
 
 
 class Listed(NamedTuple):
@@ -15,6 +19,10 @@ class Listed(NamedTuple):
     position: int
     agent: str
     session_id: str
+
+
+def _listed(stored: Stored) -> Listed:
+    return Listed(stored.seq, *stored.subject.split(".")[2::2])
 
 
 class Index:
@@ -35,12 +43,22 @@ class Index:
     ) -> AsyncIterator[list[Listed]]:
         """The matching entries, in batches."""
         pattern = self._subject(agent or "*", parent or "*", "*")
+        if parent and len(forks := await self._streams.subjects(self._stream, pattern)) <= _FEW_FORKS:
+            yield [one for one in await self._look_up(forks) if not before or one.position < before]
+            return
         end = await self._streams.last_seq(self._stream) + 1
         end = min(end, before or end)
         while end > 1 and (newest := await self._last_match(pattern, end) if agent or parent else end - 1):
             end = max(1, newest - PIPELINE + 1)
             batch = await self._streams.at(self._stream, range(newest, end - 1, -1))
-            yield [Listed(one.seq, *one.subject.split(".")[2::2]) for one in batch if fnmatchcase(one.subject, pattern)]
+            yield [_listed(one) for one in batch if fnmatchcase(one.subject, pattern)]
+
+    async def _look_up(self, subjects: list[str]) -> list[Listed]:
+        found: list[Stored | None] = []
+        for start in range(0, len(subjects), PIPELINE):
+            some = subjects[start : start + PIPELINE]
+            found += await asyncio.gather(*(self._streams.last(self._stream, subject) for subject in some))
+        return sorted(map(_listed, filter(None, found)), reverse=True)
 
     async def _last_match(self, pattern: str, before: int) -> int:
         """The position of the last match before `before`, or 0. The server only searches forward, so this bisects."""

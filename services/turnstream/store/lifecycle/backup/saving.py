@@ -39,6 +39,7 @@ NOT_COPIED = (
     "catalog.session.",
     "catalog.cursor.",
     "catalog.key.",
+    "catalog.outcome.",
     "catalog.spend.",
     "catalog.waiting.",
     "registry.mark.",

@@ -1,0 +1,155 @@
+"""Going through the rows in pages, in such a way that any replica can give the next page.
+
+The time of creation never changes, so that order needs only the last place. The time of the last update does change,
+and a session that moved up past the cursor would be skipped. So each session keeps the place that it had when the
+listing began, which its log can tell. A commit may be on its way at that moment, and clocks differ. So the places are
+those of a few seconds earlier, and the sessions that have changed since then come first, and are named in the cursor.
+"""
+
+import asyncio
+import heapq
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import AsyncGenerator, Iterable, Iterator
+from contextlib import suppress
+from hashlib import blake2s
+from itertools import islice
+
+import msgspec
+from cachetools import LRUCache
+from msgspec import Struct
+from msgspec.structs import replace
+
+from turnstream.api.search.projection import Projection
+from turnstream.api.search.rows import BY_CREATION, BY_UPDATE, Row, Rows, matching
+from turnstream.protocol.commands import ListSessions
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.wire import split
+from turnstream.store import Store
+from turnstream.store.format.commits import parse
+from turnstream.store.format.versions import Unreadable, reading
+from turnstream.store.jetstream.streams import PIPELINE
+from turnstream.store.log.chain import Deleted, NotFound
+
+SETTLED_AFTER_MS = 5_000
+MAX_NAMED = 750
+"""Keeps a cursor short enough for a URL. Further sessions that have just changed take their earlier places."""
+MAX_LOGS_READ = 500
+"""By one request, to find earlier places. The rest is left to the next."""
+MAX_MOVED = 20_000
+_DIGEST_BYTES = 6
+MAX_CURSOR_CHARS = 256 + MAX_NAMED * _DIGEST_BYTES * 4 // 3
+_TOP = (2**62, "")
+
+
+class Place(Struct, frozen=True, array_like=True):
+    """A cursor. In the order of updates, `as_of_ms` is the time whose order holds, and `named` have been passed."""
+
+    at: tuple[int, str] = _TOP
+    as_of_ms: int | None = None
+    named: bytes = b""
+
+    def __str__(self) -> str:
+        return urlsafe_b64encode(msgspec.msgpack.encode(self)).decode().rstrip("=")
+
+
+class NotYet(Exception):
+    """The page ends here, and the next request goes on."""
+
+
+def bad_cursor() -> CommandError:
+    return CommandError("invalid_request", "The `cursor` is not one that `list` gave for these filters.")
+
+
+class Pager:
+    def __init__(self, store: Store, projection: Projection) -> None:
+        self._store, self._projection = store, projection
+        self._earlier: LRUCache[tuple[str, int], int] = LRUCache(MAX_MOVED)
+
+    def start(self, query: ListSessions) -> Place:
+        by_update = query.order == "updated"
+        if not query.cursor:
+            return Place(as_of_ms=self._store.clock() - SETTLED_AFTER_MS if by_update else None)
+        with suppress(ValueError, msgspec.DecodeError):
+            place = msgspec.msgpack.decode(urlsafe_b64decode(query.cursor + "=="), type=Place)
+            if by_update == (place.as_of_ms is not None):
+                return place
+        raise bad_cursor()
+
+    async def after(self, place: Place, query: ListSessions) -> AsyncGenerator[list[tuple[Place, str]], None]:
+        """Batches of the sessions that may match, each with the cursor that follows it."""
+        if not (rows := await self._projection.current()):
+            raise NotYet
+        if place.as_of_ms is None:
+            older = matching(reversed(rows.split(BY_CREATION, place.at)[0]), query)
+            for batch in _batches((Place(BY_CREATION(row)), row.id) for row in older):
+                yield batch
+        else:
+            async for batch in self._by_update(rows, place, place.as_of_ms, query):
+                yield batch
+
+    async def _by_update(
+        self, rows: Rows, place: Place, as_of_ms: int, query: ListSessions
+    ) -> AsyncGenerator[list[tuple[Place, str]], None]:
+        named = set(split(place.named, _DIGEST_BYTES))
+
+        def to_come(some: list[Row]) -> Iterator[Row]:
+            return (row for row in matching(reversed(some), query) if not named or _digest(row) not in named)
+
+        # Both are taken before anything is awaited, so that no row moves from one to the other.
+        moved = to_come(rows.split(BY_UPDATE, (as_of_ms + 1, ""))[1])
+        still = to_come(rows.split(BY_UPDATE, min(place.at, (as_of_ms + 1, "")))[0])
+        while place.at == _TOP and (some := [*islice(moved, min(PIPELINE, max(0, _room(place))))]):
+            yield [(place := replace(place, named=place.named + _digest(row)), row.id) for row in some]
+        earlier = await self._earlier_places([row for row in moved if BY_CREATION(row) < place.at], as_of_ms)
+        places = heapq.merge([at for at in earlier if at < place.at], map(BY_UPDATE, still), reverse=True)
+        for batch in _batches((replace(place, at=at), at[1]) for at in places):
+            yield batch
+
+    async def _earlier_places(self, moved: list[Row], as_of_ms: int) -> list[tuple[int, str]]:
+        """Newest first. A session that was made later has the place of its creation."""
+        if len(moved) > MAX_MOVED:
+            raise CommandError(
+                "conflict", f"Over {MAX_MOVED:,} sessions have changed since the first page. List from the start again."
+            )
+        times = {
+            row.id: row.created_at if row.created_at > as_of_ms else self._earlier.get((row.id, as_of_ms))
+            for row in moved
+        }
+        unknown = [row for row in moved if times[row.id] is None]
+        for start in range(0, len(unknown), PIPELINE):
+            if start >= MAX_LOGS_READ:
+                raise NotYet
+            some = unknown[start : start + PIPELINE]
+            found = await asyncio.gather(*(self._updated_at(row, as_of_ms) for row in some))
+            for row, time_ms in zip(some, found, strict=True):
+                times[row.id] = self._earlier[row.id, as_of_ms] = time_ms
+        return sorted([(time_ms or 0, session_id) for session_id, time_ms in times.items()], reverse=True)
+
+    async def _updated_at(self, row: Row, as_of_ms: int) -> int:
+        """The time of the session's last event up to then. Its newest commits are the likeliest, so they come first."""
+        chain = self._store.logs.handle(row.id).chain
+        with suppress(NotFound, Deleted, Unreadable), reading(row.id, "a commit"):
+            length = await chain.length()
+            low, high, stride = 1, length + 1, 1
+            while high - low > 1:
+                middle = max(high - stride, (low + high) // 2)
+                is_later = parse((await chain.read([middle]))[0].data).time > as_of_ms
+                low, high, stride = (low, middle, 2 * stride) if is_later else (middle, high, 2 * stride)
+            # That commit may hold only notes, which are no update.
+            number = await chain.find((await chain.read([low]))[0].seq, length)
+            return parse((await chain.read([number]))[0].data).time
+        return row.created_at
+
+
+def _room(place: Place) -> int:
+    return MAX_NAMED - len(place.named) // _DIGEST_BYTES
+
+
+def _digest(row: Row) -> bytes:
+    return blake2s(row.id.encode(), digest_size=_DIGEST_BYTES).digest()
+
+
+def _batches(found: Iterable[tuple[Place, str]]) -> Iterator[list[tuple[Place, str]]]:
+    rest = iter(found)
+    while batch := [*islice(rest, PIPELINE)]:
+        yield batch

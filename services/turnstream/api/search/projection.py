@@ -1,0 +1,182 @@
+"""Keeps a row for every session, and writes nothing to do so.
+
+The catalog's stream already tells of every change, whichever version made it: a session's entry is written when it is
+made, archived, woken or deleted, and its cursor when its events reach the feed. An archived session's row comes from
+its entry, and a live one's from its log. The announcements of commits only bring the news sooner.
+"""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from contextlib import aclosing, suppress
+from typing import Any
+
+from msgspec.structs import replace
+from nats.aio.msg import Msg
+
+from turnstream.api.search.rows import UNKNOWN_OUTCOME, Row, Rows, row_of, term
+from turnstream.engine import views
+from turnstream.protocol.errors import CommandError
+from turnstream.store import Store
+from turnstream.store.format.versions import Damaged, NewerFormat, Unreadable
+from turnstream.store.jetstream.bulk import read_between
+from turnstream.store.jetstream.streams import Stored
+from turnstream.store.lifecycle.listed import unreadable_info
+from turnstream.store.log.chain import Deleted, NotFound
+from turnstream.store.tables.catalog import LogLocation
+
+logger = logging.getLogger(__name__)
+
+POLL_S = 0.5
+LOAD_WAIT_S = 8.0
+CATCH_UP_WAIT_S = 1.0
+"""How long a search waits for the latest changes, before it makes do without them."""
+_LOGS_AT_ONCE = 16
+_ANY_COMMIT = 2**53
+
+
+class Projection:
+    def __init__(self, store: Store) -> None:
+        self._store, self._stream = store, store.names.stream("catalog")
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._slots, self._wanted = asyncio.Semaphore(_LOGS_AT_ONCE), asyncio.Event()
+        self._next_round = asyncio.Event()
+        self._follower: asyncio.Task[None] | None = None
+        self._failure = ""
+        self._forget()
+
+    def _forget(self) -> None:
+        self._epoch, self._position, self._loaded = self._store.bus.continuity.epoch, 0, False
+        self._rows = Rows()
+        self._live: dict[str, int] = {}  # The head at which each live session's row was made.
+        self._behind: dict[str, int] = {}  # The commit up to which each of these has to be read.
+
+    async def current(self) -> Rows | None:
+        """The rows, with all that was announced before this call. None if they are still being loaded."""
+        self._follower = self._follower or asyncio.create_task(self._follow())
+        self._wanted.set()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(CATCH_UP_WAIT_S if self._is_loaded() else LOAD_WAIT_S):
+                await self._next_round.wait()
+                await self._reads_done()
+        if self._failure and not self._is_loaded():
+            raise CommandError("unavailable", f"The sessions cannot be searched just now: {self._failure}")
+        return self._rows if self._is_loaded() else None
+
+    async def close(self) -> None:
+        if tasks := [*self._tasks, *filter(None, [self._follower])]:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+
+    def _is_loaded(self) -> bool:
+        return self._loaded and self._epoch == self._store.bus.continuity.epoch
+
+    async def _reads_done(self) -> None:
+        if self._tasks:
+            await asyncio.wait(self._tasks)
+
+    async def _follow(self) -> None:
+        bus = self._store.bus
+        subscription = await bus.subscribe(self._store.names.head("*"), self._on_commit)
+        try:
+            while True:
+                self._wanted.clear()
+                this_round, self._next_round = self._next_round, asyncio.Event()
+                try:
+                    await self._catch_up()
+                    self._failure = ""
+                except Exception as error:
+                    self._failure = error.message if isinstance(error, CommandError) else "the api's log says why."
+                    logger.warning("Search is behind: %s", error, exc_info=not isinstance(error, CommandError))
+                    await asyncio.sleep(POLL_S)
+                this_round.set()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(POLL_S):
+                        await self._wanted.wait()
+        finally:
+            await bus.unsubscribe(subscription)
+
+    async def _on_commit(self, message: Msg) -> None:
+        if (session_id := message.subject.rpartition(".")[2]) in self._live:
+            self._behind[session_id] = max(int(message.data), self._behind.get(session_id, 0))
+
+    async def _catch_up(self) -> None:
+        streams, continuity = self._store.streams, self._store.bus.continuity
+        epoch, last = continuity.epoch, await streams.last_seq(self._stream)
+        if self._epoch != continuity.epoch or last < self._position:  # The store may have been restored.
+            self._forget()
+        if epoch != self._epoch:
+            return await self._catch_up()
+        async with aclosing(read_between(streams, self._stream, self._position, last)) as batches:
+            async for batch in batches:
+                for message in batch:
+                    with suppress(Unreadable):
+                        self._apply(message)
+                self._position = batch[-1].seq
+        self._position = max(self._position, last)
+        behind, self._behind = self._behind, {}
+        for session_id, number in behind.items():
+            self._start(self._read_log(session_id, number))
+        if not self._loaded:
+            await self._reads_done()
+            self._loaded = True
+        return None
+
+    def _apply(self, message: Stored) -> None:
+        catalog = self._store.catalog
+        _, _, table, session_id = message.subject.split(".", 3)
+        if table == "session":
+            try:
+                self._move(session_id, catalog.locations.entry(session_id, message).value)
+            except Unreadable:
+                self._move(session_id, LogLocation(v=1))
+        elif table == "cursor" and session_id in self._live:
+            if catalog.cursors.entry(session_id, message).value.seq > self._live[session_id]:
+                self._behind[session_id] = _ANY_COMMIT
+        elif table == "outcome" and (row := self._rows.get(session_id)):
+            found = catalog.outcomes.entry(session_id, message).value
+            if found.updated_at == row.updated_at:
+                terms = row.terms.replace(UNKNOWN_OUTCOME, term("last_outcome", found.outcome))
+                self._rows.put(replace(row, terms=terms))
+
+    def _move(self, session_id: str, location: LogLocation) -> None:
+        if location.archived or location.deleted:
+            self._live.pop(session_id, None)
+            self._behind.pop(session_id, None)
+        if location.deleted:
+            self._rows.remove(session_id)
+        elif location.archived:
+            self._rows.put(row_of(location.archived, has_outcome=location.knows_outcome))
+        else:
+            self._live[session_id], self._behind[session_id] = 0, _ANY_COMMIT
+
+    def _start(self, job: Coroutine[Any, Any, None]) -> None:
+        """Each log is read in a task of its own, so that one which is slow holds up no other."""
+        self._tasks.add(task := asyncio.create_task(job))
+        task.add_done_callback(self._tasks.discard)
+
+    async def _read_log(self, session_id: str, number: int) -> None:
+        live = self._live
+        try:
+            async with self._slots:
+                row, head = await self._row_from_log(session_id, number)
+        except Exception as error:
+            logger.debug("Search will read a session again: %s", error, extra={"session_id": session_id})
+            if session_id in self._live:
+                self._behind[session_id] = _ANY_COMMIT
+            return
+        if live is self._live and head >= live.get(session_id, _ANY_COMMIT):
+            live[session_id] = head
+            self._rows.put(row) if row else self._rows.remove(session_id)
+
+    async def _row_from_log(self, session_id: str, number: int) -> tuple[Row | None, int]:
+        log = self._store.logs.handle(session_id)
+        try:
+            if log.length < number or log.in_doubt:  # What this process has written needs no read.
+                await log.refresh()
+        except (NotFound, Deleted):
+            return None, self._live.get(session_id, 0)
+        except (Damaged, NewerFormat) as error:
+            return row_of(await unreadable_info(log, "", error)), self._live.get(session_id, 0)
+        return row_of(views.session_info(log.state, archived=False)), log.state.seq

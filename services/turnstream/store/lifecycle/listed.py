@@ -1,0 +1,45 @@
+"""What `list` shows of a session whose entry in the catalog does not tell it all."""
+
+from contextlib import suppress
+
+import msgspec
+from msgspec.structs import replace
+
+from turnstream.engine import views
+from turnstream.engine.state import State
+from turnstream.protocol.replies import SessionInfo
+from turnstream.store.format.versions import Unreadable, reading
+from turnstream.store.jetstream.streams import StoreFull
+from turnstream.store.lifecycle.parts import Parts
+from turnstream.store.log.session_log import SessionLog
+from turnstream.store.tables.catalog import LastOutcome
+
+
+async def with_outcome(store: Parts, log: SessionLog, archived: SessionInfo) -> SessionInfo:
+    """The first release archives a session without its last outcome. It is read from the log once, and then kept."""
+    with suppress(Unreadable):
+        entry = await store.catalog.outcomes.get(log.session_id)
+        if entry and entry.value.updated_at == archived.updated_at:
+            return replace(archived, last_outcome=entry.value.outcome)
+        state = await log.refresh()
+        await record_outcome(store, state)
+        return replace(archived, last_outcome=state.last_outcome)
+    return archived
+
+
+async def record_outcome(store: Parts, state: State) -> None:
+    with suppress(StoreFull):
+        await store.catalog.outcomes.keep(
+            state.session_id, LastOutcome(updated_at=state.updated_at, outcome=state.last_outcome)
+        )
+
+
+async def unreadable_info(log: SessionLog, agent: str, error: Unreadable) -> SessionInfo:
+    """It has its tenant if its first commit is whole, so that erasing a tenant reaches it."""
+    info = views.unreadable_session(log.session_id, agent, error.message)
+    tenant = log.state.tenant
+    if not log.length:
+        with suppress(Unreadable), reading(log.session_id, "commit 1"):
+            [first] = await log.chain.read([1])
+            tenant = msgspec.convert(msgspec.json.decode(first.data)["records"][0].get("tenant"), str | None)
+    return replace(info, tenant=tenant)

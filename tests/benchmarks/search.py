@@ -1,0 +1,100 @@
+"""100,000 archived sessions of 1,000 tenants: a page of `list` by each filter, and the services at rest afterwards."""
+
+import asyncio
+import os
+import time
+from statistics import median
+
+import psutil
+
+from tests.benchmarks.rig import model_process, rig
+from tests.benchmarks.seeding import seed, session_id_of
+
+SESSIONS = int(os.environ.get("BENCHMARK_SESSIONS", 100_000))
+FORKS = 60
+IDLE_S = 70  # Longer than the minute after which the reminders are listed again.
+RUNS = 200
+
+QUERIES = [
+    {},
+    {"tenant": "tenant-7"},
+    {"tenant": "nobody"},
+    {"lastOutcome": "failed"},
+    {"tenant": "tenant-7", "lastOutcome": "failed", "updatedAfter": int(time.time() - 86_400) * 1000},
+    {"waiting": True},
+    {"waiting": "question"},
+    {"parent": session_id_of(5)},
+    {"spawnedBy": session_id_of(5)},
+    {"metadata": {"order": 4711}},
+    {"metadata": {"plan": "gold"}},
+    {"search": "ORDER 4711"},
+    {"search": "no such text"},
+    {"order": "updated"},
+    {"order": "updated", "tenant": "tenant-7"},
+]
+
+
+def cpu_s(system):
+    """That of the services and the server together, which other load on the machine changes little."""
+    return sum(sum(psutil.Process(pid).cpu_times()[:2]) for pid in (system.service.process.pid, system.server.pid))
+
+
+async def fill(system):
+    """The forks of one session are spread among all the others."""
+    step = -(-SESSIONS // FORKS)
+    for start in range(0, SESSIONS, step):
+        await seed(system.server.url, range(start, min(start + step, SESSIONS)))
+        await system.api.call(session_id_of(5), "fork")
+
+
+async def cpu_of_a_run_ms(system):
+    session, began = await system.api.create(), cpu_s(system)
+    for _ in range(RUNS):
+        await system.api.call(session, "prompt", message="Hello.", wait=True)
+    return (cpu_s(system) - began) * 1000 / RUNS
+
+
+async def first_search(system):
+    began, cpu_before, cursor = time.perf_counter(), cpu_s(system), {}
+    while not (page := await system.api.request("list", {"tenant": "tenant-7"} | cursor))["sessions"]:
+        cursor = {"cursor": page["cursor"]}
+    print(f"the first search: {time.perf_counter() - began:.1f} s, with {cpu_s(system) - cpu_before:.1f} s of CPU")
+
+
+async def page(system, query, rounds):
+    took_ms, cpu_before = [], cpu_s(system)
+    for _ in range(rounds):
+        began = time.perf_counter()
+        found = await system.api.request("list", query)
+        took_ms.append((time.perf_counter() - began) * 1000)
+    cpu_ms = (cpu_s(system) - cpu_before) * 1000 / rounds
+    print(
+        f"{median(took_ms):5.0f} ms, at most {max(took_ms):4.0f}, CPU {cpu_ms:3.0f}: "
+        f"{len(found['sessions']):2} sessions by {query}",
+        flush=True,
+    )
+
+
+async def at_rest(system):
+    process, peak_mb = psutil.Process(system.service.process.pid), 0
+    process.cpu_percent()
+    for _ in range(IDLE_S * 4):
+        await asyncio.sleep(0.25)
+        peak_mb = max(peak_mb, system.rss_mb())
+    print(f"at rest: {peak_mb:.0f} MB, {process.cpu_percent():.1f}% of a core", flush=True)
+
+
+async def main(rounds):
+    with model_process("--no-record") as model_url:
+        async with rig(model_url, fsync=False) as system:
+            began = time.monotonic()
+            await fill(system)
+            print(f"{SESSIONS:,} sessions stored in {time.monotonic() - began:.0f} s", flush=True)
+            await cpu_of_a_run_ms(system)  # To warm up.
+            before_ms = await cpu_of_a_run_ms(system)
+            print(f"before any search: {system.rss_mb():.0f} MB")
+            await first_search(system)
+            for query in QUERIES:
+                await page(system, query, 2 * rounds)
+            print(f"CPU for a run: {before_ms:.1f} ms before any search, {await cpu_of_a_run_ms(system):.1f} ms after")
+            await at_rest(system)

@@ -1,0 +1,46 @@
+"""The filters of `sessions`, and `erase-tenant`."""
+
+import pytest
+
+from turnstream.cli import erase_tenant
+from turnstream.protocol.errors import CommandError
+
+TENANT = "Ünï * > co."
+
+
+async def ids(client, tenant):
+    return [info.session_id async for info in client.sessions(tenant=tenant)]
+
+
+@pytest.mark.slow
+async def test_a_tenants_sessions_are_found_counted_and_erased(cli, client):
+    other = await client.create_session(tenant="other", metadata={"order": 4711})
+    order = await client.create_session(tenant=TENANT, name="Late parcel", metadata={"order": 4711})
+    await order.run("Hello.")
+    await (await client.create_session(tenant=TENANT)).fork()
+    filters = ["--metadata", '{"order": 4711}', "--search", "PARCEL", "--last-outcome", "completed"]
+
+    found = cli("sessions", "--json", *filters, "--updated-after", "2020-01-01", "--order", "updated")
+    assert [one["sessionId"] for one in found.json_lines] == [order.id]
+    assert "No sessions found." in cli("sessions", "--tenant", TENANT, "--waiting").err
+    assert f"Sessions of {TENANT}: 3. Add --yes" in cli("erase-tenant", TENANT, status=1).err
+    assert cli("erase-tenant", TENANT, "--yes", "--json").json == {"tenant": TENANT, "erased": 3}
+    assert (await ids(client, TENANT), await ids(client, "other")) == ([], [other.id])
+
+
+async def test_an_erasure_passes_over_a_failure_and_is_finished_by_the_next(client, monkeypatch):
+    stuck, *_ = [await client.create_session(tenant="leaving") for _ in range(6)]
+    request, shown = client.request, []
+
+    async def failing(command, body, session_id):
+        if session_id == stuck.id:
+            raise CommandError("unavailable", "Try again.")
+        return await request(command, body, session_id)
+
+    with monkeypatch.context() as patched, pytest.raises(CommandError, match=f"5 of 6. {stuck.id} is left"):
+        patched.setattr(client, "request", failing)
+        await erase_tenant.Erasure(client, "leaving", lambda *count: shown.append(count)).run()
+    assert await ids(client, "leaving") == [stuck.id] and shown == [(done, 6) for done in range(1, 6)]
+
+    await erase_tenant.Erasure(client, "leaving", lambda *_: None).run()
+    assert await ids(client, "leaving") == []
