@@ -110,7 +110,7 @@ async def test_what_the_nats_user_may_not_do_is_forbidden(tmp_path):
         ("get_stat", {}, SESSION, "unknown_command"),
         ("get_state", {}, None, "unknown_command"),
         ("append_entry", {"data": object()}, SESSION, "invalid_request"),
-        ("create", {"name": "x" * 2_000_000}, None, "too_large"),
+        ("list", {"name": "x" * 2_000_000}, None, "too_large"),
         ("prompt", {"message": "x" * 33_000_000}, SESSION, "too_large"),
     ],
 )

@@ -62,7 +62,8 @@ class Transcript:
         screen = self._screen
         match message:
             case messages.UserMessage():
-                screen.line(f"{message.actor or ''}> {message.text}{_attachments(message.content)}", "bold")
+                files = "".join(f" [{one_line(file.name)}]" for file in message.files or ())
+                screen.line(f"{message.actor or ''}> {message.text}{_attachments(message.content)}{files}", "bold")
             case messages.AssistantMessage():
                 if text := message.text + _attachments(message.content):
                     screen.line(text)

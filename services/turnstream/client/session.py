@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, cast, overload
 
+from turnstream.client.fields import as_command_block, control_fields, direction_fields, input_fields
 from turnstream.client.follower import follow
 from turnstream.client.hosting import Guest
 from turnstream.client.partial import typed_events
@@ -12,7 +13,7 @@ from turnstream.client.values import UNTYPED, CancellationToken, Input, OutputT,
 from turnstream.protocol import commands, replies
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import AnyEvent, AnyLoggedEvent, CompactionResult, Queue, SessionPoint, typed_event
-from turnstream.protocol.messages import Content, ImageContent, Message, TextContent, ThinkingLevel
+from turnstream.protocol.messages import Content, Message, ThinkingLevel
 from turnstream.protocol.wire import JsonObject
 
 if TYPE_CHECKING:
@@ -62,7 +63,9 @@ class Session:
         With `output_type`, the answer is data of that type, in the result's `output`.
         Cancelling the calling task leaves the run going. Only `cancel` or `abort` stops it.
         """
-        prompt = commands.Prompt(**_message(input), **_controls(controls), tools=list(tools) or None, **options)
+        prompt = commands.Prompt(
+            **input_fields(input), **control_fields(controls), tools=list(tools) or None, **options
+        )
         result = await Run(self._requester, self.id, prompt, agent, cancel, output_type).result()
         assert result is not None
         return result
@@ -79,7 +82,9 @@ class Session:
         **options: Unpack[WriteOptions],
     ) -> AsyncGenerator[AnyEvent, None]:
         """Start a run and yield its events, up to the `agent_settled` that tells its outcome."""
-        prompt = commands.Prompt(**_message(input), **_controls(controls), tools=list(tools) or None, **options)
+        prompt = commands.Prompt(
+            **input_fields(input), **control_fields(controls), tools=list(tools) or None, **options
+        )
         return Run(self._requester, self.id, prompt, agent, cancel, output_type).events()
 
     async def resume_pending(
@@ -92,7 +97,7 @@ class Session:
         **options: Unpack[WriteOptions],
     ) -> RunResult[OutputT] | None:
         """Continue the incomplete run as `run` would. None if there is none. The run keeps the schema that it has."""
-        resume = commands.ResumePending(**_direction(controls), **options)
+        resume = commands.ResumePending(**direction_fields(controls), **options)
         return await Run(self._requester, self.id, resume, agent, cancel, output_type).result()
 
     def watch(self, after: int = 0) -> AsyncGenerator[AnyEvent, None]:
@@ -138,8 +143,8 @@ class Session:
     ) -> replies.Accepted | replies.Finished:
         """Return once the input is logged, or with `wait`, once it has an outcome."""
         prompt = commands.Prompt(
-            **_message(input),
-            **_controls(controls),
+            **input_fields(input),
+            **control_fields(controls),
             streaming_behavior=streaming_behavior,
             agent=agent,
             tools=list(tools) or None,
@@ -166,11 +171,11 @@ class Session:
 
     async def steer(self, input: str | Input, **options: Unpack[WriteOptions]) -> replies.Queued:
         """Queue a message for the next model call."""
-        return await self._send(commands.Steer(**_message(input), **options), replies.Queued)
+        return await self._send(commands.Steer(**input_fields(input), **options), replies.Queued)
 
     async def follow_up(self, input: str | Input, **options: Unpack[WriteOptions]) -> replies.Queued:
         """Queue a message for when the agent would otherwise stop."""
-        return await self._send(commands.FollowUp(**_message(input), **options), replies.Queued)
+        return await self._send(commands.FollowUp(**input_fields(input), **options), replies.Queued)
 
     async def clear_queue(
         self, *, input_ids: list[str] | None = None, **options: Unpack[WriteOptions]
@@ -222,7 +227,7 @@ class Session:
         **options: Unpack[WriteOptions],
     ) -> None:
         """Give a waiting call its result. The model reads `content`; `details` is for programs."""
-        blocks = content if isinstance(content, str) else [_as_command_block(block) for block in content]
+        blocks = content if isinstance(content, str) else [as_command_block(block) for block in content]
         await self._write(
             commands.Resolve(
                 wait_id=wait_id, content=blocks, details=details, is_error=is_error, actor=actor, **options
@@ -388,27 +393,3 @@ class InputQueue:
 
     async def clear(self) -> replies.Cleared:
         return await self._session.clear_queue()
-
-
-def _message(input: str | Input) -> dict[str, Any]:
-    if not isinstance(input, Input):
-        return {"message": input}
-    return {
-        "message": input.text,
-        "images": list(input.images) or None,
-        "files": list(input.files) or None,
-        "actor": input.actor,
-        "metadata": input.metadata,
-    }
-
-
-def _as_command_block(block: Content) -> TextContent | commands.Image:
-    return commands.Image(data=block.data, mime_type=block.mime_type) if isinstance(block, ImageContent) else block
-
-
-def _controls(controls: RunControls | None) -> dict[str, Any]:
-    return dict(vars(controls)) if controls else {}
-
-
-def _direction(controls: RunControls | None) -> dict[str, Any]:
-    return {"model": controls.model, "thinking_level": controls.thinking_level} if controls else {}
