@@ -34,7 +34,7 @@ PRINTED = {
         "['user', 'assistant']\nTrue\n",
         "Here you are.\n",
     ],
-    "docs/tenants.md": ["budget_exceeded\nHello!\n"],
+    "docs/tenants.md": ["budget_exceeded\nHello!\n", "[]\n[]\n['Late parcel']\n"],
     "docs/configuration.md": [f"{DEMO} Hello!"],
 }
 PROGRAMS = [

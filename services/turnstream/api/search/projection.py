@@ -59,7 +59,7 @@ class Projection:
             async with asyncio.timeout(CATCH_UP_WAIT_S if self._is_loaded() else LOAD_WAIT_S):
                 await self._next_round.wait()
                 await self._reads_done()
-        if self._failure and not self._is_loaded():
+        if self._failure:
             raise CommandError("unavailable", f"The sessions cannot be searched just now: {self._failure}")
         return self._rows if self._is_loaded() else None
 

@@ -13,6 +13,7 @@ from turnstream.store.jetstream.streams import PIPELINE, Stored, Streams
 
 _PULL = 1_000
 _PULL_BYTES = 4 * 2**20
+_MAX_EMPTY_PULLS = 3
 _CONSUMER_IDLE_NS = 30 * 10**9
 
 
@@ -20,7 +21,7 @@ async def read_between(streams: Streams, stream: str, after: int, last: int) -> 
     """In batches, and in order. A message's headers may be left out, and later messages may be included."""
     if last - after > 4 * PIPELINE:
         # Whatever keeps the consumer from finishing, such as an account that may have no more, leaves the rest below.
-        with suppress(NoAnswer, TimeoutError):
+        with suppress(NoAnswer):
             async for batch in _pull(streams, stream, after):
                 yield batch
                 if (after := batch[-1].seq) >= last:
@@ -59,20 +60,24 @@ async def _pull(streams: Streams, stream: str, after: int) -> AsyncGenerator[lis
             if int(count) == delivered + 1:  # Otherwise one was lost, and nothing after it is taken.
                 delivered += 1
                 batch.append(Stored(int(seq), message.subject, message.data))
-        if not message.reply or len(batch) == _PULL:
+        if not message.reply or len(batch) >= _PULL:
             pull_ended.set()
 
     subscription = await bus.subscribe(inbox, take)
     try:
-        while True:
+        empty_pulls = 0
+        while empty_pulls < _MAX_EMPTY_PULLS:
             pull_ended.clear()
             pull = {"batch": _PULL, "max_bytes": _PULL_BYTES, "no_wait": True}
             bus.publish(f"{api}.MSG.NEXT.{stream}.{name}", encode(pull), inbox)
-            await asyncio.wait_for(pull_ended.wait(), REQUEST_TIMEOUT_S)
-            if not batch:
-                return
-            pulled, batch = batch, []
-            yield pulled
+            with suppress(TimeoutError):
+                await asyncio.wait_for(pull_ended.wait(), REQUEST_TIMEOUT_S)
+            if batch:
+                pulled, batch, empty_pulls = batch, [], 0
+                yield pulled
+            else:  # In a cluster, a new consumer may not answer at once.
+                empty_pulls += 1
+                await asyncio.sleep(0.1 * empty_pulls)
     finally:
         await bus.unsubscribe(subscription)
         bus.publish(f"{api}.DELETE.{stream}.{name}", reply=inbox)
