@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from cachetools import LRUCache
+
 from turnstream.engine.state import State
 from turnstream.store.jetstream.names import Names
 from turnstream.store.jetstream.streams import PIPELINE, Stored, Streams
@@ -29,6 +31,7 @@ class Index:
     def __init__(self, streams: Streams, names: Names) -> None:
         self._streams, self._names = streams, names
         self._stream = names.stream("index")
+        self._known: LRUCache[tuple[int, str], Listed] = LRUCache(5 * _FEW_FORKS)
 
     async def add(self, state: State) -> None:
         parent = state.parent.session_id if state.parent else None
@@ -54,11 +57,15 @@ class Index:
             yield [_listed(one) for one in batch if fnmatchcase(one.subject, pattern)]
 
     async def _look_up(self, subjects: list[str]) -> list[Listed]:
-        found: list[Stored | None] = []
-        for start in range(0, len(subjects), PIPELINE):
-            some = subjects[start : start + PIPELINE]
-            found += await asyncio.gather(*(self._streams.last(self._stream, subject) for subject in some))
-        return sorted(map(_listed, filter(None, found)), reverse=True)
+        """Newest first. An entry never moves, unless the store is restored."""
+        epoch = self._streams.bus.continuity.epoch
+        found = {subject: self._known.get((epoch, subject)) for subject in subjects}
+        unknown = [subject for subject, listed in found.items() if not listed]
+        for start in range(0, len(unknown), PIPELINE):
+            reads = (self._streams.last(self._stream, subject) for subject in unknown[start : start + PIPELINE])
+            for stored in filter(None, await asyncio.gather(*reads)):
+                found[stored.subject] = self._known[epoch, stored.subject] = _listed(stored)
+        return sorted(filter(None, found.values()), reverse=True)
 
     async def _last_match(self, pattern: str, before: int) -> int:
         """The position of the last match before `before`, or 0. The server only searches forward, so this bisects."""
