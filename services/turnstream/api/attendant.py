@@ -124,9 +124,13 @@ class Attendant:
                     await log.commit(lambda step: children.lose(step, effect.target, reason), holding=_HOLDING)
             case Report():
                 progress = children.progress_of(log.state)
-                with suppress(NotFound, Deleted, Damaged):
+                try:
                     parent = await self._store.logs.cached(effect.target)
                     await parent.commit(lambda step: children.hear(step, log.session_id, progress, reported=True))
+                except (Deleted, Damaged):
+                    pass
+                except NotFound:
+                    await rebuild.check_absent(self._store, effect.target)
             case SendCommand():
                 try:
                     await self._send(effect.target, effects.command_of(effect))
