@@ -77,7 +77,7 @@ async def cost_of_a_run(rounds):
 
 
 async def many_tenants():
-    """Each has limits of its own and makes one run. At any time 200 of them compete for the slots."""
+    """Each has limits of its own and makes one run. At any time 50 of them compete for the slots."""
     with model_process("--no-record") as model_url:
         async with rig(model_url, more=f"{PRICE}\n[workers]\nmax_runs = {SLOTS}", fsync=False) as system:
             api, done, times = system.api, count(1), [time.monotonic()]
@@ -91,7 +91,7 @@ async def many_tenants():
                     times.append(time.monotonic())
 
             consumers = (await api.nc.jetstream().account_info()).consumers
-            await in_parallel(serve, range(TENANTS), 200)
+            await in_parallel(serve, range(TENANTS), 50)
             account = await api.nc.jetstream(timeout=60).account_info()
             first, last = (TENANTS // 5 / (later - earlier) for earlier, later in (times[:2], times[-2:]))
             print(
