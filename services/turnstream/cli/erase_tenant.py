@@ -1,8 +1,6 @@
 """`turnstream erase-tenant`. It keeps no state: what is left of the tenant is what is left to do."""
 
-import asyncio
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
 
 from turnstream.cli.hosting import service
 from turnstream.cli.options import add_common_options
@@ -10,8 +8,6 @@ from turnstream.cli.terminal import Progress, Screen, one_line, print_json
 from turnstream.client import Client
 from turnstream.protocol.errors import CommandError
 
-AT_ONCE = 4
-"""Few, so that the services have time for everyone else."""
 MAX_PASSES = 5
 _MAX_FAILURES = 20
 
@@ -45,7 +41,6 @@ async def erase_tenant(args: Namespace) -> None:
 class Erasure:
     def __init__(self, client: Client, tenant: str, progress: Progress) -> None:
         self._client, self._tenant, self._progress = client, tenant, progress
-        self._failures: list[str] = []
         self.erased = 0
 
     async def remaining(self) -> list[str]:
@@ -59,24 +54,23 @@ class Erasure:
                 raise CommandError(
                     "busy", "Sessions are still being made for this tenant. Stop what makes them, and run this again."
                 )
-            queue, total = iter(session_ids), self.erased + len(session_ids)
-            await asyncio.gather(*(self._erase_each(queue, total) for _ in range(AT_ONCE)))
-            if self._failures:
-                raise CommandError(
-                    "unavailable",
-                    f"Sessions erased: {self.erased:,} of {total:,}. {self._failures[0]} Then run this again.",
-                )
+            await self._erase(session_ids)
 
-    async def _erase_each(self, session_ids: Iterator[str], total: int) -> None:
-        """One session that cannot be erased does not keep the others."""
+    async def _erase(self, session_ids: list[str]) -> None:
+        """One at a time, since more at once are no faster and slow other tenants' runs. It goes on past a failure."""
+        total, failures = self.erased + len(session_ids), []
         for session_id in session_ids:
             try:
                 await self._client.request("delete", {"wait": True}, session_id)
             except CommandError as error:
                 if error.code != "not_found":
-                    self._failures.append(f"{session_id} is left: {error.message}")
-                    if len(self._failures) >= _MAX_FAILURES:
-                        return
-                    continue
+                    failures.append(f"{session_id} is left: {error.message}")
+                    if len(failures) < _MAX_FAILURES:
+                        continue
+                    break
             self.erased += 1
             self._progress(self.erased, total)
+        if failures:
+            raise CommandError(
+                "unavailable", f"Sessions erased: {self.erased:,} of {total:,}. {failures[0]} Then run this again."
+            )
