@@ -35,11 +35,6 @@ def mixed(number):
     return {0: "question", 1: "failed", 2: "failed", 3: "failed"}.get((number + number // TENANTS) % 100, "completed")
 
 
-def timed(_number):
-    """Each session has a timer, about 30 days away."""
-    return "timer"
-
-
 def session_id_of(number):
     return f"seeded-owl-{sha256(b'%d' % number).hexdigest()[:10]}"
 
@@ -51,10 +46,11 @@ class Sample(NamedTuple):
     waits: bool
 
 
-async def seed(url, numbers, kind_of=mixed, *, namespace="turnstream", as_release=False):
+async def seed(url, numbers, kind_of=mixed, *, namespace="turnstream", as_release=False, due_ms=None):
     """Session N is "Order N" of `tenant-{N % 1000}`, with the key `order-N` and the metadata `{"order": N, "plan"}`.
 
     With `as_release`, the catalog's entries lack the last outcome, as those of the first release do.
+    `due_ms` maps a number to the time of that session's timer, which is otherwise 30 days away.
     """
     nc = await nats.connect(url)
     store = await Store.open(nc, namespace)
@@ -63,7 +59,9 @@ async def seed(url, numbers, kind_of=mixed, *, namespace="turnstream", as_releas
         for count, number in enumerate(numbers, 1):
             if (kind := kind_of(number)) not in _samples:
                 _samples[kind] = await _sample(url, kind)
-            *messages, last = _copy(_samples[kind], number, first_ms + GAP_MS * number, as_release)
+            time_ms = first_ms + GAP_MS * (number % 100_000)
+            timer_ms = due_ms[number] if due_ms else time_ms + 30 * 86_400_000
+            *messages, last = _copy(_samples[kind], number, time_ms, timer_ms, as_release)
             for subject, data, headers in messages:
                 await nc.publish(f"{namespace}.{subject}", data, headers=headers)
             if count % 500 and count < len(numbers):
@@ -75,7 +73,7 @@ async def seed(url, numbers, kind_of=mixed, *, namespace="turnstream", as_releas
         await nc.close()
 
 
-def _copy(sample, number, time_ms, as_release):
+def _copy(sample, number, time_ms, timer_ms, as_release):
     session_id, tenant, key = session_id_of(number), f"tenant-{number % TENANTS}", f"order-{number}"
     values = {
         b"id": session_id.encode(),
@@ -85,7 +83,7 @@ def _copy(sample, number, time_ms, as_release):
         b"order": b"%d" % number,
         b"plan": b"free" if number % 10 else b"gold",
         b"time": b"%d" % time_ms,
-        b"due": b"%d" % (time_ms + 30 * 86_400_000),
+        b"due": b"%d" % timer_ms,
         b"prev": b"",
     }
     commits = []
