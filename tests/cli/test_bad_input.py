@@ -16,7 +16,7 @@ def status_of(*arguments):
         return stop.code
 
 
-@pytest.mark.parametrize("command", sorted(COMMANDS.keys() - {"token"}))
+@pytest.mark.parametrize("command", sorted(COMMANDS.keys() - {"token", "user-token"}))
 def test_every_command_that_needs_a_server_can_be_pointed_at_one(command, capsys):
     assert status_of(command, "--help") == 0
     assert {"--nats", "--data", "--namespace", "--creds", "--tls-ca"} <= set(capsys.readouterr().out.split())

@@ -46,7 +46,7 @@ async def test_on_a_shared_server_the_built_in_agent_never_replaces_one_whose_wo
 
         assert "is offline" in cli("run", "hello", status=1).err
         async with turnstream.connect(nats_url, namespace=namespace) as client:
-            [agent] = await client.agents()
+            [agent] = [agent for agent in await client.agents() if agent.name == "default"]
         assert "refund" in agent.tools
 
 

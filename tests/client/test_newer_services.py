@@ -52,7 +52,7 @@ def test_a_field_that_cannot_be_an_attribute_is_still_in_raw():
 
 
 async def test_replies_with_newer_values_are_read(api, client):
-    api.state = {"status": "sleeping", "thinkingLevel": "deep", "waits": [1]}
+    api.state = {"status": "sleeping", "thinkingLevel": "deep", "moods": [1]}
     listed = {"sessionId": SESSION, "agent": "a", "head": 1, "closed": False, "archived": False}
     listed |= {"createdAt": 1, "updatedAt": 1, "status": "sleeping", "tenant": "acme"}
     api.replies["list"] = [{"sessions": [listed]}]
@@ -61,7 +61,7 @@ async def test_replies_with_newer_values_are_read(api, client):
     session = await client.open_session(SESSION)
 
     state = await session.get_state()
-    assert (state.status, state.thinking_level, state.raw["waits"]) == ("sleeping", "deep", [1])
+    assert (state.status, state.thinking_level, state.raw["moods"]) == ("sleeping", "deep", [1])
     assert [(info.status, info.raw) async for info in client.sessions()] == [("sleeping", listed)]
     notice, said = await session.messages()
     assert isinstance(notice, messages.UnknownMessage) and notice.role == "notice"

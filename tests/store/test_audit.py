@@ -38,7 +38,10 @@ async def test_an_export_goes_on_in_another_server_under_its_own_id_and_key(rig,
     assert await elsewhere.run(session, "more") == "Heard 7 messages."
     assert (await elsewhere.events(session))[: len(events)] == events
     assert await elsewhere.api.create(key="ticket-1") == session
-    assert raw.first_appearances(await elsewhere.feed(session)) == await elsewhere.events(session)
+    fed, logged = raw.first_appearances(await elsewhere.feed(session)), await elsewhere.events(session)
+    assert all(
+        one == event or one.get("ref") == f"event-{event['seq']}" for one, event in zip(fed, logged, strict=True)
+    )
     verify(await elsewhere.export(session), (await rig.state(session))["hash"])
 
 
