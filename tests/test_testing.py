@@ -12,7 +12,7 @@ async def ask(model, text="hello", draft=None):
     draft = draft or Draft()
     message = UserMessage(timestamp=0, input_id="i", content=[TextContent(text=text)])
     await model.answer(ModelRequest(messages=[message], max_tokens=100), draft)
-    draft.finish()
+    draft._finish()
     return draft
 
 

@@ -96,7 +96,7 @@ class ScriptedModel(LocalModel):
             await _play(step, draft, call_id=f"call_{number}_{position}")
         if draft.usage == Usage():
             read = (len(request.system) + sum(len(message.text) for message in request.messages)) // 4 + 1
-            written = draft.progress // 4 + 1
+            written = draft._writer.progress // 4 + 1
             draft.usage = Usage(input=read, output=written, total_tokens=read + written)
 
 

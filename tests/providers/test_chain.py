@@ -108,7 +108,7 @@ async def test_a_draft_never_holds_the_words_of_two_models():
     with pytest.raises(ModelError) as caught:
         await ask(providers, main, spare, draft=draft)
     assert caught.value.has_fallback
-    assert (text_of(draft.content()), draft.answered_by) == ("Half", main)
+    assert (text_of(draft.content()), draft._answered_by) == ("Half", main)
     assert text_of((await ask(providers, main, spare)).content()) == "Whole."
 
 
@@ -116,7 +116,7 @@ async def test_when_all_fail_the_error_is_one_that_may_pass():
     draft, models = Watched(), [ScriptedModel(ModelError("final", "No credit.")), ScriptedModel(DOWN)]
     with pytest.raises(ModelError, match="Down"):
         await ask(Providers(), *models, draft=draft)
-    assert draft.answered_by is models[1]
+    assert draft._answered_by is models[1]
 
 
 async def test_a_wrapper_sees_the_exact_body_and_keeps_the_settings_of_what_it_wraps(server):

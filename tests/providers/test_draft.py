@@ -4,7 +4,7 @@ from tests.providers.helpers import Watched, call
 from turnstream.protocol.messages import TextContent
 from turnstream.protocol.wire import encode
 from turnstream.providers import Draft, ModelError
-from turnstream.providers.draft import MAX_ANSWER_CHARS, MAX_BLOCKS
+from turnstream.providers.blocks import MAX_ANSWER_CHARS, MAX_BLOCKS
 
 
 async def test_a_surrogate_pair_split_across_deltas_is_one_character_and_a_lone_half_is_replaced():
@@ -13,7 +13,7 @@ async def test_a_surrogate_pair_split_across_deltas_is_one_character_and_a_lone_
         await draft.say(delta)
         assert encode(draft.content())
         assert draft.content()[0].text == "".join(update.delta or "" for update in draft.updates)
-    draft.finish()
+    draft._finish()
     assert draft.content() == [TextContent(text="a😀b��")]
 
 
@@ -42,17 +42,17 @@ async def test_empty_arguments_mean_an_empty_object_and_long_bad_ones_are_clippe
 
 async def test_a_block_that_waits_for_an_unfinished_call_is_neither_published_nor_in_the_content():
     draft = Watched()
-    first = draft.begin("toolcall", id="c", name="add")
-    draft.write(first, '{"a"')
+    first = draft._writer.begin("toolcall", id="c", name="add")
+    draft._writer.write(first, '{"a"')
     await draft.say("later")
-    assert draft.open_arguments == '{"a"'
+    assert draft._writer.open_arguments == '{"a"'
     assert [block.type for block in draft.content()] == ["toolCall"]
     assert draft.steps() == [("toolcall_start", 0), ("toolcall_delta", 0, '{"a"')]
 
-    draft.write(first, ": 1}")
-    draft.finish()
+    draft._writer.write(first, ": 1}")
+    draft._finish()
     assert draft.content() == [call("c", a=1), TextContent(text="later")]
-    assert (draft.open_arguments, draft.stop_reason) == (None, "toolUse")
+    assert (draft._writer.open_arguments, draft.stop_reason) == (None, "toolUse")
 
 
 async def test_an_endless_answer_is_stopped():

@@ -19,8 +19,9 @@ from turnstream.protocol.messages import (
     ToolResultMessage,
 )
 from turnstream.protocol.wire import JsonObject, encode
+from turnstream.providers.blocks import Block
 from turnstream.providers.dialect import Part, StreamReader, note_stop_reason, with_settings
-from turnstream.providers.draft import Block, Draft, token_usage
+from turnstream.providers.draft import Draft, token_usage
 from turnstream.providers.failures import Failure
 from turnstream.providers.form import Form
 from turnstream.providers.history import encoded_turns, json_body, sendable
@@ -226,8 +227,8 @@ class Reader(StreamReader[_Frame]):
                 self._start(frame.index, frame.content_block)
             case "content_block_stop" if block := self._blocks.pop(frame.index, None):
                 if (given := self._given_input.pop(frame.index, None)) and not block.parts:
-                    self.draft.write(block, given)
-                self.draft.close(block)
+                    self.writer.write(block, given)
+                self.writer.close(block)
             case "message_start" if frame.message:
                 self._count(frame.message.usage)
             case "message_delta":
@@ -240,13 +241,13 @@ class Reader(StreamReader[_Frame]):
 
     def _start(self, index: int | None, piece: _Piece) -> None:
         if piece.type == "tool_use":
-            self._blocks[index] = self.draft.begin("toolcall", id=piece.id or "", name=piece.name or "")
+            self._blocks[index] = self.writer.begin("toolcall", id=piece.id or "", name=piece.name or "")
             if piece.input:  # Some servers put all the arguments here, and send no deltas.
                 self._given_input[index] = json.dumps(piece.input)
         elif piece.type in ("thinking", "redacted_thinking"):
-            block = self._blocks[index] = self.draft.begin("thinking")
+            block = self._blocks[index] = self.writer.begin("thinking")
             block.redacted = piece.type == "redacted_thinking"
-            self.draft.sign(block, piece.data)
+            self.writer.sign(block, piece.data)
         if piece.type in ("text", "thinking"):
             self._write(index, piece)
 
@@ -254,11 +255,11 @@ class Reader(StreamReader[_Frame]):
         block = self._blocks.get(index)
         if piece.text:
             # Begun at its first text, so that an empty block leaves no trace.
-            block = self._blocks[index] = block if block and not block.closed else self.draft.begin("text")
-            self.draft.write(block, piece.text)
+            block = self._blocks[index] = block if block and not block.closed else self.writer.begin("text")
+            self.writer.write(block, piece.text)
         elif block:
-            self.draft.write(block, piece.thinking or piece.partial_json)
-            self.draft.sign(block, piece.signature)
+            self.writer.write(block, piece.thinking or piece.partial_json)
+            self.writer.sign(block, piece.signature)
 
     def _count(self, usage: _Usage | None) -> None:
         if usage:

@@ -27,8 +27,9 @@ from turnstream.protocol.messages import (
 )
 from turnstream.protocol.tools import TRACEPARENT_HEADER
 from turnstream.protocol.wire import JsonObject
+from turnstream.providers.blocks import Block, BlockWriter
 from turnstream.providers.dialect import note_stop_reason
-from turnstream.providers.draft import Block, Draft, token_usage
+from turnstream.providers.draft import Draft, token_usage
 from turnstream.providers.failures import Failure
 from turnstream.providers.form import Form
 from turnstream.providers.history import sendable, with_sendable_ids
@@ -211,12 +212,13 @@ def _part(block: AssistantContent) -> ai.ModelResponsePart:
 
 
 async def _read(stream: StreamedResponse, draft: Draft) -> None:
+    writer = draft._writer
     blocks: dict[int, Block] = {}
     try:
         async for event in stream:
             if isinstance(event, ai.PartStartEvent | ai.PartDeltaEvent):
-                _write(event, blocks, draft)
-                await draft.flush()
+                _write(event, blocks, writer)
+                await writer.flush()
     finally:
         used = stream.usage
         draft.usage = token_usage(
@@ -229,32 +231,32 @@ async def _read(stream: StreamedResponse, draft: Draft) -> None:
     response = stream.get()
     for index, part in enumerate(response.parts):
         if isinstance(part, ai.ThinkingPart) and index in blocks:
-            draft.sign(blocks[index], _signature(part, _THINKING_FIELDS))
+            writer.sign(blocks[index], _signature(part, _THINKING_FIELDS))
         elif isinstance(part, ai.ToolCallPart) and (block := blocks.get(index)):
-            draft.sign(block, _signature(part, _CALL_FIELDS))
+            writer.sign(block, _signature(part, _CALL_FIELDS))
             if not block.parts:
-                draft.write(block, part.args_as_json_str())
-    await draft.flush()
+                writer.write(block, part.args_as_json_str())
+    await writer.flush()
     note_stop_reason(draft, response.finish_reason)
     if response.state != "complete":
         raise Failure("the stream ended before the answer did", kind="transient")
 
 
-def _write(event: ai.PartStartEvent | ai.PartDeltaEvent, blocks: dict[int, Block], draft: Draft) -> None:
+def _write(event: ai.PartStartEvent | ai.PartDeltaEvent, blocks: dict[int, Block], writer: BlockWriter) -> None:
     block = blocks.get(event.index)
     match event.part if isinstance(event, ai.PartStartEvent) else event.delta:
         case ai.TextPart(content=text) | ai.TextPartDelta(content_delta=text):
-            draft.add("text", text)
+            writer.add("text", text)
         case ai.ThinkingPart(content=text):
-            blocks[event.index] = draft.begin("thinking")
-            draft.write(blocks[event.index], text)
+            blocks[event.index] = writer.begin("thinking")
+            writer.write(blocks[event.index], text)
         case ai.ThinkingPartDelta(content_delta=thought) if block:
-            draft.write(block, thought)
+            writer.write(block, thought)
         case ai.ToolCallPart() as call if not block:
-            blocks[event.index] = draft.begin("toolcall", id=call.tool_call_id, name=call.tool_name)
-            draft.write(blocks[event.index], call.args if isinstance(call.args, str) else None)
+            blocks[event.index] = writer.begin("toolcall", id=call.tool_call_id, name=call.tool_name)
+            writer.write(blocks[event.index], call.args if isinstance(call.args, str) else None)
         case ai.ToolCallPartDelta(args_delta=str() as arguments) if block:
-            draft.write(block, arguments)
+            writer.write(block, arguments)
 
 
 def _failure(error: Exception) -> Failure:

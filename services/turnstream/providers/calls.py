@@ -90,7 +90,7 @@ async def _attempt(endpoint: Endpoint, model: Model, request: ModelRequest, body
             ) from None
     if not reader.ended:
         reader.finish()
-    await draft.flush()
+    await reader.writer.flush()
 
 
 async def _refusal(response: httpx.Response) -> Failure:
@@ -113,10 +113,10 @@ async def _stream(
     response: httpx.Response, reader: StreamReader[Any], deadline: asyncio.Timeout, stall_timeout_s: float
 ) -> None:
     """Read the body to its end, so that the connection can be used again."""
-    splitter, draft, clock = FrameSplitter(), reader.draft, asyncio.get_running_loop().time
+    splitter, writer, clock = FrameSplitter(), reader.writer, asyncio.get_running_loop().time
 
     async def take(data: bytes) -> None:
-        before = (draft.progress, reader.whole)
+        before = (writer.progress, reader.whole)
         try:
             for event, frame in splitter.feed(data):
                 if not reader.ended:
@@ -124,8 +124,8 @@ async def _stream(
                     if reader.ended:
                         reader.finish()
         finally:
-            await draft.flush()
-        if (draft.progress, reader.whole) != before:
+            await writer.flush()
+        if (writer.progress, reader.whole) != before:
             deadline.reschedule(clock() + (TRAILER_WAIT_S if reader.whole else stall_timeout_s))
 
     async for data in response.aiter_bytes():

@@ -62,12 +62,12 @@ class Providers:
 
     async def complete(self, model: Model, request: ModelRequest, draft: Draft) -> None:
         """Write the model's answer into `draft`, or raise ModelError. Cancelling closes the connection."""
-        draft.answered_by = model
+        draft._answered_by = model
         SERVICE_ENDPOINTS.set(self._endpoints)
         try:
             await self._chain(model).first_link.answer(request, draft)
-            draft.finish()
-            await draft.flush()
+            draft._finish()
+            await draft._writer.flush()
         except ModelError:
             raise
         except Exception as error:
@@ -82,7 +82,7 @@ class Providers:
         draft: Draft,
         complete: Callable[[Model, ModelRequest, Draft], Awaitable[None]] | None = None,
     ) -> None:
-        """Ask the models in turn, the healthy ones first, until one is available. `draft.answered_by` says which.
+        """Ask the models in turn, the healthy ones first, until one is available. `draft._answered_by` says which.
 
         A draft never holds the words of two models. If a model fails after it has written something, its error is
         raised with `has_fallback` set, and a call with a new draft begins with the next model.
@@ -102,18 +102,18 @@ class Providers:
                 if not error.unavailable:
                     raise
                 chain.unhealthy_until = time.monotonic() + (error.rate_limit_s or UNHEALTHY_S)
-                if draft.progress:
+                if draft._writer.progress:
                     error.has_fallback = any(map(self._is_healthy, waiting))
                     raise
                 failures.append((model, error))
             else:
                 chain.unhealthy_until = 0
                 return
-        draft.answered_by, failure = min(failures, key=lambda failed: _distance_from_recovery(failed[1]))
+        draft._answered_by, failure = min(failures, key=lambda failed: _distance_from_recovery(failed[1]))
         if len(models) == 1 or not failure.rate_limit_s:
             raise failure
         # Asked alone, the model's call waits at its gate.
-        await self.complete_first([draft.answered_by], request_for, draft, complete)
+        await self.complete_first([draft._answered_by], request_for, draft, complete)
 
     def healthy_first(self, models: Sequence[Model]) -> list[Model]:
         """The models in their order, except that those which were lately unavailable come last."""

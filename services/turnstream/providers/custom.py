@@ -68,7 +68,7 @@ class ProviderModel(LocalModel):
             if not deadline.expired():
                 deadline.reschedule(asyncio.get_running_loop().time() + self.stall_timeout_s)
 
-        draft.on_flush.append(put_off_the_deadline)
+        draft._writer.on_flush.append(put_off_the_deadline)
         try:
             async with deadline:
                 returned = await cast(Awaitable[object], self._provider.answer(request, draft))
@@ -76,9 +76,9 @@ class ProviderModel(LocalModel):
             failure = stalled(self.stall_timeout_s) if deadline.expired() else Failure(repr(error), kind="transient")
             raise failure.as_error(self.id, self.without_secrets) from None
         finally:
-            draft.on_flush.remove(put_off_the_deadline)
+            draft._writer.on_flush.remove(put_off_the_deadline)
             _check_usage(draft)
-        if returned and not draft.progress:
+        if returned and not draft._writer.progress:
             raise ModelError(
                 "final", f"The provider {self.id} returned its answer. Write it with `await draft.say(text)`."
             )

@@ -29,7 +29,7 @@ class DemoModel(LocalModel):
         else:
             await draft.call(*reply, id=f"demo_{len(request.messages)}")
         read_chars = len(request.system) + sum(len(message.text) for message in request.messages)
-        draft.usage = token_usage(input=read_chars // 4 + 1, output=draft.progress // 4 + 1)
+        draft.usage = token_usage(input=read_chars // 4 + 1, output=draft._writer.progress // 4 + 1)
 
 
 def _reply(request: ModelRequest) -> str | tuple[str, JsonObject | str]:

@@ -35,7 +35,7 @@ class StreamReader(ABC, Generic[FrameT]):
 
     def __init__(self, request: ModelRequest, draft: Draft) -> None:
         self.request = request
-        self.draft = draft
+        self.draft, self.writer = draft, draft._writer
         self.whole = False  # The server has said that the answer is complete.
         self.ended = False  # It has also said that nothing follows, not even usage.
 
@@ -45,7 +45,7 @@ class StreamReader(ABC, Generic[FrameT]):
     def finish(self) -> None:
         if not self.whole:
             raise Failure("the stream ended before the answer did", kind="transient")
-        self.draft.finish()
+        self.draft._finish()
 
     def feed(self, event: bytes, data: bytes) -> None:
         if data == b"[DONE]":

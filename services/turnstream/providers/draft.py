@@ -1,214 +1,51 @@
-"""The answer being built, and the updates that tell watchers about it.
+"""The answer being built, as a provider sees it."""
 
-Whatever order a server streams in, watchers see one block at a time: its start, its deltas, its end. A new block
-ends the one before it, unless that is a call whose arguments are still coming; then the new block waits, unseen.
+from typing import TYPE_CHECKING, Literal
 
-Dialects write with the plain methods and `flush` after each network read, with no await in between, so no other
-task can see content that was not published. `say`, `think` and `call` do both, for models in this process.
-"""
-
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, cast
-
-from turnstream.protocol.errors import CommandError
-from turnstream.protocol.events import AssistantMessageEvent, UpdateType
-from turnstream.protocol.limits import MAX_NAME_CHARS
-from turnstream.protocol.messages import AssistantContent, TextContent, ThinkingContent, ToolCall, Usage
-from turnstream.protocol.wire import JsonObject, clip, encode, parse_object, valid_text
-from turnstream.providers.errors import ModelError
+from turnstream.protocol.messages import AssistantContent, Usage
+from turnstream.protocol.wire import JsonObject, encode
+from turnstream.providers.blocks import BlockWriter, Publish
 
 if TYPE_CHECKING:
     from turnstream.providers.models import Model
 
-MAX_ANSWER_CHARS = 4_000_000
-MAX_BLOCKS = 2_000
-MAX_DELTA_CHARS = 16_000
-MAX_QUOTED_CHARS = 2_000
-
-Kind = Literal["text", "thinking", "toolcall"]
-
-
-@dataclass(slots=True, eq=False)
-class Block:
-    kind: Kind
-    id: str = ""
-    name: str = ""
-    signature: str = ""
-    redacted: bool = False
-    closed: bool = False
-    parts: list[str] = field(default_factory=list)
-    half_pair: str = ""  # A high surrogate, kept until the next delta brings the other half.
-
-    def can_start(self) -> bool:
-        return self.kind != "toolcall" or bool(self.name) or self.closed
-
-    def is_whole_call(self) -> bool:
-        last = next((part for part in reversed(self.parts) if not part.isspace()), "")
-        return last.rstrip().endswith("}") and _arguments("".join(self.parts)) is not None
-
-    def content(self) -> AssistantContent:
-        text, signature = "".join(self.parts), self.signature or None
-        if self.kind == "text":
-            return TextContent(text=text)
-        if self.kind == "thinking":
-            return ThinkingContent(thinking=text, thinking_signature=signature, redacted=self.redacted)
-        arguments = _arguments(text)
-        return ToolCall(
-            id=self.id,
-            name=self.name,
-            arguments=arguments or {},
-            invalid_arguments=clip(text, MAX_QUOTED_CHARS) if arguments is None else None,
-            thought_signature=signature,
-        )
-
 
 class Draft:
-    def __init__(self, publish: Callable[[list[AssistantMessageEvent]], Awaitable[None]] | None = None) -> None:
+    """What a provider writes its answer to. Watchers see each part as soon as it is written.
+
+    Set `usage` so that budgets and prices can count the answer, and `stop_reason` to "length" if it was cut off.
+    """
+
+    def __init__(self, _publish: Publish | None = None, /) -> None:
         self.usage = Usage()
-        self.answered_by: Model | None = None  # The model whose answer, or whose failure, this is.
         self.stop_reason: Literal["stop", "length", "toolUse"] = "stop"
-        self.progress = 0  # Grows with all that the model writes, and so bounds it too.
-        self.on_flush: list[Callable[[], None]] = []
-        self._publish = publish
-        self._blocks: list[Block] = []
-        self._started = 0
-        self._open: Block | None = None
-        self._deltas: list[str] = []
-        self._updates: list[AssistantMessageEvent] = []
+        self._writer = BlockWriter(_publish)  # Dialects write to this, since they stream blocks in any order.
+        self._answered_by: Model | None = None  # The model whose answer, or whose failure, this is.
 
     def content(self) -> list[AssistantContent]:
         """The answer so far. Valid at any time, also after a cancellation or a failure."""
-        return [block.content() for block in self._blocks[: self._started]]
-
-    @property
-    def open_arguments(self) -> str | None:
-        """The argument text so far of the call that is being streamed."""
-        return "".join(self._open.parts) if self._open and self._open.kind == "toolcall" else None
+        return self._writer.content()
 
     async def say(self, text: str) -> None:
-        self.add("text", text)
-        await self.flush()
+        self._writer.add("text", text)
+        await self._writer.flush()
 
     async def think(self, text: str) -> None:
-        self.add("thinking", text)
-        await self.flush()
+        self._writer.add("thinking", text)
+        await self._writer.flush()
 
     async def call(self, name: str, arguments: JsonObject | str, *, id: str = "") -> None:
         """Write one whole call. A string stands for the arguments exactly as a model sent them."""
-        block = self.begin("toolcall", id=id, name=name)
-        self.write(block, arguments if isinstance(arguments, str) else encode(arguments).decode())
-        self.close(block)
-        await self.flush()
+        block = self._writer.begin("toolcall", id=id, name=name)
+        self._writer.write(block, arguments if isinstance(arguments, str) else encode(arguments).decode())
+        self._writer.close(block)
+        await self._writer.flush()
 
-    def add(self, kind: Literal["text", "thinking"], delta: str | None) -> None:
-        """Go on with the last block if it is of this kind, or else begin one."""
-        if delta:
-            self.write(self.current(kind), delta)
-
-    def current(self, kind: Kind) -> Block:
-        last = self._blocks[-1] if self._blocks else None
-        return last if last and last.kind == kind and not last.closed else self.begin(kind)
-
-    def begin(self, kind: Kind, *, id: str = "", name: str = "") -> Block:
-        if len(self._blocks) >= MAX_BLOCKS:
-            raise _too_large(f"{MAX_BLOCKS:,} blocks")
-        block = Block(kind)
-        self._blocks.append(block)
-        self.progress += 1
-        self.identify(block, id=id, name=name)
-        return block
-
-    def identify(self, block: Block, *, id: str, name: str) -> None:
-        """Fill in what a call lacks. It is not shown until it has a name, or is closed."""
-        block.id = block.id or valid_text(id[:MAX_NAME_CHARS])
-        if not block.name:
-            block.name = valid_text(name[:MAX_NAME_CHARS])
-            self._advance()
-
-    def write(self, block: Block, delta: str | None) -> None:
-        if not delta:
-            return
-        self.count(delta)
-        delta, block.half_pair = block.half_pair + delta, ""
-        if "\ud800" <= delta[-1] <= "\udbff":
-            delta, block.half_pair = delta[:-1], delta[-1]
-        self._append(block, delta)
-
-    def sign(self, block: Block, signature: str | None) -> None:
-        """Add to a block's opaque reasoning data, which no update carries."""
-        if signature:
-            self.count(signature)
-            block.signature += valid_text(signature)
-
-    def close(self, block: Block) -> None:
-        """Say that nothing more comes for this block."""
-        block.closed = True
-        self._advance()
-
-    def finish(self) -> None:
+    def _finish(self) -> None:
         """End the answer. Only an answer that arrived whole is finished."""
-        for block in self._blocks:
-            block.closed = True
-        self._advance()
+        self._writer.finish()
         if self.stop_reason != "length":
-            self.stop_reason = "toolUse" if any(block.kind == "toolcall" for block in self._blocks) else "stop"
-
-    async def flush(self) -> None:
-        """Publish what was written since the last flush."""
-        for notify in self.on_flush:
-            notify()
-        self._join_deltas()
-        updates, self._updates = self._updates, []
-        if updates and self._publish:
-            try:
-                await self._publish(updates)
-            except Exception as error:
-                message = f"The answer could not be passed on: {error!r}. Try again."
-                raise ModelError("transient", message, unavailable=False) from error
-
-    def count(self, text: str) -> None:
-        """Note output, as progress and against the limit. `write` and `sign` do it themselves."""
-        self.progress += len(text)
-        if self.progress > MAX_ANSWER_CHARS:
-            raise _too_large(f"{MAX_ANSWER_CHARS:,} characters")
-
-    def _append(self, block: Block, text: str) -> None:
-        if text := valid_text(text):
-            block.parts.append(text)
-            if block is self._open:
-                self._deltas.append(text)
-
-    def _advance(self) -> None:
-        """End the open block and start the next, for as long as that is possible."""
-        while True:
-            has_next = self._started < len(self._blocks) and self._blocks[self._started].can_start()
-            if block := self._open:
-                if not (block.closed or (has_next and (block.kind != "toolcall" or block.is_whole_call()))):
-                    return
-                self._append(block, block.half_pair)
-                self._join_deltas()
-                self._update(block, "end")
-                block.closed, block.half_pair, self._open = True, "", None
-            if not has_next:
-                return
-            block = self._open = self._blocks[self._started]
-            self._started += 1
-            self._update(
-                block, "start", **({"id": block.id, "tool_name": block.name} if block.kind == "toolcall" else {})
-            )
-            self._deltas += block.parts
-
-    def _join_deltas(self) -> None:
-        if self._deltas and self._open:
-            text = "".join(self._deltas)
-            self._deltas.clear()
-            for start in range(0, len(text), MAX_DELTA_CHARS):
-                self._update(self._open, "delta", delta=text[start : start + MAX_DELTA_CHARS])
-
-    def _update(self, block: Block, step: str, **fields: str) -> None:
-        kind = cast(UpdateType, f"{block.kind}_{step}")
-        self._updates.append(AssistantMessageEvent(type=kind, content_index=self._started - 1, **fields))
+            self.stop_reason = "toolUse" if self._writer.has_calls else "stop"
 
 
 def token_usage(*, input: int, output: int, cache_read: int = 0, cache_write: int = 0) -> Usage:
@@ -217,15 +54,3 @@ def token_usage(*, input: int, output: int, cache_read: int = 0, cache_write: in
     return Usage(
         input=counts[0], output=counts[1], cache_read=counts[2], cache_write=counts[3], total_tokens=sum(counts)
     )
-
-
-def _arguments(text: str) -> JsonObject | None:
-    try:
-        return {} if text.strip() == "null" else parse_object(text)
-    except CommandError:
-        return None
-
-
-def _too_large(limit: str) -> ModelError:
-    message = f"The model's answer passed {limit}. Ask for less, or lower the model's max_tokens."
-    return ModelError("final", message, unavailable=False)

@@ -45,7 +45,9 @@ class Gate:
                     if not error.rate_limit_s:
                         raise
                     self._close(error.rate_limit_s, error.message)
-                    if draft.progress:  # Watchers have seen part of an answer, so only a retry can start afresh.
+                    if (
+                        draft._writer.progress
+                    ):  # Watchers have seen part of an answer, so only a retry can start afresh.
                         raise
 
     async def _wait_for_release(self, deadline: float) -> None:

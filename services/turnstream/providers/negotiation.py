@@ -41,7 +41,7 @@ class Negotiator(Generic[Body]):
                 break
             except Failure as failure:
                 refused.add(hash(body))
-                if draft.progress or not (amended := self._amended(request, form, failure, refused)):
+                if draft._writer.progress or not (amended := self._amended(request, form, failure, refused)):
                     raise
                 request, form, body = amended
         # A form is kept only once it has been accepted, so that a passing fault teaches nothing false.

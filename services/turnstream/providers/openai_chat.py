@@ -20,8 +20,9 @@ from turnstream.protocol.messages import (
     UserMessage,
 )
 from turnstream.protocol.wire import JsonObject, encode, valid_json
+from turnstream.providers.blocks import Block
 from turnstream.providers.dialect import Part, StreamReader, note_stop_reason, with_settings
-from turnstream.providers.draft import Block, Draft
+from turnstream.providers.draft import Draft
 from turnstream.providers.failures import Failure
 from turnstream.providers.form import Form
 from turnstream.providers.history import FILLER, encoded_turns, json_body, sendable
@@ -219,7 +220,7 @@ class Reader(StreamReader[_Chunk]):
 
     def finish(self) -> None:
         # Some servers name no finish reason, and only end the stream in good order.
-        self.whole = self.whole or (self.ended and bool(self.draft.progress))
+        self.whole = self.whole or (self.ended and bool(self.writer.progress))
         if self._thinking and self._details:
             self._thinking.signature = encode(valid_json(_joined(self._details))).decode()
         super().finish()
@@ -229,19 +230,19 @@ class Reader(StreamReader[_Chunk]):
         # Servers that send more than one of these repeat the same text in each.
         thought = delta.reasoning_content or delta.reasoning or "".join(map(_detail_text, details))
         if thought or (details and not self._thinking):
-            self._thinking = self.draft.current("thinking")
+            self._thinking = self.writer.current("thinking")
             self._thinking.signature = "" if delta.reasoning_content else _AS_REASONING
-            self.draft.write(self._thinking, thought)
+            self.writer.write(self._thinking, thought)
         for detail in details:
-            self.draft.count("".join(value for value in detail.values() if isinstance(value, str)) or " ")
+            self.writer.count("".join(value for value in detail.values() if isinstance(value, str)) or " ")
             self._details.append(detail)
         if isinstance(delta.content, list):
             for part in delta.content:
                 pieces = [piece.text for piece in part.thinking] if isinstance(part.thinking, list) else [part.thinking]
-                self.draft.add("thinking", "".join(filter(None, pieces)))
-                self.draft.add("text", part.text)
+                self.writer.add("thinking", "".join(filter(None, pieces)))
+                self.writer.add("text", part.text)
         else:
-            self.draft.add("text", delta.content or delta.refusal)
+            self.writer.add("text", delta.content or delta.refusal)
         for call in delta.tool_calls or ():
             self._write_call(call)
 
@@ -253,14 +254,14 @@ class Reader(StreamReader[_Chunk]):
         if block is None or _is_another_call(block, call_id, name, text):
             if not (name or text or call_id):
                 return
-            block = self.draft.begin("toolcall", id=call_id, name=name)
+            block = self.writer.begin("toolcall", id=call_id, name=name)
             if call_id:
                 self._by_id[call.index, call_id] = self._by_id[None, call_id] = block
-        self.draft.identify(block, id=call_id, name=name)
+        self.writer.identify(block, id=call_id, name=name)
         self._by_index[call.index] = self._by_index[None] = block
-        self.draft.write(block, text)
+        self.writer.write(block, text)
         if call.extra_content and call.extra_content.google and not block.signature:
-            self.draft.sign(block, call.extra_content.google.thought_signature)
+            self.writer.sign(block, call.extra_content.google.thought_signature)
 
     def _refuse_cut_prompt(self, prompt_tokens: int) -> None:
         """Ollama drops what does not fit and answers anyway. The only sign is a count far below the estimate."""

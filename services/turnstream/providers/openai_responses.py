@@ -15,8 +15,9 @@ from turnstream.protocol.messages import (
     UserMessage,
 )
 from turnstream.protocol.wire import JsonObject, encode, valid_json
+from turnstream.providers.blocks import Block
 from turnstream.providers.dialect import Part, StreamReader, note_stop_reason, with_settings
-from turnstream.providers.draft import Block, Draft
+from turnstream.providers.draft import Draft
 from turnstream.providers.failures import Failure
 from turnstream.providers.form import Form
 from turnstream.providers.history import encoded_turns, json_body, sendable
@@ -169,12 +170,12 @@ class Reader(StreamReader[_Frame]):
         if frame.type in _TEXT or frame.type in _THINKING:
             if frame.delta:
                 if not block or block.closed:
-                    block = self._blocks[key] = self.draft.begin("text" if frame.type in _TEXT else "thinking")
-                self.draft.write(block, frame.delta)
+                    block = self._blocks[key] = self.writer.begin("text" if frame.type in _TEXT else "thinking")
+                self.writer.write(block, frame.delta)
         elif frame.type == _ARGUMENTS and block:
-            self.draft.write(block, frame.delta)
+            self.writer.write(block, frame.delta)
         elif frame.type == "response.reasoning_summary_part.added" and block and block.parts and not block.closed:
-            self.draft.write(block, "\n\n")
+            self.writer.write(block, "\n\n")
         elif frame.type == _ADDED and item.type == "function_call":
             self._blocks[key] = self._begin_call(item)
         elif frame.type == _DONE:
@@ -185,27 +186,27 @@ class Reader(StreamReader[_Frame]):
             raise Failure.from_json(frame.error or {"code": frame.code, "message": frame.message})
 
     def _begin_call(self, item: _Item) -> Block:
-        return self.draft.begin("toolcall", id=item.call_id or "", name=item.name or "")
+        return self.writer.begin("toolcall", id=item.call_id or "", name=item.name or "")
 
     def _item_done(self, block: Block | None, item: _Item) -> None:
         """A finished item is whole, so it stands in for deltas that never came."""
         if item.type == "function_call":
             block, text = block or self._begin_call(item), item.arguments if isinstance(item.arguments, str) else ""
         elif item.type == "reasoning":
-            block, text = block or self.draft.begin("thinking"), _text_of(item.summary or item.content, "\n\n")
+            block, text = block or self.writer.begin("thinking"), _text_of(item.summary or item.content, "\n\n")
             # With nothing stored, an item that is only an id cannot be sent back.
             if item.id and (item.encrypted_content or item.content):
                 kept = {"encrypted_content": item.encrypted_content} if item.encrypted_content else {}
                 replay = {"id": item.id, "summary": item.summary or []} | kept
                 replay |= {"content": item.content} if item.content else {}
-                self.draft.sign(block, encode(valid_json(replay)).decode())
+                self.writer.sign(block, encode(valid_json(replay)).decode())
         elif item.type == "message" and ((text := _text_of(item.content, "")) or block):
-            block = block or self.draft.begin("text")
+            block = block or self.writer.begin("text")
         else:
             return
         if not block.parts:
-            self.draft.write(block, text)
-        self.draft.close(block)
+            self.writer.write(block, text)
+        self.writer.close(block)
 
     def _end(self, event: str, response: _Response) -> None:
         if usage := response.usage:

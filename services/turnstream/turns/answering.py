@@ -47,10 +47,10 @@ async def _ask(claim: LaneClaim, call: PreparedCall, providers: Providers) -> An
         await claim.unless_stopped(providers.complete_first(call.models, request_for, draft, traced))
     except ModelError as error:
         failure = failure_of(error)
-    model = draft.answered_by or call.models[0]
+    model = draft._answered_by or call.models[0]
     if failure and failure.kind == "rejected":
         # Short trials miss a filter that stops the answer itself, and a limit that counts the output allowance.
-        full_length = bool(draft.progress or run_of(call.state).retry_attempt)
+        full_length = bool(draft._writer.progress or run_of(call.state).retry_attempt)
         trials = Trials(call, model, traced, full_length=full_length)
         failure = await claim.unless_stopped(trials.examined(failure)) or failure
     content = draft.content()
@@ -90,7 +90,9 @@ def _watched_draft(claim: LaneClaim) -> Draft:
 
     def so_far() -> PartialAnswer:
         fields = asdict(replace(opened, content=draft.content()))
-        return PartialAnswer(**fields, after=run.answer_seq, next_index=count, open_arguments=draft.open_arguments)
+        return PartialAnswer(
+            **fields, after=run.answer_seq, next_index=count, open_arguments=draft._writer.open_arguments
+        )
 
     draft = Draft(publish)
     claim.partial = so_far
