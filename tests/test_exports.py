@@ -21,7 +21,7 @@ SessionPoint
 File ImageContent TextContent ToolResult
 ToolContext ToolReply Defer ClientTool
 Draft HttpProvider ModelError ModelRequest Price Provider ProviderModel
-Model Storage Tenants TenantInfo Workers serve user_token
+Model Storage Tenants Workers serve user_token
 """
 
 

@@ -50,7 +50,6 @@ from turnstream.protocol.messages import File as File
 from turnstream.protocol.messages import ImageContent as ImageContent
 from turnstream.protocol.messages import TextContent as TextContent
 from turnstream.protocol.messages import ToolResult as ToolResult
-from turnstream.protocol.replies import TenantInfo as TenantInfo
 from turnstream.protocol.tools import Defer as Defer
 from turnstream.protocol.tools import ToolContext as ToolContext
 from turnstream.protocol.tools import ToolReply as ToolReply

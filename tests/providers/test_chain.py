@@ -82,7 +82,7 @@ async def test_max_concurrent_holds_further_calls_and_a_cancelled_call_frees_its
 async def test_the_next_model_is_asked_at_once_and_later_calls_begin_with_it(trouble):
     providers, main, spare = Providers(), ScriptedModel(trouble, id="main"), ScriptedModel(then="Hi.", id="spare")
     for _ in range(2):
-        assert (await ask(providers, main, spare)).answered_by is spare
+        assert (await ask(providers, main, spare))._answered_by is spare
     assert [asked.system for asked in main.requests + spare.requests] == ["for main", "for spare", "for spare"]
 
 
@@ -90,7 +90,7 @@ async def test_a_model_is_first_again_once_it_has_rested(monkeypatch):
     monkeypatch.setattr("turnstream.providers.chain.UNHEALTHY_S", 0)
     providers, main, spare = Providers(), ScriptedModel(DOWN, "Back."), ScriptedModel("Hi.")
     await ask(providers, main, spare)
-    assert (await ask(providers, main, spare)).answered_by is main
+    assert (await ask(providers, main, spare))._answered_by is main
 
 
 @pytest.mark.parametrize("message", ["prompt is too long", "bad message", "Invalid schema for function 'add'"])
@@ -107,7 +107,7 @@ async def test_a_draft_never_holds_the_words_of_two_models():
     main, spare = ScriptedModel(["Half", ModelError("transient", "Cut.")]), ScriptedModel("Whole.")
     with pytest.raises(ModelError) as caught:
         await ask(providers, main, spare, draft=draft)
-    assert caught.value.has_fallback
+    assert caught.value._has_fallback
     assert (text_of(draft.content()), draft._answered_by) == ("Half", main)
     assert text_of((await ask(providers, main, spare)).content()) == "Whole."
 

@@ -94,7 +94,7 @@ async def test_a_form_is_guessed_only_on_request_and_is_then_remembered(caller, 
         await caller.ask(CHAT, asked=conversation(CHAT))
     assert len(server.rejected) == 1
 
-    await caller.ask(CHAT, asked=conversation(CHAT, guess_form=True))
+    await caller.ask(CHAT, asked=conversation(CHAT, _guess_form=True))
     await caller.ask(CHAT, asked=conversation(CHAT))
     assert server.requests[-1] == server.requests[-2]
 

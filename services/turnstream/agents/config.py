@@ -122,7 +122,7 @@ class Config:
     def secret_variables(self) -> frozenset[str]:
         """The environment variables that a shell must not see."""
         models = filter(None, map(self.model, self.model_names))
-        names: list[str | None] = [name for model in models for name in model.secret_variables()]
+        names: list[str | None] = [name for model in models for name in model._secret_variables()]
         for agent in self.agents.values():
             for server in mcp_servers(agent):
                 names += [server.token_env, *server.pass_env, *server._referenced_variables]

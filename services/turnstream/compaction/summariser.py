@@ -70,7 +70,7 @@ class _Writer:
             try:
                 await self._ask(plan)
             except ModelError as error:
-                if error.has_fallback and fallbacks:
+                if error._has_fallback and fallbacks:
                     fallbacks -= 1
                 elif error.kind != "overflow" or not plan.shrink():
                     raise

@@ -28,6 +28,7 @@ from turnstream.protocol.messages import (
 from turnstream.protocol.tools import TRACEPARENT_HEADER
 from turnstream.protocol.wire import JsonObject
 from turnstream.providers.blocks import Block, BlockWriter
+from turnstream.providers.credentials import all_headers, without_secrets
 from turnstream.providers.dialect import note_stop_reason
 from turnstream.providers.draft import Draft, token_usage
 from turnstream.providers.failures import Failure
@@ -119,7 +120,7 @@ class Bridge:
 
     def _settings(self, request: ModelRequest) -> ModelSettings:
         model, own = self.model, self._theirs.settings or {}
-        headers = own.get("extra_headers", {}) | model.all_headers()
+        headers = own.get("extra_headers", {}) | all_headers(model)
         if request.traceparent:
             headers[TRACEPARENT_HEADER] = request.traceparent
         settings = {
@@ -173,7 +174,7 @@ class Bridge:
         for secret in [client_key, *map(os.environ.get, key_variables(self._theirs))]:
             if secret and isinstance(secret, str):
                 text = text.replace(secret, "[secret]")
-        return self.model.without_secrets(text)
+        return without_secrets(self.model, text)
 
 
 def _content(content: list[Content], pdfs: Sequence[File] = ()) -> str | list[ai.UserContent]:

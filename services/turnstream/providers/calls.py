@@ -7,6 +7,7 @@ import httpx
 
 from turnstream.protocol.tools import TRACEPARENT_HEADER
 from turnstream.providers import anthropic_messages, openai_chat, openai_responses
+from turnstream.providers.credentials import all_headers, without_secrets
 from turnstream.providers.dialect import Dialect, StreamReader, stalled
 from turnstream.providers.draft import Draft
 from turnstream.providers.endpoint import SERVICE_ENDPOINTS, Endpoint, Endpoints
@@ -51,7 +52,7 @@ class HttpProvider:
         except Failure as failure:
             endpoint = self._endpoint()
             raise failure.as_error(
-                endpoint.name, lambda text: endpoint.without_secrets(self.model.without_secrets(text))
+                endpoint.name, lambda text: endpoint.without_secrets(without_secrets(self.model, text))
             ) from None
 
     def _endpoint(self) -> Endpoint:
@@ -64,7 +65,7 @@ class HttpProvider:
 async def _attempt(endpoint: Endpoint, model: Model, request: ModelRequest, body: bytes, draft: Draft) -> None:
     dialect = DIALECTS[model.api]
     reader = dialect.Reader(request, draft)
-    headers = dialect.headers(model.key()) | model.all_headers()
+    headers = dialect.headers(model.key()) | all_headers(model)
     if request.traceparent:
         headers[TRACEPARENT_HEADER] = request.traceparent
     if request.on_body:

@@ -16,12 +16,13 @@ from typing import Self
 from cachetools import LRUCache
 from msgspec.structs import replace
 
-from turnstream.protocol.messages import Usage
+from turnstream.protocol.messages import COST_DIGITS, Usage
 from turnstream.providers.calls import HttpProvider
+from turnstream.providers.credentials import without_secrets
 from turnstream.providers.draft import Draft
 from turnstream.providers.endpoint import SERVICE_ENDPOINTS, Endpoints
 from turnstream.providers.errors import ModelError
-from turnstream.providers.gate import Gate
+from turnstream.providers.gate import Gate, rate_limit_s
 from turnstream.providers.models import LocalModel, Model, Price
 from turnstream.providers.provider import Provider
 from turnstream.providers.request import ModelRequest
@@ -38,7 +39,17 @@ class Priced:
         try:
             await self._inner.answer(request, draft)
         finally:  # The tokens of an answer that failed or was aborted are paid for too.
-            draft.usage = replace(draft.usage, cost=self._price.of(draft.usage))
+            draft.usage = replace(draft.usage, cost=self._cost(draft.usage))
+
+    def _cost(self, usage: Usage) -> float:
+        price = self._price
+        millionths = (
+            usage.input * price.input
+            + usage.output * price.output
+            + usage.cache_read * (price.input if price.cache_read is None else price.cache_read)
+            + usage.cache_write * (price.input if price.cache_write is None else price.cache_write)
+        )
+        return round(millionths / 1_000_000, COST_DIGITS)
 
 
 @dataclass(slots=True)
@@ -72,7 +83,7 @@ class Providers:
             raise
         except Exception as error:
             # A run must end visibly whatever was raised, and a provider may be the user's own code.
-            problem = model.without_secrets(repr(error))
+            problem = without_secrets(model, repr(error))
             raise ModelError("final", f"The call to the model {model.id} raised {problem}.") from error
 
     async def complete_first(
@@ -85,7 +96,7 @@ class Providers:
         """Ask the models in turn, the healthy ones first, until one is available. `draft._answered_by` says which.
 
         A draft never holds the words of two models. If a model fails after it has written something, its error is
-        raised with `has_fallback` set, and a call with a new draft begins with the next model.
+        raised with `_has_fallback` set, and a call with a new draft begins with the next model.
 
         `complete` stands in for the method of that name, for a caller that traces each model's call.
         """
@@ -101,16 +112,16 @@ class Providers:
             except ModelError as error:
                 if not error.unavailable:
                     raise
-                chain.unhealthy_until = time.monotonic() + (error.rate_limit_s or UNHEALTHY_S)
+                chain.unhealthy_until = time.monotonic() + (rate_limit_s(error) or UNHEALTHY_S)
                 if draft._writer.progress:
-                    error.has_fallback = any(map(self._is_healthy, waiting))
+                    error._has_fallback = any(map(self._is_healthy, waiting))
                     raise
                 failures.append((model, error))
             else:
                 chain.unhealthy_until = 0
                 return
         draft._answered_by, failure = min(failures, key=lambda failed: _distance_from_recovery(failed[1]))
-        if len(models) == 1 or not failure.rate_limit_s:
+        if len(models) == 1 or not rate_limit_s(failure):
             raise failure
         # Asked alone, the model's call waits at its gate.
         await self.complete_first([draft._answered_by], request_for, draft, complete)
@@ -135,4 +146,4 @@ class Providers:
 
 def _distance_from_recovery(error: ModelError) -> tuple[bool, bool, int]:
     """Of many failures, the best is a rate limit that lifts soon, and the next best is any that may pass."""
-    return not error.rate_limit_s, error.kind != "transient", error.retry_after_ms or 0
+    return not rate_limit_s(error), error.kind != "transient", error.retry_after_ms or 0

@@ -10,6 +10,7 @@ from pydantic import PrivateAttr
 
 from turnstream.protocol.errors import ConfigError
 from turnstream.protocol.messages import Usage
+from turnstream.providers.credentials import without_secrets
 from turnstream.providers.dialect import stalled
 from turnstream.providers.draft import Draft
 from turnstream.providers.errors import ModelError
@@ -48,7 +49,7 @@ class ProviderModel(LocalModel):
             inherited = _settings_of(inner) if isinstance(inner, Model) else {"id": type(provider).__name__}
             super().__init__(**inherited | settings)
             self._provider = provider
-            self._inner_variables = inner.secret_variables() if isinstance(inner, Model) else []
+            self._inner_variables = inner._secret_variables() if isinstance(inner, Model) else []
         elif isinstance(provider, PydanticAiModel):
             from turnstream.providers import bridge
 
@@ -74,7 +75,7 @@ class ProviderModel(LocalModel):
                 returned = await cast(Awaitable[object], self._provider.answer(request, draft))
         except (TimeoutError, ConnectionError, httpx.TransportError) as error:
             failure = stalled(self.stall_timeout_s) if deadline.expired() else Failure(repr(error), kind="transient")
-            raise failure.as_error(self.id, self.without_secrets) from None
+            raise failure.as_error(self.id, lambda text: without_secrets(self, text)) from None
         finally:
             draft._writer.on_flush.remove(put_off_the_deadline)
             _check_usage(draft)
@@ -83,8 +84,8 @@ class ProviderModel(LocalModel):
                 "final", f"The provider {self.id} returned its answer. Write it with `await draft.say(text)`."
             )
 
-    def secret_variables(self) -> list[str]:
-        return [*super().secret_variables(), *self._inner_variables]
+    def _secret_variables(self) -> list[str]:
+        return [*super()._secret_variables(), *self._inner_variables]
 
 
 def as_model(value: AnyModel) -> Model:

@@ -8,7 +8,6 @@ from turnstream.protocol.messages import ErrorKind
 from turnstream.protocol.wire import clip, valid_text
 
 MAX_MESSAGE_CHARS = 2_000
-MAX_RATE_LIMIT_MS = 300_000  # A longer wait is left to each session's retries, where it shows in the log.
 
 
 class ModelError(TurnstreamError):
@@ -35,14 +34,8 @@ class ModelError(TurnstreamError):
         self.retry_after_ms = None if retry_after_ms is None else math.ceil(retry_after_ms)
         self.status = status
         self.unavailable = kind in ("transient", "final") if unavailable is None else unavailable
-        self.has_fallback = False  # Set when the answer broke off midway, and a healthy model has yet to be asked.
+        self._has_fallback = False  # Set when the answer broke off midway, and a healthy model has yet to be asked.
         super().__init__(kind, self.message)
-
-    @property
-    def rate_limit_s(self) -> float | None:
-        """The wait that a 429 asked for, if the gate is to wait it out; otherwise None."""
-        limited, wait_ms = self.status == 429 and self.kind == "transient", self.retry_after_ms or 0
-        return wait_ms / 1000 if limited and 0 < wait_ms <= MAX_RATE_LIMIT_MS else None
 
     def __str__(self) -> str:
         return self.message

@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from turnstream.providers.failures import Failure
-from turnstream.providers.models import Effort, Model
+from turnstream.providers.models import Effort, Model, nearest_effort
 from turnstream.providers.names import version_of
 from turnstream.providers.request import ModelRequest
 
@@ -66,7 +66,7 @@ class Form(Struct, frozen=True, kw_only=True):
         """The effort to send, or None to leave the choice to the server."""
         if request.tools and self.tools_need_no_effort:
             return "none"
-        return model.effort(request.thinking_level, self.efforts)
+        return nearest_effort(request.thinking_level, self.efforts) if model.reasoning else None
 
     def max_tokens(self, request: ModelRequest) -> int:
         return min(request.max_tokens, self.output_limit or request.max_tokens)

@@ -16,6 +16,14 @@ RELEASE_STEP_S = 0.25
 
 logger = logging.getLogger(__name__)
 
+MAX_RATE_LIMIT_MS = 300_000  # A longer wait is left to each session's retries, where it shows in the log.
+
+
+def rate_limit_s(error: ModelError) -> float | None:
+    """The wait that a 429 asked for, if the gate is to wait it out; otherwise None."""
+    limited, wait_ms = error.status == 429 and error.kind == "transient", error.retry_after_ms or 0
+    return wait_ms / 1000 if limited and 0 < wait_ms <= MAX_RATE_LIMIT_MS else None
+
 
 class Gate:
     """A 429 that names a wait closes the gate for that long, and its call joins the queue to be sent again.
@@ -42,9 +50,9 @@ class Gate:
                 try:
                     return await self._inner.answer(request, draft)
                 except ModelError as error:
-                    if not error.rate_limit_s:
+                    if not (wait_s := rate_limit_s(error)):
                         raise
-                    self._close(error.rate_limit_s, error.message)
+                    self._close(wait_s, error.message)
                     if (
                         draft._writer.progress
                     ):  # Watchers have seen part of an answer, so only a retry can start afresh.

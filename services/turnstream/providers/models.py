@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from turnstream.protocol.errors import ConfigError
-from turnstream.protocol.messages import COST_DIGITS, ThinkingLevel, Usage
+from turnstream.protocol.messages import ThinkingLevel
 from turnstream.providers.draft import Draft
 from turnstream.providers.request import ModelRequest
 
@@ -34,8 +34,6 @@ _VENDORS = {
 VENDOR_KEY_VARIABLES = frozenset(variable for _, variable in _VENDORS.values())
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie")
-_SHORTEST_SECRET = 8
 
 
 def fits_a_header(value: str) -> bool:
@@ -76,15 +74,6 @@ class Price(_Table):
     output: _NotNegative
     cache_read: _NotNegative | None = None
     cache_write: _NotNegative | None = None
-
-    def of(self, usage: Usage) -> float:
-        millionths = (
-            usage.input * self.input
-            + usage.output * self.output
-            + usage.cache_read * (self.input if self.cache_read is None else self.cache_read)
-            + usage.cache_write * (self.input if self.cache_write is None else self.cache_write)
-        )
-        return round(millionths / 1_000_000, COST_DIGITS)
 
 
 class Model(_Table):
@@ -167,13 +156,9 @@ class Model(_Table):
     def key(self) -> str:
         if isinstance(self.api_key, SecretStr):
             return self.api_key.get_secret_value()
-        return _read(self.api_key_env) if self.api_key_env else ""
+        return read_variable(self.api_key_env) if self.api_key_env else ""
 
-    def all_headers(self) -> dict[str, str]:
-        """The fixed headers, and those whose values are in the environment."""
-        return self.headers | {name: _read(variable) for name, variable in self.header_env.items()}
-
-    def secret_variables(self) -> list[str]:
+    def _secret_variables(self) -> list[str]:
         """The environment variables that hold this model's secrets."""
         return [*filter(None, [self.api_key_env]), *self.header_env.values()]
 
@@ -183,32 +168,15 @@ class Model(_Table):
         if self.api_key_env and not self.api_key:
             needed[self.api_key_env] = "an API key"
         for variable, what in needed.items():
-            if not (value := _read(variable)):
+            if not (value := read_variable(variable)):
                 return f"The model {self.id} needs {what}. Set {variable} where turnstream runs, and start it again."
             if not fits_a_header(value):
                 return f"{variable} holds characters that no API key has. Set it to the key alone."
         return None
 
-    def without_secrets(self, text: str) -> str:
-        """The text as it may be logged. Servers echo what they were sent, some without the "Bearer " before it."""
-        secrets = [self.key()] + [
-            value.rpartition(" ")[2]
-            for name, value in self.all_headers().items()
-            if name in self.header_env or (_SECRET_HEADER.search(name) and len(value) >= _SHORTEST_SECRET)
-        ]
-        for secret in sorted(filter(None, secrets), key=len, reverse=True):
-            text = text.replace(secret, "[secret]")
-        return text
-
-    def effort(self, level: ThinkingLevel, efforts: tuple[Effort, ...] | None = None) -> Effort | None:
-        """The nearest of the efforts, by default this model's, or None to leave the choice to the server."""
-        efforts = self.efforts if efforts is None else efforts
-        if not (self.reasoning and efforts):
-            return None
-        if level == "off":
-            return "none" if "none" in efforts else None
-        rank = get_args(Effort).index
-        return min(efforts, key=lambda effort: (effort == "none", abs(rank(effort) - rank(level)), rank(effort)))
+    def effort(self, level: ThinkingLevel) -> Effort | None:
+        """The nearest of this model's efforts, or None to leave the choice to the server."""
+        return nearest_effort(level, self.efforts) if self.reasoning else None
 
 
 class LocalModel(Model):
@@ -226,5 +194,14 @@ class LocalModel(Model):
         """Write the answer with `draft.say`, `think` and `call`, or raise ModelError."""
 
 
-def _read(variable: str) -> str:
+def nearest_effort(level: ThinkingLevel, efforts: tuple[Effort, ...]) -> Effort | None:
+    if not efforts:
+        return None
+    if level == "off":
+        return "none" if "none" in efforts else None
+    rank = get_args(Effort).index
+    return min(efforts, key=lambda effort: (effort == "none", abs(rank(effort) - rank(level)), rank(effort)))
+
+
+def read_variable(variable: str) -> str:
     return os.environ.get(variable, "").strip()

@@ -55,7 +55,7 @@ class Negotiator(Generic[Body]):
         if len(refused) > MAX_AMENDMENTS:
             return None
         choices = [(request, other) for other in other_forms(form, failure, form.effort(self._model, request))]
-        if request.guess_form and failure.verdict()[0] == "rejected":
+        if request._guess_form and failure.verdict()[0] == "rejected":
             choices += [(request, other) for other in guessed_forms(self._accepted)]
         if (allowance := failure.allowance_that_fits()) and allowance < request.max_tokens:
             choices.insert(0, (replace(request, max_tokens=allowance), form))

@@ -15,8 +15,7 @@ class ModelRequest(msgspec.Struct, kw_only=True):
     """What a model is asked. `messages` is already a valid history.
 
     `memo` is a cache: pass it again with the session's next request. `max_wait_s` is how long the call may wait for a
-    rate limit to lift. `on_body` is given the exact bytes of each HTTP request, before they are sent. With
-    `guess_form`, other forms of the request are tried even after a refusal that does not say what it dislikes.
+    rate limit to lift. `on_body` is given the exact bytes of each HTTP request, before they are sent.
     """
 
     system: str = ""
@@ -28,14 +27,15 @@ class ModelRequest(msgspec.Struct, kw_only=True):
     traceparent: str | None = None
     max_wait_s: float = 300
     on_body: Callable[[bytes], None] | None = None
-    guess_form: bool = False
+    _guess_form: bool = False  # Try other forms even after a refusal that does not say what it dislikes.
 
-    def as_json(self, model_id: str) -> bytes:
-        """What is recorded for a model that answers in this process, and so is sent no bytes."""
-        tools = [{"name": tool.name, "description": tool.description, "schema": tool.schema} for tool in self.tools]
-        messages = [
-            {key: value for key, value in msgspec.to_builtins(message).items() if key in _READ_BY_MODELS}
-            for message in self.messages
-        ]
-        settings = {"model": model_id, "maxTokens": self.max_tokens, "thinkingLevel": self.thinking_level}
-        return msgspec.json.encode(settings | {"system": self.system, "tools": tools, "messages": messages})
+
+def as_json(request: ModelRequest, model_id: str) -> bytes:
+    """What is recorded for a model that answers in this process, and so is sent no bytes."""
+    tools = [{"name": tool.name, "description": tool.description, "schema": tool.schema} for tool in request.tools]
+    messages = [
+        {key: value for key, value in msgspec.to_builtins(message).items() if key in _READ_BY_MODELS}
+        for message in request.messages
+    ]
+    settings = {"model": model_id, "maxTokens": request.max_tokens, "thinkingLevel": request.thinking_level}
+    return msgspec.json.encode(settings | {"system": request.system, "tools": tools, "messages": messages})

@@ -12,6 +12,7 @@ from turnstream.engine.state import NO_USAGE
 from turnstream.protocol.events import AssistantMessageEvent, MessageUpdate
 from turnstream.protocol.replies import PartialAnswer
 from turnstream.providers import Draft, LocalModel, Model, ModelError, ModelRequest, Providers
+from turnstream.providers.request import as_json
 from turnstream.store.work.claims import LaneClaim
 from turnstream.telemetry import spans
 from turnstream.turns.prepare import PreparedCall
@@ -40,7 +41,7 @@ async def _ask(claim: LaneClaim, call: PreparedCall, providers: Providers) -> An
         if call.records:
             request.on_body = partial(bodies.__setitem__, id(model))
             if isinstance(model, LocalModel):  # If it goes on to make an HTTP request, that takes the place of this.
-                request.on_body(request.as_json(model.id))
+                request.on_body(as_json(request, model.id))
         return request
 
     try:

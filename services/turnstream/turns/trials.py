@@ -20,7 +20,7 @@ Complete = Callable[[Model, ModelRequest, Draft], Awaitable[None]]
 
 
 def failure_of(error: ModelError) -> Failure:
-    return Failure(error.kind, error.message, error.retry_after_ms, ask_again=error.has_fallback)
+    return Failure(error.kind, error.message, error.retry_after_ms, ask_again=error._has_fallback)
 
 
 class Trials:
@@ -60,7 +60,7 @@ class Trials:
         target, draft = self._call.target(self._model), Draft()
         builder = RequestBuilder(replace(target, withheld=target.withheld | trial.left_out))
         request = self._call.request(self._model, builder)
-        request.max_tokens, request.guess_form = self._max_tokens, trial.guess_form
+        request.max_tokens, request._guess_form = self._max_tokens, trial.guess_form
         try:
             await self._complete(self._model, request, draft)
         except ModelError as error:
