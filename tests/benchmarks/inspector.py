@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 
 from playwright.async_api import async_playwright
 
+from tests.benchmarks.seeding import seed
 from tests.inspector.support import Site, find_browser
 from tests.support.nats import NatsServer
 from tests.support.stack import caller
@@ -14,6 +15,7 @@ from turnstream import Compaction
 from turnstream.testing import ScriptedModel
 
 TURNS = 10_000
+SESSIONS = 100_000
 TIMEOUT_MS = 300_000
 
 
@@ -64,16 +66,30 @@ async def browse_long_session(site, session, watch):
     for run in 20, TURNS // 2:
         await finder.fill(f"run {run}")
         await watch.time(f"go to run {run}", finder.press("Enter"), page.locator(".bubble", has_text=f"Turn {run}."))
+    await page.get_by_role("link", name="Back to live").click()
     await page.reload()
     runs = page.get_by_role("radio", name="Runs").check()
     await watch.time("list all its runs", runs, page.get_by_text(f"{TURNS:,} runs", exact=True))
     await page.close()
 
 
+async def browse_many_sessions(site, watch):
+    page = await site.context.new_page()
+    await watch.time("list the sessions", page.goto(f"http://{site.address}/"), page.locator("#sessions a"))
+    for view, card in ("Inbox", ".question"), ("Failed", ".failure"):
+        await watch.time(f"open {view}", page.locator("#views a", has_text=view).click(), page.locator(card).nth(29))
+    found = page.locator("#sessions b").get_by_text("Order 12345", exact=True)
+    await watch.time("search by a part of a key", page.get_by_label("Search", exact=True).fill("ER-12345"), found)
+    await watch.time("open what was found", found.click(), page.locator(".settled"))
+    await page.close()
+
+
 async def main(rounds):
     with tempfile.TemporaryDirectory(prefix="turnstream-benchmark-") as folder:
         async with site_in(folder) as site:
+            await seed(site.api.nc.connected_url.geturl(), range(SESSIONS))
             watch, session = Stopwatch(), await long_session(site)
             for _ in range(rounds):
                 await browse_long_session(site, session, watch)
+                await browse_many_sessions(site, watch)
             watch.report()
