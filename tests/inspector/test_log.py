@@ -73,6 +73,10 @@ async def test_a_long_log_is_reached_anywhere_and_its_totals_do_not_depend_on_wh
     await site.serve(*[[f"Answer {run}.", used(run, 0)] for run in range(1, 31)], compaction=Compaction(enabled=False))
     site.model.add(["First.", used(1_000, 0)], many_calls, many_calls, ["Last.", used(10, 0)])
     session = await site.api.create()
+    large = await site.context.request.post(  # Above max_payload, so that a page of events has only a stub for it.
+        f"http://{site.address}/v1/sessions/{session}/append_entry", data={"customType": "large", "data": "é" * 600_000}
+    )
+    assert large.ok
     for run in range(1, 31):
         await site.api.call(session, "prompt", message=f"Prompt {run}.", wait=True)
     await site.api.call(session, "follow_up", message="And then this.")
@@ -87,6 +91,7 @@ async def test_a_long_log_is_reached_anywhere_and_its_totals_do_not_depend_on_wh
     assert await timeline.get_by_role("option").count() < 40
     await timeline.evaluate("list => list.scrollTo(0, 0)")
     await expect(timeline.get_by_role("option").first).to_contain_text("session_created")
+    await expect(timeline.get_by_role("option").nth(1)).to_have_text("2entry_appendedlarge")
 
     await finder.fill("run 20")
     await finder.press("Enter")
