@@ -3,7 +3,9 @@
 import pytest
 from playwright.async_api import expect
 
+from tests.gateway.support import serving
 from tests.inspector.support import Wire, answers, button, composer, fact
+from turnstream.gateway import gateway
 
 pytestmark = [pytest.mark.slow, pytest.mark.asyncio(loop_scope="module")]
 
@@ -57,4 +59,13 @@ async def test_a_server_that_hangs_is_noticed_too(site):
 
         await expect(answers(page)).to_have_text(["Meanwhile."])
         await expect(stale_panes(page)).to_have_count(0)
+        await page.close()
+
+
+async def test_a_gateway_with_no_api_service_behind_it_gets_to_name_the_cause(site):
+    async with gateway(site.api.nc, site.api.namespace, "127.0.0.1", 0) as app, serving(app) as http:
+        site.address = http.base_url.netloc.decode()
+        page = await site.open("lone-owl")
+
+        await expect(page.locator("#main-pane .stale")).to_contain_text("No turnstream service answers")
         await page.close()

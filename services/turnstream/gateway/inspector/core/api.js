@@ -6,8 +6,11 @@ const TOKEN_KEY = "turnstream-token";
 const TIMEOUT_MS = 30_000;
 const NO_TOKEN = "Enter the gateway's TURNSTREAM_HTTP_TOKEN, or a session token.";
 
-/** For what is read all the time, so that a server that hangs is soon noticed. */
-export const PROMPTLY = { timeoutMs: 8_000 };
+/**
+ * For what is read all the time, so that a server that hangs is soon noticed. It is longer than the 10 s for which the
+ * gateway tries to reach the api service, so that the gateway can say what is wrong.
+ */
+export const PROMPTLY = { timeoutMs: 12_000 };
 
 /** A final one says that nothing was done. After any other, the request may have taken effect. */
 class Refusal extends Error {

@@ -7,6 +7,7 @@ const MAX_READING = 4; // A browser opens six connections to a host. The event s
 const RETRY_MS = 2_000;
 const UNWANTED_MS = 1_500;
 const REST_FACTOR = 5; // A slow question is asked less often, so that an open page is never much of a load.
+const LONGEST_REST_MS = 15_000;
 
 export const POLL_MS = 3_000;
 
@@ -39,7 +40,7 @@ async function read(entry, load, version, everyMs = Infinity) {
   const [{ value, reason: error }] = await Promise.allSettled([load(() => Date.now() < entry.wantedAt + UNWANTED_MS)]);
   reading -= 1;
   const mayPass = error && !error.isFinal;
-  const restMs = mayPass ? RETRY_MS : Math.max(everyMs, REST_FACTOR * (Date.now() - began));
+  const restMs = mayPass ? RETRY_MS : Math.max(everyMs, Math.min(REST_FACTOR * (Date.now() - began), LONGEST_REST_MS));
   // A value that outlives an error is kept only if it answers the same question.
   const kept = mayPass && (everyMs < Infinity || entry.version === version) ? entry.value : value;
   Object.assign(entry, { value: kept, error, version, dueAt: Date.now() + restMs, isReading: false });
