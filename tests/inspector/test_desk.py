@@ -174,3 +174,16 @@ async def test_a_session_shows_its_failure_its_timers_and_the_tree_of_its_sub_ag
     await expect(answers(page)).to_have_text(["a"])
     await page.get_by_role("link", name="Parent").click()
     await expect(answers(page)).to_have_text(["b"])
+
+
+async def test_a_fork_is_found_behind_an_empty_page_of_the_list(site):
+    await site.serve()
+    session = await site.api.create()
+    fork = (await site.api.call(session, "fork"))["sessionId"]
+    await site.context.route(
+        lambda url: "parent=" in url and "cursor=" not in url,
+        lambda route: route.fulfill(json={"sessions": [], "cursor": "1000"}),
+    )
+    page = await site.open(session)
+
+    await expect(fact(page, "Forks")).to_contain_text(fork)

@@ -51,7 +51,7 @@ export class Listing {
 }
 
 /** The service looks at only so many sessions at a time, so a rare match can be many empty pages away. */
-async function fill(query, isWanted) {
+export async function fill(query, isWanted) {
   const sessions = [];
   const enoughAt = Date.now() + FILL_MS;
   let { cursor } = query;

@@ -1,17 +1,18 @@
 // A session's state as a list of facts: what it has spent, its timers, its sub-agents and its forks.
 
 import { link, linkWith } from "../core/address.js";
-import { listSessions } from "../core/api.js";
 import { button, h } from "../core/dom.js";
 import { clip, count, dateAndTime, joined, money, number, status, tokenParts } from "../core/format.js";
 import { may, mayBrowse } from "../core/grant.js";
 import { json } from "../core/json.js";
 import { POLL_MS, remote } from "../core/remote.js";
+import { fill } from "../desk/listing.js";
 import { tenantSpend } from "../desk/tenant.js";
 
 const MAX_RELATIVES = 20;
 const MAX_BRANCHES = 60; // Each is a request.
 const PREVIEW_CHARS = 200;
+const SELDOM_MS = 30_000;
 
 export function facts(state, isLive) {
   const { sessionId, usage, parent, spawnedBy, tenant, timers, withheld } = state;
@@ -28,7 +29,7 @@ export function facts(state, isLive) {
     Timers: timers?.length && timers.map((one) => timer(one, isLive)),
     Withheld: withheld?.map(withholding),
     "Called by": spawnedBy && sessionLink(spawnedBy.sessionId),
-    "Sub-agents": mayBrowse() && subAgents(sessionId, { everyMs: POLL_MS }, { left: MAX_BRANCHES }),
+    "Sub-agents": mayBrowse() && subAgents(state, { left: MAX_BRANCHES }),
     Parent: parent && sessionLink(parent.sessionId, parent.seq),
     Forks: mayBrowse() && forks(sessionId),
     Key: state.key,
@@ -66,36 +67,30 @@ function timer({ timerId, dueAt, message, cron, timezone, cancelOnInput }, isLiv
   );
 }
 
-const relatives = (filter, when) =>
-  remote(`relatives:${JSON.stringify(filter)}`, () => listSessions({ ...filter, limit: MAX_RELATIVES }), when).value;
+function relatives(filter, when) {
+  const load = (isWanted) => fill({ ...filter, limit: MAX_RELATIVES }, isWanted);
+  return remote(`relatives:${JSON.stringify(filter)}`, load, when).value;
+}
 
 const listAll = (filter) => h("a", { href: linkWith(filter), "data-show": "sessions" }, "List them all");
 
-/** A branch is read again while its session works, and otherwise only if that has changed. */
-function subAgents(spawnedBy, when, branches) {
-  const page = branches.left-- > 0 && relatives({ spawnedBy }, when);
-  const children = page?.sessions?.filter((one) => one.spawnedBy); // An unreadable session may be listed without one.
-  const branch = (child) =>
-    h(
-      "li",
-      h(
-        "div",
-        h("a.preview", { href: link(child.sessionId), title: child.sessionId }, child.name ?? child.agent),
-        status(child),
-      ),
-      subAgents(
-        child.sessionId,
-        { version: child.head, everyMs: child.status === "idle" ? undefined : POLL_MS },
-        branches,
-      ),
-    );
-  return (
-    children?.length && h("ul.tree", children.reverse().map(branch), page.cursor && h("li", listAll({ spawnedBy })))
-  );
+/** Of a state, or of a listed session. They are read often only while it works. */
+function subAgents(session, branches) {
+  const filter = { spawnedBy: session.sessionId };
+  const isIdle = session.status === "idle";
+  const when = isIdle ? { version: session.head ?? session.seq, everyMs: SELDOM_MS } : { everyMs: POLL_MS };
+  const page = branches.left-- > 0 ? relatives(filter, when) : undefined;
+  const children = page?.sessions.filter((one) => one.spawnedBy); // An unreadable session may be listed without one.
+  if (!children?.length) return undefined;
+  const branch = (child) => {
+    const name = h("a.preview", { href: link(child.sessionId), title: child.sessionId }, child.name ?? child.agent);
+    return h("li", h("div", name, status(child)), subAgents(child, branches));
+  };
+  return h("ul.tree", children.reverse().map(branch), page.cursor && h("li", listAll(filter)));
 }
 
 function forks(parent) {
-  const page = relatives({ parent }, { everyMs: POLL_MS });
+  const page = relatives({ parent }, { everyMs: SELDOM_MS });
   const children = page?.sessions.filter((one) => one.parent);
   const row = (fork) => h("div", sessionLink(fork.sessionId), h("span.faint", ` at #${fork.parent.seq}`));
   return children?.length && [children.map(row), page.cursor && listAll({ parent })];
