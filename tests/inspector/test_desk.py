@@ -7,6 +7,8 @@ from tests.inspector.support import answers, button, fact, say, waits_for_a_pers
 from turnstream import Agent, Defer, tool
 from turnstream.protocol.commands import ListSessions
 from turnstream.protocol.messages import Usage
+from turnstream.store import Store
+from turnstream.store.lifecycle.importing import import_session
 from turnstream.testing import Call, Hold, ModelError, ScriptedModel
 
 pytestmark = [pytest.mark.slow, pytest.mark.asyncio(loop_scope="module")]
@@ -150,6 +152,11 @@ async def test_a_run_that_met_its_tenants_cap_shows_why_and_is_retried(site):
     await expect(fact(page, "Cost")).to_have_text(f"{spent + 3:g}")
     await expect(fact(page, "Tenant")).to_contain_text(f"acme{spent + 3:g} of 500")
 
+    await page.set_viewport_size({"width": 375, "height": 700})
+    await page.get_by_role("radio", name="Log").check()
+    await fact(page, "Tenant").get_by_role("link").click()
+    await expect(page.locator("#list-spend meter")).to_be_visible()
+
 
 async def test_a_session_shows_its_failure_its_timers_and_the_tree_of_its_sub_agents(site):
     script = ModelError("final", "The key is wrong."), Call("middle", task="Ask."), Call("leaf", task="Look."), *"abc"
@@ -187,3 +194,59 @@ async def test_a_fork_is_found_behind_an_empty_page_of_the_list(site):
     page = await site.open(session)
 
     await expect(fact(page, "Forks")).to_contain_text(fork)
+
+
+async def asked_to_refund(site, *names):
+    @tool(approval=True)
+    def refund() -> None:
+        pass
+
+    site.model = ScriptedModel(then=lambda request: Call("refund") if len(request.messages) == 1 else "Done.")
+    await site.serve(tools=[refund])
+    sessions = [await site.api.create(name=name) for name in names]
+    for session in sessions:
+        await site.api.call(session, "prompt", message="Refund it.")
+        await site.state_with(session, waits_for_a_person)
+    return sessions
+
+
+async def test_a_session_that_cannot_be_read_is_named_and_keeps_no_other_from_the_inbox(site):
+    damaged, _ = await asked_to_refund(site, "Damaged", "Sound")
+    refusal = {"error": {"code": "failed", "message": "A segment is missing."}}
+    await site.context.route(f"**/{damaged}/get_state", lambda route: route.fulfill(status=502, json=refusal))
+    page = await site.open(view="inbox")
+
+    await expect(page.locator(".approval .origin a")).to_have_text(["Sound"])
+    await expect(page.locator("#desk-footer")).to_have_text("Damaged cannot be read. A segment is missing.")
+    await expect(page.locator("[data-stale]")).to_have_count(0)
+    await site.context.unroute_all()
+    await expect(page.locator(".approval .origin a")).to_have_text(["Sound", "Damaged"])
+
+
+async def test_an_imported_copy_has_a_card_of_its_own_though_its_approval_has_the_same_id(site):
+    [original] = await asked_to_refund(site, "Original")
+    commits = (await site.api.call(original, "get_commits"))["commits"]
+    store = await Store.open(site.api.nc, site.api.namespace)
+    copy = await import_session(store, [commit.encode() for commit in commits], lambda _: None)
+    await store.close()
+    await site.api.call(copy, "set_session_name", name="Copy")
+    page = await site.open(view="inbox")
+
+    await expect(page.locator(".approval")).to_have_count(2)
+    await button(page.locator(".card", has_text="Copy"), "Deny").click()
+
+    await site.state_with(copy, lambda state: state["status"] == "idle")
+    await expect(page.locator(".approval .origin a")).to_have_text(["Original"])
+
+
+async def test_the_inbox_says_when_filters_hide_something_and_counts_only_what_waits(site):
+    await asked_to_refund(site, "Kettle", "Teapot")
+    await site.api.create(name="Idle")
+    page = await site.open(view="inbox", search="kettle")
+    await expect(page.locator(".approval")).to_have_count(1)
+    await expect(page.locator("#desk")).to_contain_text("The list's filters apply.")
+
+    await page.goto(f"http://{site.address}/#view=inbox&waiting=false")
+
+    await expect(page.locator("#desk")).to_contain_text("Nothing waits for a person.")
+    await expect(page.locator("#views .badge")).to_have_count(0)

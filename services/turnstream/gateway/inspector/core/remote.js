@@ -19,21 +19,22 @@ let fault;
 /**
  * The `value` or `error` of `load(isWanted)`. It is read again when `version` changes, after an error that may
  * pass, and with `everyMs` also at that interval and after each write. Meanwhile the last value stands in.
+ * An error that may pass makes the pane stale, unless the view `showsError` itself, beside the last value.
  */
-export function remote(key, load, { version, everyMs } = {}) {
+export function remote(key, load, { version, everyMs, showsError } = {}) {
   const entry = entries.get(key) ?? { dueAt: 0 };
   entries.delete(key);
   entries.set(key, entry);
   if (entries.size > MAX_ENTRIES) entries.delete(entries.keys().next().value);
   entry.wantedAt = Date.now();
   const isDue = entry.version !== version || entry.dueAt <= Date.now() || (everyMs && entry.writes !== writes);
-  if (isDue && !entry.isReading && reading < MAX_READING) read(entry, load, version, everyMs);
+  if (isDue && !entry.isReading && reading < MAX_READING) read(entry, load, { version, everyMs, showsError });
   const { value, error } = entry;
-  if (error && !error.isFinal) fault ??= error;
+  if (error && !error.isFinal && !showsError) fault ??= error;
   return { value, error, isCurrent: entry.dueAt > 0 && entry.version === version };
 }
 
-async function read(entry, load, version, everyMs = Infinity) {
+async function read(entry, load, { version, everyMs = Infinity, showsError }) {
   const began = Date.now();
   Object.assign(entry, { isReading: true, writes });
   reading += 1;
@@ -41,8 +42,8 @@ async function read(entry, load, version, everyMs = Infinity) {
   reading -= 1;
   const mayPass = error && !error.isFinal;
   const restMs = mayPass ? RETRY_MS : Math.max(everyMs, Math.min(REST_FACTOR * (Date.now() - began), LONGEST_REST_MS));
-  // A value that outlives an error is kept only if it answers the same question.
-  const kept = mayPass && (everyMs < Infinity || entry.version === version) ? entry.value : value;
+  // A value that outlives an error is kept only if it answers the same question, or the view says that it is old.
+  const kept = mayPass && (showsError || everyMs < Infinity || entry.version === version) ? entry.value : value;
   Object.assign(entry, { value: kept, error, version, dueAt: Date.now() + restMs, isReading: false });
   redraw();
 }

@@ -1,11 +1,10 @@
 // The sessions whose last run failed, each with its cause.
 
 import { byId, h, render } from "../core/dom.js";
-import { refusal } from "../core/notices.js";
 import { failureCard } from "../session/failure.js";
 import { listQuery } from "./filters.js";
 import { Listing } from "./listing.js";
-import { emptyDesk, stateOf } from "./states.js";
+import { deskFooter, readStates } from "./states.js";
 
 const PAGE_SESSIONS = 30;
 
@@ -13,14 +12,13 @@ const listing = new Listing("failed", PAGE_SESSIONS);
 
 export function drawFailed() {
   const { sessions, hasMore, error } = listing.read({ ...listQuery(), lastOutcome: "failed" });
-  const states = (sessions ?? []).map(stateOf);
-  const cards = states.filter((state) => state?.failure).map((state) => failureCard(state, { namesSession: true }));
-  const isRead = sessions && states.every(Boolean);
+  const { states, unread, isRead } = readStates(sessions);
+  const cards = states.filter((state) => state.failure).map((state) => failureCard(state, { namesSession: true }));
   render(byId("desk-heading"), h("h1", "Failed runs"), h("span.faint", "Retry goes on from where a run stopped."));
   render(byId("desk-items"), cards);
   render(
     byId("desk-footer"),
-    error?.isFinal ? refusal(error) : !cards.length && emptyDesk(isRead, hasMore, "No session's last run has failed."),
+    deskFooter({ error, hasMore, isRead, unread }, !cards.length && "No session's last run has failed."),
     listing.pager(),
   );
 }

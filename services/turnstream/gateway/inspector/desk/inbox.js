@@ -2,11 +2,10 @@
 
 import { byId, h, render } from "../core/dom.js";
 import { count } from "../core/format.js";
-import { refusal } from "../core/notices.js";
-import { Cards, waitId, waitsOf } from "../session/cards.js";
+import { Cards, waitsOf } from "../session/cards.js";
 import { listQuery } from "./filters.js";
 import { Listing } from "./listing.js";
-import { emptyDesk, stateOf } from "./states.js";
+import { deskFooter, readStates } from "./states.js";
 
 const PAGE_SESSIONS = 50;
 
@@ -15,7 +14,7 @@ const cards = new Cards(byId("desk-items"));
 
 /** A session that waits only for its sub-agents needs no person. */
 const needsPerson = ({ status, waitingFor = [] }) =>
-  status === "awaiting_approval" || waitingFor.length !== 1 || waitingFor[0] !== "agent";
+  status === "awaiting_approval" || waitingFor.some((kind) => kind !== "agent");
 
 function waitingSessions() {
   const query = listQuery();
@@ -33,21 +32,16 @@ export function inboxBadge() {
 
 export function drawInbox() {
   const { sessions, hasMore, error } = waitingSessions();
-  const states = (sessions ?? []).map(stateOf);
+  const { states, unread, isRead } = readStates(sessions);
   // A sub-agent's approval is open in its ancestors too. The one with no `childId` is its own.
   const waits = new Map();
-  for (const state of states.filter(Boolean)) {
-    for (const wait of waitsOf(state)) {
-      if (!waits.has(waitId(wait)) || !wait.childId) waits.set(waitId(wait), { wait, session: state });
-    }
-  }
-  const isRead = sessions && states.every(Boolean);
+  for (const one of states.flatMap(waitsOf)) if (!waits.has(one.id) || !one.wait.childId) waits.set(one.id, one);
   const oldestFirst = [...waits.values()].sort((one, other) => one.wait.time - other.wait.time);
   const shown = cards.draw(listing.question, oldestFirst, { isLive: true, namesSession: true, isComplete: isRead });
   render(byId("desk-heading"), h("h1", "Inbox"), isRead && h("span.faint", `${count(waits.size, "item")} waiting`));
   render(
     byId("desk-footer"),
-    error?.isFinal ? refusal(error) : !shown && emptyDesk(isRead, hasMore, "Nothing waits for a person."),
+    deskFooter({ error, hasMore, isRead, unread }, !shown && "Nothing waits for a person."),
     listing.pager(),
   );
 }

@@ -1,22 +1,40 @@
 // What the inbox and the failed runs share. Each lists sessions, and shows a part of their states.
 
-import { filters } from "../core/address.js";
+import { filters, link } from "../core/address.js";
 import { read } from "../core/api.js";
 import { h } from "../core/dom.js";
+import { titleOf } from "../core/format.js";
+import { refusal } from "../core/notices.js";
 import { remote } from "../core/remote.js";
 
-/** It is read again only when the list shows that the log has grown. One that cannot be read has nothing to show. */
-export function stateOf({ sessionId, head }) {
-  const { value, error } = remote(`state:${sessionId}`, () => read(sessionId, "get_state"), { version: head });
-  return error?.isFinal ? { sessionId } : value;
+/**
+ * The `states` of listed sessions. Each is read again only when the list shows that its log has grown.
+ * A session that cannot be read is among the `unread`, and holds up no other.
+ */
+export function readStates(sessions) {
+  const readings = (sessions ?? []).map((session) => {
+    const { sessionId, head: version } = session;
+    const load = () => read(sessionId, "get_state");
+    return { session, ...remote(`state:${sessionId}`, load, { version, showsError: true }) };
+  });
+  return {
+    states: readings.map(({ value }) => value).filter(Boolean),
+    unread: readings.filter(({ error }) => error && error.code !== "not_found"),
+    isRead: Boolean(sessions) && readings.every(({ value, error }) => value || error),
+  };
 }
 
-export function emptyDesk(isRead, hasMore, text) {
-  if (!isRead) return h("div.empty", "Loading…");
-  const isFiltered = Object.keys(filters()).length > 0;
-  return h(
-    "div.empty",
-    h("p", hasMore ? "Nothing on this page." : text),
-    isFiltered && h("p", "The list's filters apply."),
-  );
+/** What follows the cards. `emptyText` is given if there are none. */
+export function deskFooter({ error, hasMore, isRead, unread }, emptyText) {
+  if (error?.isFinal) return refusal(error);
+  if (emptyText && !isRead) return h("div.empty", "Loading…");
+  const isEmpty = emptyText && !unread.length;
+  return [
+    unread.map(unreadLine),
+    isEmpty && h("div.empty", hasMore ? "Nothing on this page." : emptyText),
+    Object.keys(filters()).length && h("p.faint", "The list's filters apply."),
+  ];
 }
+
+const unreadLine = ({ session, error }) =>
+  h("p.problem", h("a", { href: link(session.sessionId) }, titleOf(session)), ` cannot be read. ${error.message}`);

@@ -12,7 +12,8 @@ const REFRESH_MS = 5_000;
 export function tenantSpend(tenant) {
   if (!may("get_tenant")) return h("span", tenant);
   const { value } = remote(`tenant:${tenant}`, () => getTenant(tenant), { everyMs: REFRESH_MS });
-  const name = h("a.preview", { href: linkWith({ tenant }), title: "List this tenant's sessions" }, tenant);
+  const target = { href: linkWith({ tenant }), title: "List this tenant's sessions", "data-show": "sessions" };
+  const name = h("a.preview", target, tenant);
   if (!value) return h("div.spend", name);
   const { cost = 0, monthlyCost: cap, month, usage, maxRuns } = value;
   const hasCap = typeof cap === "number";

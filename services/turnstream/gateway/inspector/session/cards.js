@@ -12,14 +12,20 @@ import { json, parse, stringify } from "../core/json.js";
 const LINGER_MS = 4_000;
 const MAX_CARDS = 200;
 
-/** By the id of its wait, each card that is shown: its `wait` and `session`, and later its `verdict` and `endedAt`. */
+/** By its id, each card that is shown: its `wait` and `session`, and later its `verdict` and `endedAt`. */
 const shown = new Map();
 let drawn = {};
 
-export const waitId = (wait) => wait.approvalId ?? wait.waitId;
-
-export const waitsOf = ({ pendingApprovals = [], waits = [] }) =>
-  [...pendingApprovals, ...waits.filter(({ kind }) => kind !== "agent")].sort((one, other) => one.seq - other.seq);
+/** Each `wait` for a person in this state, with its `session` and the `id` of its card. */
+export function waitsOf(session) {
+  const { sessionId, spawnedBy, pendingApprovals, waits = [] } = session;
+  // A sub-agent's wait is the same one in its ancestors. But an imported copy's is another, though it has the same id.
+  const cardId = ({ approvalId, waitId, childId }) =>
+    `${childId || spawnedBy ? "" : sessionId}/${approvalId ?? waitId}`;
+  return [...pendingApprovals, ...waits.filter(({ kind }) => kind !== "agent")]
+    .sort((one, other) => one.seq - other.seq)
+    .map((wait) => ({ id: cardId(wait), wait, session }));
+}
 
 /**
  * Draws cards so that none moves while it is being aimed at. One that has ended lingers in its place, at the same
@@ -41,7 +47,7 @@ export class Cards {
       drawn.region?.replaceChildren(); // Or its fields would later show older text than their drafts have.
       drawn = { scope, region: this.#region };
     }
-    const openIds = new Set(open.map(({ wait }) => waitId(wait)));
+    const openIds = new Set(open.map(({ id }) => id));
     for (const [id, card] of shown) {
       if (openIds.has(id)) card.endedAt = undefined;
       else if (isComplete) card.endedAt ??= Date.now();
@@ -49,7 +55,7 @@ export class Cards {
     }
     const batch = performance.now();
     for (const one of isComplete ? open : []) {
-      if (!shown.has(waitId(one.wait)) && shown.size < MAX_CARDS) shown.set(waitId(one.wait), { ...one, batch });
+      if (!shown.has(one.id) && shown.size < MAX_CARDS) shown.set(one.id, { ...one, batch });
     }
     const cards = [...shown.values()].sort((one, other) => (this.#growsUp ? other.batch - one.batch : 0));
     render(
@@ -72,8 +78,7 @@ export function origin(session, time) {
   return h("div.origin", title, h("span.preview", joined(name && key, tenant, agent)), age(time));
 }
 
-function view({ wait, session, verdict, endedAt }, isLive, namesSession) {
-  const id = waitId(wait);
+function view({ id, wait, session, verdict, endedAt }, isLive, namesSession) {
   const kind = wait.approvalId ? "approval" : wait.kind === "question" ? "question" : "job";
   const { title, body, actions } = KINDS[kind](wait, id);
   const ending = verdict ?? (endedAt && "No longer waiting");

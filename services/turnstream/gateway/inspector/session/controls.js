@@ -20,8 +20,7 @@ export function drawControls({ sessionId, fault, conversation }, seq, state) {
     fault?.isFinal ? faultBanner(fault) : seq && pastBanner(seq),
     state?.withheld && withheldBanner(state.withheld, isLive),
   );
-  const waits = state ? waitsOf(state).map((wait) => ({ wait, session: { sessionId } })) : [];
-  cards.draw(`${sessionId}/${seq && state?.seq}`, waits, { isLive });
+  cards.draw(`${sessionId}/${seq && state?.seq}`, state ? waitsOf(state) : [], { isLive });
   render(
     byId("pending"),
     state?.failure && failureCard(state, { isLive }),
