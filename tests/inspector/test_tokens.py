@@ -81,3 +81,14 @@ async def test_a_token_with_claims_gets_its_commands_its_actor_and_its_view(site
     await expect(page.locator("aside")).to_be_hidden()
     await expect(composer(page)).to_be_visible()
     assert [event["actor"] for event in await site.logged(session, "approval_resolved")] == ["ann"]
+
+
+async def test_a_session_token_that_is_entered_in_another_session_opens_its_own(site):
+    await site.serve()
+    own, other = await site.api.create(name="Own"), await site.api.create(name="Other")
+    page = await site.open(other)
+
+    await give(page, await minted(site, own))
+
+    await expect(page.locator("#heading h1")).to_have_text("Own")
+    await expect(page.get_by_role("dialog")).to_be_hidden()

@@ -79,7 +79,7 @@ export function listen({ openSession, onToken }) {
     setToken(token.trim());
     byId("token-form").reset();
     byId("token-dialog").close();
-    onToken();
+    return onToken();
   });
 }
 

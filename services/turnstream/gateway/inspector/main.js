@@ -7,6 +7,7 @@
 
 import { listen } from "./actions.js";
 import { address, link, linkWith } from "./core/address.js";
+import { getGrant } from "./core/api.js";
 import { byId } from "./core/dom.js";
 import { drawWith, redraw } from "./core/frame.js";
 import { mayBrowse, readGrant, seesLog } from "./core/grant.js";
@@ -85,7 +86,10 @@ function showPane(name) {
 
 listen({
   openSession: () => open,
-  onToken() {
+  async onToken() {
+    open?.watch.pause();
+    const { sessionId } = await getGrant().catch(() => ({})); // Drawing reads it too, and reports a refusal.
+    if (sessionId && sessionId !== open?.sessionId) history.replaceState(null, "", link(sessionId));
     hasAskedForToken = false;
     startAgain();
   },
