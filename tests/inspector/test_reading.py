@@ -274,6 +274,7 @@ async def test_a_history_that_came_with_the_session_shows_with_its_calls(site):
     page = await site.open(await site.api.create(messages=history, messagesFormat="openai"))
 
     await expect(page.locator(".text, .call summary")).to_have_text(["Look.", 'look{"at":1}doneA cat.', "It is a cat."])
+    await expect(page.locator(".byline")).to_have_text(["Userimported", "defaultimported"])
 
 
 async def test_the_page_knows_every_type_of_logged_event(site):

@@ -54,12 +54,12 @@ export class ConversationView {
 }
 
 const VIEWS = {
-  user: ({ message }) => [
-    byline(message.actor ?? (message.metadata?.childId ? "Sub-agent" : "User"), message),
+  user: ({ message, isImported }) => [
+    byline(message.actor ?? (message.metadata?.childId ? "Sub-agent" : "User"), message, isImported),
     h("div.bubble", message.content.map(block), message.files?.map(file)),
   ],
 
-  answer({ message, continues, calls, messageSeqs: [seq] }) {
+  answer({ message, continues, calls, isImported, messageSeqs: [seq] }) {
     const isGrowing = message.stopReason === "pending";
     const part = (one, at) => {
       if (one.type === "toolCall") return toolCall(calls.get(one.id) ?? unstarted(one));
@@ -68,7 +68,7 @@ const VIEWS = {
     const title = "Show exactly what the model was sent for this answer";
     const hasRequest = message.requestHash && may("get_request");
     return [
-      !continues && byline(message.agent, message),
+      !continues && byline(message.agent, message, isImported),
       h("div.blocks", { "aria-busy": String(isGrowing) }, message.content.map(part)),
       message.stopReason === "length" && h("p.problem", "Cut off by the output limit."),
       message.errorMessage && h("p.problem", clip(message.errorMessage)),
@@ -106,7 +106,9 @@ const VIEWS = {
   },
 };
 
-function byline(speaker, { model, agentVersion, timestamp }) {
+function byline(speaker, { model, agentVersion, timestamp }, isImported) {
+  // A history does not say when its messages were written, and seldom by which model.
+  if (isImported) return h("header.byline", h("b", speaker), h("span", "imported"));
   const time = h("time", { title: dateAndTime(timestamp) }, clock(timestamp));
   const name = h("b", { title: agentVersion && `Version ${agentVersion}` }, speaker);
   return h("header.byline", name, model && h("span", model), time);

@@ -128,6 +128,7 @@ export class Conversation {
       this.#answer.calls.set(toolCallId, { name, args, nested: [], end: { result: event.message, isError } });
     }
     this.#endMessage(event);
+    if (role !== "toolResult") this.items.at(-1).isImported = true;
   }
 
   /** A later rewind can go back into a branch that an earlier one left, so all are worked out again. */
