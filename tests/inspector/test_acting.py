@@ -6,8 +6,8 @@ import pytest
 from playwright.async_api import expect
 
 from tests.inspector.support import Wire, answers, button, composer, say
-from turnstream import tool
-from turnstream.testing import Call, Hold
+from turnstream import Agent, tool
+from turnstream.testing import Call, Hold, ModelError, ScriptedModel
 
 pytestmark = [pytest.mark.slow, pytest.mark.asyncio(loop_scope="module")]
 
@@ -209,3 +209,88 @@ async def test_what_an_abort_leaves_queued_is_announced_and_can_be_run_edited_or
     await expect(answers(page)).to_have_text(["Working", "Booked."])
     await expect(page.locator(".bubble")).to_have_text(["Plan it.", "Then book it.", "By train."])
     assert [message.text for message in site.model.requests[-1].messages[-2:]] == ["Then book it.", "By train."]
+
+
+async def test_a_lost_reply_does_not_swallow_a_later_retry_or_fork(site):
+    await site.serve(ModelError("final", "First."), ModelError("final", "Second."), "Done.")
+    session = await site.api.create()
+    await site.api.call(session, "prompt", message="Go.", wait=True)
+    async with Wire.to(site) as wire:
+        page = await site.open(session, through=wire)
+        for wire.losing, name in (b"/fork ", "Fork"), (b"/retry ", "Retry"):
+            await button(page, name).click()
+            await expect(page.get_by_role("alert")).to_contain_text("does not answer")
+        wire.losing = None
+        await expect(page.locator(".failure")).to_contain_text("Second.")
+
+        await button(page, "Retry").press("Enter")
+        await expect(answers(page)).to_have_text(["Done."])
+        await button(page, "Fork").click()
+
+        await expect(page.locator(".note").last).to_contain_text("Forked from")
+        await expect(answers(page)).to_have_text(["Done."])
+        await page.close()
+
+
+async def test_a_press_for_follow_up_does_not_reach_abort_when_a_question_moves_it_there(site):
+    hold = Hold()
+    await site.serve(["Working", hold, Call("ask_user", question="When?")], ask_user=True)
+    page = await site.open(await site.api.create())
+    await say(page, "Plan it.")
+    await expect(button(page, "Follow up")).to_be_visible()
+    spot = await centre(button(page, "Follow up"))
+    await page.mouse.move(*spot)
+
+    hold.release()
+    await expect(button(page, "Follow up")).to_be_hidden()
+    await page.mouse.click(*spot)
+
+    await expect(page.get_by_role("alert")).to_contain_text("moved under the pointer")
+    await expect(page.locator(".question")).to_be_visible()
+
+
+@pytest.mark.parametrize(("background", "offer"), [(False, "Answer the question"), (True, "Send a prompt")])
+async def test_the_composer_offers_to_answer_only_a_question_that_its_message_would_answer(site, background, offer):
+    asks = ScriptedModel(Call("ask_user", question="When?"))
+    clerk = Agent(name="clerk", description="Books.", model=asks, ask_user=True)
+    script = Call("clerk", task="Book it.", background=background), "Under way."
+    await site.serve(*script, subagents=["clerk"], others=[clerk])
+    session = await site.api.create()
+    await site.api.call(session, "prompt", message="Go.", wait=background)
+    page = await site.open(session)
+
+    await expect(page.locator(".question")).to_contain_text("When?")
+    await expect(composer(page)).to_have_attribute("placeholder", offer)
+
+
+async def test_arguments_of_any_name_can_be_edited_and_hide_no_character(site):
+    @tool(approval=True)
+    def enter(constructor: str) -> str:
+        return f"Entered {constructor}."
+
+    await site.serve(Call("enter", constructor="a\u3164\U000e0100\x7f"), "Done.", tools=[enter])
+    page = await site.open(await site.api.create())
+    await say(page, "Enter it.")
+
+    await expect(page.locator(".approval pre")).to_contain_text(r'"a\u3164\udb40\udd00\u007f"')
+    await button(page, "Edit").click()
+    await page.get_by_label("Arguments").fill('{"constructor": "Lotus"}')
+    await button(page, "Approve").click()
+    await expect(page.locator(".said")).to_have_text("Entered Lotus.")
+
+
+async def test_a_queued_input_names_its_files_and_the_log_says_who_edited_it(site):
+    await site.serve()
+    session = await site.api.create()
+    receipt = {"name": "receipt.txt", "mimeType": "text/plain", "data": "NDg="}
+    await site.api.call(session, "follow_up", message="", files=[receipt])
+    page = await site.open(session)
+    gist = page.locator(".gist span")
+
+    await expect(gist).to_have_text("receipt.txt")
+    await button(page, "Edit").click()
+    await page.get_by_label("Queued text").fill("Read this.")
+    await button(page, "Save").click()
+
+    await expect(gist).to_have_text("receipt.txt · Read this.")
+    assert [event.get("actor") for event in await site.logged(session, "input_edited")] == ["inspector"]

@@ -29,10 +29,14 @@ const BUTTONS = {
     render(byId("new-form").elements.agent, (await listAgents()).map(option));
     byId("new-dialog").showModal();
   },
-  fork: async (_, { sessionId, seq }) => goTo(await write(sessionId, "fork", { seq })),
+  fork: async ({ value }, { sessionId }) => goTo(await write(sessionId, "fork", { seq: Number(value) })),
   abort: (_, { sessionId, watch }) => write(sessionId, "abort", { runId: watch.state.runId }),
   restore: (_, { sessionId }) => write(sessionId, "restore_withheld"),
-  retry: (control) => write(control.closest("[data-session]").dataset.session, "retry"),
+  retry(control) {
+    // The id is that of this point of the log, so a reply that was lost cannot stand for the retry of a later failure.
+    const { session, seq } = control.closest("[data-session]").dataset;
+    return write(session, "retry", { requestId: `inspector-retry-${seq}` });
+  },
   unschedule: ({ value }, { sessionId }) => write(sessionId, "unschedule", { timerId: value }),
   request: ({ value, dataset }, { sessionId }) => showRequest(sessionId, Number(value), dataset.hash),
   earlier: (_, open) => open.showEarlier(),

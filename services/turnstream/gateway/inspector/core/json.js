@@ -5,7 +5,7 @@ import { clip } from "./format.js";
 
 const MAX_STRING_CHARS = 2_000;
 const MAX_MARKED_CHARS = 50_000;
-const INVISIBLE = /[\p{Cf}\p{Zl}\p{Zp}\u0080-\u009f]/gu;
+const INVISIBLE = /[\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}\u007f-\u009f]/gu;
 
 /** An integer that a JavaScript number would round is kept as its digits, which `JSON.stringify` writes back. */
 export const parse = (text) => JSON.parse(text, /\d{16}/.test(text) ? keepDigits : undefined);

@@ -164,7 +164,7 @@ function editedArgs(control) {
   if (text === undefined) return undefined;
   try {
     const args = parse(text);
-    if (args?.constructor === Object) return args;
+    if (text.trimStart().startsWith("{")) return args;
   } catch (error) {
     throw new Error(`Nothing was approved, since the arguments are not JSON. ${error.message}.`);
   }

@@ -23,7 +23,9 @@ export function drawComposer(state, isLive) {
   form.hidden = !isLive || !(may("prompt") || may("abort"));
   if (form.hidden) return;
   const { status, runId, inputIds, waits = [] } = state;
-  const isAsked = waits.some(({ kind }) => kind === "question");
+  // A message answers a sub-agent's question only if the run waits for that sub-agent.
+  const isAwaited = (childId) => waits.some((wait) => wait.kind === "agent" && wait.childId === childId);
+  const isAsked = waits.some(({ kind, childId }) => kind === "question" && (!childId || isAwaited(childId)));
   field.hidden = byId("send").hidden = byId("hint").hidden = !may("prompt");
   byId("abort").hidden = status === "idle" || !may("abort");
   byId("follow-up").hidden = status === "idle" || isAsked || !may("prompt");

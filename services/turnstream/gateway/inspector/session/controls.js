@@ -43,7 +43,7 @@ function drawHeading(sessionId, seq, state) {
     parent && h("a.aside", { href: link(parent) }, "↑ Parent"),
     dueAt && h("a.aside", { href: linkWith({ tab: "state" }) }, `Timer in ${distance(dueAt) ?? "under a minute"}`),
     h("span.aside.total", state?.usage && costOf(state.usage)),
-    may("fork") && button("button", "fork", "Fork", { disabled: !canFork, title }),
+    may("fork") && button("button", "fork", "Fork", { value: state?.seq, disabled: !canFork, title }),
   );
 }
 

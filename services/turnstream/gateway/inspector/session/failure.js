@@ -18,11 +18,11 @@ const CAUSES = {
 };
 
 export function failureCard(state, { namesSession = false, isLive = true } = {}) {
-  const { sessionId, tenant, closed, failure } = state;
+  const { sessionId, seq, tenant, closed, failure } = state;
   const { errorCode, errorMessage = "", runId, time } = failure;
   return h(
     "section.card.failure",
-    { "data-key": `${sessionId}/${runId}`, "data-session": sessionId, "aria-label": "Failed run" },
+    { "data-key": `${sessionId}/${runId}`, "data-session": sessionId, "data-seq": seq, "aria-label": "Failed run" },
     namesSession && origin(state, time),
     h("header", h("b", CAUSES[errorCode] ?? "The run failed"), h("code.preview", errorCode)),
     h(

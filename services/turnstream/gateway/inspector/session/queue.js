@@ -3,8 +3,8 @@
 import { write } from "../core/api.js";
 import { button, h } from "../core/dom.js";
 import { draftField, dropDraft, getDraft, setDraft } from "../core/drafts.js";
-import { count, textOf } from "../core/format.js";
-import { may } from "../core/grant.js";
+import { count, joined, textOf } from "../core/format.js";
+import { actor, may } from "../core/grant.js";
 
 const PREVIEW_CHARS = 200;
 const MAX_ROWS = 50;
@@ -30,7 +30,7 @@ export function queue({ steering, followUp, inputIds, runId, status }, messages,
     const summary = () => [
       h(
         "span.gist",
-        h("span.preview", text.slice(0, PREVIEW_CHARS)),
+        h("span.preview", joined(...attachments(messages.get(id)), text.slice(0, PREVIEW_CHARS))),
         h("small.preview", FATES[kind][runId ? "inRun" : "idle"]),
       ),
       isLive && [
@@ -55,6 +55,11 @@ export function queue({ steering, followUp, inputIds, runId, status }, messages,
   );
 }
 
+function attachments({ content = [], files = [] } = {}) {
+  const images = content.filter(({ type }) => type === "image").length;
+  return [...files.map(({ name }) => name), images && count(images, "image")];
+}
+
 const idOf = (control) => control.closest("[data-input]").dataset.input;
 
 export const QUEUE_BUTTONS = {
@@ -71,7 +76,7 @@ export const QUEUE_BUTTONS = {
   "unedit-input": (control) => dropDraft(`input:${idOf(control)}`),
   async "save-input"(control, { sessionId }) {
     const id = idOf(control);
-    await write(sessionId, "edit_input", { inputId: id, message: getDraft(`input:${id}`) });
+    await write(sessionId, "edit_input", { inputId: id, message: getDraft(`input:${id}`), actor: actor() });
     dropDraft(`input:${id}`);
   },
 };
