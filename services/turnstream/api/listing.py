@@ -14,7 +14,7 @@ from turnstream.engine import search, views
 from turnstream.protocol.commands import ListSessions
 from turnstream.protocol.limits import MAX_PAGE
 from turnstream.protocol.replies import SessionInfo, SessionPage
-from turnstream.protocol.wire import encode
+from turnstream.protocol.wire import encode, split
 from turnstream.store import Store
 from turnstream.store.format.due_header import DUE_HEADER
 from turnstream.store.format.versions import Unreadable
@@ -90,8 +90,7 @@ async def not_idle(store: Store) -> set[str]:
         return False
 
     streams, found = [stat.name for stat in await store.streams.stats(store.names.log("*"))], set()
-    for start in range(0, len(streams), PIPELINE):
-        batch = streams[start : start + PIPELINE]
+    for batch in split(streams, PIPELINE):
         verdicts = await asyncio.gather(*map(has_due, batch))
         found |= {store.names.generation_of(one).session_id for one, due in zip(batch, verdicts, strict=True) if due}
     return found | set(await store.catalog.marks.keys()) | set(await store.catalog.waiting.keys())

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from turnstream.clock import system_clock
 from turnstream.engine import work
 from turnstream.protocol.errors import CommandError
+from turnstream.protocol.wire import split
 from turnstream.store import Store
 from turnstream.store.format.due_header import DUE_HEADER, parse_due
 from turnstream.store.format.versions import Unreadable
@@ -63,10 +64,8 @@ class Sweep:
         settle_ms = min(SETTLE_MS, self._archive_after_ms)
         self._next_look = {stat: self._next_look.get(stat, stat.changed_ms + settle_ms) for stat in stats}
         ready = [stat for stat in stats if self._next_look[stat] <= system_clock()]
-        for start in range(0, len(ready), _AT_ONCE):
-            await asyncio.gather(
-                *(self._attempt(self._look_unless_unreadable(stat, stats)) for stat in ready[start : start + _AT_ONCE])
-            )
+        for batch in split(ready, _AT_ONCE):
+            await asyncio.gather(*(self._attempt(self._look_unless_unreadable(stat, stats)) for stat in batch))
         await store.live_limit.shrink()
 
         async for mark in store.catalog.marks.scan(self._marks_read):

@@ -27,7 +27,7 @@ from turnstream.protocol.limits import HEADER_ROOM_BYTES, MAX_PAGE, MAX_REQUEST_
 from turnstream.protocol.replies import BlobChunk, EventPage, Uploaded
 from turnstream.protocol.subjects import NAME, Subjects
 from turnstream.protocol.tolerant import read_reply
-from turnstream.protocol.wire import JsonObject, encode, valid_json
+from turnstream.protocol.wire import JsonObject, encode, split, valid_json
 
 Reply = TypeVar("Reply")
 
@@ -187,10 +187,10 @@ class Requester:
             raise CommandError(
                 "too_large", f"The request is {len(payload):,} bytes, and the limit is {limit_bytes:,}. Send less."
             )
-        ref = None
-        for offset in range(0, len(payload), chunk_bytes):
-            chunk = PutBlob(data=payload[offset : offset + chunk_bytes], ref=ref, offset=offset)
-            ref = (await self.send(chunk, Uploaded, session_id)).ref
+        ref, offset = None, 0
+        for chunk in split(payload, chunk_bytes):
+            ref = (await self.send(PutBlob(data=chunk, ref=ref, offset=offset), Uploaded, session_id)).ref
+            offset += len(chunk)
         return ref
 
     async def _download(self, ref: str, session_id: str | None) -> JsonObject:

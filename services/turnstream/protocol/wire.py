@@ -2,8 +2,9 @@
 
 import json
 import math
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -11,6 +12,7 @@ from turnstream.protocol.errors import CommandError
 from turnstream.protocol.limits import MAX_JSON_VALUES, MAX_NESTING
 
 JsonObject = dict[str, Any]
+_Items = TypeVar("_Items", bound=Sequence[Any])
 
 encode = msgspec.json.encode
 
@@ -83,9 +85,9 @@ def clip(text: str, limit_chars: int) -> str:
     return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[len(text) - half :]}"
 
 
-def split(data: bytes, size: int) -> list[bytes]:
-    """Cut bytes into chunks of this size. The last may be shorter."""
-    return [data[start : start + size] for start in range(0, len(data), size)]
+def split(items: _Items, size: int) -> list[_Items]:
+    """Cut bytes or a list into pieces of this size. The last may be shorter."""
+    return [cast(_Items, items[start : start + size]) for start in range(0, len(items), size)]
 
 
 def _count_values(text: str) -> int:

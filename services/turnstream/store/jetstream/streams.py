@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from turnstream.client.connection import jetstream_api
 from turnstream.protocol.errors import CommandError
-from turnstream.protocol.wire import encode
+from turnstream.protocol.wire import encode, split
 from turnstream.store.jetstream.bus import Bus, Headers, NoAnswer
 from turnstream.store.jetstream.retry import RetryDeadline
 
@@ -213,10 +213,8 @@ class Streams:
     async def at(self, stream: str, seqs: Iterable[int]) -> list[Stored]:
         """The messages at these sequences, less any that are gone."""
         wanted, found = list(seqs), []
-        for start in range(0, len(wanted), PIPELINE):
-            found += await asyncio.gather(
-                *(self._get(stream, {"seq": seq}) for seq in wanted[start : start + PIPELINE])
-            )
+        for batch in split(wanted, PIPELINE):
+            found += await asyncio.gather(*(self._get(stream, {"seq": seq}) for seq in batch))
         return [message for message in found if message]
 
     async def last(self, stream: str, subject: str) -> Stored | None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from cachetools import LRUCache
 
 from turnstream.engine.state import State
+from turnstream.protocol.wire import split
 from turnstream.store.jetstream.names import Names
 from turnstream.store.jetstream.streams import PIPELINE, Stored, Streams
 
@@ -61,8 +62,8 @@ class Index:
         epoch = self._streams.bus.continuity.epoch
         found = {subject: self._known.get((epoch, subject)) for subject in subjects}
         unknown = [subject for subject, listed in found.items() if not listed]
-        for start in range(0, len(unknown), PIPELINE):
-            reads = (self._streams.last(self._stream, subject) for subject in unknown[start : start + PIPELINE])
+        for batch in split(unknown, PIPELINE):
+            reads = (self._streams.last(self._stream, subject) for subject in batch)
             for stored in filter(None, await asyncio.gather(*reads)):
                 found[stored.subject] = self._known[epoch, stored.subject] = _listed(stored)
         return sorted(filter(None, found.values()), reverse=True)

@@ -18,6 +18,7 @@ from cachetools import LRUCache
 from turnstream.engine.state import NO_USAGE, State
 from turnstream.engine.work import tenant_id
 from turnstream.protocol.messages import Usage
+from turnstream.protocol.wire import split
 from turnstream.store.jetstream.names import Names
 from turnstream.store.jetstream.retry import RetryDeadline
 from turnstream.store.jetstream.streams import PIPELINE, Streams
@@ -107,8 +108,8 @@ class Spend:
             return total
         entries, usage = self._entries(account), NO_USAGE
         session_ids = await entries.keys()
-        for start in range(0, len(session_ids), PIPELINE):
-            found = await asyncio.gather(*map(entries.get, session_ids[start : start + PIPELINE]))
+        for batch in split(session_ids, PIPELINE):
+            found = await asyncio.gather(*map(entries.get, batch))
             usage = sum((entry.value for entry in found if entry), usage)
         return Versioned(account, _Total(usage), 0)
 

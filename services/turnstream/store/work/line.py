@@ -15,7 +15,7 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from turnstream.engine.state import Lane
-from turnstream.protocol.wire import encode
+from turnstream.protocol.wire import encode, split
 from turnstream.store.jetstream.names import Names
 from turnstream.store.jetstream.streams import PIPELINE, Streams
 
@@ -101,8 +101,8 @@ class Line:
     async def places(self) -> list[StoredTicket]:
         """All of them, the oldest first."""
         keys, found = await self.keys(), list[StoredTicket]()
-        for start in range(0, len(keys), PIPELINE):
-            found += filter(None, await asyncio.gather(*map(self._get, keys[start : start + PIPELINE])))
+        for batch in split(keys, PIPELINE):
+            found += filter(None, await asyncio.gather(*map(self._get, batch)))
         return sorted(found, key=lambda place: place.revision)
 
     def announce(self, news: News) -> None:
