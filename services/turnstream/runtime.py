@@ -20,6 +20,7 @@ from turnstream.agents.digest import definition_digest
 from turnstream.api import serve_api
 from turnstream.client import Client, NatsOptions, connect
 from turnstream.client.connection import open_connection
+from turnstream.client.nats_py import flush
 from turnstream.clock import Clock, system_clock
 from turnstream.compaction import serve_compaction
 from turnstream.fanout import serve_fanout
@@ -183,5 +184,4 @@ async def _discoverable(nc: Connection, service: str, namespace: str, config: Co
 
 async def _flush(nc: Connection) -> None:
     with suppress(nats.errors.Error):
-        await nc.flush(2)
-        await nc.flush(2)  # nats-py sends a ping ahead of what it has buffered, so only the second proves anything.
+        await flush(nc, timeout_s=2)

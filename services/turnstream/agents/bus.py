@@ -15,10 +15,11 @@ from nats.aio.msg import Msg
 from turnstream.agents.calling import CallFailed, describe
 from turnstream.agents.results import as_reply, error_reply
 from turnstream.agents.starting import confirm_start
+from turnstream.client.nats_py import max_body_bytes
 from turnstream.protocol import tools
 from turnstream.protocol.commands import Schedule, Unschedule
 from turnstream.protocol.errors import CommandError
-from turnstream.protocol.limits import HEADER_ROOM_BYTES, MAX_REQUEST_BYTES
+from turnstream.protocol.limits import MAX_REQUEST_BYTES
 from turnstream.protocol.replies import ErrorDetail, ErrorReply
 from turnstream.protocol.subjects import ERROR_HEADER
 from turnstream.protocol.tools import (
@@ -96,7 +97,7 @@ class RemoteCall:
             wait_id=ctx.wait_id,
             tenant=ctx.tenant,
         )
-        body, limit_bytes = encode(request), self._nc.max_payload - HEADER_ROOM_BYTES
+        body, limit_bytes = encode(request), max_body_bytes(self._nc)
         if len(body) > limit_bytes:
             return error_reply(f"The call has {len(body):,} bytes, and this tool takes {limit_bytes:,}. Send less.")
         try:

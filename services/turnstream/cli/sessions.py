@@ -18,6 +18,7 @@ from turnstream.cli.transcript import (
     withheld_text,
 )
 from turnstream.client import Client
+from turnstream.client.nats_py import flush
 from turnstream.protocol.commands import ListSessions, Order, RunOutcome, Status, WaitedFor
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.messages import Message
@@ -186,7 +187,7 @@ async def _one_session(client: Client, session_id: str, after: int | None) -> As
 
 async def _every_session(client: Client) -> AsyncGenerator[JsonObject, None]:
     subscription = await client.nc.subscribe(Subjects(client.namespace).live())
-    await client.nc.flush()
+    await flush(client.nc)
     note(f"Following every session in the namespace {client.namespace}.")
     async for message in subscription.messages:
         with suppress(CommandError):  # Anyone can publish here.

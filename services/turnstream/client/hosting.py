@@ -16,10 +16,10 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from typing_extensions import TypeVar
 
+from turnstream.client.nats_py import drain, flush, max_body_bytes
 from turnstream.protocol import tools as wire
 from turnstream.protocol.commands import GuestRef, Schedule, Unschedule
 from turnstream.protocol.errors import CommandError, ConfigError
-from turnstream.protocol.limits import HEADER_ROOM_BYTES
 from turnstream.protocol.messages import ToolResult
 from turnstream.protocol.subjects import Subjects
 from turnstream.protocol.tolerant import read
@@ -78,10 +78,10 @@ async def serve_guest(nc: Nats, subjects: Subjects, session_id: str, agent: Gues
     token = secrets.token_hex(12)
     async with agent._as_guest(nc, subjects) as (definition, tools), contextlib.AsyncExitStack() as stack:
         body = encode(definition)
-        if len(body) > _max_body_bytes(nc):
+        if len(body) > max_body_bytes(nc):
             raise ConfigError(
                 f"The guest's instructions and tool schemas have {len(body):,} bytes, and NATS carries "
-                f"{_max_body_bytes(nc):,}. Shorten them, or host the agent and address it by name."
+                f"{max_body_bytes(nc):,}. Shorten them, or host the agent and address it by name."
             )
 
         async def describe(message: Msg) -> None:
@@ -113,9 +113,7 @@ class _ToolServer:
             self._cancels.append(await self._nc.subscribe(f"{subject}.cancel.*", cb=self._on_cancel))
             on_request = functools.partial(self._on_request, tool)
             self._requests.append(await self._nc.subscribe(subject, queue=_QUEUE_GROUP, cb=on_request))
-        # Twice, because nats-py writes a flush's ping ahead of the commands that it still buffers.
-        await self._nc.flush()
-        await self._nc.flush()
+        await flush(self._nc)
 
     async def stop(self, drain_s: float | None) -> None:
         """With no `drain_s`, calls end at once and unanswered: a guest's run then waits to be resumed."""
@@ -126,7 +124,7 @@ class _ToolServer:
                 )
                 with contextlib.suppress(TimeoutError, nats.errors.Error):
                     async with asyncio.timeout(_STOP_S):
-                        await _drain(self._nc, self._requests)
+                        await drain(self._nc, self._requests)
                 if self._tasks:
                     await asyncio.wait(self._tasks, timeout=drain_s)
         finally:
@@ -214,7 +212,7 @@ class _Call(ToolContext):
     async def progress(self, update: str | ToolResult) -> None:
         if not self._callback:
             return
-        max_bytes = _max_body_bytes(self._nc)
+        max_bytes = max_body_bytes(self._nc)
         try:
             body = encode(update) if isinstance(update, ToolResult) else b""
         except (TypeError, ValueError):
@@ -239,9 +237,9 @@ class _Call(ToolContext):
         if not self._callback:
             raise CommandError("unavailable", "This call came with no callback subject, so it cannot reach a session.")
         body = encode(valid_json(payload))
-        if len(body) > _max_body_bytes(self._nc):
+        if len(body) > max_body_bytes(self._nc):
             raise CommandError(
-                "too_large", f"A remote tool's {verb} may have {_max_body_bytes(self._nc):,} bytes. Send less."
+                "too_large", f"A remote tool's {verb} may have {max_body_bytes(self._nc):,} bytes. Send less."
             )
         position = len(self._steps)
         self._steps.append((verb, body))
@@ -277,22 +275,13 @@ class _Call(ToolContext):
 async def _send(nc: Nats, request: Msg, reply: ToolReply) -> None:
     body = encode(wire.DeferredReply(defer=reply.defer) if reply.defer else reply)
     callback = _header(request, wire.CALLBACK_HEADER)
-    if not callback and len(body) > _max_body_bytes(nc):
+    if not callback and len(body) > max_body_bytes(nc):
         body = encode(_failure("The result is too large for one message, and the call has no callback subject."))
     *leading, last = wire.chunks(body, nc.max_payload) if callback else [body]
     with contextlib.suppress(nats.errors.Error):  # The caller has left.
         for chunk in leading:
             await nc.request(f"{callback}.chunk", chunk, timeout=_CHUNK_TIMEOUT_S)
         await nc.publish(request.reply, last)
-
-
-async def _drain(nc: Nats, subscriptions: list[Subscription]) -> None:
-    # nats-py's drain pings ahead of its own UNSUB, and drops what is routed between the two. So that goes first.
-    for subscription in subscriptions:
-        await nc._send_unsubscribe(subscription._id, limit=0)
-    await nc.flush()
-    for subscription in subscriptions:
-        await subscription.drain()  # type: ignore[no-untyped-call]
 
 
 async def _unsubscribe(subscription: Subscription) -> None:
@@ -306,7 +295,3 @@ def _failure(text: str) -> ToolReply:
 
 def _header(message: Msg, name: str) -> str | None:
     return (message.headers or {}).get(name)
-
-
-def _max_body_bytes(nc: Nats) -> int:
-    return nc.max_payload - HEADER_ROOM_BYTES

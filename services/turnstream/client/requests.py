@@ -12,6 +12,7 @@ import nats.errors
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 
+from turnstream.client.nats_py import max_body_bytes
 from turnstream.protocol.commands import (
     NEW_SESSION,
     ROOT_COMMANDS,
@@ -74,7 +75,7 @@ class Requester:
             body["requestId"] = uuid.uuid4().hex
         waits = body.get("wait") is True
         payload = encode(body)
-        if len(payload) > self.nc.max_payload - HEADER_ROOM_BYTES:
+        if len(payload) > max_body_bytes(self.nc):
             ref = await self._upload(payload, NEW_SESSION if command == "create" else session_id)
             payload = encode({"ref": ref, "wait": True} if waits else {"ref": ref})
         reply = await self._deliver(command, session_id, payload, _with_trace(headers or {}), waits)
@@ -180,7 +181,7 @@ class Requester:
             reply.cancel()
 
     async def _upload(self, payload: bytes, session_id: str | None) -> str | None:
-        room_bytes = self.nc.max_payload - HEADER_ROOM_BYTES
+        room_bytes = max_body_bytes(self.nc)
         chunk_bytes = (room_bytes - 256) * 3 // 4  # Base64, and the other fields of put_blob.
         limit_bytes = MAX_REQUEST_BYTES if session_id and chunk_bytes > 0 else room_bytes
         if len(payload) > limit_bytes:

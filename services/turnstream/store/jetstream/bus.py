@@ -12,7 +12,7 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.micro.request import Request
 
-from turnstream.protocol.limits import HEADER_ROOM_BYTES
+from turnstream.client.nats_py import max_body_bytes, server_info
 from turnstream.store.jetstream.continuity import Continuity, Interrupted
 
 Headers = dict[str, str] | None
@@ -64,11 +64,11 @@ class Bus:
     @property
     def max_bytes(self) -> int:
         """The largest body that is safe to publish."""
-        return self.nc.max_payload - HEADER_ROOM_BYTES
+        return max_body_bytes(self.nc)
 
     @property
     def clustered(self) -> bool:
-        return bool(self.nc._server_info.get("cluster"))
+        return bool(server_info(self.nc).get("cluster"))
 
     @staticmethod
     def reply_subject(request: Request) -> str:

@@ -4,6 +4,7 @@ import msgspec
 from msgspec import Struct, field
 
 from turnstream.client.connection import domain_api, jetstream_api
+from turnstream.client.nats_py import server_info
 from turnstream.protocol.errors import ConfigError
 from turnstream.store.jetstream.bus import Bus, NoAnswer, NoResponders
 
@@ -51,7 +52,7 @@ async def check_jetstream(bus: Bus, replicas: int) -> int | None:
     try:
         account = msgspec.json.decode(await bus.request(f"{prefix}.INFO", b""), type=_Account)
     except NoResponders:
-        server = bus.nc._server_info
+        server = server_info(bus.nc)
         if prefix not in (domain_api(None), domain_api(server.get("domain"))):
             raise ConfigError(
                 f"No JetStream answers at {prefix}. Check --jetstream-domain, and that the leaf node is connected."

@@ -1,0 +1,36 @@
+"""What nats-py lacks. Apart from `store/jetstream`, only this file uses its private attributes."""
+
+from typing import Any
+
+from nats.aio.client import DEFAULT_FLUSH_TIMEOUT
+from nats.aio.client import Client as Nats
+from nats.aio.subscription import Subscription
+
+from turnstream.protocol.limits import HEADER_ROOM_BYTES
+
+
+def server_info(nc: Nats) -> dict[str, Any]:
+    """What the server last said of itself, such as its `version`, `cluster`, `jetstream` and `domain`."""
+    return nc._server_info
+
+
+def max_body_bytes(nc: Nats) -> int:
+    """The largest body that is safe to publish."""
+    return nc.max_payload - HEADER_ROOM_BYTES
+
+
+async def flush(nc: Nats, timeout_s: int = DEFAULT_FLUSH_TIMEOUT) -> None:
+    """Wait until the server has everything that was sent so far."""
+    # nats-py writes a flush's ping ahead of what it has buffered, so only the second proves anything.
+    await nc.flush(timeout_s)
+    await nc.flush(timeout_s)
+
+
+async def drain(nc: Nats, subscriptions: list[Subscription]) -> None:
+    """Unsubscribe, and handle every message that the server has already routed to these subscriptions."""
+    # nats-py's drain pings ahead of its own UNSUB, and drops what is routed between the two. So that goes first.
+    for subscription in subscriptions:
+        await nc._send_unsubscribe(subscription._id, limit=0)
+    await nc.flush()
+    for subscription in subscriptions:
+        await subscription.drain()  # type: ignore[no-untyped-call]
