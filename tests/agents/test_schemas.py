@@ -1,6 +1,9 @@
+import jsonschema
 import pytest
 
 from turnstream.agents.schemas import Schema
+from turnstream.agents.waiting_tools import client_tool
+from turnstream.protocol.commands import ClientTool
 
 
 def with_pattern(pattern):
@@ -49,3 +52,13 @@ def test_patterns_of_names_hold_at_every_depth(dialect):
     assert schema.problems({"É": 1, "inner": {"Ø": 2}}) == []
     problems = schema.problems({"é": 1, "inner": {"Ø": "two"}})
     assert sorted(list(path) for path, _ in problems) == [[], ["inner", "Ø"]]
+
+
+def test_a_client_tools_schema_is_never_checked_against_the_metaschema(monkeypatch):
+    """That takes seconds for a large one, and a worker would do it before each answer."""
+    monkeypatch.setattr(jsonschema.Draft202012Validator, "check_schema", None)
+    schema = {"properties": {"a": {"type": "string", "pattern": "^(a+)+$"}}, "required": ["a"]}
+    tool = client_tool(ClientTool(name="find", description="", schema=schema))
+
+    assert tool.check({"a": "a" * 60 + "!"}) is None
+    assert "required" in tool.check({})

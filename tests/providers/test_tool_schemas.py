@@ -55,3 +55,20 @@ def test_every_array_gets_items_and_still_takes_what_it_took(pair):
     assert schema["properties"]["items"]["anyOf"][0]["items"] == {"anyOf": [NUMBER, TEXT]}
     assert schema["properties"]["rest"] == {"type": ["array", "null"], "default": {"type": "array"}, "items": {}}
     jsonschema.validate({"items": [1, "a"], "rest": [None]}, schema)
+
+
+def nested_tuples(depth):
+    return {"type": "array", "prefixItems": [nested_tuples(depth - 1)]} if depth else TEXT
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        needs(a=nested_tuples(16)),
+        needs(a={"description": "x" * 50_000}) | {"anyOf": [needs(a={"const": n}) for n in range(500)]},
+        {"$ref": "#/$defs/0", "$defs": {str(n): {"$ref": f"#/$defs/{n + 1}"} for n in range(2_000)}},
+    ],
+    ids=["tuples", "alternatives", "references"],
+)
+def test_what_is_sent_stays_in_proportion_to_the_schema(schema):
+    assert len(repr(sent(schema))) < 10 * len(repr(schema))

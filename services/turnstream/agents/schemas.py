@@ -23,8 +23,11 @@ def listed(heading: str, problems: Iterable[tuple[Iterable[object], str]], whole
 
 
 class Schema:
-    def __init__(self, schema: JsonObject, *, any_type: bool = False) -> None:
-        """Raises ValueError unless the schema is sound and, without `any_type`, describes an object."""
+    def __init__(self, schema: JsonObject, *, any_type: bool = False, known_sound: bool = False) -> None:
+        """Raises ValueError unless the schema is sound and, without `any_type`, describes an object.
+
+        Finding out whether it is sound takes seconds for a large one, and `known_sound` skips that.
+        """
         import jsonschema
         import referencing
 
@@ -34,7 +37,8 @@ class Schema:
         formats.checks("regex", raises=ValueError)(lambda value: not isinstance(value, str) or bool(_matcher(value)))
         try:
             dialect: Any = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
-            dialect.check_schema(schema, format_checker=formats)
+            if not known_sound:
+                dialect.check_schema(schema, format_checker=formats)
         except jsonschema.SchemaError as error:
             raise ValueError(f"It is not valid JSON Schema at {error.json_path}: {clip(error.message, 200)}") from None
         except (TypeError, AttributeError):

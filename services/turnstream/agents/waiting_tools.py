@@ -19,7 +19,8 @@ class WaitingTool(GuardedTool):
         self, spec: ToolSpec, kind: WaitKind, *, timeout_s: float | None = None, checked: JsonObject | None = None
     ) -> None:
         self.spec, self.wait_kind = spec, kind
-        self._defer, self._schema = Defer(timeout_s=timeout_s), Schema(spec.schema if checked is None else checked)
+        self._defer = Defer(timeout_s=timeout_s)
+        self._schema = Schema(spec.schema) if checked is None else Schema(checked, known_sound=True)
 
     def check(self, args: JsonObject) -> str | None:
         problems = self._schema.problems(args)

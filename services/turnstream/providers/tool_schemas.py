@@ -5,11 +5,15 @@ from typing import Any
 from cachetools import LRUCache
 
 from turnstream.protocol.tools import ToolSpec
-from turnstream.protocol.wire import JsonObject
+from turnstream.protocol.wire import JsonObject, encode
 
 _REFUSED_AT_TOP = frozenset({"oneOf", "anyOf", "allOf", "enum", "not", "$ref"})
 _HOLD_SCHEMAS = frozenset({"items", "prefixItems", "additionalProperties", "oneOf", "anyOf", "allOf"})
 _HOLD_NAMED_SCHEMAS = frozenset({"properties", "patternProperties", "$defs", "definitions"})
+
+# A client tool's schema may come from any browser. These keep the work, and the result, in proportion to its size.
+_MAX_DEPTH = 12
+_MAX_REPEATED_BYTES = 2_000
 
 # Every request repeats its tools. An entry keeps the declared schema alive, so that no other object can take its id.
 _sendable: LRUCache[int, tuple[JsonObject, JsonObject]] = LRUCache(1_024)
@@ -25,13 +29,14 @@ def object_schema(tool: ToolSpec) -> JsonObject:
 class _Parameters:
     """The parameters that a schema names, itself or through its references, alternatives and parts."""
 
-    def __init__(self, schema: JsonObject, root: JsonObject, followed: set[str]) -> None:
+    def __init__(self, schema: JsonObject, root: JsonObject, followed: set[str], depth: int = 0) -> None:
         self.forms = {name: [form] for name, form in _typed(schema.get("properties"), dict).items()}
         self.required = [name for name in _typed(schema.get("required"), list) if isinstance(name, str)]
         self.notes: list[str] = []
 
         def read(schemas: object) -> list[_Parameters]:
-            return [_Parameters(one, root, followed) for one in _typed(schemas, list) if isinstance(one, dict)]
+            within_reach = _typed(schemas, list) if depth < _MAX_DEPTH else []
+            return [_Parameters(one, root, followed, depth + 1) for one in within_reach if isinstance(one, dict)]
 
         for part in read([_target(schema.get("$ref"), root, followed)]) + read(schema.get("allOf")):
             self._add_part(part)
@@ -46,9 +51,14 @@ class _Parameters:
         self.notes += part.notes
 
     def _add_alternatives(self, alternatives: list["_Parameters"]) -> None:
-        for name in dict.fromkeys(name for one in alternatives for name in one.forms):
-            self._narrow(name, [form for one in alternatives for form in one.forms.get(name, ())])
-        self.required += [name for name in alternatives[0].required if all(name in a.required for a in alternatives)]
+        gathered: dict[str, list[Any]] = {}
+        for one in alternatives:
+            for name, forms in one.forms.items():
+                gathered.setdefault(name, []).extend(forms)
+        for name, forms in gathered.items():
+            self._narrow(name, forms)
+        always = set.intersection(*(set(one.required) for one in alternatives))
+        self.required += [name for name in alternatives[0].required if name in always]
         self.notes += [note for one in alternatives for note in one.notes]
         if len(sets := [names for one in alternatives if (names := one._described())]) > 1:
             self.notes.append(f"Give one of these sets of parameters: {' or '.join(f'({names})' for names in sets)}.")
@@ -56,15 +66,16 @@ class _Parameters:
     def _narrow(self, name: str, forms: list[Any]) -> None:
         """A parameter that is described twice has both descriptions."""
         known = _typed(self.forms[name][0], dict) if len(self.forms.get(name, ())) == 1 else {}
-        merged = [known | _typed(form, dict) for form in forms]
-        self.forms[name] = [form for position, form in enumerate(merged) if form not in merged[:position]]
+        if len(forms) > 1 and len(encode(known)) * (len(forms) - 1) > _MAX_REPEATED_BYTES:
+            known = {}
+        self.forms[name] = _distinct([known | _typed(form, dict) for form in forms])
 
     def _described(self) -> str:
-        names = []
+        names, required = [], set(self.required)
         for name in dict.fromkeys([*self.required, *self.forms]):
             form = _typed(self.forms.get(name, [{}])[0], dict)
             fixed = f" = {form['const']}" if "const" in form else ""
-            names.append(f"{name}{fixed}" if name in self.required else f"optional {name}{fixed}")
+            names.append(f"{name}{fixed}" if name in required else f"optional {name}{fixed}")
         return ", ".join(names)
 
 
@@ -106,13 +117,19 @@ def _with_items(schema: Any) -> Any:
         fixed["prefixItems"] = fixed.pop("items")
     types = fixed.get("type")
     if (types == "array" or "array" in _typed(types, list)) and not isinstance(fixed.get("items"), dict):
-        fixed["items"] = _any_of(_typed(fixed.get("prefixItems"), list) or [{}])
+        items = _any_of(_typed(fixed.get("prefixItems"), list) or [{}])
+        # Without the limit, each tuple within a tuple would double the size.
+        fixed["items"] = items if len(encode(items)) <= _MAX_REPEATED_BYTES else {}
     return fixed
 
 
 def _any_of(schemas: list[Any]) -> Any:
-    distinct = [schema for position, schema in enumerate(schemas) if schema not in schemas[:position]]
+    distinct = _distinct(schemas)
     return distinct[0] if len(distinct) == 1 else {"anyOf": distinct}
+
+
+def _distinct(schemas: list[Any]) -> list[Any]:
+    return list({encode(schema, order="sorted"): schema for schema in schemas}.values()) if schemas[1:] else schemas
 
 
 def _typed(value: object, kind: type[Any]) -> Any:
