@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, field_validator
 from tests.support.desk import refusal, seen
 from tests.support.model_server import APIS, ModelServer
 from turnstream import Agent, Client, ConfigError, Defer, RunControls, RunFailed, tool
+from turnstream.agents import callers_output
 from turnstream.testing import Call, Hold, ModelError, ScriptedModel
 
 
@@ -163,3 +164,26 @@ async def test_a_schema_that_cannot_be_used_is_refused(desk):
     for wrong in ({"output_type": SCHEMA}, {"output_type": Hold}, {"output_schema": {"type": 3}}):
         with pytest.raises(ConfigError, match=next(iter(wrong))):
             Agent(name="default", **wrong)
+
+
+BRANCHING = {str(n): {"allOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(60)} | {"60": {}}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("endless", [{"pattern": "^(a+)+$"}, {"$ref": "#/$defs/0"}])
+async def test_a_runs_schema_that_takes_for_ever_to_check_is_cut_short(desk, monkeypatch, endless):
+    monkeypatch.setattr(callers_output, "CHECK_S", 1.5)
+    session = await desk.start(Call("final_result", code="a" * 60 + "!"), Call("final_result", id="b"), '{"id": "7"}')
+    schema = {"properties": {"code": endless, "id": {"pattern": r"^\d$"}}, "$defs": BRANCHING}
+
+    assert (await session.run(outputSchema=schema))["output"] == {"id": "7"}
+    too_slow, no_match = (event["errorMessage"] for event in await session.events("output_refused"))
+    assert "takes over 1.5 s" in too_slow and "does not match" in no_match
+
+
+@pytest.mark.slow
+async def test_a_schema_that_is_itself_too_slow_to_check_is_refused(desk, monkeypatch):
+    monkeypatch.setattr(callers_output, "CHECK_S", 0.1)
+    session = await desk.start()
+
+    assert "Simplify it" in await refusal(session.run(outputSchema={"allOf": [{}] * 30_000}))

@@ -1,6 +1,5 @@
 """The shape that a run's answer must have: how the model is told of it, and how an answer is checked."""
 
-import functools
 import re
 from typing import Any
 
@@ -29,9 +28,7 @@ class Output:
         self.schema = schema
         self._checker = adapter or Schema(schema, any_type=True)
         self._wrapped = not _describes_an_object(schema, schema)
-        self.spec = ToolSpec(
-            name=FINAL_RESULT, description=_DESCRIPTION, schema=_as_one_argument(schema) if self._wrapped else schema
-        )
+        self.spec = spec_for(schema)
 
     @classmethod
     def of_type(cls, kind: Any) -> "Output":
@@ -85,21 +82,9 @@ class Output:
         return Reading(problem=listed("The output is not valid:", problems, "output")) if problems else Reading(value)
 
 
-def output_for(schema: JsonObject, own: Output | None = None) -> Output:
-    """For a run's own schema. If it is that of the agent's `own` type, the type's validators run too."""
-    return own if own and own.schema == schema else _from_json(encode(schema))
-
-
-def check_output_schema(schema: JsonObject) -> None:
-    try:
-        output_for(schema)
-    except ValueError as error:
-        raise CommandError("invalid_request", f"`outputSchema` cannot be used. {error}.") from None
-
-
-@functools.lru_cache(maxsize=256)
-def _from_json(schema: bytes) -> Output:
-    return Output(msgspec.json.decode(schema))
+def spec_for(schema: JsonObject) -> ToolSpec:
+    arguments = schema if _describes_an_object(schema, schema) else _as_one_argument(schema)
+    return ToolSpec(name=FINAL_RESULT, description=_DESCRIPTION, schema=arguments)
 
 
 def _describes_an_object(schema: Any, root: JsonObject) -> bool:

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from turnstream.agents.output import check_output_schema
+from turnstream.agents.callers_output import check_output_schema
 from turnstream.agents.policy import check_model
 from turnstream.api import waiting
 from turnstream.api.attendant import Attendant
@@ -116,7 +116,7 @@ class Handlers:
         match command:
             case cmd.Prompt() | cmd.ResumePending():
                 if isinstance(command, cmd.Prompt) and command.output_schema is not None:
-                    check_output_schema(command.output_schema)
+                    await check_output_schema(command.output_schema)
                 guest = await self._agent(command.agent) if command.agent is not None else None
                 if command.model:
                     check_model(command.model, guest or await self._host(log))

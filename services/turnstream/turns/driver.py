@@ -7,6 +7,7 @@ from functools import partial
 
 from turnstream.agents import Block, GuestGone, HookContext
 from turnstream.agents.binding import FunctionFailed, RunBinding
+from turnstream.agents.callers_output import CallersOutput
 from turnstream.engine import answers, inputs, loop
 from turnstream.engine.loop import Action
 from turnstream.engine.step import Step
@@ -54,8 +55,13 @@ class Driver:
             case loop.CallModel():
                 if call := await claim.unless_stopped(prepare(state, runtime, self._guest, binding)):
                     answer = await ask_model(claim, call, runtime)
+                    output = call.tools.output
+                    if isinstance(output, CallersOutput):
+                        reader = await claim.unless_stopped(output.reader_for(answer))
+                    else:
+                        reader = output
                     return await self._advance(
-                        lambda step: answers.finish(step, call.policy, answer, call.tools.check, call.tools.output)
+                        lambda step: answers.finish(step, call.policy, answer, call.tools.check, reader)
                     )
             case loop.RunTools():
                 if tools := await claim.unless_stopped(tools_for(state, runtime, self._guest, binding)):

@@ -6,7 +6,8 @@ from functools import cached_property
 from typing import Any
 
 from turnstream.agents.binding import RunBinding
-from turnstream.agents.output import Output, output_for
+from turnstream.agents.callers_output import CallersOutput
+from turnstream.agents.output import Output
 from turnstream.engine.fold import run_of
 from turnstream.engine.policy import Policy, chosen_thinking_level
 from turnstream.engine.prompt.request import RequestBuilder, Target
@@ -25,7 +26,7 @@ class OfferedTools:
     """The tools that the model may call at one point of a run, and the `deps` that they and their hooks get."""
 
     by_name: Mapping[str, Tool]
-    output: Output | None = None
+    output: Output | CallersOutput | None = None
     deps: Any = None
 
     @property
@@ -110,9 +111,10 @@ async def tools_for(state: State, runtime: AgentRuntime, guest: Guest | None, bi
     tools = guest.tools if guest and guest.answers(state) else await runtime.own_tools()
     callers = {name: tool for name, tool in runtime.client_tools(state).items() if name not in tools}
     tools = {**tools, **callers} if callers else tools
-    output = None if guest and guest.answers(state) else runtime.hosted.output
-    if (schema := run_of(state).output_schema) is not None:
-        output = output_for(schema, output)
+    output: Output | CallersOutput | None = None if guest and guest.answers(state) else runtime.hosted.output
+    # If the run's schema is that of the agent's own type, the type stays, so that its validators run too.
+    if (schema := run_of(state).output_schema) is not None and not (output and output.schema == schema):
+        output = CallersOutput(schema)
     if output and FINAL_RESULT in tools:
         tools = {name: tool for name, tool in tools.items() if name != FINAL_RESULT}
     return OfferedTools(tools, output, await binding.open_deps(state))
