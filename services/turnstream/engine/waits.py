@@ -4,6 +4,8 @@ A wait has an id, a kind and perhaps a deadline. An approval is one too, with ev
 is particular to it. The others end with the call's result, whoever gives it: a caller, the next input, or a child.
 """
 
+from typing import Literal
+
 from turnstream.engine import calls, notes
 from turnstream.engine.fold import fingerprint
 from turnstream.engine.policy import Policy
@@ -155,7 +157,7 @@ def end_approval(
         calls.fail(step, call.id, f"{refusal} Reason: {reason}" if reason else refusal)
 
 
-def _give_up(step: Step, call: Call, reason: ev.Unanswered) -> None:
+def _give_up(step: Step, call: Call, reason: Literal["expired", "aborted"]) -> None:
     if isinstance(call.wait, ev.WaitStarted):
         step.emit(ev.WaitEnded(wait_id=call.wait.wait_id, reason=reason))
         calls.end(step, call.id, text_resolution(_UNRESOLVED[reason]).result, is_error=True, ran_with=call.args)

@@ -1,0 +1,54 @@
+"""The events of an input, from when it is accepted to its answer."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from turnstream.protocol.events.base import FailureCode, LoggedEvent, Outcome
+from turnstream.protocol.formats import since
+from turnstream.protocol.messages import (
+    Usage,
+    UserMessage,
+)
+from turnstream.protocol.wire import JsonObject
+
+Queue = Literal["steer", "followUp"]
+
+
+class QueueUpdate(LoggedEvent, frozen=True, kw_only=True, tag="queue_update"):
+    """Both queues, complete, and their inputs' ids in that order."""
+
+    steering: list[str]
+    follow_up: list[str]
+    input_ids: list[str]
+
+
+class InputAccepted(LoggedEvent, frozen=True, kw_only=True, tag="input_accepted"):
+    """An input is in the log. Without `queue` it is the prompt of a new run."""
+
+    message: UserMessage
+    queue: Queue | None = None
+    output_schema: Annotated[JsonObject | None, since(2)] = None
+    instructions: Annotated[str | None, since(2)] = None
+
+
+class InputEdited(LoggedEvent, frozen=True, kw_only=True, tag="input_edited"):
+    """A queued input is now this message, which has the same `inputId`. `actor` is who changed it."""
+
+    since_format: ClassVar[int] = 2
+
+    message: UserMessage
+    actor: str | None = None
+
+
+class InputFinished(LoggedEvent, frozen=True, kw_only=True, tag="input_finished"):
+    """The final answer to these inputs, or why there is none. `key`, `metadata` and `tenant` are the session's."""
+
+    input_ids: list[str]
+    outcome: Outcome
+    usage: Usage
+    text: str | None = None
+    error_message: str | None = None
+    error_code: FailureCode | None = None
+    key: str | None = None
+    metadata: JsonObject | None = None
+    tenant: Annotated[str | None, since(1)] = None
+    output: Annotated[Any, since(2)] = None
