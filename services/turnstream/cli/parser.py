@@ -19,7 +19,7 @@ COMMANDS = {
     "set": ("adjusting:declare_set", "Change a session's agent, metadata or instructions."),
     "request": ("adjusting:declare_request", "Print the exact request that led to an answer, if it was recorded."),
     "restore-withheld": ("sessions:declare_restore_withheld", "Send a model again what its provider had refused."),
-    "delete": ("sessions:declare_delete", "Erase a session and every copy of its content."),
+    "delete": ("sessions:declare_delete", "Erase a session, and its events on the feed."),
     "approvals": ("approvals:declare_approvals", "List or answer the tool calls that wait for approval."),
     "waits": ("waits:declare_waits", "List the calls that wait for a result, an answer or a sub-agent."),
     "resolve": ("waits:declare_resolve", "Give a waiting call its result."),

@@ -341,7 +341,7 @@ class Session:
         return (await self.get_state()).closed
 
     async def delete(self, *, include_forks: bool = False, **options: Unpack[WriteOptions]) -> None:
-        """Erase the session and every copy of its content."""
+        """Erase the session, and its events on the feed."""
         await self._write(commands.Delete(include_forks=include_forks, wait=True, **options))
 
     async def _send(self, command: commands.Command, reply: type[Reply]) -> Reply:

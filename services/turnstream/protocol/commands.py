@@ -321,7 +321,7 @@ class Close(Waitable, frozen=True, kw_only=True):
 
 
 class Delete(Waitable, frozen=True, kw_only=True):
-    """Erase the session and every copy of its content."""
+    """Erase the session, and its events on the feed."""
 
     include_forks: bool = False
 

@@ -41,7 +41,7 @@ class _OnFirstUse:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self._app is None:
             if not find_spec(self._name):
-                raise CommandError("not_found", f"This gateway lacks the extra. Install turnstream[{self._name}].")
+                raise CommandError("not_found", f"For this route, install turnstream[{self._name}] on the gateway.")
             module = await asyncio.to_thread(importlib.import_module, f"{__name__}.{self._name}.routes")
             self._app = self._app or module.application(self._desk)
         await self._app(scope, receive, send)
