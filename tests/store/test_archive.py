@@ -7,6 +7,7 @@ import pytest
 from tests.store import raw
 from tests.store.rig import call, rigged
 from tests.support.waiting import until
+from turnstream.protocol.events import SessionInfoChanged
 from turnstream.store.log.session_log import SessionLog
 from turnstream.testing import Hold
 
@@ -47,6 +48,41 @@ async def test_each_wake_is_a_new_stream_that_goes_on_from_the_whole_history(rig
     assert raw.first_appearances(await rig.feed(session)) == await rig.events(session)
     assert (await rig.verify(session)).hash == (await rig.state(session))["hash"]
     assert sum(".segment." in blob.subject for blob in await rig.stored("BLOBS")) == 1
+
+
+async def test_archiving_removes_the_chunks_of_a_large_commit_that_was_never_logged(rig, monkeypatch):
+    session = await rig.session("one")
+    log, publish = await rig.store.logs.current(session), rig.store.streams.publish
+
+    async def dying(subject, data, headers=None):
+        if data and subject.endswith(".0"):
+            raise ConnectionAbortedError
+        return await publish(subject, data, headers)
+
+    with monkeypatch.context() as patch, pytest.raises(ConnectionAbortedError):
+        patch.setattr(rig.store.streams, "publish", dying)
+        await log.commit(lambda step: step.emit(SessionInfoChanged(name="x" * 700_000)))
+    assert any(blob.subject.endswith(".1") for blob in await rig.stored("BLOBS"))
+    await rig.archive(session)
+
+    assert {blob.subject.split(".")[3] for blob in await rig.stored("BLOBS")} == {"segment"}
+
+
+async def test_a_blob_whose_removal_was_interrupted_is_found_and_removed_again(rig, monkeypatch):
+    blobs, remove = rig.store.blobs, rig.store.streams.remove
+    await blobs.put("owner", "segment", "old", bytes(700_000))
+
+    async def dying(*arguments):
+        await remove(*arguments)
+        raise ConnectionAbortedError
+
+    with monkeypatch.context() as patch, pytest.raises(ConnectionAbortedError):
+        patch.setattr(rig.store.streams, "remove", dying)
+        await blobs.remove("owner", "segment", "old")
+    for owner, name in await blobs.names("segment"):
+        await blobs.remove(owner, "segment", name)
+
+    assert await rig.stored("BLOBS") == []
 
 
 async def test_a_request_repeated_after_archiving_has_no_second_effect(rig):

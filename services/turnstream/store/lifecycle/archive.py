@@ -85,6 +85,7 @@ async def finish_archiving(store: Parts, log: SessionLog) -> None:
     chain.move_to(await store.catalog.locations.swap(log.session_id, archived, revision))
     if chain.location.token == generation.token:
         return
-    has_blobs = largest > store.blobs.chunk_bytes
+    # The size counts too, since the first release leaves no sign that it has begun a blob.
+    has_blobs = largest > store.blobs.chunk_bytes or await chain.has_begun_a_blob(generation)
     await remove(store, generation, chain.location, [tail, *written] if tail else written, has_blobs=has_blobs)
     store.live_limit.left(log.session_id)

@@ -35,6 +35,7 @@ from turnstream.store.tables.tables import Tables
 
 BATCH_BYTES = 2**20
 BLOB_HEADER = "Ts-Blob"
+_BLOBS_BEGUN = "begun"
 
 MISSING_GRACE_S = 0.3
 """A commit that seems to be missing may be moving from its stream to the archive, so it is looked for this long."""
@@ -312,11 +313,16 @@ class Chain:
         expected, data = commit.number - base - 1, commit.data
         headers = {EXPECTED_SEQ: str(expected), DUE_HEADER: due} if due else {EXPECTED_SEQ: str(expected)}
         if len(data) > self._blobs.chunk_bytes:
+            await self._blobs.put(self.session_id, generation.token, _BLOBS_BEGUN, b"")
             await self._blobs.put(self.session_id, generation.token, commit.hash, data)
             headers[BLOB_HEADER], data = commit.hash, encode({"v": 1, "seq": commit.seq})
         answer = await self._streams.send(self._names.log(generation.token), data, headers)
         if self._streams.acknowledged(answer) != expected + 1:
             raise NoAnswer("the server acknowledged another sequence")
+
+    async def has_begun_a_blob(self, generation: Generation) -> bool:
+        """Whether a large commit was ever begun. Its writer may have died or lost a race, so the log cannot tell."""
+        return await self._blobs.get(self.session_id, generation.token, _BLOBS_BEGUN) is not None
 
     def remember(self, commit: Commit, view: int = 0) -> None:
         """Cache a commit that was read or written in this view; by default, the present one."""

@@ -52,10 +52,12 @@ class Blobs:
         return [(tokens[2], tokens[4]) for tokens in (subject.split(".") for subject in subjects)]
 
     async def remove(self, session_id: str, kind: str, name: str) -> None:
-        subject, index = self._names.subject("blobs", session_id, kind, name), 0
-        while chunk := await self._streams.last(self._stream, f"{subject}.{index}"):
-            await self._streams.remove(self._stream, chunk.seq)
-            index += 1
+        """The first chunk goes last, so that `names` still finds the blob if this is interrupted."""
+        subject, seqs = self._names.subject("blobs", session_id, kind, name), list[int]()
+        while chunk := await self._streams.last(self._stream, f"{subject}.{len(seqs)}"):
+            seqs.append(chunk.seq)
+        for seq in reversed(seqs):
+            await self._streams.remove(self._stream, seq)
 
     async def remove_kind(self, session_id: str, kind: str) -> None:
         await self._streams.purge(self._stream, self._names.subject("blobs", session_id, kind, ">"))
