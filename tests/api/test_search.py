@@ -204,6 +204,22 @@ async def test_archived_sessions_are_loaded_with_or_without_a_consumer(desk, nat
     assert await ids(desk, waiting="question", metadata={"plan": "gold"}) == [session_id_of(100), session_id_of(0)]
 
 
+async def test_the_first_search_finds_a_session_that_wakes_while_the_rows_are_loaded(desk, nats_url, monkeypatch):
+    await seed(nats_url, [5], namespace=desk.namespace)
+    await serve(desk)
+    to_wake = [session_id_of(5)]
+
+    async def overtaken(*arguments):
+        while to_wake:
+            await desk.call(to_wake.pop(), "set_session_name", name="Awake")
+        async for batch in bulk.read_between(*arguments):
+            yield batch
+
+    monkeypatch.setattr(projection, "read_between", overtaken)
+
+    assert await ids(desk, tenant="tenant-5") == [session_id_of(5)]
+
+
 async def test_a_search_that_is_not_ready_gives_an_empty_page_with_a_cursor(desk, monkeypatch):
     await serve(desk)
     session = await desk.session(tenant="acme")

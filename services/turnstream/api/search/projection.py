@@ -108,13 +108,9 @@ class Projection:
             self._forget()
         if epoch != self._epoch:
             return await self._catch_up()
-        async with aclosing(read_between(streams, self._stream, self._position, last)) as batches:
-            async for batch in batches:
-                for message in batch:
-                    with suppress(Unreadable):
-                        self._apply(message)
-                self._position = batch[-1].seq
-        self._position = max(self._position, last)
+        await self._read_catalog(last)
+        if not self._loaded:  # An entry that was replaced during that long read has moved past its end.
+            await self._read_catalog(await streams.last_seq(self._stream))
         behind, self._behind = self._behind, {}
         for session_id, number in behind.items():
             self._start(self._read_log(session_id, number))
@@ -122,6 +118,15 @@ class Projection:
             await self._reads_done()
             self._loaded = True
         return None
+
+    async def _read_catalog(self, last: int) -> None:
+        async with aclosing(read_between(self._store.streams, self._stream, self._position, last)) as batches:
+            async for batch in batches:
+                for message in batch:
+                    with suppress(Unreadable):
+                        self._apply(message)
+                self._position = batch[-1].seq
+        self._position = max(self._position, last)
 
     def _apply(self, message: Stored) -> None:
         catalog = self._store.catalog
