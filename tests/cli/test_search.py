@@ -2,8 +2,12 @@
 
 import pytest
 
+from tests.support.stack import replica
+from tests.support.waiting import until
+from turnstream import Agent, connect
 from turnstream.cli import erase_tenant
 from turnstream.protocol.errors import CommandError
+from turnstream.testing import Call, ScriptedModel
 
 TENANT = "Ünï * > co."
 
@@ -44,3 +48,32 @@ async def test_an_erasure_passes_over_a_failure_and_is_finished_by_the_next(clie
 
     await erase_tenant.Erasure(client, "leaving", lambda *_: None).run()
     assert await ids(client, "leaving") == []
+
+
+async def test_an_erasure_does_not_set_a_waiting_parent_to_work(nats_url, namespace):
+    model = ScriptedModel(Call("helper", task="Help."), then="I will do it myself.")
+    helper = Agent(
+        name="helper", description="Helps.", model=ScriptedModel(Call("ask_user", question="How?")), ask_user=True
+    )
+    async with (
+        replica(nats_url, namespace, Agent(name="default", model=model, subagents=["helper"]), helper),
+        connect(nats_url, namespace=namespace) as client,
+    ):
+        boss = await client.create_session(tenant="leaving")
+        await client.request("prompt", {"message": "Go."}, boss.id)
+
+        async def both_wait():
+            return len([info async for info in client.sessions(waiting="question")]) == 2
+
+        await until(both_wait)
+        left = []
+
+        async def noting(command, body, session_id, request=client.request):
+            reply = await request(command, body, session_id)
+            left.append(await ids(client, "leaving"))
+            return reply
+
+        client.request = noting
+        await erase_tenant.Erasure(client, "leaving", lambda *_: None).run()
+
+    assert left[0] == [] and len(model.requests) == 1

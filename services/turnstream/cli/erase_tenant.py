@@ -44,7 +44,8 @@ class Erasure:
         self.erased = 0
 
     async def remaining(self) -> list[str]:
-        return [info.session_id async for info in self._client.sessions(tenant=self._tenant)]
+        """The oldest first. A parent that saw its sub-agent deleted would go on, and call its model and its tools."""
+        return [info.session_id async for info in self._client.sessions(tenant=self._tenant)][::-1]
 
     async def run(self) -> None:
         """Sessions may be made meanwhile, such as a run's sub-agents, so it ends only when it finds none."""
