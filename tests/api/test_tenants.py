@@ -1,12 +1,16 @@
 """Whose a session is."""
 
+import math
 from urllib.parse import quote
+
+import pytest
 
 from tests.gateway.support import gateway_replica
 from tests.support.desk import refusal
 from tests.support.waiting import until
 from turnstream import Agent, Capability, Hooks, RemoteTool, SyncToolContext, ToolContext, command, connect, tool
 from turnstream.agents import Config
+from turnstream.protocol.errors import CommandError
 from turnstream.telemetry.metrics import Metrics
 from turnstream.testing import Call, Hold, ScriptedModel
 
@@ -81,6 +85,17 @@ async def test_the_client_makes_and_lists_a_tenants_sessions(desk, nats_url):
         session = await client.create_session(tenant="acme")
 
         assert [(one.session_id, one.tenant) async for one in client.sessions(tenant="acme")] == [(session.id, "acme")]
+
+
+async def test_a_limit_that_is_not_finite_does_not_remove_the_cap(desk, nats_url):
+    await desk.start()
+    async with connect(nats_url, namespace=desk.namespace) as client:
+        await client.set_tenant("acme", monthly_cost=5)
+        for amount in (math.nan, math.inf):
+            with pytest.raises(CommandError, match="must be finite"):
+                await client.set_tenant("acme", monthly_cost=amount)
+
+        assert (await client.get_tenant("acme")).monthly_cost == 5
 
 
 async def test_a_remote_tool_is_told_the_tenant(desk, nats_url):

@@ -1,5 +1,6 @@
 """`connect` and `Client`: a connection, and the commands that belong to no session."""
 
+import math
 import os
 from collections.abc import AsyncGenerator, Generator, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
@@ -30,6 +31,7 @@ from turnstream.protocol.commands import (
     Status,
     WaitedFor,
 )
+from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import LoggedEvent
 from turnstream.protocol.replies import AgentInfo, AgentList, Created, SessionInfo, SessionPage, TenantInfo
 from turnstream.protocol.subjects import DEFAULT_NAMESPACE, Subjects
@@ -145,6 +147,9 @@ class Client:
         self, tenant: str, *, max_runs: int | UnsetType | None = UNSET, monthly_cost: float | UnsetType | None = UNSET
     ) -> TenantInfo:
         """Change a tenant's limits. One that is left out stays as it is, and None goes back to the default."""
+        if any(isinstance(limit, float) and not math.isfinite(limit) for limit in (max_runs, monthly_cost)):
+            # JSON would carry it as null, which removes the tenant's own limit.
+            raise CommandError("invalid_request", "A limit must be finite. Give a number, or None for the default.")
         return await self._requester.send(
             SetTenant(tenant=tenant, max_runs=max_runs, monthly_cost=monthly_cost), TenantInfo
         )
