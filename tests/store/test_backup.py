@@ -18,7 +18,7 @@ from tests.support.waiting import until
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import SessionDeleted
 from turnstream.store.jetstream.names import Shared
-from turnstream.store.lifecycle.backup import file, saving
+from turnstream.store.lifecycle.backup import file, restoring, saving
 
 
 @pytest.mark.slow
@@ -76,6 +76,37 @@ async def test_a_tenants_spend_comes_back_with_that_of_its_deleted_sessions(rig,
 
     total = await spare.store.spend.total("acme", month)
     assert total.total_tokens == sum(state.usage.total_tokens for state in states) > 0
+
+
+async def test_a_tenants_cap_still_holds_in_the_restored_namespace(rig, spare):
+    await rig.api.request("set_tenant", {"tenant": "acme", "maxRuns": 2})
+    session = await rig.session("one", tenant="acme")
+    before = await rig.api.request("set_tenant", {"tenant": "acme", "monthlyCost": 0})
+
+    await spare.restore(await rig.back_up())
+
+    assert await spare.api.request("get_tenant", {"tenant": "acme"}) == before
+    assert (await spare.api.call(session, "prompt", message="two", wait=True))["errorCode"] == "budget_exceeded"
+
+
+async def test_a_namespace_that_is_half_restored_says_so_and_is_not_backed_up(rig, monkeypatch, caplog):
+    session = await rig.session("one")
+    backup = await rig.back_up()
+
+    async def die(*_):
+        raise ConnectionAbortedError
+
+    with monkeypatch.context() as patch, pytest.raises(ConnectionAbortedError):
+        patch.setattr(restoring._Restore, "_write_session", die)
+        await rig.restore(backup, replace=True)
+
+    with pytest.raises(CommandError, match=r"has not finished.*--replace"):
+        await rig.back_up()
+    await rig.start()
+    assert "A restore of this namespace has not finished" in caplog.text
+
+    await rig.restore(backup, replace=True)
+    assert session.encode() in await rig.back_up()
 
 
 async def test_a_table_that_the_backup_knows_nothing_of_is_in_it(rig, spare):

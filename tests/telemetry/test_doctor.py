@@ -15,6 +15,7 @@ from turnstream import Agent
 from turnstream.agents import Config
 from turnstream.agents.digest import definition_digest
 from turnstream.cli.doctor.command import declare_doctor
+from turnstream.store.lifecycle.backup import unfinished
 
 DEMO = Agent(name="default", model="demo")
 
@@ -55,6 +56,14 @@ async def test_a_sound_setup_passes_and_what_a_client_cannot_see_is_not_called_o
     }
     assert findings["fsync"]["status"] == findings["pings"]["status"] in ("unknown", "warning")
     assert findings["max_file_store"]["status"] == "unknown"
+
+
+async def test_a_restore_that_has_not_finished_fails(doctor, nats_url, namespace):
+    async with replica(nats_url, namespace, DEMO) as services, unfinished.until_done(services.store):
+        status, findings = await doctor("--nats", nats_url)
+
+    assert (status, failed(findings)) == (1, {"restore"})
+    assert "--replace" in findings["restore"]["remedy"]
 
 
 async def test_the_local_server_passes_with_its_settings_read(doctor, tmp_path):

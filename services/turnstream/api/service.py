@@ -29,6 +29,7 @@ from turnstream.protocol.tools import TRACEPARENT
 from turnstream.protocol.wire import clip, encode, parse_object
 from turnstream.store import Store
 from turnstream.store.jetstream.streams import StoreFull
+from turnstream.store.lifecycle.backup import unfinished
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +40,8 @@ async def serve_api(store: Store, config: Config, micro: Service) -> AsyncIterat
         with suppress(StoreFull):  # The service must start, so that sessions can be deleted.
             if not await store.catalog.agents.get(agent.name):
                 await store.catalog.agents.swap(agent.name, info_of(config, agent), 0)
+    if await unfinished.exists(store):
+        logger.warning(unfinished.WARNING)
     api = _Api(store)
     await micro.add_endpoint(name="service", subject=store.names.api("*"), handler=api.take)
     await micro.add_endpoint(name="session", subject=store.names.api("*", "*"), handler=api.take)

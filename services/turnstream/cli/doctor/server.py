@@ -21,6 +21,7 @@ from turnstream.protocol.errors import ConfigError
 from turnstream.store.jetstream.bus import Bus
 from turnstream.store.jetstream.names import Names, Shared
 from turnstream.store.jetstream.server import check_server_version
+from turnstream.store.lifecycle.backup import unfinished
 from turnstream.telemetry.jetstream import Account, JetStream, Stream, Unanswered
 
 _USUAL_PAYLOAD_BYTES = 2**20
@@ -86,11 +87,13 @@ async def check(client: Client, config: Config | None, settings: Settings | Find
     if api == domain_api(None) and not client.nc._server_info.get("jetstream"):
         remedy = "Start it with `-js`, or name another's with --jetstream-domain."
         return [*findings, Finding("jetstream", "failed", "The server has no JetStream.", remedy)]
-    jetstream = JetStream(client.nc)
+    jetstream, names = JetStream(client.nc), Names(client.namespace)
     try:
         account = await jetstream.account()
         findings += [_file_store(account, settings), *_stream_limit(account, config)]
-        findings.append(_replicas(await _streams(jetstream, Names(client.namespace)), config))
+        findings.append(_replicas(await _streams(jetstream, names), config))
+        if (await jetstream.stream_names(names.restoring))[0]:
+            findings.append(Finding.of_error("restore", unfinished.WARNING))
     except Unanswered as cause:
         if f'"{api.lower()}' in str(client.nc.last_error):
             detail, remedy = "This user may not ask JetStream.", "Run this with the services' credentials."

@@ -20,7 +20,7 @@ from turnstream.store.jetstream.names import Generation, Shared, nonce
 from turnstream.store.jetstream.readers import Readers
 from turnstream.store.jetstream.streams import PIPELINE, StreamStat
 from turnstream.store.lifecycle import delete, generations, rebuild
-from turnstream.store.lifecycle.backup import file
+from turnstream.store.lifecycle.backup import file, unfinished
 from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log.restores import announce_restore
 from turnstream.store.tables.catalog import LogLocation
@@ -44,9 +44,10 @@ async def restore(
         )
     await store.streams.replicate_like(store.names.feed_stream)  # The services' configuration may not be at hand.
     try:
-        if replace:
-            await _empty(store)
-        await _Restore(store, progress).run(file.read(source))
+        async with unfinished.until_done(store):
+            if replace:
+                await _empty(store)
+            await _Restore(store, progress).run(file.read(source))
     except (CommandError, NoAnswer) as cause:
         raise CommandError(
             "unavailable", f"The restore stopped part of the way. {cause} Then restore again, with --replace."

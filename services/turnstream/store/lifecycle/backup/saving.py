@@ -15,6 +15,7 @@ from typing import IO, get_args
 
 import msgspec
 
+from turnstream.protocol.errors import CommandError
 from turnstream.protocol.formats import FORMAT
 from turnstream.protocol.limits import MAX_CHILD_DEPTH
 from turnstream.store.format.audit import BrokenChain, Verifier
@@ -25,7 +26,7 @@ from turnstream.store.jetstream.readers import Readers
 from turnstream.store.jetstream.retry import RETRY_FOR_S, RetryDeadline
 from turnstream.store.jetstream.streams import PIPELINE, Stored
 from turnstream.store.lifecycle import rebuild
-from turnstream.store.lifecycle.backup import file
+from turnstream.store.lifecycle.backup import file, unfinished
 from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log.chain import Deleted, NotFound, NotYetFound, head_seq
 from turnstream.store.log.session_log import SessionLog
@@ -53,6 +54,8 @@ _SESSIONS_AT_ONCE = 16
 
 async def back_up(store: Parts, output: IO[bytes], progress: Callable[[int], None]) -> file.Counts:
     with store.bus.continuity.unbroken():  # Or the file could have parts from before and after a restore.
+        if await unfinished.exists(store):  # The file would seem whole, and might replace the one that is.
+            raise CommandError("conflict", f"Nothing was backed up. {unfinished.WARNING}")
         return await _Backup(store, output, progress).run()
 
 
