@@ -8,7 +8,7 @@ from typing import Unpack
 import msgspec
 from nats.aio.client import Client as Nats
 
-from turnstream.agents.bus import Inbox, RemoteCall, no_responders
+from turnstream.agents.remote_call import Inbox, RemoteCall, no_responders
 from turnstream.agents.results import as_reply, plain_json
 from turnstream.agents.schemas import Schema
 from turnstream.agents.settings import SettingsError, repeated

@@ -7,12 +7,12 @@ from turnstream.engine import (
     answers,
     approvals,
     children,
+    input_commands,
     inputs,
     lifecycle,
     loop,
     notes,
-    prompts,
-    queues,
+    queued_inputs,
     summaries,
     timers,
     work,
@@ -93,19 +93,19 @@ def _carry_out(step: Step, command: cmd.Write, facts: Facts) -> Wire | None:
         raise CommandError("closed", "The session is closed. Fork it to go on from its history.")
     match command:
         case cmd.Prompt():
-            return prompts.prompt(step, command, facts.host, facts.traceparent)
+            return input_commands.prompt(step, command, facts.host, facts.traceparent)
         case cmd.Steer() | cmd.FollowUp():
-            return prompts.enqueue(step, command, "steer" if isinstance(command, cmd.Steer) else "followUp")
+            return input_commands.enqueue(step, command, "steer" if isinstance(command, cmd.Steer) else "followUp")
         case cmd.Retry():
-            return prompts.retry(step, facts.traceparent)
+            return input_commands.retry(step, facts.traceparent)
         case cmd.ClearQueue():
-            return queues.drop(step, command)
+            return queued_inputs.drop(step, command)
         case cmd.EditInput():
-            queues.edit(step, command)
+            queued_inputs.edit(step, command)
         case cmd.RunInput():
-            return queues.run(step, command, facts.traceparent)
+            return queued_inputs.run(step, command, facts.traceparent)
         case cmd.ResumePending():
-            return prompts.resume(step, command)
+            return input_commands.resume(step, command)
         case cmd.Abort():
             return _abort(step, command)
         case cmd.AbortRetry():
@@ -146,7 +146,7 @@ def _carry_out(step: Step, command: cmd.Write, facts: Facts) -> Wire | None:
         case cmd.Approve():
             approvals.answer(step, command)
         case cmd.Resolve():
-            prompts.resolve(step, command)
+            input_commands.resolve(step, command)
         case cmd.Schedule():
             return timers.schedule(step, command)
         case cmd.Unschedule():

@@ -18,9 +18,9 @@ from starlette.types import ASGIApp
 from turnstream.client import Client
 from turnstream.gateway.adapters import Desk, adapter_routes
 from turnstream.gateway.channels import Channels
-from turnstream.gateway.exchanges import Exchanges
 from turnstream.gateway.guard import Guard, allowed_hosts, allowed_origins, is_loopback
 from turnstream.gateway.minting import minting
+from turnstream.gateway.open_requests import Exchanges
 from turnstream.gateway.responses import refusal
 from turnstream.gateway.routes import Routes
 from turnstream.gateway.tokens import SECRET_REMEDY, read_secret

@@ -16,7 +16,7 @@ from turnstream.client.requests import is_stub
 from turnstream.gateway import introspection, markdown, tokens, user_tokens
 from turnstream.gateway.channels import Channels, Frame
 from turnstream.gateway.chat_view import chat_reply
-from turnstream.gateway.exchanges import Exchanges
+from turnstream.gateway.open_requests import Exchanges
 from turnstream.gateway.responses import reply, token_of, trace_headers
 from turnstream.gateway.streams import HEADERS, EventStream
 from turnstream.protocol.commands import Command, GetTenant, ListAgents, ListSessions

@@ -8,7 +8,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from turnstream.gateway.channels import Channels
-from turnstream.gateway.exchanges import Exchanges
+from turnstream.gateway.open_requests import Exchanges
 from turnstream.gateway.tokens import Grant
 from turnstream.gateway.watching import WRITE_BYTES, watch
 from turnstream.protocol.errors import CommandError

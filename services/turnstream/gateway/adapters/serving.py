@@ -15,7 +15,7 @@ from turnstream.client import Client
 from turnstream.gateway import user_tokens
 from turnstream.gateway.adapters.chat import Caller, cut_off
 from turnstream.gateway.channels import Channels
-from turnstream.gateway.exchanges import Exchanges
+from turnstream.gateway.open_requests import Exchanges
 from turnstream.gateway.responses import token_of, trace_headers
 from turnstream.gateway.streams import HEADERS, write
 from turnstream.gateway.watching import HEARTBEAT, HEARTBEAT_S
