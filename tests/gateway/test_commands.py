@@ -6,7 +6,7 @@ import pytest
 
 from tests.gateway.support import gateway_replica, post, refusal
 from tests.support.waiting import until
-from turnstream.gateway import exchanges
+from turnstream.gateway import open_requests
 from turnstream.protocol.limits import MAX_REQUEST_BYTES
 from turnstream.testing import Hold
 
@@ -83,7 +83,7 @@ async def test_a_body_over_the_limit_is_refused(http, session, declared):
 
 
 async def test_the_bodies_in_progress_share_a_limit_that_frees_up_again(http, session, model, monkeypatch):
-    monkeypatch.setattr(exchanges, "MAX_HELD_BYTES", 1_500)
+    monkeypatch.setattr(open_requests, "MAX_HELD_BYTES", 1_500)
     model.add([hold := Hold(), "Done."])
     waiting = asyncio.create_task(post(http, f"/{session}/prompt", message="x" * 1_000, wait=True))
     await hold.reached()
@@ -95,7 +95,7 @@ async def test_the_bodies_in_progress_share_a_limit_that_frees_up_again(http, se
 
 
 async def test_a_caller_that_stops_waiting_frees_its_place_and_the_run_goes_on(http, bus, session, model, monkeypatch):
-    monkeypatch.setattr(exchanges, "MAX_OPEN_REQUESTS", 1)
+    monkeypatch.setattr(open_requests, "MAX_OPEN_REQUESTS", 1)
     model.add([hold := Hold(), "Finished."])
     waiting = asyncio.create_task(post(http, f"/{session}/prompt", message="Hi.", wait=True, requestId="r"))
     await hold.reached()

@@ -20,7 +20,7 @@ from turnstream.gateway.adapters import Desk, adapter_routes
 from turnstream.gateway.channels import Channels
 from turnstream.gateway.guard import Guard, allowed_hosts, allowed_origins, is_loopback
 from turnstream.gateway.minting import minting
-from turnstream.gateway.open_requests import Exchanges
+from turnstream.gateway.open_requests import OpenRequests
 from turnstream.gateway.responses import refusal
 from turnstream.gateway.routes import Routes
 from turnstream.gateway.tokens import SECRET_REMEDY, read_secret
@@ -49,9 +49,9 @@ async def gateway(nc: Nats, namespace: str, host: str, port: int) -> AsyncIterat
     if secret is None and not is_loopback(host):
         raise ConfigError(f"Other machines can reach port {port} of {host}, so HTTP needs a token. {SECRET_REMEDY}")
     client = Client(nc, namespace, retry_for_s=_RETRY_FOR_S)
-    channels, exchanges = Channels(client), Exchanges()
-    routes = Routes(client, channels, exchanges, secret).table()
-    routes += adapter_routes(Desk(client, channels, exchanges, secret))
+    channels, open_requests = Channels(client), OpenRequests()
+    routes = Routes(client, channels, open_requests, secret).table()
+    routes += adapter_routes(Desk(client, channels, open_requests, secret))
     files = StaticFiles(directory=_INSPECTOR)
 
     async def index(request: Request) -> Response:
@@ -75,7 +75,7 @@ async def gateway(nc: Nats, namespace: str, host: str, port: int) -> AsyncIterat
         async with minting(nc, Subjects(namespace), secret):
             yield app
     finally:
-        await exchanges.stop()
+        await open_requests.stop()
 
 
 async def _refused(_: Request, error: Exception) -> Response:

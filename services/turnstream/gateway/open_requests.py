@@ -18,7 +18,7 @@ _LONGEST_S = 24 * MAX_WAIT_S
 _STOP_S = 2
 
 
-class Exchanges:
+class OpenRequests:
     def __init__(self) -> None:
         self._open: dict[asyncio.Task[None], asyncio.Timeout] = {}
         self._held_bytes = 0

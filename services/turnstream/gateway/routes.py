@@ -16,7 +16,7 @@ from turnstream.client.requests import is_stub
 from turnstream.gateway import introspection, markdown, tokens, user_tokens
 from turnstream.gateway.channels import Channels, Frame
 from turnstream.gateway.chat_view import chat_reply
-from turnstream.gateway.open_requests import Exchanges
+from turnstream.gateway.open_requests import OpenRequests
 from turnstream.gateway.responses import reply, token_of, trace_headers
 from turnstream.gateway.streams import HEADERS, EventStream
 from turnstream.protocol.commands import Command, GetTenant, ListAgents, ListSessions
@@ -37,8 +37,8 @@ register_url_convertor("text", _AnyText())
 
 
 class Routes:
-    def __init__(self, client: Client, channels: Channels, exchanges: Exchanges, secret: str | None) -> None:
-        self._client, self._exchanges, self._secret = client, exchanges, secret
+    def __init__(self, client: Client, channels: Channels, open_requests: OpenRequests, secret: str | None) -> None:
+        self._client, self._open_requests, self._secret = client, open_requests, secret
         self._channels = channels
         self._markdown = markdown.Parser()
 
@@ -57,7 +57,7 @@ class Routes:
 
     async def _parse_markdown(self, request: Request) -> Response:
         tokens.authenticate(self._secret, token_of(request))
-        async with self._exchanges.body(request) as body:
+        async with self._open_requests.body(request) as body:
             return reply({"trees": await self._markdown.parse(_convert(body, markdown.Texts, strict=True).texts)})
 
     async def _describe_token(self, request: Request) -> Response:
@@ -87,14 +87,14 @@ class Routes:
         grant = self._authorize(request, "tokens", session_id)
         if self._secret is None:
             raise CommandError("invalid_request", f"There is no main token to sign with. {tokens.SECRET_REMEDY}")
-        async with self._exchanges.body(request) as body:
+        async with self._open_requests.body(request) as body:
             wanted = _convert(body, MintToken, strict=True)
         await self._send(request, grant, "get_state", {}, session_id)
         return reply(tokens.mint(self._secret, session_id, wanted))
 
     async def _mint_for_user(self, request: Request) -> Response:
         self._authorize(request, "tokens", None)
-        async with self._exchanges.body(request) as body:
+        async with self._open_requests.body(request) as body:
             return reply(user_tokens.mint(self._secret, body))
 
     async def _events(self, request: Request) -> Response:
@@ -119,7 +119,7 @@ class Routes:
             raise CommandError("invalid_request", f"{after} is past the session's head, {head}. Use a seq up to it.")
         if request.method == "HEAD":
             return Response(headers=HEADERS, media_type=EventStream.media_type)
-        return EventStream(self._channels, self._exchanges, session_id, after=after, head=head, grant=grant)
+        return EventStream(self._channels, self._open_requests, session_id, after=after, head=head, grant=grant)
 
     async def _get(self, request: Request, command: str, kind: type[Command], **in_path: str) -> Response:
         grant = self._authorize(request, command, None)
@@ -128,7 +128,7 @@ class Routes:
 
     async def _post(self, request: Request, command: str, session_id: str | None, **in_path: str) -> Response:
         grant = self._authorize(request, command, session_id)
-        async with self._exchanges.body(request) as body:
+        async with self._open_requests.body(request) as body:
             grant.check_fields(command, body)
             return reply(
                 await self._send(request, grant, command, body | in_path | grant.forced_fields(command), session_id)
@@ -142,7 +142,7 @@ class Routes:
     async def _send(
         self, request: Request, grant: tokens.Grant, command: str, body: JsonObject, session_id: str | None
     ) -> JsonObject:
-        async with self._exchanges.while_wanted(request, grant.expires_at_s - time.time()):
+        async with self._open_requests.while_wanted(request, grant.expires_at_s - time.time()):
             answer = await self._client.request(command, body, session_id, headers=trace_headers(request))
             grant.check_reply(command, answer)
             if grant.as_chat and session_id and command == "get_events":

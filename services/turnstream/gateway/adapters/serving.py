@@ -15,7 +15,7 @@ from turnstream.client import Client
 from turnstream.gateway import user_tokens
 from turnstream.gateway.adapters.chat import Caller, cut_off
 from turnstream.gateway.channels import Channels
-from turnstream.gateway.open_requests import Exchanges
+from turnstream.gateway.open_requests import OpenRequests
 from turnstream.gateway.responses import token_of, trace_headers
 from turnstream.gateway.streams import HEADERS, write
 from turnstream.gateway.watching import HEARTBEAT, HEARTBEAT_S
@@ -29,8 +29,8 @@ _READS_AT_ONCE = 16
 class Desk:
     """One replica's means, which every request to an adapter shares."""
 
-    def __init__(self, client: Client, channels: Channels, exchanges: Exchanges, secret: str | None) -> None:
-        self._client, self._channels, self._secret, self.requests = client, channels, secret, exchanges
+    def __init__(self, client: Client, channels: Channels, open_requests: OpenRequests, secret: str | None) -> None:
+        self._client, self._channels, self._secret, self.requests = client, channels, secret, open_requests
         self._read_slots = asyncio.Semaphore(_READS_AT_ONCE)
         self.needs_token = secret is not None
         self.public_url = os.environ.get(_URL_VARIABLE, "").strip().rstrip("/")
