@@ -37,7 +37,7 @@ class FairTurns:
         self._store, self._line, self._handlers, self._slots = store, store.queues.line, handlers, slots
         self._process = store.claims.process
         self._counts, self._shares = RunCounts(store.streams, store.names, self._line, self._process), store.shares
-        self._places: dict[str, StoredTicket] = {}
+        self._entries: dict[str, StoredTicket] = {}
         self._in_hand: set[str] = set()
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._silent_since: dict[str, float] = {}
@@ -83,7 +83,7 @@ class FairTurns:
         self._fill()
 
     def _learn(self, news: StoredTicket | Removed) -> None:
-        known = self._places.get(news.key)
+        known = self._entries.get(news.key)
         if isinstance(news, Removed):
             if known and known.revision <= news.revision:
                 self._set(news.key, None)
@@ -92,39 +92,39 @@ class FairTurns:
 
     def _correct(self, key: str, believed: StoredTicket | None, stored: StoredTicket | None) -> None:
         """Take in what was read. It may have a lower revision, after a restore, but news since then outranks it."""
-        if self._places.get(key) is believed:
+        if self._entries.get(key) is believed:
             self._set(key, stored)
         elif stored:
             self._learn(stored)
 
-    def _set(self, key: str, place: StoredTicket | None) -> None:
-        if not (either := place or self._places.get(key)):
+    def _set(self, key: str, entry: StoredTicket | None) -> None:
+        if not (either := entry or self._entries.get(key)):
             return
         if timer := self._timers.pop(key, None):
             timer.cancel()
         share = self._shares.of(either.ticket.tenant_id)
-        if not place:
-            del self._places[key]
+        if not entry:
+            del self._entries[key]
         else:
-            self._places[key] = place
-        if not place or key in self._in_hand or place.ticket.holder not in ("", self._process, *self._gone):
+            self._entries[key] = entry
+        if not entry or key in self._in_hand or entry.ticket.holder not in ("", self._process, *self._gone):
             share.waiting.pop(key, None)
-        elif (early_ms := place.ticket.at_ms - self._store.clock()) > 0:
+        elif (early_ms := entry.ticket.at_ms - self._store.clock()) > 0:
             share.waiting.pop(key, None)
             self._timers[key] = asyncio.get_running_loop().call_later(early_ms / 1000, self._on_time, key)
         else:
-            share.waiting[key] = place
-            if place.ticket.holder or place.ticket.at_ms:  # What has begun goes before the tenant's other work.
+            share.waiting[key] = entry
+            if entry.ticket.holder or entry.ticket.at_ms:  # What has begun goes before the tenant's other work.
                 share.waiting.move_to_end(key, last=False)
         self._shares.changed(share)
 
     def _on_time(self, key: str) -> None:
-        self._set(key, self._places[key])
+        self._set(key, self._entries[key])
         self._fill()
 
     async def _reload(self) -> None:
-        epoch, believed = self._store.bus.continuity.epoch, self._places.copy()
-        stored = {place.key: place for place in await self._line.places() if place.agent in self._handlers}
+        epoch, believed = self._store.bus.continuity.epoch, self._entries.copy()
+        stored = {entry.key: entry for entry in await self._line.entries() if entry.agent in self._handlers}
         for key in stored | believed:
             self._correct(key, believed.get(key), stored.get(key))
         self._epoch = epoch
@@ -133,9 +133,9 @@ class FairTurns:
 
     def _fill(self) -> None:
         while self._taking and (share := self._shares.next_in_turn()) and self._slots.take_for_tenant(share.slots):
-            key, place = share.waiting.popitem(last=False)
+            key, entry = share.waiting.popitem(last=False)
             self._in_hand.add(key)
-            share.picked.append(place)
+            share.picked.append(entry)
             share.slots += 1
             self._check_soon(share)
 
@@ -158,10 +158,10 @@ class FairTurns:
                 await asyncio.sleep(RENEW_S)
                 share.needs_check = self._taking
             allowed = allowed if self._taking else 0
-            for place in picked[:allowed]:
-                _start(self._work(share, place), self._works)
-            for place in reversed(picked[allowed:]):
-                self._let_go(share, place.key, first=True)
+            for entry in picked[:allowed]:
+                _start(self._work(share, entry), self._works)
+            for entry in reversed(picked[allowed:]):
+                self._let_go(share, entry.key, first=True)
             self._shares.changed(share)
             self._fill()
         share.checking = False
@@ -183,47 +183,47 @@ class FairTurns:
         share.room, share.other_workers = limit - sum(others.values()), frozenset(others)
         return share.recorded - at_work
 
-    async def _work(self, share: Share, place: StoredTicket) -> None:
+    async def _work(self, share: Share, entry: StoredTicket) -> None:
         try:
-            ticket = Ticket(share.tenant_id, self._process, failures=place.ticket.failures)
-            taken = await self._line.change(place, ticket)
-            self._correct(place.key, place, taken)
+            ticket = Ticket(share.tenant_id, self._process, failures=entry.ticket.failures)
+            taken = await self._line.change(entry, ticket)
+            self._correct(entry.key, entry, taken)
             if taken and taken.ticket == ticket:
                 await self._handle(taken)
         except CommandError as error:  # The ticket is still there, and is taken again.
-            logger.warning("Work failed: %s", error, extra={"session_id": place.session_id})
+            logger.warning("Work failed: %s", error, extra={"session_id": entry.session_id})
             await asyncio.sleep(RENEW_S)
         finally:
-            self._let_go(share, place.key)
+            self._let_go(share, entry.key)
             if share.recorded:
                 self._check_soon(share)
 
-    async def _handle(self, place: StoredTicket) -> None:
+    async def _handle(self, entry: StoredTicket) -> None:
         failures = 0
         try:
-            again_s = await self._handlers[place.agent](Item(place.session_id, place.lane))
+            again_s = await self._handlers[entry.agent](Item(entry.session_id, entry.lane))
         except asyncio.CancelledError:
             with suppress(CommandError, TimeoutError):
                 async with asyncio.timeout(_HAND_BACK_S):
-                    await self._put_back(place, 0, failures)
+                    await self._put_back(entry, 0, failures)
             raise
         except Exception as error:
-            failures = place.ticket.failures + 1
-            again_s = pause_after(error, place.session_id, failures)
+            failures = entry.ticket.failures + 1
+            again_s = pause_after(error, entry.session_id, failures)
         if again_s is None:
-            await self._line.remove(place)
-            self._learn(Removed(place.key, place.revision))
+            await self._line.remove(entry)
+            self._learn(Removed(entry.key, entry.revision))
         else:
-            await self._put_back(place, again_s, failures)
+            await self._put_back(entry, again_s, failures)
 
-    async def _put_back(self, place: StoredTicket, after_s: float, failures: int) -> None:
+    async def _put_back(self, entry: StoredTicket, after_s: float, failures: int) -> None:
         at_ms = self._store.clock() + math.ceil(after_s * 1000)
-        if stored := await self._line.change(place, replace(place.ticket, holder="", at_ms=at_ms, failures=failures)):
+        if stored := await self._line.change(entry, replace(entry.ticket, holder="", at_ms=at_ms, failures=failures)):
             self._learn(stored)
 
     def _let_go(self, share: Share, key: str, *, first: bool = False) -> None:
         self._in_hand.remove(key)
-        self._set(key, self._places.get(key))
+        self._set(key, self._entries.get(key))
         if first and key in share.waiting:
             share.waiting.move_to_end(key, last=False)
         share.slots -= 1
@@ -236,7 +236,7 @@ class FairTurns:
         for tick in count(1):
             await asyncio.sleep(RENEW_S)
             with suppress(CommandError):
-                if self._epoch != self._store.bus.continuity.epoch or (self._places and not tick % RELOAD_TICKS):
+                if self._epoch != self._store.bus.continuity.epoch or (self._entries and not tick % RELOAD_TICKS):
                     await self._reload()
             await self._look_for_the_gone()
             for share in self._shares if not tick % RECOUNT_TICKS else ():
@@ -248,7 +248,7 @@ class FairTurns:
 
     async def _look_for_the_gone(self) -> None:
         """A worker that has not answered for the length of a lease loses its tickets, and its counts of runs."""
-        holders = {place.ticket.holder for place in self._places.values()}
+        holders = {entry.ticket.holder for entry in self._entries.values()}
         holders = holders.union(*(share.other_workers for share in self._shares)) - {"", self._process}
         asked_at, asked = monotonic(), sorted(holders)
         answers = await asyncio.gather(*map(self._store.claims.is_alive, asked))
@@ -259,8 +259,8 @@ class FairTurns:
         }
         gone = {holder for holder, since in self._silent_since.items() if monotonic() - since >= LEASE_S - RENEW_S}
         changed, self._gone = gone ^ self._gone, gone
-        for place in [place for place in self._places.values() if place.ticket.holder in changed]:
-            self._set(place.key, place)
+        for entry in [entry for entry in self._entries.values() if entry.ticket.holder in changed]:
+            self._set(entry.key, entry)
         for share in self._shares if gone else ():
             if share.other_workers & gone:
                 self._check_soon(share)

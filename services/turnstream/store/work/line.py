@@ -29,7 +29,7 @@ class Ticket(Struct, frozen=True, omit_defaults=True):
     failures: int = 0
 
 
-class StoredTicket(Struct, frozen=True, tag="place"):
+class StoredTicket(Struct, frozen=True, tag="ticket"):
     """A ticket as it is stored."""
 
     agent: str
@@ -69,27 +69,27 @@ class Line:
         self._streams, self._bus, self._names = streams, streams.bus, names
         self._stream, self._prefix = names.stream("line"), names.subject("line", "ticket", "")
 
-    async def add(self, place: StoredTicket, *, unless_queued: bool) -> None:
+    async def add(self, entry: StoredTicket, *, unless_queued: bool) -> None:
         if not unless_queued:
-            revision = await self._streams.publish(self._prefix + place.key, encode(place.ticket))
-            self.announce(msgspec.structs.replace(place, revision=revision))
-        elif (stored := await self.change(place, place.ticket)) and stored.ticket != place.ticket:
+            revision = await self._streams.publish(self._prefix + entry.key, encode(entry.ticket))
+            self.announce(msgspec.structs.replace(entry, revision=revision))
+        elif (stored := await self.change(entry, entry.ticket)) and stored.ticket != entry.ticket:
             self.announce(stored)
 
-    async def change(self, place: StoredTicket, ticket: Ticket) -> StoredTicket | None:
+    async def change(self, entry: StoredTicket, ticket: Ticket) -> StoredTicket | None:
         """Replace the ticket, if it is still at that revision. Returns what is stored, either way."""
-        revision = await self._streams.swap(self._prefix + place.key, encode(ticket), place.revision)
+        revision = await self._streams.swap(self._prefix + entry.key, encode(ticket), entry.revision)
         stored = (
-            msgspec.structs.replace(place, ticket=ticket, revision=revision) if revision else await self._get(place.key)
+            msgspec.structs.replace(entry, ticket=ticket, revision=revision) if revision else await self._get(entry.key)
         )
         if stored and stored.ticket == ticket:
             self.announce(stored)
         return stored
 
-    async def remove(self, place: StoredTicket) -> None:
+    async def remove(self, entry: StoredTicket) -> None:
         """Remove this revision, and so no later one."""
-        await self._streams.remove(self._stream, place.revision)
-        self.announce(Removed(place.key, place.revision))
+        await self._streams.remove(self._stream, entry.revision)
+        self.announce(Removed(entry.key, entry.revision))
 
     async def remove_agent(self, agent: str) -> None:
         await self._streams.purge(self._stream, f"{self._prefix}{agent}.>")
@@ -98,12 +98,12 @@ class Line:
         subjects = await self._streams.subjects(self._stream, self._prefix + ">")
         return [subject.removeprefix(self._prefix) for subject in subjects]
 
-    async def places(self) -> list[StoredTicket]:
+    async def entries(self) -> list[StoredTicket]:
         """All of them, the oldest first."""
         keys, found = await self.keys(), list[StoredTicket]()
         for batch in split(keys, PIPELINE):
             found += filter(None, await asyncio.gather(*map(self._get, batch)))
-        return sorted(found, key=lambda place: place.revision)
+        return sorted(found, key=lambda entry: entry.revision)
 
     def announce(self, news: News) -> None:
         self._bus.publish(self._names.line_news, encode(news))

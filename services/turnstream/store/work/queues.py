@@ -34,8 +34,8 @@ class Queues:
 
     async def add(self, session_id: str, due: work.Due, *, unless_queued: bool = False) -> None:
         if due.tenant_id:
-            place = StoredTicket(due.agent, session_id, cast(Lane, due.lane), Ticket(due.tenant_id))
-            await self.line.add(place, unless_queued=unless_queued)
+            entry = StoredTicket(due.agent, session_id, cast(Lane, due.lane), Ticket(due.tenant_id))
+            await self.line.add(entry, unless_queued=unless_queued)
         elif due.lane != "wait":
             await self._add(self._names.subject(_QUEUE_OF[due.lane], due.agent, session_id, due.lane), unless_queued)
         elif due.at_ms > self._clock():
