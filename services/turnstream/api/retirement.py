@@ -3,7 +3,9 @@
 from cachetools import TTLCache
 
 from turnstream.api.listing import not_idle
+from turnstream.engine.commands import gives_work_to_own_agent
 from turnstream.engine.state import State
+from turnstream.engine.work import needs_agent
 from turnstream.protocol import commands as cmd
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.subjects import NAME
@@ -26,7 +28,7 @@ class RetiredAgents:
 
     async def check(self, state: State, command: cmd.Write) -> None:
         name = state.agent
-        if name in self._in_use or not _gives_work_to_own_agent(command) or command.request_id in state.requests:
+        if name in self._in_use or not gives_work_to_own_agent(command) or command.request_id in state.requests:
             return
         if not await self._catalog.agents.get(name) and await self._catalog.retired.get(name):
             raise CommandError(
@@ -34,15 +36,6 @@ class RetiredAgents:
                 f"This session's agent, {name}, is retired. Host it again, or name another `agent` in the prompt.",
             )
         self._in_use[name] = True
-
-
-def _gives_work_to_own_agent(command: cmd.Write) -> bool:
-    match command:
-        case cmd.Prompt():
-            return command.agent is None
-        case cmd.Rewind():
-            return command.summarize
-    return isinstance(command, cmd.Compact | cmd.Bash | cmd.Retry | cmd.RunInput | cmd.Schedule)
 
 
 async def check_can_retire(store: Store, name: str) -> None:
@@ -62,8 +55,7 @@ async def sessions_that_need(store: Store, name: str) -> list[State]:
             state = (await store.logs.current(session_id)).state
         except (NotFound, Deleted, Unreadable):  # One damaged session must not keep every agent from retiring.
             continue
-        named_guest = state.run.agent if state.run and not state.run.guest_token else None
-        if (state.run or state.summary or state.shell) and name in (state.agent, named_guest):
+        if needs_agent(state, name):
             found.append(state)
     return found
 

@@ -87,6 +87,16 @@ def check_boundary(past: State) -> None:
         )
 
 
+def gives_work_to_own_agent(command: cmd.Write) -> bool:
+    """Whether the command needs a worker of the session's own agent."""
+    match command:
+        case cmd.Prompt():
+            return command.agent is None
+        case cmd.Rewind():
+            return command.summarize
+    return isinstance(command, cmd.Compact | cmd.Bash | cmd.Retry | cmd.RunInput | cmd.Schedule)
+
+
 def _carry_out(step: Step, command: cmd.Write, facts: Facts) -> Wire | None:
     state = step.state
     if state.closing and not isinstance(command, _ALLOWED_WHEN_CLOSED):

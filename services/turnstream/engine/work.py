@@ -68,6 +68,12 @@ def unclaimed(state: State) -> list[Due]:
     return [item for item in due(state) if (item.agent or item.at_ms) and item.lane not in state.claims]
 
 
+def needs_agent(state: State, name: str) -> bool:
+    """Whether something is in progress in a session that is this agent's, or that this agent runs in as a guest."""
+    named_guest = state.run.agent if state.run and not state.run.guest_token else None
+    return bool(state.run or state.summary or state.shell) and name in (state.agent, named_guest)
+
+
 def waits_for_others(state: State) -> bool:
     """Whether the run can go on only when a caller or a child answers."""
     return _due_turn(state) == Due("wait")
