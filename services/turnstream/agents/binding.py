@@ -8,7 +8,7 @@ from typing import Any, Self
 from turnstream.agents.agent import Agent, instructions_of, is_function
 from turnstream.agents.calling import CallFailed, guarded
 from turnstream.agents.context import ContextFunction, OpenDeps, SessionContext, evaluate
-from turnstream.agents.policy import ModelChoices, RunModels
+from turnstream.agents.model_choices import ModelChoices, RunModels
 from turnstream.engine.state import State
 from turnstream.protocol.errors import TurnstreamError
 from turnstream.protocol.tools import GuestDefinition, GuestGone

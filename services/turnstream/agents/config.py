@@ -12,6 +12,7 @@ from turnstream.agents.agent import Agent, Count, is_function, mcp_servers
 from turnstream.agents.settings import Seconds, Settings, repeated
 from turnstream.protocol.errors import ConfigError
 from turnstream.providers import VENDOR_KEY_VARIABLES, AnyModel, Model, as_model, named_model
+from turnstream.providers.names import NAME_FORMS
 
 DEFAULT_MODEL = "demo"
 CHOSEN_MODEL = "(chosen for each run)"
@@ -136,7 +137,7 @@ class Config:
 
     def _require(self, name: str | None, key: str) -> None:
         if name is not None and name != CHOSEN_MODEL and self.model(name) is None:
-            choices = ", ".join([*self.models, DEFAULT_MODEL, "anthropic/ID", "openai/ID", "ollama/ID"])
+            choices = ", ".join([*self.models, DEFAULT_MODEL, *NAME_FORMS])
             raise ConfigError(f"{key}: No such model. Add it under [models], or use one of: {choices}.")
 
 

@@ -30,12 +30,13 @@ def load(args: Namespace) -> "Config":
 
 def require_key(config: "Config", model_name: str) -> None:
     from turnstream.agents.config import CHOSEN_MODEL
+    from turnstream.providers.names import NAME_FORMS
 
     if model_name == CHOSEN_MODEL:
         return
     model = config.model(model_name)
     if model is None:
-        choices = ", ".join([*config.model_names, "anthropic/ID", "openai/ID", "ollama/ID"])
+        choices = ", ".join([*config.model_names, *NAME_FORMS])
         raise ConfigError(f"There is no model {model_name!r}. Use one of: {choices}.")
     if problem := model.missing_key():
         raise ConfigError(problem)

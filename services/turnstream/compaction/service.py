@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from turnstream.agents import Agent, Config
-from turnstream.agents.policy import ModelChoices
+from turnstream.agents.model_choices import ModelChoices
 from turnstream.compaction.summariser import summarise
 from turnstream.providers import Providers
 from turnstream.store import Store

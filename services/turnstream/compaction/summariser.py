@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from turnstream.agents import Agent
 from turnstream.agents.binding import FunctionFailed, RunBinding
-from turnstream.agents.policy import ModelChoices, RunModels, within_cap
+from turnstream.agents.model_choices import ModelChoices, RunModels, within_cap
 from turnstream.engine import summaries
 from turnstream.engine.policy import Policy
 from turnstream.engine.prompt import transcript

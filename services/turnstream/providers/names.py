@@ -7,6 +7,8 @@ from turnstream.providers.demo import DemoModel
 from turnstream.providers.models import Effort, Model
 
 _NAME = re.compile(r"(anthropic|openai|ollama)/(\S+)")
+NAME_FORMS = ("anthropic/ID", "openai/ID", "ollama/ID")
+"""For an error that lists the models to choose from."""
 _COMMON_EFFORTS: tuple[Effort, ...] = ("low", "medium", "high")
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from msgspec.structs import asdict, replace
 
-from turnstream.agents.policy import within_cap
+from turnstream.agents.model_choices import within_cap
 from turnstream.engine.answers import Answer, Failure
 from turnstream.engine.fold import run_of
 from turnstream.engine.state import NO_USAGE
