@@ -7,13 +7,14 @@ import pytest
 
 from tests.engine.story import IMAGE, Story, call
 from turnstream.engine.fold import fold
-from turnstream.engine.prompt.suspects import MAX_TRIALS
+from turnstream.engine.prompt.suspects import CONFIRMATIONS, TRIALS
 from turnstream.engine.prompt.transcript import transcript
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol.messages import ImageContent, ThinkingContent
 from turnstream.protocol.wire import encode
 
+MAX_TRIALS = 2 + sum(TRIALS.values()) + 1 + CONFIRMATIONS + 1
 BAD_IMAGE = ImageContent(data="UG9pc29u", mime_type="image/png")
 
 

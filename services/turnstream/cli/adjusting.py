@@ -1,19 +1,18 @@
 """`turnstream set` and `request`."""
 
 import sys
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 
 from turnstream.cli.hosting import service
-from turnstream.cli.options import add_common_options, session_id, whole_number
+from turnstream.cli.options import add_common_options, json_object, session_id, whole_number
 from turnstream.cli.terminal import Screen, print_json
 from turnstream.protocol.errors import CommandError
-from turnstream.protocol.wire import JsonObject, parse_object
 
 
 def declare_set(parser: ArgumentParser) -> None:
     parser.add_argument("session", type=session_id, metavar="SESSION")
     parser.add_argument("--agent", metavar="NAME", help="move the idle session to this agent")
-    parser.add_argument("--metadata", type=_object, metavar="JSON", help="merge these keys; null removes one")
+    parser.add_argument("--metadata", type=json_object, metavar="JSON", help="merge these keys; null removes one")
     parser.add_argument("--instructions", metavar="TEXT", help="follow the agent's own with these; empty clears them")
     add_common_options(parser)
     parser.set_defaults(handler=set_fields)
@@ -50,10 +49,3 @@ async def print_request(args: Namespace) -> None:
         Screen().line(reply["body"])
     else:  # Exactly the bytes, so that their hash can be checked.
         sys.stdout.buffer.write(reply["body"].encode())
-
-
-def _object(text: str) -> JsonObject:
-    try:
-        return parse_object(text)
-    except CommandError as error:
-        raise ArgumentTypeError(error.message) from None

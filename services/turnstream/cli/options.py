@@ -13,9 +13,10 @@ import msgspec
 
 from turnstream.client import Client, NatsOptions
 from turnstream.client.connection import open_connection
-from turnstream.protocol.errors import ConfigError
+from turnstream.protocol.errors import CommandError, ConfigError
 from turnstream.protocol.limits import MAX_TEXT_CHARS
 from turnstream.protocol.subjects import DEFAULT_NAMESPACE, NAME, Subjects
+from turnstream.protocol.wire import JsonObject, parse_object
 
 DEFAULT_CONFIG = Path("turnstream.toml")
 
@@ -80,6 +81,13 @@ def json_value(text: str) -> Any:
         return msgspec.json.decode(text)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise ArgumentTypeError(f"{text[:80]!r} is not JSON: {error}") from None
+
+
+def json_object(text: str) -> JsonObject:
+    try:
+        return parse_object(text)
+    except CommandError as error:
+        raise ArgumentTypeError(error.message) from None
 
 
 def iso_time(text: str) -> datetime:

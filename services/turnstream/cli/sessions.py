@@ -1,12 +1,12 @@
 """`turnstream sessions`, `show`, `tail`, `fork` and `delete`."""
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from typing import get_args
 
 from turnstream.cli.hosting import service
-from turnstream.cli.options import add_common_options, connected, iso_time, session_id, whole_number
+from turnstream.cli.options import add_common_options, connected, iso_time, json_object, session_id, whole_number
 from turnstream.cli.terminal import Screen, note, one_line, print_json, print_table
 from turnstream.cli.transcript import (
     Transcript,
@@ -36,7 +36,7 @@ def declare_sessions(parser: ArgumentParser) -> None:
     parser.add_argument("--status", choices=get_args(Status), metavar="STATUS", help="only those that are %(choices)s")
     parser.add_argument("--search", metavar="TEXT", help="only those with this in their name, key or id, in any case")
     parser.add_argument(
-        "--metadata", type=_metadata, metavar="JSON", help="""only those with these values, as in '{"order": 4711}'"""
+        "--metadata", type=json_object, metavar="JSON", help="""only those with these values, as in '{"order": 4711}'"""
     )
     parser.add_argument(
         "--last-outcome", choices=get_args(RunOutcome), metavar="OUTCOME", help="how the last run ended: %(choices)s"
@@ -56,13 +56,6 @@ def declare_sessions(parser: ArgumentParser) -> None:
     parser.add_argument("--limit", type=whole_number, default=50, metavar="N", help="default: 50; 0 lists all")
     add_common_options(parser, json_help="print one JSON object a session")
     parser.set_defaults(handler=list_sessions)
-
-
-def _metadata(text: str) -> JsonObject:
-    try:
-        return parse_object(text)
-    except CommandError:
-        raise ArgumentTypeError(f"""{text[:80]!r} is not a JSON object such as '{{"order": 4711}}'""") from None
 
 
 async def list_sessions(args: Namespace) -> None:

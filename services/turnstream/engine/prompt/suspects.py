@@ -21,8 +21,6 @@ TRIALS: dict[WithheldKind, int] = {"messages": 20, "images": 8, "thinking": 1}
 CONFIRMATIONS = 4
 """How often in a row the whole request must be refused at the end. A gateway that fails at times seldom passes."""
 
-MAX_TRIALS = 2 + sum(TRIALS.values()) + 1 + CONFIRMATIONS + 1
-
 
 class Trial(NamedTuple):
     """A request without these parts, beyond those withheld already. With `guess_form`, any form of it will do."""
