@@ -1,11 +1,10 @@
-"""`turnstream set` and `request`."""
+"""The commands that change one session: `turnstream set`, `fork`, `restore-withheld` and `delete`."""
 
-import sys
 from argparse import ArgumentParser, Namespace
 
 from turnstream.cli.hosting import service
 from turnstream.cli.options import add_common_options, json_object, session_id, whole_number
-from turnstream.cli.terminal import Screen, print_json
+from turnstream.cli.terminal import print_json
 from turnstream.protocol.errors import CommandError
 
 
@@ -33,19 +32,48 @@ async def set_fields(args: Namespace) -> None:
         print_json({"seq": done["seq"]})
 
 
-def declare_request(parser: ArgumentParser) -> None:
+def declare_fork(parser: ArgumentParser) -> None:
     parser.add_argument("session", type=session_id, metavar="SESSION")
-    parser.add_argument("seq", type=whole_number, metavar="SEQ", help="that of the answer's message_end")
+    parser.add_argument("--seq", type=whole_number, metavar="N", help="the boundary to fork at; default: the head")
     add_common_options(parser)
-    parser.set_defaults(handler=print_request)
+    parser.set_defaults(handler=fork)
 
 
-async def print_request(args: Namespace) -> None:
+async def fork(args: Namespace) -> None:
     async with service(args) as client:
-        reply = await client.request("get_request", {"seq": args.seq}, args.session)
+        created = await client.request("fork", {} if args.seq is None else {"seq": args.seq}, args.session)
     if args.json:
-        print_json(reply)
-    elif sys.stdout.isatty():
-        Screen().line(reply["body"])
-    else:  # Exactly the bytes, so that their hash can be checked.
-        sys.stdout.buffer.write(reply["body"].encode())
+        print_json({"sessionId": created["sessionId"]})
+    else:
+        print(created["sessionId"])
+
+
+def declare_restore_withheld(parser: ArgumentParser) -> None:
+    parser.add_argument("session", type=session_id, metavar="SESSION")
+    add_common_options(parser)
+    parser.set_defaults(handler=restore_withheld)
+
+
+async def restore_withheld(args: Namespace) -> None:
+    async with service(args) as client:
+        done = await client.request("restore_withheld", {}, args.session)
+    if args.json:
+        print_json({"seq": done["seq"]})
+    else:
+        print("Nothing is withheld from any model now.")
+
+
+def declare_delete(parser: ArgumentParser) -> None:
+    parser.add_argument("session", type=session_id, metavar="SESSION")
+    parser.add_argument("--include-forks", action="store_true", help="erase its forks too, which hold copies")
+    add_common_options(parser)
+    parser.set_defaults(handler=delete)
+
+
+async def delete(args: Namespace) -> None:
+    async with service(args) as client:
+        await client.request("delete", {"includeForks": args.include_forks, "wait": True}, args.session)
+    if args.json:
+        print_json({"sessionId": args.session, "deleted": True})
+    else:
+        print(f"Deleted {args.session}.")

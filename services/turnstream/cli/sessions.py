@@ -1,12 +1,12 @@
-"""`turnstream sessions`, `show`, `tail`, `fork` and `delete`."""
+"""The commands that read sessions: `turnstream sessions`, `show` and `request`."""
 
+import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from typing import get_args
 
 from turnstream.cli.hosting import service
-from turnstream.cli.options import add_common_options, connected, iso_time, json_object, session_id, whole_number
+from turnstream.cli.options import add_common_options, iso_time, json_object, session_id, whole_number
 from turnstream.cli.terminal import Screen, note, one_line, print_json, print_table
 from turnstream.cli.transcript import (
     Transcript,
@@ -17,16 +17,9 @@ from turnstream.cli.transcript import (
     wait_text,
     withheld_text,
 )
-from turnstream.client import Client
-from turnstream.client.nats_py import flush
 from turnstream.protocol.commands import ListSessions, Order, RunOutcome, Status, WaitedFor
-from turnstream.protocol.errors import CommandError
 from turnstream.protocol.messages import Message
 from turnstream.protocol.replies import SessionInfo, SessionState
-from turnstream.protocol.subjects import Subjects
-from turnstream.protocol.wire import JsonObject, parse_object
-
-_TAIL_EVENTS = 10
 
 
 def declare_sessions(parser: ArgumentParser) -> None:
@@ -149,88 +142,19 @@ def _status(session: SessionInfo | SessionState) -> str:
     return "closed" if session.closed else session.status
 
 
-def declare_tail(parser: ArgumentParser) -> None:
-    parser.add_argument("session", type=session_id, nargs="?", metavar="SESSION", help="default: every session")
-    parser.add_argument(
-        "--after", type=whole_number, metavar="SEQ", help=f"begin past this event; default: the last {_TAIL_EVENTS}"
-    )
-    add_common_options(parser, json_help="print one JSON object an event")
-    parser.set_defaults(handler=tail)
-
-
-async def tail(args: Namespace) -> None:
-    if args.after is not None and not args.session:
-        raise CommandError("invalid_request", "--after counts the events of one session. Name the session.")
-    show_event = event_printer(as_json=args.json, name_sessions=not args.session)
-    async with (
-        (service if args.session else connected)(args) as client,
-        aclosing(_one_session(client, args.session, args.after) if args.session else _every_session(client)) as events,
-    ):
-        async for event in events:
-            show_event(event)
-
-
-async def _one_session(client: Client, session_id: str, after: int | None) -> AsyncGenerator[JsonObject, None]:
-    if after is None:
-        after = max(0, (await client.request("get_state", session_id=session_id))["seq"] - _TAIL_EVENTS)
-    async with aclosing(client.follow(session_id, after)) as events:
-        async for event in events:
-            yield event
-
-
-async def _every_session(client: Client) -> AsyncGenerator[JsonObject, None]:
-    subscription = await client.nc.subscribe(Subjects(client.namespace).live())
-    await flush(client.nc)
-    note(f"Following every session in the namespace {client.namespace}.")
-    async for message in subscription.messages:
-        with suppress(CommandError):  # Anyone can publish here.
-            if {"type", "sessionId"} <= (event := parse_object(message.data)).keys():
-                yield event
-    raise CommandError("unavailable", "The connection to NATS is closed. Check the server's log.")
-
-
-def declare_fork(parser: ArgumentParser) -> None:
+def declare_request(parser: ArgumentParser) -> None:
     parser.add_argument("session", type=session_id, metavar="SESSION")
-    parser.add_argument("--seq", type=whole_number, metavar="N", help="the boundary to fork at; default: the head")
+    parser.add_argument("seq", type=whole_number, metavar="SEQ", help="that of the answer's message_end")
     add_common_options(parser)
-    parser.set_defaults(handler=fork)
+    parser.set_defaults(handler=print_request)
 
 
-async def fork(args: Namespace) -> None:
+async def print_request(args: Namespace) -> None:
     async with service(args) as client:
-        created = await client.request("fork", {} if args.seq is None else {"seq": args.seq}, args.session)
+        reply = await client.request("get_request", {"seq": args.seq}, args.session)
     if args.json:
-        print_json({"sessionId": created["sessionId"]})
-    else:
-        print(created["sessionId"])
-
-
-def declare_restore_withheld(parser: ArgumentParser) -> None:
-    parser.add_argument("session", type=session_id, metavar="SESSION")
-    add_common_options(parser)
-    parser.set_defaults(handler=restore_withheld)
-
-
-async def restore_withheld(args: Namespace) -> None:
-    async with service(args) as client:
-        done = await client.request("restore_withheld", {}, args.session)
-    if args.json:
-        print_json({"seq": done["seq"]})
-    else:
-        print("Nothing is withheld from any model now.")
-
-
-def declare_delete(parser: ArgumentParser) -> None:
-    parser.add_argument("session", type=session_id, metavar="SESSION")
-    parser.add_argument("--include-forks", action="store_true", help="erase its forks too, which hold copies")
-    add_common_options(parser)
-    parser.set_defaults(handler=delete)
-
-
-async def delete(args: Namespace) -> None:
-    async with service(args) as client:
-        await client.request("delete", {"includeForks": args.include_forks, "wait": True}, args.session)
-    if args.json:
-        print_json({"sessionId": args.session, "deleted": True})
-    else:
-        print(f"Deleted {args.session}.")
+        print_json(reply)
+    elif sys.stdout.isatty():
+        Screen().line(reply["body"])
+    else:  # Exactly the bytes, so that their hash can be checked.
+        sys.stdout.buffer.write(reply["body"].encode())
