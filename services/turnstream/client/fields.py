@@ -1,5 +1,6 @@
 """A caller's values as the fields of a command."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from turnstream.client.values import Input, RunControls
@@ -23,8 +24,10 @@ def as_command_block(block: Content) -> TextContent | commands.Image:
     return commands.Image(data=block.data, mime_type=block.mime_type) if isinstance(block, ImageContent) else block
 
 
-def control_fields(controls: RunControls | None) -> dict[str, Any]:
-    return dict(vars(controls)) if controls else {}
+def prompt_fields(
+    input: str | Input, controls: RunControls | None, tools: Sequence[commands.ClientTool]
+) -> dict[str, Any]:
+    return input_fields(input) | (vars(controls) if controls else {}) | {"tools": list(tools) or None}
 
 
 def direction_fields(controls: RunControls | None) -> dict[str, Any]:

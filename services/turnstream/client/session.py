@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, cast, overload
 
-from turnstream.client.fields import as_command_block, control_fields, direction_fields, input_fields
+from turnstream.client.fields import as_command_block, direction_fields, input_fields, prompt_fields
 from turnstream.client.follower import follow
 from turnstream.client.hosting import Guest
 from turnstream.client.partial import typed_events
@@ -63,9 +63,7 @@ class Session:
         With `output_type`, the answer is data of that type, in the result's `output`.
         Cancelling the calling task leaves the run going. Only `cancel` or `abort` stops it.
         """
-        prompt = commands.Prompt(
-            **input_fields(input), **control_fields(controls), tools=list(tools) or None, **options
-        )
+        prompt = commands.Prompt(**prompt_fields(input, controls, tools), **options)
         result = await Run(self._requester, self.id, prompt, agent, cancel, output_type).result()
         assert result is not None
         return result
@@ -82,9 +80,7 @@ class Session:
         **options: Unpack[WriteOptions],
     ) -> AsyncGenerator[AnyEvent, None]:
         """Start a run and yield its events, up to the `agent_settled` that tells its outcome."""
-        prompt = commands.Prompt(
-            **input_fields(input), **control_fields(controls), tools=list(tools) or None, **options
-        )
+        prompt = commands.Prompt(**prompt_fields(input, controls, tools), **options)
         return Run(self._requester, self.id, prompt, agent, cancel, output_type).events()
 
     async def resume_pending(
@@ -143,11 +139,9 @@ class Session:
     ) -> replies.Accepted | replies.Finished:
         """Return once the input is logged, or with `wait`, once it has an outcome."""
         prompt = commands.Prompt(
-            **input_fields(input),
-            **control_fields(controls),
+            **prompt_fields(input, controls, tools),
             streaming_behavior=streaming_behavior,
             agent=agent,
-            tools=list(tools) or None,
             wait=wait,
             **options,
         )
