@@ -16,7 +16,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from turnstream.client import Client
-from turnstream.gateway.adapters import Desk, adapter_routes
+from turnstream.gateway.adapters import Gateway, adapter_routes
 from turnstream.gateway.channels import Channels
 from turnstream.gateway.guard import Guard, allowed_hosts, allowed_origins, is_loopback
 from turnstream.gateway.minting import minting
@@ -51,7 +51,7 @@ async def gateway(nc: Nats, namespace: str, host: str, port: int) -> AsyncIterat
     client = Client(nc, namespace, retry_for_s=_RETRY_FOR_S)
     channels, open_requests = Channels(client), OpenRequests()
     routes = Routes(client, channels, open_requests, secret).table()
-    routes += adapter_routes(Desk(client, channels, open_requests, secret))
+    routes += adapter_routes(Gateway(client, channels, open_requests, secret))
     files = StaticFiles(directory=_INSPECTOR)
 
     async def index(request: Request) -> Response:

@@ -12,20 +12,20 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from turnstream.gateway.adapters.ai_sdk.routes import AiSdk
-from turnstream.gateway.adapters.serving import Desk
+from turnstream.gateway.adapters.serving import Gateway
 from turnstream.protocol.errors import CommandError
 
-__all__ = ["Desk", "adapter_routes"]
+__all__ = ["Gateway", "adapter_routes"]
 
 _BASE = "/v1/agents/{agent}"
 
 
-def adapter_routes(desk: Desk) -> list[Route]:
-    a2a = _OnFirstUse("a2a", desk)
+def adapter_routes(gateway: Gateway) -> list[Route]:
+    a2a = _OnFirstUse("a2a", gateway)
     return [
-        *AiSdk(desk, version=6).routes(f"{_BASE}/ai-sdk"),
-        *AiSdk(desk, version=7).routes(f"{_BASE}/ai-sdk-7"),
-        Route(f"{_BASE}/ag-ui", _OnFirstUse("ag_ui", desk), methods=["POST"]),
+        *AiSdk(gateway, version=6).routes(f"{_BASE}/ai-sdk"),
+        *AiSdk(gateway, version=7).routes(f"{_BASE}/ai-sdk-7"),
+        Route(f"{_BASE}/ag-ui", _OnFirstUse("ag_ui", gateway), methods=["POST"]),
         Route(f"{_BASE}/a2a", a2a),
         Route(f"{_BASE}/a2a/{{rest:path}}", a2a),
     ]
@@ -34,8 +34,8 @@ def adapter_routes(desk: Desk) -> list[Route]:
 class _OnFirstUse:
     """An adapter whose library is slow to import, which a gateway that does not use it should not pay for."""
 
-    def __init__(self, name: str, desk: Desk) -> None:
-        self._name, self._desk = name, desk
+    def __init__(self, name: str, gateway: Gateway) -> None:
+        self._name, self._gateway = name, gateway
         self._app: ASGIApp | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -43,5 +43,5 @@ class _OnFirstUse:
             if not find_spec(self._name):
                 raise CommandError("not_found", f"For this route, install turnstream[{self._name}] on the gateway.")
             module = await asyncio.to_thread(importlib.import_module, f"{__name__}.{self._name}.routes")
-            self._app = self._app or module.application(self._desk)
+            self._app = self._app or module.application(self._gateway)
         await self._app(scope, receive, send)

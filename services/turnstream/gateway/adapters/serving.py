@@ -26,8 +26,8 @@ _URL_VARIABLE = "TURNSTREAM_HTTP_URL"
 _READS_AT_ONCE = 16
 
 
-class Desk:
-    """One replica's means, which every request to an adapter shares."""
+class Gateway:
+    """What the adapters need of the gateway. All requests to one replica share it."""
 
     def __init__(self, client: Client, channels: Channels, open_requests: OpenRequests, secret: str | None) -> None:
         self._client, self._channels, self._secret, self.requests = client, channels, secret, open_requests
@@ -55,20 +55,20 @@ class AnswerStream(Response):
 
     def __init__(
         self,
-        desk: Desk,
+        gateway: Gateway,
         caller: Caller,
         events: AsyncGenerator[bytes, None],
         on_error: Callable[[CommandError], bytes],
         headers: Mapping[str, str] | None = None,
     ) -> None:
         self.init_headers({**HEADERS, **(headers or {})})
-        self._desk, self._caller, self._events, self._on_error = desk, caller, events, on_error
+        self._gateway, self._caller, self._events, self._on_error = gateway, caller, events, on_error
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         last, written_at = b"", time.monotonic()
         try:
-            async with self._desk.while_wanted(Request(scope, receive), self._caller), aclosing(self._events):
+            async with self._gateway.while_wanted(Request(scope, receive), self._caller), aclosing(self._events):
                 async for data in self._events:
                     if data or time.monotonic() - written_at >= HEARTBEAT_S / 2:
                         await write(send, data or HEARTBEAT)

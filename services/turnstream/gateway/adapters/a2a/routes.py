@@ -19,7 +19,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from turnstream.gateway.adapters.a2a.handler import Handler, Visit, a2a_error
 from turnstream.gateway.adapters.a2a.requests import INPUT_MODES
-from turnstream.gateway.adapters.serving import Desk
+from turnstream.gateway.adapters.serving import Gateway
 from turnstream.gateway.responses import reply, status_of
 from turnstream.gateway.streams import HEADERS
 from turnstream.protocol.errors import CommandError
@@ -37,8 +37,8 @@ _HTTP_STATUSES = {
 _HTTP_ERRORS = ("forbidden", "unknown_agent", "unavailable")
 
 
-def application(desk: Desk) -> ASGIApp:
-    return _Application(desk)
+def application(gateway: Gateway) -> ASGIApp:
+    return _Application(gateway)
 
 
 class _Contexts(DefaultServerCallContextBuilder):
@@ -49,8 +49,8 @@ class _Contexts(DefaultServerCallContextBuilder):
 
 
 class _Application:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
         handler, contexts = Handler(), _Contexts()
         rest = [one for one in create_rest_routes(handler, contexts, path_prefix=_BASE) if isinstance(one, Route)]
         rpc = [route for path in (_BASE, f"{_BASE}/") for route in create_jsonrpc_routes(handler, path, contexts)]
@@ -62,10 +62,10 @@ class _Application:
         request, relay = Request(scope, receive), _Relay(send)
         posted: JsonObject | None = None
         try:
-            visit = relay.visit = Visit(self._desk.admit(request))
+            visit = relay.visit = Visit(self._gateway.admit(request))
             async with (
-                self._desk.requests.body(request) as posted,
-                self._desk.while_wanted(request, visit.caller),
+                self._gateway.requests.body(request) as posted,
+                self._gateway.while_wanted(request, visit.caller),
                 visit.cleanup,
             ):
                 await self._router({**scope, "visit": visit}, _once(encode(posted)), relay.send)
@@ -88,7 +88,7 @@ class _Application:
         hosted = (await caller.client.request("agents"))["agents"]
         if not (agent := next((one for one in hosted if one["name"] == caller.agent), None)):
             raise CommandError("unknown_agent", f"No agent named {caller.agent!r} is hosted. Check the address.")
-        url = (self._desk.public_url or str(request.base_url).rstrip("/")) + _BASE.format(agent=caller.agent)
+        url = (self._gateway.public_url or str(request.base_url).rstrip("/")) + _BASE.format(agent=caller.agent)
         description = agent.get("description") or f"The agent {caller.agent}."
         card = a2a.AgentCard(
             name=caller.agent,
@@ -103,7 +103,7 @@ class _Application:
             default_output_modes=["text/plain", "application/json"],
             skills=[a2a.AgentSkill(id=caller.agent, name=caller.agent, description=description, tags=["chat"])],
         )
-        if self._desk.needs_token:
+        if self._gateway.needs_token:
             card.security_schemes["bearer"].http_auth_security_scheme.scheme = "Bearer"
             card.security_requirements.add().schemes["bearer"].SetInParent()
         return reply(agent_card_to_dict(card))

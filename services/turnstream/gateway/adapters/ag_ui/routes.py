@@ -17,7 +17,7 @@ from turnstream.gateway.adapters.ag_ui.messages import messages_of
 from turnstream.gateway.adapters.chat import Caller, Chat, Redo
 from turnstream.gateway.adapters.exchange import Exchange
 from turnstream.gateway.adapters.said import Said
-from turnstream.gateway.adapters.serving import AnswerStream, Desk
+from turnstream.gateway.adapters.serving import AnswerStream, Gateway
 from turnstream.gateway.responses import status_of
 from turnstream.gateway.streams import HEADERS
 from turnstream.protocol.errors import CommandError
@@ -29,14 +29,14 @@ _HTTP_ERRORS = ("forbidden", "unknown_agent", "unavailable")
 _encoder = EventEncoder()
 
 
-def application(desk: Desk) -> ASGIApp:
+def application(gateway: Gateway) -> ASGIApp:
     async def respond(request: Request) -> Response:
         run = None
         try:
-            caller = desk.admit(request)
-            async with desk.requests.body(request) as body, desk.while_wanted(request, caller):
+            caller = gateway.admit(request)
+            async with gateway.requests.body(request) as body, gateway.while_wanted(request, caller):
                 run = requests.parse(body)
-                return AnswerStream(desk, caller, await _begin(caller, run), lambda error: _frames([_error(error)]))
+                return AnswerStream(gateway, caller, await _begin(caller, run), lambda error: _frames([_error(error)]))
         except CommandError as error:
             if not run or error.code in _HTTP_ERRORS:
                 return Response(_error(error).model_dump_json(by_alias=True), *status_of(error), "application/json")

@@ -12,7 +12,7 @@ from turnstream.gateway.adapters.ai_sdk.chunks import STALE, Chunks
 from turnstream.gateway.adapters.ai_sdk.messages import ui_messages
 from turnstream.gateway.adapters.chat import Caller, Chat
 from turnstream.gateway.adapters.exchange import Exchange
-from turnstream.gateway.adapters.serving import AnswerStream, Desk
+from turnstream.gateway.adapters.serving import AnswerStream, Gateway
 from turnstream.gateway.responses import reply, status_of
 from turnstream.protocol.ai_sdk import PostedMessage
 from turnstream.protocol.errors import CommandError
@@ -27,8 +27,8 @@ _Endpoint = Callable[[Request, Caller], Awaitable[Response]]
 class AiSdk:
     """`version` is the oldest major version of the SDK that must be able to read the chunks."""
 
-    def __init__(self, desk: Desk, version: int) -> None:
-        self._desk, self._version = desk, version
+    def __init__(self, gateway: Gateway, version: int) -> None:
+        self._gateway, self._version = gateway, version
 
     def routes(self, base: str) -> list[Route]:
         return [
@@ -41,7 +41,7 @@ class AiSdk:
     def _route(self, path: str, method: str, endpoint: _Endpoint) -> Route:
         async def respond(request: Request) -> Response:
             try:
-                return await endpoint(request, self._desk.admit(request))
+                return await endpoint(request, self._gateway.admit(request))
             except CommandError as error:
                 # The SDK makes the body its error's message, which pages show as it is.
                 return PlainTextResponse(clip(error.message, 2_000), *status_of(error))
@@ -49,7 +49,7 @@ class AiSdk:
         return Route(path, respond, methods=[method])
 
     async def _send(self, request: Request, caller: Caller) -> Response:
-        async with self._desk.requests.body(request) as body, self._desk.while_wanted(request, caller):
+        async with self._gateway.requests.body(request) as body, self._gateway.while_wanted(request, caller):
             posted = requests.parse(body)
             chat, continued = await caller.open(posted.id), requests.continued_by(posted)
             if continued:
@@ -64,7 +64,7 @@ class AiSdk:
         return self._stream(caller, chat, exchange, continued, make_way=True)
 
     async def _resume(self, request: Request, caller: Caller) -> Response:
-        async with self._desk.while_wanted(request, caller):
+        async with self._gateway.while_wanted(request, caller):
             chat = await caller.open(request.path_params["chat"])
         wants_finished = request.query_params.get("finished") == "true"
         if not chat.last or (chat.last.ending and not wants_finished):
@@ -72,12 +72,12 @@ class AiSdk:
         return self._stream(caller, chat, chat.last, None, make_way=False)
 
     async def _messages(self, request: Request, caller: Caller) -> Response:
-        async with self._desk.while_wanted(request, caller):
+        async with self._gateway.while_wanted(request, caller):
             chat = await caller.open(request.path_params["chat"])
             return reply(ui_messages(await chat.history(), self._version))
 
     async def _stop(self, request: Request, caller: Caller) -> Response:
-        async with self._desk.while_wanted(request, caller):
+        async with self._gateway.while_wanted(request, caller):
             await (await caller.open(request.path_params["chat"])).stop()
         return reply({})
 
@@ -95,7 +95,7 @@ class AiSdk:
                     yield _frames(chunks.advance())
             yield _frames(chunks.finish()) + _DONE
 
-        return AnswerStream(self._desk, caller, events(), _cut_short, _HEADERS)
+        return AnswerStream(self._gateway, caller, events(), _cut_short, _HEADERS)
 
 
 def _cut_short(error: CommandError) -> bytes:
