@@ -15,6 +15,7 @@ from turnstream.agents import Config, Workers
 from turnstream.cli.doctor.findings import Finding
 from turnstream.client import Client
 from turnstream.client.connection import domain_api, jetstream_api, redact
+from turnstream.client.nats_py import server_info
 from turnstream.local.keeper import CONFIG_FILE
 from turnstream.local.server import server_folder
 from turnstream.protocol.errors import ConfigError
@@ -84,7 +85,7 @@ async def check(client: Client, config: Config | None, settings: Settings | Find
         *_descriptors(config),
     ]
     api = jetstream_api(client.nc)
-    if api == domain_api(None) and not client.nc._server_info.get("jetstream"):
+    if api == domain_api(None) and not server_info(client.nc).get("jetstream"):
         remedy = "Start it with `-js`, or name another's with --jetstream-domain."
         return [*findings, Finding("jetstream", "failed", "The server has no JetStream.", remedy)]
     jetstream, names = JetStream(client.nc), Names(client.namespace)
@@ -114,7 +115,7 @@ def _version(client: Client, config: Config | None) -> Finding:
     except ConfigError as error:
         return Finding.of_error("server", error)
     role = "in a cluster, whose other servers' versions a client cannot see" if bus.clustered else "by itself"
-    return Finding("server", "ok", f"nats-server {client.nc._server_info['version']}, {role}.")
+    return Finding("server", "ok", f"nats-server {server_info(client.nc)['version']}, {role}.")
 
 
 def _is_before_2_10(client: Client) -> bool:
