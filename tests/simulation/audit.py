@@ -14,7 +14,7 @@ from tests.simulation.workload import Caller
 from turnstream.engine.state import State
 from turnstream.store import Store
 from turnstream.store.lifecycle.rebuild import rebuild_catalog
-from turnstream.store.log.chain import Deleted
+from turnstream.store.log.errors import Deleted
 from turnstream.store.log.session_log import fold_records
 
 CALM_WITHIN_S = 240

@@ -15,7 +15,7 @@ from turnstream.protocol.errors import CommandError
 from turnstream.store import Store
 from turnstream.store.format.versions import Damaged
 from turnstream.store.lifecycle import create, rebuild
-from turnstream.store.log.chain import Deleted, NotFound
+from turnstream.store.log.errors import Deleted, NotFound
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.work.consumer import Consumer
 from turnstream.store.work.queues import DEADLINES, EFFECTS, Item

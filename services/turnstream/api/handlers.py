@@ -26,7 +26,7 @@ from turnstream.store import Store
 from turnstream.store.format.versions import Damaged
 from turnstream.store.jetstream.streams import StoreFull
 from turnstream.store.lifecycle import create, damage, delete
-from turnstream.store.log.chain import Deleted, NotFound
+from turnstream.store.log.errors import Deleted, NotFound
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.work import agent_requests
 from turnstream.store.work.line import Recount

@@ -20,7 +20,7 @@ from turnstream.store.format.due_header import DUE_HEADER
 from turnstream.store.format.versions import Unreadable
 from turnstream.store.jetstream.streams import PIPELINE, NoStream
 from turnstream.store.lifecycle.listed import unreadable_info, with_outcome
-from turnstream.store.log.chain import Deleted, NotFound
+from turnstream.store.log.errors import Deleted, NotFound
 from turnstream.store.tables.catalog import key_within
 
 MAX_READ = 2_000

@@ -18,7 +18,7 @@ from turnstream.protocol.messages import Message
 from turnstream.protocol.wire import encode
 from turnstream.store import Store
 from turnstream.store.format.versions import Damaged
-from turnstream.store.log.chain import Deleted
+from turnstream.store.log.errors import Deleted
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.tables.feed import EVENT_REF, sendable
 

@@ -12,7 +12,7 @@ from turnstream.protocol.errors import CommandError
 from turnstream.store import Store
 from turnstream.store.format.versions import Unreadable
 from turnstream.store.lifecycle import delete
-from turnstream.store.log.chain import Deleted, NotFound
+from turnstream.store.log.errors import Deleted, NotFound
 
 logger = logging.getLogger(__name__)
 

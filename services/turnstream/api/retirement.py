@@ -11,7 +11,7 @@ from turnstream.protocol.errors import CommandError
 from turnstream.protocol.subjects import NAME
 from turnstream.store import Store
 from turnstream.store.format.versions import Unreadable
-from turnstream.store.log.chain import Deleted, NotFound
+from turnstream.store.log.errors import Deleted, NotFound
 from turnstream.store.work.agent_requests import ping
 
 RECHECK_MS = 2_000

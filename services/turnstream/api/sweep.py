@@ -22,7 +22,8 @@ from turnstream.store.jetstream.names import Generation
 from turnstream.store.jetstream.streams import EXPECTED_SEQ, Conflict, NoStream, StreamStat
 from turnstream.store.lifecycle import create, delete, generations, rebuild
 from turnstream.store.lifecycle.generations import ORPHAN_AFTER_MS
-from turnstream.store.log.chain import Deleted, head_seq
+from turnstream.store.log.chain import head_seq
+from turnstream.store.log.errors import Deleted
 from turnstream.store.tables import segments
 from turnstream.store.tables.catalog import NOWHERE, LogLocation, SweepMark, Versioned
 

@@ -9,7 +9,7 @@ from turnstream.protocol.errors import CommandError
 from turnstream.store import Store
 from turnstream.store.format.commits import Announcement
 from turnstream.store.format.versions import Unreadable
-from turnstream.store.log.chain import Deleted
+from turnstream.store.log.errors import Deleted
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.tables.catalog import Cursor
 from turnstream.store.tables.feed import BURST_BYTES, BURST_EVENTS

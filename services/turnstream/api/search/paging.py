@@ -28,7 +28,7 @@ from turnstream.store import Store
 from turnstream.store.format.commits import parse
 from turnstream.store.format.versions import Unreadable, reading
 from turnstream.store.jetstream.streams import PIPELINE
-from turnstream.store.log.chain import Deleted, NotFound
+from turnstream.store.log.errors import Deleted, NotFound
 
 SETTLED_AFTER_MS = 5_000
 MAX_NAMED = 750

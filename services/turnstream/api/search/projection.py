@@ -22,7 +22,7 @@ from turnstream.store.format.versions import Damaged, NewerFormat, Unreadable
 from turnstream.store.jetstream.bulk import read_between
 from turnstream.store.jetstream.streams import Stored
 from turnstream.store.lifecycle.listed import unreadable_info
-from turnstream.store.log.chain import Deleted, NotFound
+from turnstream.store.log.errors import Deleted, NotFound
 from turnstream.store.tables.catalog import LogLocation
 
 logger = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from turnstream.store.format.commits import cut_after, parse
 from turnstream.store.jetstream.names import new_session_id, nonce
 from turnstream.store.lifecycle import generations
 from turnstream.store.lifecycle.parts import Parts
-from turnstream.store.log.chain import Deleted
+from turnstream.store.log.errors import Deleted
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.tables.catalog import Reservation, SweepMark, hashed, key_within
 from turnstream.store.tables.segments import Segment, SegmentWriter

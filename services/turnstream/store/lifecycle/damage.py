@@ -13,7 +13,8 @@ from turnstream.store.format.commits import is_event
 from turnstream.store.format.versions import Damaged, reading
 from turnstream.store.lifecycle import create
 from turnstream.store.lifecycle.parts import Parts
-from turnstream.store.log.chain import BrokenLink, Chain
+from turnstream.store.log.chain import Chain
+from turnstream.store.log.errors import BrokenLink
 from turnstream.store.log.session_log import SessionLog, fold_records
 
 logger = logging.getLogger(__name__)

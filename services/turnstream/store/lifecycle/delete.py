@@ -20,7 +20,7 @@ from turnstream.store.jetstream.continuity import Interrupted
 from turnstream.store.jetstream.names import Generation
 from turnstream.store.jetstream.streams import StoreFull
 from turnstream.store.lifecycle.parts import Parts
-from turnstream.store.log.chain import Deleted
+from turnstream.store.log.errors import Deleted
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.tables.catalog import Cursor, LogLocation, SweepMark, key_within
 

@@ -20,7 +20,8 @@ from turnstream.store.lifecycle import create, delete
 from turnstream.store.lifecycle.archive import record_waiting
 from turnstream.store.lifecycle.listed import record_outcome
 from turnstream.store.lifecycle.parts import Parts
-from turnstream.store.log.chain import Chain, Deleted, Missing, NotFound
+from turnstream.store.log.chain import Chain
+from turnstream.store.log.errors import Deleted, Missing, NotFound
 from turnstream.store.tables import segments
 from turnstream.store.tables.catalog import Cursor, LogLocation, Versioned
 from turnstream.store.tables.segments import Segment

@@ -12,11 +12,10 @@ import msgspec
 from cachetools import LRUCache
 
 from turnstream.protocol.errors import CommandError
-from turnstream.protocol.events import SessionDeleted
 from turnstream.protocol.wire import encode
 from turnstream.store.format.commits import Announcement, Commit, Envelope, Unpacked, announce, parse, unpack
 from turnstream.store.format.due_header import DUE_HEADER
-from turnstream.store.format.versions import Damaged, Unreadable, reading
+from turnstream.store.format.versions import Damaged, reading
 from turnstream.store.jetstream.bus import NoAnswer
 from turnstream.store.jetstream.continuity import Interrupted
 from turnstream.store.jetstream.names import Generation
@@ -29,6 +28,7 @@ from turnstream.store.jetstream.streams import (
     Stored,
     StoreFull,
 )
+from turnstream.store.log.errors import BrokenLink, Deleted, Missing, NotFound, NotYetFound
 from turnstream.store.tables import segments
 from turnstream.store.tables.catalog import NOWHERE, LogLocation, Versioned
 from turnstream.store.tables.tables import Tables
@@ -44,35 +44,6 @@ CommitCache = LRUCache[tuple[str, int, int], Commit]
 """By session, view and number."""
 
 _views = count(1)
-
-
-class NotFound(CommandError):
-    def __init__(self, session_id: str) -> None:
-        super().__init__("not_found", f"There is no session {session_id!r}. List the sessions to see those that exist.")
-
-
-class Deleted(CommandError):
-    def __init__(self, tombstone: SessionDeleted) -> None:
-        super().__init__("not_found", f"The session {tombstone.session_id!r} was deleted.")
-        self.tombstone = tombstone
-
-
-class Missing(Damaged):
-    """A stream, segment or blob is not where the catalog says."""
-
-
-class BrokenLink(Damaged):
-    def __init__(self, session_id: str, number: int) -> None:
-        super().__init__(session_id, f"the chain of hashes breaks at commit {number}")
-
-
-class NotYetFound(Unreadable):
-    """A cluster's node that has just started may deny having a stream that the cluster has."""
-
-    def __init__(self, session_id: str, what: str) -> None:
-        super().__init__(
-            "unavailable", f"The session {session_id} cannot be read just now: {what}. Send the request again."
-        )
 
 
 class _CommitMoved(LookupError):

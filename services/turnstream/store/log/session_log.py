@@ -27,7 +27,8 @@ from turnstream.store.jetstream.continuity import Interrupted
 from turnstream.store.jetstream.names import nonce
 from turnstream.store.jetstream.retry import RETRY_FOR_S
 from turnstream.store.log import snapshots
-from turnstream.store.log.chain import BrokenLink, Chain, Deleted, Missing
+from turnstream.store.log.chain import Chain
+from turnstream.store.log.errors import BrokenLink, Deleted, Missing, Restored
 from turnstream.store.tables.feed import sendable
 from turnstream.store.tables.tables import Tables
 
@@ -50,13 +51,6 @@ def fold_records(state: State, records: list[JsonObject], until_seq: int | None 
             state.seq = fields["seq"]
             if state.seq == until_seq:
                 return
-
-
-class Restored(CommandError):
-    def __init__(self, session_id: str) -> None:
-        super().__init__(
-            "unavailable", f"A restore has taken the session {session_id} back. Send the same request again."
-        )
 
 
 class LogHooks(NamedTuple):

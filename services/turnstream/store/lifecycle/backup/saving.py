@@ -28,7 +28,8 @@ from turnstream.store.jetstream.streams import PIPELINE, Stored
 from turnstream.store.lifecycle import rebuild
 from turnstream.store.lifecycle.backup import file, unfinished
 from turnstream.store.lifecycle.parts import Parts
-from turnstream.store.log.chain import Deleted, NotFound, NotYetFound, head_seq
+from turnstream.store.log.chain import head_seq
+from turnstream.store.log.errors import Deleted, NotFound, NotYetFound
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.tables.catalog import Cursor
 
