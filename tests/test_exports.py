@@ -29,6 +29,26 @@ def test_the_public_names_are_exactly_these():
     assert sorted(turnstream.__all__) == sorted(PUBLIC.split()) == dir(turnstream)
 
 
+@pytest.mark.parametrize(
+    ("value", "members"),
+    [
+        (turnstream.Draft(), "call content say stop_reason think usage"),
+        (turnstream.ModelError("final", "No."), "kind message retry_after_ms status unavailable"),
+        (turnstream.Price(input=1, output=1), ""),
+        (turnstream.Model(api="openai-chat", id="m"), "effort key missing_key"),
+    ],
+)
+def test_what_providers_use_has_no_other_public_members(value, members):
+    """The fields of a table of settings are left out, since the configuration's own tests have those."""
+    names = {*vars(value), *vars(type(value))} - {"model_config", *getattr(type(value), "model_fields", ())}
+
+    assert sorted(name for name in names if not name.startswith("_")) == members.split()
+
+
+def test_every_known_event_is_a_public_name():
+    assert all(getattr(turnstream.events, kind.__name__) is kind for kind in turnstream.events.EVENT_TYPES.values())
+
+
 def test_a_type_checker_sees_the_same_objects_as_a_program():
     seen = {}
     exec(Path(turnstream.__file__).with_suffix(".pyi").read_text(), {}, seen)
