@@ -1,7 +1,7 @@
 import jsonschema
 import pytest
 
-from turnstream.agents.schemas import Schema
+from turnstream.agents.schemas import Schema, check_references
 from turnstream.agents.waiting_tools import client_tool
 from turnstream.protocol.commands import ClientTool
 
@@ -62,3 +62,18 @@ def test_a_client_tools_schema_is_never_checked_against_the_metaschema(monkeypat
 
     assert tool.check({"a": "a" * 60 + "!"}) is None
     assert "required" in tool.check({})
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"items": {"$ref": "#"}, "properties": {"$ref": True}, "default": {"$ref": "no schema"}},
+        {"$id": "urn:a", "$ref": "#k", "$defs": {"k": {"$anchor": "k"}}},
+        {"$ref": "https://json-schema.org/draft/2020-12/schema"},
+        {"$schema": "http://json-schema.org/draft-07/schema#", "dependencies": {"a": {}, "b": ["a"]}},
+    ],
+)
+def test_only_a_reference_that_leads_nowhere_is_refused(schema):
+    check_references(schema)
+    with pytest.raises(ValueError, match="leads nowhere"):
+        check_references({"allOf": [schema, {"$ref": "#/$defs/lost"}]})

@@ -159,6 +159,7 @@ async def test_a_schema_that_cannot_be_used_is_refused(desk):
     session = await desk.start()
 
     assert "not valid JSON Schema" in await refusal(session.run(outputSchema={"type": "thing"}))
+    assert "leads nowhere" in await refusal(session.run(outputSchema={"items": {"$ref": "#/$defs/lost"}}))
     assert "too_large" in await refusal(session.run(outputSchema={"description": "x" * 128_000}))
     assert "one run" in await refusal(session.run(outputSchema=SCHEMA, streamingBehavior="steer"))
     for wrong in ({"output_type": SCHEMA}, {"output_type": Hold}, {"output_schema": {"type": 3}}):

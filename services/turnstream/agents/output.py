@@ -8,7 +8,7 @@ import pydantic
 
 from turnstream.agents.calling import describe
 from turnstream.agents.results import plain_json
-from turnstream.agents.schemas import Problems, Schema, listed
+from turnstream.agents.schemas import Problems, Schema, check_references, listed
 from turnstream.engine.outputs import Reading
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.tools import FINAL_RESULT, ToolSpec
@@ -27,6 +27,8 @@ class Output:
     def __init__(self, schema: JsonObject, adapter: pydantic.TypeAdapter[Any] | None = None) -> None:
         self.schema = schema
         self._checker = adapter or Schema(schema, any_type=True)
+        if not adapter:
+            check_references(schema)
         self._wrapped = not _describes_an_object(schema, schema)
         self.spec = spec_for(schema)
 

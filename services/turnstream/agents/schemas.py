@@ -60,6 +60,27 @@ class Schema:
             return [((), f"They cannot be checked, because the tool's schema is faulty: {clip(describe(error), 300)}")]
 
 
+def check_references(schema: JsonObject) -> None:
+    """Raises ValueError if a $ref of this sound schema leads nowhere, so that no value which needs it could pass."""
+    import referencing.exceptions
+    import referencing.jsonschema
+
+    root = referencing.Resource.from_contents(schema, default_specification=referencing.jsonschema.DRAFT202012)
+    found = [(root, referencing.Registry().resolver_with_root(root))]
+    for resource, resolver in found:  # The list grows as subschemas are found.
+        reference = resource.contents.get("$ref") if isinstance(resource.contents, dict) else None
+        try:
+            # jsonschema has the metaschemas built in.
+            if isinstance(reference, str) and "//json-schema.org/" not in reference:
+                resolver.lookup(reference)
+            found += [(inner, resolver.in_subresource(inner)) for inner in resource.subresources()]
+        except AttributeError:
+            continue  # referencing cannot walk an old draft's `dependencies` that has both schemas and lists.
+        except (referencing.exceptions.Unresolvable, TypeError, ValueError):
+            problem = f"Its $ref {reference!r:.200} leads nowhere. Nothing is fetched, so define it in $defs"
+            raise ValueError(problem) from None
+
+
 @functools.lru_cache(maxsize=1_024)
 def _matcher(pattern: str) -> Callable[[str], object]:
     """A function that searches text for the pattern. Raises ValueError if the pattern cannot be read.
