@@ -117,6 +117,11 @@ def _validate_timer(command: cmd.Schedule) -> None:
     _within("A timer's `message`", len(command.message), limits.MAX_TIMER_CHARS, "characters")
 
 
+def is_known_type(mime_type: str) -> bool:
+    """Whether an image or a file may have this type."""
+    return mime_type in (PDF, *IMAGE_TYPES) or bool(_TEXT_TYPE.fullmatch(mime_type))
+
+
 def validate_files(files: list[File]) -> None:
     _within("`files`", len(files), limits.MAX_FILES, "files")
     _within("`files`", sum(map(_checked_size, files)), limits.MAX_FILES_BYTES, "bytes")

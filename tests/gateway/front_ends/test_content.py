@@ -1,13 +1,17 @@
 """Files and earlier histories on the way in, and typed output on the way out."""
 
+import json
 from base64 import b64encode
 
 import pytest
 from a2a import types as a2a
-from google.protobuf.json_format import MessageToDict
+from google.protobuf.json_format import MessageToDict, ParseDict
 
 from tests.gateway.front_ends.clients import Task, a2a_message, tool_parts
 from tests.gateway.front_ends.site import BASE, heard
+from turnstream.gateway.adapters.a2a.tasks import TaskView
+from turnstream.gateway.adapters.exchange import Exchange
+from turnstream.gateway.adapters.said import Said
 from turnstream.testing import Call
 
 pytestmark = pytest.mark.slow
@@ -37,6 +41,45 @@ async def test_a_file_reaches_the_model_and_comes_back_in_the_history(clients, h
     assert (await http.get(f"{BASE}/ai-sdk/c/messages")).json()[0]["parts"] == [part]
     await (thread := await clients.thread(id="t")).run()
     assert (await thread.messages())[0]["content"] == [document]
+
+
+@pytest.mark.parametrize(
+    ("guessed", "content", "taken"),
+    [
+        ("application/vnd.ms-excel", b"id,due\n", "text/plain"),
+        ("image/svg+xml", b"<svg/>", "text/plain"),
+        ("application/octet-stream", PDF, "application/pdf"),
+        ("application/xml", b"<a/>", "application/xml"),
+    ],
+)
+async def test_a_file_whose_type_was_guessed_badly_is_known_by_its_content(
+    clients, http, model, guessed, content, taken
+):
+    model.add(*"AB")
+    part = {"type": "file", "mediaType": guessed, "url": f"data:{guessed};base64,{b64encode(content).decode()}"}
+
+    await (await clients.chat()).say("Read it.", files=[part])
+    raw = a2a.Part(raw=content, media_type=guessed)
+    await Task().read((await clients.peer()).send_message(a2a_message(raw, context_id="c")))
+
+    history = (await http.get(f"{BASE}/ai-sdk/c/messages")).json()
+    assert [message["parts"][0]["mediaType"] for message in history[::2]] == [taken] * 2
+
+
+async def test_a2a_gives_as_text_what_protobuf_would_round_or_refuse(clients, model):
+    model.add(Call("final_result", small=2**53, order=2**53 + 1, huge=10**400))
+
+    task = await Task().read((await clients.peer(agent="typed")).send_message(a2a_message("Count.")))
+
+    output = MessageToDict(task.artifacts["output"][0].data)
+    assert output == {"small": 2**53, "order": "9007199254740993", "huge": str(10**400)}
+
+
+def test_a_task_can_be_read_however_deep_its_output_nests():
+    ending = {"outcome": "completed", "output": json.loads('{"a":' * 60 + "1" + "}" * 60)}
+    sent = a2a.StreamResponse(task=TaskView("c", Exchange("i", Said("m", "Go."), 0, ending=ending)).task())
+
+    assert ParseDict(MessageToDict(sent), a2a.StreamResponse()) == sent
 
 
 async def test_typed_output_arrives_as_data(clients, model):

@@ -8,7 +8,7 @@ from a2a.types import a2a_pb2 as a2a
 from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError
 from google.protobuf.json_format import MessageToDict
 
-from turnstream.engine.validation import IMAGE_TYPES
+from turnstream.engine.validation import IMAGE_TYPES, is_known_type
 from turnstream.gateway.adapters.exchange import Call
 from turnstream.gateway.adapters.said import Attachment, Decision, Said
 from turnstream.protocol.wire import JsonObject
@@ -32,7 +32,7 @@ def said_in(message: a2a.Message) -> Said:
             case "url":
                 attachments.append(Attachment.from_url(part.url, part.media_type, part.filename or None))
     for one in attachments:
-        if not (one.mime_type in INPUT_MODES or one.mime_type.startswith("text/")):
+        if not is_known_type(one.recognised().mime_type):
             raise ContentTypeNotSupportedError(f"A file's mediaType must be one of {', '.join(INPUT_MODES)}.")
     return Said(message.message_id, "\n".join(texts), tuple(attachments))
 

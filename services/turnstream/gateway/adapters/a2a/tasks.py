@@ -9,10 +9,13 @@ from a2a.utils.errors import TaskNotFoundError
 
 from turnstream.gateway.adapters.exchange import Call, Exchange
 from turnstream.gateway.adapters.said import Said, present
+from turnstream.protocol.wire import encode
 
 Update = a2a.TaskStatusUpdateEvent | a2a.TaskArtifactUpdateEvent
 
 _ENDED = {"completed": a2a.TASK_STATE_COMPLETED, "failed": a2a.TASK_STATE_FAILED}
+# Protobuf reads 100 nested messages. An object takes three, and the task around it takes some more.
+_MAX_DATA_DEPTH = 28
 
 
 def split_id(task_id: str) -> tuple[str, str]:
@@ -72,7 +75,7 @@ class TaskView:
         ending = self._exchange.ending or {}
         if "output" not in ending:
             return []
-        return [a2a.Artifact(artifact_id="output", name="output", parts=[new_data_part(ending["output"])])]
+        return [a2a.Artifact(artifact_id="output", name="output", parts=[_data_part(ending["output"])])]
 
     def _status(self) -> a2a.TaskStatus:
         exchange, parts = self._exchange, []
@@ -119,4 +122,19 @@ def _request(call: Call) -> list[a2a.Part]:
         text = f'{call.request} Answer with the data part {{"approved": true}} or {{"approved": false}}.'
     else:
         data, text = present(question=call.request, options=call.args.get("options")), call.request
-    return [a2a.Part(text=text), new_data_part(data)]
+    return [a2a.Part(text=text), _data_part(data)]
+
+
+def _data_part(data: object) -> a2a.Part:
+    return new_data_part(_for_protobuf(data, 0))
+
+
+def _for_protobuf(value: object, depth: int) -> object:
+    """What protobuf would round or refuse goes as JSON text: its numbers are floats, and its nesting is limited."""
+    if isinstance(value, dict) and depth < _MAX_DATA_DEPTH:
+        return {key: _for_protobuf(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list) and depth < _MAX_DATA_DEPTH:
+        return [_for_protobuf(item, depth + 1) for item in value]
+    if isinstance(value, dict | list) or (isinstance(value, int) and abs(value) > 2**53):
+        return encode(value).decode()
+    return value
