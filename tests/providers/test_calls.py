@@ -93,7 +93,7 @@ async def test_an_answer_that_is_whole_counts_though_the_connection_then_breaks(
 
 
 async def test_tokens_that_trickle_in_share_updates_and_the_end_waits_for_no_timer(caller, monkeypatch):
-    monkeypatch.setattr("turnstream.providers.transport.GATHER_S", 3_600)
+    monkeypatch.setattr("turnstream.providers.transport.GATHER_S", 10**9)
     deltas, text = [], " ".join(["word"] * 30)
 
     async def publish(updates):

@@ -15,6 +15,7 @@ EAGER_READS = 3
 """The first reads are never put off, so that an answer's first words show at once."""
 KEEPALIVE_S = 30
 
+_TIMER_ERROR_S = 0.002  # A timer may fire this early, and must not then be set for the same tick again.
 _BUFFER_BYTES = 128 * 1024
 _MAX_HEADER_BYTES = 64 * 1024
 
@@ -62,7 +63,7 @@ class _Body(httpx.AsyncByteStream):
                 reads += 1
                 if reads >= EAGER_READS and len(data) < _BUFFER_BYTES // 16 and not content.is_eof():
                     self._pause = loop.create_future()
-                    loop.call_later(GATHER_S, self._resume)
+                    loop.call_at(_next_tick(loop.time()), self._resume)
                     await self._pause
 
     def _resume(self) -> None:
@@ -71,6 +72,11 @@ class _Body(httpx.AsyncByteStream):
 
     async def aclose(self) -> None:
         self._response.release()  # This keeps the connection only if the body was read to its end.
+
+
+def _next_tick(now: float) -> float:
+    """All answers are read at the same moments, so that their deltas reach NATS, and each watcher, in one write."""
+    return ((now + _TIMER_ERROR_S) // GATHER_S + 1) * GATHER_S
 
 
 @contextmanager
