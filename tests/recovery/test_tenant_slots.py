@@ -22,6 +22,9 @@ model = "never"
 
 [tenants]
 max_runs = 2
+
+[workers]
+max_runs = 2  # Once it is full, another tenant's run can only go to the other worker.
 """
 
 
