@@ -91,8 +91,8 @@ class Rig:
 
 
 @asynccontextmanager
-async def rig(model_url, *, api="openai-chat", more="", context_window=10_000_000, fsync=True):
-    """All four services in one process. `more` is appended to the configuration."""
+async def rig(model_url, *, api="openai-chat", more="", context_window=10_000_000, fsync=True, flags=()):
+    """All four services in one process. `more` is appended to the configuration, and `flags` to `serve`."""
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="turnstream-benchmark-")))
         server = NatsServer(folder / "nats", "jetstream { sync_interval: always }" if fsync else "")
@@ -106,7 +106,7 @@ async def rig(model_url, *, api="openai-chat", more="", context_window=10_000_00
                 api=api, base_url=base_url, context_window=context_window, instructions=INSTRUCTIONS, more=more
             )
         )
-        service = stack.enter_context(ServiceProcess(server.url, NAMESPACE, config))
+        service = stack.enter_context(ServiceProcess(server.url, NAMESPACE, config, *flags))
         api = await stack.enter_async_context(caller(server.url, NAMESPACE))
         await api.ready()
         yield Rig(server, service, api)

@@ -4,17 +4,14 @@ import asyncio
 import resource
 import socket
 import statistics
-import tempfile
 import time
 from contextlib import AsyncExitStack
-from pathlib import Path
 
 import msgspec
 import psutil
 
-from tests.benchmarks.rig import CONFIG, INSTRUCTIONS, NAMESPACE, model_process
-from tests.support.nats import NatsServer, free_port
-from tests.support.stack import ServiceProcess, caller
+from tests.benchmarks.rig import model_process, rig
+from tests.support.nats import free_port
 from tests.support.waiting import until
 
 SESSIONS, WATCHERS_EACH, RUNS = 50, 20, 3
@@ -168,16 +165,12 @@ async def main(_rounds):
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 4_096)), hard))  # The service inherits it.
     async with AsyncExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="turnstream-benchmark-")))
         model = stack.enter_context(
             model_process(str(TOKENS), str(SECONDS_APART), module="tests.benchmarks.slow_model")
         )
-        server, port = stack.enter_context(NatsServer(folder / "nats")), free_port()
-        config = folder / "turnstream.toml"
-        config.write_text(CONFIG.format(model_url=model, context_window=10**6, instructions=INSTRUCTIONS, more=""))
-        service = stack.enter_context(ServiceProcess(server.url, NAMESPACE, config, "--http", f"127.0.0.1:{port}"))
-        api = await stack.enter_async_context(caller(server.url, NAMESPACE))
-        await api.ready()
+        port = free_port()
+        system = await stack.enter_async_context(rig(model, fsync=False, flags=("--http", f"127.0.0.1:{port}")))
+        api, service = system.api, system.service
         meter = Meter(service.process.pid)
         stack.callback(asyncio.create_task(meter.sample()).cancel)
         watchers = await crowd(api, port, meter)
