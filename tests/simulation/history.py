@@ -35,6 +35,7 @@ class History:
         self._inherited = {}
         self.feed = defaultdict(list)
         self.tombstones = set()
+        self.appeared_at = {}  # A session exists from its first catalog entry, which may come long after its commit.
 
     @property
     def session_ids(self):
@@ -44,7 +45,7 @@ class History:
         """As it is now, to go back to at a restore."""
         twin = History(self._loop)
         twin._chunks, twin._inherited = dict(self._chunks), dict(self._inherited)
-        twin.tombstones = set(self.tombstones)
+        twin.tombstones, twin.appeared_at = set(self.tombstones), dict(self.appeared_at)
         for name in ("_streams", "_generations", "feed"):
             getattr(twin, name).update({key: value.copy() for key, value in getattr(self, name).items()})
         return twin
@@ -66,6 +67,7 @@ class History:
             session_id = tokens[1]
             self._generations[session_id][place["token"]] = None
             if session_id not in self._inherited:
+                self.appeared_at[session_id] = self._loop.now
                 names = ["_".join(map(str, segment)) for segment in place.get("segments", ())]
                 blobs = [self._blob(session_id, "segment", name) for name in names]
                 self._inherited[session_id] = [line for blob in blobs for line in blob.split(b"\n")]

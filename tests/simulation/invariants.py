@@ -159,7 +159,7 @@ def commands_take_effect_once(world, logs):
             effects = [one for one in log.of("_answered") if one["requestId"] == body["requestId"]]
         if len(effects) > 1 or (replies and not effects):
             yield f"{name} was acknowledged {len(replies)} times and took effect {len(effects)} times."
-        existed = log and request.times and log.own[0].commit.at < request.times[0]
+        existed = log and request.times and world.history.appeared_at[log.id] < request.times[0]
         if existed and not log.deleted and any("no session" in error["message"] for error in request.refusals):
             yield f"{name} was told that the session does not exist."
 

@@ -174,8 +174,12 @@ class Connection:
         header_bytes = sum(len(name) + len(value) + 4 for name, value in message.headers.items())
         assert len(payload) + header_bytes <= self.max_payload, f"A message on {subject} passes max_payload."
 
+        reconnects = self.stats["reconnects"]
+
         def send():
-            network.carry(self, "sends", network.arrive, message, reply)
+            # A process that froze just before it sent this still holds the socket that it had then.
+            if reconnects == self.stats["reconnects"]:
+                network.carry(self, "sends", network.arrive, message, reply)
 
         if self._around_write and network.server.is_write(subject):
             await self._around_write(self.process, message, send)
