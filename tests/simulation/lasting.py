@@ -35,15 +35,15 @@ def a_timer_gives_one_input(world, logs):
 
 def every_deadline_passes(world, logs):
     for log in logs.values():
-        deadlines = {}
+        deadlines, appeared_at = {}, world.history.appeared_at[log.id]
         for fields, commit in log.records:
             before = dict(deadlines)
             follow_deadlines(deadlines, fields)
             for name, due_s in before.items() if commit.writer else ():
-                if deadlines.get(name) != due_s and _is_late(world, max(due_s, log.own[0].commit.at), commit.at):
+                if deadlines.get(name) != due_s and _is_late(world, max(due_s, appeared_at), commit.at):
                     yield f"{log.id}: the deadline of {name} passed {commit.at - due_s:.0f} s late."
         for name, due_s in log.deadlines.items():
-            if _is_late(world, max(due_s, log.own[0].commit.at), world.loop.now):
+            if _is_late(world, max(due_s, appeared_at), world.loop.now):
                 yield f"{log.id}: the deadline of {name} never passed."
 
 
