@@ -93,6 +93,8 @@ async def _fork(store: Parts, parent: SessionLog, command: cmd.Fork) -> Created:
             await writer.add(commit for commit in batch if commit.number < number)
         last = cut_after(batch[-1], seq)
         await writer.add([last])
+        if last is batch[-1]:  # The fork has the notes that follow the event in its commit, and no later ones.
+            past = await parent.state_after(number)
         log.length, log.hash = number, last.hash
         host = await store.catalog.agents.get(past.agent)  # The parent may have moved to another agent since.
         step = log.step(past)

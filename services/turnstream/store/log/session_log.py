@@ -297,6 +297,13 @@ class SessionLog:
     async def at(self, seq: int) -> tuple[State, Commit]:
         """The state just after this event, and the commit that holds it. The event must be folded already."""
         number = await self.chain.find(seq, self.length)
+        return await self._replay(number, seq), (await self.chain.read([number]))[0]
+
+    async def state_after(self, number: int) -> State:
+        """The state at the end of this commit, which must be folded already."""
+        return self.state if number == self.length else await self._replay(number)
+
+    async def _replay(self, number: int, until_seq: int | None = None) -> State:
         state, first = State(), 1
         if (saved := await snapshots.load(self._blobs, self.session_id)) and await self._matches_log(
             saved[0], number - 1
@@ -304,8 +311,8 @@ class SessionLog:
             state, first = saved[0].state, saved[0].length + 1
         async for batch in self.chain.batches(first, number):
             for whole in await self.chain.unpack(batch):
-                fold_records(state, whole.records, seq)
-        return state, (await self.chain.read([number]))[0]
+                fold_records(state, whole.records, until_seq)
+        return state
 
     async def state_at(self, seq: int) -> State:
         """The state at a point that a caller named."""
