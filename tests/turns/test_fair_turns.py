@@ -172,6 +172,16 @@ async def test_a_worker_that_stops_hands_back_its_runs_and_a_new_one_finds_the_l
     await all_end(services, sessions)
 
 
+async def test_a_ticket_whose_writer_died_before_announcing_it_is_cleared(desk, worker, gate, monkeypatch):
+    monkeypatch.setattr("turnstream.turns.fair_turns.RELOAD_S", 0)
+    services = await worker(gate.agent)
+    streams, names, idle = services.store.streams, services.store.names, await desk.session(tenant="a")
+
+    await streams.publish(names.subject("line", "ticket", "default", idle.id, "turn"), b'{"tenant_id":"a"}')
+
+    await all_end(services, [])
+
+
 async def test_sessions_with_no_tenant_write_nothing_for_tenants(desk, worker, gate):
     store = (await worker(gate.agent)).store
     gate.open()

@@ -1,7 +1,7 @@
 """Gives this process's slots to the tenants that wait in the line, each its fair share and no more than its limit.
 
-It reads and writes nothing while the line is empty. As with a work item, a ticket only decides who looks at a session:
-the claim in the log decides whose writes count.
+While the line is empty, it only lists it once a minute. As with a work item, a ticket only decides who looks at a
+session: the claim in the log decides whose writes count.
 """
 
 import asyncio
@@ -26,7 +26,7 @@ from turnstream.store.work.slots import Slots
 
 logger = logging.getLogger(__name__)
 
-RECOUNT_TICKS, RELOAD_TICKS = 10, 60
+RECOUNT_TICKS, RELOAD_S = 10, 60.0
 """How often the run counts and the copy of the line are read afresh, in case an announcement was lost."""
 _HAND_BACK_S = 2.0
 
@@ -127,7 +127,7 @@ class FairTurns:
         stored = {entry.key: entry for entry in await self._line.entries() if entry.agent in self._handlers}
         for key in stored | believed:
             self._correct(key, believed.get(key), stored.get(key))
-        self._epoch = epoch
+        self._epoch, self._loaded_at = epoch, monotonic()
 
     # From a free slot to work.
 
@@ -236,7 +236,7 @@ class FairTurns:
         for tick in count(1):
             await asyncio.sleep(RENEW_S)
             with suppress(CommandError):
-                if self._epoch != self._store.bus.continuity.epoch or (self._entries and not tick % RELOAD_TICKS):
+                if self._epoch != self._store.bus.continuity.epoch or monotonic() - self._loaded_at > RELOAD_S:
                     await self._reload()
             await self._look_for_the_gone()
             for share in self._shares if not tick % RECOUNT_TICKS else ():
