@@ -11,7 +11,7 @@ async def life(caller):
     await caller.write(session_id, "prompt", message="label-second: nest ask")
     await _answer_until_idle(caller, session_id)
     await caller.write(session_id, "compact", wait=True)
-    fork_id = (await caller.write(session_id, "fork"))["sessionId"]
+    fork_id = await _fork(caller, session_id)
     await caller.write(fork_id, "prompt", message="label-third: slow")
     await caller.write(fork_id, "abort", wait=True)
     await caller.write(fork_id, "rewind", seq=1, summarize=True, wait=True)
@@ -61,7 +61,7 @@ async def tenants(caller):
     for number, session_id in enumerate(burst):
         await caller.write(session_id, "prompt", message=f"label-burst{number}: slow")
     await caller.write(late, "prompt", message="label-late: helper+look", wait=True)
-    fork_id = (await caller.write(late, "fork"))["sessionId"]
+    fork_id = await _fork(caller, late)
     await caller.write(fork_id, "compact", wait=True)
     await caller.write(late, "delete")
 
@@ -73,7 +73,13 @@ async def _create(caller, name="story", **fields):
     return (await caller.write("", "create", name=name, **fields))["sessionId"]
 
 
+async def _fork(caller, session_id):
+    while not (forked := await caller.write(session_id, "fork")):  # A deposed leader may show it still at work.
+        await asyncio.sleep(2)
+    return forked["sessionId"]
+
+
 async def _answer_until_idle(caller, session_id):
-    while (await caller.read(session_id, "get_state"))["status"] != "idle":
+    while (await caller.current_state(session_id))["status"] != "idle":
         await asyncio.sleep(4)  # Long enough to be archived while it waits.
         await caller.answer_pending(session_id)

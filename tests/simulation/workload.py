@@ -70,6 +70,14 @@ class Caller:
     async def read(self, session_id, command, **body):
         return await self._send(Request(session_id, command, body))
 
+    async def current_state(self, session_id):
+        """A state that has every acknowledged command. A deposed leader may answer with an older one."""
+        replies = [reply for one in self._world.requests if one.session_id == session_id for reply in one.replies]
+        acknowledged = max((reply.get("seq", 0) for reply in replies), default=0)
+        while (state := await self.read(session_id, "get_state"))["seq"] < acknowledged:
+            await asyncio.sleep(0.3)
+        return state
+
     async def write(self, session_id, command, **body):
         """The reply, or None after a refusal."""
         world = self._world
