@@ -12,6 +12,7 @@ from pathlib import Path
 from turnstream.local.binary import find_nats_server
 
 START_TIMEOUT_S = 60
+CLUSTER_STARTS = 2
 POLL_INTERVAL_S = 0.01
 
 
@@ -123,17 +124,25 @@ class NatsCluster:
     def start(self):
         """Start the servers, and wait until JetStream has a leader that sees them all."""
         try:
-            for server in self.servers:
-                server.start()
-            deadline = time.monotonic() + START_TIMEOUT_S
-            while not any(self._leads_everyone(port) for port in self._monitor_ports):
-                if time.monotonic() > deadline:
-                    raise RuntimeError(f"The cluster elected no leader:\n{self.servers[0].log.read_text()[-2000:]}")
-                time.sleep(5 * POLL_INTERVAL_S)
+            # About one new cluster in fifty on 2.10 leaves its third server out of JetStream until a restart.
+            for _ in range(CLUSTER_STARTS):
+                for server in self.servers:
+                    server.start()
+                if self._forms_within(START_TIMEOUT_S / CLUSTER_STARTS):
+                    return self
+                self.stop()
         except BaseException:
             self.stop()
             raise
-        return self
+        raise RuntimeError(f"No leader sees the whole cluster:\n{self.servers[0].log.read_text()[-2000:]}")
+
+    def _forms_within(self, seconds):
+        deadline = time.monotonic() + seconds
+        while not any(self._leads_everyone(port) for port in self._monitor_ports):
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(5 * POLL_INTERVAL_S)
+        return True
 
     def stop(self):
         for server in self.servers:
