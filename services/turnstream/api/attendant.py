@@ -10,6 +10,7 @@ from cachetools import LRUCache
 from turnstream.api.alarm import Alarm
 from turnstream.engine import children, effects, work
 from turnstream.engine.state import Effect, Report, SendCommand, Spawn
+from turnstream.engine.step import Step
 from turnstream.protocol import commands as cmd
 from turnstream.protocol.errors import CommandError
 from turnstream.store import Store
@@ -25,6 +26,7 @@ SESSIONS_AT_ONCE = {DEADLINES: 16, EFFECTS: 64}
 that their runs do not all get ahead of a caller's next prompt."""
 DRAIN_S = 1.0
 LOOK_AGAIN_MS = 12_000
+"""How long a cluster's leader that has been replaced may go on answering reads with what it had."""
 
 _HOLDING = work.Due("wait")
 """The work item that the attendant is handling, which its own commits therefore need not queue again."""
@@ -120,13 +122,20 @@ class Attendant:
                     with suppress(Deleted):
                         await create.spawn(self._store, effect.target, spawn, log.state, host.value)
                 else:
+                    self._check_absence_is_certain(effect)
                     reason = f"No agent named {spawn.agent!r} is hosted."
                     await log.commit(lambda step: children.lose(step, effect.target, reason), holding=_HOLDING)
             case Report():
                 progress = children.progress_of(log.state)
+
+                def hear(step: Step) -> bool:
+                    children.hear(step, log.session_id, progress, reported=True)
+                    return log.session_id in step.state.child_ids
+
                 try:
                     parent = await self._store.logs.cached(effect.target)
-                    await parent.commit(lambda step: children.hear(step, log.session_id, progress, reported=True))
+                    if not await parent.commit(hear):
+                        self._check_absence_is_certain(effect)
                 except (Deleted, Damaged):
                     pass
                 except NotFound:
@@ -139,3 +148,10 @@ class Attendant:
                         raise
                     if isinstance(error, NotFound):
                         await rebuild.check_absent(self._store, effect.target)
+                    elif error.code == "not_found" and not isinstance(error, Deleted):
+                        self._check_absence_is_certain(effect)
+
+    def _check_absence_is_certain(self, effect: Effect) -> None:
+        """Before giving up on an effect whose agent, child or wait is not there: raise if that read may be old."""
+        if self._store.bus.clustered and self._store.clock() < effect.owed_at + LOOK_AGAIN_MS:
+            raise CommandError("unavailable", f"Work for {effect.target} waits in case NATS has changed its leader.")

@@ -18,7 +18,7 @@ _NAME_OF = {kind: name for name, kind in cmd.SESSION_COMMANDS.items()}
 
 
 def owe(step: Step, target: str, body: EffectBody) -> None:
-    step.note(notes.EffectOwed(effect=Effect(step.mint("e"), target, body)))
+    step.note(notes.EffectOwed(effect=Effect(step.mint("e"), target, body, step.now_ms)))
 
 
 def owe_command(step: Step, target: str, command: cmd.Write) -> None:

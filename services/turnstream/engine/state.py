@@ -259,6 +259,7 @@ class Effect(_InNotes, frozen=True):
     id: str
     target: str
     body: EffectBody
+    owed_at: int
 
 
 class State(Struct):
