@@ -34,3 +34,12 @@ async def test_an_answer_for_a_wait_that_is_not_found_is_kept_until_an_old_leade
     with pytest.raises(CommandError, match="changed its leader"):
         await attendant._deliver(None, Effect("recent", "child", answer, owed_at=1))
     await attendant._deliver(None, Effect("old", "child", answer, owed_at=0))
+
+
+@pytest.mark.slow
+def test_a_delete_reaches_a_child_that_an_old_leader_of_the_catalog_lacks(monkeypatch):
+    crash = Crash(b'"token":', "depose", "tenants")
+    with monkeypatch.context() as planted:
+        planted.setattr("turnstream.store.lifecycle.rebuild.check_absent", AsyncMock())
+        seed = next(seed for seed in range(40) if "is gone" in str(simulate(seed, crash).violations))
+    assert_holds(seed, crash)

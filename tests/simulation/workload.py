@@ -98,9 +98,9 @@ class Caller:
                 if "error" not in reply:
                     request.replies.append(reply)
                     return reply
-                # A deposed leader of the catalog has not heard of the newest sessions.
-                catalog = self._world.server.streams["TURNSTREAM_CATALOG"]
-                may_be_stale = reply["error"]["code"] == "not_found" and sent_at < catalog.deposed_until
+                # A deposed leader has not heard of the newest sessions, or agents.
+                asked = {"not_found": "CATALOG", "unknown_agent": "REGISTRY"}.get(reply["error"]["code"])
+                may_be_stale = asked and sent_at < self._world.server.streams[f"TURNSTREAM_{asked}"].deposed_until
                 if reply["error"]["code"] != "unavailable" and not may_be_stale:
                     request.refusals.append(reply["error"])
                     return None

@@ -25,7 +25,7 @@ from turnstream.protocol.wire import JsonObject
 from turnstream.store import Store
 from turnstream.store.format.versions import Damaged
 from turnstream.store.jetstream.streams import StoreFull
-from turnstream.store.lifecycle import create, damage, delete
+from turnstream.store.lifecycle import create, damage, delete, rebuild
 from turnstream.store.log.errors import Deleted, NotFound
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.work import agent_requests
@@ -167,8 +167,10 @@ class Handlers:
     async def _delete_children(self, log: SessionLog, command: cmd.Delete) -> None:
         """They go first, since only their parent's log names them."""
         for child_id in await damage.children_of(self._store, log):
-            with suppress(NotFound):
+            try:
                 await self._delete(child_id, cmd.Delete(include_forks=command.include_forks, wait=command.wait))
+            except NotFound:
+                await rebuild.check_absent(self._store, child_id)
 
     async def _write_and_wind_down(self, log: SessionLog, command: cmd.Delete) -> None:
         """Close the session first. A worker that is slow to stop is fenced off by the deletion itself."""
