@@ -17,7 +17,7 @@ from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
 from msgspec import Meta, Struct, structs
 
-FORMAT = 2
+FORMAT = 3
 """The newest format that this version reads and writes."""
 
 
