@@ -280,6 +280,9 @@ def responses(body):
                 fields(item, "role content", "type")
                 pairing.settled()
                 responses_parts(item["content"])
+            case "message", "system":
+                fields(item, "role content", "type")
+                text(item["content"])
             case "message", "assistant":
                 fields(item, "role content", "type phase")
                 require(item.get("phase") in (None, "commentary", "final_answer"), "unknown phase")

@@ -39,6 +39,7 @@ _CONTENT_CODE = re.compile(r"image|policy|content_filter")
 _OVERFLOW_CODES = {
     "context_length_exceeded",
     "exceed_context_size_error",
+    "request_json_values_limit_exceeded",
     "request_too_large",
     "too_many_prompt_tokens",
 }
@@ -47,9 +48,25 @@ _BAD_OUTPUT_CODES = {"tool_use_failed", "output_parse_failed"}
 _QUOTA_CODE = re.compile(
     r"(?:insufficient|current|daily)_quota|_balance|spend_limit|usage_limit|billing_|budget_exceeded"
 )
+# Anthropic refuses an account with status 400 too, and only these codes tell that from a refusal of the request.
+_ACCOUNT_CODES = {
+    "claude_code_key_creator_not_member",
+    "claude_code_version_too_old",
+    "cmek_key_disabled",
+    "cmek_key_network_blocked",
+    "cmek_not_approved",
+    "inference_geo_required",
+    "organization_on_hold",
+    "organization_type_not_supported",
+    "organization_url_fetch_disabled",
+    "parent_organization_required",
+    "workspace_human_review_disabled",
+}
 
 # A 400 with one of these is about the configuration. Leaving out history would lose it, and mend nothing.
-_SETUP_CODE = re.compile(r"api_key|model_not_found|failed_precondition|(?:unsupported|unknown)_(?:parameter|value)")
+_SETUP_CODE = re.compile(
+    r"api_key|model_not_found|failed_precondition|(?:unsupported|unknown)_(?:parameter|value|charset)|body_encoding"
+)
 _SETUP_WORDS = re.compile(
     r"\bmax_(?:[a-z]+_)?tokens|budget_tokens|reasoning[._]effort|thinking\.type|output_config|stream_options"
     r"|\btools[.\[]\d|schema for function|does not support (?:tools|thinking)|tool choice requires"
@@ -180,6 +197,8 @@ class Failure(Exception):
             return self._kind, _REMEDIES[self._kind]
         if self._out_of_quota(status):
             return "final", "Check the account's credit and limits."
+        if _ACCOUNT_CODES.intersection(self.codes):
+            return "final", "Check the account's settings at the provider."
         kind = self._kind_for(status)
         bad_key = status in (401, 403) or any("api_key" in code for code in self.codes) or self._says(_KEY_WORDS)
         if kind == "final" and bad_key:

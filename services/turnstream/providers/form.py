@@ -51,6 +51,7 @@ class Form(Struct, frozen=True, kw_only=True):
     tools_need_no_effort: bool = False
     signs_calls: bool = False  # The first call of each answer carries a signature, as Gemini demands.
     phases: bool = False  # Each earlier answer says whether it was final.
+    instructions_as_input: bool = False  # From GPT-6.2 on, the field `instructions` is never cached.
     output_limit: int | None = None
     tool_limit: int | None = None
     left_out: frozenset[str] = frozenset()  # Those of the optional fields that the server does not know.
@@ -78,7 +79,8 @@ class Form(Struct, frozen=True, kw_only=True):
 
 def first_form(model: Model) -> Form:
     """The form that the model's settings, id and address suggest."""
-    new_gpt = (version_of("gpt", model.id) or (0, 0)) >= (5, 4)
+    gpt = version_of("gpt", model.id) or (0, 0)
+    new_gpt = gpt >= (5, 4)
     # Claude is adaptive from 4.6 on. Servers that only imitate its API know the older mode.
     adaptive = "claude" in model.id and (version_of("claude", model.id) or (5, 0)) >= (4, 6)
     # DeepSeek and Ollama ignore the newer name without a word, so no refusal would ever correct it.
@@ -92,6 +94,7 @@ def first_form(model: Model) -> Form:
         tools_need_no_effort=model.api == "openai-chat" and new_gpt and model.id.startswith("gpt-"),
         signs_calls=model.id.removeprefix("models/").startswith("gemini-"),
         phases=new_gpt,
+        instructions_as_input=gpt >= (6, 2),
     )
 
 

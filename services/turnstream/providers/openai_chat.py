@@ -27,7 +27,15 @@ from turnstream.providers.failures import Failure
 from turnstream.providers.form import Form
 from turnstream.providers.history import FILLER, encoded_turns, json_body, sendable
 from turnstream.providers.models import Model
-from turnstream.providers.openai_shared import PromptDetails, bearer, data_url, pdf_name, stored_json, usage_of
+from turnstream.providers.openai_shared import (
+    CacheCounts,
+    PromptDetails,
+    bearer,
+    data_url,
+    pdf_name,
+    stored_json,
+    usage_of,
+)
 from turnstream.providers.request import ModelRequest
 from turnstream.providers.tool_schemas import object_schema
 
@@ -170,22 +178,33 @@ class _Delta(Part):
     tool_calls: list[_Call] | None = None
 
 
-class _Choice(Part):
-    delta: _Delta | None = None
-    finish_reason: str | None = None
-    error: Any = None
-
-
-class _Usage(Part):
+class _Usage(CacheCounts):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     total_tokens: int | None = None
     prompt_tokens_details: PromptDetails | None = None
 
 
+class _Choice(Part):
+    usage: _Usage | None = None  # Moonshot puts it here.
+    delta: _Delta | None = None
+    finish_reason: str | None = None
+    error: Any = None
+
+
+class _Groq(Part):
+    usage: _Usage | None = None
+
+
+class _Timings(Part):
+    cache_n: int | None = None  # The cached tokens, from builds of llama.cpp that leave them out of the usage.
+
+
 class _Chunk(Part):
     choices: list[_Choice] | None = None
     usage: _Usage | None = None
+    x_groq: _Groq | None = None
+    timings: _Timings | None = None
     system_fingerprint: str | None = None
     error: Any = None
 
@@ -202,6 +221,7 @@ class Reader(StreamReader[_Chunk]):
         self._details: list[JsonObject] = []
 
     def read(self, frame: _Chunk) -> None:
+        usage = self._count(frame)  # First, since an answer that this frame fails is paid for too.
         if frame.error:
             raise Failure.from_json(frame.error)
         for choice in (frame.choices or ())[:1]:
@@ -211,12 +231,18 @@ class Reader(StreamReader[_Chunk]):
                 raise Failure.from_json(choice.error)
             note_stop_reason(self.draft, choice.finish_reason)
             self.whole = self.whole or bool(choice.finish_reason)
-        if (usage := frame.usage) and (usage.prompt_tokens or usage.completion_tokens or usage.total_tokens):
-            self.draft.usage = usage_of(
-                usage.prompt_tokens, usage.completion_tokens, usage.total_tokens, usage.prompt_tokens_details
-            )
-            if frame.system_fingerprint == "fp_ollama":
-                self._refuse_cut_prompt(usage.prompt_tokens or 0)
+        if usage and frame.system_fingerprint == "fp_ollama":
+            self._refuse_cut_prompt(usage.prompt_tokens or 0)
+
+    def _count(self, frame: _Chunk) -> _Usage | None:
+        usage = frame.usage or (frame.x_groq and frame.x_groq.usage) or (frame.choices and frame.choices[0].usage)
+        if not (usage and (usage.prompt_tokens or usage.completion_tokens or usage.total_tokens)):
+            return None
+        beside = CacheCounts(cached_tokens=frame.timings.cache_n) if frame.timings else usage
+        self.draft.usage = usage_of(
+            usage.prompt_tokens, usage.completion_tokens, usage.total_tokens, usage.prompt_tokens_details, beside
+        )
+        return usage
 
     def finish(self) -> None:
         # Some servers name no finish reason, and only end the stream in good order.

@@ -22,7 +22,15 @@ from turnstream.providers.failures import Failure
 from turnstream.providers.form import Form
 from turnstream.providers.history import encoded_turns, json_body, sendable
 from turnstream.providers.models import Model
-from turnstream.providers.openai_shared import PromptDetails, bearer, data_url, pdf_name, stored_json, usage_of
+from turnstream.providers.openai_shared import (
+    CacheCounts,
+    PromptDetails,
+    bearer,
+    data_url,
+    pdf_name,
+    stored_json,
+    usage_of,
+)
 from turnstream.providers.request import ModelRequest
 from turnstream.providers.tool_schemas import object_schema
 
@@ -43,8 +51,12 @@ def request_body(model: Model, request: ModelRequest, form: Form) -> bytes:
         fields |= form.optional("include", ["reasoning.encrypted_content"])
     if effort := form.effort(model, request):
         fields["reasoning"] = {"effort": effort} | ({} if effort == "none" else form.optional("summary", "auto"))
+    lead = []
     if request.system.strip() and not form.system_as_user:
-        fields["instructions"] = request.system
+        if form.instructions_as_input:
+            lead = [b"," + encode({"type": "message", "role": "system", "content": request.system})]
+        else:
+            fields["instructions"] = request.system
     if request.tools:
         # Strict mode would refuse any schema that has an optional argument.
         fields["tools"] = [
@@ -59,7 +71,7 @@ def request_body(model: Model, request: ModelRequest, form: Form) -> bytes:
         ]
     phased = form.phases and "phase" not in form.left_out
     turns = encoded_turns(model, request, form, lambda turn: _items(turn, phased))
-    return json_body(with_settings(fields, model), "input", turns)
+    return json_body(with_settings(fields, model), "input", lead + turns)
 
 
 def _items(turn: Sequence[ModelMessage], phased: bool) -> list[JsonObject]:
@@ -118,7 +130,7 @@ class _Item(Part):
     content: list[JsonObject] | None = None
 
 
-class _Usage(Part):
+class _Usage(CacheCounts):
     input_tokens: int | None = None
     output_tokens: int | None = None
     total_tokens: int | None = None
@@ -211,7 +223,7 @@ class Reader(StreamReader[_Frame]):
     def _end(self, event: str, response: _Response) -> None:
         if usage := response.usage:
             self.draft.usage = usage_of(
-                usage.input_tokens, usage.output_tokens, usage.total_tokens, usage.input_tokens_details
+                usage.input_tokens, usage.output_tokens, usage.total_tokens, usage.input_tokens_details, usage
             )
         if event == "response.failed" or response.error:
             raise Failure.from_json(response.error or "the server ended the answer with an error")
