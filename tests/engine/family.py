@@ -25,7 +25,11 @@ class Family:
                 self.members[effect.target].commit(lambda step: children.hear(step, child_id, progress, reported=True))
             case SendCommand():
                 with suppress(CommandError):
-                    self.members[effect.target].send(effects.command_of(effect))
+                    self.send(effect.target, effects.command_of(effect))
+
+    def send(self, session_id, command):
+        member = self.members[session_id]
+        return self.send(*routed) if (routed := children.route(member.state, command)) else member.send(command)
 
     def deliver(self):
         """Deliver all that is owed, each effect twice, as after a crash."""

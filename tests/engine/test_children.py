@@ -117,9 +117,9 @@ def test_a_grandchilds_approval_shows_in_each_ancestor_until_it_is_answered():
 
     [shown] = parent.events(ev.ApprovalRequested)
     assert (shown.approval_id, shown.tool_name, shown.child_id) == (approval_id, "refund", child.state.session_id)
-    assert (parent.status, children.owner_of(parent.state, approval_id)) == ("awaiting_approval", shown.child_id)
+    assert parent.status == "awaiting_approval"
 
-    grandchild.send(cmd.Approve(approval_id=approval_id, allow=False, actor="ann"))
+    family.send("s", cmd.Approve(approval_id=approval_id, allow=False, actor="ann"))
     family.deliver()
 
     assert [(end.decision, end.actor) for end in parent.events(ev.ApprovalResolved)] == [("denied", "ann")]
@@ -134,9 +134,9 @@ def test_a_childs_approval_that_the_parent_shows_as_aborted_is_not_passed_on():
 
     parent.user_aborts()
 
-    assert (child.status, children.owner_of(parent.state, approval_id)) == ("awaiting_approval", None)
+    assert child.status == "awaiting_approval"
     with pytest.raises(CommandError, match="it was aborted"):
-        parent.send(cmd.Approve(approval_id=approval_id, allow=True))
+        family.send("s", cmd.Approve(approval_id=approval_id, allow=True))
 
 
 def test_the_next_message_to_the_parent_answers_its_childs_question():

@@ -120,6 +120,48 @@ def test_cron_keeps_the_local_time_across_a_change_of_clocks(story, line, start,
     assert ticks(story, line, start, 2) == expected
 
 
+@pytest.mark.parametrize(
+    ("start", "expected"),
+    [
+        ("2027-03-28T01:00", ["03-28 01:30+0100", "03-28 03:30+0200"]),
+        ("2027-10-31T01:45", ["10-31 02:30+0200", "10-31 02:30+0100"]),
+    ],
+)
+def test_a_line_with_a_star_for_its_hour_keeps_its_interval_across_a_change_of_clocks(story, start, expected):
+    assert ticks(story, "30 * * * *", start, 2) == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "days"),
+    [
+        ("0 9 * * SAT-SUN", [5, 6, 12, 13]),
+        ("0 9 * * mon-sun", [5, 6, 7, 8]),
+        ("0 9 * * 6-0,WED", [5, 6, 9, 12]),
+        ("0 9 * * FRI-MON", [5, 6, 7, 11]),
+        ("0 9 * * FRI-TUE/2", [6, 8, 11, 13]),
+        ("0 9 * * 7-1", [6, 7, 13, 14]),
+        ("@daily", [6, 7, 8, 9]),
+        (" @Weekly", [6, 13, 20, 27]),
+    ],
+)
+def test_shorthands_and_ranges_over_the_end_of_the_week(story, line, days):
+    saturday = "2027-06-05T08:00"
+    assert [int(tick[3:5]) for tick in ticks(story, line, saturday, 4)] == days
+
+
+def test_a_host_that_lacks_the_zone_leaves_the_timer_to_another_and_goes_on(story, monkeypatch):
+    schedule(story, cron="0 * * * *", timezone="Europe/Berlin")
+    story.now_ms += HOUR_MS
+    with monkeypatch.context() as patch:
+        patch.setattr("turnstream.engine.cron.ZoneInfo", {}.__getitem__)
+        story.exchange("Hello.")
+    assert list(story.outcomes().values()) == ["completed"]
+
+    story.time_passes(60_000)
+
+    assert (len(story.events(ev.TimerFired)), story.state.timers["t"].due_at) == (1, 2 * HOUR_MS)
+
+
 def test_ticks_that_were_missed_or_that_come_while_one_is_queued_count_as_one(story):
     schedule(story, cron="0 * * * *")
     story.user_says("Go.")

@@ -65,8 +65,8 @@ class Handlers:
                 return await damage.fork(store, session_id, command)
             case cmd.Delete():
                 return await self._delete(session_id, command)
-            case cmd.Approve(approval_id=wait_id) | cmd.Resolve(wait_id=wait_id):
-                return await self._answer_wait(await store.logs.current(session_id), wait_id, command)
+            case cmd.Approve() | cmd.Resolve():
+                return await self._answer_wait(await store.logs.current(session_id), command)
             case cmd.Write():
                 return await self._write(await store.logs.cached(session_id), command, traceparent)
             case cmd.PutBlob():
@@ -92,12 +92,12 @@ class Handlers:
         await self._store.spend.count(log.state)  # So that the caller's next `get_tenant` has it.
         return outcome
 
-    async def _answer_wait(self, log: SessionLog, wait_id: str, command: cmd.Approve | cmd.Resolve) -> object:
-        """A child's wait is answered in the child, so that two answers, one in each session, cannot both count."""
-        if not (child_id := children.owner_of(log.state, wait_id)):
+    async def _answer_wait(self, log: SessionLog, command: cmd.Approve | cmd.Resolve) -> object:
+        if not (routed := children.route(log.state, command)):
             return await self._write(log, command)
         commands.check_head(log.state, command)
-        await self.handle(child_id, replace(command, expected_seq=None), None)
+        child_id, passed_on = routed
+        await self.handle(child_id, passed_on, None)
         await self.attendant.look_up_child(log, child_id)
         return replies.Done(seq=log.state.seq)
 

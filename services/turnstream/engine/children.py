@@ -9,7 +9,7 @@ from collections.abc import Callable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from turnstream.engine import calls, effects, inputs, notes, waits
+from turnstream.engine import calls, effects, inputs, notes, timers, waits
 from turnstream.engine.budgets import tokens_left
 from turnstream.engine.fold import fingerprint
 from turnstream.engine.policy import Policy
@@ -133,18 +133,18 @@ def dismiss_unwanted(step: Step) -> None:
     dismiss(step, unwanted)
 
 
-def owner_of(state: State, wait_id: str) -> str | None:
-    """The child that this approval or question belongs to, and that alone can take its answer.
+def route(state: State, command: cmd.Command) -> tuple[str, cmd.Command] | None:
+    """If the command answers a child's approval or question: that child, and what to send it instead.
 
-    One that the parent shows as aborted has none: its child may not have heard of the abort, and would take the answer.
+    Only the child takes the answer, so that two answers, one in each session, cannot both count. A wait that the parent
+    shows as aborted is not passed on: its child may not have heard of the abort, and would take the answer.
     """
+    if not isinstance(command, cmd.Approve | cmd.Resolve):
+        return None
+    wait_id = command.approval_id if isinstance(command, cmd.Approve) else command.wait_id
     ended = state.ended_waits.get(wait_id)
     mirrored = state.child_waits.get(wait_id) or (ended if ended and ended.outcome != "aborted" else None)
-    return mirrored.child_id if mirrored else None
-
-
-def open_question(state: State) -> ev.WaitStarted | None:
-    return next((wait for wait in state.blocking_child_waits if isinstance(wait, ev.WaitStarted)), None)
+    return (mirrored.child_id, replace(command, expected_seq=None)) if mirrored and mirrored.child_id else None
 
 
 def _refusal(state: State) -> str | None:
@@ -171,9 +171,16 @@ def _mirror(step: Step, child: Child, progress: Progress) -> None:
                 else ev.ApprovalResolved(approval_id=wait_id, decision="aborted")
             )
             step.emit(replace(ending, session_id="", run_id=None, child_id=child.id))
+            if isinstance(ending, ev.WaitEnded) and ending.reason == "resolved" and not ending.timer_id:
+                timers.cancel_on_input(step)  # The user has replied.
     for wait_id, wait in still_open.items():
-        if wait_id not in step.state.child_waits:
+        # A question that has ended here is still open in the child while the answer is on its way.
+        if wait_id not in step.state.child_waits and not _is_being_answered(step.state, wait):
             step.emit(replace(wait, session_id="", run_id=None, child_id=child.id, tool_call_id=child.call_id))
+
+
+def _is_being_answered(state: State, wait: ev.ApprovalRequested | ev.WaitStarted) -> bool:
+    return isinstance(wait, ev.WaitStarted) and wait.wait_id in state.ended_waits
 
 
 def _finish(step: Step, child: Child, text: str, failed: bool) -> None:

@@ -1,6 +1,6 @@
 """The commands that bring a session an input, or make it take one up again."""
 
-from turnstream.engine import children, effects, inputs, notes, timers, waits, work
+from turnstream.engine import inputs, notes, questions, timers, waits, work
 from turnstream.engine.step import Step
 from turnstream.engine.validation import directs, needs_own_run
 from turnstream.protocol import commands as cmd
@@ -21,13 +21,13 @@ def prompt(
         _check_client_tools(command.tools, agent)
     if step.state.run:
         _offer_tools(step, command)
-        if _has_open_question(step) and needs_own_run(command):
+        if questions.are_open(step.state) and needs_own_run(command):
             raise CommandError(
                 "busy",
                 "The run waits for the answer to a question. To give it, leave out `agent`, `guest`, `model`, "
                 "`thinkingLevel`, `outputSchema` and `instructions`, which hold for a new run. Or abort.",
             )
-        if not (command.streaming_behavior or _has_open_question(step)):
+        if not (command.streaming_behavior or questions.are_open(step.state)):
             raise CommandError("busy", "A run is in progress. Wait for it, abort it, or set `streamingBehavior`.")
         queued = enqueue(step, command, command.streaming_behavior or "steer")
         return replies.Accepted(input_id=queued.input_id, run_id=step.run.id, seq=queued.seq, disposition="queued")
@@ -46,15 +46,10 @@ def prompt(
 
 def enqueue(step: Step, command: _Input, queue: ev.Queue) -> replies.Queued:
     """Queue a caller's message. If a question is open, the message answers it, and joins as a steer."""
-    message, asking = _user_message(step, command), _has_open_question(step)
+    message, asking = _user_message(step, command), questions.are_open(step.state)
     inputs.check_room(step.state, message)
     accepted = inputs.enqueue(step, message, "steer" if asking else queue)
-    if waits.questions(step.state):
-        waits.answer_questions(step, "The user's answer is the next message.", command.actor)
-    elif asking and (question := children.open_question(step.state)):
-        content: list[TextContent | cmd.Image] = [TextContent(text=command.message), *(command.images or ())]
-        answer = cmd.Resolve(wait_id=question.wait_id, content=content, actor=command.actor)
-        effects.owe_command(step, question.child_id or "", answer)
+    questions.answer(step, command)
     timers.cancel_on_input(step)
     return replies.Queued(input_id=message.input_id, seq=accepted.seq)
 
@@ -98,11 +93,6 @@ def retry(step: Step, traceparent: str | None) -> replies.Accepted:
     step.note(notes.RunOpened(id=step.mint("r"), traceparent=traceparent))
     retried = step.emit(ev.RunRetried(failed_run_id=failed.id, input_ids=input_ids))
     return replies.Accepted(input_id=input_ids[0], run_id=step.run.id, seq=retried.seq, disposition="started")
-
-
-def _has_open_question(step: Step) -> bool:
-    state = step.state
-    return bool(state.run and not state.run.abort and (waits.questions(state) or children.open_question(state)))
 
 
 def _offer_tools(step: Step, command: cmd.Prompt) -> None:

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from turnstream.engine import inputs, waits
-from turnstream.engine.cron import next_tick_ms
+from turnstream.engine import inputs, questions
+from turnstream.engine.cron import UnknownZone, next_tick_ms, plain_line
 from turnstream.engine.step import Step
 from turnstream.engine.validation import unix_ms
 from turnstream.protocol import commands as cmd
@@ -13,7 +13,7 @@ from turnstream.protocol.errors import CommandError
 from turnstream.protocol.limits import MAX_DELAY_S, MAX_TIMERS
 from turnstream.protocol.messages import TextContent, UserMessage
 
-FULL_QUEUE_DELAY_MS = 60_000
+TRY_AGAIN_MS = 60_000
 
 
 def schedule(step: Step, command: cmd.Schedule) -> replies.Scheduled:
@@ -30,7 +30,7 @@ def timer_for(command: cmd.Schedule, now_ms: int) -> ev.TimerSet:
         timer_id=command.timer_id,
         due_at=_first_due_ms(command, now_ms),
         message=command.message,
-        cron=command.cron,
+        cron=command.cron and plain_line(command.cron),
         timezone=command.timezone,
         cancel_on_input=command.cancel_on_input,
         actor=command.actor,
@@ -65,6 +65,11 @@ def fire_due(step: Step) -> None:
 
 def _fire(step: Step, timer: ev.TimerSet) -> None:
     state = step.state
+    try:
+        next_tick = timer.cron and next_tick_ms(timer.cron, timer.timezone, step.now_ms)
+    except UnknownZone:  # The host that set the timer knows its zone, and may be the next to look.
+        _set_again(step, timer, step.now_ms + TRY_AGAIN_MS)
+        return
     message = UserMessage(
         content=[TextContent(text=timer.message)],
         input_id=step.mint("i"),
@@ -79,16 +84,15 @@ def _fire(step: Step, timer: ev.TimerSet) -> None:
         inputs.clear(step, only=[last_tick])
         still_queued = False
     if not (still_queued or inputs.has_room(state, message)):
-        _set_again(step, timer, step.now_ms + FULL_QUEUE_DELAY_MS)
+        _set_again(step, timer, step.now_ms + TRY_AGAIN_MS)
         return
     if not still_queued:
         step.emit(ev.TimerFired(timer_id=timer.timer_id, input_id=message.input_id))
-        # Behind an open question, "they have not answered yet" would wait for that very answer.
-        asked = bool(waits.questions(state))
-        waits.answer_questions(step, "No answer has come yet. The message of a timer follows.")
+        asked = questions.are_open(state)
+        questions.end_for_timer(step, timer)
         inputs.accept(step, message, "steer" if asked else "followUp")
-    if timer.cron:
-        _set_again(step, timer, next_tick_ms(timer.cron, timer.timezone, step.now_ms))
+    if next_tick:
+        _set_again(step, timer, next_tick)
 
 
 def _set_again(step: Step, timer: ev.TimerSet, due_at: int) -> None:
@@ -97,7 +101,7 @@ def _set_again(step: Step, timer: ev.TimerSet, due_at: int) -> None:
 
 def _first_due_ms(command: cmd.Schedule, now_ms: int) -> int:
     if command.cron is not None:
-        return next_tick_ms(command.cron, command.timezone, now_ms)
+        return next_tick_ms(plain_line(command.cron), command.timezone, now_ms)
     if command.at is None:
         return now_ms + round((command.after_s or 0) * 1000)
     at_ms = unix_ms(command.at, "at")

@@ -101,10 +101,10 @@ def resolve(step: Step, command: cmd.Resolve) -> None:
         step.note(notes.Resolved(tool_call_id=call.id, resolution=resolution))
 
 
-def give_result(step: Step, call: Call, resolution: Resolution) -> None:
+def give_result(step: Step, call: Call, resolution: Resolution, timer_id: str | None = None) -> None:
     """End the call's wait. The call ends with it, unless a worker has to show the result to the hooks first."""
     assert isinstance(call.wait, ev.WaitStarted)
-    step.emit(ev.WaitEnded(wait_id=call.wait.wait_id, reason="resolved", actor=resolution.actor))
+    step.emit(ev.WaitEnded(wait_id=call.wait.wait_id, reason="resolved", actor=resolution.actor, timer_id=timer_id))
     if call.hooked:
         step.note(notes.Resolved(tool_call_id=call.id, resolution=resolution))
     else:

@@ -77,6 +77,7 @@ from turnstream.protocol.events.shell import MessageAdded as MessageAdded
 from turnstream.protocol.events.waits import ApprovalRequested as ApprovalRequested
 from turnstream.protocol.events.waits import ApprovalResolved as ApprovalResolved
 from turnstream.protocol.events.waits import CancelReason as CancelReason
+from turnstream.protocol.events.waits import ChainSlowed as ChainSlowed
 from turnstream.protocol.events.waits import Decision as Decision
 from turnstream.protocol.events.waits import TimerCancelled as TimerCancelled
 from turnstream.protocol.events.waits import TimerFired as TimerFired

@@ -56,6 +56,7 @@ from turnstream.protocol.events.shell import BashExecutionUpdate, BashFinished, 
 from turnstream.protocol.events.waits import (
     ApprovalRequested,
     ApprovalResolved,
+    ChainSlowed,
     TimerCancelled,
     TimerFired,
     TimerSet,
@@ -114,6 +115,7 @@ AnyLoggedEvent = (
     | WaitEnded
     | TimerSet
     | TimerFired
+    | ChainSlowed
     | TimerCancelled
     | RunRetried
     | BashStarted

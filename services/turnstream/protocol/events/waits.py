@@ -50,7 +50,10 @@ class WaitStarted(LoggedEvent, frozen=True, kw_only=True, tag="wait_started"):
 
 
 class WaitEnded(LoggedEvent, frozen=True, kw_only=True, tag="wait_ended"):
-    """A wait is over, and its call's result follows. With `childId` it was that sub-agent's question."""
+    """A wait is over, and its call's result follows. With `childId` it was that sub-agent's question.
+
+    `timerId` is the timer that ended a question which nobody had answered.
+    """
 
     since_format: ClassVar[int] = 2
 
@@ -58,6 +61,7 @@ class WaitEnded(LoggedEvent, frozen=True, kw_only=True, tag="wait_ended"):
     reason: Literal["resolved", "expired", "aborted"]
     actor: str | None = None
     child_id: str | None = None
+    timer_id: Annotated[str | None, since(1)] = None
 
 
 class TimerSet(LoggedEvent, frozen=True, kw_only=True, tag="timer_set"):
@@ -82,6 +86,16 @@ class TimerFired(LoggedEvent, frozen=True, kw_only=True, tag="timer_fired"):
 
     timer_id: str
     input_id: str
+
+
+class ChainSlowed(LoggedEvent, frozen=True, kw_only=True, tag="chain_slowed"):
+    """Runs have kept starting runs with no word from a caller. So this timer, or sub-agent, waits until `until`."""
+
+    since_format: ClassVar[int] = 1
+
+    until: int
+    timer_id: str | None = None
+    child_id: str | None = None
 
 
 class TimerCancelled(LoggedEvent, frozen=True, kw_only=True, tag="timer_cancelled"):
