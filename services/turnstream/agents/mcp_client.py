@@ -9,10 +9,13 @@ from collections.abc import AsyncIterator
 
 import httpx2
 import mcp
+import pydantic
 from mcp import types
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
-from mcp.shared.exceptions import ConnectionClosedError, MCPError
+from mcp.client.subscriptions import ListenNotSupportedError
+from mcp.shared.dispatcher import ProgressFnT
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from turnstream.agents.calling import CallFailed, describe
 from turnstream.agents.mcp_server import McpServer
@@ -36,6 +39,8 @@ RELIST_S = 2.0
 
 REFRESH_S = 30.0
 MAX_PAGES = 100
+_FAILURES_BEFORE_RECONNECT = 3
+_FIRST_PAUSE_S = 0.1
 _SHORTEST_SECRET_CHARS = 8
 
 
@@ -57,6 +62,8 @@ class McpConnection:
         self._up_to_date.set()
         self._changes = 0
         self._relist_by = 0.0
+        self._calls_in_progress = 0
+        self._failures_in_a_row = 0
 
     def left_out(self) -> dict[str, str]:
         """Why each tool that the server lists is not offered, or why none of them is."""
@@ -90,7 +97,16 @@ class McpConnection:
             await ctx.progress(message or (f"{progress:g} of {total:g}" if total else f"{progress:g}"))
 
         client = await self._answering_client()
-        await confirm_start(ctx)
+        self._calls_in_progress += 1
+        try:
+            await confirm_start(ctx)
+            return await self._call_on(client, name, args, report)
+        finally:
+            self._calls_in_progress -= 1
+
+    async def _call_on(
+        self, client: mcp.Client, name: str, args: JsonObject, report: ProgressFnT
+    ) -> types.CallToolResult:
         try:
             return await client.call_tool(name, args, progress_callback=report)
         except Exception as error:
@@ -110,18 +126,37 @@ class McpConnection:
         """
         loop = asyncio.get_running_loop()
         give_up_at = loop.time() + WAIT_S
+        failures, fault = 0, ""
         while loop.time() < give_up_at:
             if client := self._client:
                 try:
                     await client.list_tools()
-                    return client
                 except Exception as error:
-                    self._drop(client, error)
-            self._look_again.set()
+                    failures, fault = failures + 1, self._describe(error)
+                    # A refusal is an answer too. Over HTTP it may be a proxy's, so there we first ask a few times.
+                    if _is_answer(error) and (not self.server.url or failures > _FAILURES_BEFORE_RECONNECT):
+                        return client
+                    self._on_failure(client, error)
+                    await asyncio.sleep(min(failures * _FIRST_PAUSE_S, 1))
+                else:
+                    self._failures_in_a_row = 0
+                    return client
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout_at(give_up_at):
                     await self._connected.wait()
-        raise CallFailed(f"The tool did not run: the MCP server {self.server.name} is unavailable ({self._fault}).")
+        raise CallFailed(
+            f"The tool did not run: the MCP server {self.server.name} is unavailable ({fault or self._fault})."
+        )
+
+    def _on_failure(self, client: mcp.Client, error: Exception) -> None:
+        """Reconnecting ends every session's calls, and restarts a child process. So one error is not reason enough."""
+        if client is not self._client or (_is_answer(error) and not self.server.url):
+            return
+        self._failures_in_a_row += 1
+        is_gone = isinstance(error, SessionNotFoundError if self.server.url else ConnectionClosedError)
+        seems_stuck = isinstance(error, TimeoutError) or self._failures_in_a_row >= _FAILURES_BEFORE_RECONNECT
+        if is_gone or (seems_stuck and not self._calls_in_progress):
+            self._drop(client, error)
 
     def _drop(self, client: mcp.Client | None, error: BaseException) -> None:
         if client is self._client:
@@ -140,9 +175,13 @@ class McpConnection:
                     self._connect() as client,
                     self._subscribed(client),
                 ):
-                    await self._refresh_list(client)
+                    try:
+                        await self._refresh_list(client)
+                    except MCPError as error:
+                        if not (self._listed and _is_answer(error)):  # Otherwise the list that we have will do.
+                            raise
                     connecting.reschedule(None)
-                    self._client = client
+                    self._client, self._failures_in_a_row = client, 0
                     self._connected.set()
                     self._first_attempt_over.set()
                     delay_s = 0.1
@@ -157,14 +196,22 @@ class McpConnection:
 
     async def _keep_list_fresh(self, client: mcp.Client) -> None:
         """Keep the list of tools fresh until the connection is dropped."""
+        wait_s = REFRESH_S
         while self._client is client:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(REFRESH_S):
+                async with asyncio.timeout(wait_s):
                     await self._look_again.wait()
-            if self._client is client:
+            if self._client is not client:
+                return
+            try:
                 async with asyncio.timeout(self.server.timeout_s + WAIT_S):  # It may be busy with a call.
                     await self._refresh_list(client)
-                await asyncio.sleep(0.05)  # A server that announces a change with every list must not cause a spin.
+            except Exception as error:
+                self._on_failure(client, error)
+                wait_s = 5 * _FIRST_PAUSE_S if wait_s == REFRESH_S else min(2 * wait_s, REFRESH_S / 2)
+            else:
+                wait_s, self._failures_in_a_row = REFRESH_S, 0
+            await asyncio.sleep(0.05)  # A server that announces a change with every list must not cause a spin.
 
     async def _on_message(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
@@ -182,10 +229,20 @@ class McpConnection:
         """From MCP 2026-07-28 on, a server announces changes only to a client that asks. Older ones refuse this."""
 
         async def listen() -> None:
-            with contextlib.suppress(Exception):  # Without announcements, the list is still refreshed now and then.
-                async with client.listen(tools_list_changed=True) as changes:
-                    async for _ in changes:
-                        self._on_change()
+            pause_s = _FIRST_PAUSE_S
+            while True:
+                try:
+                    async with client.listen(tools_list_changed=True) as changes:
+                        if pause_s > _FIRST_PAUSE_S:
+                            self._look_again.set()  # What was announced between two subscriptions is lost.
+                        async for _ in changes:
+                            self._on_change()
+                except ListenNotSupportedError:
+                    return
+                except Exception as error:
+                    log.debug("The MCP server %s ended a subscription: %s", self.server.name, self._describe(error))
+                await asyncio.sleep(pause_s)
+                pause_s = min(2 * pause_s, REFRESH_S / 6)
 
         listener = asyncio.create_task(listen())
         try:
@@ -269,6 +326,12 @@ class McpConnection:
         for secret in filter(None, [self.server.url, *self._secrets.values(), *long_enough]):
             text = text.replace(secret, "[hidden]")
         return clip(text, 2_000)
+
+
+def _is_answer(error: Exception) -> bool:
+    """Whether the other end replied within our session, if only with a refusal or with something malformed."""
+    lost = isinstance(error, ConnectionClosedError | SessionNotFoundError)
+    return isinstance(error, MCPError | pydantic.ValidationError) and not lost
 
 
 def _secret(server: McpServer, variable: str) -> str:
