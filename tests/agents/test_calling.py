@@ -98,7 +98,9 @@ async def test_whatever_is_raised_and_wherever_it_is_that_calls_error(failure_of
         async def in_its_result(*_):
             return {"rows": (directly() for _ in "a")}
 
-        for function in (directly, awaited, in_a_task_of_its_own, in_a_task_group, in_its_result):
+        # asyncio itself stops the loop for an exit in another task. The `turnstream` command then starts it again.
+        in_tasks = () if isinstance(error, SystemExit | KeyboardInterrupt) else (in_a_task_of_its_own, in_a_task_group)
+        for function in (directly, awaited, in_its_result, *in_tasks):
             assert 0 < len(await failure_of(function)) < 200_000
 
 
@@ -165,7 +167,7 @@ async def test_a_tool_is_refused_while_too_many_of_its_calls_are_abandoned(monke
     await until(runs_again)
 
 
-def test_tasks_that_never_stop_do_not_keep_the_process_from_exiting():
+def test_a_call_that_never_stops_does_not_keep_the_process_from_exiting():
     program = """
 import asyncio
 from turnstream.agents import calling, tool
@@ -190,14 +192,44 @@ async def tidy():
 @tool(timeout_s=0.01)
 async def stubborn():
     global background
-    background = asyncio.create_task(for_ever()), asyncio.create_task(tidy())
+    background = asyncio.create_task(tidy())
     await for_ever()
 
 print(asyncio.run(RecordingContext().run(stubborn)).text)
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
     assert (done.returncode, done.stdout) == (0, "tidied\nTimed out after 0.01 s.\n")
-    assert len(done.stderr.splitlines()) == 1
+    assert "The tool stubborn did not stop" in done.stderr
+
+
+def test_the_command_outlives_an_exit_in_a_task_that_a_tool_started():
+    program = """
+import argparse, asyncio, os, signal, sys
+from turnstream.cli.process import execute
+from turnstream.testing import RecordingContext
+
+async def leave():
+    sys.exit(3)
+
+async def parallel():
+    await asyncio.gather(leave())
+
+async def command(args):
+    print((await RecordingContext().run(parallel)).text)
+    os.kill(os.getpid(), signal.SIGTERM)
+    await asyncio.Event().wait()
+
+sys.exit(execute(argparse.Namespace(handler=command)))
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stdout) == (143, "It exited with status 3.\n")
+
+
+async def test_a_call_leaves_the_loops_task_factory_alone():
+    async def factory():
+        return asyncio.get_running_loop().get_task_factory() is None
+
+    assert (await run(factory)).text == "true"
 
 
 async def test_a_tool_that_blocks_the_loop_is_named_and_keeps_its_result(monkeypatch, caplog):
@@ -211,11 +243,8 @@ async def test_a_tool_that_blocks_the_loop_is_named_and_keeps_its_result(monkeyp
     async def directly():
         return await fetch()
 
-    async def in_a_task():
-        return await asyncio.gather(fetch())
-
-    assert ((await run(directly)).text, (await run(in_a_task)).text) == ("fetched", '["fetched"]')
-    assert all(f"The tool {name} blocked the event loop" in caplog.text for name in ("directly", "in_a_task"))
+    assert (await run(directly)).text == "fetched"
+    assert "The tool directly blocked the event loop" in caplog.text
 
 
 @pytest.mark.parametrize("sync", [True, False])

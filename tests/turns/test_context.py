@@ -1,14 +1,12 @@
 """Instructions, model and deps as functions of the session, and what callers in any language can set."""
 
 import asyncio
-import threading
-from contextlib import asynccontextmanager, contextmanager
 
 import pytest
 
 from tests.support.desk import refusal, seen
 from tests.support.waiting import until
-from turnstream import Agent, Compaction, ConfigError, Hooks, SyncToolContext, ToolContext, tool
+from turnstream import Agent, Compaction, ConfigError, Hooks, SyncToolContext, ToolContext
 from turnstream.agents import load_config
 from turnstream.testing import Call, Hold, ModelError, ScriptedModel
 
@@ -51,39 +49,6 @@ async def test_one_agent_serves_each_tenant_in_its_own_way_and_the_log_keeps_non
     assert seen(models["acme"].requests[-1])[-1] == "1"
     stored = "".join((await acme.get_commits())["commits"])
     assert "Secret" not in stored and "pool" not in stored
-
-
-def managers(steps):
-    def in_a_thread(ctx):
-        entered_in = threading.get_ident()
-        steps.append("in")
-        yield "open"
-        steps.append("out" if threading.get_ident() == entered_in != threading.main_thread().ident else "elsewhere")
-
-    async def in_a_task(ctx):
-        async with asyncio.TaskGroup():
-            steps.append("in")
-            yield "open"
-        steps.append("out")
-
-    return [in_a_thread, contextmanager(in_a_thread), in_a_task, asynccontextmanager(in_a_task)]
-
-
-@pytest.mark.parametrize("form", range(4))
-async def test_deps_are_left_while_a_run_waits_and_entered_again(desk, form):
-    steps = []
-
-    @tool(approval=True)
-    async def pay(ctx: ToolContext):
-        steps.append(ctx.deps)
-
-    session = await desk.start(Call("pay"), tools=[pay], deps=managers(steps)[form])
-    await session.prompt(message="Go.")
-    approval = await session.logged("approval_requested")
-    await until(lambda: steps == ["in", "out"])
-    await session.approve(approvalId=approval["approvalId"], allow=True)
-
-    await until(lambda: steps == ["in", "out", "in", "open", "out"])
 
 
 @pytest.mark.parametrize("key", ["deps", "instructions", "model"])

@@ -3,12 +3,14 @@
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 from turnstream.agents.agent import Agent, instructions_of, is_function
 from turnstream.agents.calling import CallFailed, guarded
-from turnstream.agents.context import ContextFunction, OpenDeps, SessionContext, evaluate
+from turnstream.agents.context import ContextFunction, SessionContext, evaluate
+from turnstream.agents.deps import deps_for_run, with_deps
 from turnstream.agents.model_choices import ModelChoices, RunModels
+from turnstream.agents.threads import RunInThread
 from turnstream.engine.state import State
 from turnstream.protocol.errors import TurnstreamError
 from turnstream.protocol.tools import GuestDefinition, GuestGone
@@ -23,21 +25,14 @@ class FunctionFailed(TurnstreamError):
 
 
 class RunBinding:
-    """The deps and the model hold for a run, until its session's metadata changes. Use it in `async with`."""
+    """The deps and the model hold for a run, until its session's metadata changes."""
 
     def __init__(self, agent: Agent, choices: ModelChoices) -> None:
         self._agent, self._choices = agent, choices
         self._bound_for: tuple[str | None, object] | None = None
-        self._open: OpenDeps | None = None
         self._failure: FunctionFailed | None = None
         self._model: str | Model | None = None
         self.deps: Any = None
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self._close()
 
     def models(self, state: State, guest: GuestDefinition | None = None) -> RunModels:
         """It neither waits nor changes anything, so the engine may ask in the middle of a decision."""
@@ -45,14 +40,13 @@ class RunBinding:
         return self._choices.for_run(state, guest, self._model if current else None)
 
     async def open_deps(self, state: State, run_id: str | None = None) -> Any:
-        """`run_id` is that of a run which has ended, for its last hook."""
+        """What to give to `with_deps`. `run_id` is that of a run which has ended, for its last hook."""
         if (occasion := _occasion(state, run_id)) != self._bound_for:
-            await self._close()
+            self._bound_for = self._failure = self._model = self.deps = None
             if function := self._agent.deps:
                 ctx = replace(SessionContext._of(state), run_id=occasion[0])
-                self._open = OpenDeps(function, ctx, self._agent.function_timeout_s)
                 try:
-                    self.deps = await self._checked("deps", state, self._open.value)
+                    self.deps = await self._checked("deps", state, lambda: deps_for_run(function, ctx))
                 except FunctionFailed as failure:
                     self._failure = failure
             self._bound_for = occasion
@@ -74,25 +68,19 @@ class RunBinding:
     async def _call(self, name: str, function: ContextFunction, state: State, read: Callable[[Any], Any]) -> Any:
         ctx = SessionContext._of(state, await self.open_deps(state))
 
-        async def work() -> Any:
-            return read(await evaluate(function, ctx))
+        async def work(deps: Any, run: RunInThread) -> Any:
+            return read(await evaluate(function, replace(ctx, deps=deps), run))
 
-        label = f"The {name} function of the agent {self._agent.name}"
-        return await self._checked(name, state, lambda: guarded(work, label, self._agent.function_timeout_s))
+        return await self._checked(name, state, lambda: with_deps(ctx.deps, work))
 
     async def _checked(self, name: str, state: State, work: Callable[[], Awaitable[Any]]) -> Any:
+        label = f"The {name} function of the agent {self._agent.name}"
         try:
-            return await work()
+            return await guarded(work, label, self._agent.function_timeout_s)
         except (CallFailed, GuestGone) as failure:
-            message = f"The {name} function of the agent {self._agent.name} failed: {clip(str(failure), 2_000)}"
+            message = f"{label} failed: {clip(str(failure), 2_000)}"
             log.warning("%s", message, exc_info=failure.__cause__, extra={"session_id": state.session_id})
             raise FunctionFailed(message) from None
-
-    async def _close(self) -> None:
-        closing, self._open = self._open, None
-        self._bound_for = self._failure = self._model = self.deps = None
-        if closing:
-            await closing.close()
 
 
 def _occasion(state: State, run_id: str | None = None) -> tuple[str | None, object]:

@@ -1,9 +1,8 @@
 """Running a user's code so that nothing it does harms the worker.
 
 A call of a tool, hook or slash command runs in a task of its own, so the worker can stop waiting for one that ignores
-cancellation. That task, and every task that it starts, is stepped through `_Watched`, which deals with what asyncio
-cannot: a `SystemExit` would stop the event loop, a blocking step would go unnamed, and a task that never ends would
-keep the process from exiting.
+cancellation. That task is stepped through `_Watched`, which deals with what asyncio cannot: a blocking step would go
+unnamed, and a task that never ends would keep the process from exiting.
 """
 
 import asyncio
@@ -11,6 +10,7 @@ import contextvars
 import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Generator
+from contextlib import suppress
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -78,6 +78,11 @@ def call_is_over() -> bool:
     return call is not None and call.over
 
 
+def when_call_is_over(callback: Callable[[], None]) -> None:
+    """Have this called as soon as nobody waits for the current call, which may be long before its task ends."""
+    _current_call.get().on_over.append(callback)
+
+
 def describe(error: BaseException) -> str:
     """An exception in words. It never raises, whatever the exception's own methods do."""
     try:
@@ -98,23 +103,18 @@ def describe(error: BaseException) -> str:
 
 
 class _Call:
-    """The tasks of one call: the first, and all that it starts."""
-
     def __init__(self, label: str) -> None:
         self.label = label
-        self.tasks: set[asyncio.Future[Any]] = set()
         self.over = False
+        self.on_over: list[Callable[[], None]] = []
         self.dropped = False
-        """Set when the event loop is closing. The tasks then end without running any more of the user's code."""
+        """Set when the event loop is closing. The task then ends without waiting for the user's code."""
 
     async def run(self, job: Coroutine[Any, Any, None], timeout_s: float) -> bool:
         """Returns whether the job ended in time."""
-        loop = asyncio.get_running_loop()
-        if not isinstance(factory := loop.get_task_factory(), _TaskFactory):
-            loop.set_task_factory(_TaskFactory(factory))
         context = contextvars.copy_context()
         context.run(_current_call.set, self)
-        task = loop.create_task(job, context=context)
+        task = asyncio.create_task(_Watched(job, self), context=context)
         try:
             await asyncio.wait([task], timeout=timeout_s)
             if in_time := task.done():
@@ -128,6 +128,8 @@ class _Call:
 
     async def _end(self, task: asyncio.Task[None]) -> None:
         self.over = True
+        for callback in self.on_over:
+            callback()
         try:
             if task.cancel():
                 await asyncio.wait([task], timeout=GRACE_S)
@@ -136,43 +138,19 @@ class _Call:
                 log.warning("%s did not stop when cancelled, and was abandoned. Let CancelledError pass.", self.label)
                 _abandoned[self.label] += 1
                 task.add_done_callback(lambda _: _abandoned.subtract([self.label]))
-            if any(not left.done() for left in self.tasks):
-                context = contextvars.copy_context()
-                context.run(_current_call.set, _Call(self.label))  # The keeper must not wait for itself.
-                keeper = asyncio.create_task(self._keep_leftovers(), context=context)
+                keeper = asyncio.create_task(self._keep(task))
                 _keepers.add(keeper)
                 keeper.add_done_callback(_keepers.discard)
 
-    async def _keep_leftovers(self) -> None:
-        """Let the tasks that outlive the call run on, but do not let them hold up the closing of the event loop."""
+    async def _keep(self, task: asyncio.Task[None]) -> None:
+        """Let an abandoned task run on, but do not let it hold up the closing of the event loop."""
         try:
-            while self.tasks:
-                await asyncio.wait(self.tasks)
+            await asyncio.wait([task])
         except asyncio.CancelledError:  # asyncio cancels every task before it closes a loop, and waits for them all.
-            if self.tasks:
-                await asyncio.wait(self.tasks, timeout=GRACE_S)
+            await asyncio.wait([task], timeout=GRACE_S)
             self.dropped = True
-            for task in self.tasks:
-                task.cancel()
+            task.cancel()
             raise
-
-
-class _TaskFactory:
-    """Watches the tasks that a call starts. It makes every task as the loop's previous factory would have."""
-
-    def __init__(self, previous: Callable[..., "asyncio.Future[Any]"] | None) -> None:
-        self._previous = previous
-
-    def __call__(self, loop: asyncio.AbstractEventLoop, job: Any, /, **options: Any) -> "asyncio.Future[Any]":
-        context = options.get("context")
-        call = _current_call.get(None) if context is None else context.get(_current_call)
-        if call and isinstance(job, Coroutine):
-            job = _Watched(job, call)
-        task = self._previous(loop, job, **options) if self._previous else asyncio.Task(job, loop=loop, **options)
-        if call:
-            call.tasks.add(task)
-            task.add_done_callback(call.tasks.discard)
-        return task
 
 
 class _Watched(Coroutine[Any, Any, Any]):
@@ -198,13 +176,13 @@ class _Watched(Coroutine[Any, Any, Any]):
 
     def _step(self, advance: Callable[..., Any], *args: Any) -> Any:
         if self._call.dropped:
-            _never_finalise(self._job)
+            # Python would close it later, when there is no event loop. Code that retries on any error would then spin.
+            with suppress(RuntimeError):
+                self._job.close()
             raise asyncio.CancelledError
         began_at = monotonic()
         try:
             return advance(*args)
-        except (SystemExit, KeyboardInterrupt) as error:
-            raise CallFailed(describe(error)) from error
         finally:
             if (took_s := monotonic() - began_at) >= BLOCKING_S:
                 log.warning(
@@ -213,10 +191,3 @@ class _Watched(Coroutine[Any, Any, Any]):
                     self._call.label,
                     took_s,
                 )
-
-
-def _never_finalise(job: object) -> None:
-    """Python resumes a coroutine to finalise it. With no event loop, one that retries on any error would spin."""
-    import ctypes
-
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(job))

@@ -10,11 +10,12 @@ from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
 
 import pydantic
 
-from turnstream.agents.calling import describe
+from turnstream.agents.calling import describe, when_call_is_over
+from turnstream.agents.deps import with_deps
 from turnstream.agents.results import as_reply
 from turnstream.agents.signatures import GivenSignature, Signature
 from turnstream.agents.starting import confirm_start, may_start
-from turnstream.agents.threads import call, is_async
+from turnstream.agents.threads import RunInThread, call, is_async
 from turnstream.agents.tools import GuardedTool, ToolOptions, ToolSettings
 from turnstream.protocol.commands import TimerOptions
 from turnstream.protocol.errors import ConfigError
@@ -131,15 +132,17 @@ class FunctionTool(GuardedTool, Generic[P, R]):
         return None
 
     async def _run(self, args: JsonObject, ctx: ToolContext) -> ToolReply:
-        sync_ctx = None if is_async(self._function) else SyncToolContext(ctx)
-        positional, keywords = self._signature.bind(args, sync_ctx or ctx)
-        bound = functools.partial(self._function, *positional, **keywords)
-        try:
-            await confirm_start(ctx)
-            return await call(functools.partial(sync_ctx._start, bound) if sync_ctx else bound, as_reply)
-        finally:
+        async def work(deps: Any, run: RunInThread) -> ToolReply:
+            ctx.deps = deps
+            sync_ctx = None if is_async(self._function) else SyncToolContext(ctx)
+            positional, keywords = self._signature.bind(args, sync_ctx or ctx)
+            bound = functools.partial(self._function, *positional, **keywords)
             if sync_ctx:
-                sync_ctx._end()
+                when_call_is_over(sync_ctx._end)
+            await confirm_start(ctx)
+            return await call(functools.partial(sync_ctx._start, bound) if sync_ctx else bound, as_reply, run)
+
+        return await with_deps(ctx.deps, work)
 
 
 def _derived(function: Callable[..., Any], name: str) -> Signature:

@@ -5,16 +5,17 @@ import functools
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, get_args
 
 import msgspec
 from pydantic import ValidationInfo, field_validator
 
 from turnstream.agents.calling import CallFailed, guarded
 from turnstream.agents.context import SessionContext
+from turnstream.agents.deps import with_deps
 from turnstream.agents.results import as_reply, error_reply, plain_json
 from turnstream.agents.settings import Seconds, Settings
-from turnstream.agents.threads import accepts, call
+from turnstream.agents.threads import RunInThread, accepts, call
 from turnstream.engine.validation import validate_files
 from turnstream.protocol.events import Outcome
 from turnstream.protocol.messages import Content, TextContent, ToolCall, UserMessage
@@ -142,13 +143,18 @@ class HookRunner:
 
 async def _run(hooks: Hooks, name: str, ctx: HookContext, *args: Any, read: Callable[[Any], T]) -> T | Block:
     """Run one hook. `read` checks and converts what it returns, unless that is a `Block`."""
-    hook = functools.partial(getattr(hooks, name), replace(ctx, metadata=copy.deepcopy(ctx.metadata)), *args)
 
     def verdict(value: Any) -> T | Block:
         return value if isinstance(value, Block) else read(value)
 
+    async def work(deps: Any, run: RunInThread) -> T | Block:
+        own = replace(ctx, metadata=copy.deepcopy(ctx.metadata), deps=deps)
+        return await call(functools.partial(getattr(hooks, name), own, *args), verdict, run)
+
+    # An advisory hook may be the one that reports failures, so it runs even if the deps are what has failed.
+    advisory, label = name in get_args(AdvisoryHook), f"The {name} hook of the agent {ctx.agent}"
     try:
-        return await guarded(lambda: call(hook, verdict), f"The {name} hook of the agent {ctx.agent}", hooks.timeout_s)
+        return await guarded(lambda: with_deps(ctx.deps, work, optional=advisory), label, hooks.timeout_s)
     except (CallFailed, GuestGone) as failure:
         log.warning(
             "The %s hook failed: %s", name, failure, exc_info=failure.__cause__, extra={"session_id": ctx.session_id}

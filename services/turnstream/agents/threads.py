@@ -6,9 +6,10 @@ import contextvars
 import dataclasses
 import functools
 import inspect
+import queue
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 
@@ -22,6 +23,10 @@ _threads = threading.BoundedSemaphore(MAX_THREADS)
 # A value within both limits is converted in a few milliseconds.
 _LIGHT_ITEMS = 2_000
 _LIGHT_CHARS = 1_000_000
+
+
+class RunInThread(Protocol):
+    async def __call__(self, function: Callable[[], T], /) -> T: ...
 
 
 def is_async(function: Callable[..., Any]) -> bool:
@@ -42,12 +47,14 @@ def accepts(function: Callable[..., Any], count: int) -> bool:
     return True
 
 
-async def call(function: Callable[[], Any], convert: Callable[[Any], T]) -> T:
-    """Call a function and convert what it returns.
+async def call(function: Callable[[], Any], convert: Callable[[Any], T], run: RunInThread | None = None) -> T:
+    """Call a function and convert what it returns. `run` is given whatever needs a thread.
 
     Converting can be slow, and can run more of the user's code, as a generator does. So it is done in a thread,
     unless the value is small and plain. A sync function's own thread is used, since a cursor may work in no other.
     """
+
+    run = run or in_thread
 
     def call_sync() -> Any:
         value = function()
@@ -55,12 +62,12 @@ async def call(function: Callable[[], Any], convert: Callable[[Any], T]) -> T:
 
     if is_async(function):
         value = function()
-    elif not inspect.isawaitable(value := await in_thread(call_sync)):
+    elif not inspect.isawaitable(value := await run(call_sync)):
         converted: T = value
         return converted
     while inspect.isawaitable(value):
         value = await value
-    return convert(value) if _is_light(value) else await in_thread(lambda: convert(value))
+    return convert(value) if _is_light(value) else await run(lambda: convert(value))
 
 
 def _is_light(value: object) -> bool:
@@ -86,29 +93,57 @@ def _is_light(value: object) -> bool:
 
 
 async def in_thread(function: Callable[[], T]) -> T:
-    # Each call has its own thread. Slow calls would fill a pool and starve the rest, and a pool's threads block exit.
-    if not _threads.acquire(blocking=False):
-        raise CallFailed(f"{MAX_THREADS:,} sync functions are already running. Try again later.")
-    loop = asyncio.get_running_loop()
-    done = asyncio.Event()
-    returned: list[T] = []
-    raised: list[BaseException] = []
+    with contextlib.closing(CallThread()) as thread:
+        return await thread.run(function)
 
-    def run() -> None:
+
+class CallThread:
+    """The thread of one call. It starts with the first function that it is given, and runs them in order.
+
+    Slow calls would fill a pool and starve the rest, and a pool's threads keep the process from exiting.
+    """
+
+    def __init__(self) -> None:
+        self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self.started = False
+
+    async def run(self, function: Callable[[], T]) -> T:
+        """The function runs to its end even if this is cancelled."""
+        loop, done = asyncio.get_running_loop(), asyncio.Event()
+        returned: list[T] = []
+        raised: list[BaseException] = []
+
+        def job() -> None:
+            try:
+                returned.append(function())
+            except BaseException as error:
+                raised.append(error)
+            with contextlib.suppress(RuntimeError):  # The loop closed meanwhile.
+                loop.call_soon_threadsafe(done.set)
+
+        self._jobs.put(job)
+        if not self.started:
+            self._start()
+        await done.wait()
+        if raised:
+            raise raised[0]
+        return returned[0]
+
+    def close(self) -> None:
+        """Let the thread end once it has run all that it was given."""
+        self._jobs.put(None)
+
+    def _start(self) -> None:
+        if not _threads.acquire(blocking=False):
+            raise CallFailed(f"{MAX_THREADS:,} sync functions are already running. Try again later.")
         try:
-            returned.append(function())
-        except BaseException as error:
-            raised.append(error)
-        _threads.release()
-        with contextlib.suppress(RuntimeError):  # The loop closed meanwhile.
-            loop.call_soon_threadsafe(done.set)
+            threading.Thread(target=contextvars.copy_context().run, args=(self._work,), daemon=True).start()
+        except RuntimeError:
+            _threads.release()
+            raise
+        self.started = True
 
-    try:
-        threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
-    except RuntimeError:
+    def _work(self) -> None:
+        while job := self._jobs.get():
+            job()
         _threads.release()
-        raise
-    await done.wait()
-    if raised:
-        raise raised[0]
-    return returned[0]

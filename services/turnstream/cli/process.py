@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 from argparse import Namespace
+from contextlib import suppress
 
 import nats.errors
 
@@ -38,7 +39,13 @@ def _run(args: Namespace) -> int:
     deadline = threading.Timer(_CLOSING_S, exit_anyway)
     try:
         with asyncio.Runner(loop_factory=_new_event_loop) as runner:
-            status = runner.run(_until_signalled(args))
+            command = runner.get_loop().create_task(_until_signalled(args))
+            while not command.done():
+                # asyncio stops the loop when any task raises these, such as one that a tool started. Whoever awaits
+                # that task gets the exception too, so only that tool's call has to fail.
+                with suppress(SystemExit, KeyboardInterrupt):
+                    runner.get_loop().run_until_complete(command)
+            status = command.result()
             sys.stdout.flush()
             deadline.start()
     finally:

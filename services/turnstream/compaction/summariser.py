@@ -23,12 +23,12 @@ async def summarise(
     claim: LaneClaim, agent: Agent, choices: ModelChoices, providers: Providers, tenants: Tenants
 ) -> None:
     state = claim.log.state
-    async with RunBinding(agent, choices) as binding:
-        try:
-            own = await binding.choose_model(state)
-        except FunctionFailed as failure:
-            own = RunModels(replace(binding.models(state).policy, fault=str(failure)), [])
-        await _summarise(claim, own.policy, choices.for_summary(state) or own, providers, tenants)
+    binding = RunBinding(agent, choices)
+    try:
+        own = await binding.choose_model(state)
+    except FunctionFailed as failure:
+        own = RunModels(replace(binding.models(state).policy, fault=str(failure)), [])
+    await _summarise(claim, own.policy, choices.for_summary(state) or own, providers, tenants)
 
 
 async def _summarise(

@@ -26,13 +26,12 @@ class Driver:
         self._binding = RunBinding(runtime.hosted.agent, runtime.choices)
 
     async def drive(self) -> None:
-        async with self._binding:
-            action = await self._advance()
-            while action:
-                try:
-                    action = await self._act(action)
-                except FunctionFailed as failure:
-                    action = await self._advance(partial(loop.fail_run, error=str(failure)))
+        action = await self._advance()
+        while action:
+            try:
+                action = await self._act(action)
+            except FunctionFailed as failure:
+                action = await self._advance(partial(loop.fail_run, error=str(failure)))
 
     async def _advance(self, take_in: Callable[[Step], None] | None = None) -> Action | None:
         """One commit: a result, and all that follows from it."""

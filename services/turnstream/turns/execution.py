@@ -86,7 +86,7 @@ class Execution(ClaimedContext):
 
     async def _execute(self) -> tuple[JsonObject, ToolReply | approvals.Request]:
         call, args, verdict = self._call, self._call.args, None
-        context = HookContext._of(self._claim.log.state, self.deps)
+        context = HookContext._of(self._claim.log.state, self._tools.deps)
         if approvals.goes_through_hooks(call):
             args, verdict = await self._hooks.pre_tool_use(
                 context, ToolCall(id=call.id, name=call.name, arguments=args)
@@ -119,7 +119,7 @@ class Execution(ClaimedContext):
 
     async def _after_hooks(self, args: JsonObject, reply: ToolReply) -> ToolReply:
         call = ToolCall(id=self._call.id, name=self._call.name, arguments=args)
-        reply = await self._hooks.post_tool_use(HookContext._of(self._claim.log.state, self.deps), call, reply)
+        reply = await self._hooks.post_tool_use(HookContext._of(self._claim.log.state, self._tools.deps), call, reply)
         return error_reply("The result was withheld: a post_tool_use hook cannot defer.") if reply.defer else reply
 
     def _may_start(self) -> bool:
