@@ -2,12 +2,12 @@
 
 import io
 from base64 import b64decode, b64encode
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from msgspec import field
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from turnstream.protocol.formats import since
 from turnstream.protocol.tolerant import fallback
@@ -20,6 +20,9 @@ QueueMode = Literal["all", "one-at-a-time"]
 ErrorKind = Literal["transient", "overflow", "rejected", "final"]
 """Why a model call failed. `rejected` is final too: the provider objected to what the request held."""
 
+Incomplete = Literal["length", "refused", "empty"]
+"""Why an answer is no result: the output limit cut it off, the model refused, or it has no text."""
+
 PDF = "application/pdf"
 
 COST_DIGITS = 12  # Far finer than the price of a token, and coarse enough to hide the noise of adding floats.
@@ -31,8 +34,21 @@ class _Block(Wire, frozen=True, kw_only=True, tag_field="type"):
         return str(self.__struct_config__.tag)
 
 
+class Citation(Wire, frozen=True, kw_only=True):
+    """A source of what a model wrote. `text` is the passage of the source, if the provider quotes one."""
+
+    url: str | None = None
+    title: str | None = None
+    text: str | None = None
+
+
 class TextContent(_Block, frozen=True, kw_only=True, tag="text"):
+    """Text. `commentary` is what a model says about its work on the way to its answer."""
+
     text: str
+    citations: Annotated[list[Citation] | None, since(1)] = None
+    commentary: Annotated[bool, since(1)] = False
+    text_signature: Annotated[str | None, since(1)] = None
 
 
 class ImageContent(_Block, frozen=True, kw_only=True, tag="image"):
@@ -69,8 +85,35 @@ Content = TextContent | ImageContent
 AssistantContent = TextContent | ThinkingContent | ToolCall
 
 
+class ProviderStep(Wire, frozen=True, kw_only=True):
+    """Something that the provider did itself, such as a web search. `data` is in the provider's own form.
+
+    It came after `at` blocks of the answer's content. A step with `callId` awaits one with that `resultOf`, which may
+    be in the next answer. Steps are no blocks, so that a reader which does not know them still reads the content.
+    """
+
+    name: str
+    data: JsonObject
+    at: int = field(default_factory=int)
+    call_id: str | None = None
+    result_of: str | None = None
+
+
+AnswerPart = AssistantContent | ProviderStep
+
+
+def interleaved(content: Sequence[AssistantContent], steps: Sequence[ProviderStep]) -> list[AnswerPart]:
+    """An answer's blocks and steps, in the order in which they came."""
+    parts: list[AnswerPart] = [*content]
+    for count, step in enumerate(steps):
+        parts.insert(step.at + count, step)
+    return parts
+
+
 def text_of(content: Iterable[Content | AssistantContent]) -> str:
-    return "".join([block.text for block in content if isinstance(block, TextContent)])
+    """The text of the blocks. Commentary counts only if nothing else was said."""
+    texts = [block for block in content if isinstance(block, TextContent)]
+    return "".join([block.text for block in texts if not block.commentary] or [block.text for block in texts])
 
 
 class File(Wire, frozen=True, kw_only=True):
@@ -156,7 +199,10 @@ class UserMessage(_Message, frozen=True, kw_only=True, tag="user"):
 
 
 class AssistantMessage(_Message, frozen=True, kw_only=True, tag="assistant"):
-    """A model's answer. `binding` is a digest of the request that its signed thinking belongs to."""
+    """A model's answer. `binding` is a digest of the request that its signed thinking belongs to.
+
+    After one that is `paused`, the model goes on in the next turn.
+    """
 
     content: list[AssistantContent]
     api: str
@@ -169,6 +215,9 @@ class AssistantMessage(_Message, frozen=True, kw_only=True, tag="assistant"):
     binding: str | None = None
     agent_version: Annotated[str | None, since(1)] = None
     request_hash: Annotated[str | None, since(1)] = None
+    incomplete: Annotated[Incomplete | None, since(1)] = None
+    paused: Annotated[bool, since(3)] = False
+    provider_steps: Annotated[list[ProviderStep] | None, since(3)] = None
 
     @property
     def text(self) -> str:
@@ -177,6 +226,25 @@ class AssistantMessage(_Message, frozen=True, kw_only=True, tag="assistant"):
     @property
     def tool_calls(self) -> list[ToolCall]:
         return [block for block in self.content if isinstance(block, ToolCall)]
+
+    @property
+    def citations(self) -> list[Citation]:
+        return [one for block in self.content if isinstance(block, TextContent) for one in block.citations or ()]
+
+
+def parts_of(answer: AssistantMessage) -> list[AnswerPart]:
+    return interleaved(answer.content, answer.provider_steps or ())
+
+
+def with_parts(answer: AssistantMessage, parts: Iterable[AnswerPart]) -> AssistantMessage:
+    content: list[AssistantContent] = []
+    steps: list[ProviderStep] = []
+    for part in parts:
+        if isinstance(part, ProviderStep):
+            steps.append(replace(part, at=len(content)))
+        else:
+            content.append(part)
+    return replace(answer, content=content, provider_steps=steps or None)
 
 
 class ToolResultMessage(_Message, frozen=True, kw_only=True, tag="toolResult"):

@@ -18,7 +18,7 @@ from turnstream.protocol.events import (
     WaitKind,
     WaitStarted,
 )
-from turnstream.protocol.messages import AssistantMessage, Message, ThinkingLevel, Usage
+from turnstream.protocol.messages import AssistantMessage, Incomplete, Message, ThinkingLevel, Usage
 from turnstream.protocol.wire import JsonObject, Wire
 
 
@@ -84,6 +84,7 @@ class Finished(Wire, frozen=True, kw_only=True):
     metadata: JsonObject | None = None
     tenant: str | None = None
     output: Any = None
+    incomplete: Incomplete | None = None
 
 
 class NothingPending(Wire, frozen=True, kw_only=True, omit_defaults=False):

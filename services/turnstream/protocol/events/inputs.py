@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from turnstream.protocol.events.base import FailureCode, LoggedEvent, Outcome
 from turnstream.protocol.formats import since
 from turnstream.protocol.messages import (
+    Incomplete,
     Usage,
     UserMessage,
 )
@@ -52,3 +53,4 @@ class InputFinished(LoggedEvent, frozen=True, kw_only=True, tag="input_finished"
     metadata: JsonObject | None = None
     tenant: Annotated[str | None, since(1)] = None
     output: Annotated[Any, since(2)] = None
+    incomplete: Annotated[Incomplete | None, since(1)] = None

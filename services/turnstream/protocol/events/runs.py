@@ -26,13 +26,17 @@ UpdateType = Literal[
 
 
 class AssistantMessageEvent(Wire, frozen=True, kw_only=True):
-    """One step of a streamed answer. `toolcall_start` has the call's `id` and `toolName`."""
+    """One step of a streamed answer. `toolcall_start` has the call's `id` and `toolName`.
+
+    `text_start` has `commentary` if the block is known to be that.
+    """
 
     type: UpdateType
     content_index: int
     delta: str | None = None
     id: str | None = None
     tool_name: str | None = None
+    commentary: bool = False
 
 
 class AgentStart(LoggedEvent, frozen=True, kw_only=True, tag="agent_start"):
