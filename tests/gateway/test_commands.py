@@ -82,8 +82,17 @@ async def test_a_body_over_the_limit_is_refused(http, session, declared):
     assert refusal(await http.post(f"/v1/sessions/{session}/prompt", content=body)) == (413, "too_large")
 
 
-async def test_the_bodies_in_progress_share_a_limit_that_frees_up_again(http, session, model, monkeypatch):
+@pytest.fixture
+def few_bytes(monkeypatch):
     monkeypatch.setattr(open_requests, "MAX_HELD_BYTES", 1_500)
+
+
+@pytest.fixture
+def one_request(monkeypatch):
+    monkeypatch.setattr(open_requests, "MAX_OPEN_REQUESTS", 1)
+
+
+async def test_the_bodies_in_progress_share_a_limit_that_frees_up_again(few_bytes, http, session, model):
     model.add([hold := Hold(), "Done."])
     waiting = asyncio.create_task(post(http, f"/{session}/prompt", message="x" * 1_000, wait=True))
     await hold.reached()
@@ -94,8 +103,7 @@ async def test_the_bodies_in_progress_share_a_limit_that_frees_up_again(http, se
     assert (await http.post(f"/v1/sessions/{session}/get_state", content=b" " * 1_000)).status_code == 200
 
 
-async def test_a_caller_that_stops_waiting_frees_its_place_and_the_run_goes_on(http, bus, session, model, monkeypatch):
-    monkeypatch.setattr(open_requests, "MAX_OPEN_REQUESTS", 1)
+async def test_a_caller_that_stops_waiting_frees_its_place_and_the_run_goes_on(one_request, http, bus, session, model):
     model.add([hold := Hold(), "Finished."])
     waiting = asyncio.create_task(post(http, f"/{session}/prompt", message="Hi.", wait=True, requestId="r"))
     await hold.reached()

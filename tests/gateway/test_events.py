@@ -4,6 +4,7 @@ import logging
 import socket
 
 import httpx
+import pytest
 
 from tests.client.stand_in import SESSION, StandIn
 from tests.gateway.support import Watcher, gateway_replica, post, refusal, serving, watching
@@ -180,9 +181,13 @@ async def test_a_watcher_that_never_reads_again_loses_its_place(http, bus, sessi
         await until(abandoned)
 
 
-async def test_watchers_past_the_limits_are_refused_until_one_leaves(http, bus, session, monkeypatch):
+@pytest.fixture
+def two_watchers(monkeypatch):
     monkeypatch.setattr(channels, "MAX_WATCHERS_PER_SESSION", 1)
     monkeypatch.setattr(channels, "MAX_WATCHERS", 2)
+
+
+async def test_watchers_past_the_limits_are_refused_until_one_leaves(two_watchers, http, bus, session):
     second, third = await bus.create(), await bus.create()
     async with watching(http, session):
         assert refusal(await http.get(f"/v1/sessions/{session}/events")) == (503, "unavailable")

@@ -13,6 +13,7 @@ from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 
 from turnstream.client.nats_py import max_body_bytes
+from turnstream.pools import HOLDER_HEADER, NOBODY, current_holder
 from turnstream.protocol.commands import (
     NEW_SESSION,
     ROOT_COMMANDS,
@@ -78,7 +79,7 @@ class Requester:
         if len(payload) > max_body_bytes(self.nc):
             ref = await self._upload(payload, NEW_SESSION if command == "create" else session_id)
             payload = encode({"ref": ref, "wait": True} if waits else {"ref": ref})
-        reply = await self._deliver(command, session_id, payload, _with_trace(headers or {}), waits)
+        reply = await self._deliver(command, session_id, payload, _with_context(headers or {}), waits)
         return await self._download(reply["ref"], session_id) if reply.keys() == {"ref", "size"} else reply
 
     async def read_events(
@@ -235,8 +236,9 @@ def _dumped(value: Any) -> Any:
     return value.model_dump(mode="json", warnings=False)
 
 
-def _with_trace(given: Mapping[str, str]) -> dict[str, str]:
-    headers: dict[str, str] = {}
+def _with_context(given: Mapping[str, str]) -> dict[str, str]:
+    """The headers, with those that say for whom the request is sent, and in which trace."""
+    headers = {} if current_holder() == NOBODY else {HOLDER_HEADER: current_holder().as_header()}
     # A program that has not imported OpenTelemetry has no span, and should not pay for the import.
     if "opentelemetry.trace" in sys.modules:
         from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator

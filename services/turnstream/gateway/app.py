@@ -17,8 +17,10 @@ from starlette.types import ASGIApp
 
 from turnstream.client import Client
 from turnstream.gateway.adapters import Gateway, adapter_routes
+from turnstream.gateway.adapters.reading import EARLIER_HEADER
 from turnstream.gateway.channels import Channels
 from turnstream.gateway.guard import Guard, allowed_hosts, allowed_origins, is_loopback
+from turnstream.gateway.holders import Holders
 from turnstream.gateway.minting import minting
 from turnstream.gateway.open_requests import OpenRequests
 from turnstream.gateway.responses import refusal
@@ -66,7 +68,9 @@ async def gateway(nc: Nats, namespace: str, host: str, port: int) -> AsyncIterat
                 allow_origins=list(origins),
                 allow_methods=["GET", "POST"],
                 allow_headers=_CORS_HEADERS,
+                expose_headers=[EARLIER_HEADER],
             ),
+            Middleware(Holders, client, secret),
         ],
         exception_handlers={CommandError: _refused, HTTPException: _unrouted},
     )

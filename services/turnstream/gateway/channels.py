@@ -19,6 +19,7 @@ from turnstream.client.deltas import DeltaId, PartialSource
 from turnstream.client.follower import LogWentBack
 from turnstream.client.requests import is_stub
 from turnstream.gateway.chat_view import chat_event
+from turnstream.pools import Pool
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import JsonObject, encode
 
@@ -97,7 +98,7 @@ class Mailbox:
 
 
 class Channel:
-    def __init__(self, client: Client, page_slots: asyncio.Semaphore, session_id: str, head: int) -> None:
+    def __init__(self, client: Client, page_slots: Pool, session_id: str, head: int) -> None:
         self._client, self._page_slots, self.session_id, self.seq = client, page_slots, session_id, head
         self.mailboxes: set[Mailbox] = set()
         self.partials = PartialSource(lambda: client.request("get_state", {}, session_id))
@@ -107,7 +108,7 @@ class Channel:
     async def read_page(self, after: int, through: int) -> list[Frame]:
         """The first of these logged events, and as many more as fit a page. A large one ends the page."""
         frames, query = [], {"after": after, "limit": through - after}
-        async with self._page_slots:
+        async with self._page_slots.turn():
             for event in (await self._client.request("get_events", query, self.session_id))["events"]:
                 if is_stub(event):
                     whole = self._client.read_events(self.session_id, event["seq"] - 1, event["seq"])
@@ -154,28 +155,27 @@ class Channels:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._by_session: dict[str, Channel] = {}
-        self._watchers = 0
+        self._watchers = Pool("watchers", MAX_WATCHERS)
         # When a crowd reconnects, all its pages at once would overrun the connection to NATS.
-        self._page_slots = asyncio.Semaphore(_PAGES_AT_ONCE)
+        self._page_slots = Pool("pages", _PAGES_AT_ONCE)
 
     @contextmanager
     def join(self, session_id: str, head: int) -> Iterator[Mailbox]:
         """The first watcher of a session starts its channel, at `head`, and the last one ends it."""
-        if self._watchers >= MAX_WATCHERS:
-            raise CommandError("unavailable", f"This replica has its {MAX_WATCHERS:,} watchers. Try another, or later.")
+        place = self._watchers.take()
         channel = self._by_session.get(session_id)
         if channel is None or channel.task.done():
             channel = self._by_session[session_id] = Channel(self._client, self._page_slots, session_id, head)
         if len(channel.mailboxes) >= MAX_WATCHERS_PER_SESSION:
+            place.release()
             raise CommandError(
                 "unavailable", f"The session has its {MAX_WATCHERS_PER_SESSION:,} watchers here. Try again later."
             )
         channel.mailboxes.add(mailbox := Mailbox(channel))
-        self._watchers += 1
         try:
             yield mailbox
         finally:
-            self._watchers -= 1
+            place.release()
             channel.mailboxes.remove(mailbox)
             if not channel.mailboxes:
                 channel.task.cancel()

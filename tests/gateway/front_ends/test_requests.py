@@ -188,7 +188,7 @@ async def test_a_message_reads_only_the_end_of_a_long_chat_and_a_history_is_boun
 
     assert min(read.get("after", 0) for read in reads) > 200
     assert len((await http.get(f"{BASE}/ai-sdk/c/messages")).json()) == 62
-    monkeypatch.setattr(reading, "MAX_HISTORY_BYTES", 5_000)
+    monkeypatch.setattr(reading, "PAGE_BYTES", 5_000)
     latest = (await http.get(f"{BASE}/ai-sdk/c/messages")).json()
     assert len(latest) < 20 and latest[-1]["parts"][-1]["text"] == "30"
 

@@ -4,23 +4,23 @@ Nothing is kept between requests. Each command's `requestId` is derived from the
 is sent twice, to any two replicas, takes effect once.
 """
 
-import asyncio
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
 from turnstream.client import Client
 from turnstream.engine.validation import validate
 from turnstream.gateway.adapters.exchange import Exchange
-from turnstream.gateway.adapters.reading import Wanted, read_tail
+from turnstream.gateway.adapters.reading import Tail, Wanted, read_page, read_tail
 from turnstream.gateway.adapters.said import Decision, Output, Said, digest_of, present
 from turnstream.gateway.adapters.transcript import Transcript
 from turnstream.gateway.channels import Channels
 from turnstream.gateway.user_tokens import User
 from turnstream.gateway.watching import watch
+from turnstream.pools import Pool
 from turnstream.protocol.commands import Prompt
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import JsonObject, clip, encode
@@ -30,13 +30,20 @@ MAX_CHAT_ID_CHARS = 200
 Redo = Literal["edit", "regenerate"]
 
 
+class Page(NamedTuple):
+    """Part of a chat, oldest first. If there may be more, `before` asks for the page that precedes it."""
+
+    exchanges: list[Exchange]
+    before: int | None
+
+
 @dataclass(frozen=True)
 class Caller:
     """Who asks which agent, and the means to do it. `read_slots` bounds how many histories a replica reads at once."""
 
     client: Client
     channels: Channels
-    read_slots: asyncio.Semaphore
+    read_slots: Pool
     user: User
     agent: str
     headers: Mapping[str, str] | None = None
@@ -73,8 +80,14 @@ class Chat:
         """Read the chat anew, back to the wanted input."""
         self.transcript, self._rewound_at = await self._read(wanted)
 
-    async def history(self) -> list[Exchange]:
-        return (await self._read(lambda *_: False))[0].exchanges
+    async def page(self, before: int | None = None) -> Page:
+        """The latest part of the chat, or the part that precedes another page."""
+        if not self._session_id:
+            return Page([], None)
+        through = min(self.transcript.seq, before - 1) if before else self.transcript.seq
+        async with self._caller.read_slots.turn():
+            tail = await read_page(self._caller.client, self._session_id, through)
+        return Page(self._transcript_of(tail).exchanges, tail.before)
 
     async def find(self, message_id: str) -> Exchange | None:
         if not (self.transcript.by_message(message_id) or self._read_whole):
@@ -263,17 +276,21 @@ class Chat:
             self._session_id = (await caller.client.request("create", body | {"metadata": metadata}))["sessionId"]
 
     async def _read(self, wanted: Wanted) -> tuple[Transcript, int]:
-        transcript = Transcript(chat_view=self._user.view == "chat")
         if not self._session_id:
-            return transcript, 0
-        async with self._caller.read_slots:
+            return self._transcript_of(Tail([], 0)), 0
+        async with self._caller.read_slots.turn():
             state = await self._send("get_state", {})
             oldest = min(event["seq"] for event in (state, *state["pendingApprovals"], *state.get("waits", ())))
             tail = await read_tail(self._caller.client, self._session_id, state["seq"], wanted, oldest)
-        for event in tail.events:
-            transcript.apply(event)
+        transcript = self._transcript_of(tail)
         transcript.seq, transcript.run_id = state["seq"], state.get("runId")
         return transcript, tail.rewound_at
+
+    def _transcript_of(self, tail: Tail) -> Transcript:
+        transcript = Transcript(chat_view=self._user.view == "chat")
+        for event in tail.events:
+            transcript.apply(event)
+        return transcript
 
     async def _catch_up(self) -> None:
         assert self._session_id

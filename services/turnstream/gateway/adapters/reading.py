@@ -1,17 +1,26 @@
 """Reading a log backwards, so that a request costs the same in a long chat as in a short one."""
 
 from collections.abc import AsyncIterator, Callable
-from typing import NamedTuple
+from itertools import count
+from typing import Annotated, NamedTuple
+
+import msgspec
 
 from turnstream.client import Client
 from turnstream.client.requests import is_stub
 from turnstream.gateway.adapters.said import Said
+from turnstream.protocol.errors import CommandError
 from turnstream.protocol.limits import MAX_PAGE
 from turnstream.protocol.wire import JsonObject, encode
 
 MAX_HISTORY_EVENTS = 100_000
 MAX_HISTORY_BYTES = 32_000_000
+PAGE_INPUTS = 100
+PAGE_BYTES = 2_000_000
 
+EARLIER_HEADER = "Turnstream-Before"
+
+_Cursor = Annotated[int, msgspec.Meta(ge=1, le=2**53)] | None
 _FIRST_WINDOW = 64
 # These only repeat what other events hold, and are the largest.
 _REPEATS = frozenset({"turn_end", "agent_end", "queue_update", "tool_execution_start"})
@@ -21,13 +30,33 @@ Wanted = Callable[[str, Said], bool]
 
 
 class Tail(NamedTuple):
-    """Events in order, without those that a rewind left behind. `rewound_at` is the seq of the last rewind seen."""
+    """Events in order, without those that a rewind left behind. `rewound_at` is the seq of the last rewind seen.
+
+    `before` is the seq of the first event, if the reading stopped short of the log's beginning.
+    """
 
     events: list[JsonObject]
     rewound_at: int
+    before: int | None = None
 
 
-async def read_tail(client: Client, session_id: str, head: int, wanted: Wanted, oldest_needed: int) -> Tail:
+async def read_page(client: Client, session_id: str, through: int) -> Tail:
+    """The last whole runs that fill a page."""
+    inputs = count(1)
+    return await read_tail(client, session_id, through, lambda *_: next(inputs) >= PAGE_INPUTS, through, PAGE_BYTES)
+
+
+def page_cursor(given: object) -> int | None:
+    """The `before` that a caller sent, if any."""
+    try:
+        return msgspec.convert(given, _Cursor, strict=False)  # type: ignore[no-any-return]
+    except msgspec.ValidationError:
+        raise CommandError("invalid_request", "`before` must be the number that came with the last page.") from None
+
+
+async def read_tail(
+    client: Client, session_id: str, head: int, wanted: Wanted, oldest_needed: int, max_bytes: int = MAX_HISTORY_BYTES
+) -> Tail:
     """From the start of the run that has the wanted input and the seq `oldest_needed`, as far as the limits allow."""
     events: list[JsonObject] = []
     through, window, read, size_bytes, rewound_at, found = head, _FIRST_WINDOW, 0, 0, 0, False
@@ -37,7 +66,8 @@ async def read_tail(client: Client, session_id: str, head: int, wanted: Wanted, 
         through, window, read = after, min(4 * window, MAX_PAGE), read + len(page)
         for event in reversed(page):
             if found and _starts_run(events[-1]) and events[-1]["seq"] <= oldest_needed:
-                return Tail([event] * (event["type"] == "timer_fired") + events[::-1], rewound_at)
+                events += [event] * (event["type"] == "timer_fired")
+                return Tail(events[::-1], rewound_at, events[-1]["seq"] if event["seq"] > 1 else None)
             event = await _whole(client, session_id, event)
             if event["type"] == "session_rewound":
                 through, rewound_at = event["toSeq"], rewound_at or event["seq"]
@@ -46,15 +76,18 @@ async def read_tail(client: Client, session_id: str, head: int, wanted: Wanted, 
                 event = event | {"message": {"role": event["message"]["role"]}}
             # A run is of use only whole, so the one that is being read may go some way past the limit.
             if (size_bytes := size_bytes + len(encode(event))) > MAX_HISTORY_BYTES * (1 if found else 4):
-                return Tail(events[::-1], rewound_at)
+                return Tail(events[::-1], rewound_at, event["seq"] + 1)
             events.append(event)
-            if event["type"] == "input_accepted" and not found:
+            if not found and (event["type"] == "input_accepted" or _starts_run(event)):
                 message = event["message"]
-                found = size_bytes > MAX_HISTORY_BYTES or wanted(message["inputId"], Said.from_log(message))
-    return Tail(events[::-1], rewound_at)
+                found = size_bytes > max_bytes or wanted(message["inputId"], Said.from_log(message))
+    return Tail(events[::-1], rewound_at, through + 1 if through else None)
 
 
 def _starts_run(event: JsonObject) -> bool:
+    """In the history that a session was created with, each message of the user stands for a run."""
+    if event["type"] == "message_imported":
+        return bool(event["message"]["role"] == "user")
     return event["type"] == "input_accepted" and "queue" not in event
 
 

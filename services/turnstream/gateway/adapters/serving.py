@@ -1,6 +1,5 @@
 """What the adapters' routes share: who is calling, and an answer as a stream of server-sent events."""
 
-import asyncio
 import os
 import re
 import time
@@ -19,6 +18,7 @@ from turnstream.gateway.open_requests import OpenRequests
 from turnstream.gateway.responses import token_of, trace_headers
 from turnstream.gateway.streams import HEADERS, write
 from turnstream.gateway.watching import HEARTBEAT, HEARTBEAT_S
+from turnstream.pools import Pool
 from turnstream.protocol.errors import CommandError, ConfigError
 from turnstream.protocol.subjects import NAME
 
@@ -31,7 +31,7 @@ class Gateway:
 
     def __init__(self, client: Client, channels: Channels, open_requests: OpenRequests, secret: str | None) -> None:
         self._client, self._channels, self._secret, self.requests = client, channels, secret, open_requests
-        self._read_slots = asyncio.Semaphore(_READS_AT_ONCE)
+        self._read_slots = Pool("reads", _READS_AT_ONCE)
         self.needs_token = secret is not None
         self.public_url = os.environ.get(_URL_VARIABLE, "").strip().rstrip("/")
         if self.public_url and not re.fullmatch(r"https?://[^\s?#@]+", self.public_url):

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import AsyncExitStack, aclosing, contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from a2a.server.context import ServerCallContext
 from a2a.server.request_handlers.request_handler import RequestHandler, validate_request_params
@@ -42,6 +42,11 @@ class Visit:
     caller: Caller
     cleanup: AsyncExitStack = field(default_factory=AsyncExitStack)
     refusal: CommandError | None = None
+
+
+class _Listed(NamedTuple):
+    task: a2a.Task
+    place: paging.ListTasksCursor
 
 
 def a2a_error(error: CommandError) -> errors.A2AError:
@@ -120,17 +125,16 @@ class Handler(RequestHandler):
         after = paging.decode_list_tasks_cursor(params.page_token) if params.page_token else None
         if params.page_token and not after:
             raise errors.InvalidParamsError("The pageToken is not one that ListTasks gave.")
-        total, newest = 0, list[a2a.Task]()
+        total, newest = 0, list[_Listed]()
         with _visit(context) as visit:
             for context_id in [params.context_id] if params.context_id else await _contexts(visit.caller):
                 chat = await visit.caller.open(context_id)
-                tasks = [_listed(TaskView(chat.id, exchange).task(), params) for exchange in await chat.history()]
-                matching = [task for task in tasks if _matches(task, params)]
-                total += len(matching)
-                newest += [task for task in matching if not after or _place(task).sort_key() < after.sort_key()]
-                newest = sorted(newest, key=lambda task: _place(task).sort_key(), reverse=True)[: size + 1]
-        token = paging.encode_list_tasks_cursor(_place(newest[size - 1])) if len(newest) > size else ""
-        return a2a.ListTasksResponse(tasks=newest[:size], next_page_token=token, page_size=size, total_size=total)
+                found, seen = await _tasks_after(chat, params, after, size + 1)
+                total, newest = total + seen, newest + found
+                newest = sorted(newest, key=lambda one: one.place.sort_key(), reverse=True)[: size + 1]
+        token = paging.encode_list_tasks_cursor(newest[size - 1].place) if len(newest) > size else ""
+        tasks = [one.task for one in newest[:size]]
+        return a2a.ListTasksResponse(tasks=tasks, next_page_token=token, page_size=size, total_size=total)
 
     async def _no_push(self, params: Any, context: ServerCallContext) -> NoReturn:
         raise errors.PushNotificationNotSupportedError
@@ -213,16 +217,30 @@ async def _contexts(caller: Caller) -> list[str]:
     return list(dict.fromkeys(found))[:MAX_LISTED_CONTEXTS]
 
 
-def _listed(task: a2a.Task, params: a2a.ListTasksRequest) -> a2a.Task:
+async def _tasks_after(
+    chat: Chat, params: a2a.ListTasksRequest, after: paging.ListTasksCursor | None, wanted: int
+) -> tuple[list[_Listed], int]:
+    """Read the chat back until it has given this many matching tasks. Also returns how many matches were seen."""
+    found, seen, before = list[_Listed](), 0, None
+    while True:
+        exchanges, before = await chat.page(before)
+        matching = [one for exchange in exchanges if _matches((one := _listed(chat, exchange, params)).task, params)]
+        seen += len(matching)
+        found += [one for one in matching if not after or one.place.sort_key() < after.sort_key()]
+        if len(found) >= wanted or not before:
+            return found, seen
+
+
+def _listed(chat: Chat, exchange: Exchange, params: a2a.ListTasksRequest) -> _Listed:
+    task = TaskView(chat.id, exchange).task()
     if not params.include_artifacts:
         task.ClearField("artifacts")
-    return paging.apply_history_length(task, params)
+    # Tasks of the same millisecond, as in a history that was imported, keep the order of the log.
+    at_ns = task.status.timestamp.ToNanoseconds() + (exchange.boundary or 0) % 1_000_000
+    place = paging.ListTasksCursor(timestamp_ns=at_ns, task_id=task.id)
+    return _Listed(paging.apply_history_length(task, params), place)
 
 
 def _matches(task: a2a.Task, params: a2a.ListTasksRequest) -> bool:
     recent = task.status.timestamp.ToNanoseconds() >= params.status_timestamp_after.ToNanoseconds()
     return recent and params.status in (a2a.TASK_STATE_UNSPECIFIED, task.status.state)
-
-
-def _place(task: a2a.Task) -> paging.ListTasksCursor:
-    return paging.ListTasksCursor(timestamp_ns=task.status.timestamp.ToNanoseconds(), task_id=task.id)

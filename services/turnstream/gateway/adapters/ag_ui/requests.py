@@ -6,6 +6,7 @@ from ag_ui import core as ag
 from pydantic import ValidationError
 
 from turnstream.gateway.adapters.exchange import Call, Exchange
+from turnstream.gateway.adapters.reading import page_cursor
 from turnstream.gateway.adapters.said import Attachment, Decision, Output, Said
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import JsonObject, clip
@@ -30,6 +31,10 @@ def said_in(run: ag.RunAgentInput) -> Said | None:
 
 def wants_regeneration(run: ag.RunAgentInput) -> bool:
     return isinstance(run.forwarded_props, dict) and run.forwarded_props.get("regenerate") is True
+
+
+def wanted_page(run: ag.RunAgentInput) -> int | None:
+    return page_cursor(run.forwarded_props.get("before")) if isinstance(run.forwarded_props, dict) else None
 
 
 def client_tools(run: ag.RunAgentInput) -> list[JsonObject]:

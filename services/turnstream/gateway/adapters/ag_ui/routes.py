@@ -14,7 +14,7 @@ from starlette.types import ASGIApp
 from turnstream.gateway.adapters.ag_ui import requests
 from turnstream.gateway.adapters.ag_ui.events import Events
 from turnstream.gateway.adapters.ag_ui.messages import messages_of
-from turnstream.gateway.adapters.chat import Caller, Chat, Redo
+from turnstream.gateway.adapters.chat import Caller, Chat, Page, Redo
 from turnstream.gateway.adapters.exchange import Exchange
 from turnstream.gateway.adapters.said import Said
 from turnstream.gateway.adapters.serving import AnswerStream, Gateway
@@ -49,16 +49,16 @@ def application(gateway: Gateway) -> ASGIApp:
 async def _begin(caller: Caller, run: ag.RunAgentInput) -> AsyncGenerator[bytes, None]:
     """Send the commands for what is new in the request, and return the events that answer it."""
     chat, said = await caller.open(run.thread_id), requests.said_in(run)
+    if before := requests.wanted_page(run):
+        return _only(_earlier_page(run, await chat.page(before)))
     await chat.reply(requests.replies_in(run, chat.transcript.asking, chat.transcript.current))
-    exchange, started = chat.last, ag.RunStartedEvent(thread_id=run.thread_id, run_id=run.run_id)
+    exchange = chat.last
     if said and not (exchange and any(step.steer and step.steer.id == said.id for step in exchange.steps)):
         exchange, is_behind = await _say(chat, run, said)
     elif exchange:
         is_behind = all(message.id != exchange.said.id for message in run.messages)
     else:
-        success = ag.RunFinishedSuccessOutcome()
-        finished = ag.RunFinishedEvent(thread_id=run.thread_id, run_id=run.run_id, outcome=success)
-        return _only(_frames([started, ag.MessagesSnapshotEvent(messages=[]), finished]))
+        return _only(_whole_run(run, [ag.MessagesSnapshotEvent(messages=[])]))
 
     events, opening = Events(exchange, () if is_behind else requests.copy_of(exchange, run)), list[ag.BaseEvent]()
     if is_behind and said:
@@ -66,7 +66,7 @@ async def _begin(caller: Caller, run: ag.RunAgentInput) -> AsyncGenerator[bytes,
         opening.append(ag.MessagesSnapshotEvent(messages=[]))
     if is_behind or not events.follows_on:
         opening.append(events.restart(replay=bool(said) or not exchange.ending or exchange.said.attempt == run.run_id))
-    return _stream(chat, exchange, events, started, opening)
+    return _stream(chat, exchange, events, run, opening)
 
 
 async def _say(chat: Chat, run: ag.RunAgentInput, said: Said) -> tuple[Exchange, bool]:
@@ -88,24 +88,51 @@ def _has_all_of(exchange: Exchange, run: ag.RunAgentInput) -> bool:
 
 
 async def _stream(
-    chat: Chat, exchange: Exchange, events: Events, started: ag.RunStartedEvent, opening: list[ag.BaseEvent]
+    chat: Chat, exchange: Exchange, events: Events, run: ag.RunAgentInput, opening: list[ag.BaseEvent]
 ) -> AsyncGenerator[bytes, None]:
-    yield _frames([started])
-    yield await _with_history(chat, exchange, opening)
+    yield _frames([ag.RunStartedEvent(thread_id=run.thread_id, run_id=run.run_id)])
+    yield await _with_history(chat, exchange, run, opening)
     async with aclosing(chat.follow(exchange, make_way=True)) as changes:
         async for _ in changes:
-            yield await _with_history(chat, exchange, list(events.advance()))
-    yield _frames(events.finish(started.thread_id, started.run_id))
+            yield await _with_history(chat, exchange, run, list(events.advance()))
+    yield _frames(events.finish(run.thread_id, run.run_id))
 
 
-async def _with_history(chat: Chat, exchange: Exchange, events: list[ag.BaseEvent]) -> bytes:
-    """A snapshot replaces all the client's messages, so the earlier exchanges are read for it, and only for it."""
-    if snapshots := [event for event in events if isinstance(event, ag.MessagesSnapshotEvent)]:
-        exchanges = takewhile(lambda one: one.id != exchange.id, await chat.history())
-        earlier = [message for one in exchanges for message in messages_of(one, one.shown_steps)]
-        for snapshot in snapshots:
-            snapshot.messages[:0] = earlier
-    return _frames(events)
+async def _with_history(chat: Chat, exchange: Exchange, run: ag.RunAgentInput, events: list[ag.BaseEvent]) -> bytes:
+    """A snapshot replaces all the client's messages, so the last page is read for it, and only for it."""
+    if not (snapshots := [event for event in events if isinstance(event, ag.MessagesSnapshotEvent)]):
+        return _frames(events)
+    page = await chat.page()
+    if exchange.boundary and all(one.id != exchange.id for one in page.exchanges):
+        page = await chat.page(exchange.boundary + 1)
+    earlier = _messages(takewhile(lambda one: one.id != exchange.id, page.exchanges))
+    posted_ids = [message.id for message in run.messages]
+    if page.before and earlier and earlier[0].id in posted_ids:  # The client keeps the older ones that it has.
+        earlier[:0] = run.messages[: posted_ids.index(earlier[0].id)]
+    for snapshot in snapshots:
+        snapshot.messages[:0] = earlier
+    return _frames([*events, *_more(page)])
+
+
+def _earlier_page(run: ag.RunAgentInput, page: Page) -> bytes:
+    """A run that only puts the page in front of the client's messages."""
+    ids = {message.id for message in _messages(page.exchanges)}
+    held = [message for message in run.messages if message.id not in ids]
+    return _whole_run(run, [ag.MessagesSnapshotEvent(messages=[*_messages(page.exchanges), *held]), *_more(page)])
+
+
+def _messages(exchanges: Iterable[Exchange]) -> list[ag.Message]:
+    return [message for one in exchanges for message in messages_of(one, one.shown_steps)]
+
+
+def _more(page: Page) -> list[ag.BaseEvent]:
+    return [ag.CustomEvent(name="before", value=page.before)] if page.before else []
+
+
+def _whole_run(run: ag.RunAgentInput, events: list[ag.BaseEvent]) -> bytes:
+    started = ag.RunStartedEvent(thread_id=run.thread_id, run_id=run.run_id)
+    finished = ag.RunFinishedEvent(thread_id=run.thread_id, run_id=run.run_id, outcome=ag.RunFinishedSuccessOutcome())
+    return _frames([started, *events, finished])
 
 
 async def _only(data: bytes) -> AsyncGenerator[bytes, None]:

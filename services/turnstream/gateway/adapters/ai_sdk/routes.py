@@ -12,6 +12,7 @@ from turnstream.gateway.adapters.ai_sdk.chunks import STALE, Chunks
 from turnstream.gateway.adapters.ai_sdk.messages import ui_messages
 from turnstream.gateway.adapters.chat import Caller, Chat
 from turnstream.gateway.adapters.exchange import Exchange
+from turnstream.gateway.adapters.reading import EARLIER_HEADER, page_cursor
 from turnstream.gateway.adapters.serving import AnswerStream, Gateway
 from turnstream.gateway.responses import reply, status_of
 from turnstream.protocol.ai_sdk import PostedMessage
@@ -74,7 +75,9 @@ class AiSdk:
     async def _messages(self, request: Request, caller: Caller) -> Response:
         async with self._gateway.while_wanted(request, caller):
             chat = await caller.open(request.path_params["chat"])
-            return reply(ui_messages(await chat.history(), self._version))
+            page = await chat.page(page_cursor(request.query_params.get("before")))
+        headers = {EARLIER_HEADER: str(page.before)} if page.before else None
+        return reply(ui_messages(page.exchanges, self._version), headers=headers)
 
     async def _stop(self, request: Request, caller: Caller) -> Response:
         async with self._gateway.while_wanted(request, caller):
