@@ -96,8 +96,6 @@ async def rig(model_url, *, api="openai-chat", more="", context_window=10_000_00
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="turnstream-benchmark-")))
         server = NatsServer(folder / "nats", "jetstream { sync_interval: always }" if fsync else "")
-        if fsync and server.version < (2, 10):
-            raise SystemExit("This nats-server cannot sync each write. Set NATS_SERVER to version 2.10 or later.")
         stack.enter_context(server)
         config = folder / "turnstream.toml"
         base_url = model_url if api == "anthropic-messages" else f"{model_url}/v1"

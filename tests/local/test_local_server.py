@@ -12,8 +12,6 @@ import nats.errors
 import psutil
 import pytest
 
-from tests.deploy.support import recent_server
-from tests.support.nats import NatsServer
 from tests.support.stack import ServiceProcess, caller
 from tests.support.waiting import until
 from turnstream.local import binary, local_server
@@ -195,13 +193,9 @@ async def test_another_port_is_taken_when_the_old_one_is_in_use(tmp_path):
             assert await recall(url) == b"kept"
 
 
-async def test_writes_are_synced_where_the_version_can_and_otherwise_that_is_said_once(tmp_path, caplog):
-    for _ in range(2):
-        async with local_server(tmp_path):
-            config = (tmp_path / "nats/server.conf").read_text()
-    can_sync = NatsServer(tmp_path).version >= (2, 10)
-    assert ("sync_interval: always" in config) == can_sync
-    assert caplog.text.count("cannot sync each write") == (0 if can_sync else 1)
+async def test_each_write_is_synced(tmp_path):
+    async with local_server(tmp_path):
+        assert "sync_interval: always" in (tmp_path / "nats/server.conf").read_text()
 
 
 async def test_the_store_is_limited_to_less_than_the_free_disk(tmp_path):
@@ -211,7 +205,7 @@ async def test_the_store_is_limited_to_less_than_the_free_disk(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("version", "message"), [("2.11.0", "did not start: no luck"), ("2.2.0", r"is not nats-server 2\.9\.10 or later")]
+    ("version", "message"), [("2.11.0", "did not start: no luck"), ("2.9.10", r"is not nats-server 2\.10 or later")]
 )
 async def test_a_server_that_cannot_be_used_is_explained(tmp_path, monkeypatch, version, message):
     fake_server(tmp_path, monkeypatch, version)
@@ -240,9 +234,23 @@ def test_the_server_is_found_beside_python_and_otherwise_one_line_says_how_to_in
         binary.find_nats_server()
 
 
+def test_an_old_server_on_the_path_gives_way_to_a_recent_one(tmp_path, monkeypatch):
+    for version in ("2.9.10", "2.10.27"):
+        (tmp_path / version).mkdir()
+        fake_server(tmp_path / version, monkeypatch, version)
+    monkeypatch.delenv("NATS_SERVER")
+    monkeypatch.setenv("PATH", str(tmp_path / "2.9.10"))
+    monkeypatch.setattr(binary, "_SBIN_FOLDERS", ())
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "2.10.27/python"))
+    assert binary.find_nats_server() == str(tmp_path / "2.10.27/nats-server")
+
+    (tmp_path / "2.10.27/nats-server").unlink()
+    with pytest.raises(CommandError, match=r"is too old\. Install version 2\.10"):
+        binary.find_nats_server()
+
+
 @pytest.mark.slow
-async def test_a_suspended_service_loses_its_share_of_requests_and_comes_back(tmp_path, monkeypatch):
-    monkeypatch.setenv("NATS_SERVER", str(recent_server()))
+async def test_a_suspended_service_loses_its_share_of_requests_and_comes_back(tmp_path):
     (config := tmp_path / "turnstream.toml").write_text("[agents.default]\n")
     async with local_server(tmp_path) as url, caller(url, "paused") as api:
 

@@ -1,7 +1,5 @@
 """Which nats-server the tests of clusters use."""
 
-import os
-
 from tests.support.nats import NatsServer
 
 OLDEST_CLUSTERED = (2, 10, 27)
@@ -9,7 +7,7 @@ OLDEST_CLUSTERED = (2, 10, 27)
 
 def cluster_server():
     """The binary, its version, and why it cannot be used, if it cannot."""
-    server = NatsServer(".", binary=os.environ.get("NATS_CLUSTER_SERVER"))
+    server = NatsServer(".")
     version = ".".join(map(str, server.version))
-    objection = f"A cluster needs nats-server 2.10.27 or later, not {version}. Name one in NATS_CLUSTER_SERVER."
+    objection = f"A cluster needs nats-server 2.10.27 or later, not {version}. Name one in NATS_SERVER."
     return server.binary, version, objection if server.version < OLDEST_CLUSTERED else None

@@ -1,13 +1,15 @@
 """NATS servers that restart, die or lose their leaders."""
 
+from types import SimpleNamespace
+
 import pytest
 
-from tests.recovery.deployment import PATIENCE_S, deployed, done_by
-from tests.recovery.servers import OLDEST_CLUSTERED, cluster_server
+from tests.recovery.deployment import deployed, done_by
+from tests.recovery.servers import cluster_server
 from tests.store import raw
-from tests.support.nats import NatsCluster, NatsServer, free_port
-from tests.support.stack import ServiceProcess
-from tests.support.waiting import until
+from tests.support.nats import NatsCluster, NatsServer
+from turnstream.protocol.errors import ConfigError
+from turnstream.store.jetstream.server import check_server_version
 
 EVERYTHING = "api,turns,compaction,fanout"
 
@@ -74,18 +76,16 @@ async def test_a_cluster_elects_new_leaders_in_the_middle_of_a_run_and_no_tool_r
             assert len(site.executions("gated")) == 1
 
 
-async def test_a_cluster_of_old_servers_is_refused_by_name(tmp_path):
-    route = f"127.0.0.1:{free_port()}"
-    server = NatsServer(
-        tmp_path / "nats", f'server_name: a\ncluster {{ name: old, listen: {route}, routes: ["nats://{route}"] }}'
-    )
-    if server.version >= OLDEST_CLUSTERED:
-        pytest.skip("It needs a nats-server older than 2.10.27 in NATS_SERVER or on PATH.")
-    (config := tmp_path / "empty.toml").touch()
+@pytest.mark.parametrize(
+    ("version", "clustered", "refusal"),
+    [
+        ((2, 9, 25), False, "2.9.25 is too old. Upgrade it to 2.10.0 or later."),
+        ((2, 10, 26), True, "2.10.26 is too old for a cluster. Upgrade it to 2.10.27 or later."),
+    ],
+)
+def test_an_old_server_is_refused_by_name(version, clustered, refusal):
+    server = SimpleNamespace(**dict(zip(("major", "minor", "patch"), version, strict=True)))
+    bus = SimpleNamespace(nc=SimpleNamespace(connected_server_version=server), clustered=clustered)
 
-    with server, ServiceProcess(server.url, "old", config) as service:
-        await until(lambda: service.process.poll() is not None, what="the refusal", timeout_s=PATIENCE_S)
-
-    assert service.process.returncode == 1
-    version = ".".join(map(str, server.version))
-    assert service.log.read_text().endswith(f"{version} is too old for a cluster. Upgrade it to 2.10.27 or later.\n")
+    with pytest.raises(ConfigError, match=refusal):
+        check_server_version(bus, replicas=1)

@@ -5,7 +5,6 @@ from argparse import ArgumentParser
 
 import pytest
 
-from tests.deploy.support import recent_server
 from tests.store import raw
 from tests.store.rig import hub_and_leaf
 from tests.support.model_server import ModelServer
@@ -54,7 +53,7 @@ async def test_a_sound_setup_passes_and_what_a_client_cannot_see_is_not_called_o
     assert {findings[check]["status"] for check in ("server", "replicas", "services", "format", "agent default")} == {
         "ok"
     }
-    assert findings["fsync"]["status"] == findings["pings"]["status"] in ("unknown", "warning")
+    assert findings["fsync"]["status"] == findings["pings"]["status"] == "unknown"
     assert findings["max_file_store"]["status"] == "unknown"
 
 
@@ -70,8 +69,7 @@ async def test_the_local_server_passes_with_its_settings_read(doctor, tmp_path):
     status, findings = await doctor("--data", str(tmp_path))
 
     assert (status, findings["max_file_store"]["status"]) == (0, "ok")
-    best = "ok" if NatsServer(".").version >= (2, 10) else "warning"
-    assert findings["fsync"]["status"] == findings["pings"]["status"] == best
+    assert findings["fsync"]["status"] == findings["pings"]["status"] == "ok"
     assert "no streams" in findings["replicas"]["detail"]
 
 
@@ -134,7 +132,7 @@ async def test_a_tight_server_is_read_through_its_monitoring_port(doctor, tmp_pa
 async def test_the_pings_of_the_deployed_servers_pass(doctor, tmp_path, file):
     monitor = f"127.0.0.1:{free_port()}"
     pings = [line for line in (ROOT / "deploy/nats" / file).read_text().splitlines() if line.startswith("ping_")]
-    with NatsServer(tmp_path / "nats", "\n".join([f'http: "{monitor}"', *pings]), recent_server()) as server:
+    with NatsServer(tmp_path / "nats", "\n".join([f'http: "{monitor}"', *pings])) as server:
         _, findings = await doctor("--nats", server.url, "--monitor", f"http://{monitor}")
 
     assert (findings["pings"]["status"], "within 6 s" in findings["pings"]["detail"]) == ("ok", True)

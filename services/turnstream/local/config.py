@@ -1,30 +1,21 @@
 """Writes the local server's configuration, and the files that tell its users how to connect."""
 
-import logging
-import re
 import secrets
 import shutil
 import socket
-import subprocess
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from turnstream.local.keeper import CONFIG_FILE, PID_FILE
-from turnstream.protocol.errors import CommandError
 
 URL_FILE = "url"
 TOKEN_FILE = "token"
 
 _HOST = "127.0.0.1"
-_WARNED_FILE = "warned-of-no-sync"
-_OLDEST_VERSION = (2, 9, 10)
-_FIRST_VERSION_THAT_SYNCS = (2, 10, 0)
 _SHARE_OF_FREE_DISK = 0.8  # A server that fills the disk hangs; one that meets its own limit refuses cleanly.
 
-log = logging.getLogger(__name__)
 
-
-def configure(folder: Path, binary: str) -> None:
+def configure(folder: Path) -> None:
     """Prepare the next start. The token stays the same, and so does the port while it is free."""
     url_file = folder / URL_FILE
     previous = urlsplit(url_file.read_text().strip() if url_file.exists() else "")
@@ -33,7 +24,6 @@ def configure(folder: Path, binary: str) -> None:
     port = _free_port(previous.port or 0)
     stored_bytes = sum(file.stat().st_size for file in folder.glob("jetstream/**/*.blk"))
     limit_bytes = stored_bytes + int(shutil.disk_usage(folder).free * _SHARE_OF_FREE_DISK)
-    sync = "sync_interval: always" if _syncs_each_write(folder, binary) else ""
     (folder / CONFIG_FILE).write_text(
         f"""# Written anew at each start. Paths are relative to this folder.
 listen: "{_HOST}:{port}"
@@ -46,7 +36,7 @@ ping_max: 2
 jetstream {{
   store_dir: "."
   max_file_store: {limit_bytes}
-  {sync}
+  sync_interval: always
 }}
 """
     )
@@ -61,28 +51,3 @@ def _free_port(preferred: int) -> int:
         listener = socket.create_server((_HOST, 0))
     with listener:
         return int(listener.getsockname()[1])
-
-
-def _syncs_each_write(folder: Path, binary: str) -> bool:
-    version = _version(binary)
-    if version >= _FIRST_VERSION_THAT_SYNCS:
-        return True
-    if not (folder / _WARNED_FILE).exists():
-        (folder / _WARNED_FILE).touch()
-        log.warning(
-            "nats-server %d.%d.%d cannot sync each write, so a power cut can lose the last minute. "
-            "Version 2.10 and later can.",
-            *version,
-        )
-    return False
-
-
-def _version(binary: str) -> tuple[int, ...]:
-    printed = subprocess.run([binary, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=30).stdout
-    match = re.search(rb"nats-server: v(\d+)\.(\d+)\.(\d+)", printed)
-    version = tuple(map(int, match.groups())) if match else ()
-    if version < _OLDEST_VERSION:
-        raise CommandError(
-            "unavailable", f"{binary} is not nats-server 2.9.10 or later. Install one, or name it in $NATS_SERVER."
-        )
-    return version

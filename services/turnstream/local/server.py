@@ -92,7 +92,7 @@ def _start_keeper_if_none(folder: Path) -> bool:
             return False
         binary = find_nats_server()
         if not keeper.server_is_alive(folder):
-            configure(folder, binary)
+            configure(folder)
             (folder / keeper.LOG_FILE).write_bytes(b"")
         with (folder / keeper.LOG_FILE).open("ab") as log:
             subprocess.run(

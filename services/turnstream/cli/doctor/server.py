@@ -79,8 +79,8 @@ async def check(client: Client, config: Config | None, settings: Settings | Find
         findings.append(settings)
         settings = None
     findings += [
-        _fsync(client, settings),
-        _pings(client, settings),
+        _fsync(settings),
+        _pings(settings),
         _max_payload(client.nc.max_payload),
         *_descriptors(config),
     ]
@@ -118,27 +118,16 @@ def _version(client: Client, config: Config | None) -> Finding:
     return Finding("server", "ok", f"nats-server {server_info(client.nc)['version']}, {role}.")
 
 
-def _is_before_2_10(client: Client) -> bool:
-    version = client.nc.connected_server_version
-    return (version.major, version.minor) < (2, 10)
-
-
-def _fsync(client: Client, settings: Settings | None) -> Finding:
-    risk, remedy = "so a power cut can lose acknowledged writes.", "`sync_interval: always` in the jetstream block."
-    if _is_before_2_10(client):
-        detail = f"This version cannot sync each write, {risk}"
-        return Finding("fsync", "warning", detail, f"Upgrade to 2.10 or later, and set {remedy}")
+def _fsync(settings: Settings | None) -> Finding:
     if not settings:
         return Finding("fsync", "unknown", "A client cannot see whether the server syncs each write.", _USE_MONITOR)
     if not settings.syncs_each_write:
-        return Finding("fsync", "warning", f"The server does not sync each write, {risk}", f"Set {remedy}")
+        detail = "The server does not sync each write, so a power cut can lose acknowledged writes."
+        return Finding("fsync", "warning", detail, "Set `sync_interval: always` in the jetstream block.")
     return Finding("fsync", "ok", "The server syncs each write.")
 
 
-def _pings(client: Client, settings: Settings | None) -> Finding:
-    if _is_before_2_10(client):
-        detail = "This version does not ping a peer while it sends to it, so a cut-off api replica keeps its share."
-        return Finding("pings", "warning", detail, f"Upgrade to 2.10 or later, and set {_QUICK_PINGS}.")
+def _pings(settings: Settings | None) -> Finding:
     if not settings:
         return Finding("pings", "unknown", "A client cannot see how soon the server drops a silent peer.", _USE_MONITOR)
     silence_s = settings.ping_interval_s * (settings.ping_max + 1)

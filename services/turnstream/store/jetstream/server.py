@@ -8,7 +8,8 @@ from turnstream.client.nats_py import server_info
 from turnstream.protocol.errors import ConfigError
 from turnstream.store.jetstream.bus import Bus, NoAnswer, NoResponders
 
-OLDEST_SERVER = (2, 9, 10)
+OLDEST_SERVER = (2, 10, 0)
+"""Older servers cannot sync each write."""
 OLDEST_CLUSTERED_SERVER = (2, 10, 27)
 """Older clusters let two racing compare-and-sets both win."""
 _NOT_FOR_THIS_ACCOUNT = 10039
