@@ -5,7 +5,7 @@ import ipaddress
 import ssl
 import urllib.request
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
 
 import httpx
@@ -99,11 +99,23 @@ SERVICE_ENDPOINTS: ContextVar[Endpoints] = ContextVar("service_endpoints")
 
 
 def _proxy_for(url: httpx.URL) -> str | None:
-    if _is_loopback(url.host) or urllib.request.proxy_bypass(url.netloc.decode()):
-        return None
     proxies = urllib.request.getproxies()
+    exempt = proxies.get("no", "").replace(",", " ").split()
+    if _is_loopback(url.host) or any(_covers(entry, url) for entry in exempt):
+        return None
+    if urllib.request.proxy_bypass(url.netloc.decode()):  # macOS and Windows have settings of their own.
+        return None
     proxy = proxies.get(url.scheme) or proxies.get("all")
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+def _covers(entry: str, url: httpx.URL) -> bool:
+    """Whether an entry of NO_PROXY names this host: as an address, a range, or a domain with or without a port."""
+    with suppress(ValueError):
+        return ipaddress.ip_address(url.host) in ipaddress.ip_network(entry.strip("[]"), strict=False)
+    domain, host = entry.lower().lstrip("*.").rstrip("."), url.host.rstrip(".")
+    port = url.port or (443 if url.scheme == "https" else 80)
+    return entry == "*" or any(f".{name}".endswith(f".{domain}") for name in (host, f"{host}:{port}"))
 
 
 def _is_loopback(host: str) -> bool:

@@ -4,10 +4,13 @@ import asyncio
 import ssl
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
+from http import HTTPStatus
 
 import aiohttp
 import httpx
 from yarl import URL
+
+from turnstream.providers.errors import ModelError
 
 GATHER_S = 0.045
 """Tokens that trickle in are read together this often, and so share one message to the watchers."""
@@ -17,7 +20,9 @@ KEEPALIVE_S = 30
 
 _TIMER_ERROR_S = 0.002  # A timer may fire this early, and must not then be set for the same tick again.
 _BUFFER_BYTES = 128 * 1024
+_READ_AHEAD_BYTES = 4 * 1024 * 1024
 _MAX_HEADER_BYTES = 64 * 1024
+_LASTING_PROXY_STATUSES = (401, 403, 405, 407)
 
 
 class AiohttpTransport(httpx.AsyncBaseTransport):
@@ -42,6 +47,9 @@ class AiohttpTransport(httpx.AsyncBaseTransport):
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(connect=request.extensions["timeout"]["connect"]),
             )
+        if response.status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
+            response.close()
+            raise _refused_by_proxy(response.status)
         return httpx.Response(response.status, headers=response.raw_headers, stream=_Body(response))
 
     async def aclose(self) -> None:
@@ -49,28 +57,59 @@ class AiohttpTransport(httpx.AsyncBaseTransport):
 
 
 class _Body(httpx.AsyncByteStream):
+    """A task takes the bytes from aiohttp as they arrive, also while the reader pauses.
+
+    When a connection breaks, aiohttp drops the bytes that it still holds, and they may be the end of a whole answer.
+    """
+
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         self._response = response
+        self._unread = bytearray() if response.content.exception() else bytearray(response.content.read_nowait())
+        self._arrived, self._taken = asyncio.Event(), asyncio.Event()
         self._pause: asyncio.Future[None] | None = None
+        self._receiver = asyncio.create_task(self._receive())
+
+    async def _receive(self) -> Exception | None:
+        """Gives the error that ended the body, if one did."""
+        try:
+            while data := await self._response.content.readany():
+                self._unread += data
+                self._arrived.set()
+                if len(self._unread) > _READ_AHEAD_BYTES:
+                    self._taken.clear()
+                    await self._taken.wait()
+        except Exception as error:
+            return error
+        finally:
+            self._arrived.set()
+            self._resume()
+        return None
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        content, loop, reads = self._response.content, asyncio.get_running_loop(), 0
-        content.on_eof(self._resume)
-        with _as_httpx_errors():
-            # aiohttp raises a break before it gives the bytes that came ahead of it, which may be a whole answer.
-            while data := content._read_nowait(-1) or await content.readany():
-                yield data
-                reads += 1
-                if reads >= EAGER_READS and len(data) < _BUFFER_BYTES // 16 and not content.is_eof():
-                    self._pause = loop.create_future()
-                    loop.call_at(_next_tick(loop.time()), self._resume)
-                    await self._pause
+        loop, reads = asyncio.get_running_loop(), 0
+        while self._unread or not self._receiver.done():
+            if not self._unread:
+                self._arrived.clear()
+                await self._arrived.wait()
+                continue
+            data, self._unread = bytes(self._unread), bytearray()
+            self._taken.set()
+            yield data
+            reads += 1
+            if reads >= EAGER_READS and len(data) < _BUFFER_BYTES // 16 and not self._receiver.done():
+                self._pause = loop.create_future()
+                loop.call_at(_next_tick(loop.time()), self._resume)
+                await self._pause
+        if error := self._receiver.result():
+            with _as_httpx_errors():
+                raise error
 
     def _resume(self) -> None:
         if self._pause and not self._pause.done():
             self._pause.set_result(None)
 
     async def aclose(self) -> None:
+        self._receiver.cancel()
         self._response.release()  # This keeps the connection only if the body was read to its end.
 
 
@@ -79,14 +118,27 @@ def _next_tick(now: float) -> float:
     return ((now + _TIMER_ERROR_S) // GATHER_S + 1) * GATHER_S
 
 
+def _refused_by_proxy(status: int) -> ModelError:
+    return ModelError(
+        "final",
+        f"The proxy refused the model call with status {status}. Check the user and password in HTTPS_PROXY, "
+        "HTTP_PROXY or ALL_PROXY, or list the model's host in NO_PROXY.",
+        status=status,
+    )
+
+
 @contextmanager
 def _as_httpx_errors() -> Iterator[None]:
     try:
         yield
     except aiohttp.ClientResponseError as error:  # Its own text has the URL, which may hold credentials.
+        if isinstance(error, aiohttp.ClientHttpProxyError) and error.status in _LASTING_PROXY_STATUSES:
+            raise _refused_by_proxy(error.status) from None
         raise httpx.ProtocolError(f"{error.status} {error.message}") from None
     except aiohttp.ConnectionTimeoutError:
         raise httpx.ConnectTimeout("no connection could be made in time") from None
+    except aiohttp.ClientConnectorCertificateError as error:  # Before aiohttp 3.14, it has no `os_error`.
+        raise httpx.ConnectError(str(error.certificate_error)) from None
     except aiohttp.ClientConnectorError as error:
         raise httpx.ConnectError(str(error.os_error)) from None
     except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, RuntimeError) as error:
