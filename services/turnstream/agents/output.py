@@ -1,6 +1,7 @@
 """The shape that a run's answer must have: how the model is told of it, and how an answer is checked."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -18,6 +19,9 @@ WRAPPER = "result"
 """A tool's arguments are an object, so any other output is given as the argument of this name."""
 
 _DESCRIPTION = "Give your final answer. Always end your work by calling this, once and by itself, and not with text."
+_DEFINITIONS = ("$defs", "definitions")
+_HOLD_NAMED_SCHEMAS = (*_DEFINITIONS, "properties", "patternProperties", "dependentSchemas", "dependencies")
+_HOLD_DATA = ("const", "enum", "default", "examples")
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 
@@ -26,7 +30,7 @@ class Output:
 
     def __init__(self, schema: JsonObject, adapter: pydantic.TypeAdapter[Any] | None = None) -> None:
         self.schema = schema
-        self._checker = adapter or Schema(schema, any_type=True)
+        self._checker = adapter or Schema(schema, of_output=True)
         if not adapter:
             check_references(schema)
         self._wrapped = not _describes_an_object(schema, schema)
@@ -74,14 +78,26 @@ class Output:
             problems = self._checker.problems(value)
         else:
             try:
-                parsed = self._checker.validate_json(encode(value))
-                value = plain_json(self._checker.dump_python(parsed, mode="json", by_alias=True, round_trip=True))
-                problems = []
+                value, problems = _to_log(self._checker, value), []
             except pydantic.ValidationError as error:
                 problems = [(detail["loc"], detail["msg"]) for detail in error.errors()]
             except BaseException as error:  # A user's validator may raise anything.
                 problems = [((), describe(error))]
         return Reading(problem=listed("The output is not valid:", problems, "output")) if problems else Reading(value)
+
+
+def _to_log(adapter: pydantic.TypeAdapter[Any], given: Any) -> Any:
+    """JSON of which the caller's type makes just what it makes of the model's. Raises what the type raises.
+
+    The type's own dump is preferred, as it has the defaults filled in. But a validator may convert a unit, and a
+    serialiser may hide a field. The dump would then be read as another value, so the model's JSON stays as it is.
+    """
+    parsed = adapter.validate_json(encode(given))
+    with suppress(Exception):
+        dumped = plain_json(adapter.dump_python(parsed, mode="json", by_alias=True, round_trip=True, warnings=False))
+        if dumped == given or adapter.validate_json(encode(dumped)) == parsed:
+            return dumped
+    return given
 
 
 def spec_for(schema: JsonObject) -> ToolSpec:
@@ -105,6 +121,26 @@ def _describes_an_object(schema: Any, root: JsonObject) -> bool:
 
 def _as_one_argument(schema: JsonObject) -> JsonObject:
     """Definitions stay at the top, which is where references look for them."""
-    top = {key: schema[key] for key in ("$schema", "$defs", "definitions") if key in schema}
+    schema = _with_moved_references(schema)
+    top = {key: schema[key] for key in ("$schema", "$id", *_DEFINITIONS) if key in schema}
     inner = {key: value for key, value in schema.items() if key not in top}
     return {"type": "object", "properties": {WRAPPER: inner}, "required": [WRAPPER]} | top
+
+
+def _with_moved_references(schema: Any, *, is_root: bool = True) -> Any:
+    """References to the schema's root, or to a part of it, follow it to its place under the wrapper."""
+    if isinstance(schema, list):
+        return [_with_moved_references(one, is_root=False) for one in schema]
+    if not isinstance(schema, dict) or ("$id" in schema and not is_root):  # Under an $id, `#` is that subschema.
+        return schema
+    moved = dict(schema)
+    for keyword, value in schema.items():
+        if keyword == "$ref" and isinstance(value, str):
+            start, _, path = value.partition("/")
+            if start == "#" and path.partition("/")[0] not in _DEFINITIONS:
+                moved[keyword] = f"#/properties/{WRAPPER}{value[1:]}"
+        elif keyword in _HOLD_NAMED_SCHEMAS and isinstance(value, dict):
+            moved[keyword] = {name: _with_moved_references(one, is_root=False) for name, one in value.items()}
+        elif keyword not in _HOLD_DATA:
+            moved[keyword] = _with_moved_references(value, is_root=False)
+    return moved

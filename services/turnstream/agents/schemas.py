@@ -10,6 +10,7 @@ from typing import Any
 import regress
 
 from turnstream.agents.calling import describe
+from turnstream.agents.string_formats import format_checker
 from turnstream.protocol.wire import JsonObject, clip, valid_text
 
 Problems = list[tuple[Iterable[object], str]]
@@ -23,15 +24,17 @@ def listed(heading: str, problems: Iterable[tuple[Iterable[object], str]], whole
 
 
 class Schema:
-    def __init__(self, schema: JsonObject, *, any_type: bool = False, known_sound: bool = False) -> None:
-        """Raises ValueError unless the schema is sound and, without `any_type`, describes an object.
+    def __init__(self, schema: JsonObject, *, of_output: bool = False, known_sound: bool = False) -> None:
+        """Raises ValueError unless the schema is sound and, without `of_output`, describes an object.
+
+        Only output has its `format`s checked. A tool may mean its own thing by one, and can refuse the call itself.
 
         Finding out whether it is sound takes seconds for a large one, and `known_sound` skips that.
         """
         import jsonschema
         import referencing
 
-        if not any_type and schema.get("type") != "object":
+        if not of_output and schema.get("type") != "object":
             raise ValueError('It must have type = "object", since arguments are named')
         formats = jsonschema.FormatChecker(formats=())
         formats.checks("regex", raises=ValueError)(lambda value: not isinstance(value, str) or bool(_matcher(value)))
@@ -48,16 +51,22 @@ class Schema:
         # On a $ref back to a root that names its $schema, jsonschema would return to Python's patterns.
         root = {key: value for key, value in schema.items() if key != "$schema"}
         # With a registry of our own, a $ref is never fetched from the network.
-        self._validator = _with_ecmascript_patterns(dialect)(root, registry=referencing.Registry())
+        self._validator = _with_ecmascript_patterns(dialect)(
+            root, registry=referencing.Registry(), format_checker=format_checker() if of_output else None
+        )
 
     def problems(self, args: Any) -> Problems:
         try:
             errors = itertools.islice(self._validator.iter_errors(args), 10)
-            return [(error.absolute_path, clip(error.message, 300)) for error in errors]
+            return [(error.absolute_path, clip(_explained(error), 300)) for error in errors]
         except re.error:
             return []  # jsonschema reads the patterns beside `unevaluatedProperties` itself. The tool has to check.
         except Exception as error:  # Such as a $ref that leads nowhere, or in a circle.
             return [((), f"They cannot be checked, because the tool's schema is faulty: {clip(describe(error), 300)}")]
+
+
+def _explained(error: Any) -> str:
+    return f"{error.message}: {error.cause}" if error.cause else str(error.message)
 
 
 def check_references(schema: JsonObject) -> None:
