@@ -17,6 +17,7 @@ async def test_a_store_that_nats_server_2_9_wrote_opens_and_its_sessions_and_rea
         [approval] = (await waiting.get_state()).pending_approvals
         await waiting.approve(approval.approval_id, True)
         async with client.feed(durable="desk", types=["input_finished"]) as feed:
-            answers = [(await anext(aiter(feed))).text for _ in range(3)]
-        assert "Second." in answers[0]
-        assert any("refunded 7" in answer for answer in answers)
+            unread = [await anext(aiter(feed)) for _ in range(3)]
+        _, second, _ = [event.seq for event in await talk.events() if event.type == "input_finished"]
+        assert (unread[0].key, unread[0].seq) == ("talk", second)
+        assert any("refunded 7" in event.text for event in unread)
