@@ -141,7 +141,10 @@ class File(Wire, frozen=True, kw_only=True):
 
 
 class Usage(Wire, frozen=True, kw_only=True):
-    """Tokens. `input` leaves out the cached ones. `cost` is absent unless a model with a price was used."""
+    """Tokens. `input` leaves out the cached ones. `cost` is absent unless a model with a price was used.
+
+    `estimated` says that a provider gave no figure for some of them, so turnstream counted what was sent and streamed.
+    """
 
     # A default that comes from a factory is written out, so each count is on the wire even when it is 0.
     input: int = field(default_factory=int)
@@ -150,6 +153,7 @@ class Usage(Wire, frozen=True, kw_only=True):
     cache_write: int = field(default_factory=int)
     total_tokens: int = field(default_factory=int)
     cost: Annotated[float | None, since(1)] = None
+    estimated: Annotated[bool, since(1)] = False
 
     def __add__(self, other: "Usage") -> "Usage":
         priced = self.cost is not None or other.cost is not None
@@ -160,10 +164,12 @@ class Usage(Wire, frozen=True, kw_only=True):
             cache_write=self.cache_write + other.cache_write,
             total_tokens=self.total_tokens + other.total_tokens,
             cost=round((self.cost or 0.0) + (other.cost or 0.0), COST_DIGITS) if priced else None,
+            estimated=self.estimated or other.estimated,
         )
 
     def __sub__(self, other: "Usage") -> "Usage":
-        return self + Usage(**{name: value and -value for name, value in asdict(other).items()})
+        negated: dict[str, Any] = {name: value and -value for name, value in asdict(other).items()}
+        return self + Usage(**negated | {"estimated": False})
 
 
 class ToolResult(Wire, frozen=True, kw_only=True):
