@@ -4,6 +4,7 @@ import uuid
 import pytest
 
 from tests.support.nats import NatsServer
+from turnstream.secrecy import SECRETS
 
 NATS_IMAGE = "nats:2.10.27"
 
@@ -47,3 +48,8 @@ def _away_from_the_users_own_setup(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _a_data_folder_per_test(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.getbasetemp() / f"user-data-{uuid.uuid4().hex}"))
+
+
+@pytest.fixture(autouse=True)
+def _no_secrets_of_earlier_tests():
+    SECRETS.clear()

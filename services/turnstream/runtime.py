@@ -29,6 +29,7 @@ from turnstream.protocol.errors import CommandError, ConfigError
 from turnstream.protocol.formats import FORMAT
 from turnstream.protocol.subjects import DEFAULT_NAMESPACE
 from turnstream.providers import AnyModel, Providers
+from turnstream.secrecy import SECRETS
 from turnstream.store import Store
 from turnstream.store.tables.tenants import Limits
 from turnstream.telemetry.address import Address
@@ -76,6 +77,7 @@ async def running(
     """
     if unknown := set(only) - set(SERVICES):
         raise ConfigError(f"There is no service {min(unknown)!r}. Choose from: {', '.join(SERVICES)}.")
+    SECRETS.add(config.secrets())
     storage = config.storage
     async with AsyncExitStack() as stack:
         stack.push_async_callback(_flush, nc)

@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 from turnstream.protocol.errors import TurnstreamError
 from turnstream.protocol.tools import GuestGone
 from turnstream.protocol.wire import clip, valid_text
+from turnstream.secrecy import SECRETS
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +85,7 @@ def when_call_is_over(callback: Callable[[], None]) -> None:
 
 
 def describe(error: BaseException) -> str:
-    """An exception in words. It never raises, whatever the exception's own methods do."""
+    """An exception in words, without secrets. It never raises, whatever the exception's own methods do."""
     try:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
@@ -97,7 +98,7 @@ def describe(error: BaseException) -> str:
                 text = repr(error)  # Its text is the bare key, which explains nothing.
             case _:
                 text = str(error)
-        return valid_text(clip(text, _MAX_ERROR_CHARS)) or type(error).__name__
+        return valid_text(clip(SECRETS.remove_from_error(text), _MAX_ERROR_CHARS)) or type(error).__name__
     except BaseException:
         return type(error).__name__
 

@@ -20,6 +20,7 @@ from turnstream.protocol.limits import MAX_RESULT_BYTES
 from turnstream.protocol.replies import SlashCommandInfo
 from turnstream.protocol.tools import GuestGone, Tool
 from turnstream.protocol.wire import JsonObject, clip, encode
+from turnstream.secrecy import SECRETS
 
 log = logging.getLogger(__name__)
 
@@ -71,9 +72,9 @@ class SlashCommand(Generic[P, R]):
 
 def _output(value: Any) -> Any:
     output = plain_json(value)
-    if len(encode(output)) > MAX_RESULT_BYTES:
+    if len(data := encode(output)) > MAX_RESULT_BYTES:
         raise ValueError(f"Its output is larger than {MAX_RESULT_BYTES:,} bytes.")
-    return output
+    return SECRETS.remove(output) if SECRETS.may_be_in(data) else output
 
 
 @overload

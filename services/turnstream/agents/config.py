@@ -1,7 +1,8 @@
 """Everything that the services are told at start: agents, models and limits."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated
@@ -12,7 +13,9 @@ from turnstream.agents.agent import Agent, Count, is_function, mcp_servers
 from turnstream.agents.settings import Seconds, Settings, repeated
 from turnstream.protocol.errors import ConfigError
 from turnstream.providers import VENDOR_KEY_VARIABLES, AnyModel, Model, as_model, named_model
+from turnstream.providers.credentials import secrets_of
 from turnstream.providers.names import NAME_FORMS
+from turnstream.secrecy import Secret
 
 DEFAULT_MODEL = "demo"
 CHOSEN_MODEL = "(chosen for each run)"
@@ -128,6 +131,17 @@ class Config:
             for server in mcp_servers(agent):
                 names += [server.token_env, *server.pass_env, *server._referenced_variables]
         return VENDOR_KEY_VARIABLES | _NATS_SECRETS | _HTTP_SECRETS | frozenset(filter(None, names))
+
+    def secrets(self) -> Iterator[Secret]:
+        """The credentials of the models and MCP servers, and any other that the environment plainly holds."""
+        for model in filter(None, map(self.model, self.model_names)):
+            yield from secrets_of(model)
+        for agent in self.agents.values():
+            for server in mcp_servers(agent):
+                yield from server._secrets()
+        for name, value in os.environ.items():
+            if name in _HTTP_SECRETS or name.endswith("_API_KEY"):
+                yield Secret(value)
 
     def _name_of(self, choice: object) -> str | None:
         if choice is None or isinstance(choice, str):

@@ -25,6 +25,7 @@ from turnstream.protocol.errors import ConfigError
 from turnstream.protocol.limits import MAX_REQUEST_BYTES
 from turnstream.protocol.tools import Tool, ToolContext
 from turnstream.protocol.wire import JsonObject, clip
+from turnstream.secrecy import SECRETS
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,6 @@ REFRESH_S = 30.0
 MAX_PAGES = 100
 _FAILURES_BEFORE_RECONNECT = 3
 _FIRST_PAUSE_S = 0.1
-_SHORTEST_SECRET_CHARS = 8
 
 
 class McpConnection:
@@ -52,6 +52,7 @@ class McpConnection:
         self.tools: dict[str, Tool] = {}
         self._unusable: dict[str, str] = {}
         self._secrets = {name: _secret(server, name) for name in [*server.pass_env, server.token_env] if name}
+        SECRETS.add(server._secrets())
         self._listed: list[types.Tool] = []
         self._client: mcp.Client | None = None
         self._connected = asyncio.Event()
@@ -320,12 +321,7 @@ class McpConnection:
         self._listed, self.tools, self._unusable = listed, tools, unusable
 
     def _describe(self, error: BaseException) -> str:
-        text = describe(error)
-        referenced = [os.environ.get(name, "") for name in self.server._referenced_variables]
-        long_enough = [value for value in referenced if len(value) >= _SHORTEST_SECRET_CHARS]
-        for secret in filter(None, [self.server.url, *self._secrets.values(), *long_enough]):
-            text = text.replace(secret, "[hidden]")
-        return clip(text, 2_000)
+        return clip(describe(error), 2_000)
 
 
 def _is_answer(error: Exception) -> bool:

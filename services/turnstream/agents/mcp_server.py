@@ -1,13 +1,15 @@
 """How to reach an MCP server. Declaring one needs no SDK."""
 
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from turnstream.agents.settings import Name, Seconds, Settings
+from turnstream.secrecy import Secret, in_setting, names_a_secret
 
 
 def _variable_name(name: str) -> str:
@@ -42,6 +44,14 @@ class McpServer(Settings):
 
     _referenced_variables: frozenset[str] = frozenset()
     """The variables that a configuration file filled into these settings. They are treated as secrets."""
+
+    def _secrets(self) -> Iterator[Secret]:
+        yield Secret(os.environ.get(self.token_env or "", ""))
+        yield from in_setting("url", self.url or "")  # Some servers take their token as a part of the path.
+        for name in [*self.pass_env, *self._referenced_variables]:
+            yield from in_setting(name, os.environ.get(name, ""))
+        for name in filter(names_a_secret, self.env):
+            yield from in_setting(name, self.env[name])
 
     @field_validator("url")
     @classmethod

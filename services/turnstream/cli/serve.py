@@ -42,7 +42,6 @@ def declare_serve(parser: ArgumentParser) -> None:
 async def serve(args: Namespace) -> None:
     logs.configure(args.log_level, logs.TIMED if sys.stderr.isatty() and not args.json else logs.JSON)
     config = load(args)
-    logs.conceal(config.secret_variables)
     if "turns" in args.only:
         for agent in config.agents.values():
             require_key(config, config.model_name(agent))

@@ -14,6 +14,7 @@ from nats.aio.client import Client as Nats
 from nats.aio.client import RawCredentials
 
 from turnstream.protocol.errors import CommandError, ConfigError
+from turnstream.secrecy import SECRETS, Secret, in_url
 
 _FIRST_CONNECT_S = 8
 _RECONNECT_WAIT_S = 0.2
@@ -94,6 +95,8 @@ async def open_connection(
     A closed connection never opens again, so a service should exit from `on_closed`.
     """
     options = options or NatsOptions.from_env()
+    SECRETS.add([Secret(options.token or ""), Secret(options.password or "")])
+    SECRETS.add(secret for one in url.split(",") for secret in in_url(one if "://" in one else f"nats://{one}"))
     credentials, tls = _read_credentials(options), _tls_context(options)
     nc = Nats()
     # The domain goes with the connection, so that whatever is given the connection finds the same JetStream.

@@ -1,5 +1,6 @@
 """One commit in the making."""
 
+from collections.abc import Callable
 from typing import TypeVar, cast
 from zlib import crc32
 
@@ -25,7 +26,7 @@ class Step:
     """Collects records, and keeps the state that they lead to. The time and all chance come in from outside."""
 
     def __init__(self, state: State, now_ms: int, nonce: str) -> None:
-        self.state = state.copy()
+        self._before, self.state = state, state.copy()
         self.now_ms = now_ms
         self.nonce = nonce
         self.records: list[Record] = []
@@ -72,6 +73,12 @@ class Step:
 
     def note(self, note: AnyNote) -> None:
         self._add(note)
+
+    def rewrite(self, change: Callable[[Record], Record]) -> None:
+        """Change the text in each record, and fold them again, so that the state holds only what the log will."""
+        records, self.records, self.state = self.records, [], self._before.copy()
+        for record in records:
+            self._add(change(record))
 
     def _add(self, record: Record) -> None:
         self.records.append(record)

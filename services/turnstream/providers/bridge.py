@@ -1,7 +1,6 @@
 """The bridge to Pydantic AI's models. Only a program that gives such a model imports this file."""
 
 import base64
-import os
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
@@ -28,7 +27,7 @@ from turnstream.protocol.messages import (
 from turnstream.protocol.tools import TRACEPARENT_HEADER
 from turnstream.protocol.wire import JsonObject
 from turnstream.providers.blocks import Block, BlockWriter
-from turnstream.providers.credentials import all_headers, without_secrets
+from turnstream.providers.credentials import all_headers
 from turnstream.providers.dialect import note_stop_reason
 from turnstream.providers.draft import Draft, token_usage
 from turnstream.providers.failures import Failure
@@ -39,6 +38,7 @@ from turnstream.providers.negotiation import Negotiator
 from turnstream.providers.openai_shared import stored_json
 from turnstream.providers.request import ModelRequest
 from turnstream.providers.tool_schemas import object_schema
+from turnstream.secrecy import SECRETS, Secret
 
 # What Pydantic AI has made of an error, in the codes by which a Failure is judged.
 _CODES = {
@@ -95,10 +95,12 @@ class Bridge:
         self._negotiator = Negotiator(model, _Shape.of, self._attempt)
 
     async def answer(self, request: ModelRequest, draft: Draft) -> None:
+        if isinstance(key := getattr(getattr(self._theirs, "client", None), "api_key", None), str):
+            SECRETS.add([Secret(key)], lasting=False)
         try:
             await self._negotiator.call(request, draft)
         except Failure as failure:
-            raise failure.as_error(self.model.id, self._without_secrets) from None
+            raise failure.as_error(self.model.id) from None
 
     async def _attempt(self, request: ModelRequest, shape: _Shape, draft: Draft) -> None:
         tools = [
@@ -168,13 +170,6 @@ class Bridge:
             model_name=answer.model,
             provider_name=self._theirs.system if own else None,
         )
-
-    def _without_secrets(self, text: str) -> str:
-        client_key = getattr(getattr(self._theirs, "client", None), "api_key", None)
-        for secret in [client_key, *map(os.environ.get, key_variables(self._theirs))]:
-            if secret and isinstance(secret, str):
-                text = text.replace(secret, "[secret]")
-        return without_secrets(self.model, text)
 
 
 def _content(content: list[Content], pdfs: Sequence[File] = ()) -> str | list[ai.UserContent]:

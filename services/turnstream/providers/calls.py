@@ -7,7 +7,7 @@ import httpx
 
 from turnstream.protocol.tools import TRACEPARENT_HEADER
 from turnstream.providers import anthropic_messages, openai_chat, openai_responses
-from turnstream.providers.credentials import all_headers, without_secrets
+from turnstream.providers.credentials import all_headers, secrets_of
 from turnstream.providers.dialect import Dialect, StreamReader, stalled
 from turnstream.providers.draft import Draft
 from turnstream.providers.endpoint import SERVICE_ENDPOINTS, Endpoint, Endpoints
@@ -17,6 +17,7 @@ from turnstream.providers.models import Model
 from turnstream.providers.negotiation import Negotiator
 from turnstream.providers.request import ModelRequest
 from turnstream.providers.sse import FrameSplitter
+from turnstream.secrecy import SECRETS
 
 DIALECTS: dict[str, Dialect] = {
     "anthropic-messages": anthropic_messages,
@@ -50,10 +51,8 @@ class HttpProvider:
         try:
             await self._negotiator.call(request, draft)
         except Failure as failure:
-            endpoint = self._endpoint()
-            raise failure.as_error(
-                endpoint.name, lambda text: endpoint.without_secrets(without_secrets(self.model, text))
-            ) from None
+            SECRETS.add(secrets_of(self.model), lasting=False)  # A user's own provider may be the only one to know it.
+            raise failure.as_error(self._endpoint().name) from None
 
     def _endpoint(self) -> Endpoint:
         return SERVICE_ENDPOINTS.get(self._endpoints).at(self.model.base_url, DIALECTS[self.model.api].PATH)

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from turnstream.protocol.messages import COST_DIGITS, Usage
 from turnstream.providers.calls import HttpProvider
-from turnstream.providers.credentials import without_secrets
+from turnstream.providers.credentials import secrets_of
 from turnstream.providers.draft import Draft
 from turnstream.providers.endpoint import SERVICE_ENDPOINTS, Endpoints
 from turnstream.providers.errors import ModelError
@@ -26,6 +26,7 @@ from turnstream.providers.gate import Gate, rate_limit_s
 from turnstream.providers.models import LocalModel, Model, Price
 from turnstream.providers.provider import Provider
 from turnstream.providers.request import ModelRequest
+from turnstream.secrecy import SECRETS
 
 MAX_MODELS = 1_024
 UNHEALTHY_S = 30
@@ -74,6 +75,7 @@ class Providers:
     async def complete(self, model: Model, request: ModelRequest, draft: Draft) -> None:
         """Write the model's answer into `draft`, or raise ModelError. Cancelling closes the connection."""
         draft._answered_by = model
+        SECRETS.add(secrets_of(model), lasting=False)
         SERVICE_ENDPOINTS.set(self._endpoints)
         try:
             await self._chain(model).first_link.answer(request, draft)
@@ -83,8 +85,7 @@ class Providers:
             raise
         except Exception as error:
             # A run must end visibly whatever was raised, and a provider may be the user's own code.
-            problem = without_secrets(model, repr(error))
-            raise ModelError("final", f"The call to the model {model.id} raised {problem}.") from error
+            raise ModelError("final", f"The call to the model {model.id} raised {error!r}.") from error
 
     async def complete_first(
         self,

@@ -10,7 +10,6 @@ from pydantic import PrivateAttr
 
 from turnstream.protocol.errors import ConfigError
 from turnstream.protocol.messages import Usage
-from turnstream.providers.credentials import without_secrets
 from turnstream.providers.dialect import stalled
 from turnstream.providers.draft import Draft
 from turnstream.providers.errors import ModelError
@@ -75,7 +74,7 @@ class ProviderModel(LocalModel):
                 returned = await cast(Awaitable[object], self._provider.answer(request, draft))
         except (TimeoutError, ConnectionError, httpx.TransportError) as error:
             failure = stalled(self.stall_timeout_s) if deadline.expired() else Failure(repr(error), kind="transient")
-            raise failure.as_error(self.id, lambda text: without_secrets(self, text)) from None
+            raise failure.as_error(self.id) from None
         finally:
             draft._writer.on_flush.remove(put_off_the_deadline)
             _check_usage(draft)

@@ -32,11 +32,9 @@ class Endpoint:
         self._proxy = _proxy_for(base)
         self._transport: httpx.AsyncBaseTransport | None = None
         self._headers = dict(_HEADERS)
-        self._secrets = [value for value in base.params.values() if len(value) >= 8]
         if base.userinfo:
             token = base64.b64encode(f"{base.username}:{base.password}".encode()).decode()
             self._headers["authorization"] = f"Basic {token}"
-            self._secrets += [token, base.userinfo.decode(), base.password or base.username]
 
     @asynccontextmanager
     async def post(self, headers: dict[str, str], body: bytes) -> AsyncIterator[httpx.Response]:
@@ -53,12 +51,6 @@ class Endpoint:
     async def close(self) -> None:
         if self._transport:
             await self._transport.aclose()
-
-    def without_secrets(self, text: str) -> str:
-        """The text without the credentials that the URL holds."""
-        for secret in self._secrets:
-            text = text.replace(secret, "[secret]")
-        return text
 
     def _new_transport(self) -> httpx.AsyncBaseTransport:
         from turnstream.providers.transport import AiohttpTransport  # It is slow to import, and few commands need it.

@@ -6,6 +6,7 @@ from typing import get_args
 from turnstream.protocol.errors import TurnstreamError
 from turnstream.protocol.messages import ErrorKind
 from turnstream.protocol.wire import clip, valid_text
+from turnstream.secrecy import SECRETS
 
 MAX_MESSAGE_CHARS = 2_000
 
@@ -30,7 +31,7 @@ class ModelError(TurnstreamError):
         if kind not in get_args(ErrorKind):
             raise ValueError(f"A ModelError's kind is one of {', '.join(get_args(ErrorKind))}, not {kind!r}")
         self.kind: ErrorKind = kind
-        self.message = valid_text(clip(message, MAX_MESSAGE_CHARS))
+        self.message = valid_text(clip(SECRETS.remove_from_error(message), MAX_MESSAGE_CHARS))
         self.retry_after_ms = None if retry_after_ms is None else math.ceil(retry_after_ms)
         self.status = status
         self.unavailable = kind in ("transient", "final") if unavailable is None else unavailable

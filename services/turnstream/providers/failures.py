@@ -5,11 +5,12 @@ import json
 import math
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 from turnstream.protocol.messages import ErrorKind
 from turnstream.providers.errors import ModelError
+from turnstream.secrecy import SECRETS
 
 MAX_DETAIL_CHARS = 800
 MAX_ERROR_BODY_BYTES = 65_536
@@ -173,9 +174,9 @@ class Failure(Exception):
         if isinstance(metadata := part.get("metadata"), dict) and metadata.get("raw"):
             self.detail += f": {metadata['raw']}"
 
-    def as_error(self, called: str, without_secrets: Callable[[str], str]) -> ModelError:
+    def as_error(self, called: str) -> ModelError:
         """The failure as it may be shown and logged: on one line, bounded, and without secrets."""
-        detail = without_secrets(self.detail)[:MAX_DETAIL_CHARS]
+        detail = SECRETS.remove_from_error(self.detail)[:MAX_DETAIL_CHARS]
         detail = " ".join("".join(char if char.isprintable() else " " for char in detail).split())
         kind, remedy = self.verdict()
         with_status = f" with status {self.status}" if self.status else ""

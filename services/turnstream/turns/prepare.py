@@ -18,10 +18,11 @@ from turnstream.protocol.messages import ThinkingLevel
 from turnstream.protocol.tools import FINAL_RESULT, Tool, ToolSpec
 from turnstream.protocol.wire import JsonObject, encode
 from turnstream.providers import Model, ModelRequest
+from turnstream.secrecy import SECRETS
 from turnstream.turns.runtime import AgentRuntime, Guest, answering
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class OfferedTools:
     """The tools that the model may call at one point of a run, and the `deps` that they and their hooks get."""
 
@@ -29,10 +30,11 @@ class OfferedTools:
     output: Output | CallersOutput | None = None
     deps: Any = None
 
-    @property
+    @cached_property
     def specs(self) -> list[ToolSpec]:
         """`final_result` comes first, because a server that takes only so many tools is sent the first ones."""
-        return [*([self.output.spec] if self.output else []), *(tool.spec for tool in self.by_name.values())]
+        specs = [*([self.output.spec] if self.output else []), *(tool.spec for tool in self.by_name.values())]
+        return SECRETS.remove(specs) if SECRETS.may_be_in(encode(specs)) else specs  # A default may be a key.
 
     def check(self, name: str, args: JsonObject) -> str | None:
         """What is wrong with a call, in words for the model."""
@@ -103,7 +105,7 @@ async def instructions_for(state: State, runtime: AgentRuntime, guest: Guest | N
     """The agent's own, the session's, and the run's: what changes least comes first."""
     visiting = answering(guest, state)
     own = visiting.instructions if visiting else await binding.instructions(state) or runtime.hosted.instructions
-    return "\n\n".join(filter(None, [own, state.instructions, run_of(state).instructions]))
+    return SECRETS.remove("\n\n".join(filter(None, [own, state.instructions, run_of(state).instructions])))
 
 
 async def tools_for(state: State, runtime: AgentRuntime, guest: Guest | None, binding: RunBinding) -> OfferedTools:

@@ -19,6 +19,7 @@ from turnstream.engine.step import Step
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import AnyLiveEvent
 from turnstream.protocol.wire import JsonObject, encode
+from turnstream.secrecy import SECRETS
 from turnstream.store.format import commits
 from turnstream.store.format.commits import Commit, Known
 from turnstream.store.format.due_header import due_header
@@ -181,7 +182,14 @@ class SessionLog:
         return True
 
     def encode_commit(self, step: Step) -> tuple[Commit, Known]:
-        """The step as the next commit."""
+        """The step as the next commit. This is the door into the log, so secrets are taken out of the step here."""
+        commit, added = self._pack(step)
+        if SECRETS.may_be_in(commit.data):
+            step.rewrite(SECRETS.remove)
+            return self._pack(step)
+        return commit, added
+
+    def _pack(self, step: Step) -> tuple[Commit, Known]:
         records, number = msgspec.to_builtins(step.records), self.length + 1
         data, added = commits.pack(
             records,
@@ -212,7 +220,9 @@ class SessionLog:
 
     def announce_live(self, event: AnyLiveEvent) -> None:
         """Publish an event that is never logged. Subscribers may miss any of these, so one too large is dropped."""
-        if len(data := encode(event)) <= self._bus.max_bytes:
+        if SECRETS.may_be_in(data := encode(event)):
+            data = encode(SECRETS.remove(event))
+        if len(data) <= self._bus.max_bytes:
             self._bus.publish(self._names.live(self.session_id, event.type), data)
 
     @property

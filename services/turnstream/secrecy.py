@@ -1,0 +1,172 @@
+"""The secrets that this process knows, and their removal from any text.
+
+Whatever reads a credential hands it to `SECRETS`. They are removed at a few doors that all routes pass: a commit, a
+live event, a model's instructions and tools, the text of an exception, and the server's log. Spans hold no free text.
+
+A conversation must not be garbled because a password is "postgres", or because a setting that might be secret is a
+date. So such a *doubtful* value is removed only from errors and from the server's log.
+"""
+
+import json
+import logging
+import re
+import traceback
+from base64 import b64decode, b64encode
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
+
+from msgspec import Struct, structs
+
+from turnstream.protocol.messages import File, ImageContent
+
+T = TypeVar("T")
+
+MARK = "[secret]"
+MAX_PASSING = 1_000
+"""Of the secrets that no configuration names, such as each tenant's own key, so many of the latest are known."""
+
+_SECRET_NAME = re.compile(
+    r"auth(?!or(?!i))|key|token|secret|passw|cookie|credential|(\b|_)(pass|pat|sig)$", re.IGNORECASE
+)
+_ORDINARY = re.compile(r"[A-Za-z_-]{,19}|/.*/.*\..*|.{,7}")  # A word, a file's path, or too short to tell.
+_TOO_COMMON = re.compile(r"[A-Za-z_-]{,7}|.{,3}")
+_URL_CREDENTIALS = re.compile(r'(?<=://)[^\s/"\\]{1,512}@')
+_IDENTIFIER = re.compile(r"(.*_)?(ids?|name|agent|tenant|key|token|holder|target|api|model|type|signature)")
+
+
+class Secret(NamedTuple):
+    value: str
+    doubtful: bool = False
+
+
+def names_a_secret(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
+def in_setting(name: str, value: str) -> Iterator[Secret]:
+    """The secrets in a variable or a parameter that may hold anything."""
+    yield Secret(value, doubtful="://" in value or not names_a_secret(name))
+    if "://" in value:
+        yield from in_url(value)
+
+
+def in_url(url: str) -> Iterator[Secret]:
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.password or parts.username:
+            yield Secret(unquote(parts.password or parts.username or ""))
+            yield Secret(b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode())
+        for name, value in parse_qsl(parts.query):
+            yield Secret(value, doubtful=not names_a_secret(name))
+
+
+class Secrets:
+    """Any thread may remove secrets, so the lists that it reads are replaced and never changed."""
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self._lasting: set[Secret] = set()
+        self._passing: dict[Secret, None] = {}
+        self._all: list[str] = []
+        self._certain: list[str] = []
+        self._certain_as_json: list[bytes] = []
+
+    def add(self, secrets: Iterable[Secret], *, lasting: bool = True) -> None:
+        before = len(self._lasting), len(self._passing)
+        for secret in secrets:
+            if lasting:
+                self._lasting.add(secret)
+            elif secret not in self._lasting:
+                self._passing[secret] = self._passing.pop(secret, None)  # It becomes the latest.
+        if before == (len(self._lasting), len(self._passing)):
+            return
+        self._passing = dict.fromkeys(islice(self._passing, max(0, len(self._passing) - MAX_PASSING), None))
+        known = [Secret(value.strip(), doubtful) for value, doubtful in [*self._lasting, *self._passing]]
+        self._all = _spellings(value for value, _ in known if not _TOO_COMMON.fullmatch(value))
+        self._certain = _spellings(value for value, doubtful in known if not (doubtful or _ORDINARY.fullmatch(value)))
+        self._certain_as_json = [_escaped(value).encode() for value in self._certain]
+
+    def remove_from_error(self, text: str) -> str:
+        """Call this before the text is shortened, which could leave a part of a secret."""
+        return _without(_URL_CREDENTIALS.sub("", text), self._all)
+
+    def may_be_in(self, data: bytes) -> bool:
+        """A quick look at JSON, which spares nearly all of it the slow `remove`. Files are in base64, so they may."""
+        secrets = self._certain_as_json
+        return bool(secrets) and (b'"files":' in data or any(secret in data for secret in secrets))
+
+    def remove(self, value: T) -> T:
+        """A copy of text, plain JSON or a wire type. Ids and names stay, since other records refer to them."""
+        cleaned: T = self._cleaned(value)
+        return cleaned
+
+    def _cleaned(self, value: Any) -> Any:
+        match value:
+            case str():
+                return _without(value, self._certain)
+            case bytes():
+                return self._cleaned(value.decode(errors="replace")).encode() if self.may_be_in(value) else value
+            case list() | tuple():
+                return type(value)(map(self._cleaned, value))
+            case dict():
+                return {self._cleaned(key): self._cleaned(item) for key, item in value.items()}
+            case File() if not value.is_pdf:
+                text = b64decode(value.data).decode()
+                cleaned = self._cleaned(text)
+                return value if cleaned == text else structs.replace(value, data=b64encode(cleaned.encode()).decode())
+            case Struct() if not isinstance(value, File | ImageContent):
+                texts = {name: item for name, item in structs.asdict(value).items() if not _IDENTIFIER.fullmatch(name)}
+                return structs.replace(value, **{name: self._cleaned(item) for name, item in texts.items()})
+        return value
+
+
+def _spellings(values: Iterable[str]) -> list[str]:
+    """Each as it stands in text, in JSON and in a URL. The longest come first, since one may contain another."""
+    spellings = {
+        spelling
+        for value in values
+        if value.isprintable() or value.isascii()
+        for spelling in (value, _escaped(value), quote(value), quote_plus(value))
+    }
+    return sorted(spellings, key=len, reverse=True)
+
+
+def _escaped(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)[1:-1]
+
+
+def _without(text: str, secrets: list[str]) -> str:
+    for secret in secrets:
+        text = text.replace(secret, MARK)
+    return text
+
+
+SECRETS = Secrets()
+
+
+class _CleansRecords(logging.Handler):
+    """Sees each of turnstream's log records before the program's own handlers do. A filter would miss child loggers."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            message = record.getMessage()
+            if (cleaned := SECRETS.remove_from_error(message)) != message:
+                record.msg, record.args = cleaned, None
+            trace = "".join(traceback.format_exception(*record.exc_info)).rstrip() if record.exc_info else ""
+            if (cleaned := SECRETS.remove_from_error(trace)) != trace:
+                record.exc_info, record.exc_text = None, cleaned
+        except Exception:
+            self.handleError(record)
+        # With no handler at all, logging prints warnings by itself. This handler must not put an end to that.
+        alone = not logging.root.handlers and _logger.handlers == [self]
+        if alone and logging.lastResort and record.levelno >= logging.lastResort.level:
+            logging.lastResort.handle(record)
+
+
+_logger = logging.getLogger("turnstream")
+_logger.addHandler(_CleansRecords())
