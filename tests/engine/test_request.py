@@ -1,5 +1,7 @@
 """What the model is sent."""
 
+from msgspec.structs import replace
+
 from tests.engine.story import IMAGE, Story, call
 from turnstream.engine.prompt.request import RequestBuilder
 from turnstream.protocol import commands as cmd
@@ -30,6 +32,7 @@ def test_only_a_reused_id_is_changed_and_in_the_same_way_on_every_request(story)
 
 
 def test_nothing_empty_is_sent(story):
+    story.policy = replace(story.policy, allows_incomplete=True)
     story.exchange("One.", " ", THOUGHT)
     story.user_says("Two.")
     story.model_says("", call("a"))
@@ -40,6 +43,7 @@ def test_nothing_empty_is_sent(story):
 
 def test_an_answer_cut_off_by_length_stays(story):
     story.exchange("One.", "It was a dark and", stop_reason="length")
+    story.user_says("Go on.")
 
     assert "assistant: It was a dark and" in story.model_sees()
 

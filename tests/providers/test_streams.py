@@ -207,9 +207,32 @@ async def test_a_finish_reason_does_not_make_a_call(caller):
     assert (await caller.ask(CHAT, {"raw": [chunk("tool_calls", content="Hi")]})).stop_reason == "stop"
 
 
-@pytest.mark.parametrize("reason", ["pause_turn", "schema_enforcement_failed", "never_seen_before"])
-async def test_other_stop_reasons_end_the_answer(caller, reason):
-    assert (await caller.ask(ANTHROPIC, {"raw": [TEXT[ANTHROPIC]("Hi"), *stopped(reason)]})).stop_reason == "stop"
+@pytest.mark.parametrize(
+    ("reason", "read_as"),
+    [
+        ("stop_sequence", "stop"),
+        ("EOS", "stop"),
+        ("MAX_TOKENS", "length"),
+        ("pause_turn", "paused"),
+        ("compaction", "paused"),
+    ],
+)
+async def test_stop_reasons_that_end_the_call(caller, reason, read_as):
+    assert (await caller.ask(ANTHROPIC, {"raw": [TEXT[ANTHROPIC]("Hi"), *stopped(reason)]})).stop_reason == read_as
+
+
+@pytest.mark.parametrize(
+    ("reason", "kind"),
+    [
+        ("schema_enforcement_failed", "transient"),
+        ("server_timeout", "transient"),
+        ("SAFETY", "rejected"),
+        ("never_seen_before", "final"),
+    ],
+)
+async def test_stop_reasons_that_fail_the_call(caller, reason, kind):
+    error = await caller.fail(ANTHROPIC, {"raw": [TEXT[ANTHROPIC]("Hi"), *stopped(reason)]})
+    assert (error.kind, reason.lower() in error.message) == (kind, True)
 
 
 async def test_a_response_that_used_its_whole_allowance_was_cut_off_whatever_its_status(caller):

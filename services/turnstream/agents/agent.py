@@ -153,6 +153,7 @@ class Agent(Settings, Generic[OutputT]):
     shell: bool = False
     shell_timeout_s: Seconds = 600
     max_turns: Count = 100
+    allow_incomplete: bool = False
     retry: Retry = Field(default_factory=Retry)
     compaction: Compaction = Field(default_factory=Compaction)
     budget: Budget = Field(default_factory=Budget)

@@ -39,6 +39,7 @@ def policy_of(
         steering_mode=agent.steering_mode,
         follow_up_mode=agent.follow_up_mode,
         max_turns=agent.max_turns,
+        allows_incomplete=agent.allow_incomplete,
         run_tokens=agent.budget.run_tokens,
         session_tokens=agent.budget.session_tokens,
         fallbacks=len(agent.fallback),

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,7 +13,18 @@ from turnstream.engine.prompt.request import Part
 from turnstream.engine.state import NO_USAGE
 from turnstream.engine.step import Step
 from turnstream.protocol import events as ev
-from turnstream.protocol.messages import AssistantContent, AssistantMessage, ErrorKind, StopReason, ToolCall, Usage
+from turnstream.protocol.messages import (
+    AssistantContent,
+    AssistantMessage,
+    ErrorKind,
+    Incomplete,
+    ProviderStep,
+    StopReason,
+    ToolCall,
+    Usage,
+    text_of,
+)
+from turnstream.protocol.wire import clip
 
 
 class Failure(Struct, frozen=True):
@@ -22,6 +34,7 @@ class Failure(Struct, frozen=True):
     code: ev.FailureCode = "model_error"
     ask_again: bool = False  # At once, since a healthy model has yet to be asked, or the refusal's cause is gone.
     culprits: frozenset[Part] = frozenset()  # What trial requests have shown to be the cause of a refusal.
+    incomplete: Incomplete | None = None
 
 
 class Answer(Struct, frozen=True):
@@ -29,17 +42,19 @@ class Answer(Struct, frozen=True):
 
     content: Sequence[AssistantContent] = ()
     usage: Usage = NO_USAGE
-    stop_reason: StopReason = "stop"
+    stop_reason: Literal["stop", "length", "toolUse", "paused", "refused"] = "stop"
     binding: str | None = None
     failure: Failure | None = None
     given_by: tuple[str, str] | None = None  # The api and the model. A fallback's differ from those announced.
     fixed_tokens: int | None = None  # The estimate for the instructions and tools that were sent.
     trial_usage: Usage = NO_USAGE
     request: bytes | None = None  # What was sent, if it is to be recorded.
+    provider_steps: Sequence[ProviderStep] = ()
 
 
 NOTHING = Answer()
 _NEGLIGIBLE_TOKENS = 32
+_QUOTED_CHARS = 1_000
 _NESTED_ID = re.compile(r"/\d+$")
 
 
@@ -66,12 +81,54 @@ def finish(
     elif answer.failure:
         fail(step, policy, answer.failure, answer)
     else:
-        message = _close(step, answer, answer.stop_reason)
-        if attempt := step.run.retry_attempt:
-            step.emit(ev.AutoRetryEnd(success=True, attempt=attempt))
-        calls.start(step, message, check)
-        if output:
-            outputs.take(step, message, output)
+        _take(step, policy, answer, check, output)
+
+
+def _take(step: Step, policy: Policy, answer: Answer, check: calls.Check, output: outputs.Reader | None) -> None:
+    """Go on from an answer that has arrived. Unless the agent allows it, an incomplete one fails its inputs."""
+    incomplete = _incomplete(answer)
+    # A part of a number or of a text would pass as typed output.
+    unusable = incomplete if output or not policy.allows_incomplete else None
+    if unusable == "empty":
+        previous = step.state.context[-1].message
+        repeated = isinstance(previous, AssistantMessage) and previous.incomplete == "empty"
+        failure = Failure("final", _shortfall(unusable, ""), ask_again=not repeated, incomplete=unusable)
+        fail(step, policy, failure, answer)
+        return
+    reason = answer.stop_reason
+    message = _close(
+        step, answer, "stop" if reason == "paused" or reason == "refused" else reason, incomplete=incomplete
+    )
+    if attempt := step.run.retry_attempt:
+        step.emit(ev.AutoRetryEnd(success=True, attempt=attempt))
+    calls.start(step, message, check)
+    if unusable:
+        calls.end_turn(step)
+        end_loop(step)
+        inputs.finish(step, "failed", _shortfall(unusable, message.text), "model_error")
+    elif output and not message.paused:
+        outputs.take(step, message, output)
+
+
+def _incomplete(answer: Answer) -> Incomplete | None:
+    """An answer with calls, or a paused one, is not the last, and so need not be whole."""
+    if answer.stop_reason == "paused" or any(isinstance(block, ToolCall) for block in answer.content):
+        return None
+    if answer.stop_reason == "length" or answer.stop_reason == "refused":
+        return answer.stop_reason
+    return None if text_of(answer.content).strip() else "empty"
+
+
+def _shortfall(incomplete: Incomplete, text: str) -> str:
+    match incomplete:
+        case "length" if text.strip():
+            return "The answer was cut off by the output limit. Raise the model's max_tokens, or ask for less."
+        case "length":
+            return "The model reached its output limit before it answered. Raise max_tokens, or lower thinking_level."
+        case "refused":
+            return f"The model refused: {clip(text.strip(), _QUOTED_CHARS) or 'it gave no reason.'}"
+        case "empty":
+            return "The model's answer had no text. Ask again, or set allow_incomplete if the agent may stay silent."
 
 
 def _note_costs(step: Step, answer: Answer) -> None:
@@ -91,7 +148,7 @@ def abandon(step: Step, reason: str, partial: Answer = NOTHING) -> None:
 def fail(step: Step, policy: Policy, failure: Failure, partial: Answer = NOTHING) -> None:
     """Close the answer as an error, and go on to a retry, a compaction or the input's failure."""
     run = step.run
-    closed = _close(step, partial, "error", failure.message, failure.kind)
+    closed = _close(step, partial, "error", failure.message, failure.kind, failure.incomplete)
     calls.end_turn(step)
     for what in sorted({part.what for part in failure.culprits}):
         seqs = sorted(part.seq for part in failure.culprits if part.what == what)
@@ -143,7 +200,12 @@ def end_retries(step: Step, error: str) -> None:
 
 
 def _close(
-    step: Step, answer: Answer, stop_reason: StopReason, error: str | None = None, kind: ErrorKind | None = None
+    step: Step,
+    answer: Answer,
+    stop_reason: StopReason,
+    error: str | None = None,
+    kind: ErrorKind | None = None,
+    incomplete: Incomplete | None = None,
 ) -> AssistantMessage:
     assert step.run.answer
     api, model = answer.given_by or (step.run.answer.api, step.run.answer.model)
@@ -158,6 +220,9 @@ def _close(
         request_hash=recording.record(step, answer.request) if answer.request else None,
         error_message=error,
         error_kind=kind,
+        incomplete=incomplete,
+        paused=stop_reason == "stop" and answer.stop_reason == "paused",
+        provider_steps=list(answer.provider_steps) or None,
     )
     step.emit(ev.MessageEnd(message=message))
     return message

@@ -10,7 +10,7 @@ from turnstream.protocol import events as ev
 from turnstream.protocol import replies
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.limits import MAX_QUEUED_BYTES, MAX_QUEUED_INPUTS
-from turnstream.protocol.messages import Message, Usage, UserMessage
+from turnstream.protocol.messages import Incomplete, Message, Usage, UserMessage
 from turnstream.protocol.wire import clip
 
 QUEUE_TEXT_CHARS = 200_000
@@ -125,7 +125,18 @@ def finish(step: Step, outcome: ev.Outcome, error: str | None = None, code: ev.F
     if input_ids := [run.prompt.id] if run.prompt else list(run.unanswered):
         text = run.answer.text if run.answer and outcome == "completed" else None
         output = run.output if outcome == "completed" else None
-        _finish(step, input_ids, outcome, usage=run.input_usage, text=text, output=output, error=error, code=code)
+        incomplete = run.answer.incomplete if run.answer and not run.prompt and outcome != "aborted" else None
+        _finish(
+            step,
+            input_ids,
+            outcome,
+            incomplete=incomplete,
+            usage=run.input_usage,
+            text=text,
+            output=output,
+            error=error,
+            code=code,
+        )
 
 
 def _finish(
@@ -136,6 +147,7 @@ def _finish(
     usage: Usage = NO_USAGE,
     text: str | None = None,
     output: object = None,
+    incomplete: Incomplete | None = None,
     error: str | None = None,
     code: ev.FailureCode | None = None,
 ) -> None:
@@ -146,6 +158,7 @@ def _finish(
             usage=usage,
             text=text,
             output=output,
+            incomplete=incomplete,
             error_message=error,
             error_code=code,
             key=step.state.key,

@@ -35,6 +35,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     keep_recent_tokens: int
     awaits_choice: bool = False  # The model is a function, which has yet to be called for this run.
     agent_version: str | None = None
+    allows_incomplete: bool = False
 
     def room_in(self, tokens: int) -> int:
         """How many of these tokens may be used before a compaction is due. The default reserve shrinks to fit."""

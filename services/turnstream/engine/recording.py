@@ -103,6 +103,8 @@ def _strings_of(message: msg.Message) -> Iterator[str]:
     elif not isinstance(message, msg.BashExecutionMessage):
         for block in message.content:
             yield from _strings_of_block(block)
+    if isinstance(message, msg.AssistantMessage):
+        yield from _strings_in([step.data for step in message.provider_steps or ()])
     if isinstance(message, msg.UserMessage):
         yield from (file.data if file.is_pdf else file.text for file in message.files or ())
 

@@ -2,30 +2,35 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
+from turnstream.protocol.errors import CommandError
 from turnstream.protocol.messages import (
-    AssistantContent,
+    AnswerPart,
     AssistantMessage,
     Content,
     File,
     ImageContent,
     ModelMessage,
+    ProviderStep,
     TextContent,
     ThinkingContent,
     ToolCall,
     ToolResultMessage,
+    parts_of,
 )
-from turnstream.protocol.wire import JsonObject, encode
+from turnstream.protocol.wire import JsonObject, encode, parse_object, valid_json
 from turnstream.providers.blocks import Block
-from turnstream.providers.dialect import Part, StreamReader, note_stop_reason, with_settings
+from turnstream.providers.dialect import Part, StreamReader, note_stop_reason, read_part, with_settings
 from turnstream.providers.draft import Draft, token_usage
 from turnstream.providers.failures import Failure
 from turnstream.providers.form import Form
 from turnstream.providers.history import encoded_turns, json_body, sendable
 from turnstream.providers.models import Model
+from turnstream.providers.openai_shared import stored_json
 from turnstream.providers.request import ModelRequest
 from turnstream.providers.tool_schemas import object_schema
 
@@ -90,7 +95,7 @@ def _in_tool_loop_without_thinking(messages: Sequence[ModelMessage]) -> bool:
     unthought = False
     for message in reversed(messages):
         if isinstance(message, AssistantMessage) and (content := _replayable(message)):
-            if not message.tool_calls:
+            if not (message.tool_calls or message.paused):
                 break
             if isinstance(content[0], ThinkingContent):
                 return False
@@ -102,7 +107,8 @@ def _items(turn: Sequence[ModelMessage], has_tools: bool) -> list[JsonObject]:
     """With no tools on offer, calls and results go as text, since some servers refuse their blocks then."""
     first = turn[0]
     if isinstance(first, AssistantMessage):
-        content = [_answer_block(block, has_tools) for block in _replayable(first)]
+        searched = any(step.data.get("type") == "web_search_tool_result" for step in first.provider_steps or ())
+        content = [_answer_block(block, has_tools, searched) for block in _replayable(first)]
         return [{"role": "assistant", "content": content}] if content else []
     if isinstance(first, ToolResultMessage):
         results = [message for message in turn if isinstance(message, ToolResultMessage)]
@@ -113,16 +119,21 @@ def _items(turn: Sequence[ModelMessage], has_tools: bool) -> list[JsonObject]:
     return [{"role": "user", "content": documents + _blocks(first.content)}]
 
 
-def _replayable(message: AssistantMessage) -> list[AssistantContent]:
+def _replayable(message: AssistantMessage) -> list[AnswerPart]:
     """Thinking is refused without its signature, or as a message's last block."""
-    kept = [block for block in message.content if not isinstance(block, ThinkingContent) or block.thinking_signature]
+    kept = [block for block in parts_of(message) if not isinstance(block, ThinkingContent) or block.thinking_signature]
     while kept and isinstance(kept[-1], ThinkingContent):
         kept.pop()
     return kept
 
 
-def _answer_block(block: AssistantContent, has_tools: bool) -> JsonObject:
+def _answer_block(block: AnswerPart, has_tools: bool, searched: bool) -> JsonObject:
+    """A text's signature is its web citations as they came, which are valid only beside the search that they cite."""
     match block:
+        case ProviderStep():
+            return block.data
+        case TextContent() if searched and (citations := stored_json(block.text_signature, list)):
+            return _text(block.text) | {"citations": citations}
         case TextContent():
             return _text(block.text)
         case ToolCall() if has_tools:
@@ -194,6 +205,10 @@ class _Piece(Part):
     name: str | None = None
     input: Any = None
     partial_json: str | None = None
+    citation: JsonObject | None = None
+    citations: list[JsonObject] | None = None
+    content: Any = None
+    encrypted_content: str | None = None
     stop_reason: str | None = None
 
 
@@ -201,7 +216,7 @@ class _Frame(Part):
     type: str | None = None
     index: int | None = None
     delta: _Piece | None = None
-    content_block: _Piece | None = None
+    content_block: JsonObject | None = None
     message: _Message | None = None
     usage: _Usage | None = None
     error: Any = None
@@ -218,9 +233,16 @@ class Reader(StreamReader[_Frame]):
         super().__init__(request, draft)
         self._blocks: dict[int | None, Block] = {}
         self._given_input: dict[int | None, str] = {}
+        self._citations: dict[int | None, list[JsonObject]] = {}
+        self._steps: dict[int | None, tuple[JsonObject, list[_Piece]]] = {}  # The server's own blocks, with deltas.
 
     def read(self, frame: _Frame) -> None:
         match frame.type:
+            case "content_block_delta" if frame.delta and frame.index in self._steps:
+                self.writer.count(frame.delta.partial_json or " ")
+                self._steps[frame.index][1].append(frame.delta)
+            case "content_block_stop" if frame.index in self._steps:
+                self._add_step(*self._steps.pop(frame.index))
             case "content_block_delta" if frame.delta:
                 self._write(frame.index, frame.delta)
             case "content_block_start" if frame.content_block:
@@ -228,6 +250,7 @@ class Reader(StreamReader[_Frame]):
             case "content_block_stop" if block := self._blocks.pop(frame.index, None):
                 if (given := self._given_input.pop(frame.index, None)) and not block.parts:
                     self.writer.write(block, given)
+                self._cite(block, self._citations.pop(frame.index, []))
                 self.writer.close(block)
             case "message_start" if frame.message:
                 self._count(frame.message.usage)
@@ -239,7 +262,30 @@ class Reader(StreamReader[_Frame]):
             case _ if frame.error:
                 raise Failure.from_json(frame.error)
 
-    def _start(self, index: int | None, piece: _Piece) -> None:
+    def _add_step(self, block: JsonObject, deltas: list[_Piece]) -> None:
+        if written := "".join(delta.partial_json or "" for delta in deltas):
+            with suppress(CommandError):  # A call that was cut off gets no result, and so is never sent back.
+                block["input"] = parse_object(written)
+        for delta in deltas:
+            if delta.type == "compaction_delta":
+                whole = {"content": delta.content, "encrypted_content": delta.encrypted_content}
+                block |= {name: value for name, value in whole.items() if value}
+        kind = str(block.get("type"))
+        call_id = block.get("id") if kind.endswith("_tool_use") else None
+        self.writer.add_step(str(block.get("name") or kind), block, call_id=call_id, result_of=block.get("tool_use_id"))
+
+    def _cite(self, block: Block, citations: list[JsonObject]) -> None:
+        for one in citations:
+            title = one.get("title") or one.get("document_title")
+            self.writer.cite(block, one.get("url") or one.get("source"), title, one.get("cited_text"))
+        if of_the_web := [one for one in citations if "encrypted_index" in one]:
+            self.writer.sign(block, encode(valid_json(of_the_web)).decode())
+
+    def _start(self, index: int | None, fields: JsonObject) -> None:
+        if fields.get("type") not in ("text", "thinking", "redacted_thinking", "tool_use"):
+            self._steps[index] = fields, []
+            return
+        piece = read_part(fields, _Piece)
         if piece.type == "tool_use":
             self._blocks[index] = self.writer.begin("toolcall", id=piece.id or "", name=piece.name or "")
             if piece.input:  # Some servers put all the arguments here, and send no deltas.
@@ -253,6 +299,9 @@ class Reader(StreamReader[_Frame]):
 
     def _write(self, index: int | None, piece: _Piece) -> None:
         block = self._blocks.get(index)
+        if cited := [piece.citation] if piece.citation else piece.citations:
+            self.writer.count(str(cited))
+            self._citations.setdefault(index, []).extend(cited)
         if piece.text:
             # Begun at its first text, so that an empty block leaves no trace.
             block = self._blocks[index] = block if block and not block.closed else self.writer.begin("text")

@@ -9,13 +9,20 @@ was not published.
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import AssistantMessageEvent, UpdateType
 from turnstream.protocol.limits import MAX_NAME_CHARS
-from turnstream.protocol.messages import AssistantContent, TextContent, ThinkingContent, ToolCall
-from turnstream.protocol.wire import JsonObject, clip, parse_object, valid_text
+from turnstream.protocol.messages import (
+    AssistantContent,
+    Citation,
+    ProviderStep,
+    TextContent,
+    ThinkingContent,
+    ToolCall,
+)
+from turnstream.protocol.wire import JsonObject, clip, encode, parse_object, valid_json, valid_text
 from turnstream.providers.errors import ModelError
 
 MAX_ANSWER_CHARS = 4_000_000
@@ -34,6 +41,8 @@ class Block:
     name: str = ""
     signature: str = ""
     redacted: bool = False
+    commentary: bool = False
+    citations: dict[Citation, None] = field(default_factory=dict)  # A set that keeps its order.
     closed: bool = False
     parts: list[str] = field(default_factory=list)
     half_pair: str = ""  # A high surrogate, kept until the next delta brings the other half.
@@ -48,7 +57,9 @@ class Block:
     def content(self) -> AssistantContent:
         text, signature = "".join(self.parts), self.signature or None
         if self.kind == "text":
-            return TextContent(text=text)
+            return TextContent(
+                text=text, citations=list(self.citations) or None, commentary=self.commentary, text_signature=signature
+            )
         if self.kind == "thinking":
             return ThinkingContent(thinking=text, thinking_signature=signature, redacted=self.redacted)
         arguments = _arguments(text)
@@ -65,6 +76,7 @@ class BlockWriter:
     def __init__(self, publish: Publish | None) -> None:
         self.progress = 0  # Grows with all that the model writes, and so bounds it too.
         self.on_flush: list[Callable[[], None]] = []
+        self.steps: list[ProviderStep] = []
         self._publish = publish
         self._blocks: list[Block] = []
         self._started = 0
@@ -89,10 +101,10 @@ class BlockWriter:
         last = self._blocks[-1] if self._blocks else None
         return last if last and last.kind == kind and not last.closed else self.begin(kind)
 
-    def begin(self, kind: Kind, *, id: str = "", name: str = "") -> Block:
+    def begin(self, kind: Kind, *, id: str = "", name: str = "", commentary: bool = False) -> Block:
         if len(self._blocks) >= MAX_BLOCKS:
             raise _too_large(f"{MAX_BLOCKS:,} blocks")
-        block = Block(kind)
+        block = Block(kind, commentary=commentary)
         self._blocks.append(block)
         self.progress += 1
         self.identify(block, id=id, name=name)
@@ -120,6 +132,30 @@ class BlockWriter:
             self.count(signature)
             block.signature += valid_text(signature)
 
+    def cite(self, block: Block, url: object, title: object, text: object = None) -> None:
+        """Add a source to a text block, once. Whatever a server sent that is no text counts as absent."""
+        url, title, text = (valid_text(one) if one and isinstance(one, str) else None for one in (url, title, text))
+        citation = Citation(url=url, title=title, text=text)
+        if (url or title or text) and citation not in block.citations:
+            self.count(encode(citation).decode())
+            block.citations[citation] = None
+
+    def add_step(
+        self, name: str, data: JsonObject, *, call_id: object = None, result_of: object = None, at: int | None = None
+    ) -> None:
+        """Keep something that the provider did itself. It follows `at` blocks, or else all those so far."""
+        if len(self.steps) >= MAX_BLOCKS:
+            raise _too_large(f"{MAX_BLOCKS:,} steps")
+        step = ProviderStep(
+            name=valid_text(name[:MAX_NAME_CHARS]),
+            data=valid_json(data),
+            at=self.block_count if at is None else at,
+            call_id=valid_text(str(call_id)) if call_id else None,
+            result_of=valid_text(str(result_of)) if result_of else None,
+        )
+        self.count(encode(step).decode())
+        self.steps.append(step)
+
     def close(self, block: Block) -> None:
         """Say that nothing more comes for this block."""
         block.closed = True
@@ -130,6 +166,14 @@ class BlockWriter:
         for block in self._blocks:
             block.closed = True
         self._advance()
+
+    @property
+    def block_count(self) -> int:
+        return len(self._blocks)
+
+    @property
+    def texts(self) -> list[Block]:
+        return [block for block in self._blocks if block.kind == "text"]
 
     @property
     def has_calls(self) -> bool:
@@ -175,9 +219,10 @@ class BlockWriter:
                 return
             block = self._open = self._blocks[self._started]
             self._started += 1
-            self._update(
-                block, "start", **({"id": block.id, "tool_name": block.name} if block.kind == "toolcall" else {})
-            )
+            if block.kind == "toolcall":
+                self._update(block, "start", id=block.id, tool_name=block.name)
+            else:
+                self._update(block, "start", commentary=block.commentary)
             self._deltas += block.parts
 
     def _join_deltas(self) -> None:
@@ -187,7 +232,7 @@ class BlockWriter:
             for start in range(0, len(text), MAX_DELTA_CHARS):
                 self._update(self._open, "delta", delta=text[start : start + MAX_DELTA_CHARS])
 
-    def _update(self, block: Block, step: str, **fields: str) -> None:
+    def _update(self, block: Block, step: str, **fields: Any) -> None:
         kind = cast(UpdateType, f"{block.kind}_{step}")
         self._updates.append(AssistantMessageEvent(type=kind, content_index=self._started - 1, **fields))
 

@@ -10,6 +10,7 @@ import msgspec
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import JsonObject, check_value_count
 from turnstream.providers.draft import Draft
+from turnstream.providers.errors import ModelError
 from turnstream.providers.failures import MAX_ERROR_BODY_BYTES, Failure
 from turnstream.providers.form import Form
 from turnstream.providers.models import Model
@@ -17,10 +18,19 @@ from turnstream.providers.request import ModelRequest
 
 FrameT = TypeVar("FrameT")
 
-# Stop reasons, of any dialect, since gateways pass on their upstream's. Any other ends a whole answer.
-_CUT_OFF = frozenset({"length", "max_tokens", "model_length"})
-_BROKEN_OFF = frozenset({"error", "abort", "aborted", "network_error", "insufficient_system_resource"})
-_REFUSED = ("refusal", "content_filter")
+# Stop reasons, of any dialect, since gateways pass on their upstream's. Any other fails the answer.
+_WHOLE = frozenset(
+    {"stop", "end_turn", "stop_sequence", "tool_use", "tool_call", "tool_calls", "function_call"}
+    | {"eos", "eos_token", "end", "complete", "completed", "normal"}
+)
+_CUT_OFF = frozenset({"length", "max_tokens", "max_output_tokens", "max_messages", "model_length", "token_limit"})
+PAUSED = frozenset({"pause_turn", "compaction"})
+_BROKEN_OFF = frozenset(
+    {"error", "abort", "aborted", "cancelled", "network_error", "insufficient_system_resource", "steered"}
+    | {"server_timeout", "timeout", "time_limit", "reasoning_deadline_exceeded"}
+)
+_MALFORMED = ("malformed_", "schema_enforcement_failed", "unexpected_tool_call")
+_REFUSED = ("refusal", "content_filter", "guardrail", "safety", "sensitive", "recitation", "blocklist", "prohibited")
 
 
 class Part(msgspec.Struct, gc=False):
@@ -73,22 +83,42 @@ class StreamReader(ABC, Generic[FrameT]):
             if name not in ("", "message") and name not in self.known_events:
                 return None
             # Skipping it would leave a hole in the answer.
-            raise Failure(f"a frame of the stream cannot be read ({error})", kind="transient") from None
+            raise _unreadable(error) from None
         return frame
+
+
+def read_part(fields: JsonObject, kind: type[FrameT]) -> FrameT:
+    try:
+        return msgspec.convert(fields, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise _unreadable(error) from None
+
+
+def _unreadable(error: Exception) -> Failure:
+    return Failure(f"a frame of the stream cannot be read ({error})", kind="transient")
 
 
 def note_stop_reason(draft: Draft, reason: str | None) -> None:
     """Raises Failure for a reason which means that the answer cannot be used."""
+    reason = (reason or "stop").lower()
     if reason in _CUT_OFF:
         draft.stop_reason = "length"
+    elif reason in PAUSED:
+        draft.stop_reason = "paused"
     elif reason in _BROKEN_OFF:
         raise Failure(f"the server broke off the answer ({reason})", kind="transient")
-    elif reason and "malformed_function_call" in reason.lower():
-        raise Failure(f"the model wrote a call that its server could not read ({reason})", kind="transient")
+    elif any(word in reason for word in _MALFORMED):
+        raise Failure(
+            f"the model wrote a call or an output that its server could not read ({reason})", kind="transient"
+        )
     elif reason == "model_context_window_exceeded":
         raise Failure("the context window filled up during the answer", kind="overflow")
-    elif reason and reason.startswith(_REFUSED):
+    elif reason.startswith(_REFUSED):
         raise Failure(f"the model or a content filter refused the answer ({reason})", kind="rejected")
+    elif reason not in _WHOLE:
+        # The model is not failing, so other sessions' calls must not turn to a fallback.
+        problem = f"The answer stopped for a reason that turnstream does not know ({reason[:80]!r})"
+        raise ModelError("final", f"{problem}, so it may not be whole. Ask again.", unavailable=False)
 
 
 def stalled(timeout_s: float) -> Failure:

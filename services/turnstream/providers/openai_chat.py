@@ -176,6 +176,8 @@ class _Delta(Part):
     reasoning: str | None = None
     reasoning_details: list[JsonObject] | None = None
     tool_calls: list[_Call] | None = None
+    annotations: Any = None
+    executed_tools: Any = None
 
 
 class _Usage(CacheCounts):
@@ -206,6 +208,8 @@ class _Chunk(Part):
     x_groq: _Groq | None = None
     timings: _Timings | None = None
     system_fingerprint: str | None = None
+    citations: Any = None
+    search_results: Any = None
     error: Any = None
 
 
@@ -219,11 +223,18 @@ class Reader(StreamReader[_Chunk]):
         self._by_id: dict[tuple[int | None, str], Block] = {}
         self._thinking: Block | None = None
         self._details: list[JsonObject] = []
+        self._annotations: list[JsonObject] = []
+        self._sources: list[JsonObject] = []
 
     def read(self, frame: _Chunk) -> None:
         usage = self._count(frame)  # First, since an answer that this frame fails is paid for too.
         if frame.error:
             raise Failure.from_json(frame.error)
+        # Perplexity and xAI list the sources beside the choices, whole in each chunk that has them.
+        if found := _objects(frame.search_results):
+            self._sources = found
+        elif isinstance(frame.citations, list) and len(frame.citations) > len(self._sources):
+            self._sources = [{"url": url} for url in frame.citations]
         for choice in (frame.choices or ())[:1]:
             if choice.delta:
                 self._write(choice.delta)
@@ -249,6 +260,9 @@ class Reader(StreamReader[_Chunk]):
         self.whole = self.whole or (self.ended and bool(self.writer.progress))
         if self._thinking and self._details:
             self._thinking.signature = encode(valid_json(_joined(self._details))).decode()
+        for block in self.writer.texts[-1:]:
+            for one in self._annotations or self._sources:
+                self.writer.cite(block, one.get("url"), one.get("title"), one.get("content") or one.get("snippet"))
         super().finish()
 
     def _write(self, delta: _Delta) -> None:
@@ -269,6 +283,14 @@ class Reader(StreamReader[_Chunk]):
                 self.writer.add("text", part.text)
         else:
             self.writer.add("text", delta.content or delta.refusal)
+        if delta.refusal:
+            self.draft.stop_reason = "refused"
+        if cited := _objects([one.get("url_citation", one) for one in _objects(delta.annotations)]):
+            self.writer.count(str(cited))
+            self._annotations += cited
+        for tool in _objects(delta.executed_tools):  # Groq sends each twice, the second time with its output.
+            if "output" in tool:
+                self.writer.add_step(str(tool.get("type")), tool)
         for call in delta.tool_calls or ():
             self._write_call(call)
 
@@ -294,6 +316,11 @@ class Reader(StreamReader[_Chunk]):
         estimate = (len(self.request.system) + sum(len(message.text) for message in self.request.messages)) // 4
         if estimate > 2_048 and 0 < prompt_tokens < estimate // 2:
             raise Failure(f"Ollama read only {prompt_tokens:,} of about {estimate:,} prompt tokens", kind="overflow")
+
+
+def _objects(value: object) -> list[JsonObject]:
+    """Servers give the fields about sources many shapes, and an answer is good without them."""
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def _is_another_call(known: Block, call_id: str, name: str, arguments: str) -> bool:

@@ -9,14 +9,16 @@ from turnstream.protocol.messages import (
     AssistantMessage,
     Content,
     ModelMessage,
+    ProviderStep,
     TextContent,
     ThinkingContent,
     ToolResultMessage,
     UserMessage,
+    parts_of,
 )
 from turnstream.protocol.wire import JsonObject, encode, valid_json
-from turnstream.providers.blocks import Block
-from turnstream.providers.dialect import Part, StreamReader, note_stop_reason, with_settings
+from turnstream.providers.blocks import Block, Kind
+from turnstream.providers.dialect import Part, StreamReader, note_stop_reason, read_part, with_settings
 from turnstream.providers.draft import Draft
 from turnstream.providers.failures import Failure
 from turnstream.providers.form import Form
@@ -69,12 +71,11 @@ def request_body(model: Model, request: ModelRequest, form: Form) -> bytes:
             }
             for tool in request.tools[: form.tool_limit]
         ]
-    phased = form.phases and "phase" not in form.left_out
-    turns = encoded_turns(model, request, form, lambda turn: _items(turn, phased))
+    turns = encoded_turns(model, request, form, lambda turn: _items(turn, form))
     return json_body(with_settings(fields, model), "input", lead + turns)
 
 
-def _items(turn: Sequence[ModelMessage], phased: bool) -> list[JsonObject]:
+def _items(turn: Sequence[ModelMessage], form: Form) -> list[JsonObject]:
     items: list[JsonObject] = []
     for message in turn:
         match message:
@@ -85,7 +86,7 @@ def _items(turn: Sequence[ModelMessage], phased: bool) -> list[JsonObject]:
                 ]
                 items.append({"type": "message", "role": "user", "content": pdfs + _parts(message.content)})
             case AssistantMessage():
-                items += _answer(message, phased)
+                items += _answer(message, form)
             case ToolResultMessage():
                 parts = _parts(message.content)
                 output = "\n".join(part["text"] for part in parts) if all("text" in part for part in parts) else parts
@@ -102,12 +103,18 @@ def _parts(content: list[Content]) -> list[JsonObject]:
     ]
 
 
-def _answer(message: AssistantMessage, phased: bool) -> list[JsonObject]:
+def _answer(message: AssistantMessage, form: Form) -> list[JsonObject]:
     """Messages and calls go back without item ids, which would tie each to a reasoning item that may be gone."""
-    phase = {"phase": "commentary" if message.tool_calls else "final_answer"} if phased else {}
+    # The server's own items keep their ids, so they cannot go back once the reasoning that led to them is left out.
+    lost_reasoning = message.binding and not any(isinstance(block, ThinkingContent) for block in message.content)
+    phased = form.phases or any(isinstance(block, TextContent) and block.commentary for block in message.content)
     items: list[JsonObject] = []
-    for block in message.content:
-        if isinstance(block, TextContent):
+    for block in parts_of(message):
+        if isinstance(block, ProviderStep):
+            items += [] if lost_reasoning else [block.data]
+        elif isinstance(block, TextContent):
+            is_final = not (block.commentary or message.tool_calls)
+            phase = form.optional("phase", "final_answer" if is_final else "commentary") if phased else {}
             items.append({"type": "message", "role": "assistant", "content": block.text} | phase)
         elif not isinstance(block, ThinkingContent):
             arguments = encode(block.arguments).decode()
@@ -124,6 +131,7 @@ class _Item(Part):
     id: str | None = None
     call_id: str | None = None
     name: str | None = None
+    phase: str | None = None
     arguments: Any = None
     encrypted_content: str | None = None
     summary: list[JsonObject] | None = None
@@ -152,17 +160,20 @@ class _Frame(Part):
     delta: str | None = None
     item_id: str | None = None
     output_index: int | None = None
-    item: _Item | None = None
+    item: JsonObject | None = None
+    annotation: JsonObject | None = None
     response: _Response | None = None
     error: Any = None
     code: Any = None
     message: Any = None
 
 
-_TEXT = frozenset({"response.output_text.delta", "response.refusal.delta"})
+_REFUSAL, _ANNOTATION = "response.refusal.delta", "response.output_text.annotation.added"
+_TEXT = frozenset({"response.output_text.delta", _REFUSAL})
 _THINKING = frozenset({"response.reasoning_summary_text.delta", "response.reasoning_text.delta"})
 _ENDS = frozenset({"response.completed", "response.incomplete", "response.failed"})
 _ARGUMENTS = "response.function_call_arguments.delta"
+_OUR_ITEMS = ("message", "reasoning", "function_call")
 _ADDED, _DONE = "response.output_item.added", "response.output_item.done"
 
 
@@ -173,29 +184,52 @@ class Reader(StreamReader[_Frame]):
     def __init__(self, request: ModelRequest, draft: Draft) -> None:
         super().__init__(request, draft)
         self._blocks: dict[int | str | None, Block] = {}
+        self._phases: dict[int | str | None, str | None] = {}
 
     def read(self, frame: _Frame) -> None:
-        item = frame.item or _Item()
+        # The server's own items may have any shape.
+        item = read_part(frame.item, _Item) if frame.item and frame.item.get("type") in _OUR_ITEMS else _Item()
         # llama.cpp sends no output_index, and names a call by its call id.
         key = frame.item_id or item.id or item.call_id if frame.output_index is None else frame.output_index
         block = self._blocks.get(key)
         if frame.type in _TEXT or frame.type in _THINKING:
             if frame.delta:
                 if not block or block.closed:
-                    block = self._blocks[key] = self.writer.begin("text" if frame.type in _TEXT else "thinking")
+                    kind: Kind = "text" if frame.type in _TEXT else "thinking"
+                    block = self._blocks[key] = self.writer.begin(
+                        kind, commentary=self._phases.get(key) == "commentary"
+                    )
                 self.writer.write(block, frame.delta)
+                if frame.type == _REFUSAL:
+                    self.draft.stop_reason = "refused"
+        elif frame.type == _ANNOTATION and block and frame.annotation:
+            self._cite(block, frame.annotation)
         elif frame.type == _ARGUMENTS and block:
             self.writer.write(block, frame.delta)
         elif frame.type == "response.reasoning_summary_part.added" and block and block.parts and not block.closed:
             self.writer.write(block, "\n\n")
         elif frame.type == _ADDED and item.type == "function_call":
             self._blocks[key] = self._begin_call(item)
+        elif frame.type == _ADDED:
+            self._phases[key] = item.phase
+        elif frame.type == _DONE and frame.item and item.type not in _OUR_ITEMS:
+            self._add_step(frame.item)
         elif frame.type == _DONE:
             self._item_done(self._blocks.pop(key, None), item)
         elif frame.type in _ENDS:
             self._end(frame.type, frame.response or _Response())
         elif frame.type == "error" or frame.error:
             raise Failure.from_json(frame.error or {"code": frame.code, "message": frame.message})
+
+    def _add_step(self, item: JsonObject) -> None:
+        """Most items hold a call and its result. The others come in pairs, or wait for a reply that never comes."""
+        kind = str(item.get("type"))
+        pair = item.get("id") if kind == "mcp_approval_request" else item.get("call_id")
+        call_id, result_of = (None, pair) if kind.endswith("_output") else (pair, None)
+        self.writer.add_step(kind.removesuffix("_call"), item, call_id=call_id, result_of=result_of)
+
+    def _cite(self, block: Block, annotation: JsonObject) -> None:
+        self.writer.cite(block, annotation.get("url"), annotation.get("title") or annotation.get("filename"))
 
     def _begin_call(self, item: _Item) -> Block:
         return self.writer.begin("toolcall", id=item.call_id or "", name=item.name or "")
@@ -213,7 +247,14 @@ class Reader(StreamReader[_Frame]):
                 replay |= {"content": item.content} if item.content else {}
                 self.writer.sign(block, encode(valid_json(replay)).decode())
         elif item.type == "message" and ((text := _text_of(item.content, "")) or block):
-            block = block or self.writer.begin("text")
+            block = block or self.writer.begin("text", commentary=item.phase == "commentary")
+            block.commentary = item.phase == "commentary" if item.phase else block.commentary
+            for part in item.content or ():
+                if part.get("refusal"):
+                    self.draft.stop_reason = "refused"
+                for annotation in part.get("annotations") or ():
+                    if isinstance(annotation, dict):
+                        self._cite(block, annotation)
         else:
             return
         if not block.parts:

@@ -22,8 +22,21 @@ from turnstream.providers import Draft, Model, ModelError, ModelRequest, Provide
 if TYPE_CHECKING:
     from opentelemetry import trace
 
-_PROVIDERS = {"anthropic-messages": "anthropic", "openai-chat": "openai", "openai-responses": "openai"}
-_FINISH_REASONS = {"stop": "stop", "length": "length", "toolUse": "tool_call"}
+# OpenTelemetry's names for the dialects' vendors, and for those of Pydantic AI's providers that it names otherwise.
+_PROVIDERS = {
+    "anthropic-messages": "anthropic",
+    "openai-chat": "openai",
+    "openai-responses": "openai",
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "google": "gcp.gemini",
+    "google-gla": "gcp.gemini",
+    "google-cloud": "gcp.vertex_ai",
+    "google-vertex": "gcp.vertex_ai",
+    "mistral": "mistral_ai",
+    "xai": "x_ai",
+}
+_FINISH_REASONS = {"toolUse": "tool_call", "refused": "content_filter"}
 
 _enclosing: ContextVar[tuple[str | None, str | None]] = ContextVar("enclosing", default=(None, None))
 """The run's id and the `traceparent` of the innermost of our spans."""
@@ -65,7 +78,7 @@ def executing_tool(state: State, call: Call) -> Iterator[Span]:
 async def complete(state: State, providers: Providers, model: Model, request: ModelRequest, draft: Draft) -> None:
     """`providers.complete`, as a part of the run's trace."""
     attributes = {
-        "gen_ai.provider.name": _PROVIDERS.get(model.api, "turnstream"),
+        "gen_ai.provider.name": _provider_name(model),
         "gen_ai.request.model": model.id,
         "gen_ai.request.max_tokens": request.max_tokens,
     }
@@ -73,10 +86,16 @@ async def complete(state: State, providers: Providers, model: Model, request: Mo
         try:
             await providers.complete(model, replace(request, traceparent=span.traceparent), draft)
             if span.recording:
-                span.recording.set_attribute("gen_ai.response.finish_reasons", [_FINISH_REASONS[draft.stop_reason]])
+                reason = _FINISH_REASONS.get(draft.stop_reason, draft.stop_reason)
+                span.recording.set_attribute("gen_ai.response.finish_reasons", [reason])
         finally:
             if span.recording:
                 span.recording.set_attributes(_usage(draft))
+
+
+def _provider_name(model: Model) -> str:
+    _, bridged, vendor = model.api.partition("pydantic-ai:")
+    return _PROVIDERS.get(vendor, vendor) if bridged else _PROVIDERS.get(model.api, "turnstream")
 
 
 def _usage(draft: Draft) -> dict[str, int]:
@@ -87,7 +106,7 @@ def _usage(draft: Draft) -> dict[str, int]:
         + usage.cache_write,  # OpenTelemetry counts them all.
         "gen_ai.usage.output_tokens": usage.output,
         "gen_ai.usage.cache_read.input_tokens": usage.cache_read,
-        "gen_ai.usage.cache_creation.input_tokens": usage.cache_write,
+        "gen_ai.usage.cache_write.input_tokens": usage.cache_write,
     }
 
 

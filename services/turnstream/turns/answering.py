@@ -57,6 +57,7 @@ async def _ask(claim: LaneClaim, call: PreparedCall, providers: Providers) -> An
     content = draft.content()
     return Answer(
         content=content,
+        provider_steps=draft._writer.steps,
         usage=draft.usage,
         stop_reason=draft.stop_reason,
         binding=cache.binding_of(content),

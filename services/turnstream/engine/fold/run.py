@@ -121,7 +121,7 @@ def _message_ended(state: State, record: ev.MessageEnd) -> None:
         run.batch_key = f"{record.session_id}.{record.seq}.{record.time}"
         spend(state, message.usage)
         if not failed(message):
-            run.answer_is_final = not message.tool_calls
+            run.answer_is_final = not (message.tool_calls or message.paused)
             run.turns, run.all_turns, run.losses = run.turns + 1, run.all_turns + 1, 0
             run.compacted = run.recovering = state.stuck = False
 

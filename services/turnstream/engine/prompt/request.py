@@ -18,6 +18,7 @@ from turnstream.engine.state import Entry
 from turnstream.protocol.events import WithheldKind
 from turnstream.protocol.limits import MAX_IMAGES
 from turnstream.protocol.messages import (
+    AnswerPart,
     AssistantContent,
     AssistantMessage,
     BashExecutionMessage,
@@ -27,16 +28,20 @@ from turnstream.protocol.messages import (
     File,
     ImageContent,
     ModelMessage,
+    ProviderStep,
     TextContent,
     ThinkingContent,
     ToolCall,
     ToolResultMessage,
     UserMessage,
+    parts_of,
+    with_parts,
 )
 from turnstream.protocol.wire import encode
 
 MAX_IMAGE_CHARS = 24_000_000
 _GAP = "[Messages are left out here: the provider kept refusing them.]"
+_NO_TEXT = "Your answer had no text. Give your answer now."
 
 
 class Part(NamedTuple):
@@ -71,6 +76,7 @@ class RequestBuilder:
         self._context: list[Entry] = []
         self._messages: list[ModelMessage] = []
         self._call_ids: set[str] = set()
+        self._open_steps: dict[str, int] = {}  # The provider's calls that await a result, and the place of each.
         self._images_from = _first_with_images(context, self.target)
         self._gap = False  # Messages were withheld since the last one, and the model has yet to be told.
         self._digest, self._hashed = sha256(self.target.preamble.encode()), 0
@@ -84,9 +90,12 @@ class RequestBuilder:
         while index < len(context):
             index = self._add(context, index)
         self._context = context
+        last = self._messages[-1] if self._messages else None
         if self._gap:
+            self._drop_open_steps()
             return [*self._messages, _said(_GAP)]
-        if not self._messages or isinstance(self._messages[-1], AssistantMessage):
+        if not last or (isinstance(last, AssistantMessage) and not last.paused):
+            self._drop_open_steps()
             return [*self._messages, _said("Continue.")]
         return self._messages.copy()
 
@@ -97,7 +106,7 @@ class RequestBuilder:
 
     def _binding(self) -> str:
         for message in self._messages[self._hashed :]:
-            self._digest.update(encode(message))
+            self._digest.update(encode(_as_bound(message)))
         self._hashed = len(self._messages)
         return self._digest.hexdigest()[:16]
 
@@ -106,6 +115,10 @@ class RequestBuilder:
         entry, message = context[index], context[index].message
         limit = self.target.result_limit
         match message:
+            case AssistantMessage(incomplete=str(why)) if _is_asked_again(context, index):
+                # The model starts afresh: if it went on from a cut, the rest would pass for the whole answer.
+                if why == "empty":
+                    self._add_said(_said(_NO_TEXT))
             case AssistantMessage():
                 return index + 1 if failed(message) else self._add_answer(context, index, message)
             case _ if self._withholds("messages", entry):
@@ -147,7 +160,23 @@ class RequestBuilder:
         """The note of a gap joins the next message, since some servers refuse two of the user's in a row."""
         if self._gap:
             message, self._gap = replace(message, content=[TextContent(text=_GAP), *message.content]), False
+        self._drop_open_steps()
         self._messages.append(message)
+
+    def _drop_open_steps(self) -> None:
+        """Once anyone else has spoken, a provider refuses a call of its own that has no result."""
+        for place in set(self._open_steps.values()):
+            answer = self._messages[place]
+            assert isinstance(answer, AssistantMessage)
+            steps = [step for step in answer.provider_steps or () if step.call_id not in self._open_steps]
+            self._messages[place] = replace(answer, provider_steps=steps or None)
+        self._open_steps = {}
+
+    def _pairs_up(self, step: ProviderStep) -> bool:
+        """Note a step of the answer being added. False for a result whose call is not sent."""
+        if step.call_id:
+            self._open_steps[step.call_id] = len(self._messages)
+        return not step.result_of or self._open_steps.pop(step.result_of, None) is not None
 
     def _add_result_alone(self, entry: Entry, index: int) -> None:
         """A result whose call is withheld is still worth reading, but no provider takes it as a result."""
@@ -173,10 +202,15 @@ class RequestBuilder:
             and not self._withholds("thinking", context[index])
             and (answer.binding is None or answer.binding == self._binding())
         )
-        blocks: list[AssistantContent] = []
+        # What a provider did itself goes back to it alone. Like thinking, it is withheld if the provider refuses it.
+        takes_steps = own and answer.agent == self.target.agent and not self._withholds("thinking", context[index])
+        blocks: list[AnswerPart] = []
         replies = []
-        for block in answer.content:
-            if isinstance(block, ToolCall):
+        for block in parts_of(answer):
+            if isinstance(block, ProviderStep):
+                if takes_steps:
+                    blocks.append(block)
+            elif isinstance(block, ToolCall):
                 call = self._distinct_call(block, context[index].seq, signed=own)
                 blocks.append(call)
                 replies.append(self._result(call, context, results.get(block.id)))
@@ -184,17 +218,23 @@ class RequestBuilder:
                 if thinks and (block.thinking.strip() or block.thinking_signature):
                     blocks.append(block)
             elif block.text.strip():
-                blocks.append(block)
+                blocks.append(block if takes_steps or not block.text_signature else replace(block, text_signature=None))
         if all(isinstance(block, ThinkingContent) for block in blocks):
             return end
         if answer.agent != self.target.agent:
             blocks = [block for block in blocks if not isinstance(block, ThinkingContent)]
             blocks.insert(0, TextContent(text=f"[The agent {answer.agent} answered:]\n"))
         if self._gap or not self._messages:
-            self._messages.append(_said(_GAP if self._gap else "Continue."))
-            self._gap = False
-        # Bindings are digests of these messages, and must come out the same on a worker that lacks the newer fields.
-        self._messages += [replace(answer, content=blocks, agent_version=None, request_hash=None), *replies]
+            words, self._gap = _GAP if self._gap else "Continue.", False
+            self._add_said(_said(words))
+        if not takes_steps:
+            self._drop_open_steps()
+        sent = with_parts(
+            answer, [part for part in blocks if not isinstance(part, ProviderStep) or self._pairs_up(part)]
+        )
+        self._messages += [replace(sent, agent_version=None, request_hash=None), *replies]
+        if answer.paused and not (takes_steps and answer.api != "openai-chat") and _is_asked_again(context, index):
+            self._add_said(_said("Continue."))  # Only the model that paused goes on unasked.
         return end
 
     def _distinct_call(self, call: ToolCall, seq: int, *, signed: bool) -> ToolCall:
@@ -251,6 +291,19 @@ class RequestCache:
 
     def binding_of(self, answer: Iterable[AssistantContent]) -> str | None:
         return self._builder.binding_of(answer) if self._builder else None
+
+
+def _is_asked_again(context: list[Entry], index: int) -> bool:
+    """Whether the model was asked again after this answer, or is being asked now, with nothing said in between."""
+    return index + 1 == len(context) or isinstance(context[index + 1].message, AssistantMessage)
+
+
+def _as_bound(message: ModelMessage) -> ModelMessage:
+    """A binding must come out the same on a worker that lacks the newer fields, and after a step has been dropped."""
+    if not isinstance(message, AssistantMessage):
+        return message
+    content = [TextContent(text=block.text) if isinstance(block, TextContent) else block for block in message.content]
+    return replace(message, content=content, incomplete=None, provider_steps=None)
 
 
 def _first_with_images(context: list[Entry], target: Target) -> int:

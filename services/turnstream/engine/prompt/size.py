@@ -74,9 +74,15 @@ def _last_figure(state: State) -> tuple[int, int]:
         entry = state.context[index]
         if entry.seq <= state.context_since:
             break  # That figure counted a context that is gone.
-        if isinstance(answer := entry.message, AssistantMessage) and not failed(answer) and answer.usage.total_tokens:
+        if isinstance(answer := entry.message, AssistantMessage) and _counts_the_context(answer):
             return index + 1, answer.usage.total_tokens - _thinking_left_behind(answer, entry.tokens)
     return 0, 0
+
+
+def _counts_the_context(answer: AssistantMessage) -> bool:
+    """A provider that runs its own tools reads the context once for each, and adds it all up."""
+    searched = answer.provider_steps or answer.citations
+    return bool(answer.usage.total_tokens) and not (failed(answer) or searched)
 
 
 def _thinking_left_behind(answer: AssistantMessage, estimate: int) -> int:

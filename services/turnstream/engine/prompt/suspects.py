@@ -136,7 +136,7 @@ def _suspects(state: State, api: str, model: str) -> Generator[Part]:
         if (
             isinstance(message, AssistantMessage)
             and (message.api, message.model) == (api, model)
-            and any(isinstance(block, ThinkingContent) for block in message.content)
+            and (message.provider_steps or any(isinstance(block, ThinkingContent) for block in message.content))
         ):
             yield Part("thinking", entry.seq)
 
@@ -144,7 +144,7 @@ def _suspects(state: State, api: str, model: str) -> Generator[Part]:
 def _is_sent(entry: Entry) -> bool:
     """An empty result and an answer whose thinking is hidden are sent, although they have no text to count."""
     if isinstance(entry.message, AssistantMessage):
-        return bool(entry.message.content) and not failed(entry.message)
+        return bool(entry.message.content or entry.message.provider_steps) and not failed(entry.message)
     return bool(entry.tokens) or entry.message.role == "toolResult"
 
 

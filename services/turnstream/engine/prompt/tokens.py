@@ -20,6 +20,7 @@ from turnstream.protocol.wire import clip, encode
 CHARS_PER_TOKEN = 4
 IMAGE_TOKENS = 1_200
 MIN_PDF_TOKENS, MAX_PDF_TOKENS = 1_500, 20_000
+MAX_STEP_TOKENS = 25_000  # More than this is a picture or a file, whose bytes say little about its tokens.
 TOOL_FRAME_TOKENS = 16  # What a tool costs beyond its name, description and schema.
 
 
@@ -64,6 +65,9 @@ def estimate(message: Message) -> int:
             chars = 0
         case AssistantMessage() if not thinking_goes_back(message):
             chars = weight(message.text)
+        case AssistantMessage(provider_steps=[*steps]) if message.api != "openai-chat":  # Chat takes none back.
+            sizes = [min(len(encode(step.data)), MAX_STEP_TOKENS * CHARS_PER_TOKEN) for step in steps]
+            chars = sum(map(_chars, message.content)) + sum(sizes)
         case BashExecutionMessage():
             chars = 0 if message.exclude_from_context else weight(message.command) + weight(message.output)
         case CompactionSummaryMessage() | BranchSummaryMessage():

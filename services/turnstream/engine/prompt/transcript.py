@@ -7,7 +7,6 @@ from turnstream.protocol.messages import (
     BashExecutionMessage,
     Content,
     Message,
-    StopReason,
     TextContent,
     ToolResultMessage,
     UserMessage,
@@ -55,9 +54,11 @@ class Summarising:
         parts.append(f"Summarise {subject}, in at most {self.max_tokens // 4} words. {self._instructions}".strip())
         return "\n".join(parts)
 
-    def take_answer(self, answer: str, stop_reason: StopReason) -> None:
+    def take_answer(self, answer: str, stop_reason: str) -> None:
         if stop_reason == "length":
             raise Unusable("The summary was cut off by the output limit. Use a stronger summary model.")
+        if stop_reason in ("refused", "paused"):
+            raise Unusable(f"The model {stop_reason} the summary. Use another summary model.")
         if stop_reason != "stop" or not (summary := answer.strip()):
             raise Unusable("The summary was empty. Use a stronger summary model.")
         if weight(summary) > max(2 * self.max_tokens * CHARS_PER_TOKEN, weight(self.prompt())):
