@@ -10,7 +10,7 @@ import pytest
 from tests.engine.story import HOST, Story, call, through_json
 from turnstream.engine import calls, history, inputs, loop, work
 from turnstream.engine.fold import apply
-from turnstream.engine.notes import Record
+from turnstream.engine.notes import Record, RefusedDropped
 from turnstream.engine.state import State
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
@@ -250,7 +250,10 @@ def check_conversation(session):
             context = [event, *kept]
         else:
             context.append(event)
-    assert [entry.message for entry in session.state.context] == list(map(history.message_of, context))
+    # A rewind may bring a refused input back, so those are left out on both sides.
+    refused = {seq for record in session.records if isinstance(record, RefusedDropped) for seq in record.seqs}
+    expected = [history.message_of(event) for event in context if event.seq not in refused]
+    assert [entry.message for entry in session.state.context if entry.seq not in refused] == expected
 
 
 @pytest.mark.parametrize("seed", range(60))

@@ -14,6 +14,7 @@ from turnstream.engine import answers, budgets, calls, children, inputs, notes, 
 from turnstream.engine.answers import Failure
 from turnstream.engine.policy import Policy
 from turnstream.engine.prompt.cut import over_threshold
+from turnstream.engine.refused_inputs import drop_refused
 from turnstream.engine.state import Lane, PendingHook, State
 from turnstream.engine.step import Step
 from turnstream.protocol import events as ev
@@ -213,6 +214,7 @@ def _limit_reached(state: State, policy: Policy) -> Failure | None:
 def _wind_down(step: Step) -> None:
     """Carry out a requested abort, and whatever waited for the session to be idle."""
     state, run = step.state, step.state.run
+    drop_refused(step)
     if run and run.abort:
         _stop(step, "Aborted.")
         inputs.finish(step, "completed" if run.answer_is_final else "aborted")

@@ -81,6 +81,17 @@ class InputPromoted(Note, frozen=True, kw_only=True, tag="_promoted"):
     input_id: str
 
 
+class RefusedDropped(Note, frozen=True, kw_only=True, tag="_refused_dropped"):
+    """These messages leave the context: inputs that a cap or a budget refused, and the refusals.
+
+    A process that overlooks this only sends the model those inputs too.
+    """
+
+    since_format: ClassVar[int] = 1
+
+    seqs: list[int]
+
+
 class CallBegun(Note, frozen=True, kw_only=True, tag="_begun"):
     """An at-most-once call is about to have its effect."""
 
@@ -124,7 +135,7 @@ class FixedPartMeasured(Note, frozen=True, kw_only=True, tag="_fixed"):
 
 
 class Spent(Note, frozen=True, kw_only=True, tag="_spent"):
-    """Tokens that went on trial requests, or on a summary that was not used."""
+    """The usage of calls that no message holds: trials, a model that failed before its fallback, an unused summary."""
 
     usage: Usage
 
@@ -238,6 +249,7 @@ AnyNote = (
     | CloseRequested
     | Screened
     | InputPromoted
+    | RefusedDropped
     | CallBegun
     | EntryCounted
     | HookDue

@@ -51,6 +51,13 @@ def _promoted(state: State, record: notes.InputPromoted) -> None:
 
 
 @on
+def _refused_dropped(state: State, record: notes.RefusedDropped) -> None:
+    dropped = set(record.seqs)
+    state.context = [entry for entry in state.context if entry.seq not in dropped]
+    state.failed_run = None
+
+
+@on
 def _queue_updated(state: State, record: ev.QueueUpdate) -> None:
     kept = set(record.input_ids)
     state.steering = tuple(item for item in state.steering if item.id in kept)
