@@ -21,6 +21,17 @@ from turnstream.providers.form import first_form
 ANTHROPIC, CHAT, RESPONSES = "anthropic-messages", "openai-chat", "openai-responses"
 ADD = ToolSpec(name="add", description="Add.", schema={"type": "object", "properties": {"a": {"type": "integer"}}})
 PNG = ImageContent(data="aGVsbG8=", mime_type="image/png")
+URL = "https://ferries.example/winter"
+USE = {"type": "server_tool_use", "id": "s1", "name": "web_search", "input": {"query": "ferry"}}
+PAGE = {"type": "web_search_result", "url": URL, "title": "Winter", "encrypted_content": "opaque"}
+FOUND = {"type": "web_search_tool_result", "tool_use_id": "s1", "content": [PAGE]}
+CITED = {
+    "type": "web_search_result_location",
+    "url": URL,
+    "title": "Winter",
+    "cited_text": "21",
+    "encrypted_index": "i",
+}
 
 
 def blocks(content):
@@ -61,6 +72,27 @@ def body(api, asked, **settings):
 
 def chunk(finish=None, **delta):
     return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
+
+
+def claude_searches(stop="end_turn"):
+    blocks = [
+        (USE | {"input": {}}, {"type": "input_json_delta", "partial_json": json.dumps(USE["input"])}),
+        (FOUND,),
+        (
+            {"type": "text", "text": ""},
+            {"type": "citations_delta", "citation": CITED},
+            {"type": "text_delta", "text": "At 21."},
+        ),
+    ]
+    usage = {"input_tokens": 5, "output_tokens": 1}
+    message = {"id": "m", "type": "message", "role": "assistant", "model": "m", "content": [], "usage": usage}
+    frames = [{"type": "message_start", "message": message}]
+    for index, (start, *deltas) in enumerate(blocks):
+        frames.append({"type": "content_block_start", "index": index, "content_block": start})
+        frames += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
+        frames.append({"type": "content_block_stop", "index": index})
+    frames += [{"type": "message_delta", "delta": {"stop_reason": stop}, "usage": usage}, {"type": "message_stop"}]
+    return {"raw": frames}
 
 
 class Watched(Draft):

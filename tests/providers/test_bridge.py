@@ -9,13 +9,29 @@ import struct
 import zlib
 
 import pytest
+from msgspec.structs import replace
 
-from tests.providers.helpers import ANTHROPIC, CHAT, PNG, RESPONSES, Watched, answer, call, request, result, user
+from tests.providers.helpers import (
+    ANTHROPIC,
+    CHAT,
+    PNG,
+    RESPONSES,
+    URL,
+    USE,
+    Watched,
+    answer,
+    call,
+    chunk,
+    claude_searches,
+    request,
+    result,
+    user,
+)
 from tests.support.model_server import DIALECTS
 from tests.support.pages import snippets
 from turnstream import Agent, ModelError, ProviderModel
 from turnstream.agents import Config
-from turnstream.protocol.messages import AssistantMessage, Usage, text_of
+from turnstream.protocol.messages import AssistantMessage, Citation, Usage, text_of, with_parts
 from turnstream.providers import Providers
 
 pytestmark = pytest.mark.slow
@@ -210,3 +226,88 @@ def test_the_manuals_example_defines_its_agents(monkeypatch):
         "gemini-3-flash-preview",
         "gemini-3-flash-preview-2",
     ]
+
+
+@pytest.mark.parametrize("api", [ANTHROPIC])
+async def test_a_paused_search_keeps_its_sources_and_goes_back(theirs, server):
+    from pydantic_ai.native_tools import WebSearchTool
+
+    model = ProviderModel(theirs, native_tools=[WebSearchTool()])
+    searches = claude_searches("pause_turn")
+    server.script(searches, {"text": "Done."})
+    draft = await ask(model)
+    assert (draft.stop_reason, draft.content()[0].citations) == (
+        "paused",
+        [Citation(url=URL, title="Winter", text="21")],
+    )
+
+    paused = replace(with_parts(answer(), draft.parts()), api=model.api, model=model.id, paused=True)
+    await ask(model, request(user("Hi"), paused))
+    assert {tool["name"] for tool in server.requests[-1]["tools"]} == {"add", "web_search"}
+    use, found, said = server.requests[-1]["messages"][-1]["content"]
+    assert (use["input"], found["content"][0]["encrypted_content"], said["text"]) == (USE["input"], "opaque", "At 21.")
+
+
+@pytest.mark.parametrize("api", [ANTHROPIC])
+@pytest.mark.parametrize("reason", ["schema_enforcement_failed", "server_timeout", "never_seen_before", "refusal"])
+async def test_a_stop_reason_that_means_no_whole_answer_fails_the_call(theirs, server, reason):
+    server.script(claude_searches(reason))
+    await failure(ProviderModel(theirs))
+
+
+@pytest.mark.parametrize("api", [CHAT])
+async def test_a_refusal_keeps_its_words(theirs, server):
+    head = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "m"}
+    server.script({"raw": [head | chunk(refusal="No."), head | chunk("stop")]})
+    draft = await ask(ProviderModel(theirs))
+    assert (text_of(draft.content()), draft.stop_reason) == ("No.", "refused")
+
+
+@pytest.mark.parametrize("api", [RESPONSES])
+async def test_commentary_is_told_from_the_answer_and_keeps_its_phase(theirs, server):
+    whole = {"id": "r", "model": "gpt-5.6", "created_at": 1, "status": "completed", "output": []}
+    frames = [{"type": "response.created", "response": whole | {"status": "in_progress"}}]
+    for index, (phase, text) in enumerate([("commentary", "I look."), ("final_answer", "42")]):
+        item = {"type": "message", "id": f"m{index}", "role": "assistant", "phase": phase, "content": []}
+        place = {"item_id": item["id"], "output_index": index, "content_index": 0}
+        frames.append({"type": "response.output_item.added", "output_index": index, "item": item})
+        frames.append({"type": "response.output_text.delta", "delta": text} | place)
+        frames.append({"type": "response.output_text.done", "text": text} | place)
+    server.script({"raw": [*frames, {"type": "response.completed", "response": whole}]}, {"text": "Yes."})
+    draft = await ask(model := ProviderModel(theirs))
+    assert text_of(draft.content()) == "42"
+
+    own = replace(answer(*draft.content()), api=model.api, model=model.id)
+    await ask(model, request(user("Hi"), own, user("Thanks.")))
+    assert server.requests[-1]["input"][1]["phase"] == "commentary"
+
+
+@pytest.mark.parametrize("api", [RESPONSES])
+@pytest.mark.parametrize(("settings", "effort"), [({}, "none"), ({"thinking": "high"}, "high")])
+async def test_thinking_is_off_unless_the_models_own_settings_ask_for_it(theirs, server, settings, effort):
+    from pydantic_ai.models.openai import OpenAIResponsesModel
+
+    server.script({"text": "Yes."})
+    await ask(ProviderModel(OpenAIResponsesModel("gpt-5.6", provider=theirs.provider, settings=settings)))
+    assert server.requests[-1]["reasoning"]["effort"] == effort
+
+
+@pytest.mark.parametrize("api", [ANTHROPIC])
+@pytest.mark.parametrize(
+    ("reply", "kind"),
+    [
+        ({"text": "Cut off here.", "cut": 1}, "transient"),
+        (refusal(529), "transient"),
+        (refusal(400, "prompt is too long"), "overflow"),
+        (refusal(401), "final"),
+    ],
+)
+async def test_the_errors_of_a_vendors_sdk_in_an_own_provider_are_judged_as_the_servers(theirs, server, reply, kind):
+    class Own:
+        async def answer(self, request, draft):
+            messages, asked = theirs.client.with_options(max_retries=0).messages, [{"role": "user", "content": "Hi"}]
+            async with messages.stream(model="m", max_tokens=9, messages=asked) as stream:
+                await stream.until_done()
+
+    server.script(reply)
+    assert (await failure(ProviderModel(Own()))).kind == kind

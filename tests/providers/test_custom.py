@@ -4,7 +4,7 @@ import pytest
 
 from tests.providers.helpers import request
 from turnstream import Draft, ModelError, ProviderModel
-from turnstream.protocol.messages import Usage
+from turnstream.protocol.messages import Citation, ProviderStep, TextContent, ThinkingContent, ToolCall, Usage
 from turnstream.providers import Providers
 
 
@@ -49,3 +49,17 @@ async def test_a_slip_fails_the_call_and_leaves_nothing_that_a_log_could_not_hol
 
 def test_a_wait_is_a_whole_number_of_milliseconds():
     assert repr(ModelError("transient", "Later.", retry_after_ms=1500.5).retry_after_ms) == "1501"
+
+
+async def test_a_wrapper_passes_on_all_that_the_parts_of_an_answer_carry():
+    parts = [
+        ThinkingContent(thinking="", thinking_signature="opaque", redacted=True),
+        ProviderStep(name="search", data={"query": "ferry"}, at=1, call_id="s"),
+        TextContent(text="I look.", commentary=True),
+        TextContent(text="At 21.", citations=[Citation(url="https://a.example")], text_signature="[]"),
+        ToolCall(id="c", name="add", arguments={"a": 1}, thought_signature="signed"),
+    ]
+    draft = Draft()
+    for part in parts:
+        await draft.add(part)
+    assert draft.parts() == parts

@@ -1,23 +1,23 @@
 """The providers' own tools, citations, commentary and refusals, in each dialect."""
 
-import json
-
 import pytest
 
-from tests.providers.helpers import ANTHROPIC, CHAT, RESPONSES, answer, chunk, request, user
+from tests.providers.helpers import (
+    ANTHROPIC,
+    CHAT,
+    CITED,
+    FOUND,
+    RESPONSES,
+    URL,
+    USE,
+    answer,
+    chunk,
+    claude_searches,
+    request,
+    user,
+)
 from turnstream.protocol.messages import Citation, text_of, with_parts
 
-URL = "https://ferries.example/winter"
-USE = {"type": "server_tool_use", "id": "s1", "name": "web_search", "input": {"query": "ferry"}}
-PAGE = {"type": "web_search_result", "url": URL, "title": "Winter", "encrypted_content": "opaque"}
-FOUND = {"type": "web_search_tool_result", "tool_use_id": "s1", "content": [PAGE]}
-CITED = {
-    "type": "web_search_result_location",
-    "url": URL,
-    "title": "Winter",
-    "cited_text": "21",
-    "encrypted_index": "i",
-}
 SEARCHED = {
     "type": "web_search_call",
     "id": "ws",
@@ -25,27 +25,6 @@ SEARCHED = {
     "action": {"type": "search", "query": "ferry"},
 }
 PLACE = {"url": URL, "title": "Winter", "start_index": 0, "end_index": 3}
-
-
-def claude_searches(stop="end_turn"):
-    blocks = [
-        (USE | {"input": {}}, {"type": "input_json_delta", "partial_json": json.dumps(USE["input"])}),
-        (FOUND,),
-        (
-            {"type": "text", "text": ""},
-            {"type": "citations_delta", "citation": CITED},
-            {"type": "text_delta", "text": "At 21."},
-        ),
-    ]
-    usage = {"input_tokens": 5, "output_tokens": 1}
-    message = {"id": "m", "type": "message", "role": "assistant", "model": "m", "content": [], "usage": usage}
-    frames = [{"type": "message_start", "message": message}]
-    for index, (start, *deltas) in enumerate(blocks):
-        frames.append({"type": "content_block_start", "index": index, "content_block": start})
-        frames += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
-        frames.append({"type": "content_block_stop", "index": index})
-    frames += [{"type": "message_delta", "delta": {"stop_reason": stop}, "usage": usage}, {"type": "message_stop"}]
-    return {"raw": frames}
 
 
 def said(text, phase=None, **fields):

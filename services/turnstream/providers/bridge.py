@@ -6,29 +6,33 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
 import pydantic_core
+from pydantic import TypeAdapter
 from pydantic_ai import exceptions as errors
 from pydantic_ai import messages as ai
 from pydantic_ai.direct import model_request_stream
 from pydantic_ai.models import Model as TheirModel
 from pydantic_ai.models import ModelRequestParameters, StreamedResponse
+from pydantic_ai.native_tools import AbstractNativeTool
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from turnstream.protocol.messages import (
-    AssistantContent,
+    AnswerPart,
     AssistantMessage,
     Content,
     File,
     ModelMessage,
+    ProviderStep,
     TextContent,
     ThinkingContent,
     UserMessage,
+    parts_of,
 )
 from turnstream.protocol.tools import TRACEPARENT_HEADER
-from turnstream.protocol.wire import JsonObject
+from turnstream.protocol.wire import JsonObject, encode
 from turnstream.providers.blocks import Block, BlockWriter
 from turnstream.providers.credentials import all_headers
-from turnstream.providers.dialect import note_stop_reason
+from turnstream.providers.dialect import PAUSED, note_stop_reason
 from turnstream.providers.draft import Draft, token_usage
 from turnstream.providers.failures import Failure
 from turnstream.providers.form import Form
@@ -90,8 +94,8 @@ class _Shape(NamedTuple):
 class Bridge:
     """Answers for `model` by calling a Pydantic AI model."""
 
-    def __init__(self, theirs: TheirModel, model: Model) -> None:
-        self._theirs, self.model = theirs, model
+    def __init__(self, theirs: TheirModel, model: Model, native_tools: Sequence[AbstractNativeTool]) -> None:
+        self._theirs, self.model, self._native_tools = theirs, model, native_tools
         self._negotiator = Negotiator(model, _Shape.of, self._attempt)
 
     async def answer(self, request: ModelRequest, draft: Draft) -> None:
@@ -112,7 +116,9 @@ class Bridge:
             self._theirs,
             self._history(request.messages, shape),
             model_settings=self._settings(request),
-            model_request_parameters=ModelRequestParameters(function_tools=tools, instruction_parts=instructions),
+            model_request_parameters=ModelRequestParameters(
+                function_tools=tools, native_tools=list(self._native_tools), instruction_parts=instructions
+            ),
         )
         try:
             async with call as stream:
@@ -129,7 +135,7 @@ class Bridge:
             "max_tokens": request.max_tokens,
             "max_retries": 0,  # The session retries, and counts each attempt in its log.
             "cache": own.get("cache", True),
-            "thinking": request.thinking_level if model.reasoning and request.thinking_level != "off" else None,
+            "thinking": self._thinking(request),
             "temperature": model.temperature,
             "top_p": model.top_p,
             "extra_body": model.extra_body or None,
@@ -137,6 +143,15 @@ class Bridge:
         }
         unsupported = self._theirs.unsupported_settings
         return cast(ModelSettings, {k: v for k, v in settings.items() if v is not None and k not in unsupported})
+
+    def _thinking(self, request: ModelRequest) -> str | bool | None:
+        """None leaves it to the model. `off` is also a session's default, so it gives way to the model's settings."""
+        if not self.model.reasoning:
+            return None
+        if request.thinking_level != "off":
+            return request.thinking_level
+        is_set = any(re.search("thinking|reasoning|effort", name) for name in self._theirs.settings or ())
+        return None if is_set else False
 
     def _history(self, messages: Sequence[ModelMessage], shape: _Shape) -> list[ai.ModelMessage]:
         history: list[ai.ModelMessage] = []
@@ -161,12 +176,14 @@ class Bridge:
             # All that the user's side says between two answers is one request there.
             earlier = history.pop().parts if history and isinstance(history[-1], ai.ModelRequest) else ()
             history.append(ai.ModelRequest([*cast(Sequence[ai.ModelRequestPart], earlier), part]))
+        if isinstance(last := history[-1], ai.ModelResponse):
+            last.state = "suspended"  # Only a paused answer ends a request.
         return history
 
     def _response(self, answer: AssistantMessage) -> ai.ModelResponse:
         own = (answer.api, answer.model) == (self.model.api, self.model.id)
         return ai.ModelResponse(
-            [_part(block) for block in answer.content],
+            [_part(block) for block in parts_of(answer)],
             model_name=answer.model,
             provider_name=self._theirs.system if own else None,
         )
@@ -189,6 +206,9 @@ def _content(content: list[Content], pdfs: Sequence[File] = ()) -> str | list[ai
 _THINKING_FIELDS = ("id", "signature", "provider_name", "provider_details")
 _CALL_FIELDS = ("provider_name", "provider_details")
 
+_Step = ai.NativeToolCallPart | ai.NativeToolReturnPart | ai.CompactionPart
+_PARTS = TypeAdapter[ai.ModelResponsePart](ai.ModelResponsePart)
+
 
 def _signature(part: ai.ModelResponsePart, names: Sequence[str]) -> str:
     fields = {name: value for name in names if (value := getattr(part, name))}
@@ -199,9 +219,11 @@ def _signed(signature: str | None, names: Sequence[str]) -> dict[str, Any]:
     return {name: value for name, value in (stored_json(signature, dict) or {}).items() if name in names}
 
 
-def _part(block: AssistantContent) -> ai.ModelResponsePart:
+def _part(block: AnswerPart) -> ai.ModelResponsePart:
+    if isinstance(block, ProviderStep):
+        return _PARTS.validate_python(block.data)
     if isinstance(block, TextContent):
-        return ai.TextPart(block.text)
+        return ai.TextPart(block.text, **_signed(block.text_signature, _CALL_FIELDS))
     if isinstance(block, ThinkingContent):
         return ai.ThinkingPart(block.thinking, **_signed(block.thinking_signature, _THINKING_FIELDS))
     return ai.ToolCallPart(block.name, block.arguments, block.id, **_signed(block.thought_signature, _CALL_FIELDS))
@@ -210,8 +232,11 @@ def _part(block: AssistantContent) -> ai.ModelResponsePart:
 async def _read(stream: StreamedResponse, draft: Draft) -> None:
     writer = draft._writer
     blocks: dict[int, Block] = {}
+    step_places: dict[int, int] = {}
     try:
         async for event in stream:
+            if isinstance(event, ai.PartStartEvent) and isinstance(event.part, _Step):
+                step_places.setdefault(event.index, writer.block_count)
             if isinstance(event, ai.PartStartEvent | ai.PartDeltaEvent):
                 _write(event, blocks, writer)
                 await writer.flush()
@@ -223,7 +248,7 @@ async def _read(stream: StreamedResponse, draft: Draft) -> None:
             cache_read=used.cache_read_tokens,
             cache_write=used.cache_write_tokens,
         )
-    # Signatures, and arguments that come as an object, are whole only now.
+    # Signatures, citations, steps and arguments that come as an object, are whole only now.
     response = stream.get()
     for index, part in enumerate(response.parts):
         if isinstance(part, ai.ThinkingPart) and index in blocks:
@@ -232,17 +257,57 @@ async def _read(stream: StreamedResponse, draft: Draft) -> None:
             writer.sign(block, _signature(part, _CALL_FIELDS))
             if not block.parts:
                 writer.write(block, part.args_as_json_str())
+        elif isinstance(part, ai.TextPart) and index in blocks:
+            _finish_text(part, blocks[index], writer)
+        elif isinstance(part, _Step):
+            _add_step(part, step_places.get(index), writer)
+    _note_ending(response, draft)
     await writer.flush()
-    note_stop_reason(draft, response.finish_reason)
-    if response.state != "complete":
-        raise Failure("the stream ended before the answer did", kind="transient")
+
+
+def _finish_text(part: ai.TextPart, block: Block, writer: BlockWriter) -> None:
+    if phase := (part.provider_details or {}).get("phase"):
+        block.commentary = phase == "commentary"
+    if block.commentary:
+        writer.sign(block, encode({"provider_name": part.provider_name, "provider_details": {"phase": phase}}).decode())
+    for citation in part.citations or ():
+        for source in citation.sources:
+            writer.cite(block, getattr(source, "url", None), source.title, "\n".join(source.excerpts))
+
+
+def _add_step(part: _Step, at: int | None, writer: BlockWriter) -> None:
+    data = _PARTS.dump_python(part, mode="json")
+    if isinstance(part, ai.NativeToolCallPart):
+        writer.add_step(part.tool_name, data, call_id=part.tool_call_id, at=at)
+    elif isinstance(part, ai.NativeToolReturnPart):
+        writer.add_step(f"{part.tool_name}_result", data, result_of=part.tool_call_id, at=at)
+    else:
+        writer.add_step("compaction", data, at=at)
+
+
+def _note_ending(response: ai.ModelResponse, draft: Draft) -> None:
+    """Pydantic AI's finish reason leaves out pauses and what it does not know, so the provider's own counts too."""
+    details = response.provider_details or {}
+    own_reason = str(details.get("finish_reason") or "")
+    if own_reason in PAUSED:
+        draft.stop_reason = "paused"
+    elif details.get("refusal") and own_reason != "refusal":  # OpenAI's field. Anthropic's is a filter's verdict.
+        draft._writer.add("text", str(details["refusal"]))
+        draft.stop_reason = "refused"
+    else:
+        note_stop_reason(draft, response.finish_reason or own_reason)
+        if response.state != "complete":
+            raise Failure("the stream ended before the answer did", kind="transient")
 
 
 def _write(event: ai.PartStartEvent | ai.PartDeltaEvent, blocks: dict[int, Block], writer: BlockWriter) -> None:
     block = blocks.get(event.index)
     match event.part if isinstance(event, ai.PartStartEvent) else event.delta:
-        case ai.TextPart(content=text) | ai.TextPartDelta(content_delta=text):
-            writer.add("text", text)
+        case (ai.TextPart(content=text) | ai.TextPartDelta(content_delta=text)) as part if text:
+            if not block or block.closed:
+                commentary = (part.provider_details or {}).get("phase") == "commentary"
+                block = blocks[event.index] = writer.begin("text", commentary=commentary)
+            writer.write(block, text)
         case ai.ThinkingPart(content=text):
             blocks[event.index] = writer.begin("thinking")
             writer.write(blocks[event.index], text)

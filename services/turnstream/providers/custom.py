@@ -1,10 +1,9 @@
 """Models that a provider of the user's own, or a Pydantic AI model, answers for."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from typing import Any, Protocol, cast, runtime_checkable
 
-import httpx
 import msgspec
 from pydantic import PrivateAttr
 
@@ -36,13 +35,18 @@ class ProviderModel(LocalModel):
     """A provider or a Pydantic AI model, with the settings of a `Model`, such as `context_window` and `price`.
 
     Settings that are not given are those of the provider's own `model`, or those that Pydantic AI knows.
+    `native_tools` are those that a Pydantic AI model's provider runs itself, such as `WebSearchTool()`.
     """
 
     api: str = "local"  # type: ignore[assignment]  # A wrapper keeps the dialect's name, and so its signed thinking.
     _provider: Provider = PrivateAttr()
     _inner_variables: list[str] = PrivateAttr()
 
-    def __init__(self, provider: Provider | PydanticAiModel, /, **settings: Any) -> None:
+    def __init__(
+        self, provider: Provider | PydanticAiModel, /, *, native_tools: Sequence[Any] = (), **settings: Any
+    ) -> None:
+        if native_tools and isinstance(provider, Provider):
+            raise ConfigError("Only a Pydantic AI model takes native_tools. Name a Model's own tools in extra_body.")
         if isinstance(provider, Provider):
             inner = getattr(provider, "model", None)
             inherited = _settings_of(inner) if isinstance(inner, Model) else {"id": type(provider).__name__}
@@ -54,7 +58,10 @@ class ProviderModel(LocalModel):
 
             theirs = cast(Any, provider)
             super().__init__(**bridge.settings_of(theirs) | settings)
-            self._provider, self._inner_variables = bridge.Bridge(theirs, self), bridge.key_variables(theirs)
+            self._provider, self._inner_variables = (
+                bridge.Bridge(theirs, self, native_tools),
+                bridge.key_variables(theirs),
+            )
         else:
             raise ConfigError(
                 "Give a Pydantic AI model, or a Provider: an object with `async def answer(request, draft)`. "
@@ -72,8 +79,10 @@ class ProviderModel(LocalModel):
         try:
             async with deadline:
                 returned = await cast(Awaitable[object], self._provider.answer(request, draft))
-        except (TimeoutError, ConnectionError, httpx.TransportError) as error:
-            failure = stalled(self.stall_timeout_s) if deadline.expired() else Failure(repr(error), kind="transient")
+        except Exception as error:
+            timed_out = isinstance(error, TimeoutError) and deadline.expired()
+            if not (failure := stalled(self.stall_timeout_s) if timed_out else _failure_of(error)):
+                raise
             raise failure.as_error(self.id) from None
         finally:
             draft._writer.on_flush.remove(put_off_the_deadline)
@@ -89,6 +98,20 @@ class ProviderModel(LocalModel):
 
 def as_model(value: AnyModel) -> Model:
     return value if isinstance(value, Model) else ProviderModel(value)
+
+
+def _failure_of(error: Exception) -> Failure | None:
+    """What an error of the network, of httpx or of a vendor's SDK means. They are known by name, and not imported."""
+    names = {kind.__name__ for kind in type(error).__mro__}
+    if isinstance(error, TimeoutError | ConnectionError) or names & {"TransportError", "APIConnectionError"}:
+        return Failure(repr(error), kind="transient")
+    if not names & {"APIError", "HTTPStatusError"}:
+        return None
+    failure = Failure.from_json(getattr(error, "body", None) or str(error))
+    response = getattr(error, "response", None)
+    if response is not None and getattr(response, "status_code", 0) >= 400:  # An error inside a stream has a 200.
+        failure.status, failure.headers = response.status_code, response.headers
+    return failure
 
 
 def _check_usage(draft: Draft) -> None:
