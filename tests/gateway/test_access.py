@@ -71,7 +71,7 @@ async def test_a_token_that_is_not_as_documented_is_refused_and_never_logged(htt
 
 
 async def test_a_session_token_drives_its_session_and_reaches_nothing_beyond(http, session):
-    token = await minted(http, session)
+    token = await minted(http, session, allow=["prompt", "resume_pending", "delete"])
 
     for name, body in [
         ("delete", {"includeForks": True}),

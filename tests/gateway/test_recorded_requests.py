@@ -16,7 +16,8 @@ async def test_only_the_main_token_reads_a_recording_or_sets_the_context(nats_ur
         seq = (await post(http, f"{path}/get_messages", main))["messages"][-1]["seq"]
         assert "Private." in (await post(http, f"{path}/get_request", main, seq=seq))["body"]
 
-        token = bearer((await post(http, f"{path}/tokens", main))["token"])
+        allow = ["prompt", "steer", "get_commits", "get_events"]
+        token = bearer((await post(http, f"{path}/tokens", main, allow=allow))["token"])
         for command, body in [
             ("get_request", {"seq": seq}),
             ("get_commits", {}),

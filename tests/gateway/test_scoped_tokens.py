@@ -12,29 +12,29 @@ from tests.gateway.support import SECRET, bearer, gateway_replica, post, refusal
 from tests.support.desk import desk
 from turnstream import tool
 from turnstream.gateway import gateway
-from turnstream.gateway.chat_view import chat_event, chat_reply
 from turnstream.gateway.user_tokens import user_token
 from turnstream.protocol.commands import SESSION_COMMANDS
 from turnstream.testing import Call, Hold, Think
 
 __all__ = ["desk"]
 
-READS = {"get_state", "get_messages", "get_events", "get_commits", "get_commands", "get_blob"}
-RELEASED = READS | set(
-    "prompt steer follow_up clear_queue abort abort_retry abort_bash resume_pending compact rewind set_session_name "  # noqa: SIM905
-    "set_thinking_level set_model append_entry approve close delete execute_command".split()
+READS = {"get_state", "get_messages", "get_events", "get_commands"}
+BY_DEFAULT = READS | {"prompt", "steer", "follow_up", "abort"}
+GRANTABLE = BY_DEFAULT | set(
+    "clear_queue abort_retry abort_bash resume_pending compact rewind set_session_name set_thinking_level "  # noqa: SIM905
+    "set_model append_entry approve close delete execute_command resolve retry schedule unschedule edit_input "
+    "run_input get_commits get_blob".split()
 )
-GRANTABLE = RELEASED | {"resolve", "retry", "schedule", "unschedule", "edit_input", "run_input"}
-RELEASED_FIELDS = set(
-    "requestId expectedSeq wait message images actor metadata streamingBehavior model thinkingLevel runId queue seq "  # noqa: SIM905
-    "customInstructions summarize name level customType data approvalId allow reason after limit offset".split()
+PLAIN_FIELDS = set(
+    "requestId expectedSeq wait message images actor metadata streamingBehavior runId seq after limit".split()  # noqa: SIM905
 )
 NEW = {"aud": "turnstream"}
 KINDS = [
-    ({}, RELEASED),
+    ({}, BY_DEFAULT),
     ({"readOnly": True}, READS),
-    (NEW | {"actor": "ann"}, RELEASED),
-    (NEW | {"view": "chat"}, RELEASED - {"get_commits", "get_blob"}),
+    (NEW | {"actor": "ann"}, BY_DEFAULT),
+    (NEW | {"view": "chat"}, BY_DEFAULT),
+    (NEW | {"view": "full"}, BY_DEFAULT),
     (NEW | {"allow": []}, set()),
     (NEW | {"allow": ["prompt", "retry"]}, {"prompt", "retry"}),
     (NEW | {"allow": ["prompt", "get_state"], "readOnly": True}, {"get_state"}),
@@ -97,22 +97,22 @@ async def test_each_kind_of_token_opens_exactly_its_commands_and_routes(desk, ht
     assert await let_through(http, routes, user_token("ann", ["default"])) == for_front_ends
 
 
-async def test_a_field_that_the_release_lacked_has_to_be_allowed_by_name(desk, http):
+async def test_every_field_beyond_plain_conversation_has_to_be_allowed_by_name(desk, http):
     session = await desk.start()
 
-    async def sendable(token):
+    async def sendable(token, commands):
         passed = set()
-        for command in RELEASED:
-            for name in {*SESSION_COMMANDS[command].__struct_encode_fields__, "ref"} - RELEASED_FIELDS:
+        for command in commands:
+            for name in {*SESSION_COMMANDS[command].__struct_encode_fields__, "ref"} - PLAIN_FIELDS:
                 url = f"/v1/sessions/{session.id}/{command}"
                 if (await http.post(url, json={name: [[]]}, headers=bearer(token))).status_code != 403:
                     passed.add(f"{command}.{name}")
         return passed
 
-    released = {"execute_command.args", "get_blob.ref"}
-    assert await sendable(signed(session)) == released
-    assert await sendable(await minted(http, session, allow=[*RELEASED])) == released
-    assert await sendable(await minted(http, session, allow=["approve.args"])) == {"approve.args"}
+    costly = ["prompt", "resume_pending", "compact", "rewind", "abort", "delete"]
+    assert await sendable(signed(session), SESSION_COMMANDS) == set()
+    assert await sendable(await minted(http, session, allow=costly), costly) == set()
+    assert await sendable(await minted(http, session, allow=["prompt.model"]), costly) == {"prompt.model"}
 
 
 async def test_only_a_token_with_a_new_claim_has_aud_and_none_works_without_it(desk, http):
@@ -176,18 +176,3 @@ async def test_a_customer_sees_the_conversation_alone_and_speaks_under_their_own
     assert [event["seq"] for event in events] == [event["seq"] for event in whole.logged]
     assert (await send("prompt", message="Thanks.", wait=True))["text"] == "Done."
     assert "SECRET" in json.dumps(whole.events) and "SECRET" not in json.dumps([early.events, late.events, replies])
-
-
-def test_whatever_is_added_later_stays_hidden():
-    place = {"sessionId": "s", "seq": 3, "time": 1}
-    text = {"type": "text", "text": "Hi."}
-    message = {"role": "user", "content": [text | {"new": 1}, {"type": "new"}], "new": 1}
-
-    assert chat_event(place | {"type": "new", "text": "x"}) == place | {"type": "hidden"}
-    assert chat_event({"type": "new", "sessionId": "s", "after": 3}) is None
-    assert chat_event(place | {"type": "message_end", "message": {"role": "new"}}) == place | {"type": "hidden"}
-    assert chat_event(place | {"type": "message_end", "message": message, "new": 1}) == place | {
-        "type": "message_end",
-        "message": {"role": "user", "content": [text]},
-    }
-    assert chat_reply("new", {"seq": 3, "body": "x"}) == chat_reply("get_state", {"seq": 3, "new": 1}) == {"seq": 3}

@@ -51,9 +51,7 @@ async def test_a_session_token_opens_its_session_and_gets_only_the_controls_that
 
     await buttons.click()
     await give(page, await minted(site, session))
-    await expect(buttons).to_have_text(
-        ["Change the token", "Drop all", "Deny", "Approve", "Abort", "Follow up", "Steer"]
-    )
+    await expect(buttons).to_have_text(["Change the token", "Abort", "Follow up", "Steer"])
 
     await buttons.first.click()
     await give(page, SECRET)
@@ -72,7 +70,7 @@ async def test_a_token_with_claims_gets_its_commands_its_actor_and_its_view(site
     await give(page, await minted(site, session, allow=allow, actor="ann", view="chat"))
 
     await say(page, "Refund it.")
-    await expect(page.locator(".approval")).to_contain_text("This token hides the arguments.")
+    await expect(page.locator(".approval")).to_contain_text('"order": 7')
     await expect(page.get_by_role("button")).to_have_text(["Change the token", "Deny", "Approve", "Follow up", "Steer"])
     await button(page, "Approve").click()
 

@@ -19,7 +19,7 @@ def declare_token(parser: ArgumentParser) -> None:
         "--allow", type=_names, action="extend", metavar="COMMANDS", help="allow only these, with commas between"
     )
     parser.add_argument("--actor", metavar="NAME", help="the actor of every command that it sends")
-    parser.add_argument("--view", choices=["chat"], help="show the conversation alone")
+    parser.add_argument("--view", choices=["chat", "full"], help="show the conversation alone, or errors' text too")
     parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
     parser.set_defaults(handler=token)
 

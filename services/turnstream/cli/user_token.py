@@ -15,7 +15,7 @@ def declare_user_token(parser: ArgumentParser) -> None:
     parser.add_argument("--agent", action="append", metavar="NAME", help="may be repeated; default: default")
     parser.add_argument("--tenant", metavar="NAME", help="the tenant of the user's chats")
     parser.add_argument("--allow", action="append", choices=["approve"], help="let the user answer approvals")
-    parser.add_argument("--view", choices=["chat"], help="hide thinking, and tools' arguments and results")
+    parser.add_argument("--view", choices=["chat", "full"], help="show the conversation alone, or errors' text too")
     parser.add_argument(
         "--ttl", type=whole_number, default=DEFAULT_TOKEN_TTL_S, metavar="SECONDS", help="default: %(default)s"
     )

@@ -9,7 +9,7 @@ import logging
 from collections import deque
 from collections.abc import Iterator
 from contextlib import aclosing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import msgspec
@@ -18,7 +18,7 @@ from turnstream.client import Client
 from turnstream.client.deltas import DeltaId, PartialSource
 from turnstream.client.follower import LogWentBack
 from turnstream.client.requests import is_stub
-from turnstream.gateway.chat_view import chat_event
+from turnstream.gateway.views import View
 from turnstream.pools import Pool
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import JsonObject, encode
@@ -42,6 +42,7 @@ class Frame:
     logged: bool
     starts_message: bool
     delta: DeltaId | None
+    shown: dict[View, bytes] = field(default_factory=dict, compare=False)
 
     @classmethod
     def of(cls, event: JsonObject, last_seq: int = 0) -> "Frame":
@@ -50,13 +51,9 @@ class Frame:
         delta = DeltaId(event["after"], event["index"]) if kind == "message_update" else None
         return cls(data, seq or last_seq, seq is not None, kind == "message_start", delta)
 
-    def shown(self, *, as_chat: bool) -> bytes:
-        return self._chat_data if as_chat else self.data
-
     @cached_property
-    def _chat_data(self) -> bytes:
-        shown = chat_event(msgspec.json.decode(self.data.partition(b"data: ")[2]))
-        return Frame.of(shown).data if shown else b""
+    def event(self) -> JsonObject:
+        return msgspec.json.decode(self.data.partition(b"data: ")[2], type=JsonObject)
 
 
 class Mailbox:

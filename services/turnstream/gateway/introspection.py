@@ -16,7 +16,7 @@ def describe(grant: Grant) -> TokenInfo:
         for name, kind in (ROOT_COMMANDS | SESSION_COMMANDS).items()
         if _passes(grant.check_command, name, None if name in ROOT_COMMANDS else grant.session_id)
     }
-    return TokenInfo(commands=commands, session_id=grant.session_id, actor=grant.actor, view=grant.view)
+    return TokenInfo(commands=commands, session_id=grant.session_id, actor=grant.actor, view=grant.view_name)
 
 
 def _passes(check: Callable[[str, Any], object], command: str, subject: object) -> bool:

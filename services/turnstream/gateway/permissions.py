@@ -21,47 +21,54 @@ def _table(**fields: str) -> Permissions:
 
 
 WITHOUT_ALLOW = _table(
-    prompt=f"{_INPUT} wait streamingBehavior model thinkingLevel",
+    prompt=f"{_INPUT} wait streamingBehavior",
     steer=_INPUT,
     follow_up=_INPUT,
+    abort=f"{_WRITE} wait runId",
+    get_state="seq",
+    get_messages="seq after limit",
+    get_events="after limit",
+    get_commands="",
+)
+"""To converse and to read. Nothing here may decide, destroy, cost more or speak for someone else."""
+
+_COMMANDS = WITHOUT_ALLOW | _table(
     clear_queue=_WRITE,
-    abort=f"{_WRITE} wait runId queue",
+    edit_input=f"{_WRITE} inputId message actor",
+    run_input=f"{_WRITE} inputId wait",
     abort_retry=_WRITE,
     abort_bash=_WRITE,
-    resume_pending=f"{_WRITE} wait model thinkingLevel",
-    compact=f"{_WRITE} wait customInstructions",
-    rewind=f"{_WRITE} wait seq summarize",
+    resume_pending=f"{_WRITE} wait",
+    retry=f"{_WRITE} wait",
+    compact=f"{_WRITE} wait",
+    rewind=f"{_WRITE} wait seq",
     set_session_name=f"{_WRITE} name",
     set_thinking_level=f"{_WRITE} level",
     set_model=f"{_WRITE} model",
     append_entry=f"{_WRITE} customType data",
     approve=f"{_WRITE} approvalId allow actor reason",
-    close=f"{_WRITE} wait",
-    delete=f"{_WRITE} wait",
-    get_state="seq",
-    get_messages="seq after limit",
-    get_events="after limit",
-    get_commits="after limit",
-    get_commands="",
-    execute_command="name args",
-    get_blob="ref offset",
-)
-"""What the first release allowed. Tokens that were minted for it are still in use, so this never grows."""
-
-_COMMANDS = WITHOUT_ALLOW | _table(
     resolve=f"{_WRITE} waitId content details isError actor",
-    edit_input=f"{_WRITE} inputId message actor",
-    run_input=f"{_WRITE} inputId wait",
-    retry=f"{_WRITE} wait",
     schedule=f"{_WRITE} timerId message at afterS cron timezone cancelOnInput actor metadata",
     unschedule=f"{_WRITE} timerId",
+    close=f"{_WRITE} wait",
+    delete=f"{_WRITE} wait",
+    execute_command="name args",
+    get_commits="after limit",
+    get_blob="ref offset",
 )
 
-_FIELDS = ("approve.args", "prompt.tools", "prompt.files", "steer.files", "follow_up.files", "clear_queue.inputIds")
-"""Each is a power of its own, which `allow` has to name apart from its command."""
+_POWERS = (
+    *("prompt.model", "prompt.thinkingLevel", "prompt.tools", "prompt.files", "steer.files", "follow_up.files"),
+    *("resume_pending.model", "resume_pending.thinkingLevel", "compact.customInstructions", "rewind.summarize"),
+    *("abort.queue", "clear_queue.inputIds", "approve.args", "resolve.jobs"),
+)
+"""`allow` has to name these apart from their commands. Each is a field, but for `jobs`, which is a kind of wait."""
 
 PAST_ANY_VIEW = frozenset({"get_commits", "get_blob"})
 """These answer with stored bytes, which no view can be applied to."""
+
+CHANGE_INPUTS = frozenset({"clear_queue", "edit_input", "run_input", "schedule", "unschedule"})
+"""These act only on what the token itself has sent."""
 
 
 def permissions_of(allow: Iterable[str] | None) -> Permissions:
@@ -70,13 +77,13 @@ def permissions_of(allow: Iterable[str] | None) -> Permissions:
         return WITHOUT_ALLOW
     granted: Permissions = {}
     for name in allow:
-        if name in _COMMANDS or name in _FIELDS:
+        if name in _COMMANDS or name in _POWERS:
             command, *field = name.split(".")
             granted[command] = granted.get(command, _COMMANDS[command]).union(field)
     return granted
 
 
 def check_allow(allow: Iterable[str]) -> None:
-    if unknown := [name for name in allow if name not in _COMMANDS and name not in _FIELDS]:
-        choices = ", ".join([*_COMMANDS, *_FIELDS])
+    if unknown := [name for name in allow if name not in _COMMANDS and name not in _POWERS]:
+        choices = ", ".join([*_COMMANDS, *_POWERS])
         raise CommandError("invalid_request", f"A token cannot allow {unknown[0][:80]!r}. Use some of: {choices}.")

@@ -2,7 +2,6 @@
 
 import time
 from contextlib import suppress
-from itertools import takewhile
 from typing import TypeVar
 
 import msgspec
@@ -12,11 +11,12 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from turnstream.client import Client
-from turnstream.client.requests import is_stub
 from turnstream.gateway import introspection, markdown, tokens, user_tokens
 from turnstream.gateway.channels import Channels, Frame
-from turnstream.gateway.chat_view import chat_reply
+from turnstream.gateway.door import Door
 from turnstream.gateway.open_requests import OpenRequests
+from turnstream.gateway.ownership import Ownership
+from turnstream.gateway.refusals import CustomersClient
 from turnstream.gateway.responses import reply, token_of, trace_headers
 from turnstream.gateway.streams import HEADERS, EventStream
 from turnstream.protocol.commands import Command, GetTenant, ListAgents, ListSessions
@@ -39,7 +39,7 @@ register_url_convertor("text", _AnyText())
 class Routes:
     def __init__(self, client: Client, channels: Channels, open_requests: OpenRequests, secret: str | None) -> None:
         self._client, self._open_requests, self._secret = client, open_requests, secret
-        self._channels = channels
+        self._channels, self._customers_client = channels, CustomersClient(client)
         self._markdown = markdown.Parser()
 
     def table(self) -> list[Route]:
@@ -119,7 +119,8 @@ class Routes:
             raise CommandError("invalid_request", f"{after} is past the session's head, {head}. Use a seq up to it.")
         if request.method == "HEAD":
             return Response(headers=HEADERS, media_type=EventStream.media_type)
-        return EventStream(self._channels, self._open_requests, session_id, after=after, head=head, grant=grant)
+        door = Door(self._client_for(grant), session_id, grant.view)
+        return EventStream(self._channels, self._open_requests, door, after=after, head=head, grant=grant)
 
     async def _get(self, request: Request, command: str, kind: type[Command], **in_path: str) -> Response:
         grant = self._authorize(request, command, None)
@@ -130,9 +131,7 @@ class Routes:
         grant = self._authorize(request, command, session_id)
         async with self._open_requests.body(request) as body:
             grant.check_fields(command, body)
-            return reply(
-                await self._send(request, grant, command, body | in_path | grant.forced_fields(command), session_id)
-            )
+            return reply(await self._send(request, grant, command, grant.as_own(command, body | in_path), session_id))
 
     def _authorize(self, request: Request, command: str, session_id: str | None) -> tokens.Grant:
         grant = tokens.authenticate(self._secret, token_of(request))
@@ -142,19 +141,20 @@ class Routes:
     async def _send(
         self, request: Request, grant: tokens.Grant, command: str, body: JsonObject, session_id: str | None
     ) -> JsonObject:
-        async with self._open_requests.while_wanted(request, grant.expires_at_s - time.time()):
-            answer = await self._client.request(command, body, session_id, headers=trace_headers(request))
-            grant.check_reply(command, answer)
-            if grant.as_chat and session_id and command == "get_events":
-                answer = await self._without_stubs(answer, session_id)
-            return chat_reply(command, answer) if grant.as_chat else answer
+        client = self._client_for(grant)
 
-    async def _without_stubs(self, page: JsonObject, session_id: str) -> JsonObject:
-        """A caller with a view may not fetch a large event itself. So the first one comes whole, and ends the page."""
-        events = list(takewhile(lambda event: not is_stub(event), page["events"]))
-        for stub in page["events"][len(events) :][:1]:
-            events += [event async for event in self._client.read_events(session_id, stub["seq"] - 1, stub["seq"])]
-        return page | {"events": events}
+        async def send(fields: JsonObject) -> JsonObject:
+            return await client.request(command, fields, session_id, headers=trace_headers(request))
+
+        async with self._open_requests.while_wanted(request, grant.expires_at_s - time.time()):
+            if grant.session_id is None:
+                return await send(body)
+            answer = await Ownership(client, grant.session_id, grant).send(command, body, send)
+            grant.check_reply(command, answer)
+            return await Door(client, grant.session_id, grant.view).reply(command, answer)
+
+    def _client_for(self, grant: tokens.Grant) -> Client:
+        return self._client if grant.view.kind == "full" else self._customers_client
 
 
 def _query(request: Request) -> JsonObject:

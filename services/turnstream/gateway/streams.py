@@ -8,6 +8,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from turnstream.gateway.channels import Channels
+from turnstream.gateway.door import Door
 from turnstream.gateway.open_requests import OpenRequests
 from turnstream.gateway.tokens import Grant
 from turnstream.gateway.watching import WRITE_BYTES, watch
@@ -23,20 +24,20 @@ class EventStream(Response):
     media_type = "text/event-stream"
 
     def __init__(
-        self, channels: Channels, open_requests: OpenRequests, session_id: str, *, after: int, head: int, grant: Grant
+        self, channels: Channels, open_requests: OpenRequests, door: Door, *, after: int, head: int, grant: Grant
     ) -> None:
         self.init_headers(HEADERS)
-        self._channels, self._open_requests, self._session_id = channels, open_requests, session_id
+        self._channels, self._open_requests, self._door = channels, open_requests, door
         self._after, self._head, self._grant = after, head, grant
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._channels.join(self._session_id, self._head) as mailbox:
+        with self._channels.join(self._door.session_id, self._head) as mailbox:
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
             # The status is sent, so all that can be done about a failure is to end. The watcher then resumes.
             with suppress(CommandError):
                 async with (
                     self._open_requests.while_wanted(Request(scope, receive), self._grant.expires_at_s - time.time()),
-                    aclosing(watch(mailbox, self._after, as_chat=self._grant.as_chat)) as events,
+                    aclosing(watch(mailbox, self._after, self._door)) as events,
                 ):
                     await write(send, b"retry: 1000\n\n")
                     async for data in events:

@@ -4,15 +4,15 @@ import hmac
 import os
 import time
 from dataclasses import dataclass, field
-from typing import Literal
 
 import jwt
 import msgspec
 
-from turnstream.gateway.permissions import PAST_ANY_VIEW, Permissions, check_allow, permissions_of
+from turnstream.gateway.permissions import CHANGE_INPUTS, PAST_ANY_VIEW, Permissions, check_allow, permissions_of
+from turnstream.gateway.views import FULL, View
 from turnstream.protocol.commands import READ_ONLY_COMMANDS, SESSION_COMMANDS, Label
 from turnstream.protocol.errors import CommandError, ConfigError
-from turnstream.protocol.http import Minted, MintToken
+from turnstream.protocol.http import Minted, MintToken, ViewName
 from turnstream.protocol.wire import JsonObject, Wire
 
 SECRET_VARIABLE = "TURNSTREAM_HTTP_TOKEN"
@@ -23,6 +23,9 @@ AUDIENCE = "turnstream"
 
 WATCH = "the event stream"
 """Stands where a command's name would. Every token of a session may watch it."""
+
+VIA_TOKEN = "viaToken"
+"""The key of metadata that tells a token's input from the backend's, when neither has an actor."""
 
 # Whoever holds a session token can try guesses at the secret offline.
 _MIN_SECRET_CHARS = 32
@@ -43,7 +46,7 @@ class _Claims(Wire, frozen=True, kw_only=True):
     read_only: bool  # Required, so that a misspelt claim cannot grant writing.
     allow: list[str] | None = None
     actor: Label | None = None
-    view: Literal["chat"] | None = None
+    view: ViewName | None = None
 
 
 @dataclass(frozen=True)
@@ -55,11 +58,13 @@ class Grant:
     expires_at_s: float = float("inf")
     permissions: Permissions = field(default_factory=dict)
     actor: str | None = None
-    view: Literal["chat"] | None = None
+    view_name: ViewName | None = None
 
     @property
-    def as_chat(self) -> bool:
-        return self.view == "chat"
+    def view(self) -> View:
+        if self.session_id is None:
+            return FULL
+        return View(self.view_name or "log", approves="approve" in self.permissions and not self.read_only)
 
     def check_command(self, command: str, session_id: str | None) -> None:
         if self.session_id is None:
@@ -68,7 +73,8 @@ class Grant:
             raise CommandError("forbidden", "The token is for another session. Mint one for this session.")
         if session_id and command == WATCH:
             return
-        if session_id is None or command not in self.permissions or (self.view and command in PAST_ANY_VIEW):
+        passes_the_view = self.view_name == "chat" and command in PAST_ANY_VIEW
+        if session_id is None or command not in self.permissions or passes_the_view:
             raise _not_allowed(command)
         if self.read_only and command not in READ_ONLY_COMMANDS:
             raise CommandError("forbidden", "The token is read-only. Mint one with readOnly false.")
@@ -82,17 +88,31 @@ class Grant:
             if name not in known and name != "ref":
                 takes = ", ".join(known) or "no fields"
                 raise CommandError("invalid_request", f"There is no field `{name[:80]}`. `{command}` takes {takes}.")
-            if body[name] is not None and body[name] is not False:
+            if body[name] is not None and body[name] is not False and (name, body[name]) != ("queue", "keep"):
                 raise _not_allowed(f"{command}.{name}")
+        if isinstance(metadata := body.get("metadata"), dict) and "childId" in metadata:
+            raise CommandError("forbidden", "The key `childId` marks a sub-agent's report. Give yours another name.")
 
     def check_reply(self, command: str, reply: JsonObject) -> None:
         """Stored commits would give away what `get_request` keeps for the main token."""
         if self.session_id and command == "get_commits" and any(_RECORDED_REQUEST in one for one in reply["commits"]):
             raise CommandError("forbidden", "These commits hold recorded requests. Use the main token, or get_events.")
 
-    def forced_fields(self, command: str) -> JsonObject:
-        """These replace the caller's."""
-        return {"actor": self.actor} if self.actor and "actor" in self.permissions[command] else {}
+    def as_own(self, command: str, body: JsonObject) -> JsonObject:
+        """The body with the token's own actor, or with none, whatever the caller wrote."""
+        if self.session_id is None:
+            return body
+        fields, own = self.permissions[command], {name: value for name, value in body.items() if name != "actor"}
+        if self.actor:
+            return own | {"actor": self.actor} if "actor" in fields else own
+        metadata = own.get("metadata") or {}
+        if "metadata" in fields and isinstance(metadata, dict) and self.permissions.keys() & CHANGE_INPUTS:
+            own["metadata"] = metadata | {VIA_TOKEN: True}
+        return own
+
+    def owns(self, sent: JsonObject) -> bool:
+        """Whether this input or timer is the token's. All tokens of a session that have no actor count as one."""
+        return sent.get("actor") == self.actor and bool(self.actor or sent.get("metadata", {}).get(VIA_TOKEN))
 
 
 def _not_allowed(name: str) -> CommandError:

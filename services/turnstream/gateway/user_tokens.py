@@ -10,9 +10,10 @@ import jwt
 import msgspec
 
 from turnstream.gateway.tokens import AUDIENCE, SECRET_REMEDY, Unauthenticated, read_secret, verified_claims
+from turnstream.gateway.views import FULL, View
 from turnstream.protocol.commands import Label
 from turnstream.protocol.errors import CommandError, ConfigError
-from turnstream.protocol.http import DEFAULT_TOKEN_TTL_S, Minted, MintUserToken, UserName
+from turnstream.protocol.http import DEFAULT_TOKEN_TTL_S, Minted, MintUserToken, UserName, ViewName
 from turnstream.protocol.wire import JsonObject, Wire, clip
 
 
@@ -22,7 +23,7 @@ class _Claims(Wire, frozen=True, kw_only=True):
     exp: float
     tenant: Label | None = None
     allow: list[str] | None = None
-    view: Literal["chat"] | None = None
+    view: ViewName | None = None
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class User:
     name: str | None = None
     tenant: str | None = None
     may_approve: bool = True
-    view: Literal["chat"] | None = None
+    view: View = FULL
     expires_at_s: float = float("inf")
 
 
@@ -42,7 +43,7 @@ def user_token(
     *,
     tenant: str | None = None,
     allow: Sequence[Literal["approve"]] | None = None,
-    view: Literal["chat"] | None = None,
+    view: ViewName | None = None,
     ttl_s: int = DEFAULT_TOKEN_TTL_S,
     secret: str | None = None,
 ) -> str:
@@ -63,7 +64,7 @@ def mint(secret: str | None, fields: JsonObject) -> Minted:
     try:
         wanted = msgspec.convert(fields, MintUserToken)
     except msgspec.ValidationError as error:
-        remedy = 'Give a user and a list of agents, and if you like tenant, ttlS, allow ["approve"] and view "chat".'
+        remedy = 'Give a user and a list of agents, and if you like tenant, ttlS, allow ["approve"] and view.'
         raise CommandError("invalid_request", f"{clip(str(error), 300)}. {remedy}") from None
     expires_at_s = int(time.time()) + wanted.ttl_s
     claims = {name: value for name, value in wanted.raw.items() if name != "ttlS"}
@@ -91,7 +92,8 @@ def authenticate(secret: str | None, token: str | None, agent: str) -> User:
         raise Unauthenticated(f'A user token needs the claim "aud": "{AUDIENCE}". Mint one that has it.')
     if agent not in claims.agents:
         raise CommandError("forbidden", f"The token is not for the agent {agent[:80]!r}. Mint one that lists it.")
-    return User(claims.user, claims.tenant, "approve" in (claims.allow or ()), claims.view, claims.exp)
+    may_approve = "approve" in (claims.allow or ())
+    return User(claims.user, claims.tenant, may_approve, View(claims.view or "log", may_approve), claims.exp)
 
 
 def _names_a_user(token: str) -> bool:

@@ -7,8 +7,9 @@ from msgspec import Raw
 
 from turnstream.client.deltas import DeltaCursor, DeltaId, Partial
 from turnstream.gateway.channels import Frame, Mailbox
+from turnstream.gateway.door import Door
 from turnstream.protocol.http import LogRestored
-from turnstream.protocol.wire import encode
+from turnstream.protocol.wire import JsonObject, encode
 
 HEARTBEAT_S = 15
 WRITE_BYTES = 65_536
@@ -16,9 +17,9 @@ WRITE_BYTES = 65_536
 HEARTBEAT = b": heartbeat\n\n"
 
 
-async def watch(mailbox: Mailbox, after: int, *, as_chat: bool = False) -> AsyncGenerator[bytes, None]:
+async def watch(mailbox: Mailbox, after: int, door: Door | None = None) -> AsyncGenerator[bytes, None]:
     """Whole events, several at a time when they are waiting, until the mailbox is closed and empty."""
-    channel, position = mailbox.channel, _Position(mailbox, after, as_chat)
+    channel, position = mailbox.channel, _Position(mailbox, after, door)
     while position.seq < mailbox.start_seq:
         yield b"".join([await position.advance(f) for f in await channel.read_page(position.seq, mailbox.start_seq)])
     yield position.join(await channel.partials.fetch())
@@ -40,11 +41,11 @@ async def watch(mailbox: Mailbox, after: int, *, as_chat: bool = False) -> Async
 class _Position:
     """The last logged event that a watcher has, and the delta that it needs next."""
 
-    def __init__(self, mailbox: Mailbox, seq: int, as_chat: bool) -> None:
+    def __init__(self, mailbox: Mailbox, seq: int, door: Door | None) -> None:
         self._session_id, self.seq = mailbox.channel.session_id, seq
         self._deltas = DeltaCursor(mailbox.channel.partials)
         self._early_partial: Partial | None = None
-        self._as_chat = as_chat
+        self._door = door if door and door.view.kind != "full" else None
 
     def join(self, partial: Partial | None) -> bytes:
         """What to send of the answer that was being streamed when the watcher came."""
@@ -56,22 +57,22 @@ class _Position:
     async def advance(self, frame: Frame) -> bytes:
         """What to send for this frame. A watcher that comes from another replica may be ahead of it."""
         if frame.logged:
-            return self._logged(frame) if frame.seq > self.seq else b""
+            return await self._logged(frame) if frame.seq > self.seq else b""
         if frame.seq < self.seq:
             return b""
         if frame.delta is None:
-            return frame.shown(as_chat=self._as_chat)
+            return await self._shown(frame)
         missed = self._adopt(await self._deltas.catch_up(frame.delta))
-        return missed + frame.shown(as_chat=self._as_chat) if self._deltas.accept(frame.delta) else missed
+        return missed + await self._shown(frame) if self._deltas.accept(frame.delta) else missed
 
-    def _logged(self, frame: Frame) -> bytes:
+    async def _logged(self, frame: Frame) -> bytes:
         self.seq = frame.seq
         if not frame.starts_message:
-            return frame.shown(as_chat=self._as_chat)
+            return await self._shown(frame)
         self._deltas.move_to(DeltaId(frame.seq, 0))
         if self._early_partial and self._early_partial.next_delta.after == frame.seq:
-            return frame.shown(as_chat=self._as_chat) + self._adopt(self._early_partial)
-        return frame.shown(as_chat=self._as_chat)
+            return await self._shown(frame) + self._adopt(self._early_partial)
+        return await self._shown(frame)
 
     def _adopt(self, partial: Partial | None) -> bytes:
         """The partial as a message_partial. The watcher's deltas go on from there."""
@@ -79,4 +80,19 @@ class _Position:
             return b""
         self._deltas.move_to(partial.next_delta)
         event = {"type": "message_partial", "sessionId": self._session_id, "after": partial.next_delta.after}
-        return Frame.of(event | {"message": Raw(partial.encoded)}).shown(as_chat=self._as_chat)
+        frame = Frame.of(event | {"message": Raw(partial.encoded)})
+        return _encoded(self._door.view.event(frame.event)) if self._door else frame.data
+
+    async def _shown(self, frame: Frame) -> bytes:
+        """The first watcher with a view applies it for all that have the same."""
+        if not (door := self._door):
+            return frame.data
+        if door.view not in frame.shown:
+            frame.shown[door.view] = _encoded(await door.event(frame.event))
+        elif frame.logged:
+            door.inputs.see(frame.event)
+        return frame.shown[door.view]
+
+
+def _encoded(event: JsonObject | None) -> bytes:
+    return Frame.of(event).data if event else b""

@@ -13,6 +13,7 @@ DEFAULT_TOKEN_TTL_S = 3_600
 MAX_TOKEN_TTL_S = 30 * 86_400
 
 UserName = Annotated[str, Meta(min_length=1, max_length=200)]
+ViewName = Literal["chat", "full"]
 
 
 class Watch(Command, frozen=True, kw_only=True):
@@ -28,7 +29,7 @@ class MintToken(Command, frozen=True, kw_only=True):
     read_only: bool = False
     allow: list[str] | None = None
     actor: Annotated[Label, Meta(max_length=MAX_NAME_CHARS)] | None = None
-    view: Literal["chat"] | None = None
+    view: ViewName | None = None
 
 
 class MintUserToken(Command, frozen=True, kw_only=True):
@@ -38,7 +39,7 @@ class MintUserToken(Command, frozen=True, kw_only=True):
     agents: Annotated[list[Token], Meta(min_length=1, max_length=100)]
     tenant: Label | None = None
     allow: list[Literal["approve"]] | None = None
-    view: Literal["chat"] | None = None
+    view: ViewName | None = None
     ttl_s: Annotated[int, Meta(ge=1, le=MAX_TOKEN_TTL_S)] = DEFAULT_TOKEN_TTL_S
 
 

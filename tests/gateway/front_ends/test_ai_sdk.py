@@ -157,7 +157,7 @@ async def test_stop_ends_the_answer_and_a_failure_is_the_clients_error(clients, 
 
     assert ui_texts((await chat.settled(1))["messages"]) == ui_texts(await stored(http))
     await chat.call("sendMessage", {"text": "Again."})
-    assert "No credit." in (await chat.call("look"))["error"]
+    assert (await chat.call("look"))["error"] == "The agent could not answer."
 
 
 async def test_a_new_message_takes_the_place_of_an_approval_or_waits_behind_an_answer(clients, model, refunds):

@@ -4,7 +4,7 @@ Nothing is kept between requests. Each command's `requestId` is derived from the
 is sent twice, to any two replicas, takes effect once.
 """
 
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
@@ -15,11 +15,14 @@ from turnstream.client import Client
 from turnstream.engine.validation import validate
 from turnstream.gateway.adapters.exchange import Exchange
 from turnstream.gateway.adapters.reading import Tail, Wanted, read_page, read_tail
-from turnstream.gateway.adapters.said import Decision, Output, Said, digest_of, present
+from turnstream.gateway.adapters.said import Decision, Output, Said, digest_of, marks_of, present
 from turnstream.gateway.adapters.transcript import Transcript
 from turnstream.gateway.channels import Channels
+from turnstream.gateway.refusals import screened_refusals
+from turnstream.gateway.tokens import VIA_TOKEN
 from turnstream.gateway.user_tokens import User
 from turnstream.gateway.watching import watch
+from turnstream.gateway.written import WrittenInputs
 from turnstream.pools import Pool
 from turnstream.protocol.commands import Prompt
 from turnstream.protocol.errors import CommandError
@@ -87,7 +90,7 @@ class Chat:
         through = min(self.transcript.seq, before - 1) if before else self.transcript.seq
         async with self._caller.read_slots.turn():
             tail = await read_page(self._caller.client, self._session_id, through)
-        return Page(self._transcript_of(tail).exchanges, tail.before)
+        return Page((await self._transcript_of(tail, [], through)).exchanges, tail.before)
 
     async def find(self, message_id: str) -> Exchange | None:
         if not (self.transcript.by_message(message_id) or self._read_whole):
@@ -136,7 +139,7 @@ class Chat:
     async def steer(self, said: Said) -> None:
         """Add a message to the answer in progress."""
         prompt = self._prompt(said, ()) | {"streamingBehavior": "steer", "requestId": digest_of("steer", said.id)}
-        del prompt["metadata"]  # With it, the message would begin an exchange of its own.
+        prompt["metadata"] = {VIA_TOKEN: True}  # With its usual marks, the message would begin an exchange of its own.
         await self._send("prompt", prompt)
         await self._catch_up()
 
@@ -183,9 +186,9 @@ class Chat:
         await self._catch_up()
 
     async def stop(self) -> None:
-        """Stop all that is in progress or queued."""
+        """Stop what is in progress, and drop the user's queued messages."""
         if self._session_id:
-            await self._send("abort", {"queue": "clear", "wait": True})
+            await self._abort_and_clear()
 
     async def stop_run(self) -> None:
         """Stop the run that was in progress when the chat was read. Queued messages are answered next."""
@@ -194,8 +197,27 @@ class Chat:
 
     async def withdraw(self, exchange: Exchange) -> None:
         """Take a queued message out of its queue."""
+        if not await self._own([exchange.id], self.transcript.seq):
+            raise CommandError("forbidden", "This message is someone else's. A token changes only its own.")
         await self._send("clear_queue", {"inputIds": [exchange.id]})
         await self._catch_up()
+
+    async def _abort_and_clear(self, run_id: str | None = None) -> None:
+        """What the backend, a timer or a sub-agent has queued stays, and joins the next run."""
+        state = await self._send("get_state", {})
+        own = await self._own(state["inputIds"], state["seq"])
+        only_own = len(own) == len(state["inputIds"])
+        await self._send("abort", present(runId=run_id, queue="clear" if only_own else "keep", wait=True))
+        if own and not only_own and (left := set(own) & set((await self._send("get_state", {}))["inputIds"])):
+            await self._send("clear_queue", {"inputIds": sorted(left)})
+
+    async def _own(self, input_ids: list[str], seq: int) -> list[str]:
+        if self._user.name is None:
+            return input_ids
+        written = await self._written(input_ids, seq)
+        return [
+            one for one, message in written.items() if marks_of(message) or VIA_TOKEN in message.get("metadata", {})
+        ]
 
     async def follow(
         self, exchange: Exchange, *, make_way: bool = False, beside_other_waits: bool = True
@@ -215,7 +237,8 @@ class Chat:
         yield
         if is_over():
             return
-        with self._caller.channels.join(self._session_id, transcript.seq) as mailbox:
+        # The channel is shared with the main token's watchers, so its refusals have not been screened.
+        with self._caller.channels.join(self._session_id, transcript.seq) as mailbox, screened_refusals({}):
             async with aclosing(watch(mailbox, transcript.seq)) as batches:
                 async for batch in batches:
                     for line in batch.split(b"\n"):
@@ -256,7 +279,7 @@ class Chat:
                 "Go back to the message before it, or send a new one.",
             )
         if self.transcript.run_id:
-            await self._send("abort", {"runId": self.transcript.run_id, "queue": "clear", "wait": True})
+            await self._abort_and_clear(self.transcript.run_id)
         done = await self._send("rewind", {"seq": exchange.boundary, "requestId": digest_of("rewind", exchange.id)})
         return int(done["seq"])
 
@@ -277,20 +300,29 @@ class Chat:
 
     async def _read(self, wanted: Wanted) -> tuple[Transcript, int]:
         if not self._session_id:
-            return self._transcript_of(Tail([], 0)), 0
+            return Transcript(self._user.view), 0
         async with self._caller.read_slots.turn():
             state = await self._send("get_state", {})
             oldest = min(event["seq"] for event in (state, *state["pendingApprovals"], *state.get("waits", ())))
             tail = await read_tail(self._caller.client, self._session_id, state["seq"], wanted, oldest)
-        transcript = self._transcript_of(tail)
+        transcript = await self._transcript_of(tail, state["inputIds"], state["seq"])
         transcript.seq, transcript.run_id = state["seq"], state.get("runId")
         return transcript, tail.rewound_at
 
-    def _transcript_of(self, tail: Tail) -> Transcript:
-        transcript = Transcript(chat_view=self._user.view == "chat")
+    async def _transcript_of(self, tail: Tail, queued_ids: list[str], seq: int) -> Transcript:
+        def ids_in(kind: str) -> set[str]:
+            return {e["message"]["inputId"] for e in tail.events if e["type"] == kind and "inputId" in e["message"]}
+
+        # An abort leaves inputs in the queue, so one may have been written before the tail begins.
+        older = (ids_in("message_end") | set(queued_ids)) - ids_in("input_accepted")
+        transcript = Transcript(self._user.view, await self._written(older, seq))
         for event in tail.events:
             transcript.apply(event)
         return transcript
+
+    async def _written(self, input_ids: Collection[str], seq: int) -> dict[str, JsonObject]:
+        assert self._session_id
+        return await WrittenInputs(self._caller.client, self._session_id).find(input_ids, seq)
 
     async def _catch_up(self) -> None:
         assert self._session_id

@@ -7,8 +7,8 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from turnstream.client import Client
-from turnstream.client.requests import is_stub
 from turnstream.gateway.adapters.said import Said
+from turnstream.gateway.written import whole
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.limits import MAX_PAGE
 from turnstream.protocol.wire import JsonObject, encode
@@ -68,7 +68,7 @@ async def read_tail(
             if found and _starts_run(events[-1]) and events[-1]["seq"] <= oldest_needed:
                 events += [event] * (event["type"] == "timer_fired")
                 return Tail(events[::-1], rewound_at, events[-1]["seq"] if event["seq"] > 1 else None)
-            event = await _whole(client, session_id, event)
+            event = await whole(client, session_id, event)
             if event["type"] == "session_rewound":
                 through, rewound_at = event["toSeq"], rewound_at or event["seq"]
                 break
@@ -98,9 +98,3 @@ async def _events_or_stubs(client: Client, session_id: str, after: int, through:
         for event in page:
             if event["type"] not in _REPEATS:
                 yield event
-
-
-async def _whole(client: Client, session_id: str, event: JsonObject) -> JsonObject:
-    if is_stub(event):
-        [event] = [whole async for whole in client.read_events(session_id, event["seq"] - 1, event["seq"])]
-    return event

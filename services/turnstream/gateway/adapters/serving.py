@@ -15,6 +15,7 @@ from turnstream.gateway import user_tokens
 from turnstream.gateway.adapters.chat import Caller, cut_off
 from turnstream.gateway.channels import Channels
 from turnstream.gateway.open_requests import OpenRequests
+from turnstream.gateway.refusals import CustomersClient
 from turnstream.gateway.responses import token_of, trace_headers
 from turnstream.gateway.streams import HEADERS, write
 from turnstream.gateway.watching import HEARTBEAT, HEARTBEAT_S
@@ -32,6 +33,7 @@ class Gateway:
     def __init__(self, client: Client, channels: Channels, open_requests: OpenRequests, secret: str | None) -> None:
         self._client, self._channels, self._secret, self.requests = client, channels, secret, open_requests
         self._read_slots = Pool("reads", _READS_AT_ONCE)
+        self._customers_client = CustomersClient(client)
         self.needs_token = secret is not None
         self.public_url = os.environ.get(_URL_VARIABLE, "").strip().rstrip("/")
         if self.public_url and not re.fullmatch(r"https?://[^\s?#@]+", self.public_url):
@@ -42,7 +44,8 @@ class Gateway:
         user = user_tokens.authenticate(self._secret, token_of(request), agent)
         if not NAME.fullmatch(agent):
             raise CommandError("unknown_agent", f"No agent is named {agent[:80]!r}. Check the address.")
-        return Caller(self._client, self._channels, self._read_slots, user, agent, trace_headers(request))
+        client = self._client if user.view.kind == "full" else self._customers_client
+        return Caller(client, self._channels, self._read_slots, user, agent, trace_headers(request))
 
     def while_wanted(self, request: Request, caller: Caller) -> AbstractAsyncContextManager[None]:
         return self.requests.while_wanted(request, caller.user.expires_at_s - time.time())

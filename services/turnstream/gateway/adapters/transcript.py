@@ -1,20 +1,26 @@
 """Folds a session's events, logged and live, into exchanges. It has no I/O."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Literal
 
 from turnstream.gateway.adapters.exchange import Approval, Block, Call, Exchange, Prose, Result, Step, Wait
 from turnstream.gateway.adapters.said import Said, marks_of, split_content
-from turnstream.gateway.chat_view import chat_event
+from turnstream.gateway.views import FULL, View
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import JsonObject, encode, parse_object
 
+_UNKNOWN: JsonObject = {"role": "user", "content": [], "unknown": True}
+
 
 class Transcript:
-    """It may begin at any run of the log. `current` is the exchange that the agent last worked on."""
+    """It may begin at any run of the log. `current` is the exchange that the agent last worked on.
 
-    def __init__(self, *, chat_view: bool = False) -> None:
-        self._chat_view = chat_view
+    `written` are the inputs that were still queued at that point, as they were written, by their ids.
+    """
+
+    def __init__(self, view: View = FULL, written: Mapping[str, JsonObject] | None = None) -> None:
+        self._view, self._written = view, dict(written or {})
         self.exchanges: list[Exchange] = []
         self.current: Exchange | None = None
         self.seq = 0
@@ -39,14 +45,38 @@ class Transcript:
         if event.get("seq", self.seq + 1) <= self.seq or event.get("after", self.seq) < self._answer_seq:
             return
         self.seq = event.get("seq", self.seq)
-        if self._chat_view:
-            event = _in_chat_view(event)
+        if self._view.kind != "full":
+            event = self._in_view(event)
         if event.get("type") == "message_imported":
             self._import(event)
         self._apply_to_inputs(event)
         if self.current:
             self._apply_to_answer(self.current, event)
             self._apply_to_calls(self.current, event)
+
+    def _in_view(self, event: JsonObject) -> JsonObject:
+        """What the view shows, and the little more that it takes to make exchanges of it."""
+        match event:
+            case {"type": "input_accepted" | "input_edited", "message": message}:
+                input_id = message["inputId"]
+                by_timer = input_id == self._timer_input_id or self._written.get(input_id, {}).get("byTimer")
+                self._written[input_id] = message | {"byTimer": by_timer}
+                return event  # Only the content is passed on, and only of a message that the user wrote.
+            case {"type": "message_end", "message": {"role": "user", "inputId": input_id}}:
+                return event | {"message": self._written.pop(input_id, {"inputId": input_id} | _UNKNOWN)}
+            case {"type": "timer_fired"} | {"type": "message_imported", "message": {"role": "user"}}:
+                return event
+            case {"type": "tool_execution_end"} if self._view.kind == "log" and self._is_no_secret(event["toolCallId"]):
+                return event
+            case {"type": "message_end", "message": {"role": "assistant"}}:
+                # As a partial, each hidden block keeps its place, so the others keep the ids that they streamed under.
+                return (self._view.event(event | {"type": "message_partial"}) or {}) | {"type": "message_end"}
+        return self._view.event(event) or {}
+
+    def _is_no_secret(self, call_id: str) -> bool:
+        """Whether the call's result, even as an error, is only what the user or the approver said."""
+        call = self._calls.get(call_id)
+        return bool(call and (call.answered_by_user or (call.approval and call.approval.refused)))
 
     def _import(self, event: JsonObject) -> None:
         """A message of the history that the session was created with, which no run surrounds."""
@@ -76,7 +106,8 @@ class Transcript:
             case {"type": "message_end", "message": {"role": "user"} as message}:
                 exchange = self.by_input(message["inputId"])
                 if not exchange and self.current and not self.current.ending:
-                    _add_step(self.current, state="done").steer = Said.from_log(message)
+                    step = _add_step(self.current, state="done")
+                    step.steer = Said.from_log(message) if self._is_spoken(message) else None
                 else:
                     self.current = exchange or self._add_exchange(event)
                     self.current.queued, self.current.updated_at = False, event["time"]
@@ -97,9 +128,13 @@ class Transcript:
 
     def _add_exchange(self, event: JsonObject) -> Exchange:
         message = event["message"]
-        spoken = message["inputId"] != self._timer_input_id and "childId" not in message.get("metadata", {})
+        spoken = self._is_spoken(message)
         self.exchanges.append(Exchange(message["inputId"], Said.from_log(message), event["time"], spoken=spoken))
         return self.exchanges[-1]
+
+    def _is_spoken(self, message: JsonObject) -> bool:
+        by_timer = message.get("byTimer") or message["inputId"] == self._timer_input_id
+        return bool(not by_timer and "childId" not in message.get("metadata", {}) and not message.get("unknown"))
 
     def _apply_to_answer(self, exchange: Exchange, event: JsonObject) -> None:
         step = exchange.steps[-1] if exchange.steps and exchange.steps[-1].state == "streaming" else None
@@ -171,17 +206,6 @@ class Transcript:
         if call := self._waiting.pop(wait_id, None):
             call.wait = None
         return call
-
-
-def _in_chat_view(event: JsonObject) -> JsonObject:
-    """What a token with that view is shown, and the little more that it takes to make exchanges of it."""
-    match event:
-        case {"type": "timer_fired"} | {"message": {"role": "user"}} | {"type": "wait_started", "kind": "client"}:
-            return event  # Only the message's content is passed on, and a front end needs its own tool's arguments.
-        case {"type": "message_end", "message": {"role": "assistant"}}:
-            # As a partial, each hidden block keeps its place, and so the others keep the ids that they streamed under.
-            return (chat_event(event | {"type": "message_partial"}) or {}) | {"type": "message_end"}
-    return chat_event(event) or {}
 
 
 def _add_step(exchange: Exchange, state: Literal["streaming", "done"]) -> Step:

@@ -23,8 +23,8 @@ export function may(command, field) {
 /** Whether the token reaches past one session. */
 export const mayBrowse = () => may("list");
 
-/** A token with a view is shown the conversation, and too little of the log to be worth a pane. */
-export const seesLog = () => Boolean(grant && !grant.view);
+/** A token with the chat view is shown the conversation, and too little of the log to be worth a pane. */
+export const seesLog = () => Boolean(grant && grant.view !== "chat");
 
-/** A token that has an actor of its own gets it from the gateway. */
-export const actor = () => (grant?.actor ? undefined : ACTOR);
+/** A session token gets its own actor from the gateway, or none. */
+export const actor = () => (grant?.sessionId ? undefined : ACTOR);

@@ -6,7 +6,7 @@ import { write } from "../core/api.js";
 import { button, h, render } from "../core/dom.js";
 import { draftField, dropDraft, getDraft, setDraft } from "../core/drafts.js";
 import { age, clip, dateAndTime, joined, titleOf } from "../core/format.js";
-import { actor, may } from "../core/grant.js";
+import { actor, may, mayBrowse } from "../core/grant.js";
 import { json, parse, stringify } from "../core/json.js";
 
 const LINGER_MS = 4_000;
@@ -86,7 +86,8 @@ function view({ id, wait, session, verdict, endedAt }, isLive, namesSession) {
     wait.childId && `From ${wait.childId}`,
     wait.expiresAt && `Expires ${dateAndTime(wait.expiresAt)}`,
   );
-  const canAnswer = isLive && may(kind === "approval" ? "approve" : "resolve");
+  const isForBackend = wait.kind === "result" && !mayBrowse();
+  const canAnswer = isLive && !isForBackend && may(kind === "approval" ? "approve" : "resolve");
   const card = h(
     `section.card.${ending ? "ended" : kind}`,
     { "data-key": id, "data-wait": id, "aria-label": `${kind}: ${wait.toolName}` },

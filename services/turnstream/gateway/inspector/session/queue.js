@@ -4,7 +4,7 @@ import { write } from "../core/api.js";
 import { button, h } from "../core/dom.js";
 import { draftField, dropDraft, getDraft, setDraft } from "../core/drafts.js";
 import { count, joined, textOf } from "../core/format.js";
-import { actor, may } from "../core/grant.js";
+import { actor, may, mayBrowse } from "../core/grant.js";
 
 const PREVIEW_CHARS = 200;
 const MAX_ROWS = 50;
@@ -65,9 +65,9 @@ const idOf = (control) => control.closest("[data-input]").dataset.input;
 export const QUEUE_BUTTONS = {
   "run-input": (control, { sessionId }) => write(sessionId, "run_input", { inputId: idOf(control) }),
   "drop-input": (control, { sessionId }) => write(sessionId, "clear_queue", { inputIds: [idOf(control)] }),
-  // Only those that are shown, and not one that someone else is queueing just now.
+  // Only those that are shown, and not one that someone else is queueing just now. A session token drops its own.
   clear: (_, { sessionId, watch }) =>
-    write(sessionId, "clear_queue", may("clear_queue", "inputIds") ? { inputIds: watch.state.inputIds } : {}),
+    write(sessionId, "clear_queue", mayBrowse() ? { inputIds: watch.state.inputIds } : {}),
   "edit-input"(control, { watch }) {
     const id = idOf(control);
     setDraft(`input:${id}`, textOf(watch.conversation.queued.get(id).content));
