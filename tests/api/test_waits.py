@@ -8,6 +8,7 @@ import pytest
 from tests.support.desk import refusal
 from tests.support.waiting import until
 from turnstream.api import in_flight, waiting
+from turnstream.pools import Holder, on_behalf_of
 from turnstream.testing import Hold
 
 
@@ -60,15 +61,35 @@ async def test_resends_share_one_wait_and_only_the_latest_callers_are_kept(desk,
     assert len(await session.events("input_accepted")) == 2
 
 
-async def test_past_the_limit_the_wait_that_was_asked_for_longest_ago_makes_way(desk, waits, monkeypatch):
+@pytest.fixture
+def two_waits(monkeypatch):
     monkeypatch.setattr(in_flight, "MAX_WAITS", 2)
+
+
+async def test_a_tenant_past_its_share_of_the_waits_loses_its_own_oldest_and_not_anothers(two_waits):
+    flight, sent_away = in_flight.InFlight(lambda callers, _: sent_away.extend(callers)), []
+
+    async def wait(job):
+        flight.count_as_wait(job)
+        await asyncio.Future()
+
+    for caller in ("noisy 1", "noisy 2", "quiet 1"):
+        with on_behalf_of(Holder.of(caller.split()[0])):
+            flight.start(caller, wait)
+        await asyncio.sleep(0)
+
+    assert sent_away == ["noisy 1"]
+    await flight.drain()
+
+
+async def test_past_the_limit_the_wait_that_was_asked_for_longest_ago_makes_way(two_waits, desk, waits):
     session, hold = await held(desk)
     wanted, abandoned = wait_behind(session, "wanted"), wait_behind(session, "abandoned")
     await until(lambda: len(waits) == 2)
 
     resent, newcomer = wait_behind(session, "wanted"), wait_behind(session, "new")
 
-    assert (await refusal(abandoned)).startswith("unavailable: This api replica holds 2 newer waits.")
+    assert (await refusal(abandoned)).startswith("unavailable: This api replica has too many newer waits.")
     hold.release()
     assert [reply["outcome"] for reply in await asyncio.gather(wanted, resent, newcomer)] == ["completed"] * 3
     assert (await wait_behind(session, "abandoned"))["outcome"] == "completed"

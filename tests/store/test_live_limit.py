@@ -1,5 +1,8 @@
 import asyncio
 
+import pytest
+
+from turnstream.pools import Exhausted, Holder, on_behalf_of
 from turnstream.protocol.errors import CommandError
 from turnstream.store.lifecycle import live_limit
 from turnstream.store.lifecycle.live_limit import LiveStreamLimit
@@ -70,7 +73,7 @@ async def test_a_burst_of_wakes_is_bounded_and_makes_room_only_at_the_ceiling_or
 
     async def wake(session_id):
         nonlocal most_at_once, most_live
-        async with limit.wakes:
+        async with limit.wakes.turn():
             waking.add(session_id)
             await asyncio.sleep(0)
             await limit.admit(session_id)
@@ -83,3 +86,19 @@ async def test_a_burst_of_wakes_is_bounded_and_makes_room_only_at_the_ceiling_or
 
     assert (most_at_once, most_live, len(limit)) == (live_limit.WAKES_AT_ONCE, 300, 100)
     assert len(archive.asked) == len(set(archive.asked)) == 1_000
+
+
+async def test_a_tenant_whose_sessions_are_all_busy_leaves_streams_for_another():
+    limit = Archive(100).limit
+    limit.never_exceed(10)
+    with on_behalf_of(Holder.of("noisy")):
+        for number in range(5):
+            await limit.admit(f"noisy-{number}")
+        with pytest.raises(Exhausted, match="tenant has its share"):
+            await limit.admit("noisy-5")
+        limit.seen("noisy-0", busy=False)
+        await limit.admit("noisy-5")
+    with on_behalf_of(Holder.of("quiet")):
+        await limit.admit("quiet")
+
+    assert "quiet" in limit

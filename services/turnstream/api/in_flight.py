@@ -10,10 +10,11 @@ from collections.abc import Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from turnstream.pools import Held, Pool, current_holder
 from turnstream.protocol.errors import CommandError
 
-MAX_IN_FLIGHT = 20_000
-MAX_WAITS = 10_000
+MAX_IN_FLIGHT = 40_000
+MAX_WAITS = 20_000
 """Less than `MAX_IN_FLIGHT`, so that waits never keep other requests out."""
 MAX_CALLERS = 64
 """How many callers may wait for the reply to one request."""
@@ -33,7 +34,10 @@ class InFlight:
         self._refuse = refuse
         self._jobs: set[Job] = set()
         self._by_key: dict[bytes, Job] = {}
-        self._waits: OrderedDict[Job, None] = OrderedDict()  # The one that was asked for longest ago is first.
+        self.requests = Pool("requests", MAX_IN_FLIGHT)
+        """A job takes its place here once it is known whose it is."""
+        self._wait_places = Pool("waits", MAX_WAITS)
+        self._waits: OrderedDict[Job, Held] = OrderedDict()  # The one that was asked for longest ago is first.
 
     def start(self, caller: str, work: Callable[[Job], Coroutine[Any, Any, None]]) -> None:
         if len(self._jobs) >= MAX_IN_FLIGHT:
@@ -57,15 +61,23 @@ class InFlight:
         return True
 
     def count_as_wait(self, job: Job) -> None:
-        self._waits[job] = None
-        if len(self._waits) > MAX_WAITS:
-            self._stop(next(iter(self._waits)), f"This api replica holds {MAX_WAITS:,} newer waits.")
+        """If there is no place for it, the oldest wait of whoever has too many makes way."""
+        holder = current_holder()
+        while limit := self._wait_places.limit_reached(holder):
+            rivals = (
+                other
+                for other, place in self._waits.items()
+                if limit == "pool" or getattr(place.holder, limit) == getattr(holder, limit)
+            )
+            self._stop(next(rivals), f"This {'api replica' if limit == 'pool' else limit} has too many newer waits.")
+        self._waits[job] = self._wait_places.take()
 
     def finish(self, job: Job) -> deque[str]:
         """Returns those who are owed the reply. A copy of the request that comes later is carried out by itself."""
         if job.key:
             del self._by_key[job.key]
-        self._waits.pop(job, None)
+        if place := self._waits.pop(job, None):
+            place.release()
         callers, job.callers, job.key = job.callers, deque(), None
         return callers
 

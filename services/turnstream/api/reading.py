@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from turnstream.engine import history, recording, views
 from turnstream.engine.commands import check_point
 from turnstream.engine.state import State
+from turnstream.pools import Pool
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import replies
 from turnstream.protocol.errors import CommandError
@@ -24,6 +25,7 @@ from turnstream.store.tables.feed import EVENT_REF, sendable
 
 MAX_SCANNED_EVENTS = 10_000
 """How many events one `get_events` looks at for those of its `types`."""
+PAGES_AT_ONCE = 64
 
 _WITH_MESSAGES = frozenset({"message_end", "message_added", "message_imported", "compaction_end", "session_rewound"})
 
@@ -43,6 +45,7 @@ class _Page:
 class Reader:
     def __init__(self, store: Store) -> None:
         self._store, self._transfers = store, store.transfers
+        self._pages = Pool("pages", PAGES_AT_ONCE)
         # A large event is fetched in many chunks, and should be put together once.
         self._large_events: TTLCache[tuple[str, int, int], bytes] = TTLCache(maxsize=4, ttl=30)
 
@@ -63,11 +66,14 @@ class Reader:
             case cmd.GetState():
                 return await self._state(log, command.seq)
             case cmd.GetMessages():
-                return await self._messages(log, command)
+                async with self._pages.turn():
+                    return await self._messages(log, command)
             case cmd.GetEvents():
-                return await self._events(log, command)
+                async with self._pages.turn():
+                    return await self._events(log, command)
             case cmd.GetCommits():
-                return await self._commits(log, command, log.length)
+                async with self._pages.turn():
+                    return await self._commits(log, command, log.length)
             case cmd.GetRequest():
                 return replies.RecordedRequest(body=recording.request_at(await log.state_at(command.seq)))
             case cmd.Republish():

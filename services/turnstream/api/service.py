@@ -16,11 +16,13 @@ from nats.micro.service import Service
 
 from turnstream.agents import Config
 from turnstream.agents.policy import info_of
+from turnstream.api.admission import holder_of, take_room
 from turnstream.api.handlers import Handlers
 from turnstream.api.in_flight import InFlight, Job
 from turnstream.api.retention import Retention
 from turnstream.api.sweep import Sweep
 from turnstream.engine.validation import validate
+from turnstream.pools import HOLDER_HEADER, Holder, on_behalf_of
 from turnstream.protocol import commands as cmd
 from turnstream.protocol.errors import STATUS, CommandError
 from turnstream.protocol.replies import ErrorDetail, ErrorReply
@@ -63,7 +65,7 @@ async def serve_api(store: Store, config: Config, micro: Service) -> AsyncIterat
 
 class _Api:
     def __init__(self, store: Store) -> None:
-        self._bus, self._transfers = store.bus, store.transfers
+        self._store, self._bus, self._transfers = store, store.bus, store.transfers
         self._own_subjects = ("$", f"{store.names.namespace}.")
         self.handlers = Handlers(store)
         self.in_flight = InFlight(self._refuse)
@@ -74,12 +76,15 @@ class _Api:
     async def _answer(self, request: Request, job: Job) -> None:
         in_flight = self.in_flight
         try:
-            session_id, command = await self._read(request)
+            session_id, name, command, size_bytes = await self._read(request)
             if isinstance(command, cmd.Write) and command.request_id and in_flight.join(job, _key(request)):
                 return
-            if isinstance(command, cmd.Waitable) and command.wait:
-                in_flight.count_as_wait(job)
-            reply = await self._carry_out(session_id, command, request)
+            sender = Holder.from_header((request.headers or {}).get(HOLDER_HEADER, ""))
+            with on_behalf_of(await holder_of(self._store, session_id, command, sender)), in_flight.requests.take():
+                take_room(self._store, session_id, name, command, size_bytes)
+                if isinstance(command, cmd.Waitable) and command.wait:
+                    in_flight.count_as_wait(job)
+                reply = await self._carry_out(session_id, command, request)
             self._send(in_flight.finish(job), reply)
         except CommandError as error:
             self._refuse(in_flight.finish(job), error)
@@ -89,8 +94,8 @@ class _Api:
         finally:
             in_flight.finish(job)
 
-    async def _read(self, request: Request) -> tuple[str, cmd.Command]:
-        """The session's id, which is empty for a command to the service, and the command."""
+    async def _read(self, request: Request) -> tuple[str, str, cmd.Command, int]:
+        """The session's id, which is empty for a command to the service; the command's name; the command; its size."""
         *session, name = request.subject.split(".")[2:]
         session_id = session[0] if session else ""
         known = cmd.SESSION_COMMANDS if session else cmd.ROOT_COMMANDS
@@ -98,18 +103,18 @@ class _Api:
             raise CommandError(
                 "unknown_command", f"There is no command {name[:80]!r} here. Use one of: {', '.join(known)}."
             )
-        body = parse_object(request.data)
+        body = parse_object(data := request.data)
         uploader = cmd.NEW_SESSION if name == "create" else session_id
         if uploader and name != "get_blob" and "ref" in body and body.keys() <= {"ref", "wait"}:
             if not (isinstance(ref := body.pop("ref"), str) and NAME.fullmatch(ref) and NAME.fullmatch(uploader)):
                 raise CommandError("invalid_request", "`ref` must be what put_blob answered.")
-            body = parse_object(await self._transfers.uploaded(uploader, ref)) | body
+            body = parse_object(data := await self._transfers.uploaded(uploader, ref)) | body
         try:
             command = msgspec.convert(body, known[name])
         except msgspec.ValidationError as error:
             raise CommandError("invalid_request", _explained(str(error), name, known[name])) from None
         validate(command)
-        return session_id, command
+        return session_id, name, command, len(data)
 
     async def _carry_out(self, session_id: str, command: cmd.Command, request: Request) -> bytes:
         traceparent = (request.headers or {}).get("traceparent", "")
@@ -119,6 +124,7 @@ class _Api:
             return reply
         if not session_id:
             raise CommandError("too_large", "The reply does not fit in one message. Raise the server's max_payload.")
+        self._store.room.take(len(reply), transfer=True)
         return encode(await self._transfers.offer(session_id, reply))
 
     def _refuse(self, callers: Iterable[str], error: CommandError) -> None:

@@ -14,6 +14,7 @@ from turnstream.engine.step import Step
 from turnstream.protocol.errors import CommandError, ConfigError
 from turnstream.store.format.commits import Commit
 from turnstream.store.jetstream.bus import Bus
+from turnstream.store.jetstream.capacity import Capacity
 from turnstream.store.jetstream.names import Names
 from turnstream.store.jetstream.server import check_jetstream, check_server_version
 from turnstream.store.jetstream.streams import Streams, TooManyStreams
@@ -23,6 +24,7 @@ from turnstream.store.log.logs import Logs
 from turnstream.store.log.restores import RestoreWatch
 from turnstream.store.log.session_log import LogHooks, SessionLog
 from turnstream.store.tables.notices import AT_REST_S, Notices
+from turnstream.store.tables.room import Room
 from turnstream.store.tables.tables import Tables
 from turnstream.store.tables.tenants import NO_LIMITS, Limits, Tenants
 from turnstream.store.work.claims import Claims
@@ -49,6 +51,7 @@ class Store(Tables):
         super().__init__(streams, names)
         self.clock = clock
         self.tenants = Tenants(streams, names, self.spend, tenant_limits)
+        self.room = Room(Capacity(streams, names.namespace), self.background)
         self.queues = Queues(self.streams, names, self.reminders, clock)
         hooks = LogHooks(
             wake=self._wake,
@@ -147,7 +150,7 @@ class Store(Tables):
         return await self.archive(session_id)
 
     async def _wake(self, log: SessionLog) -> None:
-        async with self.live_limit.wakes:
+        async with self.live_limit.wakes.turn():
             await archive.wake(self, log)
 
     def _on_commit(self, log: SessionLog, commit: Commit, step: Step) -> None:

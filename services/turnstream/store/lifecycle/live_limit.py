@@ -5,6 +5,7 @@ import logging
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 
+from turnstream.pools import NOBODY, Exhausted, Holder, Pool, current_holder, share_reached
 from turnstream.protocol.errors import CommandError
 from turnstream.store.jetstream.retry import RetryDeadline
 from turnstream.store.jetstream.streams import TooManyStreams
@@ -18,6 +19,8 @@ ATTEMPTS = 4
 WAIT_FOR_ROOM_S = 1.0
 """How long a session waits for another to be archived. That one may be huge or stuck, so it then goes ahead."""
 WAIT_FOR_STREAM_S = 4.0
+SHARED_STREAMS = 20_000
+"""How many sessions at work the tenants and tokens have shares of, if the NATS account sets no lower limit."""
 
 
 class LiveStreamLimit:
@@ -31,8 +34,8 @@ class LiveStreamLimit:
         self.limit, self.ceiling = limit, BURST_FACTOR * limit
         self._max_streams: int | None = None
         self._next_in_line = asyncio.Lock()
-        self.wakes = asyncio.Semaphore(WAKES_AT_ONCE)
-        """Held while a session is woken, so that a burst of wakes waits in order and leaves time for other sessions."""
+        self.wakes = Pool("wakes", WAKES_AT_ONCE)
+        """Held while a session is woken, so that a burst of wakes waits its turn and leaves time for other sessions."""
         self._archive = archive
         # A live session is in one of these three. Only idle ones are archived, the longest idle first.
         self._idle: OrderedDict[str, None] = OrderedDict()
@@ -40,6 +43,7 @@ class LiveStreamLimit:
         self._leaving: dict[str, asyncio.Task[bool]] = {}
         self._changes: OrderedDict[str, bool] = OrderedDict()  # Whether each is live, if that changed during a count.
         self._recent: list[str] = []
+        self._holders: dict[str, Holder] = {}  # For whom this process gave each session its stream.
 
     def __len__(self) -> int:
         return len(self._idle) + len(self._busy)
@@ -71,6 +75,7 @@ class LiveStreamLimit:
     def left(self, session_id: str) -> None:
         self._idle.pop(session_id, None)
         self._busy.discard(session_id)
+        self._holders.pop(session_id, None)
         self._note_change(session_id, live=False)
 
     def begin_count(self) -> None:
@@ -84,11 +89,15 @@ class LiveStreamLimit:
         live += [one for one, is_live in self._changes.items() if is_live and one in self]
         self._busy.intersection_update(live)
         self._idle = OrderedDict.fromkeys(one for one in live if one not in self._busy)
+        self._holders = {one: holder for one, holder in self._holders.items() if one in self}
 
     async def admit(self, session_id: str) -> None:
         """Count a session that is about to get a stream, and make room for it."""
         if self._max_streams and session_id not in self:
             await self._wait_for_a_stream(self._max_streams)
+        if (holder := current_holder()) != NOBODY and session_id not in self:
+            self._check_share(holder)
+            self._holders[session_id] = holder
         self._idle.pop(session_id, None)
         self._busy.add(session_id)
         self._note_change(session_id, live=True)
@@ -114,6 +123,17 @@ class LiveStreamLimit:
         if leaving := [task for task in self._leaving.values() if task.cancel()]:
             await asyncio.wait(leaving)
 
+    def _check_share(self, holder: Holder) -> None:
+        """Only busy sessions count, since an idle one gives up its stream when another needs it."""
+        free = min(self._max_streams or SHARED_STREAMS, SHARED_STREAMS) - len(self._busy)
+        if not share_reached(free, of_tenant=len(self._busy), of_token=len(self._busy)):
+            return
+        busy = [other for session_id, other in self._holders.items() if session_id in self._busy]
+        of_tenant = sum(other.tenant == holder.tenant != "" for other in busy)
+        of_token = sum(other.token == holder.token != "" for other in busy)
+        if limit := share_reached(free, of_tenant=of_tenant, of_token=of_token):
+            raise Exhausted("sessions at work", limit)
+
     async def _wait_for_a_stream(self, max_streams: int) -> None:
         deadline = RetryDeadline(WAIT_FOR_STREAM_S)
         async with self._next_in_line:
@@ -126,7 +146,7 @@ class LiveStreamLimit:
                     await asyncio.sleep(0.05)
 
     def _excess(self) -> int:
-        return len(self) - (self.ceiling if self.wakes.locked() else self.limit)
+        return len(self) - (self.ceiling if self.wakes.is_crowded else self.limit)
 
     def _archive_oldest(self) -> "asyncio.Task[bool] | None":
         if not self._idle or len(self._leaving) >= ARCHIVES_AT_ONCE:

@@ -9,6 +9,8 @@ HEAD_START_S = 0.02
 """How long a freed slot is left to the consumer that is first in line, whose queue may be empty."""
 BACKLOG_RESERVE_S = 0.25
 """How long a freed slot is kept from tenants for a consumer that is known to have more items."""
+HELD_PER_FREE_SLOT = 9
+"""A run may last for hours, so one tenant leaves a tenth of the slots free for those that come later."""
 
 
 class Slots:
@@ -61,7 +63,7 @@ class Slots:
     def take_for_tenant(self, holds: int) -> bool:
         """For a tenant that `holds` so many. While slots are reserved, it leaves the consumers enough to draw level."""
         owed = holds - self._consumers_hold + self._tenant_took_last if self._reserved else 0
-        if self._free <= max(0, owed):
+        if self._free <= max(0, owed) or holds > HELD_PER_FREE_SLOT * self._free:
             return False
         self._free -= 1
         self._tenant_took_last = True
