@@ -3,10 +3,12 @@
 import ast
 import asyncio
 import os
+import sqlite3
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
@@ -76,6 +78,45 @@ async def test_a_closed_client_says_so(client):
 
     with pytest.raises(CommandError, match="closed"):
         session.get_state()
+
+
+async def test_a_lazy_history_is_read_in_the_callers_thread(client):
+    def program():
+        with closing(sqlite3.connect(":memory:")) as database:
+            rows = database.execute("values ('user', 'Hello'), ('assistant', 'Hi')")
+            session = client.create_session(messages=({"role": role, "content": text} for role, text in rows))
+        return [message.text for message in session.messages()]
+
+    assert await asyncio.to_thread(program) == ["Hello", "Hi"]
+
+
+UNDER_GEVENT = """
+import asyncio, os, sys
+from turnstream import connect_sync  # Before the patch, as with Gunicorn's --preload.
+from gevent import monkey, spawn
+monkey.patch_all()
+
+def view(text):
+    with connect_sync(sys.argv[1], namespace=sys.argv[2]) as own:
+        return own.create_session().run(text).text, asyncio._get_running_loop()
+
+print([greenlet.get() for greenlet in [spawn(view, text) for text in "ab"]], flush=True)
+client = connect_sync(sys.argv[1], namespace=sys.argv[2])
+session, parents_loop = client.create_session(), client._made_in._loop
+if not (child := os.fork()):
+    print(session.run("child").text, parents_loop.is_running(), flush=True)
+    os._exit(0)
+os.waitpid(child, 0)
+print(session.run("parent").text, asyncio.run(asyncio.sleep(0, "own loop")))
+"""
+
+
+@pytest.mark.slow
+async def test_under_gevent_the_application_never_seems_to_be_in_async_code(client, nats_url, namespace):
+    command = [sys.executable, "-W", "ignore", "-c", UNDER_GEVENT, nats_url, namespace]
+    done = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True, timeout=60)
+
+    assert (done.stdout, done.stderr) == ("[('a', None), ('b', None)]\nchild False\nparent own loop\n", "")
 
 
 FORKING = """

@@ -6,11 +6,12 @@ import inspect
 import os
 import sys
 import threading
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager, suppress
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar, get_args, get_origin
 
 from turnstream.client.client import Client
+from turnstream.client.greenlets import LoopRunner
 from turnstream.client.session import Session
 from turnstream.protocol.errors import CommandError, TurnstreamError
 
@@ -27,18 +28,24 @@ class Portal:
     def __init__(self) -> None:
         self.clients: dict[Connection, Client] = {}
         self._loop = asyncio.SelectorEventLoop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="turnstream-client", daemon=True)
-        self._thread.start()
+        self._runner = LoopRunner(self._loop)
+        self._thread = threading.Thread(target=self._runner.run_forever, name="turnstream-client", daemon=True)
 
     @classmethod
     def current(cls) -> "Portal":
         with cls._lock:
-            cls._current = cls._current or cls()
-            return cls._current
+            if cls._current:
+                return cls._current
+            portal = cls._current = cls()
+        # Outside the lock. Under gevent this lets other greenlets run, and one that met a real lock would stop all.
+        portal._thread.start()
+        return portal
 
     @classmethod
     def _leave_to_parent(cls) -> None:
         """A child shares its parent's sockets, so it must neither use them nor let their objects be finalised."""
+        if cls._current:
+            cls._current._runner.stop_after_fork()
         cls._inherited += filter(None, [cls._current])
         cls._lock, cls._current = threading.Lock(), None
 
@@ -157,8 +164,22 @@ class Blocking:
 
 
 def _twin_of(method: Callable[..., Any]) -> Callable[..., Any]:
+    signature = inspect.signature(method)
+    iterables = [name for name, parameter in signature.parameters.items() if _takes_iterable(parameter.annotation)]
+
     @functools.wraps(method)
     def twin(self: Blocking, /, *args: Any, **keywords: Any) -> Any:
+        if iterables:
+            # A cursor or a QuerySet may be read only in its caller's thread, and would hold up the loop for everyone.
+            bound = signature.bind(self, *args, **keywords)
+            for name in iterables:
+                if isinstance(value := bound.arguments.get(name), Iterable) and not isinstance(value, str):
+                    bound.arguments[name] = list(value)
+            args, keywords = bound.args[1:], bound.kwargs
         return self._call(method.__name__, *args, **keywords)
 
     return twin
+
+
+def _takes_iterable(annotation: Any) -> bool:
+    return any(get_origin(choice) in (Iterable, Sequence) for choice in (annotation, *get_args(annotation)))
