@@ -13,6 +13,7 @@ import nats.errors
 from nats.aio.client import Client as Nats
 from nats.aio.client import RawCredentials
 
+from turnstream.client.nats_py import RecoveringNats
 from turnstream.protocol.errors import CommandError, ConfigError
 from turnstream.secrecy import SECRETS, Secret, in_url
 
@@ -98,7 +99,7 @@ async def open_connection(
     SECRETS.add([Secret(options.token or ""), Secret(options.password or "")])
     SECRETS.add(secret for one in url.split(",") for secret in in_url(one if "://" in one else f"nats://{one}"))
     credentials, tls = _read_credentials(options), _tls_context(options)
-    nc = Nats()
+    nc = RecoveringNats()
     # The domain goes with the connection, so that whatever is given the connection finds the same JetStream.
     nc.options[_JETSTREAM_API_OPTION] = domain_api(options.jetstream_domain)
     established = False

@@ -51,7 +51,7 @@ class Feed:
             )
         self.hash: str | None = None
         """The hash of the commit that holds the current event."""
-        self._requester = requester
+        self._requester = requester.for_reader("The feed reader", service_exists=True)
         self._jetstream_api = jetstream_api
         self._types = _type_names(types)
         self._consumer = FeedConsumer(
@@ -106,6 +106,8 @@ class Feed:
 
     async def _fetch(self, pull: JetStreamContext.PullSubscription, waiting: int) -> list[Msg]:
         self._requester.check_open()
+        if not self._requester.nc.is_connected:  # nats-py would keep the pull, and send it after the outage.
+            self._consumer_config = await self._consumer.ensure(starting=False)
         earlier_error = self._requester.nc.last_error
         config = self._consumer_config
         # Asked for more than it can get, nats-py holds back what it has until the timeout. Past a limit, NATS refuses.
@@ -154,12 +156,16 @@ class Feed:
 
     async def _acknowledge(self) -> None:
         self._handling = False
+        message = self._unacknowledged.popleft()
+        self._consumer.passed(message)
         with suppress(nats.errors.Error):  # A lost ack only repeats the event.
-            await self._unacknowledged.popleft().ack()
+            await message.ack()
 
     async def _renew_leases(self) -> None:
         while True:
             await asyncio.sleep(self._consumer_config["ack_wait"] / NANOSECONDS / 3)
+            if not self._requester.nc.is_connected:  # Renewals would pile up in nats-py's buffer.
+                continue
             with suppress(nats.errors.Error):
                 for message in list(self._unacknowledged):
                     await message.in_progress()

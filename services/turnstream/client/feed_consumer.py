@@ -1,19 +1,20 @@
 """The JetStream consumer behind a feed reader: making it, and changing which types it is for.
 
-nats-server 2.9 takes one filter subject and keeps no metadata. So a reader of several types is sent every event and
-picks out its own, and the consumer's description records those types. The consumer is handled as plain JSON, because
-nats-py's `ConsumerConfig` drops the limits that a server puts on it.
+A reader of several types is sent every event and picks out its own, so that two versions of a program with different
+types can share a consumer. Its description records the types. The consumer is handled as plain JSON, because nats-py's
+`ConsumerConfig` drops the limits that a server puts on it.
 """
 
 import asyncio
 import logging
-import time
 import uuid
 from datetime import UTC, datetime
 
 import msgspec
 import nats.errors
+from nats.aio.msg import Msg
 
+from turnstream.client.outage import Outage
 from turnstream.client.requests import Requester
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import JsonObject, encode
@@ -35,6 +36,10 @@ Types = frozenset[str] | None
 
 class _TryAgain(Exception):
     """JetStream did not answer, or cannot serve just now."""
+
+
+class _NoStream(_TryAgain):
+    """The services have never run, or a restore is replacing the stream."""
 
 
 class FeedConsumer:
@@ -61,37 +66,44 @@ class FeedConsumer:
         }
         if durable is None:
             self._wanted["inactive_threshold"] = _TEMPORARY_S * NANOSECONDS
-        self._since = since
+        self._since, self._is_temporary = since, durable is None
 
     async def ensure(self, *, starting: bool) -> JsonObject:
-        """The consumer's configuration. It is made if it is missing, and a reader that is `starting` sets its types."""
-        give_up = time.monotonic() + self._requester.retry_for_s
+        """The consumer's configuration. It is made if it is missing, and a reader that is `starting` sets its types.
+
+        This waits out any outage. Only a reader that is starting gives up, and only if it has NATS but finds no feed
+        there, since it has then probably been told to look in the wrong place.
+        """
+        outage, connected_since = Outage("The feed reader"), 0.0
         while True:
             try:
-                info = await self._request("INFO", self.name) or await self._save(self._wanted | await self._start())
-                return await self._adopt(info["config"], starting)
+                info = await self._request("INFO", self.name) or await self._save(self._wanted | self._start())
+                config = await self._adopt(info["config"], starting)
             except _TryAgain as error:
-                if time.monotonic() >= give_up:
+                if starting and isinstance(error, _NoStream):
+                    raise CommandError("unavailable", f"{error}. Start `turnstream serve`, which makes it.") from None
+                if not self._requester.nc.is_connected:
+                    connected_since = outage.lasted_s
+                elif starting and outage.lasted_s - connected_since >= self._requester.retry_for_s:
                     raise CommandError(
                         "unavailable", f"Cannot read the feed ({error}). Check JetStream, and its domain if it has one."
                     ) from None
+                outage.goes_on(f"{error}.")
                 await asyncio.sleep(0.25)
+            else:
+                outage.ends()
+                return config
 
-    async def _start(self) -> JsonObject:
-        """Where a new consumer begins. It gets a sequence: nats-server 2.9 cannot update one with a start time."""
+    def passed(self, message: Msg) -> None:
+        """NATS drops a temporary consumer during a long outage. The next one must not begin all over again."""
+        if self._is_temporary:
+            self._since = message.metadata.timestamp
+
+    def _start(self) -> JsonObject:
+        """Where a new consumer begins."""
         if self._since is None:
             return {"deliver_policy": "all"}
-        probe = await self._save(
-            {
-                "durable_name": f"probe-{uuid.uuid4().hex}",
-                "deliver_policy": "by_start_time",
-                "opt_start_time": self._since.astimezone(UTC),
-                "ack_policy": "explicit",
-                "inactive_threshold": _REQUEST_S * NANOSECONDS,
-            }
-        )
-        await self._request("DELETE", probe["name"])
-        return {"deliver_policy": "by_start_sequence", "opt_start_seq": probe["delivered"]["stream_seq"] + 1}
+        return {"deliver_policy": "by_start_time", "opt_start_time": self._since.astimezone(UTC)}
 
     async def _adopt(self, config: JsonObject, starting: bool) -> JsonObject:
         """Go on from the consumer's place with our types, unless it is plainly another program's."""
@@ -129,6 +141,8 @@ class FeedConsumer:
         """JetStream's reply, or None if there is no such consumer."""
         self._requester.check_open()
         nc, subject = self._requester.nc, f"{self._api_prefix}.CONSUMER.{verb}.{self.stream}.{name}"
+        if not nc.is_connected:
+            raise _TryAgain("The connection to NATS is lost")
         earlier_error = nc.last_error
         try:
             reply: JsonObject = msgspec.json.decode((await nc.request(subject, body, _REQUEST_S)).data)
@@ -140,9 +154,7 @@ class FeedConsumer:
         if refusal.get("err_code") == _NO_SUCH_CONSUMER:
             return None
         if refusal.get("err_code") == _NO_SUCH_STREAM:
-            raise CommandError(
-                "unavailable", f"There is no stream {self.stream}. Start `turnstream serve`, which makes it."
-            )
+            raise _NoStream(f"There is no stream {self.stream}")
         if refusal["code"] >= 500:
             raise _TryAgain(refusal["description"])
         raise CommandError(

@@ -27,8 +27,12 @@ class LogWentBack(CommandError):
         )
 
 
-async def follow(requester: Requester, session_id: str, after: int) -> AsyncGenerator[JsonObject, None]:
-    """Every event past `after`, until the session is deleted."""
+async def follow(
+    requester: Requester, session_id: str, after: int, *, waits: bool = True
+) -> AsyncGenerator[JsonObject, None]:
+    """Every event past `after`, until the session is deleted. Unless it `waits`, a long outage ends it too."""
+    if waits:
+        requester = requester.for_reader(f"The watcher of {session_id}")
     earlier_error = requester.nc.last_error
     async with listen(requester, session_id, "*") as listener:
         position = Position(after)

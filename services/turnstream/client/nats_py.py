@@ -2,11 +2,26 @@
 
 from typing import Any
 
+import nats.errors
 from nats.aio.client import DEFAULT_FLUSH_TIMEOUT
 from nats.aio.client import Client as Nats
 from nats.aio.subscription import Subscription
 
 from turnstream.protocol.limits import HEADER_ROOM_BYTES
+
+_PASSING_ERRORS = ("slow consumer", "maximum payload", "connections exceeded", "maximum control line")
+
+
+class RecoveringNats(Nats):
+    """nats-py closes for good when the server drops it with an error. After these errors, a new connection works."""
+
+    async def _process_err(self, err_msg: str) -> None:
+        if any(passing in err_msg.lower() for passing in _PASSING_ERRORS):
+            error = nats.errors.Error(f"nats: {err_msg}")
+            await self._error_cb(error)
+            await self._process_op_err(error)
+        else:
+            await super()._process_err(err_msg)
 
 
 def server_info(nc: Nats) -> dict[str, Any]:

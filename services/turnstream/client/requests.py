@@ -1,6 +1,7 @@
 """Commands over NATS: resends that take effect once, and large payloads by reference."""
 
 import asyncio
+import math
 import sys
 import time
 import uuid
@@ -13,6 +14,7 @@ from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 
 from turnstream.client.nats_py import max_body_bytes
+from turnstream.client.outage import Outage
 from turnstream.pools import HOLDER_HEADER, NOBODY, current_holder
 from turnstream.protocol.commands import (
     NEW_SESSION,
@@ -58,6 +60,13 @@ class Requester:
         self.subjects = subjects
         self.retry_for_s = retry_for_s
         self._service_seen = False
+        self._reader: str | None = None
+
+    def for_reader(self, name: str, *, service_exists: bool = False) -> "Requester":
+        """A requester that waits out any outage, and logs that under `name`. A reader loses nothing by waiting."""
+        patient = Requester(self.nc, self.subjects, math.inf)
+        patient._reader, patient._service_seen = name, self._service_seen or service_exists
+        return patient
 
     async def send(self, command: Command, reply: type[Reply], session_id: str | None = None) -> Reply:
         fields = await self.request(_COMMAND_NAMES[type(command)], _as_json(command), session_id)
@@ -122,6 +131,7 @@ class Requester:
         timeout_s = _FIRST_TIMEOUT_S if repeatable else _SLASH_COMMAND_TIMEOUT_S
         pause_s = 0.05
         started = failing_since = time.monotonic()
+        outage = Outage(self._reader) if self._reader else None
         while True:
             sent = time.monotonic()
             try:
@@ -141,6 +151,8 @@ class Requester:
             else:
                 self._service_seen = True
                 if "error" not in reply:
+                    if outage:
+                        outage.ends()
                     return reply
                 failure = CommandError(cast(ErrorCode, reply["error"]["code"]), reply["error"]["message"])
                 if failure.code != "unavailable" or not repeatable:
@@ -151,6 +163,8 @@ class Requester:
             # A service that was there is probably restarting. One that never was is probably not started.
             if now - failing_since >= (self.retry_for_s if self._service_seen else _FIRST_CONTACT_S):
                 raise failure
+            if outage:
+                outage.goes_on(failure.message)
             await asyncio.sleep(pause_s)
             pause_s = min(2 * pause_s, 0.5)
 
