@@ -16,7 +16,7 @@ import msgspec
 
 from turnstream.client import Client
 from turnstream.client.deltas import DeltaId, PartialSource
-from turnstream.client.follower import LogWentBack
+from turnstream.client.follower import LogWentBack, follow
 from turnstream.client.requests import is_stub
 from turnstream.gateway.views import View
 from turnstream.pools import Pool
@@ -119,7 +119,8 @@ class Channel:
     async def _follow(self) -> None:
         burst_bytes = 0
         try:
-            async with aclosing(self._client.follow(self.session_id, self.seq)) as events:
+            # An outage ends the streams, so that browsers reconnect, perhaps to a replica that still has NATS.
+            async with aclosing(follow(self._client._requester, self.session_id, self.seq, waits=False)) as events:
                 async for event in events:
                     frame = Frame.of(event, self.seq)
                     self._deliver(frame)
