@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.desk import refusal, seen
 from tests.support.model_server import APIS, ModelServer
+from tests.support.office import docx
 from turnstream import Client, File, Hooks, Input
 from turnstream.testing import ModelError, ScriptedModel
 
@@ -90,15 +91,36 @@ async def test_a_hook_can_replace_the_files(desk):
     assert "[redacted]" in seen(desk.model.requests[0])[0] and "two" not in seen(desk.model.requests[0])[0]
 
 
+async def test_a_converted_file_keeps_its_bytes_and_the_model_reads_its_text(desk):
+    started = await desk.start()
+    session = await Client(desk.nc, desk.namespace).open_session(started.id)
+    sent = [File.of("lease.docx", docx("Ninety days.")), File.of("menu.csv", "café\r\n".encode("cp1252"))]
+    await session.run(Input("Read.", files=sent))
+
+    lease, menu = (await session.messages())[0].files
+    assert [lease.data, menu.data] == [file.data for file in sent]
+    assert (lease.text, menu.text, lease.mime_type[-8:]) == ("Ninety days.\n", "café\n", "document")
+    assert all(text in seen(desk.model.requests[0])[0] for text in ("Ninety days.", "café"))
+
+
+async def test_a_hook_that_replaces_a_files_bytes_replaces_its_text(desk):
+    def redact(ctx, message):
+        clean = msgspec.structs.replace(message.files[0], data=base64.b64encode(docx("Redacted.")).decode())
+        return msgspec.structs.replace(message, files=[clean])
+
+    session = await desk.start(hooks=Hooks(user_prompt_submit=redact))
+    await session.run(files=[File.of("lease.docx", docx("Secret.")).raw])
+
+    assert "Redacted." in seen(desk.model.requests[0])[0] and "Secret." not in seen(desk.model.requests[0])[0]
+
+
 async def test_a_file_that_cannot_be_sent_is_refused_with_the_cause(desk):
     session = await desk.start()
-    latin = base64.b64encode("café".encode("latin-1")).decode()
 
     for files, cause in [
-        ([NOTES.raw | {"mimeType": "application/zip"}], "must be application/pdf"),
         ([NOTES.raw | {"mimeType": "application/pdf"}], "is not a PDF"),
         ([NOTES.raw | {"data": "not base64"}], "base64"),
-        ([NOTES.raw | {"data": latin}], "not text in UTF-8"),
+        ([File.of("a.bin", bytes(range(256))).raw], "'a.bin' cannot be read"),
         ([NOTES.raw | {"name": " "}], "`name` is empty"),
         ([NOTES.raw] * 21, "too_large"),
     ]:

@@ -19,6 +19,7 @@ from weakref import WeakValueDictionary
 
 from turnstream.agents.calling import CallFailed, describe
 from turnstream.agents.threads import in_thread
+from turnstream.protocol.errors import CommandError
 
 T = TypeVar("T")
 
@@ -46,7 +47,7 @@ class ChildProcesses:
     async def call(self, function: Callable[..., T], *args: object, limit_s: float, owner: str | None) -> T:
         """Call a module's function. One `owner`, such as a tenant, never has all the processes.
 
-        Raises the function's ValueError, OverLimit, or CallFailed if the function could not be called.
+        Raises the function's ValueError or CommandError, OverLimit, or CallFailed for any other failure.
         """
         loop = asyncio.get_running_loop()
         share = self._gates.setdefault((loop, owner), asyncio.Semaphore(PROCESSES_PER_OWNER))
@@ -135,6 +136,8 @@ def _outcome_of(function: Callable[..., object], args: Sequence[object]) -> obje
         return function(*args)
     except ValueError as error:
         return ValueError(str(error))
+    except CommandError as error:
+        return error
     except MemoryError:
         return OverLimit()
     except Exception as error:

@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar, get_args
 import msgspec
 from pydantic import ValidationInfo, field_validator
 
+from turnstream.agents.attachments import read_files
 from turnstream.agents.calling import CallFailed, guarded
 from turnstream.agents.context import SessionContext
 from turnstream.agents.deps import with_deps
@@ -17,8 +18,9 @@ from turnstream.agents.results import as_reply, error_reply, plain_json
 from turnstream.agents.settings import Seconds, Settings
 from turnstream.agents.threads import RunInThread, accepts, call
 from turnstream.engine.validation import validate_files
+from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import Outcome
-from turnstream.protocol.messages import Content, TextContent, ToolCall, UserMessage
+from turnstream.protocol.messages import Content, File, TextContent, ToolCall, UserMessage
 from turnstream.protocol.tools import DepsT, GuestGone, ToolReply
 from turnstream.protocol.wire import JsonObject, valid_text
 
@@ -115,7 +117,10 @@ class HookRunner:
             verdict = await _run(hooks, "user_prompt_submit", ctx, copy.deepcopy(message), read=read)
             if isinstance(verdict, Block):
                 return verdict
-            message = verdict
+            try:
+                message = await _with_new_files_read(verdict, message, ctx)
+            except CommandError as error:
+                return Block(f"The user_prompt_submit hook gave a file that cannot be used. {error.message}")
         return message
 
     async def pre_tool_use(self, ctx: HookContext, call: ToolCall) -> tuple[JsonObject, Block | AskApproval | None]:
@@ -161,6 +166,15 @@ async def _run(hooks: Hooks, name: str, ctx: HookContext, *args: Any, read: Call
         )
         # The cause stays in the worker's log: it may quote the very text that the hook was there to hide.
         return Block(f"The {name} hook failed. The worker's log says why.")
+
+
+async def _with_new_files_read(changed: UserMessage, before: UserMessage, ctx: HookContext) -> UserMessage:
+    """A file that a hook has given other bytes must not keep the text of its old ones."""
+    known = {file.data for file in before.files or ()}
+    files: list[File] = []
+    for file in changed.files or ():
+        files += [file] if file.data in known else await read_files([file], owner=ctx.tenant or ctx.session_id)
+    return msgspec.structs.replace(changed, files=files or None)
 
 
 def _read_prompt(message: UserMessage, value: Any) -> UserMessage:

@@ -17,7 +17,7 @@ from turnstream.protocol.limits import (
     MAX_RESULT_BYTES,
     MAX_WAIT_DATA_BYTES,
 )
-from turnstream.protocol.messages import Content, ImageContent, TextContent, ToolResult
+from turnstream.protocol.messages import IMAGE_SIGNATURES, Content, ImageContent, TextContent, ToolResult
 from turnstream.protocol.tools import Defer, ToolReply
 from turnstream.protocol.wire import clip, encode, valid_json, valid_text
 
@@ -26,12 +26,6 @@ MAX_VALUE_ITEMS = 4_000_000
 """A result above `MAX_RESULT_BYTES` is cut. A value above either of these is refused, since it may have no end."""
 
 _NOTES_BYTES = 1_000  # Room for the reply's own keys, and for notes on what was left out.
-_SIGNATURES = {
-    "image/png": rb"\x89PNG\r\n\x1a\n",
-    "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8[79]a",
-    "image/webp": rb"(?s)RIFF....WEBP",
-}
 
 
 def as_reply(value: Any) -> ToolReply:
@@ -156,15 +150,15 @@ def _valid_blocks(content: object) -> list[Content]:
 
 def _image_fault(image: ImageContent) -> str | None:
     """Why a provider would refuse the image, in this request and in every later one."""
-    if not isinstance(image.mime_type, str) or image.mime_type not in _SIGNATURES:
-        return f"its type is not one of {', '.join(_SIGNATURES)}"
+    if not isinstance(image.mime_type, str) or image.mime_type not in IMAGE_SIGNATURES:
+        return f"its type is not one of {', '.join(IMAGE_SIGNATURES)}"
     try:
         data = base64.b64decode(str.encode(image.data), validate=True)
     except (TypeError, ValueError):
         return "its data is not base64 text"
     if len(data) > MAX_IMAGE_BYTES:
         return f"it has {len(data):,} bytes, and the limit is {MAX_IMAGE_BYTES:,}"
-    return None if re.match(_SIGNATURES[image.mime_type], data) else f"its data is not {image.mime_type}"
+    return None if re.match(IMAGE_SIGNATURES[image.mime_type], data) else f"its data is not {image.mime_type}"
 
 
 def _cut_to_fit(content: list[Content], room_bytes: int) -> list[Content]:

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from turnstream.agents.attachments import read_files
 from turnstream.agents.callers_output import check_output_schema
 from turnstream.agents.policy import check_model
 from turnstream.api import waiting
@@ -83,6 +84,8 @@ class Handlers:
 
     async def _write(self, log: SessionLog, command: cmd.Write, traceparent: str | None = None) -> object:
         await self._retired.check(log.state, command)
+        if isinstance(command, cmd.Prompt | cmd.Steer | cmd.FollowUp) and command.files:
+            command = replace(command, files=await read_files(command.files, owner=log.state.tenant or log.session_id))
         facts = await self._facts(log, command, traceparent)
         if not (isinstance(command, cmd.Waitable) and command.wait):
             return await self._decide(log, command, facts)

@@ -25,11 +25,10 @@ from turnstream.protocol.events import (
     WaitStarted,
 )
 from turnstream.protocol.limits import MAX_FILES_BYTES, MAX_IMAGE_BYTES, MAX_IMAGES
-from turnstream.protocol.messages import File, ImageContent
+from turnstream.protocol.messages import IMAGE_TYPES, File, ImageContent
 from turnstream.protocol.wire import encode
 
 _ABORT_TIMEOUT_S = 5
-_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 def declare_run(parser: ArgumentParser) -> None:
@@ -114,7 +113,7 @@ def _image(text: str) -> ImageContent:
     path = existing_file(text)
     mimetypes.add_type("image/webp", ".webp")  # Python knows it from 3.13.
     mime_type = mimetypes.guess_type(path)[0]
-    if mime_type not in _IMAGE_TYPES:
+    if mime_type not in IMAGE_TYPES:
         raise ArgumentTypeError(f"{text} is not named as a PNG, JPEG, GIF or WebP image")
     return ImageContent(data=base64.b64encode(_read(text, MAX_IMAGE_BYTES)).decode(), mime_type=mime_type)
 

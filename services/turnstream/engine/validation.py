@@ -1,20 +1,14 @@
 """Checks on a command that need no state."""
 
 import binascii
-import re
 from base64 import b64decode
 from datetime import datetime
 
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import limits
 from turnstream.protocol.errors import CommandError
-from turnstream.protocol.messages import PDF, File, ImageContent
+from turnstream.protocol.messages import IMAGE_TYPES, File, ImageContent
 from turnstream.protocol.wire import encode
-
-IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-_TEXT_TYPE = re.compile(
-    r"(text/[\w.+-]{1,80}|application/([\w.-]{1,80}\+|x-)?(json|ndjson|xml|yaml|toml|sql|javascript))(;[ -~]{0,80})?"
-)
 
 _SECONDS_NOT_MS = range(10**9, 10**10)
 
@@ -117,11 +111,6 @@ def _validate_timer(command: cmd.Schedule) -> None:
     _within("A timer's `message`", len(command.message), limits.MAX_TIMER_CHARS, "characters")
 
 
-def is_known_type(mime_type: str) -> bool:
-    """Whether an image or a file may have this type."""
-    return mime_type in (PDF, *IMAGE_TYPES) or bool(_TEXT_TYPE.fullmatch(mime_type))
-
-
 def validate_files(files: list[File]) -> None:
     _within("`files`", len(files), limits.MAX_FILES, "files")
     _within("`files`", sum(map(_checked_size, files)), limits.MAX_FILES_BYTES, "bytes")
@@ -131,20 +120,10 @@ def _checked_size(file: File) -> int:
     _within("A file's `name`", len(file.name), limits.MAX_NAME_CHARS, "characters")
     if not file.name.strip():
         raise _invalid("A file's `name` is empty. Give the name by which the model is to know it.")
-    if not (file.is_pdf or _TEXT_TYPE.fullmatch(file.mime_type)):
-        raise _invalid(
-            f"The `mimeType` of {file.name!r} must be {PDF}, or one of text, such as text/plain or application/json. "
-            "Convert the file, or send an image in `images`."
-        )
     if not (data := _decoded(file.data)):
         raise _invalid(f"The `data` of {file.name!r} must be base64, not empty, with no line breaks or `data:` prefix.")
-    if file.is_pdf and b"%PDF-" not in data[:1_024]:
+    if file.is_pdf and b"%PDF-" not in data[: 1_024 + len("%PDF-")]:
         raise _invalid(f"The file {file.name!r} is not a PDF. Check its `data` and its `mimeType`.")
-    if not file.is_pdf:
-        try:
-            data.decode()
-        except UnicodeDecodeError:
-            raise _invalid(f"The file {file.name!r} is not text in UTF-8. Save it as that, or as a PDF.") from None
     return len(data)
 
 

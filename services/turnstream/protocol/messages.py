@@ -1,6 +1,7 @@
 """Messages and their content."""
 
 import io
+import re
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -24,6 +25,20 @@ Incomplete = Literal["length", "refused", "empty"]
 """Why an answer is no result: the output limit cut it off, the model refused, or it has no text."""
 
 PDF = "application/pdf"
+IMAGE_SIGNATURES = {
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"(?s)RIFF....WEBP",
+}
+"""The types of image that every vendor reads, each with a pattern for its first bytes."""
+IMAGE_TYPES = tuple(IMAGE_SIGNATURES)
+
+# Readers pass over a kilobyte of anything before the header. To be told from text that speaks of PDFs, or an archive
+# that holds one, such a file must have its first object next, after nothing but comments.
+_PDF_START = re.compile(
+    rb"(?s)(\xef\xbb\xbf)?\s*%PDF-|(?!PK\x03\x04).{1,1024}%PDF-[\d.]+\s*(%[^\r\n]*+\s*)*\d+\s+\d+\s+obj"
+)
 
 COST_DIGITS = 12  # Far finer than the price of a token, and coarse enough to hide the noise of adding floats.
 
@@ -116,18 +131,33 @@ def text_of(content: Iterable[Content | AssistantContent]) -> str:
     return "".join([block.text for block in texts if not block.commentary] or [block.text for block in texts])
 
 
+def is_pdf(data: bytes) -> bool:
+    return bool(_PDF_START.match(data[:4_096]))
+
+
+class Extracted(Wire, frozen=True, kw_only=True):
+    """The text that was taken from a file. `note` says what it lacks, or what had to be guessed."""
+
+    text: str
+    note: str | None = None
+
+
 class File(Wire, frozen=True, kw_only=True):
-    """A PDF, or text in UTF-8, with `data` in base64."""
+    """A PDF, text or an office file, with its bytes as `data`, in base64.
+
+    The service corrects `mimeType` by the content. It sets `extracted` unless the file is a PDF or text in UTF-8.
+    """
 
     data: str
     mime_type: str
     name: str
+    extracted: Annotated[Extracted | None, since(3)] = None
 
     @classmethod
     def of(cls, name: str | Path, content: bytes | str) -> Self:
-        """A file with this content, which is a PDF if it begins as one, and otherwise text."""
+        """A file with this content. It is taken for a PDF or text, until the service has read it."""
         data = content.encode() if isinstance(content, str) else content
-        mime_type = PDF if data.startswith(b"%PDF-") else "text/plain"
+        mime_type = PDF if is_pdf(data) else "text/plain"
         return cls(data=b64encode(data).decode(), mime_type=mime_type, name=Path(name).name)
 
     @property
@@ -136,8 +166,15 @@ class File(Wire, frozen=True, kw_only=True):
 
     @property
     def text(self) -> str:
-        """Of a file that is no PDF. A command with bytes that are not UTF-8 is refused, so none are replaced."""
+        """Of a file that is no PDF, and that the service has read or is in UTF-8."""
+        if self.extracted:
+            return self.extracted.text
         return io.TextIOWrapper(io.BytesIO(b64decode(self.data)), "utf-8-sig", "replace").read()
+
+    @property
+    def _size(self) -> int:
+        """About how many bytes a model is given, found without decoding them."""
+        return len(self.extracted.text.encode()) if self.extracted else len(self.data) * 3 // 4
 
 
 class Usage(Wire, frozen=True, kw_only=True):

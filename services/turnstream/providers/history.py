@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from turnstream.protocol.messages import (
+    IMAGE_TYPES,
     AssistantMessage,
     Content,
     ImageContent,
@@ -31,7 +32,6 @@ FILLER = AssistantMessage(
     content=[TextContent(text="I see.")], api="", model="", agent="", usage=Usage(), stop_reason="stop", timestamp=0
 )
 
-_IMAGE_TYPES = frozenset({"image/jpeg", "image/png", "image/gif", "image/webp"})
 _SAFE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _ID_CHARACTERS = string.ascii_letters + string.digits
 
@@ -95,7 +95,7 @@ def sendable(content: Iterable[Content]) -> list[Content]:
     """The content, with a note in place of each image in a format that no vendor reads."""
     return [
         TextContent(text=f"[An image of type {block.mime_type} was left out.]")
-        if isinstance(block, ImageContent) and block.mime_type not in _IMAGE_TYPES
+        if isinstance(block, ImageContent) and block.mime_type not in IMAGE_TYPES
         else block
         for block in content
     ]

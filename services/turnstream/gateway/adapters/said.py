@@ -1,17 +1,14 @@
 """What a user sends, whatever the protocol: a message, or the reply to something that the agent asked."""
 
 import hashlib
-from base64 import b64decode
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
 
-from turnstream.engine.validation import is_known_type
 from turnstream.protocol.errors import CommandError
-from turnstream.protocol.messages import PDF
+from turnstream.protocol.messages import IMAGE_TYPES
 from turnstream.protocol.wire import JsonObject, Wire, clip, encode
 
 
@@ -35,20 +32,8 @@ class Attachment(NamedTuple):
 
     @property
     def is_image(self) -> bool:
-        return self.mime_type.startswith("image/")
-
-    def recognised(self) -> "Attachment":
-        """With the type of its content, if its own is of no use.
-
-        A browser guesses from the name: on Windows a CSV file is Excel's, a Markdown file has none, and .ts is video.
-        """
-        if not is_known_type(self.mime_type):
-            with suppress(ValueError):  # It is not base64, or not UTF-8.
-                if (content := b64decode(self.data)).startswith(b"%PDF-"):
-                    return self._replace(mime_type=PDF)
-                if "\0" not in content.decode():
-                    return self._replace(mime_type="text/plain")
-        return self
+        """Anything else goes as a file, and the service finds out what it is. An SVG image is text."""
+        return self.mime_type in IMAGE_TYPES
 
 
 @dataclass(frozen=True)
@@ -80,7 +65,7 @@ class Said:
 
     def fields(self) -> JsonObject:
         """As the fields of `prompt`."""
-        attached = [one.recognised() for one in self.attachments]
+        attached = self.attachments
         images = [{"type": "image", "data": a.data, "mimeType": a.mime_type} for a in attached if a.is_image]
         files = [
             {"data": a.data, "mimeType": a.mime_type, "name": a.name or "file"} for a in attached if not a.is_image

@@ -1,6 +1,7 @@
 """What another agent sends."""
 
-from base64 import b64encode
+from base64 import b64decode, b64encode
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -8,12 +9,13 @@ from a2a.types import a2a_pb2 as a2a
 from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError
 from google.protobuf.json_format import MessageToDict
 
-from turnstream.engine.validation import IMAGE_TYPES, is_known_type
+from turnstream.agents.readable import OFFICE_TYPES, is_plain_text
 from turnstream.gateway.adapters.exchange import Call
 from turnstream.gateway.adapters.said import Attachment, Decision, Said
+from turnstream.protocol.messages import IMAGE_TYPES, PDF
 from turnstream.protocol.wire import JsonObject
 
-INPUT_MODES = ("text/plain", "application/json", "application/pdf", *IMAGE_TYPES)
+INPUT_MODES = ("text/plain", "application/json", PDF, *IMAGE_TYPES, *OFFICE_TYPES.values())
 
 
 def said_in(message: a2a.Message) -> Said:
@@ -32,9 +34,17 @@ def said_in(message: a2a.Message) -> Said:
             case "url":
                 attachments.append(Attachment.from_url(part.url, part.media_type, part.filename or None))
     for one in attachments:
-        if not is_known_type(one.recognised().mime_type):
+        if _is_other_media(one):
             raise ContentTypeNotSupportedError(f"A file's mediaType must be one of {', '.join(INPUT_MODES)}.")
     return Said(message.message_id, "\n".join(texts), tuple(attachments))
+
+
+def _is_other_media(file: Attachment) -> bool:
+    """A2A has an error of its own for these. Any other file is left to the service, which goes by its content."""
+    if file.mime_type.startswith(("audio/", "video/", "image/")) and not file.is_image:
+        with suppress(ValueError):  # It is not base64, as the service will say.
+            return not is_plain_text(b64decode(file.data))
+    return False
 
 
 def verdicts_in(message: a2a.Message) -> list[JsonObject]:
