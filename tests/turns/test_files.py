@@ -100,7 +100,7 @@ async def test_a_converted_file_keeps_its_bytes_and_the_model_reads_its_text(des
     lease, menu = (await session.messages())[0].files
     assert [lease.data, menu.data] == [file.data for file in sent]
     assert (lease.text, menu.text, lease.mime_type[-8:]) == ("Ninety days.\n", "café\n", "document")
-    assert all(text in seen(desk.model.requests[0])[0] for text in ("Ninety days.", "café"))
+    assert all(text in seen(desk.model.requests[0])[0] for text in ("Ninety days.", "café", "was guessed"))
 
 
 async def test_a_hook_that_replaces_a_files_bytes_replaces_its_text(desk):

@@ -115,11 +115,11 @@ def _decoded(data: bytes) -> Extracted:
 def _sheets(data: bytes) -> Extracted:
     from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-    book, text = CalamineWorkbook.from_filelike(io.BytesIO(data), load_merged_cells=False), io.StringIO()
+    book, text = CalamineWorkbook.from_filelike(io.BytesIO(data)), io.StringIO()
     for sheet in book.sheets_metadata:
         if sheet.typ == SheetTypeEnum.WorkSheet:
             text.write(f"## {sheet.name}{'' if sheet.visible == SheetVisibleEnum.Visible else ' (hidden)'}\n")
-            rows = book.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False)
+            rows = book.get_sheet_by_name(sheet.name, load_merged_cells=False).to_python(skip_empty_area=False)
             csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in rows)
     note = "Each sheet is given as CSV. Formulas show their saved values. Errors, charts and comments are left out."
     return Extracted(text=text.getvalue(), note=note)

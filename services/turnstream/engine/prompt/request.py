@@ -142,12 +142,13 @@ class RequestBuilder:
         """Only PDFs stay in `files`. Text goes as text, which every model takes, and before the words about it."""
         takes_pdf = self.target.pdf and index >= self._images_from and not self._withholds("files", entry)
         texts: list[str] = []
-        text_bytes = sum(len(file.data) for file in message.files or () if not file.is_pdf)
+        text_bytes = sum(file._size for file in message.files or () if not file.is_pdf) or 1
         for file in message.files or ():
             name = encode(file.name).decode()
             if not file.is_pdf:
-                share = files_limit(self.target.result_limit) * len(file.data) // text_bytes
-                texts += [f"[The file {name}:]\n{clip_tokens(file.text, share)}", "\n[End of the file.]\n"]
+                share = files_limit(self.target.result_limit) * file._size // text_bytes
+                note = f" {file.extracted.note}" if file.extracted and file.extracted.note else ""
+                texts += [f"[The file {name}:{note}]\n{clip_tokens(file.text, share)}", "\n[End of the file.]\n"]
             elif not takes_pdf:
                 texts.append(f"[The PDF file {name} is left out here: you cannot be sent it.]\n")
         content = [*(TextContent(text=text) for text in texts), *message.content]

@@ -81,10 +81,9 @@ def estimate(message: Message) -> int:
 
 def _file_chars(file: File) -> int:
     """A PDF's size says little about its pages, so this is rough until the provider has counted."""
-    size_bytes = len(file.data) * 3 // 4
     if not file.is_pdf:
-        return size_bytes
-    return min(max(size_bytes // 40, MIN_PDF_TOKENS), MAX_PDF_TOKENS) * CHARS_PER_TOKEN
+        return file._size
+    return min(max(file._size // 40, MIN_PDF_TOKENS), MAX_PDF_TOKENS) * CHARS_PER_TOKEN
 
 
 def _chars(block: Content | AssistantContent) -> int:
