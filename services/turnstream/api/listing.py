@@ -10,7 +10,7 @@ from contextlib import aclosing, suppress
 from msgspec.structs import replace
 
 from turnstream.api.search.paging import MAX_CURSOR_CHARS, NotYet, Pager, Place, bad_cursor
-from turnstream.engine import search, views
+from turnstream.engine import search
 from turnstream.protocol.commands import ListSessions
 from turnstream.protocol.limits import MAX_PAGE
 from turnstream.protocol.replies import SessionInfo, SessionPage
@@ -19,7 +19,7 @@ from turnstream.store import Store
 from turnstream.store.format.due_header import DUE_HEADER
 from turnstream.store.format.versions import Unreadable
 from turnstream.store.jetstream.streams import PIPELINE, NoStream
-from turnstream.store.lifecycle.listed import unreadable_info, with_outcome
+from turnstream.store.lifecycle.listed import from_log, unreadable_info, with_outcome
 from turnstream.store.log.errors import Deleted, NotFound
 from turnstream.store.tables.catalog import key_within
 
@@ -101,7 +101,9 @@ async def _if_matching(store: Store, session_id: str, agent: str | None, query: 
     try:
         await log.chain.locate()
         location = log.chain.location
-        info = location.archived or views.session_info(await log.refresh(), archived=False)
+        if not location.archived:
+            await log.refresh()
+        info = location.archived or from_log(log)
         if location.archived and not location.knows_outcome and search.matches(info, replace(query, last_outcome=None)):
             info = await with_outcome(store, log, info)
     except (NotFound, Deleted):

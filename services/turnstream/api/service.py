@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from hashlib import sha256
-from typing import get_args
+from typing import NamedTuple, get_args
 
 import msgspec
 import nats.errors
@@ -25,7 +25,7 @@ from turnstream.engine.validation import validate
 from turnstream.pools import HOLDER_HEADER, Holder, on_behalf_of
 from turnstream.protocol import commands as cmd
 from turnstream.protocol.errors import STATUS, CommandError
-from turnstream.protocol.replies import ErrorDetail, ErrorReply
+from turnstream.protocol.replies import Created, ErrorDetail, ErrorReply
 from turnstream.protocol.subjects import ERROR_CODE_HEADER, ERROR_HEADER, NAME
 from turnstream.protocol.tools import TRACEPARENT
 from turnstream.protocol.wire import clip, encode, parse_object
@@ -63,6 +63,16 @@ async def serve_api(store: Store, config: Config, micro: Service) -> AsyncIterat
         await api.handlers.projection.close()
 
 
+class _Received(NamedTuple):
+    """`session_id` is empty for a command to the service. `upload` is the `ref` of a body that came in chunks."""
+
+    session_id: str
+    name: str
+    command: cmd.Command
+    size_bytes: int
+    upload: str | None
+
+
 class _Api:
     def __init__(self, store: Store) -> None:
         self._store, self._bus, self._transfers = store, store.bus, store.transfers
@@ -76,7 +86,7 @@ class _Api:
     async def _answer(self, request: Request, job: Job) -> None:
         in_flight = self.in_flight
         try:
-            session_id, name, command, size_bytes = await self._read(request)
+            session_id, name, command, size_bytes, upload = await self._read(request)
             if isinstance(command, cmd.Write) and command.request_id and in_flight.join(job, _key(request)):
                 return
             sender = Holder.from_header((request.headers or {}).get(HOLDER_HEADER, ""))
@@ -84,7 +94,7 @@ class _Api:
                 take_room(self._store, session_id, name, command, size_bytes)
                 if isinstance(command, cmd.Waitable) and command.wait:
                     in_flight.count_as_wait(job)
-                reply = await self._carry_out(session_id, command, request)
+                reply = await self._carry_out(session_id, command, request, upload)
             self._send(in_flight.finish(job), reply)
         except CommandError as error:
             self._refuse(in_flight.finish(job), error)
@@ -94,8 +104,7 @@ class _Api:
         finally:
             in_flight.finish(job)
 
-    async def _read(self, request: Request) -> tuple[str, str, cmd.Command, int]:
-        """The session's id, which is empty for a command to the service; the command's name; the command; its size."""
+    async def _read(self, request: Request) -> _Received:
         *session, name = request.subject.split(".")[2:]
         session_id = session[0] if session else ""
         known = cmd.SESSION_COMMANDS if session else cmd.ROOT_COMMANDS
@@ -103,7 +112,7 @@ class _Api:
             raise CommandError(
                 "unknown_command", f"There is no command {name[:80]!r} here. Use one of: {', '.join(known)}."
             )
-        body = parse_object(data := request.data)
+        body, ref = parse_object(data := request.data), None
         uploader = cmd.NEW_SESSION if name == "create" else session_id
         if uploader and name != "get_blob" and "ref" in body and body.keys() <= {"ref", "wait"}:
             if not (isinstance(ref := body.pop("ref"), str) and NAME.fullmatch(ref) and NAME.fullmatch(uploader)):
@@ -114,12 +123,15 @@ class _Api:
         except msgspec.ValidationError as error:
             raise CommandError("invalid_request", _explained(str(error), name, known[name])) from None
         validate(command)
-        return session_id, name, command, len(data)
+        return _Received(session_id, name, command, len(data), ref)
 
-    async def _carry_out(self, session_id: str, command: cmd.Command, request: Request) -> bytes:
+    async def _carry_out(self, session_id: str, command: cmd.Command, request: Request, upload: str | None) -> bytes:
         traceparent = (request.headers or {}).get("traceparent", "")
         traced = traceparent if TRACEPARENT.fullmatch(traceparent) else None
-        reply = encode(await self.handlers.handle(session_id, command, traced))
+        outcome = await self.handlers.handle(session_id, command, traced)
+        if upload and not session_id and isinstance(outcome, Created):
+            await self._transfers.give_to(outcome.session_id, upload)
+        reply = encode(outcome)
         if len(reply) <= self._bus.max_bytes:
             return reply
         if not session_id:

@@ -15,13 +15,12 @@ from msgspec.structs import replace
 from nats.aio.msg import Msg
 
 from turnstream.api.search.rows import UNKNOWN_OUTCOME, Row, Rows, row_of, term
-from turnstream.engine import views
 from turnstream.protocol.errors import CommandError
 from turnstream.store import Store
 from turnstream.store.format.versions import Damaged, NewerFormat, Unreadable
 from turnstream.store.jetstream.bulk import read_between
 from turnstream.store.jetstream.streams import Stored
-from turnstream.store.lifecycle.listed import unreadable_info
+from turnstream.store.lifecycle.listed import from_log, unreadable_info
 from turnstream.store.log.errors import Deleted, NotFound
 from turnstream.store.tables.catalog import LogLocation
 
@@ -184,4 +183,4 @@ class Projection:
             return None, self._live.get(session_id, 0)
         except (Damaged, NewerFormat) as error:
             return row_of(await unreadable_info(log, "", error)), self._live.get(session_id, 0)
-        return row_of(views.session_info(log.state, archived=False)), log.state.seq
+        return row_of(from_log(log)), log.state.seq

@@ -116,7 +116,7 @@ class Streams:
     def __init__(self, bus: Bus, replicas: int, *, overwrite_erased: bool = False) -> None:
         self.bus = bus
         self.api_prefix = jetstream_api(bus.nc)
-        self._replicas, self._overwrite_erased = replicas, overwrite_erased
+        self._replicas, self.overwrites_erased = replicas, overwrite_erased
 
     async def create(self, name: str, subject: str, **config: Any) -> None:
         """Create the stream, unless it exists."""
@@ -239,11 +239,16 @@ class Streams:
 
         nats-server 2.15 overwrites a message by writing its whole block anew, which is megabytes.
         """
-        body = {"seq": seq, "no_erase": not (erase and self._overwrite_erased)}
+        body = {"seq": seq, "no_erase": not (erase and self.overwrites_erased)}
         await self._api(f"STREAM.MSG.DELETE.{stream}", body, allow=_NOT_DELETED)
 
     async def purge(self, stream: str, pattern: str) -> None:
-        await self._api(f"STREAM.PURGE.{stream}", {"filter": pattern})
+        """Erase every match. The server's own purge is quicker, but overwrites nothing."""
+        if self.overwrites_erased:
+            async for message in self.scan(stream, pattern):
+                await self.remove(stream, message.seq, erase=True)
+        else:
+            await self._api(f"STREAM.PURGE.{stream}", {"filter": pattern})
 
     async def ensure_consumer(self, stream: str, name: str, **config: Any) -> dict[str, Any]:
         """Create the consumer unless it exists, and return its settings, which the server's limits may have lowered."""

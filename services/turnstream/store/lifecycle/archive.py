@@ -2,10 +2,11 @@
 
 from msgspec.structs import replace
 
-from turnstream.engine import lifecycle, notes, views, work
+from turnstream.engine import lifecycle, notes, work
 from turnstream.store.format.commits import parse
 from turnstream.store.format.versions import Damaged
 from turnstream.store.lifecycle.generations import begin, mark, remove
+from turnstream.store.lifecycle.listed import for_catalog
 from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log import snapshots
 from turnstream.store.log.session_log import SessionLog
@@ -79,7 +80,7 @@ async def finish_archiving(store: Parts, log: SessionLog) -> None:
         v=log.state.format,
         token=None,
         segments=kept + written,
-        archived=views.session_info(log.state, archived=True),
+        archived=for_catalog(store, log.state),
         has_outcome=True,
     )
     chain.move_to(await store.catalog.locations.swap(log.session_id, archived, revision))

@@ -15,6 +15,18 @@ from turnstream.store.log.session_log import SessionLog
 from turnstream.store.tables.catalog import LastOutcome
 
 
+def for_catalog(store: Parts, state: State) -> SessionInfo | None:
+    """What the catalog keeps of an archived session, so that `list` need not read its log.
+
+    The server cannot overwrite an entry that has been replaced. So where erased text must be overwritten, none is kept.
+    """
+    return None if store.streams.overwrites_erased else views.session_info(state, archived=True)
+
+
+def from_log(log: SessionLog) -> SessionInfo:
+    return views.session_info(log.state, archived=log.state.archived and not log.chain.location.token)
+
+
 async def with_outcome(store: Parts, log: SessionLog, archived: SessionInfo) -> SessionInfo:
     """The first release archives a session without its last outcome. It is read from the log once, and then kept."""
     with suppress(Unreadable):

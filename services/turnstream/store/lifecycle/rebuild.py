@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from turnstream.engine import views, work
+from turnstream.engine import work
 from turnstream.engine.state import State
 from turnstream.protocol.errors import CommandError
 from turnstream.store.format.commits import parse
@@ -18,7 +18,7 @@ from turnstream.store.jetstream.names import Generation
 from turnstream.store.jetstream.streams import StreamStat
 from turnstream.store.lifecycle import create, delete
 from turnstream.store.lifecycle.archive import record_waiting
-from turnstream.store.lifecycle.listed import record_outcome
+from turnstream.store.lifecycle.listed import for_catalog, record_outcome
 from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log.chain import Chain
 from turnstream.store.log.errors import Deleted, Missing, NotFound
@@ -154,9 +154,9 @@ async def _restore_entries(store: Parts, entry: Versioned[LogLocation]) -> State
     await store.spend.count(state, every_month=True)
     if state.key:
         await create.bind_key(store, state.key, session_id, state.tenant)
-    if archived := log.chain.location.segments and log.chain.location.archived:
+    if state.archived and not log.chain.location.token:
         # Only what is on the feed is ever archived. A live session's events go on the feed again.
-        await store.catalog.cursors.swap(session_id, Cursor(commit=log.chain.location.base, seq=archived.head), 0)
+        await store.catalog.cursors.swap(session_id, Cursor(commit=log.chain.location.base, seq=state.seq), 0)
         await record_waiting(store, log)
     if not log.chain.location.knows_outcome:
         await record_outcome(store, state)
@@ -192,7 +192,7 @@ async def _find_location(
         return location if earlier[-1].origin == session_id else None
     if not state.archived or state.session_id != session_id:
         return None  # A fork or import that never appeared.
-    return replace(location, v=state.format, archived=views.session_info(state, archived=True), has_outcome=True)
+    return replace(location, v=state.format, archived=for_catalog(store, state), has_outcome=True)
 
 
 async def _state_in(store: Parts, session_id: str, location: LogLocation) -> State:

@@ -28,10 +28,17 @@ class Blobs:
     async def put(self, session_id: str, kind: str, name: str, data: bytes) -> None:
         subject = self._names.subject("blobs", session_id, kind, name)
         chunks = split(data, self.chunk_bytes) or [b""]
+        digest = sha256(data).hexdigest()
+        # The server leaves a message that another replaces in its files, where no later delete can reach it.
+        if self._streams.overwrites_erased and (old := await self._streams.last(self._stream, f"{subject}.0")):
+            if old.header(_WHOLE).split()[1] != digest:
+                await self.remove(session_id, kind, name)
+            elif await self.get(session_id, kind, name) is not None:
+                return
         for batch in _batches(len(chunks)):
             await asyncio.gather(*(self._streams.publish(f"{subject}.{i}", chunks[i]) for i in batch))
         # The first chunk goes last, so that a reader finds the whole blob or none of it.
-        await self._streams.publish(f"{subject}.0", chunks[0], {_WHOLE: f"{len(chunks)} {sha256(data).hexdigest()}"})
+        await self._streams.publish(f"{subject}.0", chunks[0], {_WHOLE: f"{len(chunks)} {digest}"})
 
     async def get(self, session_id: str, kind: str, name: str) -> bytes | None:
         """None if it is absent, or is not what was put."""
@@ -57,7 +64,7 @@ class Blobs:
         while chunk := await self._streams.last(self._stream, f"{subject}.{len(seqs)}"):
             seqs.append(chunk.seq)
         for seq in reversed(seqs):
-            await self._streams.remove(self._stream, seq)
+            await self._streams.remove(self._stream, seq, erase=True)
 
     async def remove_kind(self, session_id: str, kind: str) -> None:
         await self._streams.purge(self._stream, self._names.subject("blobs", session_id, kind, ">"))

@@ -1,12 +1,17 @@
 """Requests and replies that are too large for one message. They are kept for a few minutes, in chunks."""
 
+from contextlib import suppress
+
+from turnstream.protocol.commands import NEW_SESSION
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.limits import MAX_REQUEST_BYTES
 from turnstream.protocol.replies import BlobChunk, Reference, Uploaded
 from turnstream.protocol.wire import split
 from turnstream.store.jetstream.names import Names, nonce
-from turnstream.store.jetstream.streams import Streams
+from turnstream.store.jetstream.streams import StoreFull, Streams
 from turnstream.store.tables.blobs import CHUNK_BYTES
+
+_MADE_FROM = "made-from"
 
 
 class Transfers:
@@ -57,7 +62,17 @@ class Transfers:
             raise _expired(ref)
         return BlobChunk(data=chunk.data[within:], size=total)
 
+    async def give_to(self, session_id: str, ref: str) -> None:
+        """Have the upload of a `create`, which had no session yet, erased with the session that it made."""
+        with suppress(StoreFull):  # The session exists, so its caller must be told. The upload expires by itself.
+            await self._streams.publish(self._names.subject("transfers", session_id, _MADE_FROM, ref), b"")
+
     async def erase(self, session_id: str) -> None:
+        async for link in self._streams.scan(
+            self._stream, self._names.subject("transfers", session_id, _MADE_FROM, "*")
+        ):
+            ref = link.subject.rpartition(".")[2]
+            await self._streams.purge(self._stream, self._names.subject("transfers", NEW_SESSION, ref, "*"))
         await self._streams.purge(self._stream, self._names.subject("transfers", session_id, ">"))
 
     def _subject(self, session_id: str, ref: str, offset: int) -> str:
