@@ -134,6 +134,15 @@ async def test_a_history_above_one_message_is_uploaded_and_a_key_imports_it_once
     assert (first.created, again.created, len(await again.messages())) == (True, False, 1)
 
 
+async def test_a_historys_files_are_read_as_an_inputs_are(desk):
+    await desk.start()
+    url = f"data:application/vnd.ms-excel;base64,{base64.b64encode('café'.encode('utf-16')).decode()}"
+    session = await desk.session(messages=[{"role": "user", "parts": [{"type": "file", "url": url}]}])
+    await session.run()
+
+    assert "café" in seen(desk.model.requests[0])[0]
+
+
 async def test_what_cannot_be_taken_is_refused_with_its_index(desk):
     await desk.start()
 
@@ -152,9 +161,8 @@ async def test_what_cannot_be_taken_is_refused_with_its_index(desk):
         ),
         ("openai", said({"type": "file", "file": {"file_id": "f"}}), "Nothing is fetched"),
         ("openai", said({"type": "input_audio"}), "'input_audio'"),
-        ("openai", said({"type": "tool_result"}), "messagesFormat"),
-        ("openai", {"role": "assistant", "tool_calls": [{"id": "c", "custom": {}}]}, "`function`"),
-        ("anthropic", {"role": "assistant", "content": [{"type": "server_tool_use"}]}, "'server_tool_use'"),
+        ("openai", said({"type": "tool_result"}), "`tool_call_id`"),
+        ("openai", {"role": "assistant", "tool_calls": [{"id": "c", "custom": {}}]}, "`name`"),
         ("anthropic", said({"type": "tool_use", "id": "c", "name": "f", "input": {}}), "no place there"),
         (
             "anthropic",

@@ -17,6 +17,7 @@ from turnstream.api.search.paging import Pager
 from turnstream.api.search.projection import Projection
 from turnstream.engine import approvals, children, commands, work
 from turnstream.engine.fold.rules import month_of
+from turnstream.engine.imported.history import History
 from turnstream.engine.state import State
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import replies
@@ -48,7 +49,9 @@ class Handlers:
         store = self._store
         match command:
             case cmd.Create():
-                return await create.create(store, command, await self._agent(command.agent))
+                host, history = await self._agent(command.agent), History(command)
+                history.files = await read_files(history.files, owner=command.tenant)
+                return await create.create(store, command, host, history)
             case cmd.ListSessions():
                 return await list_sessions(store, self._pager, command)
             case cmd.ListAgents():

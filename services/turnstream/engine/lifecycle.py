@@ -1,7 +1,7 @@
 """How a log begins, by creation, a sub-agent's call, a fork or an import, and how it ends, by deletion."""
 
 from turnstream.engine import children, notes, work
-from turnstream.engine.chat_formats import History
+from turnstream.engine.imported.history import History
 from turnstream.engine.state import Hook, Spawn, State
 from turnstream.engine.step import Step
 from turnstream.protocol import commands as cmd

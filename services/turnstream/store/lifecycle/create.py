@@ -5,7 +5,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from turnstream.engine import commands, lifecycle, work
-from turnstream.engine.chat_formats import History
+from turnstream.engine.imported.history import History
 from turnstream.engine.state import Spawn, State
 from turnstream.engine.step import Step
 from turnstream.protocol import commands as cmd
@@ -23,9 +23,8 @@ ABANDONED_AFTER_MS = 3_600_000
 """Segments whose fork or import has not appeared by then are removed."""
 
 
-async def create(store: Parts, command: cmd.Create, host: AgentInfo) -> Created:
+async def create(store: Parts, command: cmd.Create, host: AgentInfo, history: History) -> Created:
     commands.check_head(State(), command)
-    history = History(command)  # First, so that a refusal uses up no `requestId`.
     scope = f"tenant:{hashed(command.tenant)}" if command.tenant else ""
     reserved = await _reserve(store, command, scope)
     session_id = reserved.session_id
