@@ -40,7 +40,7 @@ def application(gateway_url: str) -> Starlette:
     async def token(request):
         user = "ann"  # Take it from your own login, and never from the request's body.
         signed = turnstream.user_token(user, ["default"], allow=["approve"], ttl_s=600)
-        return JSONResponse({"token": signed, "api": f"{gateway_url}/v1/agents/default/ai-sdk-7"})
+        return JSONResponse({"token": signed, "api": f"{gateway_url}/v1/agents/default/ai-sdk-7.1"})
 
     return Starlette(
         routes=[

@@ -20,14 +20,14 @@ _A2A_OPERATIONS = [
 
 
 def front_end_paths(types: Definitions) -> JsonObject:
-    paths = _ai_sdk(types, "ai-sdk") | _ai_sdk(types, "ai-sdk-7") | _ag_ui() | _a2a()
+    paths = _ai_sdk(types, "ai-sdk") | _ai_sdk(types, "ai-sdk-7") | _ai_sdk(types, "ai-sdk-7.1") | _ag_ui() | _a2a()
     return {_BASE + path: {"parameters": _path_parameters(_BASE + path), **item} for path, item in paths.items()}
 
 
 def _ai_sdk(types: Definitions, route: str) -> JsonObject:
     def operation(name: str, what: str, reply: str, content: JsonObject) -> JsonObject:
         refusal = {"description": "Why it was refused.", "content": {"text/plain": {"schema": {"type": "string"}}}}
-        return _operation(f"{route.replace('-', '_')}_{name}", what, reply, content, refusal)
+        return _operation(f"{route.replace('-', '_').replace('.', '_')}_{name}", what, reply, content, refusal)
 
     chunks = "The AI SDK's UI message stream."
     resume = operation("stream", "Replay the answer in progress, and follow it.", chunks, _STREAM)

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.gateway.front_ends.clients import user_message
-from tests.gateway.front_ends.site import LOCATE, PNG, heard
+from tests.gateway.front_ends.site import LOCATE, PNG, heard, token
 from turnstream.testing import Call, Hold, ModelError, Think
 
 pytestmark = pytest.mark.slow
@@ -132,3 +132,14 @@ async def test_a_client_that_is_behind_is_given_what_it_missed(clients, bus, ses
 
     texts = [text for _, text in await thread.said()]
     assert texts == ["one", "A", "From the backend.", "B", "two", "Half ", "Be brief.", "C"]
+
+
+async def test_the_chat_view_gives_a_page_the_arguments_of_what_it_has_to_answer(clients, model):
+    thread = await clients.thread(headers=token(view="chat"))
+    model.add([Call("lookup", order=7), Call("refund", amount=5), Call("locate", near="Oslo")])
+
+    events = await thread.say("Go.", tools=[{"name": "locate", **LOCATE}])
+
+    calls = [call["function"] for m in (await thread.call("look"))["messages"] for call in m.get("toolCalls", ())]
+    assert [call["arguments"] for call in calls] == ["{}", '{"amount":5}', '{"near":"Oslo"}']
+    assert (events[0]["type"], events[0]["protocolVersion"]) == ("RUN_STARTED", "1.0")

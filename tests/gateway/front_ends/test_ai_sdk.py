@@ -9,8 +9,9 @@ from turnstream.testing import Call, Hold, ModelError, Think
 
 pytestmark = pytest.mark.slow
 
-SIX, SEVEN = {"sdk": "ai6", "route": "ai-sdk"}, {"sdk": "ai", "route": "ai-sdk-7"}
-both = pytest.mark.parametrize("version", [SIX, SEVEN], ids=["6", "7"])
+SIX, SEVEN = {"sdk": "ai6", "route": "ai-sdk"}, {"sdk": "ai", "route": "ai-sdk-7.1"}
+FIRST_SEVEN = {"sdk": "ai70", "route": "ai-sdk-7"}
+every_version = pytest.mark.parametrize("version", [SIX, FIRST_SEVEN, SEVEN], ids=["6", "7.0", "7.1"])
 BROKE = ModelError("transient", "The connection broke.")
 
 
@@ -23,7 +24,7 @@ def gist(messages):
     return [(m["id"], [[part.get(name) for name in names] for part in m["parts"]]) for m in messages]
 
 
-@both
+@every_version
 async def test_a_reload_gives_the_messages_that_were_streamed(clients, http, model, version):
     chat = await clients.chat(**version, body={"tools": {"locate": LOCATE}}, results={"locate": 7})
     model.add([Think("Hm."), "Looking.", Call("lookup", order=7), Call("locate")], "Found.", "Bye.")
@@ -39,7 +40,7 @@ async def test_a_reload_gives_the_messages_that_were_streamed(clients, http, mod
     assert gist(await stored(http, version["route"])) == gist(seen["messages"])
 
 
-@both
+@every_version
 async def test_parallel_approvals_survive_a_reload_and_are_answered_together(clients, http, model, refunds, version):
     hold = Hold()
     model.add([Call("refund", amount=1), Call("lookup", order=7), Call("refund", amount=2)], ["One ", hold, "only."])
@@ -128,7 +129,12 @@ async def test_any_message_can_be_edited_and_any_answer_made_again(clients, http
 
 @pytest.mark.parametrize(
     ("version", "again", "shown"),
-    [(SIX, "Half and whole.", "Half and whole."), (SEVEN, "Another.", "Another."), (SIX, "Another.", "Half Another.")],
+    [
+        (SIX, "Half and whole.", "Half and whole."),
+        (SEVEN, "Another.", "Another."),
+        (SIX, "Another.", "Half Another."),
+        (FIRST_SEVEN, "Another.", "Half Another."),
+    ],
 )
 async def test_a_retried_model_call_leaves_one_answer(clients, model, version, again, shown):
     chat, hold = await clients.chat(**version, finished=True), Hold()
@@ -142,6 +148,8 @@ async def test_a_retried_model_call_leaves_one_answer(clients, model, version, a
     answer = (await chat.settled(1))["messages"][-1]
     assert ui_texts([answer]) == [("assistant", shown)]
     assert any(part["type"] == "data-stale" for part in answer["parts"]) == (shown != again)
+    if version is FIRST_SEVEN:  # It would add the replay to the copy that it has.
+        chat = await clients.chat(**version, finished=True, messages=(await chat.call("look"))["messages"][:-1])
     await chat.call("resumeStream")
     assert await chat.said() == [("user", "Go."), ("assistant", again)]
 

@@ -37,7 +37,7 @@ async def test_every_client_ends_with_the_answer_once_and_whole(node, nats_url, 
 
         worker, gateway = await asyncio.gather(start("turns"), start("fanout", "--http", address))
         clients = Clients(f"http://{address}", stack, lambda: node)
-        six, seven = await clients.chat("ai6", id="6"), await clients.chat("ai", "ai-sdk-7", id="7")
+        six, seven = await clients.chat("ai6", id="6"), await clients.chat("ai", "ai-sdk-7.1", id="7")
         thread, peer, task = await clients.thread(messages=[user_message("Go.")]), await clients.peer(), Task()
         model.script(*[{"text": "Lost words", "hold": "never"}] * 4, *[{"text": "Half and whole.", "hold": "h"}] * 4)
         streams = [

@@ -6,8 +6,10 @@ import pytest
 
 from tests.gateway.front_ends.site import BASE, chunks, heard, token
 from tests.gateway.support import SECRET, bearer, gateway_replica, post
+from tests.support.waiting import until
 from turnstream import CommandError, user_token
 from turnstream.cli import main
+from turnstream.testing import Call, Hold, ModelError
 
 HELLO = {"id": "c", "messages": [{"id": "1", "role": "user", "parts": [{"type": "text", "text": "Hello."}]}]}
 
@@ -124,3 +126,50 @@ async def test_a_gateway_with_no_main_token_is_open_but_takes_no_user_token(bus,
     async with gateway_replica(nats_url, namespace) as http:
         assert (await http.get(f"{BASE}/ai-sdk/c/messages")).status_code == 200
         assert (await http.get(f"{BASE}/ai-sdk/c/messages", headers=token())).status_code == 401
+
+
+def _posted(route, text):
+    return {
+        "ai-sdk": HELLO,
+        "ag-ui": {"threadId": "c", "runId": "r", "messages": [{"id": "1", "role": "user", "content": text}]},
+        "a2a/message:send": {"message": {"messageId": "1", "role": "ROLE_USER", "parts": [{"text": text}]}},
+    }[route]
+
+
+@pytest.mark.parametrize("route", ["ai-sdk", "ag-ui", "a2a/message:send"])
+@pytest.mark.parametrize("view", [None, "chat", "full"])
+async def test_only_the_full_view_is_told_a_providers_error_or_the_other_agents(http, model, route, view):
+    model.add(ModelError("final", "SECRET bill"))
+    headers = token(view=view, agents=["default", "gone"]) | {"A2A-Version": "1.0"}
+
+    failed = await http.post(f"{BASE}/{route}", json=_posted(route, "Hello."), headers=headers)
+    refused = await http.post(f"/v1/agents/gone/{route}", json=_posted(route, "Hello."), headers=headers)
+
+    assert (failed.status_code, refused.status_code) == (200, 404)
+    assert ("SECRET" in failed.text, "helper" in refused.text) == (view == "full", view == "full")
+
+
+@pytest.mark.parametrize("allow", [["approve"], []])
+async def test_the_chat_view_shows_an_approvals_arguments_to_whoever_may_answer_it(http, model, allow):
+    model.add(Call("refund", amount=4711))
+
+    response = await http.post(f"{BASE}/ai-sdk", json=HELLO, headers=token(view="chat", allow=allow))
+
+    assert "tool-approval-request" in response.text and ('"amount":4711' in response.text) == bool(allow)
+
+
+async def test_stop_drops_the_users_queued_message_and_keeps_the_backends(http, bus, model, session_of):
+    model.add([hold := Hold(), "One."])
+    second = HELLO | {"messages": [{"id": "2", "role": "user", "parts": [{"type": "text", "text": "Mine."}]}]}
+
+    async def queued():
+        return (await bus.call(await session_of(), "get_state"))["followUp"]
+
+    async with http.stream("POST", f"{BASE}/ai-sdk", json=HELLO):
+        await hold.reached()
+        async with http.stream("POST", f"{BASE}/ai-sdk", json=second):
+            await until(queued)
+            await bus.call(await session_of(), "follow_up", message="The parcel has left.")
+            assert (await http.post(f"{BASE}/ai-sdk/c/stop")).status_code == 200
+
+    assert await queued() == ["The parcel has left."]

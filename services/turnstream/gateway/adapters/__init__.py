@@ -25,6 +25,7 @@ def adapter_routes(gateway: Gateway) -> list[Route]:
     return [
         *AiSdk(gateway, version=6).routes(f"{_BASE}/ai-sdk"),
         *AiSdk(gateway, version=7).routes(f"{_BASE}/ai-sdk-7"),
+        *AiSdk(gateway, version=7.1).routes(f"{_BASE}/ai-sdk-7.1"),
         Route(f"{_BASE}/ag-ui", _OnFirstUse("ag_ui", gateway), methods=["POST"]),
         Route(f"{_BASE}/a2a", a2a),
         Route(f"{_BASE}/a2a/{{rest:path}}", a2a),

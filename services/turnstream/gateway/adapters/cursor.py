@@ -55,13 +55,19 @@ class Steered(NamedTuple):
     said: Said
 
 
+class Restated(NamedTuple):
+    """A call asks the user, with other arguments than were sent: a hook changed them, or the view had hidden them."""
+
+    call: Call
+
+
 class Progressed(NamedTuple):
     """A call began or ceased to wait, or has its result."""
 
     call: Call
 
 
-Change = Began | Opened | Grew | Closed | Withdrawn | Steered | Progressed
+Change = Began | Opened | Grew | Closed | Withdrawn | Steered | Restated | Progressed
 
 
 class Cursor:
@@ -72,6 +78,7 @@ class Cursor:
         self.steps_sent = known[-1] + 1 if known else 0
         self._pieces: dict[int, Piece] = {}
         self._began = False
+        self._sent_arguments: dict[str, str] = {}
         self._open_calls: list[tuple[Call, object]] = [
             (call, None)
             for step in exchange.steps[: self.steps_sent]
@@ -138,6 +145,8 @@ class Cursor:
                 yield Grew(piece, delta)
             if block.done:
                 piece.closed = True
+                if isinstance(block, Call):
+                    self._sent_arguments[block.id] = block.text
                 yield Closed(piece, block if isinstance(block, Call) else None)
 
     def _close_pieces(self) -> Iterator[Change]:
@@ -152,7 +161,10 @@ class Cursor:
         ]
         changed = [call for (call, state), (_, before) in zip(now, self._open_calls, strict=True) if state != before]
         self._open_calls = [(call, state) for call, state in now if not call.result]
-        yield from map(Progressed, changed)
+        for call in changed:
+            if call.asks and self._sent_arguments.pop(call.id, call.text) != call.text:
+                yield Restated(call)
+            yield Progressed(call)
 
 
 def block_id(step: Step, at: int) -> str:

@@ -79,6 +79,10 @@ class Events:
                 yield ag.TextMessageStartEvent(message_id=said.id, role="user")
                 yield ag.TextMessageContentEvent(message_id=said.id, delta=said.text or " ")
                 yield ag.TextMessageEndEvent(message_id=said.id)
+            case cursor.Restated(call):
+                step = next(step for step in self._exchange.steps if any(one is call for one in step.calls))
+                piece = cursor.Piece(call.id, step.id, call.kind, call.name)
+                yield from (*_open(piece), _grow(piece, call.text), *_close(piece))
             case cursor.Progressed(call):
                 yield from self._progress(call)
 

@@ -40,8 +40,8 @@ def application(gateway: Gateway) -> ASGIApp:
         except CommandError as error:
             if not run or error.code in _HTTP_ERRORS:
                 return Response(_error(error).model_dump_json(by_alias=True), *status_of(error), "application/json")
-            started = ag.RunStartedEvent(thread_id=run.thread_id, run_id=run.run_id)
-            return Response(_frames([started, _error(error)]), headers=HEADERS, media_type=AnswerStream.media_type)
+            frames = _frames([_started(run), _error(error)])
+            return Response(frames, headers=HEADERS, media_type=AnswerStream.media_type)
 
     return request_response(respond)
 
@@ -90,7 +90,7 @@ def _has_all_of(exchange: Exchange, run: ag.RunAgentInput) -> bool:
 async def _stream(
     chat: Chat, exchange: Exchange, events: Events, run: ag.RunAgentInput, opening: list[ag.BaseEvent]
 ) -> AsyncGenerator[bytes, None]:
-    yield _frames([ag.RunStartedEvent(thread_id=run.thread_id, run_id=run.run_id)])
+    yield _frames([_started(run)])
     yield await _with_history(chat, exchange, run, opening)
     async with aclosing(chat.follow(exchange, make_way=True)) as changes:
         async for _ in changes:
@@ -130,9 +130,12 @@ def _more(page: Page) -> list[ag.BaseEvent]:
 
 
 def _whole_run(run: ag.RunAgentInput, events: list[ag.BaseEvent]) -> bytes:
-    started = ag.RunStartedEvent(thread_id=run.thread_id, run_id=run.run_id)
     finished = ag.RunFinishedEvent(thread_id=run.thread_id, run_id=run.run_id, outcome=ag.RunFinishedSuccessOutcome())
-    return _frames([started, *events, finished])
+    return _frames([_started(run), *events, finished])
+
+
+def _started(run: ag.RunAgentInput) -> ag.RunStartedEvent:
+    return ag.RunStartedEvent(thread_id=run.thread_id, run_id=run.run_id, protocol_version=ag.PROTOCOL_VERSION)
 
 
 async def _only(data: bytes) -> AsyncGenerator[bytes, None]:

@@ -24,7 +24,7 @@ class Chunks:
     the server's tools, and run the client's again on a replay, and `sendAutomaticallyWhen` would resend for ever.
     """
 
-    def __init__(self, exchange: Exchange, version: int, posted: PostedMessage | None = None) -> None:
+    def __init__(self, exchange: Exchange, version: float, posted: PostedMessage | None = None) -> None:
         self._exchange, self._version, self._posted = exchange, version, posted
         parts = posted.calls if posted else {}
         self._cursor = cursor.Cursor(exchange, parts)
@@ -78,7 +78,7 @@ class Chunks:
                 yield {"type": "tool-input-delta", "toolCallId": piece.id, "inputTextDelta": delta}
             case cursor.Grew(piece, delta):
                 yield {"type": f"{_PROSE[piece.kind]}-delta", "id": piece.id, "delta": delta}
-            case cursor.Closed(_, Call() as call):
+            case cursor.Closed(_, Call() as call) | cursor.Restated(call):
                 yield _input(call) | _BY_SERVER
             case cursor.Closed(piece) if piece.kind == "call":
                 error = {"input": {}, "errorText": "The model did not finish this call.", **_BY_SERVER}
@@ -87,9 +87,9 @@ class Chunks:
                 yield {"type": f"{_PROSE[piece.kind]}-end", "id": piece.id}
             case cursor.Withdrawn():
                 yield from self._withdraw()
-                if self._version < 7:
+                if self._version < 7.1:
                     yield from self._begin_step()
-            case cursor.Steered(said) if self._version >= 7:
+            case cursor.Steered(said) if self._version >= 7.1:
                 yield {"type": "steering-message", "id": said.id, "parts": messages.user_parts(said)}
             case cursor.Progressed(call) if call.id not in self._settled:
                 yield from self._approval(call)
@@ -102,7 +102,7 @@ class Chunks:
         tells = self._version >= 7 and approval.decision is not None
         if approval.id not in self._approvals and (tells or not approval.decision):
             self._approvals[approval.id] = None
-            why = approval.why if self._version >= 7 else None
+            why = approval.why if self._version >= 7.1 else None
             yield present(type="tool-approval-request", approvalId=approval.id, toolCallId=call.id, reason=why)
         if tells and self._approvals[approval.id] != (approved := not approval.refused):
             self._approvals[approval.id] = approved
@@ -134,7 +134,7 @@ class Chunks:
             }
 
     def _withdraw(self) -> Iterator[JsonObject]:
-        yield {"type": "reset-step"} if self._version >= 7 else STALE
+        yield {"type": "reset-step"} if self._version >= 7.1 else STALE
 
     def _begin_step(self) -> Iterator[JsonObject]:
         yield from self._end_step()

@@ -9,7 +9,7 @@ from turnstream.gateway.adapters.said import Attachment, Said, present
 from turnstream.protocol.wire import JsonObject
 
 
-def ui_messages(exchanges: list[Exchange], version: int) -> list[JsonObject]:
+def ui_messages(exchanges: list[Exchange], version: float) -> list[JsonObject]:
     messages = []
     for exchange in exchanges:
         if exchange.spoken:
@@ -50,9 +50,9 @@ def begins_ui_step(exchange: Exchange, step: Step) -> bool:
     return not (step.relayed and at and exchange.steps[at - 1].relayed)
 
 
-def _step_parts(exchange: Exchange, step: Step, version: int) -> list[JsonObject]:
+def _step_parts(exchange: Exchange, step: Step, version: float) -> list[JsonObject]:
     if step.steer:
-        return [{"type": "steering-message", "id": step.steer.id, "parts": user_parts(step.steer)}] * (version >= 7)
+        return [{"type": "steering-message", "id": step.steer.id, "parts": user_parts(step.steer)}] * (version >= 7.1)
     parts: list[JsonObject] = []
     for block in step.blocks:
         if isinstance(block, Call):

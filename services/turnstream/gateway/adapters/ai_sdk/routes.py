@@ -26,9 +26,9 @@ _Endpoint = Callable[[Request, Caller], Awaitable[Response]]
 
 
 class AiSdk:
-    """`version` is the oldest major version of the SDK that must be able to read the chunks."""
+    """`version` is the oldest version of the SDK that must be able to read the chunks."""
 
-    def __init__(self, gateway: Gateway, version: int) -> None:
+    def __init__(self, gateway: Gateway, version: float) -> None:
         self._gateway, self._version = gateway, version
 
     def routes(self, base: str) -> list[Route]:
