@@ -74,10 +74,13 @@ class Exhausted(CommandError):
 
 
 class Pool:
-    """`what` names the contents in a refusal. Any thread and any event loop may use it."""
+    """`what` names the contents in a refusal. Any thread and any event loop may use it.
 
-    def __init__(self, what: str, size: int) -> None:
-        self._what, self.size, self.used = what, size, 0
+    Without `keeps_room`, one holder may have all of it, and those who wait only take turns.
+    """
+
+    def __init__(self, what: str, size: int, *, keeps_room: bool = True) -> None:
+        self._what, self.size, self.used, self._keeps_room = what, size, 0, keeps_room
         self._by_tenant, self._by_token = Counter[str](), Counter[str]()
         self._waiting: OrderedDict[str, OrderedDict[str, deque[_Waiter]]] = OrderedDict()  # By tenant, then by token.
         self._lock = threading.RLock()
@@ -89,6 +92,8 @@ class Pool:
     def limit_reached(self, holder: Holder, amount: int = 1) -> Limit | None:
         if amount > (free := self.size - self.used):
             return "pool"
+        if not self._keeps_room:
+            return None
         return share_reached(free, of_tenant=self._by_tenant[holder.tenant], of_token=self._by_token[holder.token])
 
     def take(self, amount: int = 1) -> "Held":

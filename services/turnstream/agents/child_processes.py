@@ -15,16 +15,15 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
-from weakref import WeakValueDictionary
 
 from turnstream.agents.calling import CallFailed, describe
 from turnstream.agents.threads import in_thread
+from turnstream.pools import Holder, Pool, current_holder, on_behalf_of
 from turnstream.protocol.errors import CommandError
 
 T = TypeVar("T")
 
 PROCESSES = 4
-PROCESSES_PER_OWNER = 2
 MEMORY_BYTES = 2**30
 MAX_WAIT_S = 60
 
@@ -41,7 +40,7 @@ class ChildProcesses:
     def __init__(self, preloaded: Sequence[str]) -> None:
         self._preloaded = preloaded
         self._idle: list[_Process] = []  # The last one used is used next, so most services start only one.
-        self._gates: WeakValueDictionary[object, asyncio.Semaphore] = WeakValueDictionary()
+        self._places = Pool("processes", PROCESSES)
         atexit.register(self._stop_idle)
 
     async def call(self, function: Callable[..., T], *args: object, limit_s: float, owner: str | None) -> T:
@@ -49,12 +48,11 @@ class ChildProcesses:
 
         Raises the function's ValueError or CommandError, OverLimit, or CallFailed for any other failure.
         """
-        loop = asyncio.get_running_loop()
-        share = self._gates.setdefault((loop, owner), asyncio.Semaphore(PROCESSES_PER_OWNER))
-        processes = self._gates.setdefault(loop, asyncio.Semaphore(PROCESSES))
         try:
-            async with asyncio.timeout(MAX_WAIT_S) as waiting, share, processes:
-                waiting.reschedule(None)
+            with on_behalf_of(Holder(Holder.of(owner).tenant, current_holder().token)):
+                async with asyncio.timeout(MAX_WAIT_S):
+                    place = await self._places.wait()
+            with place:
                 outcome: T | Exception = await self._ask((function, args, limit_s))
         except TimeoutError:
             raise CallFailed(f"No process came free in {MAX_WAIT_S} s. Try again later.") from None

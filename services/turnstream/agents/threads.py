@@ -14,11 +14,12 @@ from typing import Any, Protocol, TypeVar
 import msgspec
 
 from turnstream.agents.calling import CallFailed
+from turnstream.pools import Exhausted, Held, Pool
 
 T = TypeVar("T")
 
 MAX_THREADS = 4_000
-_threads = threading.BoundedSemaphore(MAX_THREADS)
+_threads = Pool("threads", MAX_THREADS)
 
 # A value within both limits is converted in a few milliseconds.
 _LIGHT_ITEMS = 2_000
@@ -134,16 +135,18 @@ class CallThread:
         self._jobs.put(None)
 
     def _start(self) -> None:
-        if not _threads.acquire(blocking=False):
-            raise CallFailed(f"{MAX_THREADS:,} sync functions are already running. Try again later.")
         try:
-            threading.Thread(target=contextvars.copy_context().run, args=(self._work,), daemon=True).start()
+            place = _threads.take()
+        except Exhausted:
+            raise CallFailed("Too many sync functions are already running. Try again later.") from None
+        try:
+            threading.Thread(target=contextvars.copy_context().run, args=(self._work, place), daemon=True).start()
         except RuntimeError:
-            _threads.release()
+            place.release()
             raise
         self.started = True
 
-    def _work(self) -> None:
-        while job := self._jobs.get():
-            job()
-        _threads.release()
+    def _work(self, place: Held) -> None:
+        with place:
+            while job := self._jobs.get():
+                job()

@@ -7,21 +7,31 @@ from contextlib import asynccontextmanager
 from turnstream.agents import Agent, Config
 from turnstream.agents.model_choices import ModelChoices
 from turnstream.compaction.summariser import summarise
+from turnstream.pools import Exhausted, Holder, Pool, on_behalf_of
 from turnstream.providers import Providers
 from turnstream.store import Store
 from turnstream.store.work.consumer import Consumer
 from turnstream.store.work.queues import Item
 
+STEP_ASIDE_S = 2.0
+"""How long the item of a tenant that has its share goes back to the queue, so that those behind it can pass."""
+
 
 @asynccontextmanager
 async def serve_compaction(store: Store, config: Config, providers: Providers) -> AsyncIterator[None]:
     def consumer_for(agent: Agent) -> Consumer:
-        choices = ModelChoices(config, agent)
+        choices, slots = ModelChoices(config, agent), Pool("summaries", config.workers.max_summaries)
 
         async def handle(item: Item) -> float | None:
-            return await store.claims.work_on(
-                item, agent.name, lambda claim: summarise(claim, agent, choices, providers, store.tenants)
-            )
+            with on_behalf_of(Holder.of((await store.logs.cached(item.session_id)).state.tenant)):
+                try:
+                    place = slots.take()
+                except Exhausted:
+                    return STEP_ASIDE_S
+                with place:
+                    return await store.claims.work_on(
+                        item, agent.name, lambda claim: summarise(claim, agent, choices, providers, store.tenants)
+                    )
 
         return Consumer(store.streams, store.names, "compaction", agent.name, handle, config.workers.max_summaries)
 

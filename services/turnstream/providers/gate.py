@@ -6,6 +6,7 @@ import logging
 import math
 from collections import deque
 
+from turnstream.pools import Pool
 from turnstream.providers.draft import Draft
 from turnstream.providers.errors import ModelError
 from turnstream.providers.models import Model
@@ -34,7 +35,7 @@ class Gate:
 
     def __init__(self, model: Model, inner: Provider) -> None:
         self._model, self._inner = model, inner
-        self._places = asyncio.Semaphore(model.max_concurrent) if model.max_concurrent else contextlib.nullcontext()
+        self._places = Pool("calls", model.max_concurrent, keeps_room=False) if model.max_concurrent else None
         self._queue: deque[asyncio.Future[None]] = deque()
         self._next_release: asyncio.TimerHandle | None = None  # None while the gate stands open.
         self._opens_at = 0.0
@@ -42,7 +43,7 @@ class Gate:
 
     async def answer(self, request: ModelRequest, draft: Draft) -> None:
         clock = asyncio.get_running_loop().time
-        async with self._places:
+        async with self._places.turn() if self._places else contextlib.nullcontext():
             deadline = clock() + request.max_wait_s
             while True:
                 if self._next_release:

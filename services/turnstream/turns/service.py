@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from turnstream.agents import Config, host
 from turnstream.agents.policy import info_of
+from turnstream.pools import Holder, on_behalf_of
 from turnstream.protocol.errors import CommandError
 from turnstream.providers import Providers
 from turnstream.store import Store
@@ -74,7 +75,8 @@ def _handler(runtime: AgentRuntime) -> Handler:
         if claim.lane == "shell":
             await run_shell(claim, agent, runtime.config.secret_variables)
         else:
-            with spans.invoking_agent(claim.log.state):
+            state = claim.log.state
+            with spans.invoking_agent(state), on_behalf_of(Holder.of(state.tenant, "session", state.session_id)):
                 await Driver(claim, runtime).drive()
             await store.spend.count(claim.log.state)  # Now, so that the tenant's cap holds for the next run.
 
