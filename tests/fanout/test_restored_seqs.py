@@ -10,4 +10,5 @@ async def test_the_feed_drops_a_repeat_but_not_another_event_with_the_same_seq(n
             event = Announcement("turn_start", 7, time, encode({"time": time}))
             await rig.store.feed.publish("s1", [("hash", event)])
 
-        assert [message.json["time"] for message in await raw.feed(rig.nc, namespace)] == [1, 2]
+        messages = await raw.feed(rig.nc, namespace)
+        assert [(message.json["time"], message.headers["ce-id"]) for message in messages] == [(1, "7:1"), (2, "7:2")]

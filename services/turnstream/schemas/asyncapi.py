@@ -20,7 +20,7 @@ _TRAITS = {
     "feed": {
         HASH_HEADER: "The hash of the commit that holds the event.",
         "ce-specversion": "1.0: the headers are those of CloudEvents' binary mode.",
-        "ce-id": "The event's seq. A restore can use it again, so drop repeats by sessionId, seq and time.",
+        "ce-id": "{seq}:{time}, which no other event of the session has, even after a restore.",
         "ce-source": "/{namespace}/sessions/{sessionId}",
         "ce-type": "turnstream.{type}",
         "ce-datacontenttype": "application/json",

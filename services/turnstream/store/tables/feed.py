@@ -92,7 +92,7 @@ class Feed:
         """The headers of CloudEvents' binary mode."""
         return {
             "ce-specversion": "1.0",
-            "ce-id": str(event.seq),
+            "ce-id": f"{event.seq}:{event.time}",  # A restore can use a seq again, but not with the same time.
             "ce-source": f"/{self._names.namespace}/sessions/{session_id}",
             "ce-type": f"turnstream.{event.type}",
             "ce-datacontenttype": "application/json",
