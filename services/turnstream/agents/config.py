@@ -28,7 +28,7 @@ _HTTP_SECRETS = frozenset({"TURNSTREAM_HTTP_TOKEN"})
 class Storage(Settings):
     """An idle session gives up its stream after `archive_after_s`, or sooner above `max_live_sessions`."""
 
-    replicas: Annotated[int, Field(ge=1, le=5)] = 1
+    replicas: Annotated[int, Field(ge=1, le=5)] | None = None  # Unset, a new namespace has 3 on a cluster.
     archive_after_s: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 3_600
     max_live_sessions: Count = 1_000
     feed_retention_s: Seconds | None = None  # Unset, the feed keeps the retention that it has: 7 days when new.

@@ -24,6 +24,7 @@ from turnstream.store.log.logs import Logs
 from turnstream.store.log.restores import RestoreWatch
 from turnstream.store.log.session_log import LogHooks, SessionLog
 from turnstream.store.tables.notices import AT_REST_S, Notices
+from turnstream.store.tables.replicas import settle_replicas
 from turnstream.store.tables.room import Room
 from turnstream.store.tables.tables import Tables
 from turnstream.store.tables.tenants import NO_LIMITS, Limits, Tenants
@@ -75,7 +76,7 @@ class Store(Tables):
         namespace: str,
         *,
         clock: Clock = system_clock,
-        replicas: int = 1,
+        replicas: int | None = None,
         max_live_sessions: int = 1_000,
         cache_bytes: int = 64 * 2**20,
         overwrite_deleted: bool = False,
@@ -83,8 +84,8 @@ class Store(Tables):
     ) -> Self:
         """Create the namespace's streams where they are missing."""
         bus, names = Bus(nc), Names(namespace)
-        check_server_version(bus, replicas)
-        streams = Streams(bus, replicas, overwrite_erased=overwrite_deleted)
+        check_server_version(bus, replicas or 1)
+        streams = Streams(bus, replicas or 1, overwrite_erased=overwrite_deleted)
         store = cls(
             streams,
             names,
@@ -103,7 +104,10 @@ class Store(Tables):
             raise
         return store
 
-    async def _prepare(self, replicas: int) -> None:
+    async def _prepare(self, configured_replicas: int | None) -> None:
+        await check_jetstream(self.bus, self.streams.replicas)
+        await settle_replicas(self, configured_replicas)
+        replicas = self.streams.replicas  # An account can have other limits for each number.
         limited = await check_jetstream(self.bus, replicas) is not None
         with suppress(TooManyStreams) if limited else nullcontext():
             await self.create_missing_streams()

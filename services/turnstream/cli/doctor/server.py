@@ -106,7 +106,7 @@ async def check(client: Client, config: Config | None, settings: Settings | Find
 
 
 def _version(client: Client, config: Config | None) -> Finding:
-    bus, replicas = Bus(client.nc), config.storage.replicas if config else 1
+    bus, replicas = Bus(client.nc), (config and config.storage.replicas) or 1
     if replicas > 1 and not bus.clustered:
         detail = f"The server is in no cluster, so it cannot keep {replicas} replicas."
         return Finding("server", "failed", detail, "Set storage.replicas to 1, or connect to a cluster.")
@@ -201,7 +201,7 @@ async def _streams(jetstream: JetStream, names: Names) -> list[Stream]:
 def _replicas(streams: list[Stream], config: Config | None) -> Finding:
     if not streams:
         return Finding("replicas", "ok", "There are no streams yet. `turnstream serve` makes them.")
-    wanted = config.storage.replicas if config else streams[0].config.num_replicas
+    wanted = max((config and config.storage.replicas) or 1, streams[0].config.num_replicas)  # The first is the feed.
     if others := [stream.config for stream in streams if stream.config.num_replicas != wanted]:
         name, count = others[0].name, others[0].num_replicas
         return Finding(

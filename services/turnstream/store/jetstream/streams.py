@@ -30,6 +30,7 @@ EXPECTED_SUBJECT_SEQ = "Nats-Expected-Last-Subject-Sequence"
 _NO_STREAM, _NO_MESSAGE, _NO_CONSUMER, _NAME_IN_USE = 10059, 10037, 10014, 10058
 _NOT_DELETED = (10043, 10057)
 _CONFLICTS = (10070, 10071, 10164)
+_CANNOT_REPLICATE = (10005, 10074, 10120)  # Too few servers, no cluster, and no such tier in the account.
 _FULL = (10023, 10028, 10047, 10077, 10002)
 _PASSING = (10008, 10009, 10118, 10158, 10167, 10202)
 _TOO_MANY_STREAMS, _TOO_MANY_CONSUMERS, _TOO_MANY_UNACKNOWLEDGED, _INVALID_STREAM = 10027, 10026, 10121, 10052
@@ -60,6 +61,11 @@ class TooManyStreams(CommandError):
             "The NATS account has as many streams as it may, and each session at work needs one. "
             "Send the request again when others have finished, or raise the account's max_streams.",
         )
+
+
+class CannotReplicate(CommandError):
+    def __init__(self, cause: str) -> None:
+        super().__init__("unavailable", f"NATS cannot keep that many copies of a stream: {cause}.")
 
 
 class Stored(NamedTuple):
@@ -116,11 +122,11 @@ class Streams:
     def __init__(self, bus: Bus, replicas: int, *, overwrite_erased: bool = False) -> None:
         self.bus = bus
         self.api_prefix = jetstream_api(bus.nc)
-        self._replicas, self.overwrites_erased = replicas, overwrite_erased
+        self.replicas, self.overwrites_erased = replicas, overwrite_erased
 
     async def create(self, name: str, subject: str, **config: Any) -> None:
         """Create the stream, unless it exists."""
-        config |= {"name": name, "subjects": [subject], "storage": "file", "num_replicas": self._replicas}
+        config |= {"name": name, "subjects": [subject], "storage": "file", "num_replicas": self.replicas}
         call, tolerated = f"STREAM.CREATE.{name}", (_NAME_IN_USE, _TOO_MANY_STREAMS)
         error = (await self._api(call, config, allow=(*tolerated, _INVALID_STREAM))).error
         if error and error.err_code == _INVALID_STREAM:
@@ -144,9 +150,10 @@ class Streams:
     async def config(self, name: str) -> dict[str, Any]:
         return (await self._api(f"STREAM.INFO.{name}", None)).config or {}
 
-    async def replicate_like(self, name: str) -> None:
-        """From now on, make streams with at least as many replicas as this one has."""
-        self._replicas = max(self._replicas, (await self.config(name))["num_replicas"])
+    async def add_replicas(self, name: str, at_least: int) -> None:
+        config = await self.config(name)
+        if config["num_replicas"] < at_least:
+            await self._api(f"STREAM.UPDATE.{name}", config | {"num_replicas": at_least})
 
     async def set_max_age(self, name: str, max_age_s: float) -> None:
         config = await self.config(name)
@@ -292,6 +299,8 @@ class Streams:
 def _failure(error: _Error) -> Exception:
     if error.err_code in _PASSING:
         return NoAnswer(error.description)
+    if error.err_code in _CANNOT_REPLICATE:
+        return CannotReplicate(error.description)
     if error.err_code in _FULL:
         return StoreFull(error.description)
     if error.err_code == _TOO_MANY_CONSUMERS:

@@ -42,7 +42,6 @@ async def restore(
             f"The namespace {store.names.namespace} is not empty, so nothing was restored. "
             "Restore into another namespace, or pass --replace to erase this one first.",
         )
-    await store.streams.replicate_like(store.names.feed_stream)  # The services' configuration may not be at hand.
     try:
         async with unfinished.until_done(store):
             if replace:
