@@ -18,7 +18,7 @@ SyncClient SyncFeed SyncInputQueue SyncSession connect_sync
 events messages replies
 CommandError ConfigError TurnstreamError
 SessionPoint
-File ImageContent TextContent ToolResult
+Citation File ImageContent TextContent ToolResult
 ToolContext ToolReply Defer ClientTool
 Draft HttpProvider ModelError ModelRequest Price Provider ProviderModel
 Model Storage Tenants Workers serve user_token
@@ -32,7 +32,7 @@ def test_the_public_names_are_exactly_these():
 @pytest.mark.parametrize(
     ("value", "members"),
     [
-        (turnstream.Draft(), "call content say stop_reason think usage"),
+        (turnstream.Draft(), "add call content parts say stop_reason think usage"),
         (turnstream.ModelError("final", "No."), "kind message retry_after_ms status unavailable"),
         (turnstream.Price(input=1, output=1), ""),
         (turnstream.Model(api="openai-chat", id="m"), "effort key missing_key"),

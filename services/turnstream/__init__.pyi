@@ -46,6 +46,7 @@ from turnstream.protocol.errors import CommandError as CommandError
 from turnstream.protocol.errors import ConfigError as ConfigError
 from turnstream.protocol.errors import TurnstreamError as TurnstreamError
 from turnstream.protocol.events import SessionPoint as SessionPoint
+from turnstream.protocol.messages import Citation as Citation
 from turnstream.protocol.messages import File as File
 from turnstream.protocol.messages import ImageContent as ImageContent
 from turnstream.protocol.messages import TextContent as TextContent

@@ -6,7 +6,7 @@ import inspect
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from pydantic import PrivateAttr
@@ -19,12 +19,12 @@ from turnstream.engine.timers import timer_for
 from turnstream.protocol.commands import Schedule, Unschedule
 from turnstream.protocol.errors import ConfigError
 from turnstream.protocol.events import TimerSet
-from turnstream.protocol.messages import ToolResult, Usage
+from turnstream.protocol.messages import TextContent, ToolResult, Usage
 from turnstream.protocol.tools import Tool, ToolContext, ToolReply, ToolRequest
 from turnstream.protocol.wire import JsonObject
 from turnstream.providers import Draft, LocalModel, ModelError, ModelRequest
 
-__all__ = ["Call", "Hold", "ModelError", "MovableClock", "RecordingContext", "ScriptedModel", "Think"]
+__all__ = ["Call", "Hold", "ModelError", "MovableClock", "RecordingContext", "ScriptedModel", "Stop", "Think"]
 
 
 class Call:
@@ -41,6 +41,13 @@ class Think:
         self.text = text
 
 
+class Stop:
+    """In a script: the answer counts as cut off by the output limit, as a refusal, or as paused."""
+
+    def __init__(self, reason: Literal["length", "refused", "paused"]) -> None:
+        self.reason = reason
+
+
 class Hold:
     """In a script: the model stops here until `release`, so that a test can act in the middle of an answer."""
 
@@ -54,7 +61,7 @@ class Hold:
         self._released.set()
 
 
-_Step = str | Call | Think | Hold | ModelError | Usage
+_Step = str | TextContent | Call | Think | Stop | Hold | ModelError | Usage
 _Steps = _Step | Sequence[_Step]
 _Answer = _Steps | Callable[[ModelRequest], _Steps | Awaitable[_Steps]]
 
@@ -62,9 +69,9 @@ _Answer = _Steps | Callable[[ModelRequest], _Steps | Awaitable[_Steps]]
 class ScriptedModel(LocalModel):
     """Gives its answers in order, one to each request, and keeps the `requests`.
 
-    An answer is a step or a list of steps: text, `Call`, `Think`, `Hold`, a `ModelError` to raise, or the `Usage`
-    to report. It may also be a function of the request that returns one. After the last answer comes `then`, for
-    ever, or else an error. Other keywords are those of `Model`, such as `context_window`.
+    An answer is a step or a list of steps: text, `Call`, `Think`, `Stop`, `Hold`, a `ModelError` to raise, or the
+    `Usage` to report. It may also be a function of the request that returns one. After the last answer comes `then`,
+    for ever, or else an error. Other keywords are those of `Model`, such as `context_window`.
     """
 
     id: str = "scripted"
@@ -104,6 +111,10 @@ async def _play(step: object, draft: Draft, call_id: str) -> None:
     match step:
         case str():
             await draft.say(step)
+        case TextContent():
+            await draft.add(step)
+        case Stop():
+            draft.stop_reason = step.reason
         case Think():
             await draft.think(step.text)
         case Call():

@@ -87,7 +87,7 @@ class _Answer:
         at, delta = step.content_index, step.delta or ""
         match step.type, block:
             case "text_start", None:
-                return TextContent(text="")
+                return TextContent(text="", commentary=step.commentary)
             case "thinking_start", None:
                 return ThinkingContent(thinking="")
             case "toolcall_start", None:

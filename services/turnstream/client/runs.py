@@ -61,7 +61,7 @@ class Run:
             raise RunFailed("The run ended before it reached its queued input.", None, run.run_id)
         if finished and finished.outcome not in ("completed", "aborted", "cleared"):  # Failed, or a newer outcome.
             message = finished.error_message or f"The run's outcome is {finished.outcome!r}."
-            raise RunFailed(message, finished.error_code, run.run_id)
+            raise RunFailed(message, finished.error_code, run.run_id, finished.incomplete)
         if (
             not finished
             or finished.outcome != "completed"
@@ -72,6 +72,8 @@ class Run:
         return RunResult(
             output=finished.output if kind is None else typed_output(kind, finished.output, run.run_id),
             text=finished.text or "",
+            citations=tuple(finished.citations or ()),
+            incomplete=finished.incomplete,
             usage=finished.usage,
             run_id=run.run_id,
             input_id=run.input_id,

@@ -11,7 +11,7 @@ from typing_extensions import TypeVar
 
 from turnstream.protocol.errors import TurnstreamError
 from turnstream.protocol.events import AnyLoggedEvent, FailureCode, SessionPoint
-from turnstream.protocol.messages import File, ImageContent, Message, ThinkingLevel, Usage
+from turnstream.protocol.messages import Citation, File, ImageContent, Incomplete, Message, ThinkingLevel, Usage
 from turnstream.protocol.replies import SessionState
 from turnstream.protocol.wire import JsonObject
 
@@ -74,6 +74,7 @@ class RunResult(Generic[OutputT]):
     """The final answer to a run's prompt, and the tokens it took. `point` is where the run settled.
 
     `output` is of the run's `output_type`. With only a schema it is plain JSON, and with neither it is None.
+    `incomplete` is set only for an agent with `allow_incomplete`.
     """
 
     text: str
@@ -82,13 +83,21 @@ class RunResult(Generic[OutputT]):
     input_id: str
     point: SessionPoint
     output: OutputT = None  # type: ignore[assignment]
+    citations: tuple[Citation, ...] = ()
+    incomplete: Incomplete | None = None
 
 
 class RunFailed(TurnstreamError):
-    """The run ended without an answer. The session can take the next prompt."""
+    """The run ended without an answer. The session can take the next prompt.
 
-    def __init__(self, message: str, code: FailureCode | None, run_id: str) -> None:
-        super().__init__(message, code, run_id)
+    `incomplete` is set if the model did answer, but was cut off, refused or said nothing.
+    """
+
+    def __init__(
+        self, message: str, code: FailureCode | None, run_id: str, incomplete: Incomplete | None = None
+    ) -> None:
+        super().__init__(message, code, run_id, incomplete)
+        self.incomplete = incomplete
         self.message = message
         self.code = code
         self.run_id = run_id

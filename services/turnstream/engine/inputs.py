@@ -10,7 +10,7 @@ from turnstream.protocol import events as ev
 from turnstream.protocol import replies
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.limits import MAX_QUEUED_BYTES, MAX_QUEUED_INPUTS
-from turnstream.protocol.messages import Incomplete, Message, Usage, UserMessage
+from turnstream.protocol.messages import Citation, Incomplete, Message, Usage, UserMessage
 from turnstream.protocol.wire import clip
 
 QUEUE_TEXT_CHARS = 200_000
@@ -125,12 +125,14 @@ def finish(step: Step, outcome: ev.Outcome, error: str | None = None, code: ev.F
     if input_ids := [run.prompt.id] if run.prompt else list(run.unanswered):
         text = run.answer.text if run.answer and outcome == "completed" else None
         output = run.output if outcome == "completed" else None
+        citations = list(dict.fromkeys(run.answer.citations)) if run.answer and outcome == "completed" else None
         incomplete = run.answer.incomplete if run.answer and not run.prompt and outcome != "aborted" else None
         _finish(
             step,
             input_ids,
             outcome,
             incomplete=incomplete,
+            citations=citations,
             usage=run.input_usage,
             text=text,
             output=output,
@@ -148,6 +150,7 @@ def _finish(
     text: str | None = None,
     output: object = None,
     incomplete: Incomplete | None = None,
+    citations: list[Citation] | None = None,
     error: str | None = None,
     code: ev.FailureCode | None = None,
 ) -> None:
@@ -159,6 +162,7 @@ def _finish(
             text=text,
             output=output,
             incomplete=incomplete,
+            citations=citations or None,
             error_message=error,
             error_code=code,
             key=step.state.key,

@@ -18,7 +18,7 @@ from turnstream.protocol.events import (
     WaitKind,
     WaitStarted,
 )
-from turnstream.protocol.messages import AssistantMessage, Incomplete, Message, ThinkingLevel, Usage
+from turnstream.protocol.messages import AssistantMessage, Citation, Incomplete, Message, ThinkingLevel, Usage
 from turnstream.protocol.wire import JsonObject, Wire
 
 
@@ -85,6 +85,7 @@ class Finished(Wire, frozen=True, kw_only=True):
     tenant: str | None = None
     output: Any = None
     incomplete: Incomplete | None = None
+    citations: list[Citation] | None = None
 
 
 class NothingPending(Wire, frozen=True, kw_only=True, omit_defaults=False):

@@ -135,6 +135,8 @@ class BlockWriter:
     def cite(self, block: Block, url: object, title: object, text: object = None) -> None:
         """Add a source to a text block, once. Whatever a server sent that is no text counts as absent."""
         url, title, text = (valid_text(one) if one and isinstance(one, str) else None for one in (url, title, text))
+        if url and not url.lower().startswith(("https://", "http://")):  # A page will make a link of it.
+            url, title = None, title or url
         citation = Citation(url=url, title=title, text=text)
         if (url or title or text) and citation not in block.citations:
             self.count(encode(citation).decode())

@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from turnstream.protocol.events.base import FailureCode, LoggedEvent, Outcome
 from turnstream.protocol.formats import since
 from turnstream.protocol.messages import (
+    Citation,
     Incomplete,
     Usage,
     UserMessage,
@@ -54,3 +55,4 @@ class InputFinished(LoggedEvent, frozen=True, kw_only=True, tag="input_finished"
     tenant: Annotated[str | None, since(1)] = None
     output: Annotated[Any, since(2)] = None
     incomplete: Annotated[Incomplete | None, since(1)] = None
+    citations: Annotated[list[Citation] | None, since(1)] = None
