@@ -3,13 +3,16 @@
 from contextlib import suppress
 
 from tests.engine.story import Story
-from turnstream.engine import children, effects, lifecycle
-from turnstream.engine.state import Report, SendCommand, Spawn
+from turnstream.engine import children, effects, lifecycle, permits
+from turnstream.engine.state import Report, SendCommand, Spawn, Verdict
 from turnstream.protocol.errors import CommandError
 
 
 class Family:
-    def __init__(self, **policy):
+    """`child_policy` has the keywords of each child's `Policy`, and the others are the parent's."""
+
+    def __init__(self, child_policy=None, **policy):
+        self.child_policy = child_policy or {}
         self.parent = Story(**policy)
         self.members = {"s": self.parent}
 
@@ -17,12 +20,16 @@ class Family:
         match effect.body:
             case Spawn() if effect.target not in self.members:
                 self.members[effect.target] = child = Story(
-                    lambda step: lifecycle.spawn(step, effect.target, effect.body, sender.state, sender.host)
+                    lambda step: lifecycle.spawn(step, effect.target, effect.body, sender.state, sender.host),
+                    **self.child_policy,
                 )
+                child.now_ms = sender.now_ms
                 child.work()
             case Report():
                 progress, child_id = children.progress_of(sender.state), sender.state.session_id
                 self.members[effect.target].commit(lambda step: children.hear(step, child_id, progress, reported=True))
+            case Verdict():
+                self.members[effect.target].commit(lambda step: permits.receive(step, effect.body))
             case SendCommand():
                 with suppress(CommandError):
                     self.send(effect.target, effects.command_of(effect))
@@ -33,13 +40,18 @@ class Family:
 
     def deliver(self):
         """Deliver all that is owed, each effect twice, as after a crash."""
-        while sender := next((member for member in self.members.values() if member.state.effects), None):
+        while sender := self._next_sender():
             effect = sender.state.effects[0]
             for _ in range(2):
                 self.deliver_one(sender, effect)
             sender.commit(lambda step, effect=effect: effects.delivered(step, [effect.id]))
-        for member in self.members.values():
-            member.work()
+
+    def _next_sender(self):
+        """When nothing is owed, workers take up what is due, which may leave more to deliver."""
+        if not any(member.state.effects for member in self.members.values()):
+            for member in self.members.values():
+                member.work()
+        return next((member for member in self.members.values() if member.state.effects), None)
 
     def hand_over(self, parent, call_id, **args):
         """Carry out a call of a sub-agent, and return the child, if there is one."""

@@ -189,6 +189,9 @@ class Story:
     def tool_returns(self, call_id, *parts):
         self.advance(lambda step: calls.end(step, call_id, ToolResult(content=blocks(parts)), is_error=False))
 
+    def tool_sends(self, command):
+        return self.commit(lambda step: commands.decide(step, command, commands.Facts(by_tool=True)))
+
     def tool_asks(self, call_id, timeout_s=None):
         self.advance(lambda step: approvals.ask(step, call_id, {}, approvals.Request(None, timeout_s)))
         return self.events(ev.ApprovalRequested)[-1].approval_id

@@ -110,9 +110,10 @@ class Compaction(Settings):
 
 
 class Budget(Settings):
-    """The tokens that one run, and a whole session, may use. None is no limit."""
+    """What one run, and a whole session, may use together with all that descends from it. None is no limit."""
 
     run_tokens: Count | None = None
+    run_cost: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     session_tokens: Count | None = None
 
 

@@ -25,6 +25,8 @@ def policy_of(
     if guest and guest.model == model_name and model_name not in config.model_names:
         model = None
     choices = ", ".join(config.model_names)
+    others = filter(None, [*config.fallback_names(agent), config.summary_model_name(agent)])
+    askable = [one for one in (model, *map(config.model, others)) if one]
     policy = Policy(
         api=model.api if model else "unknown",
         model=model.id if model else model_name,
@@ -41,7 +43,10 @@ def policy_of(
         max_turns=agent.max_turns,
         allows_incomplete=agent.allow_incomplete,
         run_tokens=agent.budget.run_tokens,
+        run_cost=agent.budget.run_cost,
         session_tokens=agent.budget.session_tokens,
+        max_tokens=max((one.max_tokens for one in askable), default=0),
+        rates=_highest_rates(askable),
         fallbacks=len(agent.fallback),
         max_retries=agent.retry.max_retries,
         retry_for_ms=None if agent.retry.for_s is None else round(agent.retry.for_s * 1000),
@@ -53,6 +58,14 @@ def policy_of(
         keep_recent_tokens=agent.compaction.keep_recent_tokens,
     )
     return policy, model
+
+
+def _highest_rates(models: list[Model]) -> tuple[float, float] | None:
+    prices = [model.price for model in models if model.price]
+    if not models or len(prices) < len(models):
+        return None
+    input_rate = max(max(price.input, price.cache_write or 0) for price in prices)
+    return input_rate / 1_000_000, max(price.output for price in prices) / 1_000_000
 
 
 def info_of(config: Config, agent: Agent) -> AgentInfo:

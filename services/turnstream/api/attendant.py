@@ -8,8 +8,8 @@ from weakref import WeakValueDictionary
 from cachetools import LRUCache
 
 from turnstream.api.alarm import Alarm
-from turnstream.engine import children, effects, work
-from turnstream.engine.state import Effect, Report, SendCommand, Spawn
+from turnstream.engine import children, effects, permits, work
+from turnstream.engine.state import Effect, Report, SendCommand, Spawn, Verdict
 from turnstream.engine.step import Step
 from turnstream.protocol import commands as cmd
 from turnstream.protocol.errors import CommandError
@@ -104,9 +104,11 @@ class Attendant:
     async def _attend_to(self, log: SessionLog) -> float | None:
         store = self._store
         await log.commit(lambda step: None, holding=_HOLDING)
+        # While children are being made or ask for permits, a look at all of them each time would cost too much.
+        in_touch = log.state.permits and log.state.effects
         just_made = {effect.target for effect in log.state.effects if isinstance(effect.body, Spawn)}
         await self.deliver_effects(log)
-        if not just_made:
+        if not (just_made or in_touch):
             for child_id in log.state.children:
                 await self.look_up_child(log, child_id)
         if (at_ms := work.next_look_ms(log.state, store.clock())) and at_ms <= store.clock():
@@ -134,7 +136,18 @@ class Attendant:
 
                 try:
                     parent = await self._store.logs.cached(effect.target)
-                    if not await parent.commit(hear):
+                    if await parent.commit(hear):
+                        return
+                    self._check_absence_is_certain(effect)
+                except (Deleted, Damaged):
+                    pass
+                except NotFound:
+                    await rebuild.check_absent(self._store, effect.target)
+                await log.commit(permits.lose_parent, holding=_HOLDING)
+            case Verdict() as verdict:
+                try:
+                    asker = await self._store.logs.cached(effect.target)
+                    if not await asker.commit(lambda step: permits.receive(step, verdict)):
                         self._check_absence_is_certain(effect)
                 except (Deleted, Damaged):
                     pass

@@ -1,26 +1,54 @@
-"""How many tokens a run may still use, and whether its tenant may spend more. A sub-agent's count for its parent."""
+"""Whether a run, with all that descends from it, is within its budgets, and whether its tenant may spend more."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from turnstream.engine.fold import run_of
 from turnstream.engine.policy import Policy
-from turnstream.engine.state import State
+from turnstream.engine.state import NO_USAGE, Limits, Permit, State
 from turnstream.protocol.replies import TenantInfo
 
 
-class _Budget(NamedTuple):
-    scope: str
-    spent: int
-    limit: int
-    remedy: str
+def limits_of(state: State, policy: Policy) -> Limits:
+    allowed = state.task.tokens if state.task and not state.task.answer else None
+    session_tokens = min((limit for limit in (policy.session_tokens, allowed) if limit is not None), default=None)
+    return Limits(policy.run_tokens, policy.run_cost, session_tokens)
 
 
 def exceeded(state: State, policy: Policy) -> str | None:
-    for scope, spent, limit, remedy in _budgets(state, policy):
-        if spent >= limit:
-            return f"The {scope} has used {spent:,} tokens of its budget of {limit:,}. Raise {remedy}."
+    """Why the run may call no model, if it may not."""
+    if (permit := state.own_permit) and permit.refusal:
+        return permit.refusal
+    return refusal(state, run_of(state).origin, limits_of(state, policy), priced=bool(policy.rates or policy.fault))
+
+
+def refusal(state: State, origin: str, limits: Limits, *, priced: bool) -> str | None:
+    used = state.origin_usage.get(origin, NO_USAGE)
+    for scope, spent, limit, key in (
+        ("run", used.total_tokens, limits.run_tokens, "run_tokens"),
+        ("run", used.cost or 0, limits.run_cost, "run_cost"),
+        ("session", state.usage.total_tokens, limits.session_tokens, "session_tokens"),
+    ):
+        if limit is not None and spent >= limit:
+            amount = f"spent {spent:,.10g}" if key == "run_cost" else f"used {spent:,} tokens"
+            return f"The {scope} has {amount} of its budget of {limit:,}. Raise budget.{key}."
+    if limits.run_cost is not None and not priced:
+        return (
+            "A model that may be asked has no price, so it cannot run under budget.run_cost. "
+            "Give a price to the model, its fallbacks and the model that writes summaries."
+        )
     return None
+
+
+def has_room(state: State, permit: Permit, held: Sequence[Permit]) -> bool:
+    """Whether the permit's budgets would have something left if each call that is under way used all that it may."""
+    limits, used = permit.limits, state.origin_usage.get(permit.origin, NO_USAGE)
+    of_origin = [other.call for other in held if other.origin == permit.origin]
+    at_most = (
+        (used.total_tokens + sum([call.tokens for call in of_origin]), limits.run_tokens),
+        ((used.cost or 0) + sum([call.cost or 0 for call in of_origin]), limits.run_cost),
+        (state.usage.total_tokens + sum([other.call.tokens for other in held]), limits.session_tokens),
+    )
+    return all(limit is None or amount < limit for amount, limit in at_most)
 
 
 def cap_refusal(tenant: TenantInfo | None, model: str, *, priced: bool) -> str | None:
@@ -35,16 +63,3 @@ def cap_refusal(tenant: TenantInfo | None, model: str, *, priced: bool) -> str |
     if not priced:
         return f"The model {model} has no price, so it cannot run under the tenant's monthly cost. Give it a price."
     return None
-
-
-def tokens_left(state: State, policy: Policy) -> int | None:
-    return min((max(0, budget.limit - budget.spent) for budget in _budgets(state, policy)), default=None)
-
-
-def _budgets(state: State, policy: Policy) -> Iterator[_Budget]:
-    if policy.run_tokens is not None:
-        yield _Budget("run", run_of(state).tokens, policy.run_tokens, "budget.run_tokens")
-    if policy.session_tokens is not None:
-        yield _Budget("session", state.usage.total_tokens, policy.session_tokens, "budget.session_tokens")
-    if state.task and state.task.tokens is not None and not state.task.answer:
-        yield _Budget("sub-agent", state.usage.total_tokens, state.task.tokens, "its parent's budget")

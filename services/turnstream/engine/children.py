@@ -9,31 +9,39 @@ from collections.abc import Callable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from turnstream.engine import calls, effects, inputs, notes, timers, waits
-from turnstream.engine.budgets import tokens_left
+from turnstream.engine import budgets, calls, effects, inputs, notes, pace, permits, timers, waits
 from turnstream.engine.fold import fingerprint
 from turnstream.engine.policy import Policy
-from turnstream.engine.state import NO_USAGE, Child, Report, Spawn, State, Task, wait_id_of
+from turnstream.engine.state import NO_USAGE, Child, Limits, PlannedCall, Report, Spawn, State, Task, wait_id_of
 from turnstream.engine.step import Step
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
-from turnstream.protocol.limits import MAX_CHILD_DEPTH, MAX_CHILDREN, MAX_WORKING_CHILDREN
+from turnstream.protocol.limits import MAX_CHILD_DEPTH, MAX_CHILDREN, MAX_SHOWN_CHILD_WAITS, MAX_WORKING_CHILDREN
 from turnstream.protocol.messages import TextContent, Usage, UserMessage
 from turnstream.protocol.tools import Defer
 from turnstream.protocol.wire import JsonObject, encode
 
 IMPORT_GRACE_MS = 600_000
 """After an import, a child that does not exist may be the next file to be imported."""
+CLOSED_AT_ONCE = 64
 
 
 class Progress(Struct, frozen=True):
-    """How a child's task stands at its event `seq`."""
+    """How a child's task stands at its event `seq`.
+
+    The last three fields are for a child that shares a budget. `planned` are the model calls that its tree wants to
+    make or is making. `lingers` says that its task has left work behind. They may change with no event, and so they
+    have a `revision`.
+    """
 
     seq: int
     usage: Usage = NO_USAGE
     open: tuple[ev.ApprovalRequested | ev.WaitStarted, ...] = ()
     ended: tuple[ev.ApprovalResolved | ev.WaitEnded, ...] = ()
     answer: ev.InputFinished | None = None
+    planned: tuple[PlannedCall, ...] = ()
+    lingers: bool = False
+    revision: int = 0
 
 
 def spawn(step: Step, call_id: str, args: JsonObject, policy: Policy, traceparent: str | None) -> None:
@@ -44,12 +52,22 @@ def spawn(step: Step, call_id: str, args: JsonObject, policy: Policy, traceparen
     if refusal := _refusal(state):
         calls.fail(step, call_id, f"Not run: {refusal} Do the task yourself.")
         return
+    if overspent := budgets.exceeded(state, policy):
+        calls.fail(step, call_id, f"Not run. {overspent}")
+        return
     child_id = f"{call.name[:40]}-{fingerprint([state.session_id, call.idempotency_key])}"
     # A child's first answer is all that its parent gets. So until then, its own children do not run in the background.
     background = bool(args.get("background")) and not (state.task and not state.task.answer)
     wait_id = None if background else waits.id_for(call)
-    step.note(notes.ChildAdded(child=Child(child_id, call.name, call_id, step.run.id, state.seq, wait_id)))
-    task = Task(depth=_depth(state) + 1, tokens=tokens_left(state, policy))
+    run, limits = step.run, budgets.limits_of(state, policy)
+    child = Child(child_id, call.name, call_id, run.id, state.seq, wait_id, origin=run.follows)
+    task = Task(depth=_depth(state) + 1, unattended=run.unattended, start_at=pace.add_link(step) if background else 0)
+    if limits != Limits() or permits.is_charged_to_parent(state, run.origin):
+        child = replace(child, limits=limits)
+        task = replace(task, shares_budget=True, parents_call=permits.last_call(state))
+    step.note(notes.ChildAdded(child=child))
+    if task.start_at:
+        step.emit(ev.ChainSlowed(until=task.start_at, child_id=child_id))
     effects.owe(step, child_id, Spawn(call.name, args["task"], call_id, task, traceparent))
     if background:
         text = f"Started in the background, as session {child_id}. Its answer will come in a later message."
@@ -65,7 +83,16 @@ def progress_of(state: State) -> Progress:
     for_people = [
         wait for wait in waits.open_events(state) if isinstance(wait, ev.ApprovalRequested) or wait.kind == "question"
     ]
-    return Progress(state.seq, state.usage, tuple(for_people), state.task.ended_waits, state.task.answer)
+    return Progress(
+        seq=state.seq,
+        usage=state.usage,
+        open=tuple(sorted(for_people, key=lambda wait: wait.seq)[:MAX_SHOWN_CHILD_WAITS]),
+        ended=state.task.ended_waits,
+        answer=state.task.answer,
+        planned=permits.for_parent(state),
+        lingers=state.task.shares_budget and state.task_origin in state.origins_going_on,
+        revision=state.revision,
+    )
 
 
 def report(step: Step) -> None:
@@ -82,14 +109,21 @@ def hear(step: Step, child_id: str, progress: Progress, *, reported: bool) -> No
     or ended, or the child has answered.
     """
     child = step.state.children.get(child_id)
+    if not child:
+        return
     # A child that was imported from an earlier export than its parent may answer at a `seq` that was heard before.
-    if not child or (progress.seq <= child.heard_seq and not progress.answer):
+    ends = progress.answer and (child.wanted or not progress.lingers)
+    if (progress.revision, progress.seq) <= (child.heard_revision, child.heard_seq) and not ends:
         return
     before = len(step.records)
     _mirror(step, child, progress if child.wanted and not progress.answer else replace(progress, open=()))
-    if reported or progress.answer or len(step.records) > before:
-        step.note(notes.ChildHeard(child_id=child_id, seq=progress.seq, total=progress.usage))
-    if answer := progress.answer:
+    permits.hear(step, child, progress.planned)
+    if reported or ends or len(step.records) > before:
+        step.note(
+            notes.ChildHeard(child_id=child_id, seq=progress.seq, total=progress.usage, revision=progress.revision)
+        )
+    if ends and (answer := progress.answer):
+        step.note(notes.ChildLingers(child_id=child_id) if progress.lingers else notes.ChildRemoved(child_id=child_id))
         failed = answer.outcome != "completed"
         reason = f"It failed: {answer.error_message}" if answer.outcome == "failed" else "It was stopped."
         text = answer.text or "" if answer.output is None else encode(answer.output).decode()
@@ -100,6 +134,7 @@ def lose(step: Step, child_id: str, reason: str) -> None:
     """Give the parent an error in place of the answer of a child that will never give one."""
     if child := step.state.children.get(child_id):
         _mirror(step, child, Progress(0))
+        step.note(notes.ChildRemoved(child_id=child_id))
         _finish(step, child, f"The sub-agent did not finish. {reason}", failed=True)
 
 
@@ -133,6 +168,15 @@ def dismiss_unwanted(step: Step) -> None:
     dismiss(step, unwanted)
 
 
+def close_all(step: Step) -> None:
+    """Close every child of a closing session, a few at a time. One that has answered may still have timers."""
+    state = step.state
+    if not state.closing or any(effects.is_command(effect, "close") for effect in state.effects):
+        return
+    for child_id in state.child_ids[state.children_closed :][:CLOSED_AT_ONCE]:
+        effects.owe_command(step, child_id, cmd.Close())
+
+
 def route(state: State, command: cmd.Command) -> tuple[str, cmd.Command] | None:
     """If the command answers a child's approval or question: that child, and what to send it instead.
 
@@ -150,7 +194,7 @@ def route(state: State, command: cmd.Command) -> tuple[str, cmd.Command] | None:
 def _refusal(state: State) -> str | None:
     if _depth(state) >= MAX_CHILD_DEPTH:
         return f"sub-agents nest at most {MAX_CHILD_DEPTH} deep."
-    if len(state.children) >= MAX_WORKING_CHILDREN:
+    if sum([child.wanted for child in state.children.values()]) >= MAX_WORKING_CHILDREN:
         return f"at most {MAX_WORKING_CHILDREN} sub-agents of a session work at once."
     return f"a session may have {MAX_CHILDREN:,} sub-agents." if len(state.child_ids) >= MAX_CHILDREN else None
 
@@ -184,7 +228,6 @@ def _is_being_answered(state: State, wait: ev.ApprovalRequested | ev.WaitStarted
 
 
 def _finish(step: Step, child: Child, text: str, failed: bool) -> None:
-    step.note(notes.ChildRemoved(child_id=child.id))
     if not child.wanted:
         return
     if not child.wait_id:
@@ -195,6 +238,7 @@ def _finish(step: Step, child: Child, text: str, failed: bool) -> None:
             metadata={"childId": child.id},
             timestamp=step.now_ms,
         )
+        step.note(notes.InputCaused(input_id=message.input_id, origin=child.charged_to))
         inputs.accept(step, message, "followUp")
     elif call := waits.find(step.state, child.wait_id):
         waits.give_result(step, call, waits.text_resolution(text, is_error=failed, details={"childId": child.id}))

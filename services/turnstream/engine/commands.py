@@ -35,6 +35,7 @@ class Facts(Struct, frozen=True):
     host: replies.AgentInfo | None = None
     past: State | None = None
     traceparent: str | None = None
+    by_tool: bool = False  # A tool of the run in progress sends the command, and not a caller.
 
 
 NO_FACTS = Facts()
@@ -158,7 +159,7 @@ def _carry_out(step: Step, command: cmd.Write, facts: Facts) -> Wire | None:
         case cmd.Resolve():
             input_commands.resolve(step, command)
         case cmd.Schedule():
-            return timers.schedule(step, command)
+            return timers.schedule(step, command, by_tool=facts.by_tool)
         case cmd.Unschedule():
             timers.cancel(step, command.timer_id, "unscheduled")
         case cmd.Close() | cmd.Delete():

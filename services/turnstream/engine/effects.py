@@ -25,6 +25,10 @@ def owe_command(step: Step, target: str, command: cmd.Write) -> None:
     owe(step, target, SendCommand(_NAME_OF[type(command)], msgspec.to_builtins(command)))
 
 
+def is_command(effect: Effect, name: str) -> bool:
+    return isinstance(effect.body, SendCommand) and effect.body.name == name
+
+
 def command_of(effect: Effect) -> cmd.Command:
     body = effect.body
     assert isinstance(body, SendCommand)

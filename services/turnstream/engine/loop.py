@@ -10,7 +10,20 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from turnstream.engine import answers, budgets, calls, children, inputs, notes, outputs, shell, timers, waits, work
+from turnstream.engine import (
+    answers,
+    budgets,
+    calls,
+    children,
+    inputs,
+    notes,
+    outputs,
+    permits,
+    shell,
+    timers,
+    waits,
+    work,
+)
 from turnstream.engine.answers import Failure
 from turnstream.engine.policy import Policy
 from turnstream.engine.prompt.cut import over_threshold
@@ -85,6 +98,8 @@ def apply_due(step: Step) -> None:
         _finish_when_idle(step)
     timers.fire_due(step)
     children.dismiss_unwanted(step)
+    children.close_all(step)
+    permits.decide(step)
     children.report(step)
 
 
@@ -177,7 +192,8 @@ def _between_turns(step: Step, policy: Policy) -> None:
         answers.end_loop(step)
     limit = _limit_reached(state, policy)
     if healthy and not limit and over_threshold(state, policy):
-        step.emit(ev.CompactionStart(reason="threshold"))
+        if permits.obtain(step, policy):
+            step.emit(ev.CompactionStart(reason="threshold"))
     elif not goes_on:
         settle(step)
     elif run.answer_is_final and (limit or run.all_turns >= policy.max_turns):
@@ -185,7 +201,7 @@ def _between_turns(step: Step, policy: Policy) -> None:
         inputs.finish(step, "completed")
         answers.end_loop(step)
         settle(step)
-    else:
+    elif limit or permits.obtain(step, policy):
         _start_turn(step, policy, limit)
 
 

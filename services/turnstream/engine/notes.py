@@ -1,10 +1,22 @@
 """Private records. They are folded like events, but have no `seq` and reach no subscriber."""
 
-from typing import Any, ClassVar, Literal, get_args
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
-from turnstream.engine.state import Child, Effect, Entry, Hook, Lane, RequestPart, Resolution, Task
+from turnstream.engine.state import (
+    Child,
+    Effect,
+    Entry,
+    Hook,
+    Lane,
+    Permit,
+    PermitStatus,
+    RequestPart,
+    Resolution,
+    Task,
+)
 from turnstream.protocol.commands import AbortQueue, ClientTool, GuestRef
 from turnstream.protocol.events import AnyLoggedEvent
+from turnstream.protocol.formats import since
 from turnstream.protocol.messages import ThinkingLevel, Usage, UserMessage
 from turnstream.protocol.wire import JsonObject, Wire
 
@@ -215,6 +227,7 @@ class ChildHeard(Note, frozen=True, kw_only=True, tag="_child_heard"):
     child_id: str
     seq: int
     total: Usage
+    revision: Annotated[int, since(3)] = 0
 
 
 class ChildDismissed(Note, frozen=True, kw_only=True, tag="_child_dismissed"):
@@ -227,6 +240,60 @@ class ChildRemoved(Note, frozen=True, kw_only=True, tag="_child_removed"):
     since_format: ClassVar[int] = 2
 
     child_id: str
+
+
+class ChildLingers(Note, frozen=True, kw_only=True, tag="_child_lingers"):
+    """The child has answered, but has left work behind that uses the parent's budget."""
+
+    since_format: ClassVar[int] = 3
+
+    child_id: str
+
+
+class PermitAsked(Note, frozen=True, kw_only=True, tag="_permit"):
+    since_format: ClassVar[int] = 3
+
+    permit: Permit
+
+
+class PermitDecided(Note, frozen=True, kw_only=True, tag="_permit_decided"):
+    since_format: ClassVar[int] = 3
+
+    id: str
+    status: PermitStatus
+    refusal: str | None = None
+
+
+class PermitsEnded(Note, frozen=True, kw_only=True, tag="_permits_ended"):
+    since_format: ClassVar[int] = 3
+
+    ids: list[str]
+
+
+class InputCaused(Note, frozen=True, kw_only=True, tag="_input_caused"):
+    """The input that is accepted next descends from this run."""
+
+    since_format: ClassVar[int] = 1
+
+    input_id: str
+    origin: str
+
+
+class TimerCaused(Note, frozen=True, kw_only=True, tag="_timer_caused"):
+    """The timer that was just set descends from this run."""
+
+    since_format: ClassVar[int] = 1
+
+    timer_id: str
+    origin: str
+
+
+class ChainLinked(Note, frozen=True, kw_only=True, tag="_chain_linked"):
+    """A run that no caller started has left a timer or a background sub-agent behind."""
+
+    since_format: ClassVar[int] = 1
+
+    paid_until: int
 
 
 class Archived(Note, frozen=True, kw_only=True, tag="_archived"):
@@ -270,6 +337,13 @@ AnyNote = (
     | ChildHeard
     | ChildDismissed
     | ChildRemoved
+    | ChildLingers
+    | PermitAsked
+    | PermitDecided
+    | PermitsEnded
+    | InputCaused
+    | TimerCaused
+    | ChainLinked
     | Archived
     | Woken
 )

@@ -23,7 +23,10 @@ class Policy(Struct, frozen=True, kw_only=True):
     follow_up_mode: QueueMode
     max_turns: int
     run_tokens: int | None
+    run_cost: float | None
     session_tokens: int | None
+    max_tokens: int  # The longest answer of any model that the run may ask.
+    rates: tuple[float, float] | None  # The highest price of a token in and of a token out. None if a model has none.
     fallbacks: int
     max_retries: int
     retry_for_ms: int | None

@@ -5,7 +5,7 @@ appended to, and copied with the state.
 """
 
 from copy import copy
-from typing import Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Struct
 
@@ -25,6 +25,7 @@ from turnstream.protocol.events import (
     WaitEnded,
     WaitStarted,
 )
+from turnstream.protocol.formats import since
 from turnstream.protocol.messages import (
     AssistantMessage,
     BashExecutionMessage,
@@ -106,6 +107,7 @@ class Call(Struct, frozen=True):
     begun: bool = False
     entries: int = 0
     wait: ApprovalRequested | WaitStarted | None = None  # While it is open.
+    wait_bytes: int = 0  # The size of that wait's `data`.
     approved: bool = False
     edited: bool = False  # By its approver.
     hooked: bool = False  # The result of its wait must go through `post_tool_use`.
@@ -153,7 +155,10 @@ class Run(Struct):
     turns: int = 0  # Since an input last finished.
     all_turns: int = 0
     input_usage: Usage = NO_USAGE
-    tokens: int = 0
+
+    follows: str | None = None  # Its origin, if that is not the run itself.
+    unattended: bool = False  # What it works on came from an earlier run, and not from a caller.
+    start_at: int = 0
 
     retry_attempt: int = 0
     retry_at: int = 0
@@ -166,6 +171,11 @@ class Run(Struct):
     suspended: bool = False
     interrupted: bool = False
     losses: int = 0  # Workers lost since the run last made progress.
+
+    @property
+    def origin(self) -> str:
+        """The run that a caller started, and whose budget this one uses."""
+        return self.follows or self.id
 
     @property
     def open_calls(self) -> list[Call]:
@@ -211,6 +221,42 @@ class EndedWait(Struct, frozen=True, array_like=True):
     child_id: str | None = None
 
 
+class Limits(_InNotes, frozen=True):
+    """An agent's budgets. They are logged where the api service, which does not know the agent, has to apply them."""
+
+    run_tokens: int | None = None
+    run_cost: float | None = None
+    session_tokens: int | None = None
+
+
+class PlannedCall(_InNotes, frozen=True):
+    """A model call that a session wants to make, and the most that it may use. With no `cost`, it has no price."""
+
+    id: str
+    session_id: str
+    tokens: int
+    cost: float | None = None
+
+
+PermitStatus = Literal["asked", "passed", "granted", "refused"]
+"""`passed` is for a call that this session's budgets allow, and on which a session above has the last word."""
+
+
+class Permit(_InNotes, frozen=True):
+    """Leave to make a call: the session's own, or one in the tree of the child `child_id`."""
+
+    call: PlannedCall
+    origin: str
+    limits: Limits
+    child_id: str | None = None
+    status: PermitStatus = "asked"
+    refusal: str | None = None
+
+    @property
+    def holds(self) -> bool:
+        return self.status in ("passed", "granted")
+
+
 class Child(_InNotes, frozen=True):
     """A sub-agent that has not been heard to finish. With no `wait_id`, it works in the background."""
 
@@ -223,16 +269,27 @@ class Child(_InNotes, frozen=True):
     heard_seq: int = 0
     usage: Usage | None = None  # As much of it as the parent has counted.
     wanted: bool = True
+    origin: Annotated[str | None, since(1)] = None  # That of the run which made it, if it is not that run.
+    limits: Annotated[Limits | None, since(3)] = None  # Set if the child asks for permits.
+    heard_revision: int = 0
+
+    @property
+    def charged_to(self) -> str:
+        return self.origin or self.run_id
 
 
 class Task(_InNotes, frozen=True):
-    """What a sub-agent knows of its own task. `tokens` are what its parent's budgets had left."""
+    """What a sub-agent knows of its own task. With `shares_budget`, it needs a permit for each model call."""
 
     depth: int
-    tokens: int | None = None
+    tokens: int | None = None  # In logs of format 2: what its parent's budgets had left.
     ended_waits: tuple[ApprovalResolved | WaitEnded, ...] = ()
     answer: InputFinished | None = None
     has_news: bool = False  # The parent has yet to be told of a change.
+    shares_budget: Annotated[bool, since(3)] = False
+    parents_call: Annotated[Usage | None, since(3)] = None  # What the answer that made this sub-agent used.
+    unattended: Annotated[bool, since(1)] = False
+    start_at: Annotated[int, since(1)] = 0
 
 
 class Spawn(_InNotes, frozen=True, tag="spawn"):
@@ -252,7 +309,16 @@ class SendCommand(_InNotes, frozen=True, tag="command"):
     fields: JsonObject
 
 
-EffectBody = Spawn | Report | SendCommand
+class Verdict(_InNotes, frozen=True, tag="verdict"):
+    """Tell a descendant that its permit is granted, or why it is not."""
+
+    since_format: ClassVar[int] = 3
+
+    permit_id: str
+    refusal: str | None = None
+
+
+EffectBody = Spawn | Report | SendCommand | Verdict
 
 
 class Effect(_InNotes, frozen=True):
@@ -311,6 +377,15 @@ class State(Struct):
     children: dict[str, Child] = {}
     child_ids: tuple[str, ...] = ()  # Of every child so far, for a delete to reach.
     child_waits: dict[str, ApprovalRequested | WaitStarted] = {}  # The children's open approvals and questions.
+    children_closed: int = 0  # How many of `child_ids` have been sent `close`.
+    revision: int = 0  # It rises with each report of a sub-agent that shares a budget.
+
+    task_origin: str = ""  # The run that began the session's task.
+    origin_usage: dict[str, Usage] = {}  # What each origin has used, with all that descends from it.
+    timer_origins: dict[str, str] = {}  # Of the timers that tools have set.
+    input_origins: dict[str, str] = {}  # Of the inputs that no caller sent.
+    permits: dict[str, Permit] = {}
+    chain_paid_until: int = 0  # When the session will have its whole burst of links again. See `pace`.
 
     claims: dict[Lane, str] = {}
     format_when_claimed: dict[Lane, int] = {}
@@ -342,6 +417,17 @@ class State(Struct):
     def blocking_child_waits(self) -> list[ApprovalRequested | WaitStarted]:
         """The approvals and questions of those children that the run is waiting for."""
         return [wait for wait in self.child_waits.values() if self.children[wait.child_id or ""].wait_id]
+
+    @property
+    def own_permit(self) -> Permit | None:
+        return next((permit for permit in self.permits.values() if not permit.child_id), None)
+
+    @property
+    def origins_going_on(self) -> set[str]:
+        """The origins that have a run, a child, a timer or a queued input."""
+        origins = {child.charged_to for child in self.children.values()} | set(self.timer_origins.values())
+        origins |= {self.input_origins[item.id] for item in self.queued if item.id in self.input_origins}
+        return origins | {self.run.origin} if self.run else origins
 
     @property
     def queued(self) -> tuple[Input, ...]:

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from turnstream.engine import inputs, questions
+from turnstream.engine import inputs, notes, pace, questions
 from turnstream.engine.cron import UnknownZone, next_tick_ms, plain_line
 from turnstream.engine.step import Step
 from turnstream.engine.validation import unix_ms
@@ -16,12 +16,17 @@ from turnstream.protocol.messages import TextContent, UserMessage
 TRY_AGAIN_MS = 60_000
 
 
-def schedule(step: Step, command: cmd.Schedule) -> replies.Scheduled:
+def schedule(step: Step, command: cmd.Schedule, *, by_tool: bool) -> replies.Scheduled:
+    """The runs of a timer that a tool sets descend from the tool's run."""
     if command.timer_id not in step.state.timers and len(step.state.timers) >= MAX_TIMERS:
         raise CommandError(
             "too_large", f"A session may have {MAX_TIMERS} timers. Unschedule one, or use its `timerId`."
         )
-    timer = step.emit(timer_for(command, step.now_ms))
+    wanted = timer_for(command, step.now_ms)
+    due_at = max(wanted.due_at, pace.add_link(step) if by_tool else 0)
+    if due_at > wanted.due_at:
+        step.emit(ev.ChainSlowed(until=due_at, timer_id=wanted.timer_id))
+    timer = _set(step, wanted, due_at, step.run.origin if by_tool else None)
     return replies.Scheduled(seq=timer.seq, due_at=timer.due_at)
 
 
@@ -64,11 +69,11 @@ def fire_due(step: Step) -> None:
 
 
 def _fire(step: Step, timer: ev.TimerSet) -> None:
-    state = step.state
+    state, origin = step.state, step.state.timer_origins.get(timer.timer_id)
     try:
         next_tick = timer.cron and next_tick_ms(timer.cron, timer.timezone, step.now_ms)
     except UnknownZone:  # The host that set the timer knows its zone, and may be the next to look.
-        _set_again(step, timer, step.now_ms + TRY_AGAIN_MS)
+        _set(step, timer, step.now_ms + TRY_AGAIN_MS, origin)
         return
     message = UserMessage(
         content=[TextContent(text=timer.message)],
@@ -84,7 +89,7 @@ def _fire(step: Step, timer: ev.TimerSet) -> None:
         inputs.clear(step, only=[last_tick])
         still_queued = False
     if not (still_queued or inputs.has_room(state, message)):
-        _set_again(step, timer, step.now_ms + TRY_AGAIN_MS)
+        _set(step, timer, step.now_ms + TRY_AGAIN_MS, origin)
         return
     if not still_queued:
         step.emit(ev.TimerFired(timer_id=timer.timer_id, input_id=message.input_id))
@@ -92,11 +97,14 @@ def _fire(step: Step, timer: ev.TimerSet) -> None:
         questions.end_for_timer(step, timer)
         inputs.accept(step, message, "steer" if asked else "followUp")
     if next_tick:
-        _set_again(step, timer, next_tick)
+        _set(step, timer, next_tick, origin)
 
 
-def _set_again(step: Step, timer: ev.TimerSet, due_at: int) -> None:
-    step.emit(replace(timer, due_at=due_at, session_id="", run_id=None))
+def _set(step: Step, timer: ev.TimerSet, due_at: int, origin: str | None) -> ev.TimerSet:
+    timer = step.emit(replace(timer, due_at=due_at, session_id="", run_id=None))
+    if origin:
+        step.note(notes.TimerCaused(timer_id=timer.timer_id, origin=origin))
+    return timer
 
 
 def _first_due_ms(command: cmd.Schedule, now_ms: int) -> int:

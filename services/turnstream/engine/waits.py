@@ -14,9 +14,10 @@ from turnstream.engine.step import Step
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol.errors import CommandError
+from turnstream.protocol.limits import MAX_OPEN_WAITS_BYTES
 from turnstream.protocol.messages import Content, ImageContent, TextContent, ToolResult
 from turnstream.protocol.tools import Defer
-from turnstream.protocol.wire import JsonObject
+from turnstream.protocol.wire import JsonObject, encode
 
 _UNANSWERED = {
     "denied": "Not run: the approval was denied.",
@@ -57,6 +58,10 @@ def start(
     child_id: str | None = None,
 ) -> None:
     call = step.run.calls[call_id]
+    if defer.data is not None and not call.resolution and not _has_room(step.state, defer.data):
+        refusal = f"The call cannot wait: a session's open waits hold at most {MAX_OPEN_WAITS_BYTES:,} bytes of data."
+        calls.fail(step, call_id, f"{refusal} Whatever it began may still be going on.")
+        return
     step.emit(
         ev.WaitStarted(
             wait_id=id_for(call),
@@ -76,6 +81,10 @@ def start(
     elif kind == "question" and step.state.steering:
         # Waiting would keep from the model what the user has just said, which may well be the answer.
         answer_questions(step, "The user wrote again before this question reached them. Their message follows.")
+
+
+def _has_room(state: State, data: object) -> bool:
+    return sum([call.wait_bytes for call in waiting_calls(state)]) + len(encode(data)) <= MAX_OPEN_WAITS_BYTES
 
 
 def resolve(step: Step, command: cmd.Resolve) -> None:

@@ -139,7 +139,9 @@ def _due_turn(state: State) -> Due | None:
             return Due("wait")
         if (calls := run.open_calls) and all(call.wait for call in calls):
             return Due("wait")
-        return Due("turn", _worker_agent(state), run.retry_at)
+        if (permit := state.own_permit) and permit.status in ("asked", "passed"):
+            return Due("wait")
+        return Due("turn", _worker_agent(state), max(run.retry_at, run.start_at))
     # A hook is running. If its worker dies, someone has to release the claim.
     return Due("turn", state.agent) if "turn" in state.claims else None
 

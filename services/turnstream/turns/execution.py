@@ -189,7 +189,7 @@ class Execution(ClaimedContext):
             validate(checked := msgspec.convert(fields, type(command)))
         except msgspec.ValidationError as error:
             raise CommandError("invalid_request", f"{error}.") from None
-        return await self._commit(lambda step: commands.decide(step, checked))
+        return await self._commit(lambda step: commands.decide(step, checked, commands.Facts(by_tool=True)))
 
     async def _commit(self, decide: Callable[[Step], T]) -> T:
         """A tool that outlives its call, in a thread or by ignoring its cancellation, writes nothing."""

@@ -6,7 +6,19 @@ Each module of this package registers its rules when it is imported.
 from collections.abc import Iterable
 
 from turnstream.engine import notes
-from turnstream.engine.fold import calls, children, inputs, outputs, recording, run, session, shell, summaries, waits  # noqa: F401
+from turnstream.engine.fold import (  # noqa: F401
+    calls,
+    children,
+    inputs,
+    outputs,
+    recording,
+    run,
+    session,
+    shell,
+    summaries,
+    tree,
+    waits,
+)
 from turnstream.engine.fold.rules import RULES, fingerprint, run_of, summary_of
 from turnstream.engine.state import State
 from turnstream.protocol import events as ev
@@ -20,7 +32,7 @@ def apply(state: State, record: notes.Record) -> None:
     if isinstance(record, ev.LoggedEvent):
         state.seq, state.updated_at = record.seq, record.time
     state.format = max(state.format, format_of(record))
-    if rule := RULES.get(type(record)):
+    for rule in RULES.get(type(record), ()):
         rule(state, record)
 
 

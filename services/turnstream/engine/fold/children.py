@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 
 from turnstream.engine import notes
-from turnstream.engine.fold.rules import add_to_budgets, on
-from turnstream.engine.state import NO_USAGE, Report, State
+from turnstream.engine.fold.rules import add_to_origin, on
+from turnstream.engine.state import NO_USAGE, Report, SendCommand, State
 
 
 @on
@@ -12,6 +12,11 @@ def _effect_owed(state: State, record: notes.EffectOwed) -> None:
     state.effects += (record.effect,)
     if state.task and isinstance(record.effect.body, Report):
         state.task = replace(state.task, has_news=False)
+        if state.task.shares_budget:
+            # With the time in it, it goes on rising after the import of an earlier export.
+            state.revision = max(state.revision + 1, record.effect.owed_at)
+    elif isinstance(record.effect.body, SendCommand) and record.effect.body.name == "close":
+        state.children_closed += 1
 
 
 @on
@@ -33,17 +38,27 @@ def _child_added(state: State, record: notes.ChildAdded) -> None:
 @on
 def _child_heard(state: State, record: notes.ChildHeard) -> None:
     child = state.children[record.child_id]
-    state.children = state.children | {child.id: replace(child, heard_seq=record.seq, usage=record.total)}
+    heard = replace(child, heard_seq=record.seq, heard_revision=record.revision, usage=record.total)
+    state.children = state.children | {child.id: heard}
     more = record.total - (child.usage or NO_USAGE)
-    if state.run and state.run.id == child.run_id:
-        add_to_budgets(state, more)
-    else:
-        state.usage += more
+    state.usage += more
+    add_to_origin(state, child.charged_to, more)
+    if (run := state.active_run) and run.id == child.run_id:
+        run.input_usage += more
 
 
 @on
 def _child_dismissed(state: State, record: notes.ChildDismissed) -> None:
-    state.children = state.children | {record.child_id: replace(state.children[record.child_id], wanted=False)}
+    _stop_wanting(state, record.child_id)
+
+
+@on
+def _child_lingers(state: State, record: notes.ChildLingers) -> None:
+    _stop_wanting(state, record.child_id)
+
+
+def _stop_wanting(state: State, child_id: str) -> None:
+    state.children = state.children | {child_id: replace(state.children[child_id], wanted=False)}
 
 
 @on

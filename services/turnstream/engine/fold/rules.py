@@ -27,12 +27,12 @@ REMEMBERED = 1_000
 R = TypeVar("R")
 V = TypeVar("V")
 
-RULES: dict[type, Callable[[State, Any], None]] = {}
+RULES: dict[type, list[Callable[[State, Any], None]]] = {}
 
 
 def on(rule: Callable[[State, R], None]) -> Callable[[State, R], None]:
-    """Register a rule for the type of its `record`."""
-    RULES[rule.__annotations__["record"]] = rule
+    """Register a rule for the type of its `record`. A type's rules apply in the order of their modules' names."""
+    RULES.setdefault(rule.__annotations__["record"], []).append(rule)
     return rule
 
 
@@ -86,7 +86,11 @@ def add_to_budgets(state: State, usage: Usage) -> None:
     state.usage += usage
     if run := state.active_run:
         run.input_usage += usage
-        run.tokens += usage.total_tokens
+        add_to_origin(state, run.origin, usage)
+
+
+def add_to_origin(state: State, origin: str, usage: Usage) -> None:
+    state.origin_usage = state.origin_usage | {origin: state.origin_usage.get(origin, NO_USAGE) + usage}
 
 
 def change_call(state: State, call_id: str, **changes: Any) -> None:

@@ -49,6 +49,7 @@ def _cut_ties(state: State) -> None:
     state.spent = {}
     state.spawned_by = state.task = None
     state.effects = state.child_ids = ()
+    state.children_closed = 0
     state.ended_waits = {wait_id: ended for wait_id, ended in state.ended_waits.items() if not ended.child_id}
 
 

@@ -6,6 +6,7 @@ from turnstream.engine import notes
 from turnstream.engine.fold.rules import change_call, fingerprint, on, remember, remember_answer, run_of
 from turnstream.engine.state import Call, EndedWait, State, wait_id_of
 from turnstream.protocol import events as ev
+from turnstream.protocol.wire import encode
 
 REPORTED_ENDINGS = 100
 """How many ended waits a child keeps for its parent, which shows any older one as aborted."""
@@ -51,7 +52,8 @@ def _open(state: State, wait: ev.ApprovalRequested | ev.WaitStarted) -> None:
     if wait.child_id and not (isinstance(wait, ev.WaitStarted) and wait.kind == "agent"):
         state.child_waits = state.child_waits | {wait_id_of(wait): wait}
     else:
-        change_call(state, wait.tool_call_id, wait=wait, args=wait.args)
+        data_bytes = len(encode(wait.data)) if isinstance(wait, ev.WaitStarted) else 0
+        change_call(state, wait.tool_call_id, wait=wait, wait_bytes=data_bytes, args=wait.args)
     if state.task and not state.task.answer:
         state.task = replace(state.task, has_news=True)
 
