@@ -5,15 +5,14 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from cachetools import LRUCache
+from msgspec.structs import replace
 
 from turnstream.agents.agent import Agent
 from turnstream.agents.config import CHOSEN_MODEL, Config
 from turnstream.agents.digest import definition_digest
 from turnstream.agents.policy import policy_of
-from turnstream.engine.budgets import cap_refusal
 from turnstream.engine.policy import Policy, chosen_model
 from turnstream.engine.state import State
-from turnstream.protocol.replies import TenantInfo
 from turnstream.protocol.tools import GuestDefinition
 from turnstream.providers import AnyModel, Model, as_model
 
@@ -55,12 +54,17 @@ class ModelChoices:
     ) -> RunModels:
         """`picked` is what the agent's function chose.
 
-        A run that has moved to a fallback stays there, which keeps its prompt cache and its signed thinking.
+        A run that has moved to a fallback stays there, which keeps its prompt cache and its signed thinking. The
+        conversation is compacted to fit a smaller fallback only after an overflow, when no larger model has answered.
         """
         run, name = state.run, chosen_model(state, self._default, guest.model if guest else None)
         choices = self._choices(picked if picked and name == CHOSEN_MODEL else name, state, guest)
         if choices[0][1] and run and (last := run.answer) and last.error_kind not in ("transient", "final"):
+            window = choices[0][0].context_window
             choices.sort(key=lambda choice: (choice[0].api, choice[0].model) != (last.api, last.model))
+            policy, model = choices[0]
+            if policy.context_window < window and last.error_kind != "overflow":
+                choices[0] = replace(policy, context_window=window), model
         return _in_order(choices)
 
     def for_summary(self, state: State) -> RunModels | None:
@@ -83,11 +87,3 @@ class ModelChoices:
 def _in_order(choices: list[tuple[Policy, Model | None]]) -> RunModels:
     policy = choices[0][0]
     return RunModels(policy, [] if policy.fault else [model for _, model in choices if model])
-
-
-def within_cap(models: Sequence[Model], tenant: TenantInfo | None) -> tuple[Sequence[Model], str | None]:
-    """The models that the tenant's cap lets be asked. If the first is not among them there are none, and a reason."""
-    refusals = [cap_refusal(tenant, model.id, priced=model.price is not None) for model in models]
-    if refusals and refusals[0]:
-        return [], refusals[0]
-    return [model for model, refusal in zip(models, refusals, strict=True) if not refusal], None

@@ -30,7 +30,7 @@ async def serve_compaction(store: Store, config: Config, providers: Providers) -
                     return STEP_ASIDE_S
                 with place:
                     return await store.claims.work_on(
-                        item, agent.name, lambda claim: summarise(claim, agent, choices, providers, store.tenants)
+                        item, agent.name, lambda claim: summarise(claim, agent, choices, providers, store)
                     )
 
         return Consumer(store.streams, store.names, "compaction", agent.name, handle, config.workers.max_summaries)

@@ -47,7 +47,7 @@ class Answer(Struct, frozen=True):
     failure: Failure | None = None
     given_by: tuple[str, str] | None = None  # The api and the model. A fallback's differ from those announced.
     fixed_tokens: int | None = None  # The estimate for the instructions and tools that were sent.
-    trial_usage: Usage = NO_USAGE
+    other_usage: Usage = NO_USAGE  # Of trials, and of models that failed before this one was asked.
     request: bytes | None = None  # What was sent, if it is to be recorded.
     provider_steps: Sequence[ProviderStep] = ()
 
@@ -135,8 +135,8 @@ def _note_costs(step: Step, answer: Answer) -> None:
     known = step.state.fixed_tokens
     if answer.fixed_tokens is not None and abs(answer.fixed_tokens - known) > known // 20 + _NEGLIGIBLE_TOKENS:
         step.note(notes.FixedPartMeasured(tokens=answer.fixed_tokens))
-    if answer.trial_usage.total_tokens:
-        step.note(notes.Spent(usage=answer.trial_usage))
+    if answer.other_usage != NO_USAGE:
+        step.note(notes.Spent(usage=answer.other_usage))
 
 
 def abandon(step: Step, reason: str, partial: Answer = NOTHING) -> None:

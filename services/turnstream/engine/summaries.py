@@ -132,8 +132,10 @@ def fail(
     work.release(step, "summary")
 
 
-def refuse(step: Step, error: str) -> None:
-    """End the summary unwritten, since its tenant's cap forbids the call."""
+def refuse(step: Step, error: str, usage: Usage) -> None:
+    """End the summary unwritten, since a cap or a budget forbids its next call."""
+    if usage.total_tokens:
+        step.note(notes.Spent(usage=usage))
     _give_up(step, error, "budget_exceeded")
 
 

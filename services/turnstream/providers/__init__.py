@@ -5,7 +5,7 @@ from turnstream.providers.chain import Providers
 from turnstream.providers.custom import AnyModel, ProviderModel, as_model
 from turnstream.providers.draft import Draft
 from turnstream.providers.errors import ModelError
-from turnstream.providers.models import VENDOR_KEY_VARIABLES, LocalModel, Model, Price
+from turnstream.providers.models import VENDOR_KEY_VARIABLES, LocalModel, Model, Price, PriceTier
 from turnstream.providers.names import is_named_model, named_model
 from turnstream.providers.provider import Provider
 from turnstream.providers.request import ModelRequest
@@ -20,6 +20,7 @@ __all__ = [
     "ModelError",
     "ModelRequest",
     "Price",
+    "PriceTier",
     "Provider",
     "ProviderModel",
     "Providers",

@@ -77,8 +77,10 @@ async def _attempt(endpoint: Endpoint, model: Model, request: ModelRequest, body
             content_type = response.headers.get("content-type", "")
             if not response.is_success or "json" in content_type or "html" in content_type:
                 raise await _refusal(response)
+            draft._taken = True
             await _stream(response, reader, deadline, model.stall_timeout_s)
     except TimeoutError:
+        draft._taken = True
         if not reader.whole:
             raise stalled(model.stall_timeout_s) from None
     except (httpx.RequestError, OSError) as error:

@@ -2,7 +2,7 @@
 
     fallback   `Providers.complete_first` chooses the model
     gate       `Gate` waits for a free place, and for a rate limit to lift
-    price      `Priced` adds the cost to the usage
+    meter      `Meter` asks whether the call may be sent, and then counts and prices it
     dialect    `HttpProvider` speaks to the server; a model in this process answers here itself
 
 A call is one attempt. Retries are the session's business, because they are counted in its log.
@@ -11,19 +11,20 @@ A call is one attempt. Retries are the session's business, because they are coun
 import time
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from cachetools import LRUCache
 from msgspec.structs import replace
 
-from turnstream.protocol.messages import COST_DIGITS, Usage
+from turnstream.protocol.messages import Usage
 from turnstream.providers.calls import HttpProvider
 from turnstream.providers.credentials import secrets_of
 from turnstream.providers.draft import Draft
 from turnstream.providers.endpoint import SERVICE_ENDPOINTS, Endpoints
-from turnstream.providers.errors import ModelError
+from turnstream.providers.errors import ModelError, NotAdmitted
 from turnstream.providers.gate import Gate, rate_limit_s
-from turnstream.providers.models import LocalModel, Model, Price
+from turnstream.providers.meter import Meter
+from turnstream.providers.models import LocalModel, Model
 from turnstream.providers.provider import Provider
 from turnstream.providers.request import ModelRequest
 from turnstream.secrecy import SECRETS
@@ -32,25 +33,18 @@ MAX_MODELS = 1_024
 UNHEALTHY_S = 30
 
 
-class Priced:
-    def __init__(self, price: Price, inner: Provider) -> None:
-        self._price, self._inner = price, inner
+class Fit(NamedTuple):
+    """How a conversation of about `tokens` stands to the models' windows. It is kept within `window`.
 
-    async def answer(self, request: ModelRequest, draft: Draft) -> None:
-        try:
-            await self._inner.answer(request, draft)
-        finally:  # The tokens of an answer that failed or was aborted are paid for too.
-            draft.usage = replace(draft.usage, cost=self._cost(draft.usage))
+    A smaller model that overflows would have it compacted for good, so that comes after any failure that `is_retried`.
+    """
 
-    def _cost(self, usage: Usage) -> float:
-        price = self._price
-        millionths = (
-            usage.input * price.input
-            + usage.output * price.output
-            + usage.cache_read * (price.input if price.cache_read is None else price.cache_read)
-            + usage.cache_write * (price.input if price.cache_write is None else price.cache_write)
-        )
-        return round(millionths / 1_000_000, COST_DIGITS)
+    window: int = 0
+    tokens: int = 0
+    is_retried: Callable[[ModelError], bool] = lambda error: False
+
+
+ANY_FIT = Fit()
 
 
 @dataclass(slots=True)
@@ -93,15 +87,17 @@ class Providers:
         request_for: Callable[[Model], Awaitable[ModelRequest]],
         draft: Draft,
         complete: Callable[[Model, ModelRequest, Draft], Awaitable[None]] | None = None,
+        fit: Fit = ANY_FIT,
     ) -> None:
         """Ask the models in turn, the healthy ones first, until one is available. `draft._answered_by` says which.
 
         A draft never holds the words of two models. If a model fails after it has written something, its error is
         raised with `_has_fallback` set, and a call with a new draft begins with the next model.
 
-        `complete` stands in for the method of that name, for a caller that traces each model's call.
+        `complete` stands in for the method of that name, for a caller that traces and pays for each model's call.
         """
-        waiting, failures = self.healthy_first(models), []
+        waiting = sorted(self.healthy_first(models), key=lambda model: model.context_window < fit.tokens)
+        failures: list[tuple[Model, ModelError, Usage]] = []
         while waiting:
             model = waiting.pop(0)
             request, chain = await request_for(model), self._chain(model)
@@ -110,22 +106,29 @@ class Providers:
             draft.usage, draft.stop_reason = Usage(), "stop"
             try:
                 await (complete or self.complete)(model, request, draft)
-            except ModelError as error:
-                if not error.unavailable:
+            except NotAdmitted as refusal:
+                if not refusal.of_this_model or model is models[0]:
                     raise
-                chain.unhealthy_until = time.monotonic() + (rate_limit_s(error) or UNHEALTHY_S)
+            except ModelError as error:
+                if error.kind == "overflow" and model.context_window < fit.window and not draft._writer.progress:
+                    waiting = [other for other in waiting if other.context_window > model.context_window]
+                elif error.unavailable:
+                    chain.unhealthy_until = time.monotonic() + (rate_limit_s(error) or UNHEALTHY_S)
+                else:
+                    raise
                 if draft._writer.progress:
                     error._has_fallback = any(map(self._is_healthy, waiting))
                     raise
-                failures.append((model, error))
+                failures.append((model, error, draft.usage))
             else:
                 chain.unhealthy_until = 0
                 return
-        draft._answered_by, failure = min(failures, key=lambda failed: _distance_from_recovery(failed[1]))
+        model, failure, draft.usage = min(failures, key=lambda failed: _distance_from_recovery(*failed[:2], fit))
+        draft._answered_by = model
         if len(models) == 1 or not rate_limit_s(failure):
             raise failure
         # Asked alone, the model's call waits at its gate.
-        await self.complete_first([draft._answered_by], request_for, draft, complete)
+        await self.complete_first([model], request_for, draft, complete)
 
     def healthy_first(self, models: Sequence[Model]) -> list[Model]:
         """The models in their order, except that those which were lately unavailable come last."""
@@ -139,12 +142,14 @@ class Providers:
         key = id(model) if isinstance(model, LocalModel) else model
         if not (chain := self._chains.get(key)):
             link: Provider = model if isinstance(model, LocalModel) else HttpProvider(model)
-            if model.price:
-                link = Priced(model.price, link)
-            chain = self._chains[key] = _Chain(Gate(model, link))
+            chain = self._chains[key] = _Chain(Gate(model, Meter(model, link)))
         return chain
 
 
-def _distance_from_recovery(error: ModelError) -> tuple[bool, bool, int]:
+def _distance_from_recovery(model: Model, error: ModelError, fit: Fit) -> tuple[int, int]:
     """Of many failures, the best is a rate limit that lifts soon, and the next best is any that may pass."""
-    return not rate_limit_s(error), error.kind != "transient", error.retry_after_ms or 0
+    if error.kind == "overflow":
+        return 2, -model.context_window
+    if error.kind != "transient":
+        return 4, 0
+    return 0 if rate_limit_s(error) else 1 if fit.is_retried(error) else 3, error.retry_after_ms or 0

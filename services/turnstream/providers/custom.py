@@ -4,11 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Sequence
 from typing import Any, Protocol, cast, runtime_checkable
 
-import msgspec
 from pydantic import PrivateAttr
 
 from turnstream.protocol.errors import ConfigError
-from turnstream.protocol.messages import Usage
 from turnstream.providers.dialect import stalled
 from turnstream.providers.draft import Draft
 from turnstream.providers.errors import ModelError
@@ -81,12 +79,12 @@ class ProviderModel(LocalModel):
                 returned = await cast(Awaitable[object], self._provider.answer(request, draft))
         except Exception as error:
             timed_out = isinstance(error, TimeoutError) and deadline.expired()
+            draft._taken |= timed_out
             if not (failure := stalled(self.stall_timeout_s) if timed_out else _failure_of(error)):
                 raise
             raise failure.as_error(self.id) from None
         finally:
             draft._writer.on_flush.remove(put_off_the_deadline)
-            _check_usage(draft)
         if returned and not draft._writer.progress:
             raise ModelError(
                 "final", f"The provider {self.id} returned its answer. Write it with `await draft.say(text)`."
@@ -112,14 +110,6 @@ def _failure_of(error: Exception) -> Failure | None:
     if response is not None and getattr(response, "status_code", 0) >= 400:  # An error inside a stream has a 200.
         failure.status, failure.headers = response.status_code, response.headers
     return failure
-
-
-def _check_usage(draft: Draft) -> None:
-    """Keep counts of the wrong type out of the log, and fill in the total, by which budgets count."""
-    given, draft.usage = draft.usage, Usage()
-    usage = msgspec.convert(msgspec.to_builtins(given), Usage)
-    total = usage.input + usage.output + usage.cache_read + usage.cache_write
-    draft.usage = msgspec.structs.replace(usage, total_tokens=max(total, usage.total_tokens))
 
 
 def _settings_of(model: Model) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from turnstream.protocol.wire import JsonObject, encode
 from turnstream.providers.blocks import BlockWriter, Publish
 
 if TYPE_CHECKING:
+    from turnstream.providers.meter import Payer
     from turnstream.providers.models import Model
 
 
@@ -30,6 +31,8 @@ class Draft:
         self.stop_reason: Literal["stop", "length", "toolUse", "paused", "refused"] = "stop"
         self._writer = BlockWriter(_publish)  # Dialects write to this, since they stream blocks in any order.
         self._answered_by: Model | None = None  # The model whose answer, or whose failure, this is.
+        self._payer: Payer | None = None
+        self._taken = False  # The server has begun to work on the request, though it may have written nothing.
 
     def content(self) -> list[AssistantContent]:
         """The answer so far. Valid at any time, also after a cancellation or a failure."""

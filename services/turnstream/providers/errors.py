@@ -40,3 +40,11 @@ class ModelError(TurnstreamError):
 
     def __str__(self) -> str:
         return self.message
+
+
+class NotAdmitted(ModelError):
+    """A cap or a budget forbids the call, so it was not sent. If it forbids only this model, another may be asked."""
+
+    def __init__(self, message: str, *, of_this_model: bool = False) -> None:
+        super().__init__("final", message, unavailable=False)
+        self.of_this_model = of_this_model

@@ -3,6 +3,7 @@
 import os
 import re
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 from urllib.parse import urlsplit
 
@@ -67,13 +68,30 @@ class _Table(BaseModel):
                 raise InvalidModel.from_exception_data(error.title, error.errors(), hide_input=True) from None
 
 
-class Price(_Table):
-    """What a million tokens cost, in any one currency. Cached tokens with no price of their own count as `input`."""
-
+class _Rates(_Table):
     input: _NotNegative
     output: _NotNegative
     cache_read: _NotNegative | None = None
     cache_write: _NotNegative | None = None
+
+
+class PriceTier(_Rates):
+    """The rates of a whole call whose prompt, with its cached tokens, is longer than `above_tokens`."""
+
+    above_tokens: Annotated[int, Field(gt=0)]
+
+
+class Price(_Rates):
+    """What a million tokens cost, in any one currency. Cached tokens with no price of their own count as `input`."""
+
+    tiers: Annotated[Sequence[PriceTier], AfterValidator(tuple)] = ()
+
+    @field_validator("tiers")
+    @classmethod
+    def _distinct(cls, tiers: Sequence[PriceTier]) -> Sequence[PriceTier]:
+        if len({tier.above_tokens for tier in tiers}) < len(tiers):
+            raise ValueError("must each have another above_tokens")
+        return tiers
 
 
 class Model(_Table):

@@ -1,39 +1,27 @@
 """One model call, with its deltas on the live subjects."""
 
-import dataclasses
 from functools import partial
 
 from msgspec.structs import asdict, replace
 
-from turnstream.agents.model_choices import within_cap
-from turnstream.engine.answers import Answer, Failure
+from turnstream.engine.answers import Answer
 from turnstream.engine.fold import run_of
-from turnstream.engine.state import NO_USAGE
+from turnstream.engine.prompt.size import measure
 from turnstream.protocol.events import AssistantMessageEvent, MessageUpdate
 from turnstream.protocol.replies import PartialAnswer
-from turnstream.providers import Draft, LocalModel, Model, ModelError, ModelRequest, Providers
+from turnstream.provider_door import ProviderDoor
+from turnstream.providers import Draft, LocalModel, Model, ModelError, ModelRequest
+from turnstream.providers.chain import ANY_FIT, Fit
 from turnstream.providers.request import as_json
 from turnstream.store.work.claims import LaneClaim
-from turnstream.telemetry import spans
 from turnstream.turns.prepare import PreparedCall
-from turnstream.turns.runtime import AgentRuntime
 from turnstream.turns.trials import Trials, failure_of
 
 
-async def ask_model(claim: LaneClaim, call: PreparedCall, runtime: AgentRuntime) -> Answer:
+async def ask_model(claim: LaneClaim, call: PreparedCall, door: ProviderDoor) -> Answer:
     """Whatever came of the call, even if it was refused, stopped or failed."""
-    if tenant := await runtime.store.tenants.under_cap(call.state, claim.log.clock()):
-        models, refusal = within_cap(call.models, tenant)
-        if refusal:
-            return Answer(failure=Failure("final", refusal, code="budget_exceeded"))
-        call = dataclasses.replace(call, models=models)
-    return await _ask(claim, call, runtime.providers)
-
-
-async def _ask(claim: LaneClaim, call: PreparedCall, providers: Providers) -> Answer:
     cache, draft = claim.log.request_cache, _watched_draft(claim)
-    traced = partial(spans.complete, call.state, providers)
-    failure, trials = None, None
+    failure = None
     bodies: dict[int, bytes] = {}  # The last that each model was sent.
 
     async def request_for(model: Model) -> ModelRequest:
@@ -45,14 +33,16 @@ async def _ask(claim: LaneClaim, call: PreparedCall, providers: Providers) -> An
         return request
 
     try:
-        await claim.unless_stopped(providers.complete_first(call.models, request_for, draft, traced))
+        await claim.unless_stopped(
+            door.providers.complete_first(call.models, request_for, draft, door.complete, _fit(call))
+        )
     except ModelError as error:
         failure = failure_of(error)
     model = draft._answered_by or call.models[0]
     if failure and failure.kind == "rejected":
         # Short trials miss a filter that stops the answer itself, and a limit that counts the output allowance.
         full_length = bool(draft._writer.progress or run_of(call.state).retry_attempt)
-        trials = Trials(call, model, traced, full_length=full_length)
+        trials = Trials(call, model, door.complete, full_length=full_length)
         failure = await claim.unless_stopped(trials.examined(failure)) or failure
     content = draft.content()
     return Answer(
@@ -65,8 +55,19 @@ async def _ask(claim: LaneClaim, call: PreparedCall, providers: Providers) -> An
         request=bodies.get(id(model)),
         given_by=(model.api, model.id),
         fixed_tokens=call.fixed_tokens,
-        trial_usage=trials.usage if trials else NO_USAGE,
+        other_usage=door.usage(besides=draft.usage),
     )
+
+
+def _fit(call: PreparedCall) -> Fit:
+    if len(call.models) == 1:
+        return ANY_FIT
+    policy, attempt = call.policy, run_of(call.state).retry_attempt + 1
+
+    def is_retried(error: ModelError) -> bool:
+        return policy.retry_delay_ms(attempt, error.retry_after_ms, chance=0.5) is not None
+
+    return Fit(policy.context_window, min(measure(call.state, policy).total, policy.context_window), is_retried)
 
 
 def _watched_draft(claim: LaneClaim) -> Draft:

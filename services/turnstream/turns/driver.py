@@ -12,10 +12,11 @@ from turnstream.engine import answers, inputs, loop
 from turnstream.engine.loop import Action
 from turnstream.engine.step import Step
 from turnstream.protocol.messages import UserMessage
+from turnstream.provider_door import ProviderDoor
 from turnstream.store.work.claims import LaneClaim
 from turnstream.turns.answering import ask_model
 from turnstream.turns.batch import run_batch
-from turnstream.turns.prepare import prepare, tools_for
+from turnstream.turns.prepare import PreparedCall, prepare, tools_for
 from turnstream.turns.runtime import AgentRuntime, Guest, answering
 
 
@@ -53,15 +54,7 @@ class Driver:
                 await claim.unless_stopped(binding.choose_model(state, answering(self._guest, state)))
             case loop.CallModel():
                 if call := await claim.unless_stopped(prepare(state, runtime, self._guest, binding)):
-                    answer = await ask_model(claim, call, runtime)
-                    output = call.tools.output
-                    if isinstance(output, CallersOutput):
-                        reader = await claim.unless_stopped(output.reader_for(answer))
-                    else:
-                        reader = output
-                    return await self._advance(
-                        lambda step: answers.finish(step, call.policy, answer, call.tools.check, reader)
-                    )
+                    return await self._answer(call)
             case loop.RunTools():
                 if tools := await claim.unless_stopped(tools_for(state, runtime, self._guest, binding)):
                     return await run_batch(claim, runtime, tools, self._advance)
@@ -80,6 +73,17 @@ class Driver:
                 except GuestGone:
                     return await self._advance(loop.suspend)
         return await self._advance()
+
+    async def _answer(self, call: PreparedCall) -> Action | None:
+        claim, runtime = self._claim, self._runtime
+        async with ProviderDoor(claim, call.policy, runtime.store, runtime.providers) as door:
+            answer = await ask_model(claim, call, door)
+            output = call.tools.output
+            if isinstance(output, CallersOutput):
+                reader = await claim.unless_stopped(output.reader_for(answer))
+            else:
+                reader = output
+            return await self._advance(lambda step: answers.finish(step, call.policy, answer, call.tools.check, reader))
 
     async def _screen(self, message: UserMessage) -> UserMessage | Block:
         state = self._claim.log.state

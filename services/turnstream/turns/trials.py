@@ -8,8 +8,8 @@ from turnstream.engine.answers import Failure
 from turnstream.engine.fold import run_of
 from turnstream.engine.prompt import suspects
 from turnstream.engine.prompt.request import Part, RequestBuilder
-from turnstream.protocol.messages import Usage
 from turnstream.providers import Draft, Model, ModelError, ModelRequest
+from turnstream.providers.errors import NotAdmitted
 from turnstream.turns.prepare import PreparedCall
 
 # A trial's answer is thrown away, so it is kept short. Thinking needs room, or the request would have another form.
@@ -20,17 +20,18 @@ Complete = Callable[[Model, ModelRequest, Draft], Awaitable[None]]
 
 
 def failure_of(error: ModelError) -> Failure:
+    if isinstance(error, NotAdmitted):
+        return Failure(error.kind, error.message, code="budget_exceeded")
     return Failure(error.kind, error.message, error.retry_after_ms, ask_again=error._has_fallback)
 
 
 class Trials:
-    """One search, with the model that refused. `usage` is what its trials have cost so far."""
+    """One search, with the model that refused."""
 
     def __init__(self, call: PreparedCall, model: Model, complete: Complete, *, full_length: bool) -> None:
         self._call, self._model, self._complete = call, model, complete
         short = TRIAL_TOKENS if call.thinking_level == "off" else THINKING_TRIAL_TOKENS
         self._max_tokens = model.max_tokens if full_length else min(short, model.max_tokens)
-        self.usage = Usage()
 
     async def examined(self, refusal: Failure) -> Failure:
         """The refusal, with what the trials show. If one fails in any other way, that failure stands instead."""
@@ -67,6 +68,4 @@ class Trials:
             if error.kind == "rejected":
                 return False
             raise
-        finally:
-            self.usage += draft.usage
         return True

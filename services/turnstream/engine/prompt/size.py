@@ -82,7 +82,7 @@ def _last_figure(state: State) -> tuple[int, int]:
 def _counts_the_context(answer: AssistantMessage) -> bool:
     """A provider that runs its own tools reads the context once for each, and adds it all up."""
     searched = answer.provider_steps or answer.citations
-    return bool(answer.usage.total_tokens) and not (failed(answer) or searched)
+    return bool(answer.usage.total_tokens) and not (failed(answer) or searched or answer.usage.estimated)
 
 
 def _thinking_left_behind(answer: AssistantMessage, estimate: int) -> int:

@@ -1,6 +1,7 @@
 """Each tenant's limits, and how it stands against them."""
 
 import asyncio
+from contextlib import suppress
 
 import msgspec
 from msgspec.structs import replace
@@ -14,8 +15,10 @@ from turnstream.store.jetstream.names import Names
 from turnstream.store.jetstream.streams import Streams
 from turnstream.store.tables.catalog import Table, hashed
 from turnstream.store.tables.spend import Spend
+from turnstream.store.tables.tabs import Tab, Tabs
 
 _REMEMBERED_REQUESTS = 16
+_TAB_WAIT_S = 5
 
 
 class Limits(Wire, frozen=True, kw_only=True):
@@ -35,6 +38,7 @@ class Tenants:
     def __init__(self, streams: Streams, names: Names, spend: Spend, defaults: Limits) -> None:
         self._table = Table(streams, names, "registry", "tenant", Limits)
         self._spend, self._defaults = spend, defaults
+        self.tabs: Tabs = {}
 
     async def limits(self, of_id: str) -> Limits:
         """Those in force for the tenant with this `tenant_id`."""
@@ -67,8 +71,26 @@ class Tenants:
         )
 
     async def under_cap(self, state: State, now_ms: int) -> TenantInfo | None:
-        """How the session's tenant stands, with all of the session's own calls counted. None if it has no cap."""
+        """How the session's tenant stands, with the calls that have ended in this process. None if it has no cap."""
         if not state.tenant or (await self.limits(tenant_id(state.tenant))).monthly_cost is None:
             return None
         await self._spend.count(state)
-        return await self.info(state.tenant, month_of(now_ms))
+        while True:
+            tabs = list(self.tabs.get(state.tenant, ()))
+            counted = await self.info(state.tenant, month_of(now_ms))
+            cap, cost = counted.monthly_cost, counted.cost + sum(tab.cost for tab in tabs)
+            if cap is None or not counted.cost < cap <= cost:
+                return counted
+            # The tabs decide it, but one that is being logged may be in the total already. So wait, and look again.
+            unsure = [tab for tab in tabs if not tab.is_calling]
+            if not (unsure and await _have_changed(unsure)):
+                return replace(counted, cost=cost)
+
+
+async def _have_changed(tabs: list[Tab]) -> bool:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_TAB_WAIT_S):
+            for tab in tabs:
+                await tab.changed.wait()
+            return True
+    return False
