@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from tests.chaos import load
 from tests.chaos.faults import now_ms
+from tests.chaos.tenants import FREE, UNPAID
 from tests.support.stack import Refused
 
 POLL_S = 0.7
@@ -25,6 +26,7 @@ class _Restored(Exception):
 class Errand:
     tag: str
     story: object
+    tenant: str | None
     api: object
     forgotten: object
     folder: object
@@ -36,7 +38,8 @@ class Errand:
         while True:
             self.began_ms, self.session_id = now_ms(), ""
             try:
-                self.session_id = (await self._request("create", {"agent": "planner", "key": self.tag}))["sessionId"]
+                body = {"agent": "planner", "key": self.tag} | ({"tenant": self.tenant} if self.tenant else {})
+                self.session_id = (await self._request("create", body))["sessionId"]
                 await self.story(self)
             except _Restored:
                 continue
@@ -132,6 +135,11 @@ async def a_deleted_child(errand):
     await errand.until("agent_settled")
 
 
+async def a_tenant_at_its_cap(errand):
+    await errand.prompt("")
+    await errand.until("input_finished")
+
+
 STORIES = (
     timers,
     children,
@@ -141,6 +149,7 @@ STORIES = (
     a_deleted_child,
     a_wait_that_expires,
     a_retry,
+    a_tenant_at_its_cap,
 )
 
 
@@ -152,7 +161,9 @@ class Errands:
     async def run(self, done):
         """One caller. Together they tell each story at least once."""
         while not done() or len(self.begun) < len(STORIES):
-            self.begun.append(errand := Errand(f"e{len(self.begun)}", next(self._stories), *self._shared))
+            story, number = next(self._stories), len(self.begun)
+            tenant = UNPAID if story is a_tenant_at_its_cap else FREE if number % 2 else None
+            self.begun.append(errand := Errand(f"e{number}", story, tenant, *self._shared))
             await self._carry_out(errand)
 
     async def redo_the_forgotten(self):

@@ -12,6 +12,8 @@ WEIGHTS = {"api": 2, "turns": 4, "compaction": 1, "fanout": 1, "nats": 4}
 CALM_S = 4
 """Between two faults of the cluster, which would otherwise spend most of its time in elections."""
 RECOVERY_S = 120
+SETTLING_MS = 10_000
+"""How long after a fault a worker may still be taken for dead."""
 
 
 def now_ms():
@@ -38,6 +40,18 @@ class Faults:
             self._healthy[replica.service].append(replica)
         self._restore_after = random.uniform(0.2, 0.6) * plan.faults if plan.restore else math.inf
         self.counts, self.forgotten = Counter(), Forgotten()
+        self._upsets = []
+
+    def is_calm(self, at_ms):
+        """Whether every worker could then reach every other."""
+        return not any(from_ms <= at_ms <= until_ms + SETTLING_MS for from_ms, until_ms in self._upsets)
+
+    async def _upsetting(self, kind, fault):
+        upset = [now_ms(), math.inf]
+        if kind in ("turns", "nats"):
+            self._upsets.append(upset)
+        await fault
+        upset[1] = now_ms()
 
     async def strike_until(self, done, behind):
         """Faults keep pace with the load, so that a slow machine gets no more of them than a fast one."""
@@ -48,11 +62,11 @@ class Faults:
                 kinds = [kind for kind, up in healthy.items() if len(up) > (2 if kind == "nats" else 1)]
                 if self.counts.total() >= self._restore_after and self._all_nodes_are_up():
                     self._restore_after, healthy["nats"] = math.inf, []
-                    strikes.create_task(self._back_up_and_restore())
+                    strikes.create_task(self._upsetting("nats", self._back_up_and_restore()))
                 elif kinds and behind():
                     [kind] = random.choices(kinds, [WEIGHTS[kind] for kind in kinds])
                     victim = healthy[kind].pop(random.randrange(len(healthy[kind])))
-                    strikes.create_task(self._strike(kind, victim))
+                    strikes.create_task(self._upsetting(kind, self._strike(kind, victim)))
 
     def _all_nodes_are_up(self):
         return len(self._healthy["nats"]) == len(self._cluster.servers)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import nats.errors
 
 from tests.chaos.faults import now_ms
+from tests.chaos.tenants import LIMITED
 from tests.store import raw
 from tests.support.stack import Refused
 
@@ -39,15 +40,17 @@ class Load:
     def __init__(self, api, forgotten, think_s):
         self._api, self._forgotten, self._think_s, self._ids = api, forgotten, think_s, itertools.count(1)
         self.sessions, self.deleted, self.inputs, self.counts = [], set(), [], Counter()
+        self.tenant_of = {}
         self.in_doubt = set()
         """Sessions whose creation or deletion a restore may have undone."""
 
-    async def converse(self, random, done):
+    async def converse(self, random, done, tenant):
         """One caller. It often pauses for long enough that its session is archived, and comes back to older ones."""
         own = []
         while not done():
             if not own or random.random() < 0.25:
-                own.append(await self._create_or_delete("create"))
+                own.append(await self._create_or_delete("create", **({"tenant": tenant} if tenant else {})))
+                self.tenant_of[own[-1]] = tenant
                 self.sessions.append(own[-1])
             session_id = random.choice(own)
             try:
@@ -56,15 +59,15 @@ class Load:
                     if done():
                         return
                     await self._exchange(random, session_id)
-                if random.random() < 0.1:
+                if random.random() < 0.1 and tenant != LIMITED:
                     self.deleted.add(await self._create_or_delete("delete", session_id))
                     own.remove(session_id)
             except _SessionForgotten:
                 own.remove(session_id)
 
-    async def _create_or_delete(self, command, session_id=""):
+    async def _create_or_delete(self, command, session_id="", **body):
         sent_ms = now_ms()
-        reply = await self._send(session_id, command, {})
+        reply = await self._send(session_id, command, body)
         session_id = session_id or reply["sessionId"]
         if self._forgotten.overlaps(sent_ms, now_ms()):
             self.in_doubt.add(session_id)

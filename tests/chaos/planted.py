@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from turnstream.engine import inputs
 from turnstream.store.lifecycle import create
+from turnstream.store.tables.tenants import NO_LIMITS
 
 _accept, _spawn = inputs.accept, create.spawn
 
@@ -22,6 +23,10 @@ async def _spawn_twice(store, session_id, *rest):
     await _spawn(store, f"{session_id}-again", *rest)
 
 
+async def _spawn_without_a_tenant(store, session_id, effect, parent, *rest):
+    await _spawn(store, session_id, effect, replace(parent, tenant=None), *rest)
+
+
 PLANTED = {
     "fence": {
         "turnstream.engine.work.check_claim": lambda *_: None,
@@ -32,5 +37,8 @@ PLANTED = {
     "one-child": {"turnstream.store.lifecycle.create.spawn": _spawn_twice},
     "reminders": {"turnstream.store.tables.reminders.Reminders.put": AsyncMock()},
     "cascade": {"turnstream.api.handlers.Handlers._delete_children": AsyncMock()},
+    "tenant-limits": {"turnstream.store.tables.tenants.Tenants.limits": AsyncMock(return_value=NO_LIMITS)},
+    "spend": {"turnstream.store.tables.spend.Spend.count": AsyncMock()},
+    "inheritance": {"turnstream.store.lifecycle.create.spawn": _spawn_without_a_tenant},
 }
 """By the safeguard that each takes away."""

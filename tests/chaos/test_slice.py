@@ -29,6 +29,7 @@ async def test_the_invariants_hold_while_services_are_struck(tmp_path):
     assert report.figures["runs settled"] >= SLICE.runs
     assert report.figures["faults"] >= SLICE.faults
     assert all(report.figures[name] for name in ("waits", "timers fired", "children", "runs retried"))
+    assert report.figures["tokens counted for tenants"]
 
 
 async def test_the_checks_of_waits_timers_and_children_find_planted_faults(tmp_path, monkeypatch):
@@ -44,4 +45,17 @@ async def test_the_checks_of_waits_timers_and_children_find_planted_faults(tmp_p
         "a_call_makes_one_child",
         "a_childs_answer_comes_once",
         "no_child_is_orphaned",
+    }
+
+
+async def test_the_checks_of_tenants_find_planted_faults(tmp_path):
+    without = ("tenant-limits", "spend", "inheritance")
+
+    report = await run_trial(replace(SLICE, runs=24, faults=0, callers=16, without=without), tmp_path)
+
+    assert {violation.partition(":")[0] for violation in report.violations} == {
+        "a_session_keeps_its_tenant",
+        "each_call_is_counted_once",
+        "a_cap_of_nothing_buys_nothing",
+        "max_runs_holds",
     }

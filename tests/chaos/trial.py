@@ -7,10 +7,12 @@ from collections import Counter, defaultdict
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import cycle
 from random import Random
 
 import nats.errors
 
+from tests.chaos import tenants
 from tests.chaos.checks import CHECKS, CONVERSATION_CHECKS, Evidence, logs_have_no_tracebacks
 from tests.chaos.cluster import Cluster
 from tests.chaos.errands import Errands
@@ -68,7 +70,10 @@ async def run_trial(plan, folder, progress=lambda text: None):
         api = await stack.enter_async_context(caller(cluster.url, NAMESPACE))
         report, faults = Report(), Faults(plan, Random(plan.seed), replicas, cluster, api.nc, folder)
         load, errands = Load(api, faults.forgotten, plan.think_s), Errands(api, faults.forgotten, folder)
+        months = {_this_month()}
         try:
+            for tenant, limits in tenants.LIMITS.items():
+                await insist(partial(api.request, "set_tenant", {"tenant": tenant, **limits}), "set_tenant")
             await _load_and_strike(plan, load, errands, faults, progress)
             await errands.redo_the_forgotten()
             await until(partial(_all_archived, api), what="every session to be archived", timeout_s=RECOVERY_S)
@@ -84,7 +89,8 @@ async def run_trial(plan, folder, progress=lambda text: None):
         progress("\n".join([*report.violations, "Checking."]))
         try:
             entries = [json.loads(line) for line in journal.read_text().splitlines()]
-            await _check(api, load, entries, faults.forgotten, report)
+            sessions = await _check(api, load, entries, faults.forgotten, report)
+            await _check_tenants(api, sessions, load.tenant_of, faults.is_calm, months | {_this_month()}, report)
         except (AssertionError, Refused) as error:
             report.violations.append(f"the logs could not be read: {_describe(error)}")
         report.violations += logs_have_no_tracebacks(replica.log for replica in replicas)
@@ -117,7 +123,8 @@ async def _load_and_strike(plan, load, errands, faults, progress):
 
     async with asyncio.timeout(plan.limit_s), asyncio.TaskGroup() as group:
         telling = group.create_task(tell())
-        work = [group.create_task(load.converse(Random(f"{plan.seed}/{n}"), done)) for n in range(plan.callers)]
+        callers = zip(range(plan.callers), cycle(tenants.OF_CALLERS))
+        work = [group.create_task(load.converse(Random(f"{plan.seed}/{n}"), done, tenant)) for n, tenant in callers]
         work += [group.create_task(errands.run(done)) for _ in range(plan.errands)]
         work.append(group.create_task(faults.strike_until(done, behind)))
         await asyncio.wait(work)
@@ -164,6 +171,33 @@ async def _check(api, load, journal, forgotten, report):
         found += [(check, check(seen, sessions)) for check in LASTING_CHECKS if session_id not in listed]
         report.violations += [f"{check.__name__}: {session_id}: {text}" for check, texts in found for text in texts]
         report.figures.update(_figures(seen))
+    return sessions
+
+
+async def _check_tenants(api, sessions, asked_for, is_calm, months, report):
+    counted, logged, listed = Counter(), Counter(), {}
+    for tenant in (tenants.LIMITED, tenants.FREE):
+        listed[tenant] = [one["sessionId"] for one in await _listed(api, tenant=tenant)]
+        for month in months:
+            total = await insist(partial(api.request, "get_tenant", {"tenant": tenant, "month": month}), "get_tenant")
+            counted[tenant] += total["usage"]["input"]
+    for session_id in asked_for.keys() | set(listed[tenants.LIMITED]):
+        if (seen := sessions.get(session_id)) and (tenant := tenants.tenant_of(seen)):
+            state = await insist(partial(api.request, f"{session_id}.get_state", {}), "get_state")
+            logged[tenant] += state["usage"]["input"]
+    for check, *evidence in (
+        (tenants.a_session_keeps_its_tenant, sessions, asked_for, listed),
+        (tenants.each_call_is_counted_once, counted, logged),
+        (tenants.a_cap_of_nothing_buys_nothing, sessions),
+        (tenants.max_runs_holds, sessions, is_calm),
+    ):
+        report.violations += [f"{check.__name__}: {text}" for text in check(*evidence)]
+    report.figures["sessions of tenants"] = sum(bool(tenants.tenant_of(seen)) for seen in sessions.values())
+    report.figures["tokens counted for tenants"] = counted.total()
+
+
+def _this_month():
+    return time.strftime("%Y-%m", time.gmtime())
 
 
 def _figures(seen):
@@ -201,14 +235,14 @@ async def _pages(api, session_id, field, total):
             return found
 
 
-async def _listed(api):
-    found, body = [], {}
+async def _listed(api, **filters):
+    found, body = [], filters
     while True:
         page = await insist(partial(api.request, "list", body), "list")
         found += page["sessions"]
         if "cursor" not in page:
             return found
-        body = {"cursor": page["cursor"]}
+        body = filters | {"cursor": page["cursor"]}
 
 
 def _leaves(error):
