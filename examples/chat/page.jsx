@@ -1,6 +1,6 @@
 import { useChat } from "@ai-sdk/react";
 import { DefaultChatTransport, isToolUIPart, lastAssistantMessageIsCompleteWithApprovalResponses } from "ai";
-import { useRef } from "react";
+import { useRef, useState } from "react";
 import { createRoot } from "react-dom/client";
 
 // The chat's id is in the address, so a reload comes back to the same chat.
@@ -10,7 +10,12 @@ const id = location.hash.slice(1);
 const login = async () => (await fetch("/token", { method: "POST" })).json();
 const headers = async () => ({ Authorization: `Bearer ${(await login()).token}` });
 const { api } = await login();
-const history = await (await fetch(`${api}/${id}/messages`, { headers: await headers() })).json();
+
+async function loadPage(before) {
+  const response = await fetch(`${api}/${id}/messages${before ? `?before=${before}` : ""}`, { headers: await headers() });
+  return { messages: await response.json(), before: response.headers.get("Turnstream-Before") };
+}
+const latest = await loadPage();
 
 const transport = new DefaultChatTransport({
   api,
@@ -24,7 +29,7 @@ function Chat() {
   const chat = useChat({
     id,
     transport,
-    messages: history,
+    messages: latest.messages,
     resume: true,
     sendAutomaticallyWhen: lastAssistantMessageIsCompleteWithApprovalResponses,
     // If a gateway stops or dies in the middle of an answer, ask for the answer again until it has come.
@@ -35,6 +40,14 @@ function Chat() {
     },
   });
   const busy = chat.status === "submitted" || chat.status === "streaming";
+
+  const [before, setBefore] = useState(latest.before);
+  async function showEarlier() {
+    setBefore(null);
+    const page = await loadPage(before);
+    chat.setMessages((messages) => [...page.messages, ...messages]);
+    setBefore(page.before);
+  }
 
   function send(event) {
     event.preventDefault();
@@ -47,6 +60,7 @@ function Chat() {
 
   return (
     <>
+      {before && <button onClick={showEarlier}>Earlier messages</button>}
       {chat.messages.map((message) => (
         <article key={message.id} className={message.role}>
           {message.parts.map((part, at) => (

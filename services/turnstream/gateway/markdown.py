@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta
 
+from turnstream.pools import Pool
 from turnstream.protocol.commands import Command
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import Wire
@@ -37,19 +38,14 @@ class Parser:
     """Parses one request at a time, on a thread, so that a hard text holds up no other work of the process."""
 
     def __init__(self) -> None:
-        self._turn, self._waiting = asyncio.Lock(), 0
+        self._turn, self._waiting = asyncio.Lock(), Pool("texts to parse", MAX_WAITING)
 
     async def parse(self, texts: list[str]) -> list[list[Node | str]]:
         if sum(map(len, texts)) > MAX_CHARS:
             raise CommandError("too_large", f"The texts have over {MAX_CHARS:,} characters. Send fewer at once.")
-        if self._waiting >= MAX_WAITING:
-            raise CommandError("unavailable", "Too many texts wait to be parsed. Send the request again.")
-        self._waiting += 1
-        try:
+        with self._waiting.take():
             async with self._turn:
                 return await asyncio.to_thread(lambda: [_parse(text) for text in texts])
-        finally:
-            self._waiting -= 1
 
 
 def _parse(text: str) -> list[Node | str]:

@@ -36,10 +36,18 @@ def _ai_sdk(types: Definitions, route: str) -> JsonObject:
     resume["parameters"] = [finished | {"description": "Replay the last answer even if it has ended."}]
     send = operation("send", summary(ChatRequest), chunks, _STREAM) | _body(types.ref(ChatRequest))
     messages = {"application/json": {"schema": {"type": "array", "items": _OBJECT}}}
+    load = operation("messages", "A page of the chat: the latest, unless `before` is given.", "UIMessages.", messages)
+    cursor = {"schema": {"type": "integer", "minimum": 1}}
+    load["parameters"] = [
+        cursor | {"name": "before", "in": "query", "description": "The last page's Turnstream-Before."}
+    ]
+    load["responses"]["200"]["headers"] = {
+        "Turnstream-Before": cursor | {"description": "There may be earlier messages."}
+    }
     return {
         f"/{route}": {"post": send},
         f"/{route}/{{chat}}/stream": {"get": resume},
-        f"/{route}/{{chat}}/messages": {"get": operation("messages", "The chat so far.", "UIMessages.", messages)},
+        f"/{route}/{{chat}}/messages": {"get": load},
         f"/{route}/{{chat}}/stop": {"post": operation("stop", "Stop the answer in progress.", "It stopped.", _JSON)},
     }
 

@@ -4,6 +4,7 @@ import asyncio
 from bisect import bisect_left
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from contextlib import suppress
+from copy import copy
 from hashlib import sha256
 from itertools import count
 from time import monotonic
@@ -12,6 +13,7 @@ import msgspec
 from cachetools import LRUCache
 
 from turnstream.protocol.errors import CommandError
+from turnstream.protocol.limits import MAX_PAGE
 from turnstream.protocol.wire import encode
 from turnstream.store.format.commits import Announcement, Commit, Envelope, Unpacked, announce, parse, unpack
 from turnstream.store.format.due_header import DUE_HEADER
@@ -229,7 +231,14 @@ class Chain:
             unread = [commit for commit in batch if commit.announcements is None]
             unpacked = dict(zip(unread, await self.unpack(unread), strict=True))
             for commit in batch:
-                yield commit, announce(unpacked[commit].records) if commit in unpacked else commit.announcements or []
+                events = announce(unpacked[commit].records) if commit in unpacked else commit.announcements or []
+                key = self.session_id, self.view, commit.number
+                # An imported history is one commit, and each page of it must not unpack all of it again.
+                if commit in unpacked and len(events) > MAX_PAGE and self._cache.get(key) is commit:
+                    with_events = copy(commit)
+                    with_events.announcements = events
+                    self.remember(with_events)
+                yield commit, events
 
     async def events_after(self, seq: int, length: int) -> AsyncGenerator[tuple[Commit, Announcement], None]:
         async for commit, events in self.announcements(await self.find(seq + 1, length), length):
