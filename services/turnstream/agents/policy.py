@@ -2,6 +2,7 @@
 
 from turnstream.agents.agent import Agent, tool_names
 from turnstream.agents.config import CHOSEN_MODEL, Config
+from turnstream.agents.digest import definition_digest
 from turnstream.agents.hooks import HookRunner
 from turnstream.engine.fold import fingerprint
 from turnstream.engine.policy import Policy
@@ -80,6 +81,7 @@ def info_of(config: Config, agent: Agent) -> AgentInfo:
         online=False,
         description=agent.description or None,
         client_tools=agent.client_tools,
+        digest=definition_digest(config, agent),
     )
 
 

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, get_args
 
-from turnstream.cli.hosting import api_if_missing, load, require_key, services_if_missing
+from turnstream.cli.hosting import api_if_missing, check_may_host, load, require_key, services_if_missing
 from turnstream.cli.options import add_common_options, config_path, connected, named_server, session_id
 from turnstream.cli.terminal import note
 from turnstream.client import Client, RunControls, Session
@@ -40,16 +40,14 @@ def run_controls(args: Namespace) -> RunControls:
 @asynccontextmanager
 async def conversation(args: Namespace) -> AsyncIterator[Session]:
     """The session that the options name, or a new one. This process hosts its agent if no other does."""
-    async with connected(args) as client, api_if_missing(client, args) as api_runs_elsewhere:
+    async with connected(args) as client, api_if_missing(client, args):
         session = await client.open_session(args.session) if args.session else None
         state = await session.get_state() if session else None
         if state and args.tenant not in (None, state.tenant):
             raise CommandError("invalid_request", "The session is not this tenant's. Leave out --tenant or --session.")
         agent = state.agent if state else args.agent or "default"
         worker = _FallbackWorker(client, args, agent, args.model or (state.model if state else None))
-        async with services_if_missing(
-            client, _WORKERS, await worker.config_at_start(api_runs_elsewhere), worker.config_later
-        ):
+        async with services_if_missing(client, args, _WORKERS, await worker.config_at_start(), worker.config_later):
             yield session or await client.create_session(agent, tenant=args.tenant)
 
 
@@ -63,10 +61,10 @@ class _FallbackWorker:
     model: str | None
     misses: int = 0
 
-    async def config_at_start(self, api_runs_elsewhere: bool) -> "Config | None":
+    async def config_at_start(self) -> "Config | None":
         agents = await self.client.agents()
         if not self._is_online(agents):
-            return await self._own_config(agents, may_redefine=not (api_runs_elsewhere and named_server(self.args)))
+            return await self._own_config(agents)
         if self.args.model:  # Checked now, so that a wrong name leaves no empty session behind.
             from turnstream.agents.policy import check_model
 
@@ -84,8 +82,7 @@ class _FallbackWorker:
         if self.misses != _MISSES_BEFORE_TAKEOVER:
             return None
         try:
-            # On a shared server the worker may only be restarting, and its other sessions must not get our agent.
-            config = await self._own_config(agents, may_redefine=not named_server(self.args))
+            config = await self._own_config(agents)
         except TurnstreamError as error:
             note(f"Waiting for the agent's worker to return. {error}")
             return None
@@ -95,31 +92,42 @@ class _FallbackWorker:
     def _is_online(self, agents: list[AgentInfo]) -> bool:
         return any(agent.name == self.agent and agent.online for agent in agents)
 
-    async def _own_config(self, agents: list[AgentInfo], *, may_redefine: bool) -> "Config":
+    async def _own_config(self, agents: list[AgentInfo]) -> "Config":
         """The configuration with only this agent and its sub-agents, so that others are left to their own workers.
 
-        Without `may_redefine`, an agent that the service already knows must have the same model here.
+        A worker takes the work of all its agent's sessions. So on a shared server, where the agent's own worker may
+        only be restarting, this process hosts it only with the same definition.
         """
+        from turnstream.agents.policy import info_of
+        from turnstream.cli import built_in
+
         config = load(self.args)
         online = [agent.name for agent in agents if agent.online]
-        # The built-in agent is for trying turnstream out, and does not join a service that has real ones.
-        ours = config.agents if config_path(self.args) or not online else {}
+        ours = {} if online and built_in.is_hosted_by(config) else config.agents
         if self.agent not in ours:
             raise CommandError(
                 "unknown_agent",
                 f"No worker hosts the agent {self.agent!r}. Give a --config that defines it, "
                 f"or use one of: {', '.join(dict.fromkeys([*online, *ours]))}.",
             )
-        model_name = config.model_name(ours[self.agent])
-        known = next((agent for agent in agents if agent.name == self.agent), None)
-        if known and not may_redefine and not (config_path(self.args) and known.model == model_name):
+        await check_may_host(self.client, self.args, config)
+        known = [agent for agent in agents if agent.name in ours] if named_server(self.args) else []
+        different = [agent.name for agent in known if not _is_same(agent, info_of(config, ours[agent.name]))]
+        if self.agent in different:
             raise CommandError(
                 "unavailable",
                 f"The service's agent {self.agent!r} is offline, and is not the one configured here. "
-                "Start its worker, or give its --config.",
+                "Start its worker, or give its --config. To change its definition, run `turnstream serve`.",
             )
-        require_key(config, self.model or model_name)
+        require_key(config, self.model or config.model_name(ours[self.agent]))
+        left_to_others = (*online, *different)
         needed = [self.agent]
         for name in needed:  # It grows as it is read.
-            needed += [each for each in ours[name].subagents if each in ours and each not in (*needed, *online)]
+            needed += [each for each in ours[name].subagents if each in ours and each not in (*needed, *left_to_others)]
         return replace(config, agents={name: ours[name] for name in needed})
+
+
+def _is_same(registered: AgentInfo, ours: AgentInfo) -> bool:
+    if registered.digest:
+        return registered.digest == ours.digest
+    return (registered.model, registered.tools, registered.hooks) == (ours.model, ours.tools, ours.hooks)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import nats.errors
 
-from turnstream.cli.options import config_path, connected
+from turnstream.cli.options import config_path, connected, named_server
 from turnstream.client import Client
 from turnstream.protocol.errors import ConfigError
 from turnstream.protocol.subjects import Subjects
@@ -17,6 +17,7 @@ from turnstream.protocol.subjects import Subjects
 # The services take a while to import, which a command that finds them running need not wait for.
 if TYPE_CHECKING:
     from turnstream.agents import Config
+    from turnstream.runtime import Services
     from turnstream.store import Store
 
 _CHECK_INTERVAL_S = 1
@@ -48,6 +49,26 @@ async def open_store(client: Client, args: Namespace) -> "Store":
     return await Store.open(client.nc, client.namespace, replicas=load(args).storage.replicas)
 
 
+async def check_may_host(client: Client, args: Namespace, config: "Config") -> None:
+    """Refuse to bring the built-in agent to a deployment, as would happen if the file were missing or empty."""
+    from turnstream.cli import built_in
+
+    if built_in.is_hosted_by(config):
+        store = await open_store(client, args)
+        try:
+            await built_in.refuse_a_deployment(store, shared_server=bool(named_server(args)))
+        finally:
+            await store.close()
+
+
+async def keep_serving(services: "Services", args: Namespace, config: "Config") -> None:
+    from turnstream.cli import built_in
+
+    if built_in.is_hosted_by(config):
+        await built_in.serve_until_replaced(services, shared_server=bool(named_server(args)))
+    await services.until_disconnected()
+
+
 @asynccontextmanager
 async def service(args: Namespace) -> AsyncIterator[Client]:
     """A client whose commands are answered. No agent is hosted."""
@@ -56,8 +77,8 @@ async def service(args: Namespace) -> AsyncIterator[Client]:
 
 
 @asynccontextmanager
-async def api_if_missing(client: Client, args: Namespace) -> AsyncIterator[bool]:
-    """Run the api service whenever no other process does. Yields whether another one did at the start."""
+async def api_if_missing(client: Client, args: Namespace) -> AsyncIterator[None]:
+    """Run the api service whenever no other process does."""
     may_ask = True
 
     async def config_if_missing() -> "Config | None":
@@ -66,22 +87,21 @@ async def api_if_missing(client: Client, args: Namespace) -> AsyncIterator[bool]
             if may_ask:
                 await client.nc.request(Subjects(client.namespace).api("agents"), timeout=_CHECK_INTERVAL_S)
         except nats.errors.NoRespondersError:
-            # Registering an agent is left to its workers, and erasing old sessions to `serve`.
-            config = load(args)
-            return replace(config, agents={}, storage=config.storage.model_copy(update={"delete_after_s": None}))
+            return replace(load(args), agents={})  # Registering an agent is left to its workers.
         except nats.errors.Error:
             # A NATS user who may not send this request could not run the service either.
             may_ask = "permissions violation" not in str(client.nc.last_error)
         return None
 
     config = await config_if_missing()
-    async with services_if_missing(client, ("api",), config, config_if_missing):
-        yield config is None
+    async with services_if_missing(client, args, ("api",), config, config_if_missing):
+        yield
 
 
 @asynccontextmanager
 async def services_if_missing(
     client: Client,
+    args: Namespace,
     only: tuple[str, ...],
     config: "Config | None",
     config_later: Callable[[], Awaitable["Config | None"]],
@@ -96,10 +116,13 @@ async def services_if_missing(
             config = await config_later()
         from turnstream.runtime import running
 
+        # Erasing old sessions and events is left to `serve`, since this folder's file may not be the deployment's.
+        keeping = config.storage.model_copy(update={"delete_after_s": None, "feed_retention_s": None})
+        config = replace(config, storage=keeping)
         async with running(config, client.nc, namespace=client.namespace, only=only) as services:
             ready.set()
             with suppress(asyncio.CancelledError):  # The command is over, so drain.
-                await services.until_disconnected()
+                await keep_serving(services, args, config)
 
     async with asyncio.TaskGroup() as group:
         task = group.create_task(run_when_needed(config))

@@ -7,11 +7,12 @@ import os
 import shlex
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from contextlib import nullcontext, suppress
+from contextlib import AsyncExitStack, nullcontext, suppress
+from dataclasses import replace
 
 from turnstream.agents import Config
-from turnstream.cli import logs
-from turnstream.cli.hosting import load, require_key
+from turnstream.cli import built_in, logs
+from turnstream.cli.hosting import check_may_host, keep_serving, load, require_key
 from turnstream.cli.options import add_common_options, connected, named_server, whole_number
 from turnstream.cli.supervisor import CHILD_VARIABLE, Supervised, supervise
 from turnstream.client import Client
@@ -42,6 +43,8 @@ def declare_serve(parser: ArgumentParser) -> None:
 async def serve(args: Namespace) -> None:
     logs.configure(args.log_level, logs.TIMED if sys.stderr.isatty() and not args.json else logs.JSON)
     config = load(args)
+    if built_in.is_hosted_by(config) and not {"turns", "compaction"} & {*args.only}:
+        config = replace(config, agents={})  # The api service would list it among the deployment's agents.
     if "turns" in args.only:
         for agent in config.agents.values():
             require_key(config, config.model_name(agent))
@@ -63,12 +66,12 @@ async def _serve_in_processes(args: Namespace) -> None:
 
 async def _serve(args: Namespace, config: Config, supervised: Supervised | None) -> None:
     listener = supervised.listener if supervised else None
-    async with (
-        connected(args) as client,
-        running(
-            config, client.nc, namespace=args.namespace, only=args.only, http=args.http, listener=listener
-        ) as services,
-    ):
+    async with AsyncExitStack() as stack:
+        client = await stack.enter_async_context(connected(args))
+        await check_may_host(client, args, config)
+        services = await stack.enter_async_context(
+            running(config, client.nc, namespace=args.namespace, only=args.only, http=args.http, listener=listener)
+        )
         if supervised:
             supervised.report_serving()
         _tune_garbage_collector()
@@ -77,7 +80,7 @@ async def _serve(args: Namespace, config: Config, supervised: Supervised | None)
             offered = "the gateway and the inspector" if "fanout" in args.only else "/healthz, /readyz and /metrics"
             _log.info("Serving %s on http://%s/", offered, services.http)
         with suppress(asyncio.CancelledError):  # A signal, which is how a service is meant to end.
-            await services.until_disconnected()
+            await keep_serving(services, args, config)
         _log.info("Stopping when the work in progress is finished or handed over. A second signal stops at once.")
 
 

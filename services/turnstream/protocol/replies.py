@@ -192,6 +192,7 @@ class AgentInfo(Wire, frozen=True, kw_only=True):
     """`models` are the names that its worker has configured. `online`: a worker of it answered just now.
 
     `tools_left_out` names the MCP tools which that worker does not offer, each with the reason.
+    `digest` changes with the agent's definition, and tells nothing of it.
     """
 
     name: str
@@ -205,6 +206,7 @@ class AgentInfo(Wire, frozen=True, kw_only=True):
     description: str | None = None
     client_tools: bool = False
     tools_left_out: dict[str, str] | None = None
+    digest: str | None = None
 
 
 class AgentList(Wire, frozen=True, kw_only=True):
