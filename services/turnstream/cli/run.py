@@ -25,7 +25,7 @@ from turnstream.protocol.events import (
     WaitStarted,
 )
 from turnstream.protocol.limits import MAX_FILES_BYTES, MAX_IMAGE_BYTES, MAX_IMAGES
-from turnstream.protocol.messages import IMAGE_TYPES, File, ImageContent
+from turnstream.protocol.messages import IMAGE_TYPES, INCOMPLETE_WORDS, File, ImageContent
 from turnstream.protocol.wire import encode
 
 _ABORT_TIMEOUT_S = 5
@@ -63,6 +63,8 @@ async def run(args: Namespace) -> int:
     if finished.outcome != "completed":
         note(finished.error_message or f"The run was {finished.outcome}.")
         return 1
+    if finished.incomplete:
+        note(INCOMPLETE_WORDS.get(finished.incomplete, "The answer is incomplete."))
     if streams_answer and not args.session:
         note(f"Continue with --session {session.id}")
     return 0

@@ -56,7 +56,7 @@ class Transcript:
     def __init__(self, screen: Screen) -> None:
         self._screen = screen
         self._answer_shown_chars = 0
-        self._output_shown = False
+        self._output_shown = self._in_commentary = False
 
     def show_message(self, message: messages.Message) -> None:
         screen = self._screen
@@ -65,8 +65,9 @@ class Transcript:
                 files = "".join(f" [{one_line(file.name)}]" for file in message.files or ())
                 screen.line(f"{message.actor or ''}> {message.text}{_attachments(message.content)}{files}", "bold")
             case messages.AssistantMessage():
-                if text := message.text + _attachments(message.content):
+                if text := _all_text(message) + _attachments(message.content):
                     screen.line(text)
+                self._show_remarks(message)
                 for call in message.tool_calls:
                     self._show_call(call.name, call.arguments)
                 if message.stop_reason in ("error", "aborted"):
@@ -90,17 +91,21 @@ class Transcript:
                 if step.type == "text_delta" and step.delta:
                     screen.write(step.delta)
                     self._answer_shown_chars += len(step.delta)
+                elif step.type == "text_start":
+                    if self._in_commentary:
+                        screen.end_line()
+                    self._in_commentary = step.commentary
                 elif step.type == "thinking_delta" and step.delta:
                     screen.write(step.delta, "dim")
                 elif step.type == "thinking_end":
                     screen.end_line()
             case events.MessageEnd(message=messages.AssistantMessage() as answer):
-                screen.write(answer.text[self._answer_shown_chars :])  # Deltas can be lost; this cannot.
+                written = "".join(block.text for block in answer.content if isinstance(block, messages.TextContent))
+                screen.write(written[self._answer_shown_chars :])  # Deltas can be lost; this cannot.
                 screen.write(_attachments(answer.content))
                 screen.end_line()
                 self._answer_shown_chars = 0
-                if answer.stop_reason == "length":
-                    screen.line("[Cut off at the model's token limit.]", "yellow")
+                self._show_remarks(answer)
             case events.ToolExecutionStart():
                 self._show_call(event.tool_name, event.args)
             case events.ToolExecutionUpdate():
@@ -118,6 +123,17 @@ class Transcript:
             case _ if remark := _remark(event):
                 screen.line(f"[{one_line(remark)}]", "yellow")
 
+    def _show_remarks(self, answer: messages.AssistantMessage) -> None:
+        if ran := dict.fromkeys(step.name for step in answer.provider_steps or () if not step.result_of):
+            self._screen.line(f"[The provider ran {one_line(', '.join(ran), _GLIMPSE_CHARS)}.]", "cyan")
+        for source in dict.fromkeys(one.url or one.title for one in answer.citations):
+            if source:
+                self._screen.line(f"[Source: {one_line(source)}]", "dim")
+        if answer.stop_reason == "length":
+            self._screen.line("[Cut off at the model's token limit.]", "yellow")
+        elif answer.incomplete == "refused":
+            self._screen.line("[The model refused.]", "yellow")
+
     def _show_call(self, tool_name: str, args: JsonObject) -> None:
         self._screen.line(f"→ {one_line(call_text(tool_name, args), _GLIMPSE_CHARS)}", "cyan")
 
@@ -129,6 +145,11 @@ class Transcript:
         self._screen.end_line()
         if message.cancelled or message.exit_code:
             self._screen.line("[Cancelled.]" if message.cancelled else f"[Exit status {message.exit_code}.]", "yellow")
+
+
+def _all_text(answer: messages.AssistantMessage) -> str:
+    texts = [block for block in answer.content if isinstance(block, messages.TextContent)]
+    return "".join(block.text + "\n" * block.commentary for block in texts)
 
 
 def _remark(event: events.AnyEvent) -> str | None:

@@ -24,6 +24,12 @@ ErrorKind = Literal["transient", "overflow", "rejected", "final"]
 Incomplete = Literal["length", "refused", "empty"]
 """Why an answer is no result: the output limit cut it off, the model refused, or it has no text."""
 
+INCOMPLETE_WORDS: dict[str, str] = {
+    "length": "The answer was cut off by the output limit.",
+    "refused": "The model refused to answer.",
+    "empty": "The model's answer had no text.",
+}
+
 PDF = "application/pdf"
 IMAGE_SIGNATURES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",

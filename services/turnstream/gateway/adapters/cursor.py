@@ -22,6 +22,7 @@ class Piece:
     name: str = ""
     text: str = ""
     closed: bool = False
+    commentary: bool = False
 
 
 class Began(NamedTuple):
@@ -42,6 +43,12 @@ class Closed(NamedTuple):
 
     piece: Piece
     call: Call | None = None
+
+
+class Cited(NamedTuple):
+    """The step has ended, and its text has sources."""
+
+    step: Step
 
 
 class Withdrawn(NamedTuple):
@@ -67,7 +74,7 @@ class Progressed(NamedTuple):
     call: Call
 
 
-Change = Began | Opened | Grew | Closed | Withdrawn | Steered | Restated | Progressed
+Change = Began | Opened | Grew | Closed | Cited | Withdrawn | Steered | Restated | Progressed
 
 
 class Cursor:
@@ -109,6 +116,8 @@ class Cursor:
                 yield from self._send(step)
             if step.state == "streaming":
                 return
+            if step.citations and step.state == "done":
+                yield Cited(step)
             self._open_calls += [(call, None) for call in step.calls]
             self.steps_sent, self._pieces, self._began = self.steps_sent + 1, {}, False
             yield from self._progress()
@@ -174,4 +183,4 @@ def block_id(step: Step, at: int) -> str:
 def _piece_for(step: Step, at: int, block: Block) -> Piece:
     if isinstance(block, Call):
         return Piece(block.id, step.id, block.kind, block.name)
-    return Piece(block_id(step, at), step.id, block.kind)
+    return Piece(block_id(step, at), step.id, block.kind, commentary=block.commentary)

@@ -7,7 +7,8 @@ of *steps*, one for each model call, and a step is a list of blocks: prose or ca
 from dataclasses import dataclass, field
 from typing import Literal
 
-from turnstream.gateway.adapters.said import Attachment, Said
+from turnstream.gateway.adapters.said import Attachment, Said, present
+from turnstream.protocol.messages import INCOMPLETE_WORDS
 from turnstream.protocol.wire import JsonObject
 
 
@@ -16,6 +17,7 @@ class Prose:
     kind: Literal["text", "thinking"]
     text: str = ""
     done: bool = False
+    commentary: bool = False
 
 
 @dataclass
@@ -93,7 +95,8 @@ class Step:
     id: str
     blocks: list[Block] = field(default_factory=list)
     state: Literal["streaming", "done", "broken"] = "streaming"
-    cut_short: bool = False
+    incomplete: str | None = None
+    citations: list[JsonObject] = field(default_factory=list)
     steer: Said | None = None
     relayed: bool = False
 
@@ -104,6 +107,16 @@ class Step:
     @property
     def text(self) -> str:
         return "".join(block.text for block in self.blocks if block.kind == "text")
+
+    @property
+    def answer_text(self) -> str:
+        """The text without commentary."""
+        return "".join(block.text for block in self.blocks if block.kind == "text" and not block.commentary)
+
+    @property
+    def metadata(self) -> JsonObject:
+        """What a protocol has no field of its own for."""
+        return present(citations=self.citations or None, incomplete=self.incomplete)
 
 
 @dataclass
@@ -133,7 +146,13 @@ class Exchange:
 
     @property
     def error(self) -> str:
-        return (self.ending or {}).get("errorMessage") or "The agent could not answer."
+        in_general = INCOMPLETE_WORDS.get(self.incomplete or "", "The agent could not answer.")
+        return (self.ending or {}).get("errorMessage") or in_general
+
+    @property
+    def incomplete(self) -> str | None:
+        """Why the answer that it ended with is not whole."""
+        return self.steps[-1].incomplete if self.ending and self.steps else None
 
     @property
     def calls(self) -> list[Call]:

@@ -154,7 +154,9 @@ class Transcript:
                 # The calls of a broken answer never run.
                 content = [block for block in message["content"] if not (broken and block["type"] == "toolCall")]
                 _rewrite(exchange, step, content)
-                step.state, step.cut_short = "broken" if broken else "done", message["stopReason"] == "length"
+                step.state = "broken" if broken else "done"
+                step.incomplete = "length" if message["stopReason"] == "length" else message.get("incomplete")
+                step.citations = [one for block in content for one in block.get("citations", ())]
                 logged_ids = [block["id"] for block in content if block["type"] == "toolCall"]
                 self._calls = dict(zip(logged_ids, step.calls, strict=True))
                 for call in step.calls:
@@ -230,7 +232,9 @@ def _extend(exchange: Exchange, step: Step, update: JsonObject) -> None:
         if kind == "toolcall":
             step.blocks.append(Call(_distinct_id(exchange, step, update.get("id", "")), update.get("toolName", "")))
         else:
-            step.blocks.append(Prose("text" if kind == "text" else "thinking"))
+            step.blocks.append(
+                Prose("text" if kind == "text" else "thinking", commentary=update.get("commentary", False))
+            )
     elif at < len(step.blocks):
         step.blocks[at].text += update.get("delta", "")
         # A call is final only when its whole answer is, since the answer may yet fail.
@@ -246,7 +250,7 @@ def _rewrite(exchange: Exchange, step: Step, content: list[JsonObject]) -> None:
             made = Call(call_id, block["name"], streamed.get(call_id, ""))
             _set_arguments(made, block.get("arguments", {}))
         elif block["type"] == "text":
-            made = Prose("text", block["text"], done=True)
+            made = Prose("text", block["text"], done=True, commentary=block.get("commentary", False))
         else:
             made = Prose("thinking", block.get("thinking", ""), done=True)
         step.blocks.append(made)

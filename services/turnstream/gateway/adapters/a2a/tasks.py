@@ -47,7 +47,7 @@ class TaskView:
             id=self.id,
             context_id=self._context_id,
             status=status,
-            artifacts=[*([_answer(self._sent_text)] if self._sent_text else []), *self._output()],
+            artifacts=[*([self._answer(self._sent_text)] if self._sent_text else []), *self._output()],
             history=[self._message(one.id, a2a.ROLE_USER, _parts(one)) for one in said],
         )
 
@@ -60,7 +60,7 @@ class TaskView:
             yield self._status_update(status)
         if text != sent or (text and ended):
             append = bool(sent) and text.startswith(sent)
-            yield self._artifact_update(_answer(text[len(sent) :] if append else text), append, last=ended)
+            yield self._artifact_update(self._answer(text[len(sent) :] if append else text), append, last=ended)
         if changed and status.state != a2a.TASK_STATE_WORKING:
             yield from (self._artifact_update(output, append=False, last=True) for output in self._output())
             yield self._status_update(status)
@@ -69,7 +69,12 @@ class TaskView:
         exchange = self._exchange
         if exchange.ending and exchange.outcome == "completed":
             return str(exchange.ending.get("text", ""))
-        return next((text for step in reversed(exchange.shown_steps) if (text := step.text)), "")
+        return next((text for step in reversed(exchange.shown_steps) if (text := step.answer_text or step.text)), "")
+
+    def _answer(self, text: str) -> a2a.Artifact:
+        exchange = self._exchange
+        metadata = exchange.steps[-1].metadata if exchange.ending and exchange.steps else {}
+        return a2a.Artifact(artifact_id="answer", name="answer", parts=[a2a.Part(text=text)], metadata=metadata or None)
 
     def _output(self) -> list[a2a.Artifact]:
         ending = self._exchange.ending or {}
@@ -103,10 +108,6 @@ class TaskView:
         return a2a.TaskArtifactUpdateEvent(
             task_id=self.id, context_id=self._context_id, artifact=artifact, append=append, last_chunk=last
         )
-
-
-def _answer(text: str) -> a2a.Artifact:
-    return a2a.Artifact(artifact_id="answer", name="answer", parts=[a2a.Part(text=text)])
 
 
 def _parts(said: Said) -> list[a2a.Part]:

@@ -50,9 +50,10 @@ class Events:
             suspended = ag.SubagentFinishedSuspendedOutcome(interrupt_ids=ids or None)
             yield ag.SubagentFinishedEvent(subagent_run_id=child_id, outcome=suspended)
         usage = [_usage(ending["usage"])] if "usage" in ending else None
+        metadata = {"incomplete": exchange.incomplete} if exchange.incomplete else None
         outcome: ag.RunFinishedOutcome
         if exchange.outcome == "failed":
-            yield ag.RunErrorEvent(message=exchange.error, code=ending.get("errorCode"), usage=usage)
+            yield ag.RunErrorEvent(message=exchange.error, code=ending.get("errorCode"), usage=usage, metadata=metadata)
             return
         if interrupts:
             outcome = ag.RunFinishedInterruptOutcome(interrupts=interrupts)
@@ -61,7 +62,9 @@ class Events:
         else:
             outcome = ag.RunFinishedCancelledOutcome()
         result = ending.get("output")
-        yield ag.RunFinishedEvent(thread_id=thread_id, run_id=run_id, outcome=outcome, result=result, usage=usage)
+        yield ag.RunFinishedEvent(
+            thread_id=thread_id, run_id=run_id, outcome=outcome, result=result, usage=usage, metadata=metadata
+        )
 
     def _spell(self, change: cursor.Change) -> Iterator[ag.BaseEvent]:
         match change:
@@ -73,6 +76,8 @@ class Events:
                 yield from _close(piece)
                 if call and call.text != piece.text:  # Starting a call again replaces its arguments.
                     yield from (*_open(piece), _grow(piece, call.text), *_close(piece))
+            case cursor.Cited(step):
+                yield ag.CustomEvent(name="citations", value={"messageId": step.id, "citations": step.citations})
             case cursor.Withdrawn(_, pieces):
                 yield self._snapshot([piece.id for piece in pieces if piece.kind == "thinking"])
             case cursor.Steered(said):
@@ -114,11 +119,16 @@ class Events:
         return ag.MessagesSnapshotEvent(messages=kept)
 
 
+def _message_id(text: cursor.Piece) -> str:
+    """A step's texts make one message, except that commentary is not joined to the answer."""
+    return text.id if text.commentary else text.step_id
+
+
 def _open(piece: cursor.Piece) -> Iterator[ag.BaseEvent]:
     if piece.kind == "call":
         yield ag.ToolCallStartEvent(tool_call_id=piece.id, tool_call_name=piece.name, parent_message_id=piece.step_id)
     elif piece.kind == "text":
-        yield ag.TextMessageStartEvent(message_id=piece.step_id, role="assistant")
+        yield ag.TextMessageStartEvent(message_id=_message_id(piece), role="assistant")
     else:
         yield ag.ReasoningStartEvent(message_id=piece.id)
         yield ag.ReasoningMessageStartEvent(message_id=piece.id, role="reasoning")
@@ -128,7 +138,7 @@ def _grow(piece: cursor.Piece, delta: str) -> ag.BaseEvent:
     if piece.kind == "call":
         return ag.ToolCallArgsEvent(tool_call_id=piece.id, delta=delta)
     if piece.kind == "text":
-        return ag.TextMessageContentEvent(message_id=piece.step_id, delta=delta)
+        return ag.TextMessageContentEvent(message_id=_message_id(piece), delta=delta)
     return ag.ReasoningMessageContentEvent(message_id=piece.id, delta=delta)
 
 
@@ -136,7 +146,7 @@ def _close(piece: cursor.Piece) -> Iterator[ag.BaseEvent]:
     if piece.kind == "call":
         yield ag.ToolCallEndEvent(tool_call_id=piece.id)
     elif piece.kind == "text":
-        yield ag.TextMessageEndEvent(message_id=piece.step_id)
+        yield ag.TextMessageEndEvent(message_id=_message_id(piece))
     else:
         yield ag.ReasoningMessageEndEvent(message_id=piece.id)
         yield ag.ReasoningEndEvent(message_id=piece.id)

@@ -18,9 +18,13 @@ def messages_of(exchange: Exchange, steps: Iterable[Step]) -> Iterator[ag.Messag
         for at, block in enumerate(step.blocks):
             if block.kind == "thinking" and block.text:
                 yield ag.ReasoningMessage(id=block_id(step, at), content=block.text)
+            elif block.kind == "text" and block.commentary and block.text:
+                yield ag.AssistantMessage(id=block_id(step, at), content=block.text)
         calls = [ag.ToolCall(id=c.id, function=ag.FunctionCall(name=c.name, arguments=c.text)) for c in step.calls]
-        if step.text or calls:
-            yield ag.AssistantMessage(id=step.id, content=step.text or None, tool_calls=calls or None)
+        if (text := step.answer_text) or calls:
+            yield ag.AssistantMessage(
+                id=step.id, content=text or None, tool_calls=calls or None, metadata=step.metadata or None
+            )
         for call in step.calls:
             if result := call.result:
                 content, error = content_of(result.text, result.images), result.text if result.is_error else None

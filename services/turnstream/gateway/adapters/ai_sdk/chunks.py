@@ -13,6 +13,7 @@ STALE: JsonObject = {"type": "data-stale", "id": "stale", "data": True}
 """Marks a copy of an answer that is cut off, or that holds withdrawn text. Resuming the stream replaces it."""
 
 _PROSE = {"text": "text", "thinking": "reasoning"}
+_INCOMPLETE_REASONS = {"length": "length", "refused": "content-filter"}
 _BY_SERVER = {"providerExecuted": True}
 _FINAL_STATES = ("output-available", "output-error", "output-denied")
 
@@ -57,12 +58,13 @@ class Chunks:
         exchange = self._exchange
         if exchange.ending and "output" in exchange.ending:
             yield messages.output_part(exchange.ending["output"])
+        if exchange.incomplete:
+            yield messages.incomplete_part(exchange.incomplete)
         yield from self._end_step()
         reason = {None: "tool-calls", "completed": "stop", "failed": "error"}.get(exchange.outcome, "other")
-        cut_short = reason == "stop" and exchange.steps and exchange.steps[-1].cut_short
         if reason == "other":
             yield {"type": "abort"}
-        yield {"type": "finish", "finishReason": "length" if cut_short else reason}
+        yield {"type": "finish", "finishReason": _INCOMPLETE_REASONS.get(exchange.incomplete or "", reason)}
         if reason == "error":  # It goes last, since the client reads no further.
             yield {"type": "error", "errorText": exchange.error}
 
@@ -85,6 +87,8 @@ class Chunks:
                 yield {"type": "tool-input-error", "toolCallId": piece.id, "toolName": piece.name, **error}
             case cursor.Closed(piece):
                 yield {"type": f"{_PROSE[piece.kind]}-end", "id": piece.id}
+            case cursor.Cited(step):
+                yield from messages.source_parts(step)
             case cursor.Withdrawn():
                 yield from self._withdraw()
                 if self._version < 7.1:

@@ -17,6 +17,8 @@ def ui_messages(exchanges: list[Exchange], version: float) -> list[JsonObject]:
         parts = [part for step in exchange.shown_steps for part in _step_parts(exchange, step, version)]
         if exchange.ending and "output" in exchange.ending:
             parts.append(output_part(exchange.ending["output"]))
+        if exchange.incomplete:
+            parts.append(incomplete_part(exchange.incomplete))
         if parts:
             messages.append({"id": exchange.answer_id, "role": "assistant", "parts": parts})
     return messages
@@ -28,6 +30,24 @@ def user_parts(said: Said) -> list[JsonObject]:
 
 def output_part(output: object) -> JsonObject:
     return {"type": "data-output", "id": "output", "data": output}
+
+
+def incomplete_part(why: str) -> JsonObject:
+    """Unlike a finish reason, it stays with the message, and so is there after a reload."""
+    return {"type": "data-incomplete", "id": "incomplete", "data": why}
+
+
+def source_parts(step: Step) -> list[JsonObject]:
+    sources = dict.fromkeys((one.get("url"), one.get("title")) for one in step.citations)
+    return [
+        {"sourceId": f"{step.id}-source-{number}"}
+        | (
+            present(type="source-url", url=url, title=title)
+            if url
+            else {"type": "source-document", "mediaType": "text/plain", "title": title or "Document"}
+        )
+        for number, (url, title) in enumerate(sources)
+    ]
 
 
 def output_of(result: Result) -> object:
@@ -59,6 +79,7 @@ def _step_parts(exchange: Exchange, step: Step, version: float) -> list[JsonObje
             parts.append(_tool_part(block))
         elif block.text:
             parts.append({"type": "text" if block.kind == "text" else "reasoning", "text": block.text, "state": "done"})
+    parts += source_parts(step) if step.state == "done" else []
     return [{"type": "step-start"}, *parts] if parts and begins_ui_step(exchange, step) else parts
 
 

@@ -7,7 +7,7 @@ import { may, mayBrowse, seesLog } from "../core/grant.js";
 import { json } from "../core/json.js";
 import { runParts } from "../log/runs.js";
 import { block, file, toolCall, unstarted } from "./blocks.js";
-import { markdown } from "./markdown.js";
+import { linkTo, markdown } from "./markdown.js";
 
 const PAGE_ITEMS = 120;
 
@@ -53,6 +53,11 @@ export class ConversationView {
   }
 }
 
+function sourcesOf({ content }) {
+  const named = content.flatMap(({ citations }) => citations ?? []).filter(({ url, title }) => url ?? title);
+  return [...new Map(named.map((one) => [one.url ?? one.title, one])).values()];
+}
+
 const VIEWS = {
   user: ({ message, isImported }) => [
     byline(message.actor ?? (message.metadata?.childId ? "Sub-agent" : "User"), message, isImported),
@@ -70,6 +75,11 @@ const VIEWS = {
     return [
       !continues && byline(message.agent, message, isImported),
       h("div.blocks", { "aria-busy": String(isGrowing) }, message.content.map(part)),
+      ...(message.providerSteps ?? []).map(({ name, data }) =>
+        h("details.unknown", h("summary", h("b", `Provider: ${name}`)), json(data)),
+      ),
+      ...sourcesOf(message).map(({ url, title }) => h("p", "Source: ", url ? linkTo(url, title ?? url) : title)),
+      message.incomplete === "refused" && h("p.problem", "The model refused."),
       message.stopReason === "length" && h("p.problem", "Cut off by the output limit."),
       message.errorMessage && h("p.problem", clip(message.errorMessage)),
       hasRequest &&

@@ -83,7 +83,7 @@ function nodeOf(tree) {
   }
 }
 
-const linkTo = (url, content) =>
+export const linkTo = (url, content) =>
   SAFE_LINK.test(url)
     ? h("a", { href: url, title: url, target: "_blank", rel: "noopener noreferrer" }, content)
     : [content, ` (${url})`];
