@@ -62,7 +62,7 @@ async def gateway(nc: Nats, namespace: str, host: str, port: int) -> AsyncIterat
     app = Starlette(
         routes=[*routes, Route("/", index), Mount("/inspector", files)],
         middleware=[
-            Middleware(Guard, hosts, origins),
+            Middleware(Guard, hosts, origins, has_token=secret is not None),
             Middleware(
                 CORSMiddleware,
                 allow_origins=list(origins),

@@ -9,6 +9,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from turnstream.gateway.responses import refusal
+from turnstream.gateway.tokens import SECRET_REMEDY
 from turnstream.protocol.errors import CommandError, ConfigError
 
 _HOSTS_VARIABLE = "TURNSTREAM_HTTP_HOSTS"
@@ -31,7 +32,8 @@ _SAFETY_HEADERS = {
 
 def is_loopback(host: str) -> bool:
     try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
+        address = ipaddress.ip_address(host.strip("[]"))
+        return (getattr(address, "ipv4_mapped", None) or address).is_loopback
     except ValueError:
         return host.lower() == "localhost"
 
@@ -66,8 +68,8 @@ def _listed(variable: str, pattern: re.Pattern[str], example: str) -> list[re.Ma
 class Guard:
     """Refuses a foreign `Host` or `Origin`, and puts the safety headers on every response."""
 
-    def __init__(self, app: ASGIApp, hosts: Collection[str], origins: Collection[str]) -> None:
-        self._app, self._hosts, self._origins = app, hosts, origins
+    def __init__(self, app: ASGIApp, hosts: Collection[str], origins: Collection[str], has_token: bool) -> None:
+        self._app, self._hosts, self._origins, self._has_token = app, hosts, origins, has_token
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_safely(message: Message) -> None:
@@ -88,4 +90,13 @@ class Guard:
             return f"The host {host[:100]!r} is not allowed. Add its name to {_HOSTS_VARIABLE}."
         if origin not in (None, f"http://{host}", f"https://{host}", *self._origins):
             return f"The origin {str(origin)[:100]!r} is not allowed. Add it to {_ORIGINS_VARIABLE}."
+        if not self._has_token and not all(map(is_loopback, _forwarded_for(headers))):
+            return f"A proxy lets other machines reach this gateway, so it needs a token. {SECRET_REMEDY}"
         return None
+
+
+def _forwarded_for(headers: Headers) -> list[str]:
+    """The addresses, with no ports, that proxies say a request came from."""
+    listed = ",".join([*headers.getlist("x-forwarded-for"), *headers.getlist("x-real-ip")]).replace(",", " ").split()
+    listed += re.findall(r'for="?([^";, ]+)', ",".join(headers.getlist("forwarded")), re.IGNORECASE)
+    return [match["name"] if (match := _HOST.fullmatch(address.lower())) else address for address in listed]
