@@ -22,6 +22,7 @@ from turnstream.engine.state import State
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import replies
 from turnstream.protocol.errors import CommandError
+from turnstream.protocol.page_context import page_context_of
 from turnstream.protocol.subjects import NAME
 from turnstream.protocol.wire import JsonObject
 from turnstream.store import Store
@@ -129,7 +130,7 @@ class Handlers:
                 if isinstance(command, cmd.ResumePending):
                     await log.refresh()
                     await self._store.claims.reap(log, "turn")
-                elif command.tools:
+                elif command.tools or page_context_of(command.metadata):
                     return commands.Facts(host=guest or await self._host(log), traceparent=traceparent)
             case cmd.SetAgent():
                 await self._agent(command.agent)

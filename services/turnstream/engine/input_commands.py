@@ -1,5 +1,7 @@
 """The commands that bring a session an input, or make it take one up again."""
 
+from msgspec.structs import replace
+
 from turnstream.engine import inputs, notes, questions, timers, waits, work
 from turnstream.engine.step import Step
 from turnstream.engine.validation import directs, needs_own_run
@@ -8,6 +10,7 @@ from turnstream.protocol import events as ev
 from turnstream.protocol import replies
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.messages import Content, ImageContent, TextContent, UserMessage
+from turnstream.protocol.page_context import with_page_context
 from turnstream.protocol.wire import Wire
 
 _Input = cmd.Prompt | cmd.Steer | cmd.FollowUp
@@ -19,6 +22,8 @@ def prompt(
     """`agent` is the hosted agent that would answer."""
     if command.tools:
         _check_client_tools(command.tools, agent)
+    if agent and agent.client_tools:
+        command = replace(command, message=with_page_context(command.message, command.metadata))
     if step.state.run:
         _offer_tools(step, command)
         if questions.are_open(step.state) and needs_own_run(command):

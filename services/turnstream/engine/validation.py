@@ -8,6 +8,7 @@ from turnstream.protocol import commands as cmd
 from turnstream.protocol import limits
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.messages import IMAGE_TYPES, File, ImageContent
+from turnstream.protocol.page_context import page_context_of
 from turnstream.protocol.wire import encode
 
 _SECONDS_NOT_MS = range(10**9, 10**10)
@@ -32,7 +33,10 @@ def validate(command: cmd.Command) -> None:
         if isinstance(value, str) and field in _TEXT_LIMITS:
             _within(f"`{wire_name}`", len(value), _TEXT_LIMITS[field], "characters")
         elif value and field == "metadata":
-            _within("`metadata`", len(encode(value)), limits.MAX_METADATA_BYTES, "bytes")
+            shown = page_context_of(value) if isinstance(command, cmd.Prompt) else None
+            shown_bytes = len(encode(shown)) if shown else 0
+            _within("The page's `context`", shown_bytes, limits.MAX_PAGE_CONTEXT_BYTES, "bytes")
+            _within("`metadata`", len(encode(value)) - shown_bytes, limits.MAX_METADATA_BYTES, "bytes")
     if isinstance(command, cmd.Prompt | cmd.Steer | cmd.FollowUp):
         if not command.message.strip() and not (command.images or command.files):
             raise _invalid("The `message` is empty. Send some text, an image or a file.")

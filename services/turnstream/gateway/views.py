@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from turnstream.protocol.page_context import without_page_context
 from turnstream.protocol.wire import JsonObject
 
 HIDDEN = "hidden"
@@ -93,6 +94,9 @@ def _user(message: JsonObject, view: View) -> JsonObject | None:
     if view.kind == "chat" and (is_report or message.get("byTimer")):
         return None
     shown = _only("inputId actor files", log="metadata", content=_each(_block))(message, view)
+    for block in shown.get("content", ()):
+        if "text" in block:
+            block["text"] = without_page_context(block["text"], message.get("metadata"))
     return shown | {"content": _text("A sub-agent has reported.")} if is_report else shown
 
 
@@ -137,7 +141,8 @@ def _wait(event: JsonObject, view: View) -> JsonObject:
 
 def _finished(fields: JsonObject, view: View) -> JsonObject:
     """A provider's error may name its address or quote a bill. Only a hook's reason for a block is for the user."""
-    shown = _only("inputIds outcome text output errorCode incomplete", log="usage key metadata tenant")(fields, view)
+    names = "inputIds outcome text citations output errorCode incomplete"
+    shown = _only(names, log="usage key metadata tenant")(fields, view)
     if view.kind == "chat" or "errorMessage" not in fields:
         return shown
     code = fields.get("errorCode", "")

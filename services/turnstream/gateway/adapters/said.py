@@ -9,6 +9,7 @@ import msgspec
 
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.messages import IMAGE_TYPES
+from turnstream.protocol.page_context import without_page_context
 from turnstream.protocol.wire import JsonObject, Wire, clip, encode
 
 
@@ -49,10 +50,12 @@ class Said:
     attachments: tuple[Attachment, ...] = ()
     attempt: str | None = None
     regenerated: bool = False
+    page_context: tuple[JsonObject, ...] = ()
 
     @classmethod
     def from_log(cls, message: JsonObject) -> "Said":
         text, images = split_content(message["content"])
+        text = without_page_context(text, message.get("metadata"))
         files = [Attachment(file["mimeType"], file["data"], file.get("name")) for file in message.get("files", ())]
         ours = marks_of(message)
         message_id = str(ours.get("id", message["inputId"]))
@@ -71,6 +74,7 @@ class Said:
             {"data": a.data, "mimeType": a.mime_type, "name": a.name or "file"} for a in attached if not a.is_image
         ]
         ours = present(id=self.id, attempt=self.attempt, regenerated=self.regenerated or None)
+        ours |= present(context=list(self.page_context) or None)
         return present(message=self.text, images=images or None, files=files or None, metadata={"frontEnd": ours})
 
 

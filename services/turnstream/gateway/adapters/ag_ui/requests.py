@@ -26,7 +26,8 @@ def said_in(run: ag.RunAgentInput) -> Said | None:
     spoken = [message for message in run.messages if message.role not in ("system", "developer", "activity")]
     if not spoken or not isinstance(last := spoken[-1], ag.UserMessage):
         return None
-    return Said(last.id, *_split(last.content), attempt=run.run_id)
+    shown = tuple({"description": item.description, "value": item.value} for item in run.context or ())
+    return Said(last.id, *_split(last.content), attempt=run.run_id, page_context=shown)
 
 
 def wants_regeneration(run: ag.RunAgentInput) -> bool:
