@@ -65,6 +65,14 @@ async def test_each_service_alone_answers_discovery_and_a_kubelets_probes(api, n
             pass
 
 
+@pytest.mark.parametrize(("service", "status"), [("fanout", 403), ("api", 200)])
+async def test_the_gateways_proxy_does_not_reach_the_metrics(nats_url, namespace, service, status):
+    async with served(nats_url, namespace, only=[service]) as web:
+        proxied = {"X-Forwarded-For": "203.0.113.7"}
+        assert (await web.get("/metrics", headers=proxied)).status_code == status
+        assert (await web.get("/readyz", headers=proxied)).status_code == 200
+
+
 async def test_only_the_fanout_service_has_the_gateway(nats_url, namespace):
     async with (
         served(nats_url, namespace, only=["api"]) as other,

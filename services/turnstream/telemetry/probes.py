@@ -5,10 +5,12 @@ from contextlib import contextmanager
 
 from nats.aio.client import Client as Connection
 from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 _NOT_FOUND = PlainTextResponse("This process serves only /healthz, /readyz and /metrics.\n", 404)
+_PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-real-ip")
 
 
 class Probes:
@@ -18,6 +20,7 @@ class Probes:
         self._nc, self._scrape, self._gateway = nc, scrape, gateway or _NOT_FOUND
         self._paths = {"/healthz": self._health, "/readyz": self._readiness, "/metrics": self._metrics}
         self._why_unready: str | None = "starting"
+        self._is_public = gateway is not None
 
     @contextmanager
     def serving(self) -> Iterator[None]:
@@ -29,6 +32,8 @@ class Probes:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         probe = self._paths.get(scope["path"])
+        if self._is_public and probe == self._metrics and any(name in Headers(scope=scope) for name in _PROXY_HEADERS):
+            probe = self._no_metrics  # They name agents and models, and the gateway's proxy lets anyone in.
         await (await probe() if probe else self._gateway)(scope, receive, send)
 
     async def _health(self) -> Response:
@@ -40,6 +45,9 @@ class Probes:
 
     async def _metrics(self) -> Response:
         return Response(await self._scrape(), media_type=CONTENT_TYPE_LATEST)
+
+    async def _no_metrics(self) -> Response:
+        return PlainTextResponse("Metrics are not served through a proxy. Scrape this process directly.\n", 403)
 
 
 def _probe_response(trouble: str | None) -> Response:
