@@ -98,6 +98,27 @@ async def test_what_an_sdk_gave_goes_on_in_every_dialect(desk, kind, made_by):
     assert server.rejected == []
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("dumped", [False, True])
+async def test_pydantic_ais_messages_are_taken_as_objects_or_as_it_dumps_them(desk, dumped):
+    ai = pytest.importorskip("pydantic_ai.messages", reason="Pydantic AI is not installed.")
+    image = ai.BinaryContent(base64.b64decode(PIXEL), media_type="image/png")
+    history = [
+        ai.ModelRequest([ai.SystemPromptPart("Be brief."), ai.UserPromptPart(["Where?", image, ai.CachePoint()])]),
+        ai.ModelResponse([ai.ThinkingPart("Hm."), ai.ToolCallPart("a", '{"n":7}', "1"), ai.ToolCallPart("b", {}, "2")]),
+        ai.ModelRequest([ai.ToolReturnPart("a", [7], "1"), ai.ToolReturnPart("b", "No.", "2", outcome="failed")]),
+        ai.ModelResponse([ai.TextPart("Sent.")]),
+    ]
+    await desk.start()
+    messages = ai.ModelMessagesTypeAdapter.dump_python(history, mode="json") if dumped else history
+    made = await Client(desk.nc, desk.namespace).create_session(messages=messages)
+
+    said, calls, found, failed, answer = await made.messages()
+    assert (said.text, said.content[1].data, calls.tool_calls[0].arguments) == ("Where?", PIXEL, {"n": 7})
+    assert (found.text, found.is_error, failed.is_error, answer.text) == ("[7]", False, True, "Sent.")
+    assert (await made.get_state()).instructions == "Be brief."
+
+
 def calling(arguments):
     return {
         "role": "assistant",

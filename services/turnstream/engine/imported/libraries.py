@@ -1,8 +1,8 @@
-"""The messages of the AI SDK, LangChain and the Responses API, as chat messages with a `role` and `content`."""
+"""The messages of the AI SDK, LangChain, Pydantic AI and the Responses API, as plain chat messages."""
 
 from collections.abc import Iterator
 
-from turnstream.engine.imported.fields import Unusable, as_text, object_in, objects_in, text_in
+from turnstream.engine.imported.fields import Unusable, as_text, object_in, objects_in, parts_of, text_in
 from turnstream.protocol.wire import JsonObject
 
 _LANGCHAIN_ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool", "function": "function"}
@@ -16,6 +16,8 @@ def chat_messages(message: object) -> list[JsonObject]:
             return list(_from_ui_message(message))
         case {"role": _} if isinstance(message, dict):
             return [message]
+        case {"kind": "request" | "response"} if isinstance(message, dict):
+            return list(_from_pydantic_ai(message))
         case {"lc": 1, "kwargs": dict(fields)} | {"type": str(), "data": dict(fields)}:
             return [_from_langchain(fields)]
         case {"type": str(kind)} if isinstance(message, dict):
@@ -35,6 +37,51 @@ def _from_langchain(fields: JsonObject) -> JsonObject:
     calls = [*objects_in(fields, "tool_calls"), *objects_in(fields, "invalid_tool_calls")]
     role = fields.get("role") or _langchain_role(text_in(fields, "type"))
     return extra | fields | {"role": role, "tool_calls": calls or extra.get("tool_calls")}
+
+
+def _from_pydantic_ai(message: JsonObject) -> Iterator[JsonObject]:
+    if message["kind"] == "response":
+        content = list(map(_pydantic_ai_block, objects_in(message, "parts")))
+        yield {"role": "assistant", "content": content, "model": message.get("model_name")}
+        return
+    for part in objects_in(message, "parts"):
+        match kind := part.get("part_kind"), given := part.get("content"):
+            case "system-prompt" | "user-prompt", _:
+                content = list(map(_pydantic_ai_item, given)) if isinstance(given, list) else parts_of(given)
+                yield {"role": "user" if kind == "user-prompt" else "system", "content": content}
+            case "retry-prompt" | "retry-feedback", _ if not part.get("tool_name"):
+                yield {"role": "user", "content": as_text(given)}
+            case "tool-return" | "retry-prompt", _:
+                failed = kind == "retry-prompt" or part.get("outcome") not in (None, "success")
+                items = given if isinstance(given, list) else [given]
+                has_files = any(isinstance(one, dict) and one.get("kind") == "binary" for one in items)
+                content = list(map(_pydantic_ai_item, items)) if has_files else parts_of(as_text(given))
+                yield {"role": "tool", "tool_call_id": part.get("tool_call_id"), "content": content, "is_error": failed}
+            case str(name), _ if name.startswith("instruction-") or name.endswith("-delta"):
+                continue  # These record the old agent's own settings, and are no part of the conversation.
+            case _:
+                yield {"role": "user", "content": [part | {"type": kind}]}
+
+
+def _pydantic_ai_block(part: JsonObject) -> JsonObject:
+    match kind := part.get("part_kind"):
+        case "text" | "thinking":
+            return {"type": kind, "text": part.get("content")}
+        case "builtin-tool-call" | "builtin-tool-return":
+            shown = {name: part.get(name) for name in ("tool_name", "args", "content")}
+            return {"type": "server_tool_call" if kind == "builtin-tool-call" else "server_tool_result"} | shown
+    return part | {"type": kind, "id": part.get("tool_call_id"), "name": part.get("tool_name")}
+
+
+def _pydantic_ai_item(item: object) -> JsonObject:
+    match item:
+        case {"kind": "binary", "data": str(data)} if isinstance(item, dict):  # Pydantic writes URL-safe base64.
+            return item | {"type": "file", "data": data.replace("-", "+").replace("_", "/")}
+        case {"kind": str(), "url": url}:
+            return {"type": "file", "url": url}
+        case {"kind": "text-content" | "cache-point"} if isinstance(item, dict):
+            return {"type": "text", "text": item.get("content")}
+    return {"type": "text", "text": as_text(item)}
 
 
 def _from_ui_message(message: JsonObject) -> Iterator[JsonObject]:
