@@ -81,6 +81,25 @@ async def test_text_that_cannot_fit_the_window_is_cut_visibly(desk):
     assert len(text) < 4 * 8_000 and "characters left out" in text
 
 
+async def test_a_small_file_is_not_cut_for_a_large_one_beside_it(desk):
+    session = await desk.start(model=ScriptedModel(then="Done.", context_window=8_000))
+    await session.run(files=[File.of("long.txt", "word " * 50_000).raw, File.of("key.txt", "key " * 500).raw])
+
+    assert "key " * 500 in seen(desk.model.requests[0])[0]
+
+
+async def test_a_summary_is_written_from_all_of_a_file_that_fits_the_window(desk):
+    session = await desk.start(model=ScriptedModel(then="Done.", context_window=200_000))
+    lease = "word " * 15_000 + "Ninety days." + " word" * 15_000
+    await session.run(files=[File.of("lease.txt", lease).raw])
+    for _ in range(2):
+        await session.run("more " * 20_000)
+    await session.compact(wait=True)
+
+    summaries = [asked for request in desk.model.requests if "<transcript>" in (asked := seen(request)[0])]
+    assert "Ninety days." in summaries[0]
+
+
 async def test_a_hook_can_replace_the_files(desk):
     def redact(ctx, message):
         return msgspec.structs.replace(message, files=[File.of("notes.txt", "[redacted]")])

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from turnstream.engine.prompt.tokens import clip_tokens, failed, files_limit
+from turnstream.engine.prompt.tokens import clip_tokens, failed, file_share, files_limit
 from turnstream.engine.state import Entry
 from turnstream.protocol.events import WithheldKind
 from turnstream.protocol.limits import MAX_IMAGES
@@ -142,11 +142,10 @@ class RequestBuilder:
         """Only PDFs stay in `files`. Text goes as text, which every model takes, and before the words about it."""
         takes_pdf = self.target.pdf and index >= self._images_from and not self._withholds("files", entry)
         texts: list[str] = []
-        text_bytes = sum(file._size for file in message.files or () if not file.is_pdf) or 1
+        share = file_share(message.files or (), files_limit(self.target.result_limit))
         for file in message.files or ():
             name = encode(file.name).decode()
             if not file.is_pdf:
-                share = files_limit(self.target.result_limit) * file._size // text_bytes
                 note = f" {file.extracted.note}" if file.extracted and file.extracted.note else ""
                 texts += [f"[The file {name}:{note}]\n{clip_tokens(file.text, share)}", "\n[End of the file.]\n"]
             elif not takes_pdf:

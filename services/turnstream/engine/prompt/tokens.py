@@ -1,5 +1,7 @@
 """Estimates of size, for where no provider has counted."""
 
+from collections.abc import Iterable
+
 from turnstream.protocol.messages import (
     AssistantContent,
     AssistantMessage,
@@ -52,6 +54,17 @@ def clip_tokens(text: str, limit_tokens: int) -> str:
 def files_limit(result_limit: int) -> int:
     """The most tokens that a model is shown of one message's text files, which is most of its window."""
     return result_limit * 3 // 2
+
+
+def file_share(files: Iterable[File], limit_tokens: int) -> int:
+    """The most tokens of each text file, if together they have this many. Only the largest are cut."""
+    sizes = sorted(tokens_in(file.text) + 1 for file in files if not file.is_pdf)
+    left = limit_tokens
+    for done, size in enumerate(sizes):
+        if size > (share := left // (len(sizes) - done)):
+            return share
+        left -= size
+    return limit_tokens
 
 
 def tokens_in(text: str) -> int:

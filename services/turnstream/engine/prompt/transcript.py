@@ -1,6 +1,6 @@
 """What the summary model is asked. Its input is bounded: long history goes in parts, each folded into the last."""
 
-from turnstream.engine.prompt.tokens import CHARS_PER_TOKEN, chars_within, weight
+from turnstream.engine.prompt.tokens import CHARS_PER_TOKEN, chars_within, clip_tokens, file_share, weight
 from turnstream.engine.state import Entry
 from turnstream.protocol.messages import (
     AssistantMessage,
@@ -23,6 +23,7 @@ SYSTEM = (
 MAX_PARTS = 12
 MIN_PART_CHARS = 200
 RESULT_CHARS = 4_000
+_MIN_FILES_TOKENS = RESULT_CHARS // CHARS_PER_TOKEN
 _FRAME_TOKENS = 150
 _CAUTIOUS_CHARS_PER_TOKEN = 3
 
@@ -38,7 +39,7 @@ class Summarising:
         self.max_tokens = max(16, min(max_tokens, window // 4))
         self._instructions = clip(instructions, window // 4)
         room = window - 2 * self.max_tokens - _FRAME_TOKENS - weight(self._instructions) // _CAUTIOUS_CHARS_PER_TOKEN
-        text = transcript(entries)
+        text = transcript(entries, files_tokens=max(room, _MIN_FILES_TOKENS))
         self._part_chars = max(MIN_PART_CHARS, chars_within(text, room * _CAUTIOUS_CHARS_PER_TOKEN))
         self._rest = clip(text, MAX_PARTS * self._part_chars)
         self.summary = ""
@@ -75,8 +76,9 @@ class Summarising:
         return True
 
 
-def transcript(entries: list[Entry]) -> str:
-    return "\n\n".join(_line(entry.message) for entry in entries if entry.tokens)
+def transcript(entries: list[Entry], files_tokens: int = _MIN_FILES_TOKENS) -> str:
+    """`files_tokens` is for the text files of each message."""
+    return "\n\n".join(_line(entry.message, files_tokens) for entry in entries if entry.tokens)
 
 
 def excerpt(entries: list[Entry], max_chars: int) -> str:
@@ -85,11 +87,12 @@ def excerpt(entries: list[Entry], max_chars: int) -> str:
     return f"(No summary could be written. This is an excerpt.)\n{clip(text, min(len(text) // 4, max_chars))}"
 
 
-def _line(message: Message) -> str:
+def _line(message: Message, files_tokens: int) -> str:
     match message:
         case UserMessage():
+            share = file_share(message.files or (), files_tokens)
             files = [
-                f"[file {file.name}]" if file.is_pdf else f"[file {file.name}: {clip(file.text, RESULT_CHARS)}]"
+                f"[file {file.name}]" if file.is_pdf else f"[file {file.name}: {clip_tokens(file.text, share)}]"
                 for file in message.files or ()
             ]
             return " ".join([f"{message.actor or 'User'}:", _plain(message.content), *files])
