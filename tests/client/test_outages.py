@@ -64,15 +64,24 @@ async def test_a_feed_reader_waits_for_nats_and_says_so(site, caplog, has_starte
     assert "The feed reader goes on" in caplog.text
 
 
-async def test_a_feed_reader_waits_while_a_restore_replaces_the_stream(site, caplog):
+async def test_a_feed_reader_waits_out_a_restore_and_goes_on_from_the_restored_place(site, caplog):
     _, api, client = site
-    await (await publisher(api))(api.commit())
+    jetstream, names = api.nc.jetstream(), api.subjects
+    await (await publisher(api))(first := api.commit())
     async with client.feed(durable="desk") as feed:
         await anext(aiter(feed))
-        await api.nc.jetstream().delete_stream(api.subjects.feed_stream)
+        await jetstream.add_stream(name=names.restoring_stream, subjects=["restoring"])
+        await jetstream.delete_stream(names.feed_stream)
         second = asyncio.ensure_future(anext(aiter(feed)))
-        await until(lambda: "There is no stream" in caplog.text)
-        await (await publisher(api))(api.commit())
+        await until(lambda: "The feed reader is waiting" in caplog.text)
+
+        asked = await api.nc.subscribe(f"$JS.API.STREAM.INFO.{names.restoring_stream}")
+        await (await publisher(api))(first, api.commit())
+        await asked.next_msg(10)
+        await jetstream.add_consumer(
+            names.feed_stream, durable_name="desk", deliver_policy="by_start_sequence", opt_start_seq=2
+        )
+        await jetstream.delete_stream(names.restoring_stream)
 
         assert (await second).seq == 2
 

@@ -52,7 +52,11 @@ async def _every_session(client: Client) -> AsyncGenerator[JsonObject, None]:
     subscription = await client.nc.subscribe(Subjects(client.namespace).live())
     await flush(client.nc)
     note(f"Following every session in the namespace {client.namespace}.")
+    reconnects = client.nc.stats["reconnects"]
     async for message in subscription.messages:
+        if reconnects != client.nc.stats["reconnects"]:
+            reconnects = client.nc.stats["reconnects"]
+            note("NATS is back. What happened meanwhile is not shown here: `turnstream tail SESSION` has it.")
         with suppress(CommandError):  # Anyone can publish here.
             if {"type", "sessionId"} <= (event := parse_object(message.data)).keys():
                 yield event

@@ -77,7 +77,10 @@ class FeedConsumer:
         outage, connected_since = Outage("The feed reader"), 0.0
         while True:
             try:
-                info = await self._request("INFO", self.name) or await self._save(self._wanted | self._start())
+                if not (info := await self._request("INFO", self.name)):
+                    if not starting and await self._is_being_restored():
+                        raise _TryAgain("A restore has not finished")  # It brings the consumer back, with its place.
+                    info = await self._save(self._wanted | self._start())
                 config = await self._adopt(info["config"], starting)
             except _TryAgain as error:
                 if starting and isinstance(error, _NoStream):
@@ -98,6 +101,13 @@ class FeedConsumer:
         """NATS drops a temporary consumer during a long outage. The next one must not begin all over again."""
         if self._is_temporary:
             self._since = message.metadata.timestamp
+
+    async def _is_being_restored(self) -> bool:
+        subject = f"{self._api_prefix}.STREAM.INFO.{self._requester.subjects.restoring_stream}"
+        try:
+            return "error" not in msgspec.json.decode((await self._requester.nc.request(subject, b"", _REQUEST_S)).data)
+        except (nats.errors.Error, TimeoutError):
+            return False  # This user may not be allowed to ask. At worst, it reads some events twice.
 
     def _start(self) -> JsonObject:
         """Where a new consumer begins."""

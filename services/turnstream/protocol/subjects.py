@@ -34,6 +34,11 @@ class Subjects:
         return f"{self.namespace.upper()}_EVENTS"
 
     @property
+    def restoring_stream(self) -> str:
+        """It exists from the beginning of a restore to its end, and holds nothing."""
+        return f"{self.namespace.upper()}_RESTORING"
+
+    @property
     def user_tokens(self) -> str:
         """Answered by the gateways, since only they hold the main token."""
         return f"{self.namespace}.gateway.user_token"

@@ -71,11 +71,6 @@ class Names(Subjects):
         return f"{self.namespace}.head.{session_id}"
 
     @property
-    def restoring_stream(self) -> str:
-        """It exists from the beginning of a restore to its end, and holds nothing."""
-        return f"{self.namespace.upper()}_RESTORING"
-
-    @property
     def restoring(self) -> str:
         """The subject of that stream."""
         return f"{self.namespace}.restoring"
