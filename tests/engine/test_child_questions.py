@@ -95,3 +95,19 @@ def test_a_question_that_the_childs_own_timer_ends_is_no_reply():
     family.deliver()
 
     assert (parent.state.child_waits, list(parent.state.timers)) == ({}, ["nudge"])
+
+
+def test_a_parent_shows_only_the_oldest_of_a_childs_many_questions_until_those_are_answered(monkeypatch):
+    monkeypatch.setattr(children, "MAX_SHOWN_CHILD_WAITS", 2)
+    family, parent, [child] = asking()
+    parent.user_says("Size M.")
+    family.deliver()
+    child.model_says(*(call(one, "ask_user") for one in "abc"))
+    wait_ids = [child.tool_defers(one, "question") for one in "cba"]
+    family.deliver()
+    assert list(parent.state.child_waits) == wait_ids[:2]
+
+    family.send("s", cmd.Resolve(wait_id=wait_ids[0], content="Red."))
+    family.deliver()
+
+    assert list(parent.state.child_waits) == wait_ids[1:]

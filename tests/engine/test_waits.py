@@ -3,10 +3,11 @@
 import pytest
 
 from tests.engine.story import call
-from turnstream.engine import work
+from turnstream.engine import waits, work
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol.errors import CommandError
+from turnstream.protocol.tools import Defer
 
 KINDS = ["result", "client", "question"]
 
@@ -177,3 +178,15 @@ def test_a_failed_run_that_the_session_has_left_behind_cannot_be_retried(story, 
     story.exchange("Never mind.") if since == "run" else story.send(cmd.Rewind(seq=1))
 
     assert refusal(story, cmd.Retry()) == "conflict"
+
+
+def test_the_data_of_a_sessions_open_waits_is_bounded(story, monkeypatch):
+    monkeypatch.setattr(waits, "MAX_OPEN_WAITS_BYTES", 250)
+    story.user_says("Go.")
+    story.model_says(*(call(one) for one in "abc"))
+
+    for one in "abc":
+        story.advance(lambda step, one=one: waits.start(step, one, "result", {}, Defer(data="x" * 100), story.policy))
+
+    [refused] = story.events(ev.ToolExecutionEnd)
+    assert (refused.tool_call_id, refused.is_error, len(waits.waiting_calls(story.state))) == ("c", True, 2)

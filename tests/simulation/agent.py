@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from tests.simulation.loop import PROCESS
-from turnstream.agents import Agent, Compaction, Hooks, Retry, tool
+from turnstream.agents import Agent, Budget, Compaction, Hooks, Retry, tool
 from turnstream.protocol.messages import Usage
 from turnstream.protocol.tools import Defer, ToolContext
 from turnstream.providers import LocalModel, ModelError
@@ -180,9 +180,11 @@ def _agent(name, **settings):
 _HOOKS = Hooks(
     session_start=_session_start, session_end=_session_end, pre_tool_use=_pre_tool_use, post_tool_use=_post_tool_use
 )
+_BUDGET = Budget(run_tokens=1_000)
+"""The model reports no total, so this is never spent. But it is small enough that calls wait for their permits."""
 AGENTS = [
     _agent("default", subagents=["helper"]),
-    _agent("hooked", subagents=["helper"], hooks=_HOOKS),
-    _agent("helper", subagents=["junior"]),
+    _agent("hooked", subagents=["helper"], hooks=_HOOKS, budget=_BUDGET),
+    _agent("helper", subagents=["junior"], budget=_BUDGET),
     _agent("junior"),
 ]

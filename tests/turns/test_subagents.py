@@ -7,7 +7,8 @@ import pytest
 from tests.support.desk import Session, refusal
 from tests.support.stack import replica
 from tests.support.waiting import until
-from turnstream import Agent, ConfigError, Storage, Workers, tool
+from turnstream import Agent, Budget, ConfigError, Price, Storage, ToolContext, Workers, tool
+from turnstream.protocol.messages import Usage
 from turnstream.testing import Call, Hold, ScriptedModel
 
 
@@ -139,3 +140,46 @@ async def test_a_delete_erases_the_children_that_work_and_those_that_have_finish
 def test_an_agent_cannot_be_its_own_sub_agent():
     with pytest.raises(ConfigError, match="its own sub-agent"):
         Agent(name="default", subagents=["default"])
+
+
+@pytest.mark.parametrize("budget", [Budget(run_tokens=10_000), Budget(run_cost=10)], ids=["tokens", "money"])
+async def test_one_budget_bounds_a_tree_that_would_never_stop_splitting_its_task(desk, nats_url, budget):
+    def split(request):
+        parts = [Call(request.tools[0].name, task="A part.")] * 5 if request.messages[-1].role == "user" else ["Done."]
+        return [*parts, Usage(input=900, output=100, total_tokens=1_000)]
+
+    model = ScriptedModel(then=split, price=Price(input=1_000, output=1_000))
+    agent = Agent(name="default", model=model, subagents=["helper"], budget=budget)
+    other = Agent(name="helper", model=model, subagents=["default"])
+    async with replica(nats_url, desk.namespace, agent, other, workers=Workers(max_runs=2)):
+        finished = await (await desk.session()).run()
+
+    assert (finished["errorCode"], finished["usage"]["cost"], len(model.requests)) == ("budget_exceeded", 10, 10)
+
+
+async def test_closing_a_parent_cancels_the_timer_of_a_child_that_has_answered(desk):
+    async def watch(ctx: ToolContext):
+        await ctx.schedule("watch", "Look.", cron="@yearly")
+
+    await desk.serve(hand_over(), helper(Call("watch"), tools=[watch]))
+    parent = await desk.session()
+    await parent.run()
+
+    await parent.close()
+
+    assert (await (await child_of(desk, parent)).logged("timer_cancelled"))["reason"] == "closed"
+
+
+async def test_a_tool_that_keeps_setting_a_timer_is_slowed(desk, monkeypatch):
+    async def again(ctx: ToolContext):
+        await ctx.schedule("again", "Again.", after_s=0)
+
+    monkeypatch.setattr("turnstream.engine.pace.BURST", 2)
+    model = ScriptedModel(then=lambda request: Call("again") if request.messages[-1].role == "user" else "Later.")
+    await desk.serve(Agent(name="default", model=model, tools=[again]))
+    session = await desk.session()
+
+    await session.run()
+
+    slowed = await session.logged("chain_slowed")
+    assert [timer["dueAt"] for timer in (await session.get_state())["timers"]] == [slowed["until"]]

@@ -65,8 +65,9 @@ def _highest_rates(models: list[Model]) -> tuple[float, float] | None:
     prices = [model.price for model in models if model.price]
     if not models or len(prices) < len(models):
         return None
-    input_rate = max(max(price.input, price.cache_write or 0) for price in prices)
-    return input_rate / 1_000_000, max(price.output for price in prices) / 1_000_000
+    rates = [*prices, *(tier for price in prices for tier in price.tiers)]
+    input_rate = max(max(one.input, one.cache_write or 0) for one in rates)
+    return input_rate / 1_000_000, max(one.output for one in rates) / 1_000_000
 
 
 def info_of(config: Config, agent: Agent) -> AgentInfo:

@@ -169,6 +169,8 @@ def _remark(event: events.AnyEvent) -> str | None:
             return f"Waiting for the result of {event.tool_name}, as {event.wait_id}."
         case events.TimerSet():
             return f"The timer {event.timer_id} is due at {local_time(event.due_at)}."
+        case events.ChainSlowed():
+            return f"Runs keep starting runs, so the next one waits until {local_time(event.until)}."
         case events.TimerFired():
             return f"The timer {event.timer_id} fired."
         case events.TimerCancelled():

@@ -64,6 +64,7 @@ class _CommitCounters:
         self._waits = counter("waits", "Waits started, by kind.", "kind")
         self._waits_ended = counter("waits_ended", "Waits ended.", "reason")
         self._timers = counter("timers", "Timers set, fired and cancelled.", "status")
+        self._slowed = counter("chains_slowed", "Timers and sub-agents put off because runs kept starting runs.")
         self._children = counter("subagents", "Sub-agents that this agent started.")
         self._model_calls = histogram("model_call_seconds", "Model answers, start to end.", "model", "stop_reason")
         self._tool_calls = histogram("tool_call_seconds", "Tool calls that ran.", "outcome")
@@ -99,6 +100,8 @@ class _CommitCounters:
                     self._waits.labels(agent, record.kind).inc()
                 case ev.WaitEnded(child_id=None):
                     self._waits_ended.labels(agent, record.reason).inc()
+                case ev.ChainSlowed():
+                    self._slowed.labels(agent).inc()
                 case ev.TimerSet() | ev.TimerFired() | ev.TimerCancelled():
                     self._timers.labels(agent, record.type.removeprefix("timer_")).inc()
                 case notes.ChildAdded():

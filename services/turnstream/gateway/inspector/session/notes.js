@@ -41,6 +41,10 @@ const NOTES = {
     text: `Timer ${timerId} set for ${dateAndTime(dueAt)}`,
     body: message,
   }),
+  chain_slowed: ({ until }) => ({
+    tone: "warn",
+    text: `Runs keep starting runs, so the next one waits until ${dateAndTime(until)}`,
+  }),
   timer_fired: ({ timerId }) => ({ text: `Timer ${timerId} fired` }),
   timer_cancelled: ({ timerId, reason }) => ({ text: `Timer ${timerId} cancelled (${reason})` }),
   run_resumed: () => ({ tone: "warn", text: "Another worker took over" }),
