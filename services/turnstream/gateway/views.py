@@ -220,7 +220,7 @@ _EVENTS: dict[str, _Show] = {
     "approval_requested": _approval,
     "approval_resolved": _only("approvalId decision childId", log="actor reason args"),
     "wait_started": _wait,
-    "wait_ended": _only("waitId reason childId", log="actor"),
+    "wait_ended": _only("waitId reason childId", log="actor timerId"),
     "auto_retry_start": _only("attempt maxAttempts delayMs", errorMessage=_error),
     "auto_retry_end": _only("success attempt", finalError=_error),
     "compaction_start": _only("reason"),
@@ -250,6 +250,7 @@ _EVENTS: dict[str, _Show] = {
     "message_added": _in_log(message=_message),
     "timer_set": _in_log("timerId dueAt message cron timezone cancelOnInput actor metadata"),
     "timer_fired": _in_log("timerId inputId"),
+    "chain_slowed": _in_log("until timerId childId"),
     "timer_cancelled": _in_log("timerId reason"),
 }
 
