@@ -2,8 +2,10 @@
 
 import asyncio
 from functools import partial
+from typing import Annotated
 
 import pytest
+from pydantic import Field
 
 from tests.support.desk import refusal, seen
 from turnstream import Agent, AskApproval, Hooks, ToolContext, tool
@@ -152,3 +154,68 @@ async def test_an_approvers_arguments_are_checked_then_run_and_told_to_the_model
     assert desk.model.requests[-1].messages[-1].text == (
         """[The approver changed this call's arguments to {"cents":4500}]\npaid 4500"""
     )
+
+
+async def deployed_while_asking(desk, old, *new):
+    """A session whose call of `pay` was shown under the old tool, and is answered under the new ones."""
+    model = ScriptedModel(Call("pay", cents=5), then="Done.")
+    async with desk.replica(Agent(name="default", model=model, tools=[tool(old, name="pay", approval=True)])):
+        session = await desk.session()
+        approval_id = await asked(session)
+    await desk.serve(Agent(name="default", model=model, tools=[tool(one, name="pay", approval=True) for one in new]))
+    return session, approval_id
+
+
+def pay_once(cents: int = 0, times: int = 1):
+    return cents * times
+
+
+def pay_twice(cents: int = 0, times: int = 2):
+    return cents * times
+
+
+def pay_with_fee(cents: int = 0, times: int = 1, fee: int = 5):
+    return cents * times + fee
+
+
+@pytest.mark.parametrize(("new", "shown"), [(pay_twice, '{"times":2}'), (pay_with_fee, '{"times":1,"fee":5}')])
+async def test_a_deploy_that_changes_what_an_approved_call_does_asks_again(desk, new, shown):
+    session, approval_id = await deployed_while_asking(desk, pay_once, new)
+    await session.approve(approvalId=approval_id, allow=True)
+
+    again = await session.logged("approval_requested", 2)
+    assert shown in again["reason"] and not await session.events("tool_execution_end")
+    await session.approve(approvalId=again["approvalId"], allow=True)
+    assert (await session.logged("tool_execution_end"))["result"]["content"][0]["text"] == "10"
+
+
+async def test_new_words_or_a_default_that_the_call_does_not_use_ask_nobody_again(desk):
+    def reworded(cents: Annotated[int, Field(description="The amount.")] = 99, times: int = 1):
+        """Pay."""
+        return cents * times
+
+    session, approval_id = await deployed_while_asking(desk, pay_once, reworded)
+    await session.approve(approvalId=approval_id, allow=True)
+
+    assert (await session.logged("tool_execution_end"))["result"]["content"][0]["text"] == "5"
+
+
+@pytest.mark.parametrize(("new", "cause"), [([], "no tool named pay"), ([lambda euros: None], "euros")])
+async def test_approve_says_when_the_call_can_no_longer_run_and_leaves_it_to_be_denied(desk, new, cause):
+    session, approval_id = await deployed_while_asking(desk, pay_once, *new)
+
+    refused = await refusal(session.approve(approvalId=approval_id, allow=True))
+    assert "can no longer run" in refused and cause in refused
+    await session.approve(approvalId=approval_id, allow=False)
+    await session.logged("agent_settled")
+
+
+async def test_an_approvers_arguments_that_a_hook_changes_are_shown_again(desk):
+    hooks = Hooks(pre_tool_use=lambda ctx, call: {"cents": call.arguments["cents"] + 1})
+    session = await desk.start(Call("pay", cents=5), tools=[tool(pay_once, name="pay", approval=True)], hooks=hooks)
+    await session.approve(approvalId=await asked(session), allow=True, args={"cents": 2})
+
+    again = await session.logged("approval_requested", 2)
+    await session.approve(approvalId=again["approvalId"], allow=True)
+    await session.logged("agent_settled")
+    assert again["args"] == {"cents": 3} and seen(desk.model.requests[1])[-1].endswith('{"cents":3}]\n3')

@@ -8,7 +8,7 @@ from urllib.parse import quote_plus
 import pytest
 
 from tests.support.desk import seen
-from turnstream import Defer, McpServer, Model, ToolContext, ToolResult, secrecy
+from turnstream import Defer, McpServer, Model, ProviderModel, ToolContext, ToolResult, secrecy
 from turnstream.providers.credentials import secrets_of
 from turnstream.secrecy import SECRETS, Secret
 from turnstream.testing import Call, ScriptedModel
@@ -85,3 +85,16 @@ def test_the_keys_of_tenants_are_bounded_and_never_push_out_a_configured_one(mon
 
     keys = [KEY, "tenant-key-1", "tenant-key-2", "tenant-key-3"]
     assert SECRETS.remove(keys) == ["[secret]", "[secret]", "tenant-key-2", "[secret]"]
+
+
+async def test_a_recording_of_a_request_that_holds_a_key_keeps_its_hash(desk):
+    class Gateway:
+        async def answer(self, request, draft):
+            request.on_body(json.dumps({"api_key": KEY}).encode())
+            await draft.say("Done.")
+
+    session = await desk.start(model=ProviderModel(Gateway(), extra_body={"api_key": KEY}), record_requests=True)
+    await session.run()
+
+    recorded = await session.get_request(seq=(await session.events("message_end"))[-1]["seq"])
+    assert recorded["body"] == '{"api_key": "[secret]"}'

@@ -9,9 +9,12 @@ from turnstream.agents.agent import Agent, instructions_of, is_function
 from turnstream.agents.calling import CallFailed, guarded
 from turnstream.agents.context import ContextFunction, SessionContext, evaluate
 from turnstream.agents.deps import deps_for_run, with_deps
+from turnstream.agents.hooks import HookContext, HookRunner
 from turnstream.agents.model_choices import ModelChoices, RunModels
+from turnstream.agents.screening import Screen
 from turnstream.agents.threads import RunInThread
 from turnstream.engine.state import State
+from turnstream.protocol.commands import ClientTool
 from turnstream.protocol.errors import TurnstreamError
 from turnstream.protocol.tools import GuestDefinition, GuestGone
 from turnstream.protocol.wire import clip
@@ -33,6 +36,8 @@ class RunBinding:
         self._failure: FunctionFailed | None = None
         self._model: str | Model | None = None
         self.deps: Any = None
+        self._hooks = HookRunner.of(agent.hooks)
+        self._screened_tools: tuple[object, tuple[ClientTool, ...]] = (None, ())
 
     def models(self, state: State, guest: GuestDefinition | None = None) -> RunModels:
         """It neither waits nor changes anything, so the engine may ask in the middle of a decision."""
@@ -64,6 +69,26 @@ class RunBinding:
         if not callable(function := self._agent.instructions):
             return None
         return instructions_of(self._agent, await self._call("instructions", function, state, _as_text))
+
+    async def screen(self, state: State) -> Screen:
+        return Screen(self._hooks, HookContext._of(state, await self.open_deps(state)), state.updated_at)
+
+    async def client_tools(self, state: State) -> tuple[ClientTool, ...]:
+        """The caller's tools, as the hooks leave them. Raises Blocked."""
+        offered = state.run.client_tools if state.run and self._agent.client_tools else ()
+        if not (offered and "user_prompt_submit" in self._hooks.names):
+            return offered
+        if self._screened_tools[0] != (asked := (_occasion(state), offered)):
+            screen = await self.screen(state)
+            self._screened_tools = asked, await screen.json(offered, tuple[ClientTool, ...], "tools")
+        return self._screened_tools[1]
+
+    async def summary_instructions(self, state: State) -> str:
+        """What the caller of `compact` asked for, as the hooks leave it. Raises Blocked."""
+        text = state.summary.instructions if state.summary else ""
+        if not (text and "user_prompt_submit" in self._hooks.names):
+            return text
+        return await (await self.screen(state)).text(text, "compaction")
 
     async def _call(self, name: str, function: ContextFunction, state: State, read: Callable[[Any], Any]) -> Any:
         ctx = SessionContext._of(state, await self.open_deps(state))

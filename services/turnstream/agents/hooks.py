@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 AdvisoryHook = Literal["session_start", "run_end", "session_end"]
+Source = Literal["message", "answer", "client_result", "denial", "arguments", "tools", "compaction"]
 
 _PARAMETERS = {
     "session_start": ["ctx"],
@@ -41,7 +42,9 @@ _PARAMETERS = {
 
 @dataclass(frozen=True)
 class HookContext(SessionContext[DepsT]):
-    """Where a hook fires."""
+    """Where a hook fires. `source` tells `user_prompt_submit` what kind of text it is shown."""
+
+    source: Source = "message"
 
 
 @dataclass(frozen=True)

@@ -138,17 +138,28 @@ class Handlers:
                 await self._store.index.add(replace(log.state, agent=command.agent))
             case cmd.SetModel() if command.model:
                 check_model(command.model, await self._host(log))
-            case cmd.Approve(args=dict(args)):
-                state = log.state
-                if (call := approvals.pending(state, command.approval_id)) and state.run and not state.run.guest_token:
-                    bus, names = self._store.bus, self._store.names
-                    await agent_requests.check_arguments(bus, names, state.run.agent, call.name, args)
+            case cmd.Approve(allow=True):
+                await self._check_can_run(log.state, command)
+            case cmd.Approve() | cmd.Resolve():
+                entry = await self._store.catalog.agents.get(work.worker_agent(log.state))
+                return commands.Facts(host=entry.value if entry else None)
             case cmd.Rewind():
                 await log.refresh()
                 return commands.Facts(past=await log.state_at(command.seq))
             case cmd.Bash() | cmd.SetThinkingLevel() | cmd.Close() | cmd.Delete():
                 return commands.Facts(host=await self._host(log))
         return commands.Facts(traceparent=traceparent)
+
+    async def _check_can_run(self, state: State, command: cmd.Approve) -> None:
+        if not (call := approvals.to_check(state, command)):
+            return
+        try:
+            await agent_requests.check_arguments(self._store.bus, self._store.names, work.worker_agent(state), *call)
+        except CommandError as error:
+            if command.args is not None:
+                raise
+            remedy = "Deny it, or approve it with `args` that fit."
+            raise CommandError(error.code, f"This call can no longer run. {error.message}\n{remedy}") from None
 
     async def _delete(self, session_id: str, command: cmd.Delete) -> replies.Done:
         store = self._store

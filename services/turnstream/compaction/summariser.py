@@ -8,10 +8,11 @@ from msgspec.structs import replace
 from turnstream.agents import Agent
 from turnstream.agents.binding import FunctionFailed, RunBinding
 from turnstream.agents.model_choices import ModelChoices, RunModels
+from turnstream.agents.screening import Blocked
 from turnstream.engine import summaries
 from turnstream.engine.policy import Policy
 from turnstream.engine.prompt import transcript
-from turnstream.protocol.messages import TextContent, UserMessage, text_of
+from turnstream.protocol.messages import TextContent, Usage, UserMessage, text_of
 from turnstream.provider_door import ProviderDoor
 from turnstream.providers import Draft, Model, ModelError, ModelRequest, Providers
 from turnstream.providers.errors import NotAdmitted
@@ -23,14 +24,21 @@ async def summarise(claim: LaneClaim, agent: Agent, choices: ModelChoices, provi
     state = claim.log.state
     binding = RunBinding(agent, choices)
     try:
+        instructions = await binding.summary_instructions(state)
+    except (Blocked, FunctionFailed) as failure:
+        await claim.commit(partial(summaries.refuse, error=str(failure), usage=Usage(), code="blocked"))
+        return
+    try:
         own = await binding.choose_model(state)
     except FunctionFailed as failure:
         own = RunModels(replace(binding.models(state).policy, fault=str(failure)), [])
     async with ProviderDoor(claim, own.policy, store, providers) as door:
-        await _summarise(claim, own.policy, choices.for_summary(state) or own, door)
+        await _summarise(claim, own.policy, choices.for_summary(state) or own, door, instructions)
 
 
-async def _summarise(claim: LaneClaim, policy: Policy, writers: RunModels, door: ProviderDoor) -> None:
+async def _summarise(
+    claim: LaneClaim, policy: Policy, writers: RunModels, door: ProviderDoor, instructions: str
+) -> None:
     writer_policy, models = writers
     if not (job := await claim.commit(lambda step: summaries.begin(step, policy))):
         return
@@ -40,7 +48,7 @@ async def _summarise(claim: LaneClaim, policy: Policy, writers: RunModels, door:
             raise ModelError("final", writer_policy.fault or "")
         first = door.providers.healthy_first(models)[0]
         plan = transcript.Summarising(
-            job.entries, job.instructions, first.context_window, min(first.max_tokens, job.max_tokens)
+            job.entries, instructions, first.context_window, min(first.max_tokens, job.max_tokens)
         )
         await claim.unless_stopped(writer.write(plan))
     except NotAdmitted as refusal:

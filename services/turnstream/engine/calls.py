@@ -157,4 +157,6 @@ def _notice_of_edit(call: Call) -> list[TextContent]:
     """A model that is not told of an edit reports its own arguments as done, or makes the call again."""
     if not call.edited:
         return []
+    if not (call.ran_changed or call.begun):  # Then the hooks have refused the new arguments, or never saw them.
+        return [TextContent(text="[The approver changed this call's arguments.]\n")]
     return [TextContent(text=f"[The approver changed this call's arguments to {encode(call.args).decode()}]\n")]

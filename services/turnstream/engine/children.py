@@ -24,6 +24,7 @@ from turnstream.protocol.wire import JsonObject, encode
 IMPORT_GRACE_MS = 600_000
 """After an import, a child that does not exist may be the next file to be imported."""
 CLOSED_AT_ONCE = 64
+UNFINISHED = "The sub-agent did not finish."
 
 
 class Progress(Struct, frozen=True):
@@ -127,7 +128,7 @@ def hear(step: Step, child_id: str, progress: Progress, *, reported: bool) -> No
         failed = answer.outcome != "completed"
         reason = f"It failed: {answer.error_message}" if answer.outcome == "failed" else "It was stopped."
         text = answer.text or "" if answer.output is None else encode(answer.output).decode()
-        _finish(step, child, f"The sub-agent did not finish. {reason}" if failed else text, failed)
+        _finish(step, child, f"{UNFINISHED} {reason}" if failed else text, failed)
 
 
 def lose(step: Step, child_id: str, reason: str) -> None:
@@ -135,7 +136,7 @@ def lose(step: Step, child_id: str, reason: str) -> None:
     if child := step.state.children.get(child_id):
         _mirror(step, child, Progress(0))
         step.note(notes.ChildRemoved(child_id=child_id))
-        _finish(step, child, f"The sub-agent did not finish. {reason}", failed=True)
+        _finish(step, child, f"{UNFINISHED} {reason}", failed=True)
 
 
 def miss(step: Step, child_id: str) -> None:

@@ -37,6 +37,10 @@ class Facts(Struct, frozen=True):
     traceparent: str | None = None
     by_tool: bool = False  # A tool of the run in progress sends the command, and not a caller.
 
+    @property
+    def hooks(self) -> list[str]:
+        return self.host.hooks if self.host else []
+
 
 NO_FACTS = Facts()
 
@@ -155,9 +159,9 @@ def _carry_out(step: Step, command: cmd.Write, facts: Facts) -> Wire | None:
         case cmd.AppendEntry():
             step.emit(ev.EntryAppended(entry=ev.CustomEntry(custom_type=command.custom_type, data=command.data)))
         case cmd.Approve():
-            approvals.answer(step, command)
+            approvals.answer(step, command, facts.hooks)
         case cmd.Resolve():
-            input_commands.resolve(step, command)
+            input_commands.resolve(step, command, facts.hooks)
         case cmd.Schedule():
             return timers.schedule(step, command, by_tool=facts.by_tool)
         case cmd.Unschedule():

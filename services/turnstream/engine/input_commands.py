@@ -59,11 +59,11 @@ def enqueue(step: Step, command: _Input, queue: ev.Queue) -> replies.Queued:
     return replies.Queued(input_id=message.input_id, seq=accepted.seq)
 
 
-def resolve(step: Step, command: cmd.Resolve) -> None:
+def resolve(step: Step, command: cmd.Resolve, hooks: list[str]) -> None:
     """End a wait. The answer to a question is the user's reply, so it cancels timers just as a message does."""
     call = waits.find(step.state, command.wait_id)
     is_reply = call in waits.questions(step.state)
-    waits.resolve(step, command)
+    waits.resolve(step, command, hooks)
     if is_reply:
         timers.cancel_on_input(step)
 

@@ -28,10 +28,10 @@ from turnstream.engine.answers import Failure
 from turnstream.engine.policy import Policy
 from turnstream.engine.prompt.cut import over_threshold
 from turnstream.engine.refused_inputs import drop_refused
-from turnstream.engine.state import Lane, PendingHook, State
+from turnstream.engine.state import Input, Lane, PendingHook, State
 from turnstream.engine.step import Step
 from turnstream.protocol import events as ev
-from turnstream.protocol.messages import UserMessage
+from turnstream.protocol.messages import ToolCall, UserMessage
 
 T = TypeVar("T")
 
@@ -45,7 +45,10 @@ class RunTools(Struct, frozen=True):
 
 
 class Screen(Struct, frozen=True):
+    """With `call`, the message is the answer of the sub-agent which that call started."""
+
     message: UserMessage
+    call: ToolCall | None = None
 
 
 class Notify(Struct, frozen=True):
@@ -123,16 +126,16 @@ def suspend(step: Step) -> None:
         settle(step)
 
 
-def fail_run(step: Step, error: str) -> None:
+def fail_run(step: Step, error: str, code: ev.FailureCode = "model_error") -> None:
     """Fail the run at whatever point it is, as when the function that gives the agent's instructions raises."""
     run = step.run
     if run.abort:
         return
     _stop(step, error)
     if run.prompt or run.unanswered:
-        inputs.finish(step, "failed", error, "model_error")
+        inputs.finish(step, "failed", error, code)
     elif step.state.queued:  # Left there, it would open run after run that fails in the same way.
-        inputs.refuse(step, step.state.queued[0].id, error, "model_error")
+        inputs.refuse(step, step.state.queued[0].id, error, code)
     settle(step)
 
 
@@ -175,13 +178,22 @@ def _move(step: Step, agent: str, policy: Policy) -> Action | None:
         calls.end_turn(step)
     elif run.answer_is_final and run.unanswered and not state.steering:
         inputs.finish(step, "completed")
-    elif "user_prompt_submit" in policy.hooks and (waiting := inputs.unscreened(state)):
-        return Screen(waiting.message)
+    elif waiting := _to_screen(state, policy):
+        return Screen(waiting.message, waiting.call)
     elif policy.awaits_choice:
         return ChooseModel()
     else:
         _between_turns(step, policy)
     return None
+
+
+def _to_screen(state: State, policy: Policy) -> Input | None:
+    if "user_prompt_submit" in policy.hooks:
+        return inputs.unscreened(state)
+    if "post_tool_use" not in policy.hooks:
+        return None
+    assert state.run
+    return next((item for item in (state.run.prompt, *state.queued) if item and item.call and not item.screened), None)
 
 
 def _between_turns(step: Step, policy: Policy) -> None:

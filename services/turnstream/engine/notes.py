@@ -8,6 +8,7 @@ from turnstream.engine.state import (
     Entry,
     Hook,
     Lane,
+    Meaning,
     Permit,
     PermitStatus,
     RequestPart,
@@ -161,7 +162,7 @@ class ToolsOffered(Note, frozen=True, kw_only=True, tag="_tools"):
 
 
 class ResultHooked(Note, frozen=True, kw_only=True, tag="_hooked"):
-    """The result that this call waits for must go through `post_tool_use`, and so needs a worker."""
+    """The result that this call waits for must go through the hooks, and so needs a worker."""
 
     since_format: ClassVar[int] = 2
 
@@ -175,6 +176,24 @@ class Resolved(Note, frozen=True, kw_only=True, tag="_resolved"):
 
     tool_call_id: str
     resolution: Resolution
+
+
+class DenialHeld(Note, frozen=True, kw_only=True, tag="_denial"):
+    """The call was denied, and ends once `user_prompt_submit` has seen the reason."""
+
+    since_format: ClassVar[int] = 3
+
+    tool_call_id: str
+    resolution: Resolution
+
+
+class ApprovalBound(Note, frozen=True, kw_only=True, tag="_bound"):
+    """The approval that was just asked for holds only while the call's tool has this meaning."""
+
+    since_format: ClassVar[int] = 1
+
+    tool_call_id: str
+    meaning: Meaning
 
 
 class OutputGiven(Note, frozen=True, kw_only=True, tag="_output"):
@@ -328,6 +347,8 @@ AnyNote = (
     | ToolsOffered
     | ResultHooked
     | Resolved
+    | DenialHeld
+    | ApprovalBound
     | OutputGiven
     | RequestRecorded
     | EffectOwed

@@ -31,6 +31,7 @@ from turnstream.protocol.messages import (
     BashExecutionMessage,
     Message,
     ThinkingLevel,
+    ToolCall,
     ToolResult,
     Usage,
     UserMessage,
@@ -64,6 +65,7 @@ class Input(Struct, frozen=True):
     message: UserMessage
     screened: bool = False
     size_bytes: int = 0  # What it takes of the queues' room.
+    call: ToolCall | None = None  # If it is the answer of a sub-agent in the background: the call that started that.
 
     @classmethod
     def queued(cls, message: UserMessage, *, screened: bool = False) -> "Input":
@@ -84,6 +86,8 @@ class Resolution(_InNotes, frozen=True):
     result: ToolResult
     is_error: bool = False
     actor: str | None = None
+    # A user wrote it, or the user's page did, so it has to pass `user_prompt_submit`. A denial is only its reason.
+    source: Annotated[Literal["answer", "client_result", "denial"] | None, since(1)] = None
 
     @property
     def answer(self) -> tuple[ToolResult, bool]:
@@ -93,6 +97,15 @@ class Resolution(_InNotes, frozen=True):
 
 def wait_id_of(event: ApprovalRequested | ApprovalResolved | WaitStarted | WaitEnded) -> str:
     return event.wait_id if isinstance(event, WaitStarted | WaitEnded) else event.approval_id
+
+
+class Meaning(_InNotes, frozen=True):
+    """What a tool makes of its arguments: the fingerprints of its schema's rules, and of each parameter's default."""
+
+    since_format: ClassVar[int] = 1
+
+    rules: str
+    defaults: dict[str, str]
 
 
 class Call(Struct, frozen=True):
@@ -109,8 +122,11 @@ class Call(Struct, frozen=True):
     wait: ApprovalRequested | WaitStarted | None = None  # While it is open.
     wait_bytes: int = 0  # The size of that wait's `data`.
     approved: bool = False
-    edited: bool = False  # By its approver.
-    hooked: bool = False  # The result of its wait must go through `post_tool_use`.
+    meaning: Meaning | None = None  # Of its tool, when the approval was asked for.
+    edited: bool = False  # By an approver.
+    newly_edited: bool = False  # By the latest approver, so the hooks have yet to see the arguments.
+    ran_changed: bool = False  # It has ended, after running with other arguments than the model's.
+    hooked: bool = False  # The result of its wait must go through the hooks.
     ended_wait_id: str | None = None
     resolution: Resolution | None = None  # It came before the wait began, or has yet to go through the hooks.
     result: ToolResult | None = None
@@ -375,6 +391,7 @@ class State(Struct):
     spawned_by: SpawnedBy | None = None
     task: Task | None = None
     children: dict[str, Child] = {}
+    background_calls: dict[str, ToolCall] = {}  # By child, until its answer has come.
     child_ids: tuple[str, ...] = ()  # Of every child so far, for a delete to reach.
     child_waits: dict[str, ApprovalRequested | WaitStarted] = {}  # The children's open approvals and questions.
     children_closed: int = 0  # How many of `child_ids` have been sent `close`.

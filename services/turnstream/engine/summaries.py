@@ -20,7 +20,6 @@ class Job(Struct, frozen=True):
 
     entries: list[Entry]
     max_tokens: int
-    instructions: str = ""
     to_seq: int | None = None
     first_kept_seq: int = 0
 
@@ -55,7 +54,7 @@ def begin(step: Step, policy: Policy) -> Job | None:
     elif count := cut(state, policy, summary.reason):
         first_kept_seq = state.context[count].seq if count < len(state.context) else state.seq + 1
         entries = _sendable(state, policy, state.context[:count])
-        return Job(entries, size.summary_limit, summary.instructions, first_kept_seq=first_kept_seq)
+        return Job(entries, size.summary_limit, first_kept_seq=first_kept_seq)
     elif summary.reason == "overflow":
         _give_up(step, "The newest input alone is too long for the model. Send a shorter one.")
     else:
@@ -132,11 +131,11 @@ def fail(
     work.release(step, "summary")
 
 
-def refuse(step: Step, error: str, usage: Usage) -> None:
-    """End the summary unwritten, since a cap or a budget forbids its next call."""
+def refuse(step: Step, error: str, usage: Usage, code: ev.FailureCode = "budget_exceeded") -> None:
+    """End the summary unwritten, since a cap, a budget or a hook forbids its next call."""
     if usage.total_tokens:
         step.note(notes.Spent(usage=usage))
-    _give_up(step, error, "budget_exceeded")
+    _give_up(step, error, code)
 
 
 def abort(step: Step) -> None:

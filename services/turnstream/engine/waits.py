@@ -4,7 +4,10 @@ A wait has an id, a kind and perhaps a deadline. An approval is one too, with ev
 is particular to it. The others end with the call's result, whoever gives it: a caller, the next input, or a child.
 """
 
+from collections.abc import Collection
 from typing import Literal
+
+from msgspec.structs import replace
 
 from turnstream.engine import calls, notes
 from turnstream.engine.fold import fingerprint
@@ -19,8 +22,9 @@ from turnstream.protocol.messages import Content, ImageContent, TextContent, Too
 from turnstream.protocol.tools import Defer
 from turnstream.protocol.wire import JsonObject, encode
 
+DENIED = "Not run: the approval was denied."
 _UNANSWERED = {
-    "denied": "Not run: the approval was denied.",
+    "denied": DENIED,
     "expired": "Not run: the approval expired with no answer.",
     "aborted": "Not run: the run was aborted while the call awaited approval.",
 }
@@ -77,7 +81,7 @@ def start(
     if "post_tool_use" in policy.hooks:
         step.note(notes.ResultHooked(tool_call_id=call_id))
     if call.resolution:
-        give_result(step, step.run.calls[call_id], call.resolution)
+        _give_callers_result(step, step.run.calls[call_id], call.resolution, policy.hooks)
     elif kind == "question" and step.state.steering:
         # Waiting would keep from the model what the user has just said, which may well be the answer.
         answer_questions(step, "The user wrote again before this question reached them. Their message follows.")
@@ -87,7 +91,8 @@ def _has_room(state: State, data: object) -> bool:
     return sum([call.wait_bytes for call in waiting_calls(state)]) + len(encode(data)) <= MAX_OPEN_WAITS_BYTES
 
 
-def resolve(step: Step, command: cmd.Resolve) -> None:
+def resolve(step: Step, command: cmd.Resolve, hooks: Collection[str] = ()) -> None:
+    """`hooks` are those that the run's agent has now."""
     expire(step)
     resolution = Resolution(
         ToolResult(content=_blocks(command), details=command.details), command.is_error, command.actor
@@ -101,13 +106,23 @@ def resolve(step: Step, command: cmd.Resolve) -> None:
             raise CommandError(
                 "invalid_request", f"Only its child's answer ends this wait. Steer or abort {call.wait.child_id}."
             )
-        give_result(step, call, resolution)
+        _give_callers_result(step, call, resolution, hooks)
     elif not (call := _about_to_wait(step.state, command.wait_id)):
         raise CommandError("not_found", f"No wait {command.wait_id[:80]!r} is open. get_state lists those that are.")
     elif call.resolution:
         _check_repeat(resolution, "resolved", (fingerprint(call.resolution.answer),))
     else:
         step.note(notes.Resolved(tool_call_id=call.id, resolution=resolution))
+
+
+def _give_callers_result(step: Step, call: Call, resolution: Resolution, hooks: Collection[str]) -> None:
+    """A job's result comes from the backend. An answer, or the result of a page's tool, comes from a user."""
+    assert isinstance(call.wait, ev.WaitStarted)
+    if call.wait.kind in ("question", "client"):
+        resolution = replace(resolution, source="answer" if call.wait.kind == "question" else "client_result")
+    if not call.hooked and ("post_tool_use" in hooks or (resolution.source and "user_prompt_submit" in hooks)):
+        step.note(notes.ResultHooked(tool_call_id=call.id))
+    give_result(step, step.run.calls[call.id], resolution)
 
 
 def give_result(step: Step, call: Call, resolution: Resolution, timer_id: str | None = None) -> None:
@@ -158,11 +173,15 @@ def end_approval(
     actor: str | None = None,
     reason: str | None = None,
     args: JsonObject | None = None,
+    hooks: Collection[str] = (),
 ) -> None:
     assert isinstance(call.wait, ev.ApprovalRequested)
     approval_id = call.wait.approval_id
     step.emit(ev.ApprovalResolved(approval_id=approval_id, decision=decision, actor=actor, reason=reason, args=args))
-    if refusal := _UNANSWERED.get(decision):
+    if decision == "denied" and reason and "user_prompt_submit" in hooks:
+        held = replace(text_resolution(reason, is_error=True, actor=actor), source="denial")
+        step.note(notes.DenialHeld(tool_call_id=call.id, resolution=held))
+    elif refusal := _UNANSWERED.get(decision):
         calls.fail(step, call.id, f"{refusal} Reason: {reason}" if reason else refusal)
 
 

@@ -49,7 +49,7 @@ def due(state: State) -> list[Due]:
         found = [*(item for item in found if item.lane != "wait"), Due("wait", at_ms=at_ms)]
     if state.summary:
         found.append(
-            Due("summary", _worker_agent(state) if state.summary.in_run else state.agent, state.summary.retry_at)
+            Due("summary", worker_agent(state) if state.summary.in_run else state.agent, state.summary.retry_at)
         )
     if state.shell:
         found.append(Due("shell", state.agent))
@@ -119,11 +119,11 @@ def ready_hook(state: State) -> PendingHook | None:
         for pending in state.hooks
         if {"session_start": True, "run_end": pending.outcome, "session_end": state.closed}[pending.hook]
     ]
-    present = [pending for pending in ready if pending.agent in (state.agent, _worker_agent(state))]
+    present = [pending for pending in ready if pending.agent in (state.agent, worker_agent(state))]
     return next(iter(present if present or state.run else ready), None)
 
 
-def _worker_agent(state: State) -> str:
+def worker_agent(state: State) -> str:
     """A guest by value runs on its host's worker."""
     return state.run.agent if state.run and not state.run.guest_token else state.agent
 
@@ -133,7 +133,7 @@ def _due_turn(state: State) -> Due | None:
         return Due("turn", hook.agent)
     run = state.run
     if run and run.abort:
-        return Due("turn", _worker_agent(state))
+        return Due("turn", worker_agent(state))
     if run and not state.summary:
         if run.suspended:
             return Due("wait")
@@ -141,7 +141,7 @@ def _due_turn(state: State) -> Due | None:
             return Due("wait")
         if (permit := state.own_permit) and permit.status in ("asked", "passed"):
             return Due("wait")
-        return Due("turn", _worker_agent(state), max(run.retry_at, run.start_at))
+        return Due("turn", worker_agent(state), max(run.retry_at, run.start_at))
     # A hook is running. If its worker dies, someone has to release the claim.
     return Due("turn", state.agent) if "turn" in state.claims else None
 

@@ -13,6 +13,7 @@ from turnstream.provider_door import ProviderDoor
 from turnstream.providers import Draft, LocalModel, Model, ModelError, ModelRequest
 from turnstream.providers.chain import ANY_FIT, Fit
 from turnstream.providers.request import as_json
+from turnstream.secrecy import SECRETS
 from turnstream.store.work.claims import LaneClaim
 from turnstream.turns.prepare import PreparedCall
 from turnstream.turns.trials import Trials, failure_of
@@ -52,7 +53,7 @@ async def ask_model(claim: LaneClaim, call: PreparedCall, door: ProviderDoor) ->
         stop_reason=draft.stop_reason,
         binding=cache.binding_of(content),
         failure=failure,
-        request=bodies.get(id(model)),
+        request=SECRETS.remove(bodies.get(id(model))),  # Before it is hashed.
         given_by=(model.api, model.id),
         fixed_tokens=call.fixed_tokens,
         other_usage=door.usage(besides=draft.usage),

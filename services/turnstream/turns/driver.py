@@ -8,6 +8,7 @@ from functools import partial
 from turnstream.agents import Block, GuestGone, HookContext
 from turnstream.agents.binding import FunctionFailed, RunBinding
 from turnstream.agents.callers_output import CallersOutput
+from turnstream.agents.screening import Blocked
 from turnstream.engine import answers, inputs, loop
 from turnstream.engine.loop import Action
 from turnstream.engine.step import Step
@@ -33,6 +34,8 @@ class Driver:
                 action = await self._act(action)
             except FunctionFailed as failure:
                 action = await self._advance(partial(loop.fail_run, error=str(failure)))
+            except Blocked as blocked:
+                action = await self._advance(partial(loop.fail_run, error=str(blocked), code="blocked"))
 
     async def _advance(self, take_in: Callable[[Step], None] | None = None) -> Action | None:
         """One commit: a result, and all that follows from it."""
@@ -59,7 +62,7 @@ class Driver:
                 if tools := await claim.unless_stopped(tools_for(state, runtime, self._guest, binding)):
                     return await run_batch(claim, runtime, tools, self._advance)
             case loop.Screen(message=message):
-                verdict = await claim.unless_stopped(self._screen(message))
+                verdict = await claim.unless_stopped(self._screen(action))
                 if screened := verdict.reason or "Blocked." if isinstance(verdict, Block) else verdict:
                     return await self._advance(lambda step: inputs.screened(step, message, screened))
             case loop.Notify(hook=due):
@@ -85,7 +88,6 @@ class Driver:
                 reader = output
             return await self._advance(lambda step: answers.finish(step, call.policy, answer, call.tools.check, reader))
 
-    async def _screen(self, message: UserMessage) -> UserMessage | Block:
-        state = self._claim.log.state
-        context = HookContext._of(state, await self._binding.open_deps(state))
-        return await self._runtime.hosted.hooks.user_prompt_submit(context, message)
+    async def _screen(self, action: loop.Screen) -> UserMessage | Block:
+        screen = await self._binding.screen(self._claim.log.state)
+        return await screen.input(action.message, action.call)

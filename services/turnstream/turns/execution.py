@@ -10,8 +10,9 @@ import msgspec
 
 from turnstream.agents import Block, HookContext, as_reply
 from turnstream.agents.results import error_reply, plain_json
+from turnstream.agents.screening import Blocked, Screen
 from turnstream.agents.starting import ClaimedContext
-from turnstream.engine import approvals, calls, children, commands, waits, work
+from turnstream.engine import approvals, attempts, calls, children, commands, waits, work
 from turnstream.engine.fold import fingerprint, run_of
 from turnstream.engine.policy import Policy
 from turnstream.engine.state import Call
@@ -59,11 +60,12 @@ class Execution(ClaimedContext):
 
     async def perform(self) -> TakeIn:
         call, began_at = self._call, monotonic()
-        if call.ended_wait_id and call.resolution:
-            self._ran_with, result = call.args, call.resolution.result
-            given = ToolReply(content=result.content, details=result.details, is_error=call.resolution.is_error)
-            return self._ending(await self._after_hooks(call.args, given), began_at)
-        if call.begun and call.resolution:  # Its worker died after the job had answered, and it must not run twice.
+        stage = attempts.stage_of(call)
+        if stage == "result":
+            assert call.resolution
+            self._ran_with = call.args if call.ended_wait_id else None
+            return self._ending(await self._screen.resolution(self._shown(call.args), call.resolution), began_at)
+        if stage == "wait":
             return lambda step: waits.start(step, call.id, "result", call.args, Defer(), self._policy)
         args, outcome = await self._execute()
         if isinstance(outcome, approvals.Request):
@@ -85,21 +87,11 @@ class Execution(ClaimedContext):
         return lambda step: calls.end(step, self._call.id, reply.result, reply.is_error, duration_ms, self._ran_with)
 
     async def _execute(self) -> tuple[JsonObject, ToolReply | approvals.Request]:
-        call, args, verdict = self._call, self._call.args, None
-        context = HookContext._of(self._claim.log.state, self._tools.deps)
-        if approvals.goes_through_hooks(call):
-            args, verdict = await self._hooks.pre_tool_use(
-                context, ToolCall(id=call.id, name=call.name, arguments=args)
-            )
-        if isinstance(verdict, Block):
-            return args, error_reply(f"Not run: {verdict.reason}")
-        if fault := self._tools.check(call.name, args):
-            return args, error_reply(fault)
-        if not (tool := self._tools.by_name.get(call.name)):
-            return args, error_reply(f"Not run: only the model may call {call.name}.")
-        by_hook = approvals.Request(verdict.reason, verdict.timeout_s) if verdict else None
-        if request := approvals.required(call, tool.spec, by_hook):
-            return args, request
+        call, tool = self._call, self._tools.by_name.get(self._call.name)
+        args, verdict = await self._before_hooks()
+        if obstacle := attempts.admit(call, args, verdict, tool.spec if tool else None, self._tools.check):
+            return args, error_reply(obstacle) if isinstance(obstacle, str) else obstacle
+        assert tool
         if tool.spec.at_most_once and (refusal := await self._commit(lambda step: calls.begin_once(step, call.id))):
             return args, error_reply(refusal)
         try:
@@ -115,12 +107,32 @@ class Execution(ClaimedContext):
         work.check_claim(self._claim.log.state, self._claim.lane, self._claim.holder)
         if self._unconfirmed:
             raise self._unconfirmed
-        return args, reply if reply.defer else await self._after_hooks(args, reply)
+        return args, reply if reply.defer else await self._screen.result(self._shown(args), reply)
 
-    async def _after_hooks(self, args: JsonObject, reply: ToolReply) -> ToolReply:
-        call = ToolCall(id=self._call.id, name=self._call.name, arguments=args)
-        reply = await self._hooks.post_tool_use(HookContext._of(self._claim.log.state, self._tools.deps), call, reply)
-        return error_reply("The result was withheld: a post_tool_use hook cannot defer.") if reply.defer else reply
+    async def _before_hooks(self) -> tuple[JsonObject, str | approvals.Request | None]:
+        args, stage = self._call.args, attempts.stage_of(self._call)
+        if stage == "checks":
+            return args, None
+        if stage == "edit":
+            try:
+                args = await self._screen.json(args, JsonObject, "arguments")
+            except Blocked:
+                return args, "a hook refused the approver's arguments."
+        args, verdict = await self._hooks.pre_tool_use(self._hook_context, self._shown(args))
+        if isinstance(verdict, Block):
+            return args, verdict.reason
+        return args, approvals.Request(verdict.reason, verdict.timeout_s) if verdict else None
+
+    def _shown(self, args: JsonObject) -> ToolCall:
+        return ToolCall(id=self._call.id, name=self._call.name, arguments=args)
+
+    @property
+    def _hook_context(self) -> HookContext:
+        return HookContext._of(self._claim.log.state, self._tools.deps)
+
+    @property
+    def _screen(self) -> Screen:
+        return Screen(self._hooks, self._hook_context, self._claim.log.clock())
 
     def _may_start(self) -> bool:
         return not self._over and self._claim.is_fresh
@@ -166,9 +178,8 @@ class Execution(ClaimedContext):
         began_at = monotonic()
         nested = Execution(self._claim, self._runtime, self._tools, call)
         _, outcome = await nested._execute()
-        if isinstance(outcome, approvals.Request):
-            outcome = error_reply(f"Not run: {name} needs an approval, so only the model may call it.")
-        elif outcome.defer:
+        assert isinstance(outcome, ToolReply), "a nested call is never asked about"
+        if outcome.defer:
             outcome = error_reply(f"{name} waits for its result, so only the model may call it.")
         await self._commit(nested._ending(outcome, began_at))
         return outcome

@@ -8,6 +8,7 @@ from typing import Any
 from turnstream.agents.binding import RunBinding
 from turnstream.agents.callers_output import CallersOutput
 from turnstream.agents.output import Output
+from turnstream.agents.waiting_tools import client_tool
 from turnstream.engine.fold import run_of
 from turnstream.engine.policy import Policy, chosen_thinking_level
 from turnstream.engine.prompt.request import RequestBuilder, Target
@@ -88,7 +89,7 @@ class PreparedCall:
 
 
 async def prepare(state: State, runtime: AgentRuntime, guest: Guest | None, binding: RunBinding) -> PreparedCall:
-    """Raises FunctionFailed."""
+    """Raises FunctionFailed or Blocked."""
     policy, models = await binding.choose_model(state, answering(guest, state))
     return PreparedCall(
         state=state,
@@ -111,7 +112,7 @@ async def instructions_for(state: State, runtime: AgentRuntime, guest: Guest | N
 async def tools_for(state: State, runtime: AgentRuntime, guest: Guest | None, binding: RunBinding) -> OfferedTools:
     """Asked before each answer and each batch of calls. The order is stable, since tools begin a request's prefix."""
     tools = guest.tools if guest and guest.answers(state) else await runtime.own_tools()
-    callers = {name: tool for name, tool in runtime.client_tools(state).items() if name not in tools}
+    callers = {tool.name: client_tool(tool) for tool in await binding.client_tools(state) if tool.name not in tools}
     tools = {**tools, **callers} if callers else tools
     output: Output | CallersOutput | None = None if guest and guest.answers(state) else runtime.hosted.output
     # If the run's schema is that of the agent's own type, the type stays, so that its validators run too.

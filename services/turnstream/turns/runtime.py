@@ -7,7 +7,7 @@ from cachetools import TTLCache
 
 from turnstream.agents import Config, HostedAgent, fetch_guest
 from turnstream.agents.model_choices import ModelChoices
-from turnstream.agents.waiting_tools import ASK_USER, ask_user_tool, client_tool, subagent_tool
+from turnstream.agents.waiting_tools import ASK_USER, ask_user_tool, subagent_tool
 from turnstream.engine.state import State
 from turnstream.protocol.tools import GuestDefinition, Tool
 from turnstream.providers import Providers
@@ -44,10 +44,6 @@ class AgentRuntime:
         if not (agent.ask_user or agent.subagents):
             return tools
         return {**tools, **self._ask_user, **{name: await self._subagent_tool(name) for name in agent.subagents}}
-
-    def client_tools(self, state: State) -> Mapping[str, Tool]:
-        offered = state.run.client_tools if state.run and self.hosted.agent.client_tools else ()
-        return {tool.name: client_tool(tool) for tool in offered}
 
     async def _subagent_tool(self, name: str) -> Tool:
         """A sub-agent that another process hosts is described by the registry."""

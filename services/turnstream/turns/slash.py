@@ -8,6 +8,7 @@ import msgspec
 from nats.aio.msg import Msg
 
 from turnstream.agents import HostedAgent
+from turnstream.agents.agent import tool_names
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.replies import CommandList, CommandOutput
 from turnstream.protocol.wire import Wire, encode
@@ -28,8 +29,11 @@ async def serve_slash_commands(store: Store, hosted: HostedAgent) -> AsyncIterat
         if len(tasks) > MAX_AT_ONCE:
             raise CommandError("busy", "The worker is running too many slash commands. Try again.")
         if question.tool_call:
-            tool = (await hosted.tools()).get(question.tool_call[0])
-            if fault := tool and tool.check(question.tool_call[1]):
+            name, args = question.tool_call
+            tool = (await hosted.tools()).get(name)
+            if not tool and name not in tool_names(hosted.agent):
+                raise CommandError("invalid_request", f"The agent has no tool named {name} now.")
+            if fault := tool and tool.check(args):
                 raise CommandError("invalid_request", fault)
         if question.name is None:
             return CommandList(commands=hosted.commands())

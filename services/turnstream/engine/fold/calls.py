@@ -33,7 +33,7 @@ def _entry_counted(state: State, record: notes.EntryCounted) -> None:
 def _call_ended(state: State, record: ev.ToolExecutionEnd) -> None:
     change_call(state, record.tool_call_id, result=record.result, is_error=record.is_error)
     if record.args is not None:
-        change_call(state, record.tool_call_id, args=record.args)
+        change_call(state, record.tool_call_id, args=record.args, ran_changed=True)
     call = run_of(state).calls[record.tool_call_id]
     if call.ended_wait_id and not call.hooked:
         remember_answer(state, call.ended_wait_id, fingerprint(Resolution(record.result, record.is_error).answer))

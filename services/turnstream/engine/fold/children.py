@@ -3,8 +3,9 @@
 from msgspec.structs import replace
 
 from turnstream.engine import notes
-from turnstream.engine.fold.rules import add_to_origin, on
+from turnstream.engine.fold.rules import add_to_origin, on, run_of, take_background_call
 from turnstream.engine.state import NO_USAGE, Report, SendCommand, State
+from turnstream.protocol.messages import ToolCall
 
 
 @on
@@ -33,6 +34,10 @@ def _task_given(state: State, record: notes.TaskGiven) -> None:
 def _child_added(state: State, record: notes.ChildAdded) -> None:
     state.children = state.children | {record.child.id: record.child}
     state.child_ids += (record.child.id,)
+    if not record.child.wait_id:
+        call = run_of(state).calls[record.child.call_id]
+        started = ToolCall(id=call.id, name=call.name, arguments=call.args)
+        state.background_calls = state.background_calls | {record.child.id: started}
 
 
 @on
@@ -50,6 +55,7 @@ def _child_heard(state: State, record: notes.ChildHeard) -> None:
 @on
 def _child_dismissed(state: State, record: notes.ChildDismissed) -> None:
     _stop_wanting(state, record.child_id)
+    take_background_call(state, record.child_id)
 
 
 @on

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from turnstream.engine import notes
-from turnstream.engine.fold.rules import on, run_of
+from turnstream.engine.fold.rules import on, run_of, take_background_call
 from turnstream.engine.state import (
     NO_USAGE,
     Input,
@@ -14,14 +14,18 @@ from turnstream.protocol import events as ev
 
 @on
 def _accepted(state: State, record: ev.InputAccepted) -> None:
+    child_id = (record.message.metadata or {}).get("childId")
+    # A caller can write that key too, but a child's own answer comes in the commit that ends its task.
+    is_report = isinstance(child_id, str) and not (child_id in state.children and state.children[child_id].wanted)
+    call = take_background_call(state, str(child_id)) if is_report else None
     if record.queue == "steer":
-        state.steering += (Input.queued(record.message),)
+        state.steering += (replace(Input.queued(record.message), call=call),)
     elif record.queue == "followUp":
-        state.follow_up += (Input.queued(record.message),)
+        state.follow_up += (replace(Input.queued(record.message), call=call),)
     else:
         run = run_of(state)
         run.prompt, run.output_schema, run.instructions = (
-            Input(record.message),
+            Input(record.message, call=call),
             record.output_schema,
             record.instructions,
         )

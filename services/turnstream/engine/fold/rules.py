@@ -19,7 +19,7 @@ from turnstream.engine.state import (
     Summary,
 )
 from turnstream.protocol import events as ev
-from turnstream.protocol.messages import Usage
+from turnstream.protocol.messages import ToolCall, Usage
 
 REMEMBERED = 1_000
 """How many answered requests, and how many ended waits, a session remembers in order to know a repeat."""
@@ -91,6 +91,11 @@ def add_to_budgets(state: State, usage: Usage) -> None:
 
 def add_to_origin(state: State, origin: str, usage: Usage) -> None:
     state.origin_usage = state.origin_usage | {origin: state.origin_usage.get(origin, NO_USAGE) + usage}
+
+
+def take_background_call(state: State, child_id: str) -> ToolCall | None:
+    state.background_calls = state.background_calls.copy()
+    return state.background_calls.pop(child_id, None)
 
 
 def change_call(state: State, call_id: str, **changes: Any) -> None:

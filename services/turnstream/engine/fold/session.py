@@ -33,6 +33,7 @@ def _forked(state: State, record: ev.SessionForked) -> None:
     state.claims, state.requests = {}, {}
     state.closing = state.closed = state.archived = False
     state.timers, state.last_ticks, state.children, state.child_waits = {}, {}, {}, {}
+    state.background_calls = {}
     _cut_ties(state)
 
 

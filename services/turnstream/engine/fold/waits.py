@@ -26,8 +26,19 @@ def _wait_started(state: State, record: ev.WaitStarted) -> None:
 def _approval_resolved(state: State, record: ev.ApprovalResolved) -> None:
     if call := _close(state, record, record.decision):
         edited, args = record.args is not None, call.args if record.args is None else record.args
-        change_call(state, call.id, approved=record.decision == "approved", edited=edited, args=args)
+        change_call(state, call.id, approved=record.decision == "approved", args=args)
+        change_call(state, call.id, edited=edited or call.edited, newly_edited=edited)
         remember_answer(state, record.approval_id, fingerprint(args), fingerprint(record.args))
+
+
+@on
+def _approval_bound(state: State, record: notes.ApprovalBound) -> None:
+    change_call(state, record.tool_call_id, meaning=record.meaning)
+
+
+@on
+def _denial_held(state: State, record: notes.DenialHeld) -> None:
+    change_call(state, record.tool_call_id, resolution=record.resolution)
 
 
 @on
