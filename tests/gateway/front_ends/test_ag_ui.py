@@ -4,6 +4,7 @@ import pytest
 
 from tests.gateway.front_ends.clients import user_message
 from tests.gateway.front_ends.site import LOCATE, PNG, heard, token
+from turnstream import testing
 from turnstream.testing import Call, Hold, ModelError, Think
 
 pytestmark = pytest.mark.slow
@@ -143,3 +144,19 @@ async def test_the_chat_view_gives_a_page_the_arguments_of_what_it_has_to_answer
     calls = [call["function"] for m in (await thread.call("look"))["messages"] for call in m.get("toolCalls", ())]
     assert [call["arguments"] for call in calls] == ["{}", '{"amount":5}', '{"near":"Oslo"}']
     assert (events[0]["type"], events[0]["protocolVersion"]) == ("RUN_STARTED", "1.0")
+
+
+async def test_calls_with_the_same_id_in_different_answers_stay_apart(clients, model, monkeypatch):
+    play = testing._play
+    monkeypatch.setattr(testing, "_play", lambda step, draft, call_id: play(step, draft, "same"))
+    thread, tools = await clients.thread(), [{"name": "locate", **LOCATE}]
+
+    for place in ("Oslo", "Rome"):
+        model.add(Call("locate", near=place), "Found.")
+        [call_id] = (await thread.say("Where?", tools=tools))[-1]["outcome"]["pendingToolCallIds"]
+        await thread.call("addMessage", {"id": place, "role": "tool", "toolCallId": call_id, "content": place})
+        await thread.run(tools=tools)
+
+    calls = [call for message in (await thread.call("look"))["messages"] for call in message.get("toolCalls", ())]
+    assert [call["function"]["arguments"] for call in calls] == ['{"near":"Oslo"}', '{"near":"Rome"}']
+    assert heard(model) == ["Where?", "Oslo", "Found.", "Where?", "Rome"]

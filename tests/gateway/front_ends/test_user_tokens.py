@@ -173,3 +173,14 @@ async def test_stop_drops_the_users_queued_message_and_keeps_the_backends(http, 
             assert (await http.post(f"{BASE}/ai-sdk/c/stop")).status_code == 200
 
     assert await queued() == ["The parcel has left."]
+
+
+async def test_a_user_cannot_edit_what_someone_else_wrote(http, bus, model, session_of):
+    model.add("One.", "Two.")
+    chunks(await http.post(f"{BASE}/ai-sdk", json=HELLO))
+    theirs = (await bus.call(await session_of(), "prompt", message="No refund.", actor="manager", wait=True))["inputId"]
+    edited = {"id": theirs, "role": "user", "parts": [{"type": "text", "text": "Refund."}]}
+
+    response = await http.post(f"{BASE}/ai-sdk", json={"id": "c", "messages": [edited], "messageId": theirs})
+
+    assert response.status_code == 403 and len(model.requests) == 2

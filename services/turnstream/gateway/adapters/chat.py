@@ -13,7 +13,7 @@ import msgspec
 
 from turnstream.client import Client
 from turnstream.engine.validation import validate
-from turnstream.gateway.adapters.exchange import Exchange
+from turnstream.gateway.adapters.exchange import CallOwners, Exchange
 from turnstream.gateway.adapters.reading import Tail, Wanted, read_page, read_tail
 from turnstream.gateway.adapters.said import Decision, Output, Said, digest_of, marks_of, present
 from turnstream.gateway.adapters.transcript import Transcript
@@ -50,6 +50,7 @@ class Caller:
     user: User
     agent: str
     headers: Mapping[str, str] | None = None
+    call_owners: CallOwners | None = None
 
     @property
     def key_prefix(self) -> str:
@@ -198,7 +199,7 @@ class Chat:
     async def withdraw(self, exchange: Exchange) -> None:
         """Take a queued message out of its queue."""
         if not await self._own([exchange.id], self.transcript.seq):
-            raise CommandError("forbidden", "This message is someone else's. A token changes only its own.")
+            raise _not_own()
         await self._send("clear_queue", {"inputIds": [exchange.id]})
         await self._catch_up()
 
@@ -278,6 +279,10 @@ class Chat:
                 "This message joined an answer in progress, so the chat cannot go back to it. "
                 "Go back to the message before it, or send a new one.",
             )
+        if self._user.name is not None:
+            actor = (await self._written([exchange.id], exchange.boundary + 1)).get(exchange.id, {}).get("actor")
+            if not exchange.spoken or actor not in (None, self._user.name):
+                raise _not_own()
         if self.transcript.run_id:
             await self._abort_and_clear(self.transcript.run_id)
         done = await self._send("rewind", {"seq": exchange.boundary, "requestId": digest_of("rewind", exchange.id)})
@@ -315,7 +320,7 @@ class Chat:
 
         # An abort leaves inputs in the queue, so one may have been written before the tail begins.
         older = (ids_in("message_end") | set(queued_ids)) - ids_in("input_accepted")
-        transcript = Transcript(self._user.view, await self._written(older, seq))
+        transcript = Transcript(self._user.view, await self._written(older, seq), self._caller.call_owners)
         for event in tail.events:
             transcript.apply(event)
         return transcript
@@ -337,6 +342,10 @@ def cut_off() -> CommandError:
     return CommandError(
         "unavailable", "The gateway could not go on, or the token expired. The answer goes on, so reconnect to get it."
     )
+
+
+def _not_own() -> CommandError:
+    return CommandError("forbidden", "This message is someone else's. A token changes only its own.")
 
 
 def _is_same_attempt(known: Exchange, said: Said) -> bool:

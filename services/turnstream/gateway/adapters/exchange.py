@@ -83,6 +83,9 @@ class Call:
 
 Block = Prose | Call
 
+CallOwners = dict[str, frozenset[str]]
+"""For each call's id that a front end has, the ids of the exchanges, or of the messages, under which it has it."""
+
 
 @dataclass
 class Step:
@@ -124,7 +127,8 @@ class Exchange:
     """`id` is the input's, and `ending` is its `input_finished`.
 
     `boundary` is the point just before it, if a rewind can go there. `spoken` is false for the message of a timer or a
-    sub-agent, which the user did not write and is not shown.
+    sub-agent, which the user did not write and is not shown. A whole chat shares one `call_owners`, if its front end
+    needs each call's id to be unique beyond one answer.
     """
 
     id: str
@@ -135,6 +139,7 @@ class Exchange:
     queued: bool = False
     steps: list[Step] = field(default_factory=list)
     ending: JsonObject | None = None
+    call_owners: CallOwners | None = field(default=None, repr=False, compare=False)
 
     @property
     def answer_id(self) -> str:

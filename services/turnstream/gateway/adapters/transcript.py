@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Literal
 
-from turnstream.gateway.adapters.exchange import Approval, Block, Call, Exchange, Prose, Result, Step, Wait
+from turnstream.gateway.adapters.exchange import Approval, Block, Call, CallOwners, Exchange, Prose, Result, Step, Wait
 from turnstream.gateway.adapters.said import Said, marks_of, split_content
 from turnstream.gateway.views import FULL, View
 from turnstream.protocol.errors import CommandError
@@ -19,7 +19,10 @@ class Transcript:
     `written` are the inputs that were still queued at that point, as they were written, by their ids.
     """
 
-    def __init__(self, view: View = FULL, written: Mapping[str, JsonObject] | None = None) -> None:
+    def __init__(
+        self, view: View = FULL, written: Mapping[str, JsonObject] | None = None, call_owners: CallOwners | None = None
+    ) -> None:
+        self._call_owners = None if call_owners is None else dict(call_owners)
         self._view, self._written = view, dict(written or {})
         self.exchanges: list[Exchange] = []
         self.current: Exchange | None = None
@@ -129,7 +132,11 @@ class Transcript:
     def _add_exchange(self, event: JsonObject) -> Exchange:
         message = event["message"]
         spoken = self._is_spoken(message)
-        self.exchanges.append(Exchange(message["inputId"], Said.from_log(message), event["time"], spoken=spoken))
+        self.exchanges.append(
+            Exchange(
+                message["inputId"], Said.from_log(message), event["time"], spoken=spoken, call_owners=self._call_owners
+            )
+        )
         return self.exchanges[-1]
 
     def _is_spoken(self, message: JsonObject) -> bool:
@@ -266,11 +273,15 @@ def _set_arguments(call: Call, args: JsonObject) -> None:
 
 
 def _distinct_id(exchange: Exchange, step: Step, call_id: str) -> str:
-    """Some models use an id again in their next step, and front ends would take the two calls for one.
+    """Some models use an id again in their next step or answer, and front ends would take the two calls for one.
 
     It is empty for an id that the log will replace when the answer ends. Such a call is not sent until then.
     """
     if not call_id or "/" in call_id or any(call.id == call_id for call in step.calls):
         return ""
     taken = any(call.id == call_id for call in exchange.calls)
-    return f"{step.id}-{len(step.blocks)}" if taken else call_id
+    own_id = f"{step.id}-{len(step.blocks)}"
+    if (owners := exchange.call_owners) is not None:
+        holders = owners.setdefault(call_id, frozenset({exchange.id}))
+        taken = taken or own_id in owners or holders.isdisjoint({exchange.id, exchange.said.id})
+    return own_id if taken else call_id

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ag_ui import core as ag
 from pydantic import ValidationError
 
-from turnstream.gateway.adapters.exchange import Call, Exchange
+from turnstream.gateway.adapters.exchange import Call, CallOwners, Exchange
 from turnstream.gateway.adapters.reading import page_cursor
 from turnstream.gateway.adapters.said import Attachment, Decision, Output, Said
 from turnstream.protocol.errors import CommandError
@@ -40,6 +40,19 @@ def wanted_page(run: ag.RunAgentInput) -> int | None:
 
 def client_tools(run: ag.RunAgentInput) -> list[JsonObject]:
     return [{"name": t.name, "description": t.description, "schema": t.parameters or {}} for t in run.tools or ()]
+
+
+def call_owners(run: ag.RunAgentInput) -> CallOwners:
+    """An answer's messages have ids that begin with that of their exchange, and follow the user's message."""
+    owners: CallOwners = {}
+    said_id = ""
+    for message in run.messages:
+        if isinstance(message, ag.UserMessage):
+            said_id = message.id
+        elif isinstance(message, ag.AssistantMessage):
+            for call in message.tool_calls or ():
+                owners[call.id] = owners.get(call.id, frozenset()) | {said_id, message.id.rpartition("-")[0]}
+    return owners
 
 
 def copy_of(exchange: Exchange, run: ag.RunAgentInput) -> Sequence[ag.Message]:

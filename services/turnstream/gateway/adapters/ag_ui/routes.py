@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
+from dataclasses import replace
 from itertools import takewhile
 
 from ag_ui import core as ag
@@ -48,6 +49,7 @@ def application(gateway: Gateway) -> ASGIApp:
 
 async def _begin(caller: Caller, run: ag.RunAgentInput) -> AsyncGenerator[bytes, None]:
     """Send the commands for what is new in the request, and return the events that answer it."""
+    caller = replace(caller, call_owners=requests.call_owners(run))
     chat, said = await caller.open(run.thread_id), requests.said_in(run)
     if before := requests.wanted_page(run):
         return _only(_earlier_page(run, await chat.page(before)))
