@@ -20,7 +20,7 @@ CommandError ConfigError TurnstreamError
 SessionPoint
 Citation File ImageContent TextContent ToolResult
 ToolContext ToolReply Defer ClientTool
-Draft HttpProvider ModelError ModelRequest Price Provider ProviderModel
+Draft HttpProvider ModelError ModelRequest Price PriceTier Provider ProviderModel
 Model Storage Tenants Workers serve user_token
 """
 

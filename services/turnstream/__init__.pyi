@@ -60,6 +60,7 @@ from turnstream.providers import Model as Model
 from turnstream.providers import ModelError as ModelError
 from turnstream.providers import ModelRequest as ModelRequest
 from turnstream.providers import Price as Price
+from turnstream.providers import PriceTier as PriceTier
 from turnstream.providers import Provider as Provider
 from turnstream.providers import ProviderModel as ProviderModel
 from turnstream.runtime import serve as serve

@@ -10,7 +10,7 @@ from typing import Self
 
 from turnstream.engine import budgets, notes, work
 from turnstream.engine.policy import Policy
-from turnstream.engine.state import NO_USAGE, State
+from turnstream.engine.state import NO_USAGE, Limits, State
 from turnstream.engine.step import Step
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.messages import Usage
@@ -49,8 +49,7 @@ class ProviderDoor:
             tenant = await self._store.tenants.under_cap(log.state, log.clock())
         except CommandError as error:
             raise ModelError("transient", f"The tenant's cap cannot be read. {error}", unavailable=False) from error
-        overspent = budgets.exceeded(self._with_usage(log.state), self._policy) if log.state.run else None
-        if refusal := overspent or budgets.cap_refusal(tenant, model.id, priced=True):
+        if refusal := self._overspent(log.state) or budgets.cap_refusal(tenant, model.id, priced=True):
             raise NotAdmitted(refusal)
         if refusal := budgets.cap_refusal(tenant, model.id, priced=model.price is not None):
             raise NotAdmitted(refusal, of_this_model=True)
@@ -74,12 +73,16 @@ class ProviderDoor:
             else:
                 self._tab.close()
 
-    def _with_usage(self, state: State) -> State:
-        if not self._charged:
-            return state
-        step = Step(state, now_ms=0, nonce="")
-        step.note(notes.Spent(usage=self.usage()))
-        return step.state
+    def _overspent(self, state: State) -> str | None:
+        """Why the budgets forbid another call, counting those that have passed this door and are not yet logged."""
+        if self._charged:
+            step = Step(state, now_ms=0, nonce="")
+            step.note(notes.Spent(usage=self.usage()))
+            state = step.state
+        if state.active_run:
+            return budgets.exceeded(state, self._policy)
+        # A summary that a caller has asked for belongs to no run.
+        return budgets.refusal(state, "", Limits(session_tokens=self._policy.session_tokens), priced=True)
 
     async def _log_interrupted(self, *, superseded: bool) -> None:
         """Log the usage alone, since the worker is shutting down or has lost its claim."""

@@ -5,6 +5,8 @@ import io
 import random
 from datetime import UTC, datetime
 
+import pytest
+
 from tests.support.desk import refusal
 from tests.support.stack import caller
 from tests.support.waiting import until
@@ -20,6 +22,7 @@ from turnstream.testing import Call, Hold, ModelError, MovableClock, ScriptedMod
 
 ACME = "Acme, Inc. * > /\n"
 ONE = Usage(input=1, total_tokens=1)
+BUSY = ModelError("transient", "Busy.")
 
 
 def priced(*answers, then=("Done.", ONE), **settings):
@@ -94,6 +97,108 @@ async def test_concurrent_runs_pass_the_cap_by_at_most_one_call_each(desk):
 
     assert {outcome["errorCode"] for outcome in await asyncio.gather(*runs)} == {"budget_exceeded"}
     assert 10.5 <= await cost(desk) == len(model.requests) < 10.5 + 6
+
+
+async def test_calls_that_queue_at_a_gate_pass_the_cap_by_at_most_those_that_were_sent(desk):
+    hold = Hold()
+    model = priced(then=[hold, "Done.", ONE], max_concurrent=2)
+    await desk.serve(Agent(name="default", model=model), tenants=Tenants(monthly_cost=4.5))
+    sessions = [await desk.session(tenant=ACME) for _ in range(20)]
+    runs = asyncio.gather(*(session.run() for session in sessions))
+    for session in sessions:
+        await session.logged("message_start", 2)
+    hold.release()
+
+    refused = [outcome for outcome in await runs if outcome.get("errorCode") == "budget_exceeded"]
+    assert 4.5 <= await cost(desk) == len(model.requests) == 20 - len(refused) < 4.5 + 2
+
+
+async def test_a_model_that_failed_and_its_fallback_are_each_paid_at_their_own_price(desk):
+    spare = ScriptedModel(["Spare.", ONE], id="spare", price=Price(input=10_000_000, output=0))
+    await desk.serve(Agent(name="default", model=priced([ONE, BUSY]), fallback=[spare]))
+    session = await desk.session(tenant=ACME)
+
+    assert (await session.run())["usage"]["cost"] == await cost(desk) == 11
+    assert (await session.events("message_end"))[-1]["message"]["usage"]["cost"] == 10
+
+
+@pytest.mark.parametrize("limit", [{"monthly_cost": 1}, {"run_tokens": 1}, {"run_cost": 1}])
+async def test_no_fallback_is_asked_once_the_failed_call_has_reached_a_limit(desk, limit):
+    spare, budget = priced(id="spare"), {} if "monthly_cost" in limit else limit
+    agent = Agent(name="default", model=priced([ONE, BUSY]), fallback=[spare], budget=budget)
+    await desk.serve(agent, tenants=Tenants(monthly_cost=limit.get("monthly_cost")))
+
+    assert (await (await desk.session(tenant=ACME)).run())["errorCode"] == "budget_exceeded"
+    assert not spare.requests and await cost(desk) == 1
+
+
+async def test_no_trial_is_sent_past_the_cap(desk):
+    model = priced(then=[ONE, ModelError("rejected", "No.")])
+    await desk.serve(Agent(name="default", model=model), tenants=Tenants(monthly_cost=2))
+    session = await desk.session(tenant=ACME)
+
+    assert [(await session.run())["errorCode"] for _ in range(2)] == ["model_error", "budget_exceeded"]
+    assert await cost(desk) == len(model.requests) == 2
+
+
+async def test_a_stopped_answer_and_a_stopped_summary_are_paid_by_an_estimate(desk):
+    answering, summarising = Hold(), Hold()
+    model = priced(("Done.", ONE), ["Half", answering], ["Half", summarising])
+    await desk.serve(Agent(name="default", model=model, compaction={"keep_recent_tokens": 1}))
+    session = await desk.session(tenant=ACME)
+    await session.run("word " * 80)
+
+    await session.prompt(message="Go on.")
+    await answering.reached()
+    await session.abort(wait=True)
+    [*_, stopped] = await session.events("input_finished")
+    assert stopped["usage"]["estimated"] and stopped["usage"]["input"] > 100
+    before = await cost(desk)
+    assert before == 1 + stopped["usage"]["input"]
+
+    async def has_risen():
+        return await cost(desk) > before + 100
+
+    await session.compact()
+    await summarising.reached()
+    await session.abort()
+    await until(has_risen)
+
+
+async def test_a_worker_that_shuts_down_logs_what_its_unfinished_answer_used(desk):
+    hold = Hold()
+    agent = Agent(name="default", model=priced([ONE, hold]))
+    await desk.serve(agent, only=["api", "fanout"])
+    async with desk.replica(agent, only=["turns"]):
+        session = await desk.session(tenant=ACME)
+        run = asyncio.create_task(session.run())
+        await hold.reached()
+    await desk.serve(agent, only=["turns"])
+
+    assert (await run)["usage"]["cost"] == await cost(desk) == 2
+
+
+async def test_the_sessions_budget_holds_for_a_summary_that_a_caller_asks_for(desk):
+    model = priced()
+    await desk.serve(
+        Agent(name="default", model=model, budget={"session_tokens": 1}, compaction={"keep_recent_tokens": 1})
+    )
+    session = await desk.session()
+    await session.run()
+
+    assert "session_tokens" in await refusal(session.compact(wait=True)) and len(model.requests) == 1
+
+
+async def test_only_the_last_input_that_the_cap_refused_is_retried(desk):
+    model = priced()
+    await desk.serve(Agent(name="default", model=model), tenants=Tenants(monthly_cost=0))
+    session = await desk.session(tenant=ACME)
+    for number in range(3):
+        await session.run(f"Try {number}.")
+    await desk.request("set_tenant", {"tenant": ACME, "monthlyCost": 5})
+
+    assert (await session.retry(wait=True))["text"] == "Done."
+    assert [message.text for message in model.requests[0].messages] == ["Try 2."]
 
 
 async def test_limits_are_changed_one_by_one_and_a_late_repeat_undoes_nothing(desk):

@@ -112,10 +112,10 @@ class Providers:
             except ModelError as error:
                 if error.kind == "overflow" and model.context_window < fit.window and not draft._writer.progress:
                     waiting = [other for other in waiting if other.context_window > model.context_window]
-                elif error.unavailable:
-                    chain.unhealthy_until = time.monotonic() + (rate_limit_s(error) or UNHEALTHY_S)
-                else:
+                elif not error.unavailable:
                     raise
+                elif len(models) > 1:  # An agent with no fallback does not move other agents to theirs.
+                    chain.unhealthy_until = time.monotonic() + (rate_limit_s(error) or UNHEALTHY_S)
                 if draft._writer.progress:
                     error._has_fallback = any(map(self._is_healthy, waiting))
                     raise

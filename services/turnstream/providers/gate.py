@@ -43,6 +43,8 @@ class Gate:
 
     async def answer(self, request: ModelRequest, draft: Draft) -> None:
         clock = asyncio.get_running_loop().time
+        if draft._payer and (self._next_release or (self._places and self._places.is_crowded)):
+            await draft._payer.admit(self._model)  # A call that is forbidden already need not wait to be told so.
         async with self._places.turn() if self._places else contextlib.nullcontext():
             deadline = clock() + request.max_wait_s
             while True:
@@ -54,9 +56,8 @@ class Gate:
                     if not (wait_s := rate_limit_s(error)):
                         raise
                     self._close(wait_s, error.message)
-                    if (
-                        draft._writer.progress
-                    ):  # Watchers have seen part of an answer, so only a retry can start afresh.
+                    # Watchers have seen part of an answer, so only a retry can start afresh.
+                    if draft._writer.progress:
                         raise
 
     async def _wait_for_release(self, deadline: float) -> None:

@@ -303,7 +303,8 @@ def _as_bound(message: ModelMessage) -> ModelMessage:
     if not isinstance(message, AssistantMessage):
         return message
     content = [TextContent(text=block.text) if isinstance(block, TextContent) else block for block in message.content]
-    return replace(message, content=content, incomplete=None, provider_steps=None)
+    usage = replace(message.usage, estimated=False)
+    return replace(message, content=content, usage=usage, incomplete=None, provider_steps=None)
 
 
 def _first_with_images(context: list[Entry], target: Target) -> int:
