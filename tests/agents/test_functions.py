@@ -72,9 +72,9 @@ async def test_arguments_arrive_as_their_types_whatever_they_are_named():
 async def test_bad_arguments_are_each_named_and_the_tool_does_not_run():
     reply = await run(add, b="many", c=3)
     assert reply.is_error
-    assert reply.text == add.check({"b": "many", "c": 3})
+    assert reply.text == await add.check({"b": "many", "c": 3})
     assert all(f"- {name}: " in reply.text for name in "abc")
-    assert add.check({"a": 1}) is None
+    assert await add.check({"a": 1}) is None
 
 
 async def test_methods_partials_and_wrapped_functions_are_tools():

@@ -20,9 +20,9 @@ async def test_the_schema_is_offered_and_checked_and_the_function_gets_plain_key
 
     assert (found.spec.schema, found.spec.description) == (SCHEMA, "Find it.")
     assert (await ctx.run(found, **{"order-id": 7})).text == "pool orders {'order-id': 7}"
-    assert "order-id: 'x' is not of type 'integer'" in found.check({"order-id": "x"})
+    assert "order-id: 'x' is not of type 'integer'" in await found.check({"order-id": "x"})
     for reserved in ("ctx", "database"):
-        assert "cannot be given" in found.check({"order-id": 7, reserved: 1})
+        assert "cannot be given" in await found.check({"order-id": 7, reserved: 1})
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,7 @@ async def test_a_servers_tools_work_and_outlive_its_death(nc, subjects, http, tr
 
         assert (await ctx.run(tools["fx__add"], a=2, b=3)).text == "5"
         await until(lambda: [update.text for update in ctx.updates] == ["adding"])
-        assert "- a: " in tools["fx__add"].check({"a": "two", "b": 3})
+        assert "- a: " in await tools["fx__add"].check({"a": "two", "b": 3})
         [image] = (await ctx.run(tools[draw])).content
         assert (image.mime_type, len(image.data) > 2_000_000) == ("image/png", True)
         failure = await ctx.run(tools["fx__fail"])

@@ -44,7 +44,7 @@ def test_a_workbook_gives_every_sheet_with_its_cells_in_place_and_unrounded():
     ],
 )
 async def test_a_pdf_may_have_something_before_its_header(data, mime_type):
-    assert await readable(data, owner=None) == (mime_type, None)
+    assert await readable(data) == (mime_type, None)
 
 
 @pytest.mark.slow
@@ -58,6 +58,6 @@ async def test_what_cannot_be_read_is_refused_with_the_cause():
         (xlsx(Far={"A1": 1, "CA1048576": 1}), "too_large", "too much memory"),
     ]:
         with pytest.raises(CommandError, match=cause) as refusal:
-            await readable(data, owner=None)
+            await readable(data)
         assert refusal.value.code == code
-    assert (await readable(docx("Whole."), owner=None)).extracted.text == "Whole.\n"
+    assert (await readable(docx("Whole."))).extracted.text == "Whole.\n"

@@ -125,7 +125,7 @@ async def test_a_schemas_reference_is_never_fetched(refund):
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         tool = await refund(schema={"type": "object", "$ref": f"http://127.0.0.1:{server.server_port}/schema"})
-        problem = tool.check({})
+        problem = await tool.check({})
         server.shutdown()
     assert ("schema is faulty" in problem, fetched) == (True, [])
 

@@ -54,14 +54,14 @@ def test_patterns_of_names_hold_at_every_depth(dialect):
     assert sorted(list(path) for path, _ in problems) == [[], ["inner", "Ø"]]
 
 
-def test_a_client_tools_schema_is_never_checked_against_the_metaschema(monkeypatch):
+async def test_a_client_tools_schema_is_never_checked_against_the_metaschema(monkeypatch):
     """That takes seconds for a large one, and a worker would do it before each answer."""
     monkeypatch.setattr(jsonschema.Draft202012Validator, "check_schema", None)
     schema = {"properties": {"a": {"type": "string", "pattern": "^(a+)+$"}}, "required": ["a"]}
     tool = client_tool(ClientTool(name="find", description="", schema=schema))
 
-    assert tool.check({"a": "a" * 60 + "!"}) is None
-    assert "required" in tool.check({})
+    assert await tool.check({"a": "a" * 60 + "!"}) is None
+    assert "required" in await tool.check({})
 
 
 @pytest.mark.parametrize(

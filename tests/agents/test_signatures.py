@@ -228,12 +228,12 @@ async def test_a_local_function_may_use_local_types():
     assert (await RecordingContext().run(place, order={"size": "big"})).text == "BIG"
 
 
-def test_other_keywords_are_checked_and_cannot_replace_what_the_program_gives():
+async def test_other_keywords_are_checked_and_cannot_replace_what_the_program_gives():
     def query(database: str, ctx: ToolContext, **filters: int): ...
 
     bound = tool(functools.partial(query, database="main"))
     assert bound.spec.schema == {"type": "object", "properties": {}, "additionalProperties": {"type": "integer"}}
-    assert bound.check({"age": 1}) is None
-    assert "- age: " in bound.check({"age": "old"})
-    assert "'database' cannot be given" in bound.check({"database": 1})
-    assert "'ctx' cannot be given" in bound.check({"ctx": 1})
+    assert await bound.check({"age": 1}) is None
+    assert "- age: " in await bound.check({"age": "old"})
+    assert "'database' cannot be given" in await bound.check({"database": 1})
+    assert "'ctx' cannot be given" in await bound.check({"ctx": 1})

@@ -16,11 +16,11 @@ _TEXT_TYPE = re.compile(
 )
 
 
-async def read_files(files: Iterable[File], *, owner: str | None) -> list[File]:
+async def read_files(files: Iterable[File]) -> list[File]:
     """Takes files that have passed `validate_files`. Raises CommandError."""
     read, size = [], 0
     for file in files:
-        read.append(await _read(file, owner))
+        read.append(await _read(file))
         size += len(extracted.text.encode()) if (extracted := read[-1].extracted) else 0
         if size > MAX_EXTRACTED_BYTES:
             raise CommandError(
@@ -29,12 +29,12 @@ async def read_files(files: Iterable[File], *, owner: str | None) -> list[File]:
     return read
 
 
-async def _read(file: File, owner: str | None) -> File:
+async def _read(file: File) -> File:
     """The given type is only a hint. To a browser on Windows, a CSV file is Excel's, and a .ts file is video."""
     if file.is_pdf:
         return replace(file, extracted=None)
     try:
-        found = await readable(b64decode(file.data), owner=owner)
+        found = await readable(b64decode(file.data))
     except CommandError as error:
         raise CommandError(error.code, f"The file {file.name!r} cannot be read. {error.message}") from None
     keeps_type = found.mime_type == "text/plain" and _TEXT_TYPE.fullmatch(file.mime_type)

@@ -1,15 +1,18 @@
-"""Output whose schema came with a prompt, and is therefore checked in a child process.
+"""Checking an answer's output without holding up other sessions.
 
-`owner` is the tenant, or else the session, whose share of those processes the check uses.
+A schema that came with a prompt is always checked in a child process, and an agent's own whenever that may be slow.
 """
 
 import functools
+from contextlib import suppress
 
 import msgspec
 
 from turnstream.agents.calling import CallFailed
-from turnstream.agents.child_processes import ChildProcesses, OverLimit
+from turnstream.agents.child_processes import OverLimit
 from turnstream.agents.output import Output, spec_for
+from turnstream.agents.quick_checks import TooSlow, quickly
+from turnstream.agents.schemas import CHECK_S, checkers
 from turnstream.engine.answers import Answer
 from turnstream.engine.outputs import Reader, Reading
 from turnstream.protocol.errors import CommandError
@@ -17,31 +20,32 @@ from turnstream.protocol.messages import ToolCall, text_of
 from turnstream.protocol.tools import FINAL_RESULT
 from turnstream.protocol.wire import JsonObject, encode
 
-CHECK_S = 5.0
-_checkers = ChildProcesses(preloaded=["jsonschema"])
-
 
 class CallersOutput:
-    def __init__(self, schema: JsonObject, owner: str | None = None) -> None:
-        self.schema, self.spec, self._owner = schema, spec_for(schema), owner
-
-    async def reader_for(self, answer: Answer) -> Reader | None:
-        """The engine cannot wait, so all that it may ask about this answer is checked beforehand."""
-        calls = [block for block in answer.content if isinstance(block, ToolCall)]
-        offers: list[str | JsonObject] = [call.arguments for call in calls if call.name == FINAL_RESULT]
-        if not calls:
-            offers = [text_of(answer.content)]
-        if answer.failure or not offers:
-            return None
-        try:
-            readings = await _check(self.schema, offers, self._owner)
-        except CommandError as error:
-            readings = [Reading(problem=f"The output could not be checked. {error}")] * len(offers)
-        return _Checked(offers, readings)
+    def __init__(self, schema: JsonObject) -> None:
+        self.schema, self.spec = schema, spec_for(schema)
 
 
-async def check_output_schema(schema: JsonObject, owner: str | None = None) -> None:
-    await _check(schema, [], owner)
+async def reader_for(output: Output | CallersOutput, answer: Answer) -> Reader | None:
+    """The engine cannot wait, so all that it may ask about this answer is checked beforehand."""
+    calls = [block for block in answer.content if isinstance(block, ToolCall)]
+    offers: list[str | JsonObject] = [call.arguments for call in calls if call.name == FINAL_RESULT]
+    if not calls:
+        offers = [text_of(answer.content)]
+    if answer.failure or not offers:
+        return None
+    if isinstance(output, Output):
+        with suppress(TooSlow), quickly():
+            return _Checked(offers, _readings(output, offers))
+    try:
+        readings = await _check(output.schema, offers)
+    except CommandError as error:
+        readings = [Reading(problem=f"The output could not be checked. {error}")] * len(offers)
+    return _Checked(offers, readings)
+
+
+async def check_output_schema(schema: JsonObject) -> None:
+    await _check(schema, [])
 
 
 class _Checked:
@@ -56,9 +60,9 @@ class _Checked:
         return reading
 
 
-async def _check(schema: JsonObject, offers: list[str | JsonObject], owner: str | None) -> list[Reading]:
+async def _check(schema: JsonObject, offers: list[str | JsonObject]) -> list[Reading]:
     try:
-        return await _checkers.call(_read, encode(schema), offers, limit_s=CHECK_S, owner=owner)
+        return await checkers.call(_read, encode(schema), offers, limit_s=CHECK_S)
     except CallFailed as error:
         raise CommandError("unavailable", f"The process that checks `outputSchema` failed: {error}") from None
     except OverLimit:
@@ -69,7 +73,10 @@ async def _check(schema: JsonObject, offers: list[str | JsonObject], owner: str 
 
 
 def _read(schema: bytes, offers: list[str | JsonObject]) -> list[Reading]:
-    output = _output_of(schema)
+    return _readings(_output_of(schema), offers)
+
+
+def _readings(output: Output, offers: list[str | JsonObject]) -> list[Reading]:
     return [output.from_text(one) if isinstance(one, str) else output.from_arguments(one) for one in offers]
 
 

@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 
 from turnstream.agents.calling import CallFailed, describe
 from turnstream.agents.threads import in_thread
-from turnstream.pools import Holder, Pool, current_holder, on_behalf_of
+from turnstream.pools import Pool
 from turnstream.protocol.errors import CommandError
 
 T = TypeVar("T")
@@ -43,15 +43,14 @@ class ChildProcesses:
         self._places = Pool("processes", PROCESSES)
         atexit.register(self._stop_idle)
 
-    async def call(self, function: Callable[..., T], *args: object, limit_s: float, owner: str | None) -> T:
-        """Call a module's function. One `owner`, such as a tenant, never has all the processes.
+    async def call(self, function: Callable[..., T], *args: object, limit_s: float) -> T:
+        """Call a module's function. One tenant or session never has all the processes.
 
         Raises the function's ValueError or CommandError, OverLimit, or CallFailed for any other failure.
         """
         try:
-            with on_behalf_of(Holder(Holder.of(owner).tenant, current_holder().token)):
-                async with asyncio.timeout(MAX_WAIT_S):
-                    place = await self._places.wait()
+            async with asyncio.timeout(MAX_WAIT_S):
+                place = await self._places.wait()
             with place:
                 outcome: T | Exception = await self._ask((function, args, limit_s))
         except TimeoutError:

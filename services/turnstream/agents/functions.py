@@ -120,8 +120,8 @@ class FunctionTool(GuardedTool, Generic[P, R]):
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._function(*args, **kwargs)
 
-    def check(self, args: JsonObject) -> str | None:
-        if isinstance(self._signature, GivenSignature) and (problems := self._signature.checker.problems(args)):
+    async def check(self, args: JsonObject) -> str | None:
+        if isinstance(self._signature, GivenSignature) and (problems := await self._signature.checker.check(args)):
             return self._invalid(problems)
         try:
             self._signature.bind(args, None)

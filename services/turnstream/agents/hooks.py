@@ -121,7 +121,7 @@ class HookRunner:
             if isinstance(verdict, Block):
                 return verdict
             try:
-                message = await _with_new_files_read(verdict, message, ctx)
+                message = await _with_new_files_read(verdict, message)
             except CommandError as error:
                 return Block(f"The user_prompt_submit hook gave a file that cannot be used. {error.message}")
         return message
@@ -171,12 +171,12 @@ async def _run(hooks: Hooks, name: str, ctx: HookContext, *args: Any, read: Call
         return Block(f"The {name} hook failed. The worker's log says why.")
 
 
-async def _with_new_files_read(changed: UserMessage, before: UserMessage, ctx: HookContext) -> UserMessage:
+async def _with_new_files_read(changed: UserMessage, before: UserMessage) -> UserMessage:
     """A file that a hook has given other bytes must not keep the text of its old ones."""
     known = {file.data for file in before.files or ()}
     files: list[File] = []
     for file in changed.files or ():
-        files += [file] if file.data in known else await read_files([file], owner=ctx.tenant or ctx.session_id)
+        files += [file] if file.data in known else await read_files([file])
     return msgspec.structs.replace(changed, files=files or None)
 
 

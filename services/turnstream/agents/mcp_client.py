@@ -300,7 +300,7 @@ class McpConnection:
                 break
             cursors.append(page.next_cursor)
         if (listed := [by_name[name] for name in sorted(by_name)]) != self._listed:
-            self._offer(listed)
+            await asyncio.to_thread(self._offer, listed)  # Finding out whether a large schema is sound takes seconds.
         if changes == self._changes:
             self._up_to_date.set()
 

@@ -78,10 +78,6 @@ class McpTool(GuardedTool):
         )
         self._schema = Schema(self.spec.schema)
 
-    def check(self, args: JsonObject) -> str | None:
-        problems = self._schema.problems(args)
-        return self._invalid(problems) if problems else None
-
     async def _run(self, args: JsonObject, ctx: ToolContext) -> ToolReply:
         return as_reply(_reply(await self._call(self._name, args, ctx)))
 

@@ -37,17 +37,17 @@ class Readable(NamedTuple):
     extracted: Extracted | None = None
 
 
-async def readable(data: bytes, *, owner: str | None) -> Readable:
+async def readable(data: bytes) -> Readable:
     """Raises CommandError, with the cause and the remedy, if a model cannot be given the file.
 
-    Converting is done in a child process, within the share of `owner`: the tenant, or else the session.
+    Converting is done in a child process, within the current holder's share of them.
     """
     if is_pdf(data):
         return Readable(PDF)
     if is_plain_text(data):
         return Readable("text/plain")
     try:
-        return await _converters.call(convert, data, limit_s=CONVERT_S, owner=owner)
+        return await _converters.call(convert, data, limit_s=CONVERT_S)
     except ValueError as error:
         raise CommandError("invalid_request", str(error)) from None
     except OverLimit:

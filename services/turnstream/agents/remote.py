@@ -64,21 +64,15 @@ class ConnectedTool(GuardedTool):
         self.spec, self._schema = declared.spec, declared._schema
         self._nc, self._subject = nc, subjects.tool(declared.spec.name)
 
-    def check(self, args: JsonObject) -> str | None:
-        problems = self._schema.problems(args)
-        return self._invalid(problems) if problems else None
-
     async def _run(self, args: JsonObject, ctx: ToolContext) -> ToolReply:
         return as_reply(await RemoteCall(self._nc, self._subject, self.spec, ctx).run(args))
 
 
 class _GuestTool(GuardedTool):
+    """The guest checks its own arguments, in its own process."""
+
     def __init__(self, spec: ToolSpec, nc: Nats, guest_subject: str) -> None:
         self.spec, self._nc, self._guest_subject = spec, nc, guest_subject
-
-    def check(self, args: JsonObject) -> str | None:
-        # The guest checks its own arguments. A caller's schema could hold a pattern that stalls the worker.
-        return None
 
     async def _run(self, args: JsonObject, ctx: ToolContext) -> ToolReply:
         call = RemoteCall(self._nc, f"{self._guest_subject}.{self.spec.name}", self.spec, ctx)

@@ -7,11 +7,21 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import msgspec
 import regress
 
-from turnstream.agents.calling import describe
+from turnstream.agents.calling import CallFailed, describe
+from turnstream.agents.child_processes import ChildProcesses, OverLimit
+from turnstream.agents.quick_checks import TooSlow, before_step, quickly, search_may_be_slow
 from turnstream.agents.string_formats import format_checker
-from turnstream.protocol.wire import JsonObject, clip, valid_text
+from turnstream.protocol.wire import JsonObject, clip, encode, valid_text
+
+CHECK_S = 5.0
+checkers = ChildProcesses(preloaded=["jsonschema"])
+
+_QUICK_UNIQUE_ITEMS = 50  # jsonschema may compare each item with every other.
+# Under these, jsonschema goes on with keywords of its own, which know no deadline.
+_UNWATCHED = re.compile(rb'"\$schema"|//json-schema\.org/|"unevaluated')
 
 Problems = list[tuple[Iterable[object], str]]
 """Mistakes in a value, each given as a path and a message."""
@@ -50,19 +60,45 @@ class Schema:
             raise ValueError("It nests too deeply") from None
         # On a $ref back to a root that names its $schema, jsonschema would return to Python's patterns.
         root = {key: value for key, value in schema.items() if key != "$schema"}
+        self._encoded = encode(schema)
+        self._may_be_slow = bool(_UNWATCHED.search(encode(root)))
         # With a registry of our own, a $ref is never fetched from the network.
         self._validator = _with_ecmascript_patterns(dialect)(
             root, registry=referencing.Registry(), format_checker=format_checker() if of_output else None
         )
 
+    async def check(self, args: Any) -> Problems:
+        """The problems of a tool's arguments, found within a time limit and without holding up the event loop."""
+        with contextlib.suppress(TooSlow), quickly():
+            return self.problems(args)
+        try:
+            return await checkers.call(_problems, self._encoded, args, limit_s=CHECK_S)
+        except OverLimit:
+            return [((), f"Checking them against the tool's schema takes over {CHECK_S:g} s. Give simpler ones.")]
+        except CallFailed as error:
+            return [((), f"They could not be checked. {error}")]
+
     def problems(self, args: Any) -> Problems:
+        """This has no time limit, except within `quickly()`."""
+        before_step(may_be_slow=self._may_be_slow)
         try:
             errors = itertools.islice(self._validator.iter_errors(args), 10)
-            return [(error.absolute_path, clip(_explained(error), 300)) for error in errors]
+            return [(tuple(error.absolute_path), clip(_explained(error), 300)) for error in errors]
+        except TooSlow:
+            raise
         except re.error:
             return []  # jsonschema reads the patterns beside `unevaluatedProperties` itself. The tool has to check.
         except Exception as error:  # Such as a $ref that leads nowhere, or in a circle.
             return [((), f"They cannot be checked, because the tool's schema is faulty: {clip(describe(error), 300)}")]
+
+
+def _problems(schema: bytes, args: Any) -> Problems:
+    return _sound_schema(schema).problems(args)
+
+
+@functools.lru_cache(maxsize=256)
+def _sound_schema(schema: bytes) -> Schema:
+    return Schema(msgspec.json.decode(schema), known_sound=True)
 
 
 def _explained(error: Any) -> str:
@@ -90,6 +126,11 @@ def check_references(schema: JsonObject) -> None:
             raise ValueError(problem) from None
 
 
+def _matches(pattern: str, text: str) -> bool:
+    before_step(may_be_slow=search_may_be_slow(pattern, text))
+    return bool(_matcher(pattern)(text))
+
+
 @functools.lru_cache(maxsize=1_024)
 def _matcher(pattern: str) -> Callable[[str], object]:
     """A function that searches text for the pattern. Raises ValueError if the pattern cannot be read.
@@ -113,18 +154,18 @@ def _with_ecmascript_patterns(dialect: Any) -> Any:
     import jsonschema
 
     def pattern(validator: Any, expected: str, value: Any, schema: JsonObject) -> Iterator[Exception]:
-        if isinstance(value, str) and not _matcher(expected)(value):
+        if isinstance(value, str) and not _matches(expected, value):
             yield jsonschema.ValidationError(f"{value!r} does not match {expected!r}")
 
     def pattern_properties(validator: Any, patterns: JsonObject, value: Any, schema: JsonObject) -> Iterator[Exception]:
         for name, expected in itertools.product(value if isinstance(value, dict) else (), patterns):
-            if _matcher(expected)(name):
+            if _matches(expected, name):
                 yield from validator.descend(value[name], patterns[expected], path=name)
 
     def additional_properties(validator: Any, allowed: Any, value: Any, schema: JsonObject) -> Iterator[Exception]:
         if isinstance(value, dict):
-            matchers = list(map(_matcher, schema.get("patternProperties", ())))
-            others = {name: item for name, item in value.items() if not any(match(name) for match in matchers)}
+            patterns = schema.get("patternProperties", ())
+            others = {name: item for name, item in value.items() if not any(_matches(one, name) for one in patterns)}
             named = {"properties": schema.get("properties", {})}
             yield from dialect.VALIDATORS["additionalProperties"](validator, allowed, others, named)
 
@@ -133,4 +174,13 @@ def _with_ecmascript_patterns(dialect: Any) -> Any:
         "patternProperties": pattern_properties,
         "additionalProperties": additional_properties,
     }
-    return jsonschema.validators.extend(dialect, keywords)  # type: ignore[no-untyped-call]
+    watched = {name: _watched(name, keyword) for name, keyword in (dialect.VALIDATORS | keywords).items()}
+    return jsonschema.validators.extend(dialect, watched)  # type: ignore[no-untyped-call]
+
+
+def _watched(name: str, keyword: Callable[..., Any]) -> Callable[..., Any]:
+    def step(validator: Any, expected: Any, value: Any, schema: JsonObject) -> Any:
+        before_step(may_be_slow=name == "uniqueItems" and isinstance(value, list) and len(value) > _QUICK_UNIQUE_ITEMS)
+        return keyword(validator, expected, value, schema)
+
+    return step

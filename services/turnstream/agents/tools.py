@@ -9,7 +9,7 @@ from typing import TypedDict
 
 from turnstream.agents.calling import CallFailed, guarded
 from turnstream.agents.results import error_reply
-from turnstream.agents.schemas import listed
+from turnstream.agents.schemas import Schema, listed
 from turnstream.agents.settings import Name, Seconds, Settings
 from turnstream.engine.work import Superseded
 from turnstream.protocol.errors import CommandError
@@ -41,8 +41,14 @@ class ToolSettings(Settings):
 
 
 class GuardedTool(Tool):
+    _schema: Schema | None = None
+
+    async def check(self, args: JsonObject) -> str | None:
+        problems = await self._schema.check(args) if self._schema else None
+        return self._invalid(problems) if problems else None
+
     async def invoke(self, args: JsonObject, ctx: ToolContext) -> ToolReply:
-        if problem := self.check(args):
+        if problem := await self.check(args):
             return error_reply(problem)
         try:
             return await guarded(lambda: self._run(args, ctx), f"The tool {self.spec.name}", self.spec.timeout_s)

@@ -22,10 +22,6 @@ class WaitingTool(GuardedTool):
         self._defer = Defer(timeout_s=timeout_s)
         self._schema = Schema(spec.schema) if checked is None else Schema(checked, known_sound=True)
 
-    def check(self, args: JsonObject) -> str | None:
-        problems = self._schema.problems(args)
-        return self._invalid(problems) if problems else None
-
     async def _run(self, args: JsonObject, ctx: ToolContext) -> ToolReply:
         return ToolReply(content="", defer=self._defer)
 

@@ -51,7 +51,7 @@ class Handlers:
         match command:
             case cmd.Create():
                 host, history = await self._agent(command.agent), History(command)
-                history.files = await read_files(history.files, owner=command.tenant)
+                history.files = await read_files(history.files)
                 return await create.create(store, command, host, history)
             case cmd.ListSessions():
                 return await list_sessions(store, self._pager, command)
@@ -89,7 +89,7 @@ class Handlers:
     async def _write(self, log: SessionLog, command: cmd.Write, traceparent: str | None = None) -> object:
         await self._retired.check(log.state, command)
         if isinstance(command, cmd.Prompt | cmd.Steer | cmd.FollowUp) and command.files:
-            command = replace(command, files=await read_files(command.files, owner=log.state.tenant or log.session_id))
+            command = replace(command, files=await read_files(command.files))
         facts = await self._facts(log, command, traceparent)
         if not (isinstance(command, cmd.Waitable) and command.wait):
             return await self._decide(log, command, facts)

@@ -175,7 +175,7 @@ class Tool(ABC):
     """What a call waits for, if it defers."""
 
     @abstractmethod
-    def check(self, args: JsonObject) -> str | None:
+    async def check(self, args: JsonObject) -> str | None:
         """What is wrong with the arguments, in words for the model, or None."""
 
     @abstractmethod

@@ -7,12 +7,12 @@ from functools import partial
 
 from turnstream.agents import Block, GuestGone, HookContext
 from turnstream.agents.binding import FunctionFailed, RunBinding
-from turnstream.agents.callers_output import CallersOutput
+from turnstream.agents.callers_output import reader_for
 from turnstream.agents.screening import Blocked
 from turnstream.engine import answers, inputs, loop
 from turnstream.engine.loop import Action
 from turnstream.engine.step import Step
-from turnstream.protocol.messages import UserMessage
+from turnstream.protocol.messages import ToolCall, UserMessage
 from turnstream.provider_door import ProviderDoor
 from turnstream.store.work.claims import LaneClaim
 from turnstream.turns.answering import ask_model
@@ -81,12 +81,11 @@ class Driver:
         claim, runtime = self._claim, self._runtime
         async with ProviderDoor(claim, call.policy, runtime.store, runtime.providers) as door:
             answer = await ask_model(claim, call, door)
-            output = call.tools.output
-            if isinstance(output, CallersOutput):
-                reader = await claim.unless_stopped(output.reader_for(answer))
-            else:
-                reader = output
-            return await self._advance(lambda step: answers.finish(step, call.policy, answer, call.tools.check, reader))
+            tools, has_calls = call.tools, any(isinstance(block, ToolCall) for block in answer.content)
+            checked = await claim.unless_stopped(tools.check_calls(answer)) if has_calls else None
+            check = checked or (lambda *_: None)  # There are no calls, or the run has been stopped.
+            reader = await claim.unless_stopped(reader_for(tools.output, answer)) if tools.output else None
+            return await self._advance(lambda step: answers.finish(step, call.policy, answer, check, reader))
 
     async def _screen(self, action: loop.Screen) -> UserMessage | Block:
         screen = await self._binding.screen(self._claim.log.state)

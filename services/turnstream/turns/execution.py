@@ -89,7 +89,8 @@ class Execution(ClaimedContext):
     async def _execute(self) -> tuple[JsonObject, ToolReply | approvals.Request]:
         call, tool = self._call, self._tools.by_name.get(self._call.name)
         args, verdict = await self._before_hooks()
-        if obstacle := attempts.admit(call, args, verdict, tool.spec if tool else None, self._tools.check):
+        fault = await self._tools.check(call.name, args)
+        if obstacle := attempts.admit(call, args, verdict, tool.spec if tool else None, lambda *_: fault):
             return args, error_reply(obstacle) if isinstance(obstacle, str) else obstacle
         assert tool
         if tool.spec.at_most_once and (refusal := await self._commit(lambda step: calls.begin_once(step, call.id))):

@@ -1,5 +1,6 @@
 """The one step that prepares a model call. It runs outside any decision, may wait, and gives a value."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,13 +10,15 @@ from turnstream.agents.binding import RunBinding
 from turnstream.agents.callers_output import CallersOutput
 from turnstream.agents.output import Output
 from turnstream.agents.waiting_tools import client_tool
+from turnstream.engine.answers import Answer
+from turnstream.engine.calls import MAX_CALLS, Check
 from turnstream.engine.fold import run_of
 from turnstream.engine.policy import Policy, chosen_thinking_level
 from turnstream.engine.prompt.request import RequestBuilder, Target
 from turnstream.engine.prompt.suspects import withheld_from
 from turnstream.engine.prompt.tokens import TOOL_FRAME_TOKENS, tokens_in
 from turnstream.engine.state import State
-from turnstream.protocol.messages import ThinkingLevel
+from turnstream.protocol.messages import ThinkingLevel, ToolCall
 from turnstream.protocol.tools import FINAL_RESULT, Tool, ToolSpec
 from turnstream.protocol.wire import JsonObject, encode
 from turnstream.providers import Model, ModelRequest
@@ -37,10 +40,19 @@ class OfferedTools:
         specs = [*([self.output.spec] if self.output else []), *(tool.spec for tool in self.by_name.values())]
         return SECRETS.remove(specs) if SECRETS.may_be_in(encode(specs)) else specs  # A default may be a key.
 
-    def check(self, name: str, args: JsonObject) -> str | None:
+    async def check_calls(self, answer: Answer) -> Check:
+        """The engine cannot wait, so an answer's calls are checked beforehand."""
+        faults: dict[bytes, str | None] = {}
+        for call in [block for block in answer.content if isinstance(block, ToolCall)][:MAX_CALLS]:
+            if faults:
+                await asyncio.sleep(0)  # Many quick checks add up.
+            faults[encode([call.name, call.arguments])] = await self.check(call.name, call.arguments)
+        return lambda name, args: faults.get(encode([name, args]))
+
+    async def check(self, name: str, args: JsonObject) -> str | None:
         """What is wrong with a call, in words for the model."""
         if tool := self.by_name.get(name):
-            return tool.check(args)
+            return await tool.check(args)
         if self.output and name == FINAL_RESULT:
             return None  # The engine checks it, and ends it at once.
         names = ", ".join(spec.name for spec in self.specs)

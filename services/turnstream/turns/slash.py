@@ -33,7 +33,7 @@ async def serve_slash_commands(store: Store, hosted: HostedAgent) -> AsyncIterat
             tool = (await hosted.tools()).get(name)
             if not tool and name not in tool_names(hosted.agent):
                 raise CommandError("invalid_request", f"The agent has no tool named {name} now.")
-            if fault := tool and tool.check(args):
+            if fault := tool and await tool.check(args):
                 raise CommandError("invalid_request", fault)
         if question.name is None:
             return CommandList(commands=hosted.commands())
