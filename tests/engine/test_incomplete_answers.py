@@ -1,11 +1,13 @@
 """An answer that is cut off, refused, empty or paused does not pass for a whole one."""
 
 import pytest
+from msgspec.structs import replace
 
+from tests.engine.family import Family
 from tests.engine.story import Story, call
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
-from turnstream.protocol.messages import TextContent, ThinkingContent
+from turnstream.protocol.messages import Citation, TextContent, ThinkingContent
 
 THOUGHT = ThinkingContent(thinking="Hm.")
 INCOMPLETE = [
@@ -92,3 +94,28 @@ def test_commentary_is_no_part_of_the_result(story):
 
     assert story.events(ev.InputFinished)[0].text == "42"
     assert story.state.format == 1
+
+
+@pytest.mark.parametrize(
+    ("allowed", "said", "reason", "told"),
+    [
+        (False, "The lease, the", "length", "did not finish. It failed: The answer was cut off"),
+        (True, "The lease, the", "length", "The lease, the\n[The answer was cut off by the output limit.]"),
+        (
+            False,
+            TextContent(text="21", citations=[Citation(url="https://a.example")]),
+            "stop",
+            "21\n[Source: https://a.",
+        ),
+    ],
+)
+def test_a_parent_is_told_of_a_cut_and_of_sources(allowed, said, reason, told):
+    family = Family()
+    family.parent.user_says("Go.")
+    family.parent.model_says(call("a", "helper"))
+    child = family.hand_over(family.parent, "a", background=False)
+    child.policy = replace(child.policy, allows_incomplete=allowed)
+    child.model_says(said, stop_reason=reason)
+    family.deliver()
+
+    assert told in family.parent.model_sees()[-1]

@@ -11,12 +11,16 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
+from tests.providers.helpers import request
 from tests.support.model_server import ModelServer
 from tests.support.stack import ServiceProcess, caller, replica
 from tests.support.waiting import until
-from turnstream import Agent, Model, RemoteTool, SyncToolContext
+from turnstream import Agent, Draft, Model, ProviderModel, RemoteTool, SyncToolContext
 from turnstream.agents import Compaction, Retry
+from turnstream.engine.state import State
 from turnstream.protocol.messages import Usage
+from turnstream.providers import Providers
+from turnstream.telemetry.spans import complete
 from turnstream.testing import Call, ModelError, ScriptedModel
 
 TRACE_ID, CALLER_SPAN_ID = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
@@ -186,3 +190,15 @@ async def test_a_childs_spans_are_under_the_call_that_made_it(api, nats_url, exp
 
     spans = {span.name: span for span in exported()}
     assert spans["invoke_agent helper"].parent.span_id == spans["execute_tool helper"].context.span_id
+
+
+@pytest.mark.parametrize(
+    ("api", "name"), [("pydantic-ai:bedrock", "aws.bedrock"), ("pydantic-ai:groq", "groq"), ("local", "turnstream")]
+)
+async def test_a_span_names_the_vendor_behind_the_bridge_and_counts_cache_writes(exported, api, name):
+    model = ProviderModel(ScriptedModel(["Yes.", Usage(cache_write=7)]), api=api)
+    await complete(State(), Providers(), model, request(), Draft())
+
+    [span] = exported()
+    assert span.attributes["gen_ai.provider.name"] == name
+    assert span.attributes["gen_ai.usage.cache_write.input_tokens"] == 7

@@ -17,7 +17,7 @@ from turnstream.engine.step import Step
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol.limits import MAX_CHILD_DEPTH, MAX_CHILDREN, MAX_SHOWN_CHILD_WAITS, MAX_WORKING_CHILDREN
-from turnstream.protocol.messages import TextContent, Usage, UserMessage
+from turnstream.protocol.messages import INCOMPLETE_WORDS, TextContent, Usage, UserMessage
 from turnstream.protocol.tools import Defer
 from turnstream.protocol.wire import JsonObject, encode
 
@@ -127,8 +127,19 @@ def hear(step: Step, child_id: str, progress: Progress, *, reported: bool) -> No
         step.note(notes.ChildLingers(child_id=child_id) if progress.lingers else notes.ChildRemoved(child_id=child_id))
         failed = answer.outcome != "completed"
         reason = f"It failed: {answer.error_message}" if answer.outcome == "failed" else "It was stopped."
-        text = answer.text or "" if answer.output is None else encode(answer.output).decode()
+        text = _told(answer) if answer.output is None else encode(answer.output).decode()
         _finish(step, child, f"{UNFINISHED} {reason}" if failed else text, failed)
+
+
+def _told(answer: ev.InputFinished) -> str:
+    """A child's answer in words, with what its parent would otherwise not know of it."""
+    lines = [answer.text or ""]
+    lines += dict.fromkeys(
+        f"[Source: {one.url or one.title}]" for one in answer.citations or () if one.url or one.title
+    )
+    if answer.incomplete:
+        lines.append(f"[{INCOMPLETE_WORDS[answer.incomplete]}]")
+    return "\n".join(lines)
 
 
 def lose(step: Step, child_id: str, reason: str) -> None:
