@@ -32,6 +32,7 @@ PRINTED = {
         "refunded 4500\n",
         "Nudge the customer.\n",
         "['user', 'assistant']\nTrue\n",
+        "5000\n",
         "Here you are.\n",
     ],
     "docs/tenants.md": ["budget_exceeded\nHello!\n", "[]\n[]\n['Late parcel']\n"],
