@@ -34,7 +34,7 @@ _SECRET_NAME = re.compile(
 _ORDINARY = re.compile(r"[A-Za-z_-]{,19}|/.*/.*\..*|.{,7}")  # A word, a file's path, or too short to tell.
 _TOO_COMMON = re.compile(r"[A-Za-z_-]{,7}|.{,3}")
 _URL_CREDENTIALS = re.compile(r'(?<=://)[^\s/"\\]{1,512}@')
-_IDENTIFIER = re.compile(r"(.*_)?(ids?|name|agent|tenant|key|token|holder|target|api|model|type|signature)")
+_IDENTIFIER = re.compile(r"(.*_)?(ids?|agent|tenant|key|token|holder|target|api|model|type|signature)")
 
 
 class Secret(NamedTuple):
@@ -101,7 +101,7 @@ class Secrets:
         return bool(secrets) and (b'"files":' in data or any(secret in data for secret in secrets))
 
     def remove(self, value: T) -> T:
-        """A copy of text, plain JSON or a wire type. Ids and names stay, since other records refer to them."""
+        """A copy of text, JSON or a wire type. Ids stay, since other records refer to them."""
         cleaned: T = self._cleaned(value)
         return cleaned
 
@@ -116,9 +116,9 @@ class Secrets:
             case dict():
                 return {self._cleaned(key): self._cleaned(item) for key, item in value.items()}
             case File() if not value.is_pdf:
-                text = b64decode(value.data).decode()
-                cleaned = self._cleaned(text)
-                return value if cleaned == text else structs.replace(value, data=b64encode(cleaned.encode()).decode())
+                text = b64decode(value.data).decode(errors="surrogateescape")  # Other bytes come back as they were.
+                data = b64encode(self._cleaned(text).encode(errors="surrogateescape")).decode()
+                return structs.replace(value, data=data, extracted=self._cleaned(value.extracted))
             case Struct() if not isinstance(value, File | ImageContent):
                 texts = {name: item for name, item in structs.asdict(value).items() if not _IDENTIFIER.fullmatch(name)}
                 return structs.replace(value, **{name: self._cleaned(item) for name, item in texts.items()})

@@ -98,3 +98,12 @@ async def test_a_recording_of_a_request_that_holds_a_key_keeps_its_hash(desk):
 
     recorded = await session.get_request(seq=(await session.events("message_end"))[-1]["seq"])
     assert recorded["body"] == '{"api_key": "[secret]"}'
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+async def test_a_file_in_another_encoding_is_read_without_the_key(desk, encoding):
+    session = await desk.start(model=ScriptedModel(then="Done.", api_key=KEY))
+    data = b64encode(f"Clé für das Café: {KEY}".encode(encoding)).decode()
+    await session.run(files=[{"name": "keys.txt", "mimeType": "text/plain", "data": data}])
+
+    assert "Café: [secret]" in seen(desk.model.requests[0])[0]
