@@ -54,7 +54,7 @@ async def test_archiving_removes_the_chunks_of_a_large_commit_that_was_never_log
     session = await rig.session("one")
     log, publish = await rig.store.logs.current(session), rig.store.streams.publish
 
-    async def dying(subject, data, headers=None):
+    async def dying(subject, data, headers=None, **how):
         if data and subject.endswith(".0"):
             raise ConnectionAbortedError
         return await publish(subject, data, headers)
@@ -72,7 +72,7 @@ async def test_a_blob_whose_removal_was_interrupted_is_found_and_removed_again(r
     blobs, remove = rig.store.blobs, rig.store.streams.remove
     await blobs.put("owner", "segment", "old", bytes(700_000))
 
-    async def dying(*arguments):
+    async def dying(*arguments, **how):
         await remove(*arguments)
         raise ConnectionAbortedError
 
