@@ -68,7 +68,9 @@ def call_of(call: JsonObject) -> msg.ToolCall:
     call_id = text_in(call, "call_id", "toolCallId", "id")
     inner = next((object_in(call, name) for name in ("function", "custom") if call.get(name) is not None), call)
     name = text_in(inner, "name", "toolName")
-    given = next((inner[key] for key in ("arguments", "input", "args", "rawInput") if inner.get(key) is not None), {})
+    given: object = next(
+        (inner[key] for key in ("arguments", "input", "args", "rawInput") if inner.get(key) is not None), {}
+    )
     if call.get("type") in ("custom", "custom_tool_call"):  # Such a tool takes free text.
         given = {"input": given}
     try:
