@@ -4,7 +4,7 @@ import pytest
 
 from tests.side_by_side.agents import default_agent
 from tests.support.stack import Refused
-from turnstream import Agent, Defer, tool
+from turnstream import Agent, Budget, Defer, ToolContext, tool
 from turnstream.runtime import SERVICES
 from turnstream.testing import Call, ModelError, ScriptedModel
 
@@ -70,3 +70,22 @@ async def test_the_release_reads_the_events_of_a_run_that_was_retried(site):
 
     await site.results(session)
     await site.check(session, formats={1, 2})
+
+
+async def test_the_release_reads_the_events_of_a_slowed_chain_and_of_a_tree_with_a_budget(site, monkeypatch):
+    async def again(ctx: ToolContext):
+        await ctx.schedule("again", "Again.", after_s=0)
+
+    monkeypatch.setattr("turnstream.engine.pace.BURST", 0)
+    loops = ScriptedModel(then=lambda request: Call("again") if request.messages[-1].role == "user" else "Later.")
+    delegates = ScriptedModel(Call("default", task="Hello."), "Done.")
+    looping = Agent(name="looping", model=loops, tools=[again])
+    lead = Agent(name="lead", model=delegates, subagents=["default"], budget=Budget(run_tokens=100_000))
+    await site.checkout(*SERVICES, agents=[default_agent(), looping, lead])
+
+    chain, tree = await site.session("Go.", agent="looping"), await site.session("Go.", agent="lead")
+    await site.event(chain, "chain_slowed")
+    await site.api.call(chain, "close", wait=True)
+
+    await site.check(chain, formats={1, 2})
+    await site.check(tree, formats={1, 2, 3})
