@@ -20,7 +20,7 @@ from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
 
 from msgspec import Struct, structs
 
-from turnstream.protocol.messages import File, ImageContent
+from turnstream.protocol.messages import Extracted, File, ImageContent
 
 T = TypeVar("T")
 
@@ -115,10 +115,14 @@ class Secrets:
                 return type(value)(map(self._cleaned, value))
             case dict():
                 return {self._cleaned(key): self._cleaned(item) for key, item in value.items()}
+            case File(extracted=Extracted(text=text) as extracted) if (cleaned := self._cleaned(text)) != text:
+                # The bytes hold the secret too, perhaps compressed, so the text takes their place.
+                data, extracted = b64encode(cleaned.encode()).decode(), structs.replace(extracted, text=cleaned)
+                return structs.replace(value, data=data, mime_type="text/plain", extracted=extracted)
             case File() if not value.is_pdf:
                 text = b64decode(value.data).decode(errors="surrogateescape")  # Other bytes come back as they were.
                 data = b64encode(self._cleaned(text).encode(errors="surrogateescape")).decode()
-                return structs.replace(value, data=data, extracted=self._cleaned(value.extracted))
+                return structs.replace(value, data=data)
             case Struct() if not isinstance(value, File | ImageContent):
                 texts = {name: item for name, item in structs.asdict(value).items() if not _IDENTIFIER.fullmatch(name)}
                 return structs.replace(value, **{name: self._cleaned(item) for name, item in texts.items()})

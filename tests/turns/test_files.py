@@ -122,6 +122,14 @@ async def test_a_converted_file_keeps_its_bytes_and_the_model_reads_its_text(des
     assert all(text in seen(desk.model.requests[0])[0] for text in ("Ninety days.", "café", "was guessed"))
 
 
+async def test_a_document_that_holds_a_known_secret_is_kept_only_as_its_text(desk):
+    session = await desk.start(model=ScriptedModel(then="Done.", api_key="sk-0123456789abcdef"))
+    await session.run(files=[File.of("keys.docx", docx("Use sk-0123456789abcdef")).raw])
+
+    [file] = (await session.get_messages())["messages"][0]["files"]
+    assert base64.b64decode(file["data"]).decode() == file["extracted"]["text"] == "Use [secret]\n"
+
+
 async def test_a_hook_that_replaces_a_files_bytes_replaces_its_text(desk):
     def redact(ctx, message):
         clean = msgspec.structs.replace(message.files[0], data=base64.b64encode(docx("Redacted.")).decode())
