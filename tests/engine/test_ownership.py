@@ -182,3 +182,13 @@ def test_an_approval_that_is_not_given_is_closed_with_a_result_for_the_model(sto
     assert (decision in refusal, kept) == (True, "result b: B")
     with pytest.raises(CommandError, match=f"it was {decision}"):
         story.send(cmd.Approve(approval_id=approval, allow=True))
+
+
+def test_the_prompt_of_a_call_whose_worker_died_is_counted_once_by_an_estimate():
+    story = Story()
+    story.user_says("word " * 800)
+    story.crash_and_replay()
+    story.model_says("Done.", tokens=7)
+
+    [finished] = story.events(ev.InputFinished)
+    assert finished.usage.estimated and 1_007 <= finished.usage.input < 1_020

@@ -15,7 +15,7 @@ from turnstream.protocol import events as ev
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.messages import TextContent, Usage
 
-SMALL = {"max_tokens": 100, "rates": (0.01, 0.01)}
+SMALL = {"max_tokens": 100, "rates": (0.01, 0.01), "lost_call_usage": None}
 
 
 def fan_out(count, child_policy=SMALL, background=False, **budget):

@@ -1,5 +1,7 @@
 """What the engine and the api service are told about an agent."""
 
+from functools import partial
+
 from turnstream.agents.agent import Agent, tool_names
 from turnstream.agents.config import CHOSEN_MODEL, Config
 from turnstream.agents.digest import definition_digest
@@ -10,6 +12,7 @@ from turnstream.protocol.errors import CommandError
 from turnstream.protocol.replies import AgentInfo
 from turnstream.protocol.tools import GuestDefinition
 from turnstream.providers import Model, is_named_model
+from turnstream.providers.meter import unanswered_usage
 from turnstream.providers.names import NAME_FORMS
 
 
@@ -36,6 +39,7 @@ def policy_of(
         fault=None if model else f"The model {model_name!r} is not configured for this agent. Use one of: {choices}.",
         awaits_choice=model_name == CHOSEN_MODEL,
         agent_version=fingerprint(guest)[:12] if guest else version,
+        lost_call_usage=partial(unanswered_usage, model.price) if model and not model.max_concurrent else None,
         guest_token=guest_token,
         hooks=HookRunner.of(agent.hooks).names,
         thinking_level=(guest and guest.thinking_level) or agent.thinking_level,

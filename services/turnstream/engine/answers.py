@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from turnstream.engine import calls, inputs, notes, outputs, recording, summaries
 from turnstream.engine.policy import Policy
 from turnstream.engine.prompt.request import Part
+from turnstream.engine.prompt.size import measure
 from turnstream.engine.state import NO_USAGE
 from turnstream.engine.step import Step
 from turnstream.protocol import events as ev
@@ -143,6 +144,14 @@ def abandon(step: Step, reason: str, partial: Answer = NOTHING) -> None:
     """Close the answer as aborted, and its turn with it. It never reaches the model again."""
     _close(step, partial, "aborted", reason)
     calls.end_turn(step)
+
+
+def abandon_interrupted(step: Step, policy: Policy) -> None:
+    """A worker that was shut down has logged what its call used. Of a lost one's, only the prompt is known."""
+    usage = NO_USAGE
+    if step.run.losses and policy.lost_call_usage:
+        usage = policy.lost_call_usage(measure(step.state, policy).total)
+    abandon(step, "Interrupted: the answer is asked for again.", Answer(usage=usage))
 
 
 def fail(step: Step, policy: Policy, failure: Failure, partial: Answer = NOTHING) -> None:

@@ -169,7 +169,7 @@ def _move(step: Step, agent: str, policy: Policy) -> Action | None:
         step.emit(ev.RunResumed())
         calls.fail_interrupted(step)
         if run.phase == "answering":
-            answers.abandon(step, "Interrupted: the answer is asked for again.")
+            answers.abandon_interrupted(step, policy)
     elif run.phase == "answering":
         return CallModel()
     elif run.phase == "answered":

@@ -1,9 +1,11 @@
 """What the engine needs to know of an agent and its model. None of it is logged."""
 
+from collections.abc import Callable
+
 from msgspec import Struct
 
 from turnstream.engine.state import State
-from turnstream.protocol.messages import QueueMode, ThinkingLevel
+from turnstream.protocol.messages import QueueMode, ThinkingLevel, Usage
 
 DEFAULT_RESERVE_TOKENS = 16_384
 
@@ -38,6 +40,8 @@ class Policy(Struct, frozen=True, kw_only=True):
     keep_recent_tokens: int
     awaits_choice: bool = False  # The model is a function, which has yet to be called for this run.
     agent_version: str | None = None
+    # The usage of a lost worker's call, by its prompt's tokens. None if such a call may never have been sent.
+    lost_call_usage: Callable[[int], Usage] | None = None
     allows_incomplete: bool = False
 
     def room_in(self, tokens: int) -> int:
