@@ -49,8 +49,7 @@ def their_model(api, server):
         return AnthropicModel("claude-opus-5", provider=AnthropicProvider(**address))
     if api == RESPONSES:
         return OpenAIResponsesModel("gpt-5.6", provider=OpenAIProvider(**address))
-    profile = {"openai_chat_streaming_requires_finish_reason": True}
-    return OpenAIChatModel("qwen3", provider=OpenAIProvider(**address), profile=profile)
+    return OpenAIChatModel("qwen3", provider=OpenAIProvider(**address))
 
 
 @pytest.fixture
@@ -223,8 +222,8 @@ def test_the_manuals_example_defines_its_agents(monkeypatch):
     monkeypatch.setenv("GOOGLE_API_KEY", KEY)
     exec(snippets("docs/models.md", "python")[0], names := {})
     assert Config.of([names["simple"], names["priced"]]).model_names == [
-        "gemini-3-flash-preview",
-        "gemini-3-flash-preview-2",
+        "gemini-3.8-flash",
+        "gemini-3.8-flash-2",
     ]
 
 
@@ -311,3 +310,9 @@ async def test_the_errors_of_a_vendors_sdk_in_an_own_provider_are_judged_as_the_
 
     server.script(reply)
     assert (await failure(ProviderModel(Own()))).kind == kind
+
+
+@pytest.mark.parametrize("api", [CHAT])
+async def test_a_chat_stream_that_closes_in_good_order_before_its_end_is_no_answer(theirs, server):
+    server.script({"raw": [chunk(role="assistant", content="Half an ans")]})
+    assert (await failure(ProviderModel(theirs))).kind == "transient"

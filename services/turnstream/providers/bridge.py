@@ -122,9 +122,17 @@ class Bridge:
         )
         try:
             async with call as stream:
+                draft._taken = True
                 await _read(stream, draft)
         except (errors.ModelAPIError, errors.UnexpectedModelBehavior, errors.FallbackExceptionGroup) as error:
             raise _failure(error) from None
+        if self._closed_early(stream):
+            raise Failure("the stream ended before the answer did", kind="transient")
+
+    def _closed_early(self, stream: StreamedResponse) -> bool:
+        """Its Chat Completions take any stream that closes as whole. A whole one has a finish reason, or usage."""
+        checked = self._theirs.profile.get("openai_chat_streaming_requires_finish_reason") is not False
+        return checked and not (getattr(stream, "_has_finish_reason", True) or stream.usage.output_tokens)
 
     def _settings(self, request: ModelRequest) -> ModelSettings:
         model, own = self.model, self._theirs.settings or {}
