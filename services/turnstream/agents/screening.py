@@ -4,6 +4,7 @@
 """
 
 import dataclasses
+from copy import deepcopy
 from typing import Any, TypeVar
 
 import msgspec
@@ -16,6 +17,7 @@ from turnstream.engine.state import Resolution
 from turnstream.engine.waits import DENIED
 from turnstream.protocol.errors import TurnstreamError
 from turnstream.protocol.messages import Content, TextContent, ToolCall, UserMessage, text_of
+from turnstream.protocol.page_context import page_context_of
 from turnstream.protocol.tools import ToolReply
 from turnstream.protocol.wire import encode
 
@@ -37,7 +39,9 @@ class Screen:
             reply = await self.result(call, ToolReply(content=answer, is_error=answer.startswith(UNFINISHED)))
             images = [block for block in reply.result.content if not isinstance(block, TextContent)]
             message = replace(message, content=[TextContent(text=f"{heading}\n{reply.text}"), *images])
-        return await self._hooks.user_prompt_submit(self._ctx, message)
+        # The input may be one that waits in a queue, and not the one that the run is answering.
+        ctx = dataclasses.replace(self._ctx, page_context=deepcopy(page_context_of(message.metadata)))
+        return await self._hooks.user_prompt_submit(ctx, message)
 
     async def result(self, call: ToolCall, reply: ToolReply) -> ToolReply:
         reply = await self._hooks.post_tool_use(self._ctx, call, reply)

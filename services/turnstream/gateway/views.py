@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from turnstream.protocol.messages import INCOMPLETE_WORDS
 from turnstream.protocol.page_context import without_page_context
 from turnstream.protocol.wire import JsonObject
 
@@ -146,7 +147,8 @@ def _finished(fields: JsonObject, view: View) -> JsonObject:
     if view.kind == "chat" or "errorMessage" not in fields:
         return shown
     code = fields.get("errorCode", "")
-    return shown | {"errorMessage": fields["errorMessage"] if code == "blocked" else _FAILURES.get(code, _FAILED)}
+    in_general = INCOMPLETE_WORDS.get(fields.get("incomplete", "")) or _FAILURES.get(code, _FAILED)
+    return shown | {"errorMessage": fields["errorMessage"] if code == "blocked" else in_general}
 
 
 def _text(text: str) -> list[JsonObject]:

@@ -26,7 +26,9 @@ async def test_it_is_data_of_one_input_and_reaches_the_model_only_with_client_to
         model=model,
         client_tools=client_tools,
         instructions=lambda ctx: shown.append(ctx.page_context) or "Help.",
-        hooks=Hooks(user_prompt_submit=lambda ctx, message: screened.append("teapot" in message.text)),
+        hooks=Hooks(
+            user_prompt_submit=lambda ctx, message: screened.append(("teapot" in message.text, ctx.page_context))
+        ),
     )
     model.add("Teapots.", "Nothing.")
     async with replica(nats_url, namespace, agent), gateway_replica(nats_url, namespace) as http:
@@ -37,7 +39,7 @@ async def test_it_is_data_of_one_input_and_reaches_the_model_only_with_client_to
         too_much = run(3, [{"description": "All", "value": "x" * MAX_PAGE_CONTEXT_BYTES}])
         refused = chunks(await http.post(f"{BASE}/ag-ui", json=too_much))[-1]
 
-    assert (shown, screened) == ([BASKET, []], [client_tools, False])
+    assert (shown, screened) == ([BASKET, []], [(client_tools, BASKET), (False, [])])
     assert ("teapot" in heard(model)[0], model.requests[0].system) == (client_tools, "Help.")
     assert [message["parts"][0]["text"] for message in loaded[::2]] == ["What do I have?"] * 2
     assert refused["code"] == "too_large"
