@@ -173,6 +173,8 @@ async def _run(hooks: Hooks, name: str, ctx: HookContext, *args: Any, read: Call
 
 async def _with_new_files_read(changed: UserMessage, before: UserMessage) -> UserMessage:
     """A file that a hook has given other bytes must not keep the text of its old ones."""
+    if changed.files == before.files:
+        return changed
     known = {file.data for file in before.files or ()}
     files: list[File] = []
     for file in changed.files or ():
