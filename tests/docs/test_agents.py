@@ -13,6 +13,7 @@ DEMO = "[demo: not a language model]"
 PRINTED = [
     "Decision(refund=True, reason='')\n",
     f"{DEMO} The order_status tool returned: shipped\n{DEMO} The order_status tool returned: lost\n",
+    "",  # It only defines the deps.
     "billing {'plan': 'gold'} The customer is Ann.\n",
     "invoices.csv text/plain\n",
     "['user', 'assistant', 'user', 'assistant']\n",
