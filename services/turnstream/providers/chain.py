@@ -123,7 +123,7 @@ class Providers:
             else:
                 chain.unhealthy_until = 0
                 return
-        model, failure, draft.usage = min(failures, key=lambda failed: _distance_from_recovery(*failed[:2], fit))
+        model, failure, draft.usage = min(failures, key=lambda one: _distance_from_recovery(one[0], one[1], fit))
         draft._answered_by = model
         if len(models) == 1 or not rate_limit_s(failure):
             raise failure
