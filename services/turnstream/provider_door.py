@@ -8,8 +8,9 @@ import asyncio
 from contextlib import suppress
 from typing import Self
 
-from turnstream.engine import budgets, notes, work
+from turnstream.engine import notes
 from turnstream.engine.policy import Policy
+from turnstream.engine.run import budgets, work
 from turnstream.engine.state import NO_USAGE, Limits, State
 from turnstream.engine.step import Step
 from turnstream.protocol.errors import CommandError

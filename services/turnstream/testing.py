@@ -15,7 +15,7 @@ from turnstream.agents.capabilities import as_tool
 from turnstream.agents.results import as_reply, error_reply, plain_json
 from turnstream.clock import system_clock
 from turnstream.engine import validation
-from turnstream.engine.timers import timer_for
+from turnstream.engine.waiting.timers import timer_for
 from turnstream.protocol.commands import Schedule, Unschedule
 from turnstream.protocol.errors import ConfigError
 from turnstream.protocol.events import TimerSet

@@ -5,7 +5,7 @@ from unittest.mock import AsyncMock
 
 from msgspec.structs import replace
 
-from turnstream.engine import inputs
+from turnstream.engine.run import inputs
 from turnstream.store.lifecycle import create
 from turnstream.store.tables.tenants import NO_LIMITS
 
@@ -29,11 +29,11 @@ async def _spawn_without_a_tenant(store, session_id, effect, parent, *rest):
 
 PLANTED = {
     "fence": {
-        "turnstream.engine.work.check_claim": lambda *_: None,
+        "turnstream.engine.run.work.check_claim": lambda *_: None,
         "turnstream.store.work.claims.LaneClaim.held": True,
     },
     "confirmation": {"turnstream.store.work.claims.FRESH_FOR_S": math.inf},
-    "one-input": {"turnstream.engine.inputs.accept": _accept_twice},
+    "one-input": {"turnstream.engine.run.inputs.accept": _accept_twice},
     "one-child": {"turnstream.store.lifecycle.create.spawn": _spawn_twice},
     "reminders": {"turnstream.store.tables.reminders.Reminders.put": AsyncMock()},
     "cascade": {"turnstream.api.handlers.Handlers._delete_children": AsyncMock()},

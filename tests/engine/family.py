@@ -3,8 +3,9 @@
 from contextlib import suppress
 
 from tests.engine.story import Story
-from turnstream.engine import children, effects, lifecycle, permits
+from turnstream.engine.commands import lifecycle
 from turnstream.engine.state import Report, SendCommand, Spawn, Verdict
+from turnstream.engine.waiting import children, effects, permits
 from turnstream.protocol.errors import CommandError
 
 

@@ -7,14 +7,17 @@ from msgspec.structs import replace
 
 from turnstream.agents import Agent, Config
 from turnstream.agents.policy import policy_of
-from turnstream.engine import answers, approvals, calls, commands, lifecycle, loop, shell, summaries, waits, work
-from turnstream.engine.answers import Answer, Failure
+from turnstream.engine import loop
+from turnstream.engine.commands import decisions, lifecycle
 from turnstream.engine.fold import apply, fold
 from turnstream.engine.policy import chosen_model
 from turnstream.engine.prompt import suspects
 from turnstream.engine.prompt.request import RequestBuilder, Target
+from turnstream.engine.run import answers, calls, shell, summaries, work
+from turnstream.engine.run.answers import Answer, Failure
 from turnstream.engine.state import State
 from turnstream.engine.step import Step
+from turnstream.engine.waiting import approvals, waits
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol.messages import ImageContent, TextContent, ToolCall, ToolResult, Usage
@@ -94,7 +97,7 @@ class Story:
 
     def send(self, command):
         past = self.state_at(command.seq) if isinstance(command, cmd.Rewind) else None
-        return self.commit(lambda step: commands.decide(step, command, commands.Facts(self.host, past)))
+        return self.commit(lambda step: decisions.decide(step, command, decisions.Facts(self.host, past)))
 
     def user_says(self, message, **fields):
         """Prompt, and let a worker take the run up."""
@@ -190,7 +193,7 @@ class Story:
         self.advance(lambda step: calls.end(step, call_id, ToolResult(content=blocks(parts)), is_error=False))
 
     def tool_sends(self, command):
-        return self.commit(lambda step: commands.decide(step, command, commands.Facts(by_tool=True)))
+        return self.commit(lambda step: decisions.decide(step, command, decisions.Facts(by_tool=True)))
 
     def tool_asks(self, call_id, timeout_s=None):
         self.advance(lambda step: approvals.ask(step, call_id, {}, approvals.Request(None, timeout_s)))

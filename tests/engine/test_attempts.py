@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.engine.story import Story, call
-from turnstream.engine import attempts
+from turnstream.engine.waiting import attempts
 from turnstream.protocol import commands as cmd
 
 GUARDED = frozenset({"user_prompt_submit"})

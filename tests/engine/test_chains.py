@@ -4,8 +4,10 @@ import pytest
 
 from tests.engine.family import Family
 from tests.engine.story import call
-from turnstream.engine import children, loop, pace, work
+from turnstream.engine import loop
 from turnstream.engine.fold import fold
+from turnstream.engine.run import work
+from turnstream.engine.waiting import children, pace
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 

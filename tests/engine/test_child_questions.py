@@ -4,7 +4,7 @@ import pytest
 
 from tests.engine.family import Family
 from tests.engine.story import call
-from turnstream.engine import children
+from turnstream.engine.waiting import children
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol.messages import File

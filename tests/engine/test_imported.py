@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from turnstream.engine.imported.history import History
+from turnstream.engine.commands.imported.history import History
 from turnstream.protocol.commands import Create
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.messages import File, ToolCall

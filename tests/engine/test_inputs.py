@@ -4,7 +4,7 @@ import pytest
 from msgspec.json import encode
 
 from tests.engine.story import Story, call
-from turnstream.engine import inputs
+from turnstream.engine.run import inputs
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol.errors import CommandError

@@ -3,7 +3,8 @@
 import pytest
 
 from tests.engine.story import IMAGE, Story
-from turnstream.engine import inputs, views
+from turnstream.engine.run import inputs
+from turnstream.engine.views import state_views
 from turnstream.protocol import commands as cmd
 from turnstream.protocol.errors import CommandError
 
@@ -81,7 +82,7 @@ def test_an_input_that_an_abort_left_is_run_first_and_the_others_follow(story):
 
 def test_the_state_has_a_failure_for_as_long_as_it_can_be_retried(story):
     def failure():
-        return views.session_state(story.state, "", None, None).failure
+        return state_views.session_state(story.state, "", None, None).failure
 
     story.user_says("Go.")
     story.model_fails("final")

@@ -8,9 +8,10 @@ import msgspec
 import pytest
 
 from tests.engine.story import HOST, Story, call, through_json
-from turnstream.engine import calls, history, inputs, loop, work
-from turnstream.engine.fold import apply
+from turnstream.engine import loop
+from turnstream.engine.fold import apply, history
 from turnstream.engine.notes import Record, RefusedDropped
+from turnstream.engine.run import calls, inputs, work
 from turnstream.engine.state import State
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev

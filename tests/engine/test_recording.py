@@ -7,8 +7,9 @@ import msgspec
 import pytest
 
 from tests.engine.story import Story, check
-from turnstream.engine import answers, notes, recording
-from turnstream.engine.answers import Answer
+from turnstream.engine import notes
+from turnstream.engine.run import answers, recording
+from turnstream.engine.run.answers import Answer
 from turnstream.engine.state import State
 from turnstream.protocol.messages import TextContent
 

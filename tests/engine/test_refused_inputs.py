@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from tests.engine.story import Story, call
-from turnstream.engine.answers import Answer, Failure
 from turnstream.engine.fold import fold
+from turnstream.engine.run.answers import Answer, Failure
 from turnstream.protocol import commands as cmd
 
 AT_THE_CAP = Answer(failure=Failure("final", "Over the cap.", code="budget_exceeded"))

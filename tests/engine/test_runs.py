@@ -3,7 +3,8 @@
 import pytest
 
 from tests.engine.story import Story, call
-from turnstream.engine import calls, loop
+from turnstream.engine import loop
+from turnstream.engine.run import calls
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol.errors import CommandError

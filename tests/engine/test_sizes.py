@@ -4,7 +4,7 @@ import pytest
 
 from tests.engine.story import Story, blocks, call
 from turnstream.engine import loop
-from turnstream.engine.answers import Answer
+from turnstream.engine.run.answers import Answer
 from turnstream.protocol import events as ev
 from turnstream.protocol.messages import ThinkingContent, Usage
 

@@ -3,9 +3,9 @@
 import pytest
 
 from tests.engine.story import Story, call
-from turnstream.engine import work
 from turnstream.engine.prompt import transcript
 from turnstream.engine.prompt.tokens import weight
+from turnstream.engine.run import work
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol.errors import CommandError

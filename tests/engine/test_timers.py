@@ -6,7 +6,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from tests.engine.story import call
-from turnstream.engine import lifecycle, work
+from turnstream.engine.commands import lifecycle
+from turnstream.engine.run import work
 from turnstream.engine.validation import validate
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
@@ -153,7 +154,7 @@ def test_a_host_that_lacks_the_zone_leaves_the_timer_to_another_and_goes_on(stor
     schedule(story, cron="0 * * * *", timezone="Europe/Berlin")
     story.now_ms += HOUR_MS
     with monkeypatch.context() as patch:
-        patch.setattr("turnstream.engine.cron.ZoneInfo", {}.__getitem__)
+        patch.setattr("turnstream.engine.waiting.cron.ZoneInfo", {}.__getitem__)
         story.exchange("Hello.")
     assert list(story.outcomes().values()) == ["completed"]
 
@@ -186,7 +187,7 @@ def test_a_tick_that_an_abort_left_in_the_queue_gives_way_to_the_next(story):
 
 
 def test_a_timer_that_finds_the_queue_full_fires_when_there_is_room(story, monkeypatch):
-    monkeypatch.setattr("turnstream.engine.inputs.MAX_QUEUED_INPUTS", MAX_QUEUED_INPUTS // 1_000)
+    monkeypatch.setattr("turnstream.engine.run.inputs.MAX_QUEUED_INPUTS", MAX_QUEUED_INPUTS // 1_000)
     story.user_steers("Queued.")
     schedule(story, after_s=1)
     story.time_passes(1_000)

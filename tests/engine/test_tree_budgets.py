@@ -7,9 +7,12 @@ import pytest
 
 from tests.engine.family import Family
 from tests.engine.story import call
-from turnstream.engine import calls, children, effects, lifecycle, loop, permits, waits, work
-from turnstream.engine.answers import Answer
+from turnstream.engine import loop
+from turnstream.engine.commands import lifecycle
 from turnstream.engine.fold import fold
+from turnstream.engine.run import calls, work
+from turnstream.engine.run.answers import Answer
+from turnstream.engine.waiting import children, effects, permits, waits
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol.errors import CommandError

@@ -3,7 +3,8 @@
 import pytest
 
 from tests.engine.story import call
-from turnstream.engine import waits, work
+from turnstream.engine.run import work
+from turnstream.engine.waiting import waits
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol.errors import CommandError

@@ -9,7 +9,7 @@ import pytest
 from tests.recovery.deployment import PATIENCE_S, deployed, done_by
 from tests.store import raw
 from tests.support.waiting import until
-from turnstream.engine.work import MAX_LOSSES
+from turnstream.engine.run.work import MAX_LOSSES
 from turnstream.store.work.consumer import LEASE_S
 
 

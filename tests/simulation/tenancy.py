@@ -5,7 +5,7 @@ import math
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from turnstream.engine.work import tenant_id
+from turnstream.engine.run.work import tenant_id
 
 TENANT_OF_KEY = {"red": "a", "green": "b"}
 """A key always goes with one tenant, so that the checks of keys need not know of tenants."""

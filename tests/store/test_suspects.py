@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from turnstream.engine.run.work import MAX_LOSSES
 from turnstream.engine.state import Run, State
-from turnstream.engine.work import MAX_LOSSES
 from turnstream.store.work import suspects
 
 

@@ -8,7 +8,8 @@ from tests.store import raw
 from tests.store.rig import Rig, call, repeat, rigged
 from tests.support.waiting import until
 from turnstream import Agent, Defer
-from turnstream.engine import children, work
+from turnstream.engine.run import work
+from turnstream.engine.waiting import children
 from turnstream.store.lifecycle.rebuild import rebuild_catalog
 from turnstream.testing import MovableClock
 

@@ -174,7 +174,7 @@ async def test_a_tool_that_keeps_setting_a_timer_is_slowed(desk, monkeypatch):
     async def again(ctx: ToolContext):
         await ctx.schedule("again", "Again.", after_s=0)
 
-    monkeypatch.setattr("turnstream.engine.pace.BURST", 2)
+    monkeypatch.setattr("turnstream.engine.waiting.pace.BURST", 2)
     model = ScriptedModel(then=lambda request: Call("again") if request.messages[-1].role == "user" else "Later.")
     await desk.serve(Agent(name="default", model=model, tools=[again]))
     session = await desk.session()

@@ -13,8 +13,8 @@ from turnstream.agents.child_processes import OverLimit
 from turnstream.agents.output import Output, spec_for
 from turnstream.agents.quick_checks import TooSlow, quickly
 from turnstream.agents.schemas import CHECK_S, checkers
-from turnstream.engine.answers import Answer
-from turnstream.engine.outputs import Reader, Reading
+from turnstream.engine.run.answers import Answer
+from turnstream.engine.run.outputs import Reader, Reading
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.messages import ToolCall, text_of
 from turnstream.protocol.tools import FINAL_RESULT

@@ -10,7 +10,7 @@ import pydantic
 from turnstream.agents.calling import describe
 from turnstream.agents.results import plain_json
 from turnstream.agents.schemas import Problems, Schema, check_references, listed
-from turnstream.engine.outputs import Reading
+from turnstream.engine.run.outputs import Reading
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.tools import FINAL_RESULT, ToolSpec
 from turnstream.protocol.wire import JsonObject, check_value_count, encode, valid_json

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from turnstream.agents.hooks import Block, HookContext, HookRunner, Source
 from turnstream.agents.results import error_reply
-from turnstream.engine.children import UNFINISHED
 from turnstream.engine.state import Resolution
-from turnstream.engine.waits import DENIED
+from turnstream.engine.waiting.children import UNFINISHED
+from turnstream.engine.waiting.waits import DENIED
 from turnstream.protocol.errors import TurnstreamError
 from turnstream.protocol.messages import Content, TextContent, ToolCall, UserMessage, text_of
 from turnstream.protocol.page_context import page_context_of

@@ -11,7 +11,7 @@ from turnstream.agents.calling import CallFailed, guarded
 from turnstream.agents.results import error_reply
 from turnstream.agents.schemas import Schema, listed
 from turnstream.agents.settings import Name, Seconds, Settings
-from turnstream.engine.work import Superseded
+from turnstream.engine.run.work import Superseded
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.tools import Tool, ToolContext, ToolReply, ToolSpec
 from turnstream.protocol.wire import JsonObject

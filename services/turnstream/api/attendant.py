@@ -8,9 +8,10 @@ from weakref import WeakValueDictionary
 from cachetools import LRUCache
 
 from turnstream.api.alarm import Alarm
-from turnstream.engine import children, effects, permits, work
+from turnstream.engine.run import work
 from turnstream.engine.state import Effect, Report, SendCommand, Spawn, Verdict
 from turnstream.engine.step import Step
+from turnstream.engine.waiting import children, effects, permits
 from turnstream.protocol import commands as cmd
 from turnstream.protocol.errors import CommandError
 from turnstream.store import Store

@@ -15,10 +15,12 @@ from turnstream.api.reading import Reader
 from turnstream.api.retirement import RetiredAgents
 from turnstream.api.search.paging import Pager
 from turnstream.api.search.projection import Projection
-from turnstream.engine import approvals, children, commands, work
+from turnstream.engine.commands import decisions
+from turnstream.engine.commands.imported.history import History
 from turnstream.engine.fold.rules import month_of
-from turnstream.engine.imported.history import History
+from turnstream.engine.run import work
 from turnstream.engine.state import State
+from turnstream.engine.waiting import approvals, children
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import replies
 from turnstream.protocol.errors import CommandError
@@ -58,7 +60,7 @@ class Handlers:
             case cmd.ListAgents():
                 return replies.AgentList(agents=await self._agents())
             case cmd.SetTenant():
-                commands.check_head(State(), command)
+                decisions.check_head(State(), command)
                 await store.tenants.set_limits(
                     command.tenant, command.request_id, max_runs=command.max_runs, monthly_cost=command.monthly_cost
                 )
@@ -102,15 +104,15 @@ class Handlers:
     async def _answer_wait(self, log: SessionLog, command: cmd.Approve | cmd.Resolve) -> object:
         if not (routed := children.route(log.state, command)):
             return await self._write(log, command)
-        commands.check_head(log.state, command)
+        decisions.check_head(log.state, command)
         child_id, passed_on = routed
         await self.handle(child_id, passed_on, None)
         await self.attendant.look_up_child(log, child_id)
         return replies.Done(seq=log.state.seq)
 
-    async def _decide(self, log: SessionLog, command: cmd.Write, facts: commands.Facts) -> JsonObject:
+    async def _decide(self, log: SessionLog, command: cmd.Write, facts: decisions.Facts) -> JsonObject:
         repeated, reply = await log.commit(
-            lambda step: (command.request_id in step.state.requests, commands.decide(step, command, facts))
+            lambda step: (command.request_id in step.state.requests, decisions.decide(step, command, facts))
         )
         # The first attempt may have died between its commit and its work item.
         if repeated or isinstance(command, cmd.ResumePending):
@@ -119,7 +121,7 @@ class Handlers:
         await waiting.reap_stopping(self._store.claims, log)
         return reply
 
-    async def _facts(self, log: SessionLog, command: cmd.Write, traceparent: str | None) -> commands.Facts:
+    async def _facts(self, log: SessionLog, command: cmd.Write, traceparent: str | None) -> decisions.Facts:
         match command:
             case cmd.Prompt() | cmd.ResumePending():
                 if isinstance(command, cmd.Prompt) and command.output_schema is not None:
@@ -131,7 +133,7 @@ class Handlers:
                     await log.refresh()
                     await self._store.claims.reap(log, "turn")
                 elif command.tools or page_context_of(command.metadata):
-                    return commands.Facts(host=guest or await self._host(log), traceparent=traceparent)
+                    return decisions.Facts(host=guest or await self._host(log), traceparent=traceparent)
             case cmd.SetAgent():
                 await self._agent(command.agent)
                 # Before the commit, so that no crash hides the session. `list` passes over an entry of another agent.
@@ -142,13 +144,13 @@ class Handlers:
                 await self._check_can_run(log.state, command)
             case cmd.Approve() | cmd.Resolve():
                 entry = await self._store.catalog.agents.get(work.worker_agent(log.state))
-                return commands.Facts(host=entry.value if entry else None)
+                return decisions.Facts(host=entry.value if entry else None)
             case cmd.Rewind():
                 await log.refresh()
-                return commands.Facts(past=await log.state_at(command.seq))
+                return decisions.Facts(past=await log.state_at(command.seq))
             case cmd.Bash() | cmd.SetThinkingLevel() | cmd.Close() | cmd.Delete():
-                return commands.Facts(host=await self._host(log))
-        return commands.Facts(traceparent=traceparent)
+                return decisions.Facts(host=await self._host(log))
+        return decisions.Facts(traceparent=traceparent)
 
     async def _check_can_run(self, state: State, command: cmd.Approve) -> None:
         if not (call := approvals.to_check(state, command)):

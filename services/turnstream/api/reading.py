@@ -6,9 +6,11 @@ import msgspec
 from cachetools import TTLCache
 from msgspec.structs import replace
 
-from turnstream.engine import history, recording, views
-from turnstream.engine.commands import check_point
+from turnstream.engine.commands.decisions import check_point
+from turnstream.engine.fold import history
+from turnstream.engine.run import recording
 from turnstream.engine.state import State
+from turnstream.engine.views import state_views
 from turnstream.pools import Pool
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import replies
@@ -92,7 +94,7 @@ class Reader:
         elif state.run and state.run.phase == "answering" and (holder := state.claims.get("turn")):
             partial = await self._store.claims.partial(holder)
         host = await self._store.catalog.agents.get(state.agent)
-        return views.session_state(state, commit_hash, host.value.thinking_level if host else None, partial)
+        return state_views.session_state(state, commit_hash, host.value.thinking_level if host else None, partial)
 
     async def _messages(self, log: SessionLog, command: cmd.GetMessages) -> replies.MessagePage:
         state, length = log.state, log.length

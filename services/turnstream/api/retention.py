@@ -7,7 +7,7 @@ from time import monotonic
 
 from turnstream.api.search.projection import Projection
 from turnstream.api.search.rows import BY_UPDATE, MAY_EXPIRE
-from turnstream.engine import lifecycle
+from turnstream.engine.commands import lifecycle
 from turnstream.protocol.errors import CommandError
 from turnstream.store import Store
 from turnstream.store.format.versions import Unreadable

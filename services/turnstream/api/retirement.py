@@ -3,9 +3,9 @@
 from cachetools import TTLCache
 
 from turnstream.api.listing import not_idle
-from turnstream.engine.commands import gives_work_to_own_agent
+from turnstream.engine.commands.decisions import gives_work_to_own_agent
+from turnstream.engine.run.work import needs_agent
 from turnstream.engine.state import State
-from turnstream.engine.work import needs_agent
 from turnstream.protocol import commands as cmd
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.subjects import NAME

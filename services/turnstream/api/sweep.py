@@ -11,7 +11,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from turnstream.clock import system_clock
-from turnstream.engine import work
+from turnstream.engine.run import work
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import split
 from turnstream.store import Store

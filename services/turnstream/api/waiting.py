@@ -5,8 +5,8 @@ from time import monotonic
 
 import msgspec
 
-from turnstream.engine import work
-from turnstream.engine.outcomes import ENDINGS, Waiting
+from turnstream.engine.run import work
+from turnstream.engine.views.outcomes import ENDINGS, Waiting
 from turnstream.protocol import commands as cmd
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import EVENT_TYPES

@@ -9,9 +9,9 @@ from turnstream.agents import Agent
 from turnstream.agents.binding import FunctionFailed, RunBinding
 from turnstream.agents.model_choices import ModelChoices, RunModels
 from turnstream.agents.screening import Blocked
-from turnstream.engine import summaries
 from turnstream.engine.policy import Policy
 from turnstream.engine.prompt import transcript
+from turnstream.engine.run import summaries
 from turnstream.protocol.messages import TextContent, Usage, UserMessage, text_of
 from turnstream.provider_door import ProviderDoor
 from turnstream.providers import Draft, Model, ModelError, ModelRequest, Providers

@@ -10,26 +10,15 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from turnstream.engine import (
-    answers,
-    budgets,
-    calls,
-    children,
-    inputs,
-    notes,
-    outputs,
-    permits,
-    shell,
-    timers,
-    waits,
-    work,
-)
-from turnstream.engine.answers import Failure
+from turnstream.engine import notes
 from turnstream.engine.policy import Policy
 from turnstream.engine.prompt.cut import over_threshold
-from turnstream.engine.refused_inputs import drop_refused
+from turnstream.engine.run import answers, budgets, calls, inputs, outputs, shell, work
+from turnstream.engine.run.answers import Failure
+from turnstream.engine.run.refused_inputs import drop_refused
 from turnstream.engine.state import Input, Lane, PendingHook, State
 from turnstream.engine.step import Step
+from turnstream.engine.waiting import children, permits, timers, waits
 from turnstream.protocol import events as ev
 from turnstream.protocol.messages import ToolCall, UserMessage
 

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 
 from turnstream.client import Client
-from turnstream.engine.inputs import QUEUE_TEXT_CHARS
+from turnstream.engine.run.inputs import QUEUE_TEXT_CHARS
 from turnstream.gateway.door import Door
 from turnstream.gateway.tokens import Grant
 from turnstream.gateway.written import WrittenInputs, newest_first

@@ -9,7 +9,7 @@ from typing import Any, Self
 from nats.aio.client import Client as Connection
 
 from turnstream.clock import Clock, system_clock
-from turnstream.engine import work
+from turnstream.engine.run import work
 from turnstream.engine.step import Step
 from turnstream.protocol.errors import CommandError, ConfigError
 from turnstream.store.format.commits import Commit

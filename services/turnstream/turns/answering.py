@@ -4,9 +4,9 @@ from functools import partial
 
 from msgspec.structs import asdict, replace
 
-from turnstream.engine.answers import Answer
 from turnstream.engine.fold import run_of
 from turnstream.engine.prompt.size import measure
+from turnstream.engine.run.answers import Answer
 from turnstream.protocol.events import AssistantMessageEvent, MessageUpdate
 from turnstream.protocol.replies import PartialAnswer
 from turnstream.provider_door import ProviderDoor

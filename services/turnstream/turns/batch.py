@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from turnstream.agents import GuestGone
-from turnstream.engine import calls, loop
+from turnstream.engine import loop
 from turnstream.engine.fold import run_of
+from turnstream.engine.run import calls
 from turnstream.engine.state import Call
 from turnstream.engine.step import Step
 from turnstream.store.work.claims import LaneClaim, cancel

@@ -9,8 +9,9 @@ from turnstream.agents import Block, GuestGone, HookContext
 from turnstream.agents.binding import FunctionFailed, RunBinding
 from turnstream.agents.callers_output import reader_for
 from turnstream.agents.screening import Blocked
-from turnstream.engine import answers, inputs, loop
+from turnstream.engine import loop
 from turnstream.engine.loop import Action
+from turnstream.engine.run import answers, inputs
 from turnstream.engine.step import Step
 from turnstream.protocol.messages import ToolCall, UserMessage
 from turnstream.provider_door import ProviderDoor

@@ -12,12 +12,14 @@ from turnstream.agents import Block, HookContext, as_reply
 from turnstream.agents.results import error_reply, plain_json
 from turnstream.agents.screening import Blocked, Screen
 from turnstream.agents.starting import ClaimedContext
-from turnstream.engine import approvals, attempts, calls, children, commands, waits, work
+from turnstream.engine.commands import decisions
 from turnstream.engine.fold import fingerprint, run_of
 from turnstream.engine.policy import Policy
+from turnstream.engine.run import calls, work
 from turnstream.engine.state import Call
 from turnstream.engine.step import Step
 from turnstream.engine.validation import validate
+from turnstream.engine.waiting import approvals, attempts, children, waits
 from turnstream.protocol import events as ev
 from turnstream.protocol.commands import AppendEntry, Schedule, Unschedule
 from turnstream.protocol.errors import CommandError
@@ -201,7 +203,7 @@ class Execution(ClaimedContext):
             validate(checked := msgspec.convert(fields, type(command)))
         except msgspec.ValidationError as error:
             raise CommandError("invalid_request", f"{error}.") from None
-        return await self._commit(lambda step: commands.decide(step, checked, commands.Facts(by_tool=True)))
+        return await self._commit(lambda step: decisions.decide(step, checked, decisions.Facts(by_tool=True)))
 
     async def _commit(self, decide: Callable[[Step], T]) -> T:
         """A tool that outlives its call, in a thread or by ignoring its cancellation, writes nothing."""

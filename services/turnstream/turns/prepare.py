@@ -10,13 +10,13 @@ from turnstream.agents.binding import RunBinding
 from turnstream.agents.callers_output import CallersOutput
 from turnstream.agents.output import Output
 from turnstream.agents.waiting_tools import client_tool
-from turnstream.engine.answers import Answer
-from turnstream.engine.calls import MAX_CALLS, Check
 from turnstream.engine.fold import run_of
 from turnstream.engine.policy import Policy, chosen_thinking_level
 from turnstream.engine.prompt.request import RequestBuilder, Target
 from turnstream.engine.prompt.suspects import withheld_from
 from turnstream.engine.prompt.tokens import TOOL_FRAME_TOKENS, tokens_in
+from turnstream.engine.run.answers import Answer
+from turnstream.engine.run.calls import MAX_CALLS, Check
 from turnstream.engine.state import State
 from turnstream.protocol.messages import ThinkingLevel, ToolCall
 from turnstream.protocol.tools import FINAL_RESULT, Tool, ToolSpec

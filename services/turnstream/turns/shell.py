@@ -8,7 +8,7 @@ import signal
 from contextlib import suppress
 
 from turnstream.agents import Agent
-from turnstream.engine import shell
+from turnstream.engine.run import shell
 from turnstream.protocol.events import BashExecutionUpdate, BashStarted
 from turnstream.store.work.claims import LaneClaim
 

@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Callable, Generator
 
 from msgspec.structs import replace
 
-from turnstream.engine.answers import Failure
 from turnstream.engine.fold import run_of
 from turnstream.engine.prompt import suspects
 from turnstream.engine.prompt.request import Part, RequestBuilder
+from turnstream.engine.run.answers import Failure
 from turnstream.providers import Draft, Model, ModelError, ModelRequest
 from turnstream.providers.errors import NotAdmitted
 from turnstream.turns.prepare import PreparedCall

@@ -8,8 +8,8 @@ from zlib import crc32
 
 from msgspec import Struct
 
-from turnstream.engine import search
 from turnstream.engine.validation import unix_ms
+from turnstream.engine.views import search
 from turnstream.protocol.commands import ListSessions
 from turnstream.protocol.replies import SessionInfo
 

@@ -1,4 +1,4 @@
-"""Recorded requests. `engine/recording.py` explains their parts."""
+"""Recorded requests. `engine/run/recording.py` explains their parts."""
 
 from turnstream.engine import notes
 from turnstream.engine.fold.rules import on

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from turnstream.engine.history import message_of
+from turnstream.engine.fold.history import message_of
 from turnstream.engine.prompt.tokens import estimate
 from turnstream.engine.state import (
     NO_USAGE,

@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from turnstream.engine import work
+from turnstream.engine.run import work
 from turnstream.engine.state import Lane, State
 
 DUE_HEADER = "Ts-Due"

@@ -2,7 +2,9 @@
 
 from msgspec.structs import replace
 
-from turnstream.engine import lifecycle, notes, work
+from turnstream.engine import notes
+from turnstream.engine.commands import lifecycle
+from turnstream.engine.run import work
 from turnstream.store.format.commits import parse
 from turnstream.store.format.versions import Damaged
 from turnstream.store.lifecycle.generations import begin, mark, remove

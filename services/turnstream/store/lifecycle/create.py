@@ -4,8 +4,9 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from turnstream.engine import commands, lifecycle, work
-from turnstream.engine.imported.history import History
+from turnstream.engine.commands import decisions, lifecycle
+from turnstream.engine.commands.imported.history import History
+from turnstream.engine.run import work
 from turnstream.engine.state import Spawn, State
 from turnstream.engine.step import Step
 from turnstream.protocol import commands as cmd
@@ -24,7 +25,7 @@ ABANDONED_AFTER_MS = 3_600_000
 
 
 async def create(store: Parts, command: cmd.Create, host: AgentInfo, history: History) -> Created:
-    commands.check_head(State(), command)
+    decisions.check_head(State(), command)
     scope = f"tenant:{hashed(command.tenant)}" if command.tenant else ""
     reserved = await _reserve(store, command, scope)
     session_id = reserved.session_id
@@ -73,10 +74,10 @@ async def fork(store: Parts, parent: SessionLog, command: cmd.Fork) -> Created:
 async def _fork(store: Parts, parent: SessionLog, command: cmd.Fork) -> Created:
     scope, head = parent.session_id, parent.state
     if not (reserved := await _reserved(store, command, scope)):
-        commands.check_head(head, command)
+        decisions.check_head(head, command)
     seq = reserved.seq if reserved else head.seq if command.seq is None else command.seq
     past = await parent.state_at(seq)
-    commands.check_boundary(past)
+    decisions.check_boundary(past)
     reserved = reserved or await _reserve(store, command, scope, seq)
     if reserved.seq != seq:  # The same request, sent twice at once, saw another head.
         return await fork(store, await store.logs.current(scope), command)
@@ -139,14 +140,14 @@ def _request_key(command: cmd.Write, scope: str) -> str:
 async def _reserved(store: Parts, command: cmd.Write, scope: str) -> Reservation | None:
     entry = command.request_id and await store.catalog.reservations.get(_request_key(command, scope))
     if entry:
-        commands.check_repeat(command, entry.value.digest)
+        decisions.check_repeat(command, entry.value.digest)
     return entry.value if entry else None
 
 
 async def _reserve(store: Parts, command: cmd.Write, scope: str, seq: int = 0) -> Reservation:
-    reservation = Reservation(digest=commands.digest(command), session_id=new_session_id(), seq=seq)
+    reservation = Reservation(digest=decisions.digest(command), session_id=new_session_id(), seq=seq)
     if command.request_id:
         entry = await store.catalog.reservations.swap(_request_key(command, scope), reservation, 0)
-        commands.check_repeat(command, entry.value.digest)
+        decisions.check_repeat(command, entry.value.digest)
         return entry.value
     return reservation

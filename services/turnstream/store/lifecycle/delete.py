@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import msgspec
 
-from turnstream.engine import lifecycle
+from turnstream.engine.commands import lifecycle
 from turnstream.engine.state import State
 from turnstream.engine.step import Step
 from turnstream.protocol.errors import CommandError

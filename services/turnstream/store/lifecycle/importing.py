@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterable
 
 import msgspec
 
-from turnstream.engine import lifecycle, loop, work
+from turnstream.engine import loop
+from turnstream.engine.commands import lifecycle
+from turnstream.engine.run import work
 from turnstream.engine.state import State
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.limits import MAX_WORKING_CHILDREN

@@ -5,8 +5,8 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
-from turnstream.engine import views
 from turnstream.engine.state import State
+from turnstream.engine.views import state_views
 from turnstream.protocol.replies import SessionInfo
 from turnstream.store.format.versions import Unreadable, reading
 from turnstream.store.jetstream.streams import StoreFull
@@ -20,11 +20,11 @@ def for_catalog(store: Parts, state: State) -> SessionInfo | None:
 
     The server cannot overwrite an entry that has been replaced. So where erased text must be overwritten, none is kept.
     """
-    return None if store.streams.overwrites_erased else views.session_info(state, archived=True)
+    return None if store.streams.overwrites_erased else state_views.session_info(state, archived=True)
 
 
 def from_log(log: SessionLog) -> SessionInfo:
-    return views.session_info(log.state, archived=log.state.archived and not log.chain.location.token)
+    return state_views.session_info(log.state, archived=log.state.archived and not log.chain.location.token)
 
 
 async def with_outcome(store: Parts, log: SessionLog, archived: SessionInfo) -> SessionInfo:
@@ -48,7 +48,7 @@ async def record_outcome(store: Parts, state: State) -> None:
 
 async def unreadable_info(log: SessionLog, agent: str, error: Unreadable) -> SessionInfo:
     """It has its tenant if its first commit is whole, so that erasing a tenant reaches it."""
-    info = views.unreadable_session(log.session_id, agent, error.message)
+    info = state_views.unreadable_session(log.session_id, agent, error.message)
     tenant = log.state.tenant
     if not log.length:
         with suppress(Unreadable), reading(log.session_id, "commit 1"):

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from turnstream.engine import work
+from turnstream.engine.run import work
 from turnstream.engine.state import State
 from turnstream.protocol.errors import CommandError
 from turnstream.store.format.commits import parse

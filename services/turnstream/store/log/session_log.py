@@ -10,10 +10,11 @@ import msgspec
 from nats.aio.msg import Msg
 
 from turnstream.clock import Clock
-from turnstream.engine import loop, work
-from turnstream.engine.commands import check_point
+from turnstream.engine import loop
+from turnstream.engine.commands.decisions import check_point
 from turnstream.engine.fold import apply
 from turnstream.engine.prompt.request import RequestCache
+from turnstream.engine.run import work
 from turnstream.engine.state import State
 from turnstream.engine.step import Step
 from turnstream.protocol.errors import CommandError

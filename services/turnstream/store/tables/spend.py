@@ -15,8 +15,8 @@ from weakref import WeakValueDictionary
 import msgspec
 from cachetools import LRUCache
 
+from turnstream.engine.run.work import tenant_id
 from turnstream.engine.state import NO_USAGE, State
-from turnstream.engine.work import tenant_id
 from turnstream.protocol.messages import Usage
 from turnstream.protocol.wire import split
 from turnstream.store.jetstream.names import Names

@@ -7,8 +7,8 @@ import msgspec
 from msgspec.structs import replace
 
 from turnstream.engine.fold.rules import month_of
+from turnstream.engine.run.work import tenant_id
 from turnstream.engine.state import State
-from turnstream.engine.work import tenant_id
 from turnstream.protocol.replies import TenantInfo
 from turnstream.protocol.wire import Wire
 from turnstream.store.jetstream.names import Names

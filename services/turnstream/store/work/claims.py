@@ -15,8 +15,9 @@ from weakref import WeakValueDictionary
 import msgspec
 from nats.aio.msg import Msg
 
-from turnstream.engine import loop, notes, work
+from turnstream.engine import loop, notes
 from turnstream.engine.notes import ReleaseReason
+from turnstream.engine.run import work
 from turnstream.engine.state import Lane, State
 from turnstream.engine.step import Step
 from turnstream.protocol.errors import CommandError

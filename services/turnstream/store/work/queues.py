@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple, cast
 
 from turnstream.clock import Clock
-from turnstream.engine import work
+from turnstream.engine.run import work
 from turnstream.engine.state import Lane
 from turnstream.store.jetstream.bus import NoAnswer
 from turnstream.store.jetstream.names import Names

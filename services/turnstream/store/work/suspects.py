@@ -16,7 +16,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from time import monotonic
 
-from turnstream.engine import work
+from turnstream.engine.run import work
 from turnstream.engine.state import Lane
 from turnstream.store.log.session_log import SessionLog
 

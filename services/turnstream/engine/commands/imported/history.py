@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from turnstream.engine.imported.blocks import Block, Result, blocks_of, call_of, result_of
-from turnstream.engine.imported.fields import Unusable, object_in, objects_in, text_in
-from turnstream.engine.imported.libraries import chat_messages
+from turnstream.engine.commands.imported.blocks import Block, Result, blocks_of, call_of, result_of
+from turnstream.engine.commands.imported.fields import Unusable, object_in, objects_in, text_in
+from turnstream.engine.commands.imported.libraries import chat_messages
 from turnstream.engine.state import NO_USAGE
 from turnstream.engine.validation import validate, validate_files, validate_image
 from turnstream.protocol import commands as cmd

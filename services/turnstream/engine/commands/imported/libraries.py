@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from turnstream.engine.imported.fields import Unusable, as_text, object_in, objects_in, parts_of, text_in
+from turnstream.engine.commands.imported.fields import Unusable, as_text, object_in, objects_in, parts_of, text_in
 from turnstream.protocol.wire import JsonObject
 
 _LANGCHAIN_ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool", "function": "function"}

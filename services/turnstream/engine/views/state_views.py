@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from turnstream.engine import waits
-from turnstream.engine.inputs import queue_texts
+from turnstream.engine.run.inputs import queue_texts
+from turnstream.engine.run.work import status
 from turnstream.engine.state import State
-from turnstream.engine.work import status
+from turnstream.engine.waiting import waits
 from turnstream.protocol.events import ApprovalRequested, WaitStarted
 from turnstream.protocol.messages import ThinkingLevel
 from turnstream.protocol.replies import PartialAnswer, SessionInfo, SessionState

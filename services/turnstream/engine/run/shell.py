@@ -1,6 +1,6 @@
 """A shell command's end. It runs at most once, beside any run."""
 
-from turnstream.engine import work
+from turnstream.engine.run import work
 from turnstream.engine.step import Step
 from turnstream.protocol import events as ev
 from turnstream.protocol.messages import BashExecutionMessage

@@ -2,7 +2,8 @@
 
 from msgspec.structs import replace
 
-from turnstream.engine import inputs, notes, work
+from turnstream.engine import notes
+from turnstream.engine.run import inputs, work
 from turnstream.engine.state import Input, State
 from turnstream.engine.step import Step
 from turnstream.protocol import commands as cmd

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from turnstream.engine.imported.fields import Unusable, as_text, object_in, objects_in, parts_of, text_in
+from turnstream.engine.commands.imported.fields import Unusable, as_text, object_in, objects_in, parts_of, text_in
 from turnstream.protocol import messages as msg
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.limits import MAX_NAME_CHARS

@@ -3,25 +3,15 @@
 import msgspec
 from msgspec import Struct
 
-from turnstream.engine import (
-    answers,
-    approvals,
-    children,
-    input_commands,
-    inputs,
-    lifecycle,
-    loop,
-    notes,
-    queued_inputs,
-    summaries,
-    timers,
-    work,
-)
+from turnstream.engine import loop, notes
+from turnstream.engine.commands import input_commands, lifecycle, queued_inputs
 from turnstream.engine.fold import fingerprint
 from turnstream.engine.prompt.suspects import refusals
+from turnstream.engine.run import answers, inputs, summaries, work
 from turnstream.engine.state import State
 from turnstream.engine.step import Step
 from turnstream.engine.validation import validate
+from turnstream.engine.waiting import approvals, children, timers
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol import replies

@@ -9,11 +9,13 @@ from collections.abc import Callable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from turnstream.engine import budgets, calls, effects, inputs, notes, pace, permits, timers, waits
+from turnstream.engine import notes
 from turnstream.engine.fold import fingerprint
 from turnstream.engine.policy import Policy
+from turnstream.engine.run import budgets, calls, inputs
 from turnstream.engine.state import NO_USAGE, Child, Limits, PlannedCall, Report, Spawn, State, Task, wait_id_of
 from turnstream.engine.step import Step
+from turnstream.engine.waiting import effects, pace, permits, timers, waits
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol.limits import MAX_CHILD_DEPTH, MAX_CHILDREN, MAX_SHOWN_CHILD_WAITS, MAX_WORKING_CHILDREN

@@ -7,10 +7,11 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from turnstream.engine import calls, inputs, notes, outputs, recording, summaries
+from turnstream.engine import notes
 from turnstream.engine.policy import Policy
 from turnstream.engine.prompt.request import Part
 from turnstream.engine.prompt.size import measure
+from turnstream.engine.run import calls, inputs, outputs, recording, summaries
 from turnstream.engine.state import NO_USAGE
 from turnstream.engine.step import Step
 from turnstream.protocol import events as ev

@@ -2,9 +2,11 @@
 
 from msgspec.structs import replace
 
-from turnstream.engine import inputs, notes, questions, timers, waits, work
+from turnstream.engine import notes
+from turnstream.engine.run import inputs, work
 from turnstream.engine.step import Step
 from turnstream.engine.validation import directs, needs_own_run
+from turnstream.engine.waiting import questions, timers, waits
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol import replies

@@ -2,13 +2,14 @@
 
 from msgspec import Struct
 
-from turnstream.engine import inputs, notes, work
+from turnstream.engine import notes
 from turnstream.engine.fold import summary_of
 from turnstream.engine.policy import Policy
 from turnstream.engine.prompt.cut import cut
 from turnstream.engine.prompt.size import Size, measure
 from turnstream.engine.prompt.suspects import withheld_from
 from turnstream.engine.prompt.transcript import excerpt, transcript
+from turnstream.engine.run import inputs, work
 from turnstream.engine.state import Entry, State
 from turnstream.engine.step import Step
 from turnstream.protocol import events as ev

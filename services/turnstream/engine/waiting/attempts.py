@@ -5,9 +5,9 @@ A call may be attempted several times: after a crash, an approval or a wait. The
 
 from typing import Literal
 
-from turnstream.engine import approvals
-from turnstream.engine.calls import Check
+from turnstream.engine.run.calls import Check
 from turnstream.engine.state import Call
+from turnstream.engine.waiting import approvals
 from turnstream.protocol.tools import ToolSpec
 from turnstream.protocol.wire import JsonObject
 

@@ -3,10 +3,11 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from turnstream.engine import notes, waits
+from turnstream.engine import notes
 from turnstream.engine.fold import fingerprint
 from turnstream.engine.state import Call, Meaning, State
 from turnstream.engine.step import Step
+from turnstream.engine.waiting import waits
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol.errors import CommandError

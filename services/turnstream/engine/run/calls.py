@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Collection
 
-from turnstream.engine import inputs, notes
+from turnstream.engine import notes
 from turnstream.engine.fold import fingerprint
+from turnstream.engine.run import inputs
 from turnstream.engine.state import Call, Run
 from turnstream.engine.step import Step
 from turnstream.protocol import events as ev

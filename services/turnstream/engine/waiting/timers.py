@@ -2,10 +2,12 @@
 
 from msgspec.structs import replace
 
-from turnstream.engine import inputs, notes, pace, questions
-from turnstream.engine.cron import UnknownZone, next_tick_ms, plain_line
+from turnstream.engine import notes
+from turnstream.engine.run import inputs
 from turnstream.engine.step import Step
 from turnstream.engine.validation import unix_ms
+from turnstream.engine.waiting import pace, questions
+from turnstream.engine.waiting.cron import UnknownZone, next_tick_ms, plain_line
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol import replies

@@ -9,12 +9,14 @@ A permit is held for one call only. So a child that waits for a person holds not
 budget is really spent, and the tree passes its budget by at most the last call that was let through.
 """
 
-from turnstream.engine import budgets, effects, notes
+from turnstream.engine import notes
 from turnstream.engine.policy import Policy
 from turnstream.engine.prompt.size import measure
 from turnstream.engine.prompt.tokens import estimate
+from turnstream.engine.run import budgets
 from turnstream.engine.state import NO_USAGE, Child, Limits, Permit, PlannedCall, State, Verdict
 from turnstream.engine.step import Step
+from turnstream.engine.waiting import effects
 from turnstream.protocol.messages import Usage
 
 MAX_HELD = 256

@@ -6,9 +6,9 @@ its parent's conversation.
 
 from msgspec.structs import replace
 
-from turnstream.engine import effects, waits
 from turnstream.engine.state import State
 from turnstream.engine.step import Step
+from turnstream.engine.waiting import effects, waits
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol.messages import TextContent

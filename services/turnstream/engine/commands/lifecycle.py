@@ -1,9 +1,11 @@
 """How a log begins, by creation, a sub-agent's call, a fork or an import, and how it ends, by deletion."""
 
-from turnstream.engine import children, notes, work
-from turnstream.engine.imported.history import History
+from turnstream.engine import notes
+from turnstream.engine.commands.imported.history import History
+from turnstream.engine.run import work
 from turnstream.engine.state import Hook, Spawn, State
 from turnstream.engine.step import Step
+from turnstream.engine.waiting import children
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol.messages import TextContent, UserMessage

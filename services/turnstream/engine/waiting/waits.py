@@ -9,9 +9,10 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from turnstream.engine import calls, notes
+from turnstream.engine import notes
 from turnstream.engine.fold import fingerprint
 from turnstream.engine.policy import Policy
+from turnstream.engine.run import calls
 from turnstream.engine.state import Call, Resolution, State, wait_id_of
 from turnstream.engine.step import Step
 from turnstream.protocol import commands as cmd

@@ -2,7 +2,8 @@
 
 from typing import Any, NamedTuple, Protocol
 
-from turnstream.engine import calls, notes
+from turnstream.engine import notes
+from turnstream.engine.run import calls
 from turnstream.engine.state import Run
 from turnstream.engine.step import Step
 from turnstream.protocol import events as ev

@@ -1,0 +1,1 @@
+"""The parts of a run: its inputs, answers, calls and summaries, and who holds the work."""
