@@ -4,7 +4,7 @@ from tests.api.test_search import ids, serve
 from tests.support.desk import refusal
 from tests.support.waiting import until
 from turnstream import Storage
-from turnstream.api import retention
+from turnstream.api.upkeep import retention
 from turnstream.clock import system_clock
 from turnstream.store.lifecycle import delete
 

@@ -10,7 +10,7 @@ from tests.benchmarks.seeding import seed, session_id_of
 from tests.support.desk import Session, refusal
 from tests.support.waiting import until
 from turnstream import Agent, connect, tool
-from turnstream.api.search import paging, projection
+from turnstream.api.listing import paging, projection
 from turnstream.clock import system_clock
 from turnstream.store import Store
 from turnstream.store.jetstream import bulk

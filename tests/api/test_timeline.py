@@ -63,7 +63,7 @@ async def test_a_rewind_appends_and_the_branch_it_left_can_be_read_and_returned_
 
 
 async def test_the_events_of_some_types_are_found_a_bounded_stretch_at_a_time(desk, monkeypatch):
-    monkeypatch.setattr("turnstream.api.reading.MAX_SCANNED_EVENTS", 7)
+    monkeypatch.setattr("turnstream.api.commands.reading.MAX_SCANNED_EVENTS", 7)
     session = await desk.start("A.", "B.")
     await session.run("One.")
     await session.run("Two.")

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.desk import refusal
 from tests.support.waiting import until
-from turnstream.api import in_flight, waiting
+from turnstream.api.commands import in_flight, waiting
 from turnstream.pools import Holder, on_behalf_of
 from turnstream.testing import Hold
 

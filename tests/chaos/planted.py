@@ -36,7 +36,7 @@ PLANTED = {
     "one-input": {"turnstream.engine.run.inputs.accept": _accept_twice},
     "one-child": {"turnstream.store.lifecycle.create.spawn": _spawn_twice},
     "reminders": {"turnstream.store.tables.reminders.Reminders.put": AsyncMock()},
-    "cascade": {"turnstream.api.handlers.Handlers._delete_children": AsyncMock()},
+    "cascade": {"turnstream.api.commands.handlers.Handlers._delete_children": AsyncMock()},
     "tenant-limits": {"turnstream.store.tables.tenants.Tenants.limits": AsyncMock(return_value=NO_LIMITS)},
     "spend": {"turnstream.store.tables.spend.Spend.count": AsyncMock()},
     "inheritance": {"turnstream.store.lifecycle.create.spawn": _spawn_without_a_tenant},

@@ -30,7 +30,7 @@ def agent(name):
 async def api(nats_url, namespace, monkeypatch, tmp_path):
     """All services run, and host the agent `new`."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("turnstream.api.retirement.RECHECK_MS", 0)
+    monkeypatch.setattr("turnstream.api.commands.retirement.RECHECK_MS", 0)
     async with replica(nats_url, namespace, agent("new")), caller(nats_url, namespace) as api:
         yield api
 
@@ -119,7 +119,7 @@ async def is_status(api, session, wanted):
 async def test_a_prompt_that_races_with_a_retirement_is_reported_and_kept(api, hosting_old, retire, monkeypatch):
     async def not_noticed_yet(*_): ...
 
-    monkeypatch.setattr("turnstream.api.retirement.RetiredAgents.check", not_noticed_yet)
+    monkeypatch.setattr("turnstream.api.commands.retirement.RetiredAgents.check", not_noticed_yet)
     monkeypatch.setattr("turnstream.cli.doctor.processes._QUIET_S", 0)
     async with hosting_old():
         session = await api.create(agent="old")

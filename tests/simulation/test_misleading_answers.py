@@ -6,8 +6,8 @@ from tests.simulation.jetstream import JetStream
 from tests.simulation.loop import PROCESS
 from tests.simulation.test_simulation import assert_holds
 from tests.simulation.world import Crash
-from turnstream.api.attendant import Attendant
-from turnstream.api.handlers import Handlers
+from turnstream.api.commands.handlers import Handlers
+from turnstream.api.upkeep.attendant import Attendant
 from turnstream.store.lifecycle import delete
 
 
@@ -69,5 +69,5 @@ def test_an_erasure_that_a_restore_overtakes_leaves_the_restored_session_whole(m
 
     monkeypatch.setattr(Handlers, "_delete", backed_up_first)
     monkeypatch.setattr(delete, "_remove_copies", slow)
-    monkeypatch.setattr("turnstream.api.handlers.ERASE_WAIT_S", 0)
+    monkeypatch.setattr("turnstream.api.commands.handlers.ERASE_WAIT_S", 0)
     assert_holds(0, Crash(0, "freeze", "life"))

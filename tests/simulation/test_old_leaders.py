@@ -7,7 +7,7 @@ import pytest
 
 from tests.simulation.test_simulation import assert_holds
 from tests.simulation.world import Crash, simulate
-from turnstream.api.attendant import LOOK_AGAIN_MS, Attendant
+from turnstream.api.upkeep.attendant import LOOK_AGAIN_MS, Attendant
 from turnstream.engine.state import Effect, SendCommand
 from turnstream.protocol.errors import CommandError
 
@@ -21,7 +21,7 @@ LACKING = {
 @pytest.mark.parametrize("crash", LACKING.values(), ids=LACKING)
 def test_a_child_does_its_work_while_an_old_leader_lacks_what_it_needs(monkeypatch, crash):
     with monkeypatch.context() as planted:
-        planted.setattr("turnstream.api.attendant.LOOK_AGAIN_MS", -60_000)
+        planted.setattr("turnstream.api.upkeep.attendant.LOOK_AGAIN_MS", -60_000)
         seed = next(seed for seed in range(40) if simulate(seed, crash).violations)
     assert_holds(seed, crash)
 

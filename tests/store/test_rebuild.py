@@ -2,7 +2,7 @@ import pytest
 
 from tests.store import raw
 from tests.support.stack import Refused
-from turnstream.api.sweep import Sweep
+from turnstream.api.upkeep.sweep import Sweep
 from turnstream.clock import system_clock
 from turnstream.store.lifecycle.create import ABANDONED_AFTER_MS
 from turnstream.store.lifecycle.rebuild import rebuild_catalog
@@ -82,7 +82,9 @@ async def test_the_sweep_does_not_take_a_fork_for_abandoned_because_the_catalog_
     await rig.start(only=["compaction"])
     with monkeypatch.context() as later:
         later.setattr(rig.store, "clock", lambda: system_clock() + 2 * ABANDONED_AFTER_MS)
-        later.setattr("turnstream.api.sweep.ORPHAN_AFTER_MS", 3 * ABANDONED_AFTER_MS)  # Or it would restore the fork.
+        later.setattr(
+            "turnstream.api.upkeep.sweep.ORPHAN_AFTER_MS", 3 * ABANDONED_AFTER_MS
+        )  # Or it would restore the fork.
         await Sweep(rig.store, archive_after_s=3_600).once()
     await rebuild_catalog(rig.store, lambda _: None)
     await rig.start()

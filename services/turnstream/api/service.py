@@ -16,11 +16,11 @@ from nats.micro.service import Service
 
 from turnstream.agents import Config
 from turnstream.agents.policy import info_of
-from turnstream.api.admission import holder_of, take_room
-from turnstream.api.handlers import Handlers
-from turnstream.api.in_flight import InFlight, Job
-from turnstream.api.retention import Retention
-from turnstream.api.sweep import Sweep
+from turnstream.api.commands.admission import holder_of, take_room
+from turnstream.api.commands.handlers import Handlers
+from turnstream.api.commands.in_flight import InFlight, Job
+from turnstream.api.upkeep.retention import Retention
+from turnstream.api.upkeep.sweep import Sweep
 from turnstream.engine.validation import validate
 from turnstream.pools import HOLDER_HEADER, Holder, on_behalf_of
 from turnstream.protocol import commands as cmd

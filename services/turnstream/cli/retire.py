@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from turnstream.api import retirement
+from turnstream.api.commands import retirement
 from turnstream.cli.hosting import open_store, service
 from turnstream.cli.options import add_common_options
 from turnstream.cli.terminal import print_json

@@ -14,7 +14,7 @@ from typing import Any
 from msgspec.structs import replace
 from nats.aio.msg import Msg
 
-from turnstream.api.search.rows import UNKNOWN_OUTCOME, Row, Rows, row_of, term
+from turnstream.api.listing.rows import UNKNOWN_OUTCOME, Row, Rows, row_of, term
 from turnstream.protocol.errors import CommandError
 from turnstream.store import Store
 from turnstream.store.format.versions import Damaged, NewerFormat, Unreadable

@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
 
-from turnstream.api.alarm import Alarm
+from turnstream.api.upkeep.alarm import Alarm
 from turnstream.engine.run import work
 from turnstream.engine.state import Effect, Report, SendCommand, Spawn, Verdict
 from turnstream.engine.step import Step

@@ -19,8 +19,8 @@ from cachetools import LRUCache
 from msgspec import Struct
 from msgspec.structs import replace
 
-from turnstream.api.search.projection import Projection
-from turnstream.api.search.rows import BY_CREATION, BY_UPDATE, Row, Rows, matching
+from turnstream.api.listing.projection import Projection
+from turnstream.api.listing.rows import BY_CREATION, BY_UPDATE, Row, Rows, matching
 from turnstream.protocol.commands import ListSessions
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import split

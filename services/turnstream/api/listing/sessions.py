@@ -9,7 +9,7 @@ from contextlib import aclosing, suppress
 
 from msgspec.structs import replace
 
-from turnstream.api.search.paging import MAX_CURSOR_CHARS, NotYet, Pager, Place, bad_cursor
+from turnstream.api.listing.paging import MAX_CURSOR_CHARS, NotYet, Pager, Place, bad_cursor
 from turnstream.engine.views import search
 from turnstream.protocol.commands import ListSessions
 from turnstream.protocol.limits import MAX_PAGE

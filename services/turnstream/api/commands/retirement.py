@@ -2,7 +2,7 @@
 
 from cachetools import TTLCache
 
-from turnstream.api.listing import not_idle
+from turnstream.api.listing.sessions import not_idle
 from turnstream.engine.commands.decisions import gives_work_to_own_agent
 from turnstream.engine.run.work import needs_agent
 from turnstream.engine.state import State

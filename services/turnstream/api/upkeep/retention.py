@@ -5,8 +5,8 @@ import logging
 from contextlib import suppress
 from time import monotonic
 
-from turnstream.api.search.projection import Projection
-from turnstream.api.search.rows import BY_UPDATE, MAY_EXPIRE
+from turnstream.api.listing.projection import Projection
+from turnstream.api.listing.rows import BY_UPDATE, MAY_EXPIRE
 from turnstream.engine.commands import lifecycle
 from turnstream.protocol.errors import CommandError
 from turnstream.store import Store

@@ -1,0 +1,1 @@
+"""Answering one command, from its admission to its reply."""

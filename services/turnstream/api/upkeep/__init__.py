@@ -1,0 +1,1 @@
+"""What the api service does unasked: deadlines, effects, retention and the sweep."""
