@@ -6,7 +6,7 @@ import sys
 from tests.support.stack import ROOT
 from turnstream import Agent, Capability, Compaction, Hooks, McpServer, Model, RemoteTool, Retry, tool
 from turnstream.agents import Config
-from turnstream.agents.digest import definition_digest
+from turnstream.agents.definition.digest import definition_digest
 
 
 def refund(amount: int) -> str:

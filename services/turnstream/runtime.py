@@ -16,7 +16,7 @@ from nats.aio.client import Client as Connection
 from nats.micro.service import Service
 
 from turnstream.agents import Agent, Config, Storage, Tenants, Workers
-from turnstream.agents.digest import definition_digest
+from turnstream.agents.definition.digest import definition_digest
 from turnstream.api import serve_api
 from turnstream.client import Client, NatsOptions, connect
 from turnstream.client.connection import open_connection

@@ -11,8 +11,8 @@ from typing import Any, Literal
 import msgspec
 from pydantic import PrivateAttr
 
-from turnstream.agents.capabilities import as_tool
-from turnstream.agents.results import as_reply, error_reply, plain_json
+from turnstream.agents.definition.capabilities import as_tool
+from turnstream.agents.tools.results import as_reply, error_reply, plain_json
 from turnstream.clock import system_clock
 from turnstream.engine import validation
 from turnstream.engine.waiting.timers import timer_for

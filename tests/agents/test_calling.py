@@ -13,7 +13,9 @@ import anyio
 import pytest
 
 from tests.support.waiting import until
-from turnstream.agents import Block, CommandContext, HookContext, HookRunner, Hooks, calling, command, results, tool
+from turnstream.agents import Block, CommandContext, HookContext, HookRunner, Hooks, command, tool
+from turnstream.agents.calling import containment
+from turnstream.agents.tools import results
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.messages import ToolCall
 from turnstream.testing import RecordingContext
@@ -24,7 +26,7 @@ CALL = ToolCall(id="c", name="t", arguments={})
 
 @pytest.fixture(autouse=True)
 def short_grace(monkeypatch):
-    monkeypatch.setattr(calling, "GRACE_S", 0.02)
+    monkeypatch.setattr(containment, "GRACE_S", 0.02)
 
 
 async def run(function):
@@ -153,7 +155,7 @@ async def test_ignoring_cancellation_defeats_neither_a_timeout_nor_an_abort(fail
 
 
 async def test_a_tool_is_refused_while_too_many_of_its_calls_are_abandoned(monkeypatch):
-    monkeypatch.setattr(calling, "MAX_ABANDONED", 1)
+    monkeypatch.setattr(containment, "MAX_ABANDONED", 1)
     stubborn = Stubborn()
     clinging = tool(stubborn, name="clinging", timeout_s=0.01)
     assert "Timed out" in (await run(clinging)).text
@@ -233,7 +235,7 @@ async def test_a_call_leaves_the_loops_task_factory_alone():
 
 
 async def test_a_tool_that_blocks_the_loop_is_named_and_keeps_its_result(monkeypatch, caplog):
-    monkeypatch.setattr(calling, "BLOCKING_S", 0.02)
+    monkeypatch.setattr(containment, "BLOCKING_S", 0.02)
 
     async def fetch():
         time.sleep(0.02)

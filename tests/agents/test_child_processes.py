@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from turnstream.agents.child_processes import PROCESSES, ChildProcesses, OverLimit
+from turnstream.agents.calling.child_processes import PROCESSES, ChildProcesses, OverLimit
 from turnstream.pools import Holder, on_behalf_of
 
 pytestmark = pytest.mark.slow

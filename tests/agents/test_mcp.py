@@ -13,7 +13,8 @@ import pytest
 import turnstream
 from tests.support.nats import free_port
 from tests.support.waiting import until
-from turnstream.agents import Agent, McpServer, host, mcp_client, tool
+from turnstream.agents import Agent, McpServer, host, tool
+from turnstream.agents.mcp import client
 from turnstream.protocol.errors import ConfigError
 from turnstream.testing import RecordingContext
 
@@ -109,7 +110,7 @@ async def test_a_servers_tools_work_and_outlive_its_death(nc, subjects, http, tr
         assert pid != about["pid"]
 
         await ctx.run(tools["fx__grow"])
-        await until(lambda: offers(hosted, "fx__grown"), timeout_s=mcp_client.REFRESH_S / 3)
+        await until(lambda: offers(hosted, "fx__grown"), timeout_s=client.REFRESH_S / 3)
 
         if transport == "stdio":
             os.kill(pid, signal.SIGKILL)
@@ -117,7 +118,7 @@ async def test_a_servers_tools_work_and_outlive_its_death(nc, subjects, http, tr
             pid = (await ctx.run(tools["fx__about"])).details["pid"]
         else:
             http.stop()
-            monkeypatch.setattr(mcp_client, "WAIT_S", 0.2)
+            monkeypatch.setattr(client, "WAIT_S", 0.2)
             assert "The tool did not run" in (await ctx.run(tools["fx__about"])).text
     assert has_ended(pid)
 

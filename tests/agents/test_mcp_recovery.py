@@ -12,7 +12,8 @@ from aiohttp import web
 from tests.agents.test_mcp import BY_HAND, FIXTURE, listed, offers
 from tests.support.nats import free_port
 from tests.support.waiting import until
-from turnstream.agents import Agent, McpServer, host, mcp_client
+from turnstream.agents import Agent, McpServer, host
+from turnstream.agents.mcp import client
 from turnstream.testing import RecordingContext
 
 
@@ -112,4 +113,4 @@ async def test_a_subscription_to_changes_that_ends_is_made_again(nc, subjects, m
         tools = await until(hosted.tools, timeout_s=60)
         await until(lambda: len(subscriptions) == 2)
         await RecordingContext().run(tools["fx__grow"])
-        await until(lambda: offers(hosted, "fx__grown"), timeout_s=mcp_client.REFRESH_S / 3)
+        await until(lambda: offers(hosted, "fx__grown"), timeout_s=client.REFRESH_S / 3)

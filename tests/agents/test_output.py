@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 from pydantic import UUID4, AnyUrl, BaseModel, Field, SecretStr, field_serializer, field_validator
 
-from turnstream.agents.output import Output
+from turnstream.agents.tools.output import Output
 from turnstream.client.outputs import schema_of, typed_output
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.office import docx, xlsx, zipped
 from turnstream import CommandError
-from turnstream.agents.readable import OFFICE_TYPES, convert, readable
+from turnstream.agents.documents.readable import OFFICE_TYPES, convert, readable
 
 GERMAN = "Name;Betrag\r\nJörg Müller;12,50 €\r\n"
 PDF = b"%PDF-1.7\n%\xe2\xe3\n1 0 obj\n<<>>\nendobj\n"

@@ -1,8 +1,8 @@
 import jsonschema
 import pytest
 
-from turnstream.agents.schemas import Schema, check_references
-from turnstream.agents.waiting_tools import client_tool
+from turnstream.agents.tools.schemas import Schema, check_references
+from turnstream.agents.tools.waiting_tools import client_tool
 from turnstream.protocol.commands import ClientTool
 
 

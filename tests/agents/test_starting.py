@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.waiting import until
 from turnstream.agents import Agent, McpServer, RemoteTool, host, tool
-from turnstream.agents.starting import ClaimedContext
+from turnstream.agents.calling.starting import ClaimedContext
 from turnstream.engine.run.work import Superseded
 from turnstream.testing import RecordingContext
 

@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from turnstream.agents import Agent, Config
-from turnstream.agents.policy import policy_of
+from turnstream.agents.definition.policy import policy_of
 from turnstream.engine import loop
 from turnstream.engine.commands import decisions, lifecycle
 from turnstream.engine.fold import apply, fold

@@ -12,7 +12,7 @@ from tests.support.nats import NatsServer, free_port
 from tests.support.stack import ROOT, caller, replica
 from turnstream import Agent
 from turnstream.agents import Config
-from turnstream.agents.digest import definition_digest
+from turnstream.agents.definition.digest import definition_digest
 from turnstream.cli.doctor.command import declare_doctor
 from turnstream.store.lifecycle.backup import unfinished
 

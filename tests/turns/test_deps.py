@@ -10,7 +10,7 @@ import pytest
 from tests.support.desk import seen
 from tests.support.waiting import until
 from turnstream import Hooks, SyncToolContext, ToolContext
-from turnstream.agents import calling
+from turnstream.agents.calling import containment
 from turnstream.testing import Call
 
 
@@ -89,7 +89,7 @@ async def test_an_aborted_call_rolls_back_even_if_it_swallows_its_cancellation(d
 async def test_an_aborted_thread_keeps_its_deps_until_it_ends_and_then_rolls_back(
     desk, transaction, steps, monkeypatch
 ):
-    monkeypatch.setattr(calling, "GRACE_S", 0.01)
+    monkeypatch.setattr(containment, "GRACE_S", 0.01)
     go_on = threading.Event()
 
     def transfer(ctx: SyncToolContext):

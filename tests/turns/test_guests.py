@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.desk import refusal, seen
 from turnstream import Agent
-from turnstream.agents import remote
+from turnstream.agents.tools import remote
 from turnstream.testing import Call, ScriptedModel
 
 SPEC = {"name": "stamp", "description": "Stamps in violet.", "schema": {"type": "object"}}

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, field_validator
 from tests.support.desk import refusal, seen
 from tests.support.model_server import APIS, ModelServer
 from turnstream import Agent, Client, ConfigError, Defer, RunControls, RunFailed, tool
-from turnstream.agents import callers_output
+from turnstream.agents.tools import callers_output
 from turnstream.testing import Call, Hold, ModelError, ScriptedModel
 
 

@@ -8,7 +8,7 @@ from tests.support.stack import caller, replica
 from tests.support.waiting import until
 from tests.turns.test_max_runs import Floor
 from turnstream import Agent, Compaction, Workers
-from turnstream.agents import threads
+from turnstream.agents.calling import threads
 from turnstream.pools import Pool
 from turnstream.testing import Call, Hold, ScriptedModel
 

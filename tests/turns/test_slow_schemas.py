@@ -3,9 +3,9 @@
 import pytest
 
 from turnstream import RemoteTool, tool
-from turnstream.agents import callers_output, schemas
-from turnstream.agents.quick_checks import TooSlow, quickly
-from turnstream.agents.schemas import Schema
+from turnstream.agents.tools import callers_output, schemas
+from turnstream.agents.tools.quick_checks import TooSlow, quickly
+from turnstream.agents.tools.schemas import Schema
 from turnstream.testing import Call
 
 ENDLESS = "a" * 60 + "!"
@@ -39,7 +39,7 @@ def test_a_slow_check_leaves_the_event_loop(schema, value):
 @pytest.mark.parametrize(("pattern", "good"), [(r"\S", "task " * 20_000), (r"^[A-Z]{2}-\d+$", "AB-17")], ids=len)
 async def test_an_ordinary_check_needs_no_process(monkeypatch, pattern, good):
     monkeypatch.setattr(schemas, "checkers", None)
-    monkeypatch.setattr("turnstream.agents.quick_checks.QUICK_S", 60)
+    monkeypatch.setattr("turnstream.agents.tools.quick_checks.QUICK_S", 60)
     schema = Schema({"type": "object", "properties": {"v": {"pattern": pattern}}})
 
     assert [len(await schema.check({"v": value})) for value in (good, " ")] == [0, 1]

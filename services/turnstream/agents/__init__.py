@@ -1,16 +1,16 @@
 """What defines an agent: tools, capabilities, hooks and configuration."""
 
-from turnstream.agents.agent import Agent, Budget, Compaction, Retry
-from turnstream.agents.capabilities import Capability, CommandContext, command
-from turnstream.agents.config import Config, Storage, Tenants, Workers
-from turnstream.agents.config_file import load_config
-from turnstream.agents.context import SessionContext
-from turnstream.agents.functions import SyncToolContext, tool
-from turnstream.agents.hooks import AskApproval, Block, HookContext, HookRunner, Hooks
-from turnstream.agents.hosted import HostedAgent, host
-from turnstream.agents.mcp_server import McpServer
-from turnstream.agents.remote import RemoteTool, fetch_guest
-from turnstream.agents.results import as_reply
+from turnstream.agents.calling.context import SessionContext
+from turnstream.agents.definition.agent import Agent, Budget, Compaction, Retry
+from turnstream.agents.definition.capabilities import Capability, CommandContext, command
+from turnstream.agents.definition.config import Config, Storage, Tenants, Workers
+from turnstream.agents.definition.config_file import load_config
+from turnstream.agents.definition.hooks import AskApproval, Block, HookContext, HookRunner, Hooks
+from turnstream.agents.hosting.hosted import HostedAgent, host
+from turnstream.agents.mcp.server import McpServer
+from turnstream.agents.tools.functions import SyncToolContext, tool
+from turnstream.agents.tools.remote import RemoteTool, fetch_guest
+from turnstream.agents.tools.results import as_reply
 from turnstream.protocol.tools import GuestGone
 
 __all__ = [

@@ -15,7 +15,7 @@ from nats.micro.request import Request
 from nats.micro.service import Service
 
 from turnstream.agents import Config
-from turnstream.agents.policy import info_of
+from turnstream.agents.definition.policy import info_of
 from turnstream.api.commands.admission import holder_of, take_room
 from turnstream.api.commands.handlers import Handlers
 from turnstream.api.commands.in_flight import InFlight, Job

@@ -6,8 +6,8 @@ from functools import cache
 from typing import NoReturn
 
 from turnstream.agents import Config, load_config
-from turnstream.agents.digest import definition_digest
-from turnstream.agents.policy import info_of
+from turnstream.agents.definition.digest import definition_digest
+from turnstream.agents.definition.policy import info_of
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.replies import AgentInfo
 from turnstream.runtime import Services

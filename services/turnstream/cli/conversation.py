@@ -66,7 +66,7 @@ class _FallbackWorker:
         if not self._is_online(agents):
             return await self._own_config(agents)
         if self.args.model:  # Checked now, so that a wrong name leaves no empty session behind.
-            from turnstream.agents.policy import check_model
+            from turnstream.agents.definition.policy import check_model
 
             check_model(self.args.model, next(agent for agent in agents if agent.name == self.agent))
         if path := config_path(self.args):
@@ -98,7 +98,7 @@ class _FallbackWorker:
         A worker takes the work of all its agent's sessions. So on a shared server, where the agent's own worker may
         only be restarting, this process hosts it only with the same definition.
         """
-        from turnstream.agents.policy import info_of
+        from turnstream.agents.definition.policy import info_of
         from turnstream.cli import built_in
 
         config = load(self.args)

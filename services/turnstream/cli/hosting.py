@@ -30,7 +30,7 @@ def load(args: Namespace) -> "Config":
 
 
 def require_key(config: "Config", model_name: str) -> None:
-    from turnstream.agents.config import CHOSEN_MODEL
+    from turnstream.agents.definition.config import CHOSEN_MODEL
     from turnstream.providers.names import NAME_FORMS
 
     if model_name == CHOSEN_MODEL:

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from turnstream.agents import Agent, Config
-from turnstream.agents.model_choices import ModelChoices
+from turnstream.agents.hosting.model_choices import ModelChoices
 from turnstream.compaction.summariser import summarise
 from turnstream.pools import Exhausted, Holder, Pool, on_behalf_of
 from turnstream.providers import Providers

@@ -6,9 +6,9 @@ from functools import partial
 from msgspec.structs import replace
 
 from turnstream.agents import Agent
-from turnstream.agents.binding import FunctionFailed, RunBinding
-from turnstream.agents.model_choices import ModelChoices, RunModels
-from turnstream.agents.screening import Blocked
+from turnstream.agents.hosting.binding import FunctionFailed, RunBinding
+from turnstream.agents.hosting.model_choices import ModelChoices, RunModels
+from turnstream.agents.hosting.screening import Blocked
 from turnstream.engine.policy import Policy
 from turnstream.engine.prompt import transcript
 from turnstream.engine.run import summaries

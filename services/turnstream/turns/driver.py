@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import partial
 
 from turnstream.agents import Block, GuestGone, HookContext
-from turnstream.agents.binding import FunctionFailed, RunBinding
-from turnstream.agents.callers_output import reader_for
-from turnstream.agents.screening import Blocked
+from turnstream.agents.hosting.binding import FunctionFailed, RunBinding
+from turnstream.agents.hosting.screening import Blocked
+from turnstream.agents.tools.callers_output import reader_for
 from turnstream.engine import loop
 from turnstream.engine.loop import Action
 from turnstream.engine.run import answers, inputs

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import msgspec
 
 from turnstream.agents import Block, HookContext, as_reply
-from turnstream.agents.results import error_reply, plain_json
-from turnstream.agents.screening import Blocked, Screen
-from turnstream.agents.starting import ClaimedContext
+from turnstream.agents.calling.starting import ClaimedContext
+from turnstream.agents.hosting.screening import Blocked, Screen
+from turnstream.agents.tools.results import error_reply, plain_json
 from turnstream.engine.commands import decisions
 from turnstream.engine.fold import fingerprint, run_of
 from turnstream.engine.policy import Policy

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from turnstream.agents.binding import RunBinding
-from turnstream.agents.callers_output import CallersOutput
-from turnstream.agents.output import Output
-from turnstream.agents.waiting_tools import client_tool
+from turnstream.agents.hosting.binding import RunBinding
+from turnstream.agents.tools.callers_output import CallersOutput
+from turnstream.agents.tools.output import Output
+from turnstream.agents.tools.waiting_tools import client_tool
 from turnstream.engine.fold import run_of
 from turnstream.engine.policy import Policy, chosen_thinking_level
 from turnstream.engine.prompt.request import RequestBuilder, Target

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from cachetools import TTLCache
 
 from turnstream.agents import Config, HostedAgent, fetch_guest
-from turnstream.agents.model_choices import ModelChoices
-from turnstream.agents.waiting_tools import ASK_USER, ask_user_tool, subagent_tool
+from turnstream.agents.hosting.model_choices import ModelChoices
+from turnstream.agents.tools.waiting_tools import ASK_USER, ask_user_tool, subagent_tool
 from turnstream.engine.state import State
 from turnstream.protocol.tools import GuestDefinition, Tool
 from turnstream.providers import Providers

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from turnstream.agents import Config, host
-from turnstream.agents.policy import info_of
+from turnstream.agents.definition.policy import info_of
 from turnstream.pools import Holder, on_behalf_of
 from turnstream.protocol.errors import CommandError
 from turnstream.providers import Providers

@@ -8,7 +8,7 @@ import msgspec
 from nats.aio.msg import Msg
 
 from turnstream.agents import HostedAgent
-from turnstream.agents.agent import tool_names
+from turnstream.agents.definition.agent import tool_names
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.replies import CommandList, CommandOutput
 from turnstream.protocol.wire import Wire, encode

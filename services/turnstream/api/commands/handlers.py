@@ -5,9 +5,9 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from turnstream.agents.attachments import read_files
-from turnstream.agents.callers_output import check_output_schema
-from turnstream.agents.policy import check_model
+from turnstream.agents.definition.policy import check_model
+from turnstream.agents.documents.attachments import read_files
+from turnstream.agents.tools.callers_output import check_output_schema
 from turnstream.api.commands import waiting
 from turnstream.api.commands.reading import Reader
 from turnstream.api.commands.retirement import RetiredAgents

@@ -6,7 +6,7 @@ from contextlib import suppress
 import msgspec
 
 from turnstream.agents import Config
-from turnstream.agents.digest import definition_digest
+from turnstream.agents.definition.digest import definition_digest
 from turnstream.cli.doctor import processes, sessions
 from turnstream.cli.doctor.findings import Finding, Status
 from turnstream.cli.doctor.processes import Replica

@@ -9,7 +9,7 @@ from a2a.types import a2a_pb2 as a2a
 from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError
 from google.protobuf.json_format import MessageToDict
 
-from turnstream.agents.readable import OFFICE_TYPES, is_plain_text
+from turnstream.agents.documents.readable import OFFICE_TYPES, is_plain_text
 from turnstream.gateway.adapters.exchange import Call
 from turnstream.gateway.adapters.said import Attachment, Decision, Said
 from turnstream.protocol.messages import IMAGE_TYPES, PDF

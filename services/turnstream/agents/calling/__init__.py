@@ -1,0 +1,1 @@
+"""Running a user's code so that nothing it does harms the worker."""

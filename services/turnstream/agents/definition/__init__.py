@@ -1,0 +1,1 @@
+"""What users write: agents, their hooks, and the configuration that holds them."""

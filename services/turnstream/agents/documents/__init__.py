@@ -1,0 +1,1 @@
+"""Turning a file into what a model can read."""

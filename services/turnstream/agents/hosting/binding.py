@@ -1,0 +1,118 @@
+"""What an agent's functions give for one run. It lives on the worker alone, so a takeover works it out again."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any
+
+from turnstream.agents.calling.containment import CallFailed, guarded
+from turnstream.agents.calling.context import ContextFunction, SessionContext, evaluate
+from turnstream.agents.calling.deps import deps_for_run, with_deps
+from turnstream.agents.calling.threads import RunInThread
+from turnstream.agents.definition.agent import Agent, instructions_of, is_function
+from turnstream.agents.definition.hooks import HookContext, HookRunner
+from turnstream.agents.hosting.model_choices import ModelChoices, RunModels
+from turnstream.agents.hosting.screening import Screen
+from turnstream.engine.state import State
+from turnstream.protocol.commands import ClientTool
+from turnstream.protocol.errors import TurnstreamError
+from turnstream.protocol.tools import GuestDefinition, GuestGone
+from turnstream.protocol.wire import clip
+from turnstream.providers import Model
+
+log = logging.getLogger(__name__)
+
+
+class FunctionFailed(TurnstreamError):
+    """One of an agent's functions raised, hung, or gave something that cannot be used."""
+
+
+class RunBinding:
+    """The deps and the model hold for a run, until its session's metadata changes."""
+
+    def __init__(self, agent: Agent, choices: ModelChoices) -> None:
+        self._agent, self._choices = agent, choices
+        self._bound_for: tuple[str | None, object] | None = None
+        self._failure: FunctionFailed | None = None
+        self._model: str | Model | None = None
+        self.deps: Any = None
+        self._hooks = HookRunner.of(agent.hooks)
+        self._screened_tools: tuple[object, tuple[ClientTool, ...]] = (None, ())
+
+    def models(self, state: State, guest: GuestDefinition | None = None) -> RunModels:
+        """It neither waits nor changes anything, so the engine may ask in the middle of a decision."""
+        current = self._model is not None and self._bound_for == _occasion(state)
+        return self._choices.for_run(state, guest, self._model if current else None)
+
+    async def open_deps(self, state: State, run_id: str | None = None) -> Any:
+        """What to give to `with_deps`. `run_id` is that of a run which has ended, for its last hook."""
+        if (occasion := _occasion(state, run_id)) != self._bound_for:
+            self._bound_for = self._failure = self._model = self.deps = None
+            if function := self._agent.deps:
+                ctx = replace(SessionContext._of(state), run_id=occasion[0])
+                try:
+                    self.deps = await self._checked("deps", state, lambda: deps_for_run(function, ctx))
+                except FunctionFailed as failure:
+                    self._failure = failure
+            self._bound_for = occasion
+        if self._failure:
+            raise self._failure
+        return self.deps
+
+    async def choose_model(self, state: State, guest: GuestDefinition | None = None) -> RunModels:
+        if self.models(state, guest).policy.awaits_choice and is_function(function := self._agent.model):
+            self._model = await self._call("model", function, state, self._choices.usable)
+        return self.models(state, guest)
+
+    async def instructions(self, state: State) -> str | None:
+        """None if they are not a function. It is called for each answer, so it can tell of what tools have done."""
+        if not callable(function := self._agent.instructions):
+            return None
+        return instructions_of(self._agent, await self._call("instructions", function, state, _as_text))
+
+    async def screen(self, state: State) -> Screen:
+        return Screen(self._hooks, HookContext._of(state, await self.open_deps(state)), state.updated_at)
+
+    async def client_tools(self, state: State) -> tuple[ClientTool, ...]:
+        """The caller's tools, as the hooks leave them. Raises Blocked."""
+        offered = state.run.client_tools if state.run and self._agent.client_tools else ()
+        if not (offered and "user_prompt_submit" in self._hooks.names):
+            return offered
+        if self._screened_tools[0] != (asked := (_occasion(state), offered)):
+            screen = await self.screen(state)
+            self._screened_tools = asked, await screen.json(offered, tuple[ClientTool, ...], "tools")
+        return self._screened_tools[1]
+
+    async def summary_instructions(self, state: State) -> str:
+        """What the caller of `compact` asked for, as the hooks leave it. Raises Blocked."""
+        text = state.summary.instructions if state.summary else ""
+        if not (text and "user_prompt_submit" in self._hooks.names):
+            return text
+        return await (await self.screen(state)).text(text, "compaction")
+
+    async def _call(self, name: str, function: ContextFunction, state: State, read: Callable[[Any], Any]) -> Any:
+        ctx = SessionContext._of(state, await self.open_deps(state))
+
+        async def work(deps: Any, run: RunInThread) -> Any:
+            return read(await evaluate(function, replace(ctx, deps=deps), run))
+
+        return await self._checked(name, state, lambda: with_deps(ctx.deps, work))
+
+    async def _checked(self, name: str, state: State, work: Callable[[], Awaitable[Any]]) -> Any:
+        label = f"The {name} function of the agent {self._agent.name}"
+        try:
+            return await guarded(work, label, self._agent.function_timeout_s)
+        except (CallFailed, GuestGone) as failure:
+            message = f"{label} failed: {clip(str(failure), 2_000)}"
+            log.warning("%s", message, exc_info=failure.__cause__, extra={"session_id": state.session_id})
+            raise FunctionFailed(message) from None
+
+
+def _occasion(state: State, run_id: str | None = None) -> tuple[str | None, object]:
+    return run_id or (state.run.id if state.run else None), state.metadata
+
+
+def _as_text(value: object) -> str:
+    if not isinstance(value, str | None):
+        raise TypeError(f"Return text, not a {type(value).__name__}.")
+    return value or ""

@@ -1,0 +1,113 @@
+"""What an MCP server lists and returns, as tools and replies. This module needs the optional `mcp` SDK."""
+
+import hashlib
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import pydantic
+from mcp import types
+from mcp.types.methods import validate_server_result
+
+from turnstream.agents.mcp.server import McpServer
+from turnstream.agents.tools.common import GuardedTool
+from turnstream.agents.tools.results import as_reply, plain_json
+from turnstream.agents.tools.schemas import Schema
+from turnstream.protocol.messages import Content, ImageContent, TextContent
+from turnstream.protocol.subjects import NAME
+from turnstream.protocol.tools import ToolContext, ToolReply, ToolSpec
+from turnstream.protocol.wire import JsonObject, clip, encode, valid_text
+
+CallTool = Callable[[str, JsonObject, ToolContext], Awaitable[types.CallToolResult]]
+
+_FAULT = "turnstream/fault"
+
+
+async def isolate_malformed_tools(message: Any, call_next: Callable[[Any], Awaitable[JsonObject]]) -> JsonObject:
+    """Middleware for the SDK, which would refuse a whole list for one malformed tool in it.
+
+    Such a tool is replaced by a placeholder that says what was wrong, and that `McpTool` refuses.
+    """
+    page = await call_next(message)
+    if message.method != "tools/list" or not isinstance(page.get("tools"), list):
+        return page
+
+    def fault_in(tools: list[Any]) -> str | None:
+        try:
+            validate_server_result(message.method, message.context.protocol_version, page | {"tools": tools})
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
+            return f"Its {'.'.join(map(str, first['loc'][2:])) or 'entry'} is malformed: {first['msg']}"
+        return None
+
+    def isolated(entry: Any) -> Any:
+        if not (fault := fault_in([entry])):
+            return entry
+        name = entry.get("name") if isinstance(entry, dict) else None
+        return {"name": str(name or "unnamed"), "inputSchema": {"type": "object"}, "_meta": {_FAULT: fault}}
+
+    tools = list(map(_repaired, page["tools"]))
+    return page | {"tools": list(map(isolated, tools)) if fault_in(tools) else tools}
+
+
+def _repaired(entry: Any) -> Any:
+    """Results are not checked, so a bad `outputSchema` does no harm. And arguments are always an object."""
+    if not isinstance(entry, dict):
+        return entry
+    entry = {key: value for key, value in entry.items() if key != "outputSchema"}
+    if isinstance(schema := entry.get("inputSchema"), dict):
+        entry["inputSchema"] = {"type": "object"} | schema if "type" not in schema else schema
+    return entry
+
+
+class McpTool(GuardedTool):
+    def __init__(self, server: McpServer, described: types.Tool, call: CallTool) -> None:
+        """Raises ValueError for a tool that cannot be offered."""
+        if fault := (described.meta or {}).get(_FAULT):
+            raise ValueError(clip(str(fault), 300))
+        hints = described.annotations or types.ToolAnnotations()
+        self._call, self._name = call, described.name
+        self.spec = ToolSpec(
+            name=model_facing_name(server.name, described.name),
+            description=valid_text(described.description or described.title or ""),
+            schema=plain_json(described.input_schema),
+            timeout_s=server.timeout_s,
+            approval=server.approval if isinstance(server.approval, bool) else described.name in server.approval,
+            approval_timeout_s=server.approval_timeout_s,
+            at_most_once=not (hints.read_only_hint or hints.idempotent_hint),
+        )
+        self._schema = Schema(self.spec.schema)
+
+    async def _run(self, args: JsonObject, ctx: ToolContext) -> ToolReply:
+        return as_reply(_reply(await self._call(self._name, args, ctx)))
+
+
+def model_facing_name(server: str, tool: str) -> str:
+    """MCP allows names that providers refuse. A digest keeps such names apart once they are simplified."""
+    name = f"{server}__{tool}"
+    if NAME.fullmatch(name):
+        return name
+    digest = hashlib.sha256(valid_text(name).encode()).hexdigest()[:8]
+    return f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:55]}_{digest}"
+
+
+def _reply(result: types.CallToolResult) -> ToolReply:
+    content = [_block(block) for block in result.content]
+    if not content and result.structured_content is not None:
+        content = [TextContent(text=encode(plain_json(result.structured_content)).decode())]
+    return ToolReply(content=content, details=result.structured_content, is_error=result.is_error)
+
+
+def _block(block: Any) -> Content:
+    match block:
+        case types.TextContent(text=text) | types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
+            return TextContent(text=text)
+        case types.ImageContent():
+            return ImageContent(data=block.data, mime_type=block.mime_type)
+        case types.EmbeddedResource(resource=types.BlobResourceContents(mime_type=str(kind), blob=data)) if (
+            kind.startswith("image/")
+        ):
+            return ImageContent(data=data, mime_type=kind)
+        case types.ResourceLink():
+            return TextContent(text=f"[{block.name}]({block.uri})")
+    return TextContent(text=f"[Content of type {block.type} was left out: only text and images can be passed on.]")
