@@ -16,8 +16,8 @@ from turnstream.protocol.messages import ImageContent, ThinkingContent, ToolCall
 from turnstream.protocol.tools import ToolSpec
 from turnstream.protocol.wire import encode
 from turnstream.providers import Model, ModelRequest
-from turnstream.providers.calls import DIALECTS
-from turnstream.providers.form import first_form
+from turnstream.providers.dialects.form import first_form
+from turnstream.providers.http.calls import DIALECTS
 
 MODELS = {
     "main": Model(api="anthropic-messages", id="claude-sonnet-4-5", reasoning=True),

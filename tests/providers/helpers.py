@@ -15,8 +15,8 @@ from turnstream.protocol.messages import (
 )
 from turnstream.protocol.tools import ToolSpec
 from turnstream.providers import Draft, Model, ModelError, ModelRequest
-from turnstream.providers.calls import DIALECTS
-from turnstream.providers.form import first_form
+from turnstream.providers.dialects.form import first_form
+from turnstream.providers.http.calls import DIALECTS
 
 ANTHROPIC, CHAT, RESPONSES = "anthropic-messages", "openai-chat", "openai-responses"
 ADD = ToolSpec(name="add", description="Add.", schema={"type": "object", "properties": {"a": {"type": "integer"}}})

@@ -14,7 +14,7 @@ import pytest
 from tests.providers.helpers import ANTHROPIC, CHAT, request, user
 from tests.support.model_server import ModelServer
 from turnstream.providers import Draft, Providers
-from turnstream.providers.transport import EAGER_READS
+from turnstream.providers.http.transport import EAGER_READS
 
 
 async def test_the_key_is_sent_as_each_vendor_wants_it(caller, server, api, monkeypatch):
@@ -75,7 +75,7 @@ async def test_calls_run_at_once_and_their_connections_are_closed_at_the_end(ser
 )
 async def test_proxy_variables_apply_except_on_loopback(caller, server, monkeypatch, loopback, no_proxy, proxied):
     if not loopback:
-        monkeypatch.setattr("turnstream.providers.endpoint._is_loopback", lambda host: False)
+        monkeypatch.setattr("turnstream.providers.http.endpoint._is_loopback", lambda host: False)
     async with ModelServer() as proxy:
         monkeypatch.setenv("http_proxy", proxy.url)
         monkeypatch.setenv("no_proxy", no_proxy)
@@ -93,7 +93,7 @@ async def test_an_answer_that_is_whole_counts_though_the_connection_then_breaks(
 
 
 async def test_tokens_that_trickle_in_share_updates_and_the_end_waits_for_no_timer(caller, monkeypatch):
-    monkeypatch.setattr("turnstream.providers.transport.GATHER_S", 10**9)
+    monkeypatch.setattr("turnstream.providers.http.transport.GATHER_S", 10**9)
     deltas, text = [], " ".join(["word"] * 30)
 
     async def publish(updates):

@@ -4,7 +4,8 @@ import pytest
 
 from tests.providers.helpers import CHAT, Watched, request
 from turnstream.protocol.messages import text_of
-from turnstream.providers import HttpProvider, ModelError, ProviderModel, Providers, gate
+from turnstream.providers import HttpProvider, ModelError, ProviderModel, Providers
+from turnstream.providers.chain import gate
 from turnstream.testing import Hold, ScriptedModel
 
 DOWN = ModelError("transient", "Down.")
@@ -87,7 +88,7 @@ async def test_the_next_model_is_asked_at_once_and_later_calls_begin_with_it(tro
 
 
 async def test_a_model_is_first_again_once_it_has_rested(monkeypatch):
-    monkeypatch.setattr("turnstream.providers.chain.UNHEALTHY_S", 0)
+    monkeypatch.setattr("turnstream.providers.chain.links.UNHEALTHY_S", 0)
     providers, main, spare = Providers(), ScriptedModel(DOWN, "Back."), ScriptedModel("Hi.")
     await ask(providers, main, spare)
     assert (await ask(providers, main, spare))._answered_by is main

@@ -7,8 +7,8 @@ import time
 import pytest
 
 from tests.providers.helpers import ANTHROPIC, CHAT, PNG, answer, call, request, result, user
-from turnstream.providers.failures import Failure
-from turnstream.providers.negotiation import MAX_AMENDMENTS
+from turnstream.providers.dialects.failures import Failure
+from turnstream.providers.dialects.negotiation import MAX_AMENDMENTS
 
 
 def error(message="x", **fields):

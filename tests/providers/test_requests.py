@@ -11,8 +11,8 @@ from tests.providers.helpers import ADD, ANTHROPIC, CHAT, PNG, RESPONSES, answer
 from tests.support.validators import validate
 from turnstream.protocol.messages import ImageContent, ThinkingContent, ThinkingLevel
 from turnstream.providers import named_model
-from turnstream.providers.form import first_form
-from turnstream.providers.history import encoded_turns
+from turnstream.providers.dialects.form import first_form
+from turnstream.providers.dialects.history import encoded_turns
 
 SIGNED = ThinkingContent(thinking="So.", thinking_signature="c2ln")
 REASONING = ThinkingContent(thinking="", thinking_signature='{"id": "r", "summary": [], "encrypted_content": "x"}')

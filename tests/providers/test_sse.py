@@ -1,7 +1,7 @@
 import pytest
 
 from turnstream.providers import ModelError
-from turnstream.providers.sse import MAX_FRAME_BYTES, FrameSplitter
+from turnstream.providers.http.sse import MAX_FRAME_BYTES, FrameSplitter
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])

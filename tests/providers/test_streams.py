@@ -127,7 +127,7 @@ async def test_a_stream_that_does_not_finish_its_answer_is_a_failed_attempt(call
 
 
 async def test_a_whole_answer_stands_when_the_connection_then_drops_or_hangs(caller, api, monkeypatch):
-    monkeypatch.setattr("turnstream.providers.calls.TRAILER_WAIT_S", 0.01)
+    monkeypatch.setattr("turnstream.providers.http.calls.TRAILER_WAIT_S", 0.01)
     for fault in ({"cut": 1}, {"hold": "never"}):
         draft = await caller.ask(api, {"raw": [frame(TEXT[api]("Hi")) + frame(END[api])]} | fault)
         assert draft.steps() == [("text_start", 0), ("text_delta", 0, "Hi"), ("text_end", 0)]

@@ -3,7 +3,7 @@ import pytest
 from pydantic import TypeAdapter
 
 from turnstream.protocol.tools import ToolSpec
-from turnstream.providers.tool_schemas import object_schema
+from turnstream.providers.dialects.tool_schemas import object_schema
 
 TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
 

@@ -10,8 +10,8 @@ import httpx
 import pytest
 
 from tests.providers.helpers import CHAT
-from turnstream.providers.endpoint import _proxy_for
-from turnstream.providers.transport import _as_httpx_errors
+from turnstream.providers.http.endpoint import _proxy_for
+from turnstream.providers.http.transport import _as_httpx_errors
 
 
 @asynccontextmanager
@@ -31,7 +31,7 @@ async def proxy_that_answers(status):
     [("https", 407, "final"), ("http", 407, "final"), ("https", 403, "final"), ("https", 502, "transient")],
 )
 async def test_a_proxys_refusal_is_final_and_its_outage_is_not(caller, server, monkeypatch, scheme, status, kind):
-    monkeypatch.setattr("turnstream.providers.endpoint._is_loopback", lambda host: False)
+    monkeypatch.setattr("turnstream.providers.http.endpoint._is_loopback", lambda host: False)
     async with proxy_that_answers(status) as proxy:
         monkeypatch.setenv(f"{scheme}_proxy", proxy)
         monkeypatch.setenv("no_proxy", "")

@@ -7,10 +7,10 @@ from typing import Any, Protocol, cast, runtime_checkable
 from pydantic import PrivateAttr
 
 from turnstream.protocol.errors import ConfigError
-from turnstream.providers.dialect import stalled
+from turnstream.providers.dialects.dialect import stalled
+from turnstream.providers.dialects.failures import Failure
 from turnstream.providers.draft import Draft
 from turnstream.providers.errors import ModelError
-from turnstream.providers.failures import Failure
 from turnstream.providers.models import LocalModel, Model
 from turnstream.providers.provider import Provider
 from turnstream.providers.request import ModelRequest
@@ -52,7 +52,7 @@ class ProviderModel(LocalModel):
             self._provider = provider
             self._inner_variables = inner._secret_variables() if isinstance(inner, Model) else []
         elif isinstance(provider, PydanticAiModel):
-            from turnstream.providers import bridge
+            from turnstream.providers.dialects import bridge
 
             theirs = cast(Any, provider)
             super().__init__(**bridge.settings_of(theirs) | settings)

@@ -15,7 +15,7 @@ from turnstream.protocol.wire import JsonObject, encode
 from turnstream.providers.blocks import BlockWriter, Publish
 
 if TYPE_CHECKING:
-    from turnstream.providers.meter import Payer
+    from turnstream.providers.chain.meter import Payer
     from turnstream.providers.models import Model
 
 

@@ -11,7 +11,7 @@ from turnstream.protocol.events import AssistantMessageEvent, MessageUpdate
 from turnstream.protocol.replies import PartialAnswer
 from turnstream.provider_door import ProviderDoor
 from turnstream.providers import Draft, LocalModel, Model, ModelError, ModelRequest
-from turnstream.providers.chain import ANY_FIT, Fit
+from turnstream.providers.chain.links import ANY_FIT, Fit
 from turnstream.providers.request import as_json
 from turnstream.secrecy import SECRETS
 from turnstream.store.work.claims import LaneClaim

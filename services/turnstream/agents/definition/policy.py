@@ -12,7 +12,7 @@ from turnstream.protocol.errors import CommandError
 from turnstream.protocol.replies import AgentInfo
 from turnstream.protocol.tools import GuestDefinition
 from turnstream.providers import Model, is_named_model
-from turnstream.providers.meter import unanswered_usage
+from turnstream.providers.chain.meter import unanswered_usage
 from turnstream.providers.names import NAME_FORMS
 
 

@@ -6,17 +6,17 @@ from typing import Any, Self
 import httpx
 
 from turnstream.protocol.tools import TRACEPARENT_HEADER
-from turnstream.providers import anthropic_messages, openai_chat, openai_responses
 from turnstream.providers.credentials import all_headers, secrets_of
-from turnstream.providers.dialect import Dialect, StreamReader, stalled
+from turnstream.providers.dialects import anthropic_messages, openai_chat, openai_responses
+from turnstream.providers.dialects.dialect import Dialect, StreamReader, stalled
+from turnstream.providers.dialects.failures import MAX_ERROR_BODY_BYTES, Failure
+from turnstream.providers.dialects.negotiation import Negotiator
 from turnstream.providers.draft import Draft
-from turnstream.providers.endpoint import SERVICE_ENDPOINTS, Endpoint, Endpoints
 from turnstream.providers.errors import ModelError
-from turnstream.providers.failures import MAX_ERROR_BODY_BYTES, Failure
+from turnstream.providers.http.endpoint import SERVICE_ENDPOINTS, Endpoint, Endpoints
+from turnstream.providers.http.sse import FrameSplitter
 from turnstream.providers.models import Model
-from turnstream.providers.negotiation import Negotiator
 from turnstream.providers.request import ModelRequest
-from turnstream.providers.sse import FrameSplitter
 from turnstream.secrecy import SECRETS
 
 DIALECTS: dict[str, Dialect] = {

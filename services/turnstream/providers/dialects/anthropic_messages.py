@@ -24,15 +24,15 @@ from turnstream.protocol.messages import (
 )
 from turnstream.protocol.wire import JsonObject, encode, parse_object, valid_json
 from turnstream.providers.blocks import Block
-from turnstream.providers.dialect import Part, StreamReader, note_stop_reason, read_part, with_settings
+from turnstream.providers.dialects.dialect import Part, StreamReader, note_stop_reason, read_part, with_settings
+from turnstream.providers.dialects.failures import Failure
+from turnstream.providers.dialects.form import Form
+from turnstream.providers.dialects.history import encoded_turns, json_body, sendable
+from turnstream.providers.dialects.openai_shared import stored_json
+from turnstream.providers.dialects.tool_schemas import object_schema
 from turnstream.providers.draft import Draft, token_usage
-from turnstream.providers.failures import Failure
-from turnstream.providers.form import Form
-from turnstream.providers.history import encoded_turns, json_body, sendable
 from turnstream.providers.models import Model
-from turnstream.providers.openai_shared import stored_json
 from turnstream.providers.request import ModelRequest
-from turnstream.providers.tool_schemas import object_schema
 
 PATH = "/v1/messages"
 

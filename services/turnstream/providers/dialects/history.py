@@ -23,7 +23,7 @@ from turnstream.protocol.messages import (
     UserMessage,
 )
 from turnstream.protocol.wire import JsonObject, encode
-from turnstream.providers.form import Form
+from turnstream.providers.dialects.form import Form
 from turnstream.providers.models import Model
 from turnstream.providers.request import ModelRequest
 

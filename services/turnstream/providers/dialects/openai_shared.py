@@ -5,7 +5,7 @@ from typing import TypeVar
 import msgspec
 
 from turnstream.protocol.messages import File, ImageContent, Usage
-from turnstream.providers.dialect import Part
+from turnstream.providers.dialects.dialect import Part
 from turnstream.providers.draft import token_usage
 
 T = TypeVar("T")

@@ -53,7 +53,9 @@ class Endpoint:
             await self._transport.aclose()
 
     def _new_transport(self) -> httpx.AsyncBaseTransport:
-        from turnstream.providers.transport import AiohttpTransport  # It is slow to import, and few commands need it.
+        from turnstream.providers.http.transport import (
+            AiohttpTransport,  # It is slow to import, and few commands need it.
+        )
 
         try:
             if not self._proxy or self._proxy.startswith(("http://", "https://")):

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 from msgspec.structs import replace
 
-from turnstream.providers.failures import Failure
+from turnstream.providers.dialects.failures import Failure
 from turnstream.providers.models import Effort, Model, nearest_effort
 from turnstream.providers.names import version_of
 from turnstream.providers.request import ModelRequest

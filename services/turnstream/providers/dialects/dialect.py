@@ -9,10 +9,10 @@ import msgspec
 
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import JsonObject, check_value_count
+from turnstream.providers.dialects.failures import MAX_ERROR_BODY_BYTES, Failure
+from turnstream.providers.dialects.form import Form
 from turnstream.providers.draft import Draft
 from turnstream.providers.errors import ModelError
-from turnstream.providers.failures import MAX_ERROR_BODY_BYTES, Failure
-from turnstream.providers.form import Form
 from turnstream.providers.models import Model
 from turnstream.providers.request import ModelRequest
 

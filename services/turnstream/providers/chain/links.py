@@ -17,13 +17,13 @@ from cachetools import LRUCache
 from msgspec.structs import replace
 
 from turnstream.protocol.messages import Usage
-from turnstream.providers.calls import HttpProvider
+from turnstream.providers.chain.gate import Gate, rate_limit_s
+from turnstream.providers.chain.meter import Meter
 from turnstream.providers.credentials import secrets_of
 from turnstream.providers.draft import Draft
-from turnstream.providers.endpoint import SERVICE_ENDPOINTS, Endpoints
 from turnstream.providers.errors import ModelError, NotAdmitted
-from turnstream.providers.gate import Gate, rate_limit_s
-from turnstream.providers.meter import Meter
+from turnstream.providers.http.calls import HttpProvider
+from turnstream.providers.http.endpoint import SERVICE_ENDPOINTS, Endpoints
 from turnstream.providers.models import LocalModel, Model
 from turnstream.providers.provider import Provider
 from turnstream.providers.request import ModelRequest

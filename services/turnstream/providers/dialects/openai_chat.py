@@ -21,13 +21,11 @@ from turnstream.protocol.messages import (
 )
 from turnstream.protocol.wire import JsonObject, encode, valid_json
 from turnstream.providers.blocks import Block
-from turnstream.providers.dialect import Part, StreamReader, note_stop_reason, with_settings
-from turnstream.providers.draft import Draft
-from turnstream.providers.failures import Failure
-from turnstream.providers.form import Form
-from turnstream.providers.history import FILLER, encoded_turns, json_body, sendable
-from turnstream.providers.models import Model
-from turnstream.providers.openai_shared import (
+from turnstream.providers.dialects.dialect import Part, StreamReader, note_stop_reason, with_settings
+from turnstream.providers.dialects.failures import Failure
+from turnstream.providers.dialects.form import Form
+from turnstream.providers.dialects.history import FILLER, encoded_turns, json_body, sendable
+from turnstream.providers.dialects.openai_shared import (
     CacheCounts,
     PromptDetails,
     bearer,
@@ -36,8 +34,10 @@ from turnstream.providers.openai_shared import (
     stored_json,
     usage_of,
 )
+from turnstream.providers.dialects.tool_schemas import object_schema
+from turnstream.providers.draft import Draft
+from turnstream.providers.models import Model
 from turnstream.providers.request import ModelRequest
-from turnstream.providers.tool_schemas import object_schema
 
 PATH = "/chat/completions"
 headers = bearer

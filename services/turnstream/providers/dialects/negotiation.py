@@ -6,9 +6,9 @@ from typing import Generic, TypeVar
 
 from msgspec.structs import replace
 
+from turnstream.providers.dialects.failures import Failure
+from turnstream.providers.dialects.form import Form, first_form, guessed_forms, other_forms
 from turnstream.providers.draft import Draft
-from turnstream.providers.failures import Failure
-from turnstream.providers.form import Form, first_form, guessed_forms, other_forms
 from turnstream.providers.models import Model
 from turnstream.providers.request import ModelRequest
 

@@ -32,16 +32,16 @@ from turnstream.protocol.tools import TRACEPARENT_HEADER
 from turnstream.protocol.wire import JsonObject, encode
 from turnstream.providers.blocks import Block, BlockWriter
 from turnstream.providers.credentials import all_headers
-from turnstream.providers.dialect import PAUSED, note_stop_reason
+from turnstream.providers.dialects.dialect import PAUSED, note_stop_reason
+from turnstream.providers.dialects.failures import Failure
+from turnstream.providers.dialects.form import Form
+from turnstream.providers.dialects.history import sendable, with_sendable_ids
+from turnstream.providers.dialects.negotiation import Negotiator
+from turnstream.providers.dialects.openai_shared import stored_json
+from turnstream.providers.dialects.tool_schemas import object_schema
 from turnstream.providers.draft import Draft, token_usage
-from turnstream.providers.failures import Failure
-from turnstream.providers.form import Form
-from turnstream.providers.history import sendable, with_sendable_ids
 from turnstream.providers.models import Model
-from turnstream.providers.negotiation import Negotiator
-from turnstream.providers.openai_shared import stored_json
 from turnstream.providers.request import ModelRequest
-from turnstream.providers.tool_schemas import object_schema
 from turnstream.secrecy import SECRETS, Secret
 
 # What Pydantic AI has made of an error, in the codes by which a Failure is judged.

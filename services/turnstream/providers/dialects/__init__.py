@@ -1,0 +1,1 @@
+"""What each kind of model server is sent, and how its answers and errors are read."""

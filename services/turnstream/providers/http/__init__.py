@@ -1,0 +1,1 @@
+"""One HTTP call to a model's server."""
