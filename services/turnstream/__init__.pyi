@@ -32,11 +32,11 @@ from turnstream.client import RunResult as RunResult
 from turnstream.client import Session as Session
 from turnstream.client import SessionView as SessionView
 from turnstream.client import connect as connect
-from turnstream.client.sync import SyncClient as SyncClient
-from turnstream.client.sync import SyncFeed as SyncFeed
-from turnstream.client.sync import SyncInputQueue as SyncInputQueue
-from turnstream.client.sync import SyncSession as SyncSession
-from turnstream.client.sync import connect_sync as connect_sync
+from turnstream.client.sync.classes import SyncClient as SyncClient
+from turnstream.client.sync.classes import SyncFeed as SyncFeed
+from turnstream.client.sync.classes import SyncInputQueue as SyncInputQueue
+from turnstream.client.sync.classes import SyncSession as SyncSession
+from turnstream.client.sync.classes import connect_sync as connect_sync
 from turnstream.gateway.user_tokens import user_token as user_token
 from turnstream.protocol import events as events
 from turnstream.protocol import messages as messages

@@ -20,4 +20,4 @@ async def client(nats_url, namespace):
 
 @pytest.fixture
 def short_silence(monkeypatch):
-    monkeypatch.setattr("turnstream.client.live.SILENCE_S", 0.05)
+    monkeypatch.setattr("turnstream.client.following.live.SILENCE_S", 0.05)

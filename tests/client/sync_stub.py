@@ -1,4 +1,4 @@
-"""Writes `client/sync.pyi` from the async classes: python -m tests.client.sync_stub"""
+"""Writes `client/sync/classes.pyi` from the async classes: python -m tests.client.sync_stub"""
 
 import ast
 import re
@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 FOLDER = Path(__file__).parents[2] / "services" / "turnstream" / "client"
-STUB = FOLDER / "sync.pyi"
+STUB = FOLDER / "classes.pyi"
 
 ATTRIBUTES = {"Client": "namespace: str", "Session": "created: bool", "InputQueue": "", "Feed": "hash: str | None"}
 PROTOCOL_METHODS = {"__aenter__": "__enter__", "__aexit__": "__exit__", "__aiter__": "__iter__"}

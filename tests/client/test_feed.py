@@ -69,7 +69,7 @@ async def test_only_the_types_that_were_asked_for_come(api, client, publish, typ
 
 
 async def test_a_slow_handler_keeps_its_event(api, client, publish, monkeypatch):
-    monkeypatch.setattr("turnstream.client.feed.LEASE_S", 0.6)
+    monkeypatch.setattr("turnstream.client.feed.reader.LEASE_S", 0.6)
     await publish(api.commit())
 
     async with client.feed(durable="slow") as feed:
@@ -177,7 +177,7 @@ async def test_an_event_that_reuses_a_seq_after_a_restore_has_a_key_of_its_own(a
 
 
 async def test_a_reader_works_in_a_domain_and_within_the_servers_consumer_limits(tmp_path, monkeypatch):
-    monkeypatch.setattr("turnstream.client.feed._FETCH_S", 60)  # So that a request which waits fails the test.
+    monkeypatch.setattr("turnstream.client.feed.reader._FETCH_S", 60)  # So that a request which waits fails the test.
     config = "jetstream { domain: hub, limits { max_request_batch: 4, max_ack_pending: 6 } }"
     with NatsServer(tmp_path, config) as server:
         options = turnstream.NatsOptions(jetstream_domain="hub")
@@ -191,7 +191,7 @@ async def test_a_reader_works_in_a_domain_and_within_the_servers_consumer_limits
 
 
 async def test_a_reader_outlasts_the_deletion_of_its_consumer(api, client, publish, monkeypatch):
-    monkeypatch.setattr("turnstream.client.feed._FETCH_S", 0.3)
+    monkeypatch.setattr("turnstream.client.feed.reader._FETCH_S", 0.3)
     await publish(api.commit())
 
     async with client.feed(durable="audit") as feed:

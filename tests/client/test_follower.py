@@ -100,7 +100,7 @@ async def test_what_is_not_an_event_is_passed_over(api, followed):
 
 
 async def test_a_reader_that_falls_behind_loses_deltas_and_no_logged_event(api, client, followed, monkeypatch):
-    monkeypatch.setattr("turnstream.client.live.MAX_BUFFERED_EVENTS", 3)
+    monkeypatch.setattr("turnstream.client.following.live.MAX_BUFFERED_EVENTS", 3)
     log = [api.commit() for _ in range(8)]
 
     await api.announce(delta(1, 0), *log)

@@ -9,7 +9,7 @@ from tests.support.nats import NatsServer
 from tests.support.waiting import until
 from turnstream.agents import Agent, Capability, GuestGone, Hooks, RemoteTool, fetch_guest, host, tool
 from turnstream.agents.tools import remote
-from turnstream.client.hosting import serve_guest, serve_tools
+from turnstream.client.serving.hosting import serve_guest, serve_tools
 from turnstream.protocol.errors import ConfigError
 from turnstream.protocol.subjects import Subjects
 from turnstream.protocol.tools import ToolContext

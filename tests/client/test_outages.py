@@ -17,7 +17,7 @@ from turnstream.client.connection import open_connection
 async def site(tmp_path, monkeypatch, short_silence):
     """A server, an api service on it, and a client whose commands give up at once."""
     monkeypatch.setattr("turnstream.client.outage.QUIET_FOR_S", 0.3)
-    monkeypatch.setattr("turnstream.client.feed._FETCH_S", 0.2)
+    monkeypatch.setattr("turnstream.client.feed.reader._FETCH_S", 0.2)
     with NatsServer(tmp_path) as server:
         nc = await open_connection(server.url, name="stand-in")
         async with turnstream.connect(server.url, retry_for_s=0) as client:

@@ -172,7 +172,7 @@ async def test_a_run_outlives_its_caller_and_resume_pending_joins_it(client, ses
 
 @pytest.mark.parametrize("agent", [None, Agent(name="visitor")])
 async def test_a_run_repeated_under_its_request_id_gives_the_first_result_at_once(session, model, agent, monkeypatch):
-    monkeypatch.setattr("turnstream.client.live.SILENCE_S", 3_600)
+    monkeypatch.setattr("turnstream.client.following.live.SILENCE_S", 3_600)
     model.add("Once.")
     job = {"input": "hi", "agent": agent, "request_id": "job-1"}
 

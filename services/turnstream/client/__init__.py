@@ -2,7 +2,7 @@
 
 from turnstream.client.client import Client, connect
 from turnstream.client.connection import NatsOptions
-from turnstream.client.feed import Feed
+from turnstream.client.feed.reader import Feed
 from turnstream.client.session import InputQueue, Session
 from turnstream.client.values import (
     CancellationToken,

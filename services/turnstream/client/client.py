@@ -13,11 +13,11 @@ from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 from nats.aio.client import Client as Nats
 
-from turnstream.client import hosting
 from turnstream.client.connection import NatsOptions, domain_api, jetstream_api, open_connection
-from turnstream.client.feed import Feed
-from turnstream.client.follower import follow
+from turnstream.client.feed.reader import Feed
+from turnstream.client.following.follower import follow
 from turnstream.client.requests import RETRY_FOR_S, Requester, check_session_id
+from turnstream.client.serving import hosting
 from turnstream.client.session import Session
 from turnstream.protocol.commands import (
     Create,

@@ -8,12 +8,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from turnstream.client.follower import Position, in_order
-from turnstream.client.hosting import Guest, serve_guest
-from turnstream.client.live import SILENCE_S, Listener, listen
+from turnstream.client.following.follower import Position, in_order
+from turnstream.client.following.live import SILENCE_S, Listener, listen
+from turnstream.client.following.partial import typed_events
 from turnstream.client.outputs import schema_of, typed_output
-from turnstream.client.partial import typed_events
 from turnstream.client.requests import Requester
+from turnstream.client.serving.hosting import Guest, serve_guest
 from turnstream.client.values import CancellationToken, RunCancelled, RunFailed, RunResult
 from turnstream.protocol.commands import Abort, GetState, Prompt, ResumePending
 from turnstream.protocol.errors import CommandError

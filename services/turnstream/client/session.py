@@ -4,11 +4,11 @@ from collections.abc import AsyncGenerator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, cast, overload
 
 from turnstream.client.fields import as_command_block, direction_fields, input_fields, prompt_fields
-from turnstream.client.follower import follow
-from turnstream.client.hosting import Guest
-from turnstream.client.partial import typed_events
+from turnstream.client.following.follower import follow
+from turnstream.client.following.partial import typed_events
 from turnstream.client.requests import Reply, Requester
 from turnstream.client.runs import Run
+from turnstream.client.serving.hosting import Guest
 from turnstream.client.values import UNTYPED, CancellationToken, Input, OutputT, RunControls, RunResult, SessionView
 from turnstream.protocol import commands, replies
 from turnstream.protocol.errors import CommandError

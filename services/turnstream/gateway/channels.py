@@ -15,8 +15,8 @@ from functools import cached_property
 import msgspec
 
 from turnstream.client import Client
-from turnstream.client.deltas import DeltaId, PartialSource
-from turnstream.client.follower import LogWentBack, follow
+from turnstream.client.following.deltas import DeltaId, PartialSource
+from turnstream.client.following.follower import LogWentBack, follow
 from turnstream.client.requests import is_stub
 from turnstream.gateway.views import View
 from turnstream.pools import Pool

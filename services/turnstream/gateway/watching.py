@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator
 
 from msgspec import Raw
 
-from turnstream.client.deltas import DeltaCursor, DeltaId, Partial
+from turnstream.client.following.deltas import DeltaCursor, DeltaId, Partial
 from turnstream.gateway.channels import Frame, Mailbox
 from turnstream.gateway.door import Door
 from turnstream.protocol.http import LogRestored

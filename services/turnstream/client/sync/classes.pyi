@@ -8,7 +8,7 @@ from msgspec import UnsetType
 from typing_extensions import TypeForm
 
 from turnstream.client.connection import NatsOptions
-from turnstream.client.hosting import Guest
+from turnstream.client.serving.hosting import Guest
 from turnstream.client.session import ScheduleOptions, WriteOptions
 from turnstream.client.values import CancellationToken, Input, OutputT, RunControls, RunResult, SessionView
 from turnstream.protocol import commands, replies

@@ -14,7 +14,7 @@ from nats.aio.msg import Msg
 from nats.js import JetStreamContext
 from nats.js.api import DEFAULT_PREFIX
 
-from turnstream.client.feed_consumer import NANOSECONDS, FeedConsumer, Types
+from turnstream.client.feed.consumer import NANOSECONDS, FeedConsumer, Types
 from turnstream.client.requests import Requester, is_stub
 from turnstream.protocol.commands import GetState
 from turnstream.protocol.errors import CommandError

@@ -10,7 +10,7 @@ notices because the log no longer holds its last event, and raises `LogWentBack`
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from turnstream.client.live import Listener, listen
+from turnstream.client.following.live import Listener, listen
 from turnstream.client.requests import Requester, is_stub
 from turnstream.protocol.commands import GetEvents
 from turnstream.protocol.errors import CommandError

@@ -10,7 +10,7 @@ from nats.aio.msg import Msg
 from typing_extensions import TypeVar
 
 from turnstream.client.nats_py import max_body_bytes
-from turnstream.client.tool_server import ToolServer, unsubscribe
+from turnstream.client.serving.tool_server import ToolServer, unsubscribe
 from turnstream.protocol.commands import GuestRef
 from turnstream.protocol.errors import ConfigError
 from turnstream.protocol.subjects import Subjects

@@ -6,7 +6,7 @@ from typing import cast
 
 from msgspec.structs import replace
 
-from turnstream.client.deltas import DeltaCursor, DeltaId, PartialSource
+from turnstream.client.following.deltas import DeltaCursor, DeltaId, PartialSource
 from turnstream.client.requests import Requester
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import AnyEvent, AssistantMessageEvent, MessageStart, MessageUpdate, typed_event

@@ -11,8 +11,8 @@ from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from typing import Any, ClassVar, Self, TypeVar, get_args, get_origin
 
 from turnstream.client.client import Client
-from turnstream.client.greenlets import LoopRunner
 from turnstream.client.session import Session
+from turnstream.client.sync.greenlets import LoopRunner
 from turnstream.protocol.errors import CommandError, TurnstreamError
 
 T = TypeVar("T")

@@ -2,10 +2,10 @@
 
 import functools
 
-from turnstream.client.blocking import Blocking, Portal
 from turnstream.client.client import Client, connect
-from turnstream.client.feed import Feed
+from turnstream.client.feed.reader import Feed
 from turnstream.client.session import InputQueue, Session
+from turnstream.client.sync.blocking import Blocking, Portal
 
 
 def _attribute(name):

@@ -1,0 +1,1 @@
+"""Reading the feed: the logged events of every session."""

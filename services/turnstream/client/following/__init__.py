@@ -1,0 +1,1 @@
+"""A session's events in order, from the live subjects and the log."""

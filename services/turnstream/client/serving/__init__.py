@@ -1,0 +1,1 @@
+"""Serving tools from the caller's process."""
