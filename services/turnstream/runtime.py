@@ -18,9 +18,9 @@ from nats.micro.service import Service
 from turnstream.agents import Agent, Config, Storage, Tenants, Workers
 from turnstream.agents.definition.digest import definition_digest
 from turnstream.api import serve_api
+from turnstream.bus.connection import open_connection
+from turnstream.bus.nats_py import flush
 from turnstream.client import Client, NatsOptions, connect
-from turnstream.client.connection import open_connection
-from turnstream.client.nats_py import flush
 from turnstream.clock import Clock, system_clock
 from turnstream.compaction import serve_compaction
 from turnstream.fanout import serve_fanout

@@ -11,9 +11,9 @@ from tests.support.desk import Session, refusal
 from tests.support.waiting import until
 from turnstream import Agent, connect, tool
 from turnstream.api.listing import paging, projection
+from turnstream.bus import bulk
 from turnstream.clock import system_clock
 from turnstream.store import Store
-from turnstream.store.jetstream import bulk
 from turnstream.store.lifecycle.rebuild import rebuild_catalog
 from turnstream.testing import Call, ScriptedModel
 

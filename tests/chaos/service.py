@@ -17,7 +17,7 @@ from tests.chaos.agent import make_agent, watch_claim_checks
 from tests.chaos.planner import make_agents
 from tests.chaos.planted import PLANTED
 from turnstream.agents import Config, Storage
-from turnstream.client.connection import open_connection
+from turnstream.bus.connection import open_connection
 from turnstream.protocol.errors import TurnstreamError
 from turnstream.runtime import running
 

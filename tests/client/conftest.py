@@ -2,7 +2,7 @@ import pytest
 
 import turnstream
 from tests.client.stand_in import StandIn
-from turnstream.client.connection import open_connection
+from turnstream.bus.connection import open_connection
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import turnstream
 from tests.support.nats import NatsServer, free_port
 from tests.support.waiting import until
 from turnstream import CommandError, ConfigError, NatsOptions
-from turnstream.client.connection import open_connection, redact
+from turnstream.bus.connection import open_connection, redact
 
 
 async def test_an_unreachable_server_is_one_line_without_the_password(caplog):

@@ -10,7 +10,7 @@ from tests.client.stand_in import SESSION, StandIn
 from tests.client.test_feed import publisher
 from tests.support.nats import NatsServer
 from tests.support.waiting import until
-from turnstream.client.connection import open_connection
+from turnstream.bus.connection import open_connection
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from tests.client.stand_in import SESSION, StandIn, error
 from tests.support.nats import NatsServer
 from tests.support.waiting import until
 from turnstream import CommandError, NatsOptions
-from turnstream.client.connection import open_connection
+from turnstream.bus.connection import open_connection
 
 
 async def refusal(call):

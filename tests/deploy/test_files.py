@@ -48,7 +48,7 @@ async def test_the_service_role_may_use_every_subject_that_the_services_need(tmp
             await rig.ask_for_refund(await rig.fork(session))
             await rig.api.call(session, "get_commands")
             await rig.listed()
-            monkeypatch.setattr("turnstream.store.jetstream.bulk.PIPELINE", 0)  # So that search needs a consumer.
+            monkeypatch.setattr("turnstream.bus.bulk.PIPELINE", 0)  # So that search needs a consumer.
             assert len(await rig.listed(waiting="approval")) == 1
             await rig.api.call(session, "delete", includeForks=True, wait=True)
 

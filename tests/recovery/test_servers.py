@@ -8,8 +8,8 @@ from tests.recovery.deployment import deployed, done_by
 from tests.recovery.servers import cluster_server
 from tests.store import raw
 from tests.support.nats import NatsCluster, NatsServer
+from turnstream.bus.server import check_server_version
 from turnstream.protocol.errors import ConfigError
-from turnstream.store.jetstream.server import check_server_version
 
 EVERYTHING = "api,turns,compaction,fanout"
 

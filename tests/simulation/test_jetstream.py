@@ -5,9 +5,9 @@ import random
 
 from tests.simulation.loop import Process, VirtualLoop
 from tests.simulation.network import Connection, Faults, Network
-from turnstream.client.connection import open_connection
-from turnstream.store.jetstream.bus import Bus, NoAnswer
-from turnstream.store.jetstream.streams import EXPECTED_SEQ, EXPECTED_SUBJECT_SEQ, Conflict, NoStream, Streams
+from turnstream.bus.connection import open_connection
+from turnstream.bus.core import Bus, NoAnswer
+from turnstream.bus.streams import EXPECTED_SEQ, EXPECTED_SUBJECT_SEQ, Conflict, NoStream, Streams
 
 
 async def answers_to_random_calls(nc, namespace):

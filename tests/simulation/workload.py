@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from tests.simulation.loop import Process
 from tests.simulation.network import Connection
 from tests.simulation.tenancy import TENANT_OF_KEY
+from turnstream.bus.core import Bus, NoAnswer
 from turnstream.protocol.errors import CommandError
-from turnstream.store.jetstream.bus import Bus, NoAnswer
 from turnstream.store.lifecycle.importing import import_session
 from turnstream.store.lifecycle.rebuild import rebuild_catalog
 

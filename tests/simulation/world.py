@@ -24,9 +24,9 @@ from tests.simulation.loop import PROCESS, Process, VirtualLoop
 from tests.simulation.network import Connection, Faults, Network
 from tests.simulation.stories import STORIES
 from turnstream.agents import Config, Storage, Tenants, Workers
+from turnstream.bus.core import NoAnswer
 from turnstream.protocol.errors import CommandError
 from turnstream.runtime import SERVICES, running
-from turnstream.store.jetstream.bus import NoAnswer
 
 STORM_S = 25
 FROZEN_IN_STORY_S = 45

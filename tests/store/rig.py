@@ -15,8 +15,8 @@ from turnstream.agents import Compaction, Storage
 from turnstream.clock import system_clock
 from turnstream.runtime import SERVICES
 from turnstream.store import Store
+from turnstream.store.backup import restoring, saving
 from turnstream.store.format.audit import Verifier, export_line, read_export
-from turnstream.store.lifecycle.backup import restoring, saving
 from turnstream.store.lifecycle.importing import import_session
 from turnstream.testing import Call, ScriptedModel
 

@@ -17,8 +17,8 @@ from tests.support.stack import Refused
 from tests.support.waiting import until
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import SessionDeleted
-from turnstream.store.jetstream.names import Shared
-from turnstream.store.lifecycle.backup import file, restoring, saving
+from turnstream.store.backup import file, restoring, saving
+from turnstream.store.names import Shared
 
 
 @pytest.mark.slow

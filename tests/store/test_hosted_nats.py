@@ -10,9 +10,9 @@ from tests.store.rig import hub_and_leaf, rigged
 from tests.support.nats import NatsServer
 from tests.support.stack import Refused, caller, replica
 from turnstream import Agent
+from turnstream.bus.core import NoAnswer
+from turnstream.bus.streams import Streams
 from turnstream.protocol.errors import ConfigError
-from turnstream.store.jetstream.bus import NoAnswer
-from turnstream.store.jetstream.streams import Streams
 from turnstream.testing import Hold
 
 

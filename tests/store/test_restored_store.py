@@ -12,10 +12,10 @@ from tests.store.rig import Rig, call, rigged
 from tests.support.nats import NatsServer
 from tests.support.stack import caller
 from tests.support.waiting import until
+from turnstream.bus.continuity import Interrupted
 from turnstream.engine import notes
 from turnstream.protocol import events as ev
 from turnstream.store import Store
-from turnstream.store.jetstream.continuity import Interrupted
 from turnstream.store.log import snapshots
 
 

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 from nats.aio.client import Client
 
-from turnstream.store.jetstream.streams import Streams
+from turnstream.bus.streams import Streams
 
 PAGE = 256
 TIME = "2026-01-01T00:00:00Z"

@@ -13,7 +13,7 @@ import nats.errors
 
 from tests.support.waiting import until
 from turnstream.agents import Config
-from turnstream.client.connection import open_connection
+from turnstream.bus.connection import open_connection
 from turnstream.clock import system_clock
 from turnstream.runtime import SERVICES, running
 

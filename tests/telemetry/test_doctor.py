@@ -14,7 +14,7 @@ from turnstream import Agent
 from turnstream.agents import Config
 from turnstream.agents.definition.digest import definition_digest
 from turnstream.cli.doctor.command import declare_doctor
-from turnstream.store.lifecycle.backup import unfinished
+from turnstream.store.backup import unfinished
 
 DEMO = Agent(name="default", model="demo")
 

@@ -14,9 +14,9 @@ from turnstream import Agent, Price, Tenants, serve, tool
 from turnstream.engine.state import State
 from turnstream.protocol.messages import Usage
 from turnstream.store import Store
+from turnstream.store.backup.restoring import restore
+from turnstream.store.backup.saving import back_up
 from turnstream.store.lifecycle import rebuild
-from turnstream.store.lifecycle.backup.restoring import restore
-from turnstream.store.lifecycle.backup.saving import back_up
 from turnstream.store.tables.spend import Spend
 from turnstream.testing import Call, Hold, ModelError, MovableClock, ScriptedModel
 

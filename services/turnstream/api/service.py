@@ -21,6 +21,7 @@ from turnstream.api.commands.handlers import Handlers
 from turnstream.api.commands.in_flight import InFlight, Job
 from turnstream.api.upkeep.retention import Retention
 from turnstream.api.upkeep.sweep import Sweep
+from turnstream.bus.streams import StoreFull
 from turnstream.engine.validation import validate
 from turnstream.pools import HOLDER_HEADER, Holder, on_behalf_of
 from turnstream.protocol import commands as cmd
@@ -30,8 +31,7 @@ from turnstream.protocol.subjects import ERROR_CODE_HEADER, ERROR_HEADER, NAME
 from turnstream.protocol.tools import TRACEPARENT
 from turnstream.protocol.wire import clip, encode, parse_object
 from turnstream.store import Store
-from turnstream.store.jetstream.streams import StoreFull
-from turnstream.store.lifecycle.backup import unfinished
+from turnstream.store.backup import unfinished
 
 logger = logging.getLogger(__name__)
 

@@ -7,17 +7,17 @@ from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
 from pathlib import Path
 
+from turnstream.bus.core import Bus
+from turnstream.bus.streams import Streams
 from turnstream.cli.files import input_file, opened, written_whole
 from turnstream.cli.hosting import open_store
 from turnstream.cli.options import add_common_options, connected
 from turnstream.cli.terminal import Progress, note, print_json
 from turnstream.client import Client
 from turnstream.protocol.errors import CommandError
-from turnstream.store.jetstream.bus import Bus
-from turnstream.store.jetstream.names import Names
-from turnstream.store.jetstream.streams import Streams
-from turnstream.store.lifecycle.backup import restoring, saving
-from turnstream.store.lifecycle.backup.file import Counts
+from turnstream.store.backup import restoring, saving
+from turnstream.store.backup.file import Counts
+from turnstream.store.names import Names
 
 
 def declare_backup(parser: ArgumentParser) -> None:

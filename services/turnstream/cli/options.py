@@ -11,8 +11,8 @@ from typing import Any
 
 import msgspec
 
+from turnstream.bus.connection import open_connection
 from turnstream.client import Client, NatsOptions
-from turnstream.client.connection import open_connection
 from turnstream.protocol.errors import CommandError, ConfigError
 from turnstream.protocol.limits import MAX_TEXT_CHARS
 from turnstream.protocol.subjects import DEFAULT_NAMESPACE, NAME, Subjects

@@ -11,12 +11,12 @@ from contextlib import AsyncExitStack, nullcontext, suppress
 from dataclasses import replace
 
 from turnstream.agents import Config
+from turnstream.bus.connection import redact
 from turnstream.cli import built_in, logs
 from turnstream.cli.hosting import check_may_host, keep_serving, load, require_key
 from turnstream.cli.options import add_common_options, connected, named_server, whole_number
 from turnstream.cli.supervisor import CHILD_VARIABLE, Supervised, supervise
 from turnstream.client import Client
-from turnstream.client.connection import redact
 from turnstream.protocol.errors import ConfigError
 from turnstream.runtime import SERVICES, running
 from turnstream.telemetry import otlp

@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
+from turnstream.bus.nats_py import flush
 from turnstream.cli.hosting import service
 from turnstream.cli.options import add_common_options, connected, session_id, whole_number
 from turnstream.cli.terminal import note
@@ -11,7 +12,6 @@ from turnstream.cli.transcript import (
     event_printer,
 )
 from turnstream.client import Client
-from turnstream.client.nats_py import flush
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.subjects import Subjects
 from turnstream.protocol.wire import JsonObject, parse_object

@@ -1,7 +1,7 @@
 """The Python client. It speaks to the services over NATS, and needs only `protocol`."""
 
+from turnstream.bus.connection import NatsOptions
 from turnstream.client.client import Client, connect
-from turnstream.client.connection import NatsOptions
 from turnstream.client.feed.reader import Feed
 from turnstream.client.session import InputQueue, Session
 from turnstream.client.values import (

@@ -13,7 +13,7 @@ from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 from nats.aio.client import Client as Nats
 
-from turnstream.client.connection import NatsOptions, domain_api, jetstream_api, open_connection
+from turnstream.bus.connection import NatsOptions, domain_api, jetstream_api, open_connection
 from turnstream.client.feed.reader import Feed
 from turnstream.client.following.follower import follow
 from turnstream.client.requests import RETRY_FOR_S, Requester, check_session_id

@@ -13,7 +13,7 @@ import nats.errors
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 
-from turnstream.client.nats_py import max_body_bytes
+from turnstream.bus.nats_py import max_body_bytes
 from turnstream.client.outage import Outage
 from turnstream.pools import HOLDER_HEADER, NOBODY, current_holder
 from turnstream.protocol.commands import (

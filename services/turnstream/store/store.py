@@ -8,21 +8,21 @@ from typing import Any, Self
 
 from nats.aio.client import Client as Connection
 
+from turnstream.bus.capacity import Capacity
+from turnstream.bus.core import Bus
+from turnstream.bus.server import check_jetstream, check_server_version
+from turnstream.bus.streams import Streams, TooManyStreams
 from turnstream.clock import Clock, system_clock
 from turnstream.engine.run import work
 from turnstream.engine.step import Step
 from turnstream.protocol.errors import CommandError, ConfigError
 from turnstream.store.format.commits import Commit
-from turnstream.store.jetstream.bus import Bus
-from turnstream.store.jetstream.capacity import Capacity
-from turnstream.store.jetstream.names import Names
-from turnstream.store.jetstream.server import check_jetstream, check_server_version
-from turnstream.store.jetstream.streams import Streams, TooManyStreams
 from turnstream.store.lifecycle import archive, rebuild
 from turnstream.store.lifecycle.live_limit import LiveStreamLimit
 from turnstream.store.log.logs import Logs
 from turnstream.store.log.restores import RestoreWatch
 from turnstream.store.log.session_log import LogHooks, SessionLog
+from turnstream.store.names import Names
 from turnstream.store.tables.notices import AT_REST_S, Notices
 from turnstream.store.tables.replicas import settle_replicas
 from turnstream.store.tables.room import Room

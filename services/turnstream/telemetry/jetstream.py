@@ -9,7 +9,7 @@ import nats.errors
 from msgspec import Struct
 from nats.aio.client import Client as Connection
 
-from turnstream.client.connection import jetstream_api
+from turnstream.bus.connection import jetstream_api
 from turnstream.protocol.wire import JsonObject, encode
 
 TIMEOUT_S = 2

@@ -7,11 +7,11 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from turnstream.agents import Config, host
 from turnstream.agents.definition.policy import info_of
+from turnstream.bus.streams import StoreFull
 from turnstream.pools import Holder, on_behalf_of
 from turnstream.protocol.errors import CommandError
 from turnstream.providers import Providers
 from turnstream.store import Store
-from turnstream.store.jetstream.streams import StoreFull
 from turnstream.store.work.claims import LaneClaim
 from turnstream.store.work.consumer import Consumer, Handler
 from turnstream.store.work.queues import Item

@@ -15,7 +15,7 @@ from nats.aio.msg import Msg
 from turnstream.agents.calling.containment import CallFailed, describe
 from turnstream.agents.calling.starting import confirm_start
 from turnstream.agents.tools.results import as_reply, error_reply
-from turnstream.client.nats_py import max_body_bytes
+from turnstream.bus.nats_py import max_body_bytes
 from turnstream.protocol import tools
 from turnstream.protocol.commands import Schedule, Unschedule
 from turnstream.protocol.errors import CommandError

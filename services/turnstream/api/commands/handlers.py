@@ -15,6 +15,7 @@ from turnstream.api.listing.paging import Pager
 from turnstream.api.listing.projection import Projection
 from turnstream.api.listing.sessions import list_sessions
 from turnstream.api.upkeep.attendant import Attendant
+from turnstream.bus.streams import StoreFull
 from turnstream.engine.commands import decisions
 from turnstream.engine.commands.imported.history import History
 from turnstream.engine.fold.rules import month_of
@@ -29,7 +30,6 @@ from turnstream.protocol.subjects import NAME
 from turnstream.protocol.wire import JsonObject
 from turnstream.store import Store
 from turnstream.store.format.versions import Damaged
-from turnstream.store.jetstream.streams import StoreFull
 from turnstream.store.lifecycle import create, damage, delete, rebuild
 from turnstream.store.log.errors import Deleted, NotFound
 from turnstream.store.log.session_log import SessionLog

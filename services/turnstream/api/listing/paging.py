@@ -21,13 +21,13 @@ from msgspec.structs import replace
 
 from turnstream.api.listing.projection import Projection
 from turnstream.api.listing.rows import BY_CREATION, BY_UPDATE, Row, Rows, matching
+from turnstream.bus.streams import PIPELINE
 from turnstream.protocol.commands import ListSessions
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import split
 from turnstream.store import Store
 from turnstream.store.format.commits import parse
 from turnstream.store.format.versions import Unreadable, reading
-from turnstream.store.jetstream.streams import PIPELINE
 from turnstream.store.log.errors import Deleted, NotFound
 
 SETTLED_AFTER_MS = 5_000

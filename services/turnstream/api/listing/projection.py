@@ -15,11 +15,11 @@ from msgspec.structs import replace
 from nats.aio.msg import Msg
 
 from turnstream.api.listing.rows import UNKNOWN_OUTCOME, Row, Rows, row_of, term
+from turnstream.bus.bulk import read_between
+from turnstream.bus.streams import Stored
 from turnstream.protocol.errors import CommandError
 from turnstream.store import Store
 from turnstream.store.format.versions import Damaged, NewerFormat, Unreadable
-from turnstream.store.jetstream.bulk import read_between
-from turnstream.store.jetstream.streams import Stored
 from turnstream.store.lifecycle.listed import from_log, unreadable_info
 from turnstream.store.log.errors import Deleted, NotFound
 from turnstream.store.tables.catalog import LogLocation

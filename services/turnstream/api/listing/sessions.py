@@ -10,6 +10,7 @@ from contextlib import aclosing, suppress
 from msgspec.structs import replace
 
 from turnstream.api.listing.paging import MAX_CURSOR_CHARS, NotYet, Pager, Place, bad_cursor
+from turnstream.bus.streams import PIPELINE, NoStream
 from turnstream.engine.views import search
 from turnstream.protocol.commands import ListSessions
 from turnstream.protocol.limits import MAX_PAGE
@@ -18,7 +19,6 @@ from turnstream.protocol.wire import encode, split
 from turnstream.store import Store
 from turnstream.store.format.due_header import DUE_HEADER
 from turnstream.store.format.versions import Unreadable
-from turnstream.store.jetstream.streams import PIPELINE, NoStream
 from turnstream.store.lifecycle.listed import from_log, unreadable_info, with_outcome
 from turnstream.store.log.errors import Deleted, NotFound
 from turnstream.store.tables.catalog import key_within

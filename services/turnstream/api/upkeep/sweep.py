@@ -10,6 +10,8 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from turnstream.bus.continuity import Interrupted
+from turnstream.bus.streams import EXPECTED_SEQ, Conflict, NoStream, StreamStat
 from turnstream.clock import system_clock
 from turnstream.engine.run import work
 from turnstream.protocol.errors import CommandError
@@ -17,13 +19,11 @@ from turnstream.protocol.wire import split
 from turnstream.store import Store
 from turnstream.store.format.due_header import DUE_HEADER, parse_due
 from turnstream.store.format.versions import Unreadable
-from turnstream.store.jetstream.continuity import Interrupted
-from turnstream.store.jetstream.names import Generation
-from turnstream.store.jetstream.streams import EXPECTED_SEQ, Conflict, NoStream, StreamStat
 from turnstream.store.lifecycle import create, delete, generations, rebuild
 from turnstream.store.lifecycle.generations import ORPHAN_AFTER_MS
 from turnstream.store.log.chain import head_seq
 from turnstream.store.log.errors import Deleted
+from turnstream.store.names import Generation
 from turnstream.store.tables import segments
 from turnstream.store.tables.catalog import NOWHERE, LogLocation, SweepMark, Versioned
 

@@ -12,17 +12,17 @@ import msgspec
 from msgspec import Struct
 
 from turnstream.agents import Config, Workers
+from turnstream.bus.connection import domain_api, jetstream_api, redact
+from turnstream.bus.core import Bus
+from turnstream.bus.nats_py import server_info
+from turnstream.bus.server import check_server_version
 from turnstream.cli.doctor.findings import Finding
 from turnstream.client import Client
-from turnstream.client.connection import domain_api, jetstream_api, redact
-from turnstream.client.nats_py import server_info
 from turnstream.local.keeper import CONFIG_FILE
 from turnstream.local.server import server_folder
 from turnstream.protocol.errors import ConfigError
-from turnstream.store.jetstream.bus import Bus
-from turnstream.store.jetstream.names import Names, Shared
-from turnstream.store.jetstream.server import check_server_version
-from turnstream.store.lifecycle.backup import unfinished
+from turnstream.store.backup import unfinished
+from turnstream.store.names import Names, Shared
 from turnstream.telemetry.jetstream import Account, JetStream, Stream, Unanswered
 
 _USUAL_PAYLOAD_BYTES = 2**20

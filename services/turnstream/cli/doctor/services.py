@@ -16,7 +16,7 @@ from turnstream.protocol.messages import TextContent, UserMessage
 from turnstream.protocol.replies import AgentInfo
 from turnstream.providers import Draft, LocalModel, Model, ModelError, ModelRequest, Providers
 from turnstream.runtime import SERVICES
-from turnstream.store.jetstream.names import Names
+from turnstream.store.names import Names
 from turnstream.store.work.queues import AGENT_QUEUES
 from turnstream.telemetry.jetstream import JetStream, Unanswered
 

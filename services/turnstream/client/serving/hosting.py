@@ -9,7 +9,7 @@ from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 from typing_extensions import TypeVar
 
-from turnstream.client.nats_py import max_body_bytes
+from turnstream.bus.nats_py import max_body_bytes
 from turnstream.client.serving.tool_server import ToolServer, unsubscribe
 from turnstream.protocol.commands import GuestRef
 from turnstream.protocol.errors import ConfigError

@@ -10,7 +10,7 @@ import nats.errors
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 
-from turnstream.client.nats_py import max_body_bytes
+from turnstream.bus.nats_py import max_body_bytes
 from turnstream.protocol import tools as wire
 from turnstream.protocol.commands import Schedule, Unschedule
 from turnstream.protocol.errors import CommandError

@@ -12,7 +12,7 @@ from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
-from turnstream.client.nats_py import drain, flush
+from turnstream.bus.nats_py import drain, flush
 from turnstream.client.serving.served_call import ServedCall, failure, header, send_reply
 from turnstream.protocol import tools as wire
 from turnstream.protocol.errors import CommandError

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self, Unpack, overload
 from msgspec import UnsetType
 from typing_extensions import TypeForm
 
-from turnstream.client.connection import NatsOptions
+from turnstream.bus.connection import NatsOptions
 from turnstream.client.serving.hosting import Guest
 from turnstream.client.session import ScheduleOptions, WriteOptions
 from turnstream.client.values import CancellationToken, Input, OutputT, RunControls, RunResult, SessionView

@@ -12,11 +12,11 @@ from turnstream.engine.step import Step
 from turnstream.protocol import commands as cmd
 from turnstream.protocol.replies import AgentInfo, Created
 from turnstream.store.format.commits import cut_after, parse
-from turnstream.store.jetstream.names import new_session_id, nonce
 from turnstream.store.lifecycle import generations
 from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log.errors import Deleted
 from turnstream.store.log.session_log import SessionLog
+from turnstream.store.names import new_session_id, nonce
 from turnstream.store.tables.catalog import Reservation, SweepMark, hashed, key_within
 from turnstream.store.tables.segments import Segment, SegmentWriter
 

@@ -8,6 +8,8 @@ from contextlib import suppress
 
 import msgspec
 
+from turnstream.bus.continuity import Interrupted
+from turnstream.bus.streams import StoreFull
 from turnstream.engine.commands import lifecycle
 from turnstream.engine.state import State
 from turnstream.engine.step import Step
@@ -16,12 +18,10 @@ from turnstream.protocol.events import SessionDeleted
 from turnstream.protocol.wire import encode
 from turnstream.store.format.commits import Announcement
 from turnstream.store.format.versions import Damaged
-from turnstream.store.jetstream.continuity import Interrupted
-from turnstream.store.jetstream.names import Generation
-from turnstream.store.jetstream.streams import StoreFull
 from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log.errors import Deleted
 from turnstream.store.log.session_log import SessionLog
+from turnstream.store.names import Generation
 from turnstream.store.tables.catalog import Cursor, LogLocation, SweepMark, key_within
 
 TOMBSTONE = "tombstone"

@@ -11,16 +11,16 @@ been replaced. So a stream is dropped only on evidence that no later write can o
 
 from time import monotonic
 
+from turnstream.bus.core import NoAnswer
+from turnstream.bus.retry import RetryDeadline
+from turnstream.bus.streams import Conflict, StoreFull
 from turnstream.engine.step import Step
 from turnstream.protocol.errors import CommandError
 from turnstream.store.format.commits import Commit
 from turnstream.store.format.due_header import due_header
-from turnstream.store.jetstream.bus import NoAnswer
-from turnstream.store.jetstream.names import Generation, nonce
-from turnstream.store.jetstream.retry import RetryDeadline
-from turnstream.store.jetstream.streams import Conflict, StoreFull
 from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log.session_log import SessionLog
+from turnstream.store.names import Generation, nonce
 from turnstream.store.tables import segments
 from turnstream.store.tables.catalog import LogLocation, SweepMark
 

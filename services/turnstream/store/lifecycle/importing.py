@@ -13,10 +13,10 @@ from turnstream.protocol.limits import MAX_WORKING_CHILDREN
 from turnstream.protocol.subjects import NAME
 from turnstream.store.format.audit import BrokenChain, Verified, Verifier
 from turnstream.store.format.commits import Commit, Envelope, parse, unpack
-from turnstream.store.jetstream.names import new_session_id
 from turnstream.store.lifecycle import create
 from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log.session_log import fold_records
+from turnstream.store.names import new_session_id
 from turnstream.store.tables.segments import SegmentWriter
 
 _BATCH = 256

@@ -5,11 +5,11 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
+from turnstream.bus.streams import StoreFull
 from turnstream.engine.state import State
 from turnstream.engine.views import state_views
 from turnstream.protocol.replies import SessionInfo
 from turnstream.store.format.versions import Unreadable, reading
-from turnstream.store.jetstream.streams import StoreFull
 from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.tables.catalog import LastOutcome

@@ -5,10 +5,10 @@ import logging
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 
+from turnstream.bus.retry import RetryDeadline
+from turnstream.bus.streams import TooManyStreams
 from turnstream.pools import NOBODY, Exhausted, Holder, Pool, current_holder, share_reached
 from turnstream.protocol.errors import CommandError
-from turnstream.store.jetstream.retry import RetryDeadline
-from turnstream.store.jetstream.streams import TooManyStreams
 
 logger = logging.getLogger(__name__)
 

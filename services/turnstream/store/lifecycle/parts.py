@@ -2,12 +2,12 @@
 
 from typing import Protocol
 
+from turnstream.bus.core import Bus
+from turnstream.bus.streams import Streams
 from turnstream.clock import Clock
-from turnstream.store.jetstream.bus import Bus
-from turnstream.store.jetstream.names import Names
-from turnstream.store.jetstream.streams import Streams
 from turnstream.store.lifecycle.live_limit import LiveStreamLimit
 from turnstream.store.log.logs import Logs
+from turnstream.store.names import Names
 from turnstream.store.tables.blobs import Blobs
 from turnstream.store.tables.catalog import Catalog
 from turnstream.store.tables.feed import Feed

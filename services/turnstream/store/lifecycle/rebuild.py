@@ -9,19 +9,19 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from turnstream.bus.streams import StreamStat
 from turnstream.engine.run import work
 from turnstream.engine.state import State
 from turnstream.protocol.errors import CommandError
 from turnstream.store.format.commits import parse
 from turnstream.store.format.versions import Damaged, Unreadable, reading
-from turnstream.store.jetstream.names import Generation
-from turnstream.store.jetstream.streams import StreamStat
 from turnstream.store.lifecycle import create, delete
 from turnstream.store.lifecycle.archive import record_waiting
 from turnstream.store.lifecycle.listed import for_catalog, record_outcome
 from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log.chain import Chain
 from turnstream.store.log.errors import Deleted, Missing, NotFound
+from turnstream.store.names import Generation
 from turnstream.store.tables import segments
 from turnstream.store.tables.catalog import Cursor, LogLocation, Versioned
 from turnstream.store.tables.segments import Segment

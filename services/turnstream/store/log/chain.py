@@ -12,25 +12,18 @@ from time import monotonic
 import msgspec
 from cachetools import LRUCache
 
+from turnstream.bus.continuity import Interrupted
+from turnstream.bus.core import NoAnswer
+from turnstream.bus.retry import RETRY_FOR_S, RetryDeadline
+from turnstream.bus.streams import EXPECTED_SEQ, PIPELINE, Conflict, NoStream, Stored, StoreFull
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.limits import MAX_PAGE
 from turnstream.protocol.wire import encode
 from turnstream.store.format.commits import Announcement, Commit, Envelope, Unpacked, announce, parse, unpack
 from turnstream.store.format.due_header import DUE_HEADER
 from turnstream.store.format.versions import Damaged, reading
-from turnstream.store.jetstream.bus import NoAnswer
-from turnstream.store.jetstream.continuity import Interrupted
-from turnstream.store.jetstream.names import Generation
-from turnstream.store.jetstream.retry import RETRY_FOR_S, RetryDeadline
-from turnstream.store.jetstream.streams import (
-    EXPECTED_SEQ,
-    PIPELINE,
-    Conflict,
-    NoStream,
-    Stored,
-    StoreFull,
-)
 from turnstream.store.log.errors import BrokenLink, Deleted, Missing, NotFound, NotYetFound
+from turnstream.store.names import Generation
 from turnstream.store.tables import segments
 from turnstream.store.tables.catalog import NOWHERE, LogLocation, Versioned
 from turnstream.store.tables.tables import Tables

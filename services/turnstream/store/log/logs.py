@@ -7,10 +7,10 @@ from cachetools import LRUCache
 from turnstream.clock import Clock
 from turnstream.protocol.subjects import NAME
 from turnstream.store.format.commits import Commit
-from turnstream.store.jetstream.names import Generation
 from turnstream.store.log.chain import Chain, CommitCache
 from turnstream.store.log.errors import NotFound
 from turnstream.store.log.session_log import LogHooks, SessionLog
+from turnstream.store.names import Generation
 from turnstream.store.tables.tables import Tables
 
 

@@ -4,9 +4,9 @@ from typing import get_args
 
 from nats.aio.msg import Msg
 
-from turnstream.store.jetstream.bus import Bus
-from turnstream.store.jetstream.names import Names, Shared
+from turnstream.bus.core import Bus
 from turnstream.store.log.logs import Logs
+from turnstream.store.names import Names, Shared
 
 _ADVISORY = "$JS.EVENT.ADVISORY.STREAM"
 

@@ -9,6 +9,8 @@ from typing import NamedTuple, TypeVar
 import msgspec
 from nats.aio.msg import Msg
 
+from turnstream.bus.continuity import Interrupted
+from turnstream.bus.retry import RETRY_FOR_S
 from turnstream.clock import Clock
 from turnstream.engine import loop
 from turnstream.engine.commands.decisions import check_point
@@ -25,12 +27,10 @@ from turnstream.store.format import commits
 from turnstream.store.format.commits import Commit, Known
 from turnstream.store.format.due_header import due_header
 from turnstream.store.format.versions import Damaged, Unreadable, reading
-from turnstream.store.jetstream.continuity import Interrupted
-from turnstream.store.jetstream.names import nonce
-from turnstream.store.jetstream.retry import RETRY_FOR_S
 from turnstream.store.log import snapshots
 from turnstream.store.log.chain import Chain
 from turnstream.store.log.errors import BrokenLink, Deleted, Missing, Restored
+from turnstream.store.names import nonce
 from turnstream.store.tables.feed import sendable
 from turnstream.store.tables.tables import Tables
 

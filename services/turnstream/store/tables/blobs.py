@@ -7,9 +7,9 @@ same bytes leave one copy, a read needs no consumer, and all that a session owns
 import asyncio
 from hashlib import sha256
 
+from turnstream.bus.streams import Streams
 from turnstream.protocol.wire import split
-from turnstream.store.jetstream.names import Names
-from turnstream.store.jetstream.streams import Streams
+from turnstream.store.names import Names
 
 CHUNK_BYTES = 256 * 1024
 _AT_ONCE = 8

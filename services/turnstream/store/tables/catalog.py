@@ -7,12 +7,12 @@ from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 
+from turnstream.bus.streams import Stored, Streams
 from turnstream.protocol.events import Outcome, SessionDeleted
 from turnstream.protocol.replies import AgentInfo, SessionInfo
 from turnstream.protocol.wire import Wire, encode
 from turnstream.store.format.versions import Unreadable, check_version, reading
-from turnstream.store.jetstream.names import Names, Shared
-from turnstream.store.jetstream.streams import Stored, Streams
+from turnstream.store.names import Names, Shared
 from turnstream.store.tables.segments import Segment
 
 T = TypeVar("T")

@@ -3,14 +3,14 @@
 import asyncio
 from collections.abc import Sequence
 
+from turnstream.bus.core import NoAnswer
+from turnstream.bus.retry import RetryDeadline
+from turnstream.bus.streams import Conflict, Streams
 from turnstream.protocol.events import EventStub
 from turnstream.protocol.subjects import HASH_HEADER
 from turnstream.protocol.wire import encode
 from turnstream.store.format.commits import Announcement
-from turnstream.store.jetstream.bus import NoAnswer
-from turnstream.store.jetstream.names import Names, nonce
-from turnstream.store.jetstream.retry import RetryDeadline
-from turnstream.store.jetstream.streams import Conflict, Streams
+from turnstream.store.names import Names, nonce
 
 EVENT_REF = "event-"
 RETENTION_S = 7 * 86_400

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
+from turnstream.bus.streams import PIPELINE, Stored, Streams
 from turnstream.engine.state import State
 from turnstream.protocol.wire import split
-from turnstream.store.jetstream.names import Names
-from turnstream.store.jetstream.streams import PIPELINE, Stored, Streams
+from turnstream.store.names import Names
 
 _FEW_FORKS = 1_000
 """So many are quicker to look up one by one than to search the whole index for."""

@@ -5,10 +5,10 @@ A full store takes no message, but it does make a stream. So each is an empty st
 
 import msgspec
 
+from turnstream.bus.streams import Streams
 from turnstream.protocol.events import SessionDeleted
 from turnstream.protocol.wire import encode
-from turnstream.store.jetstream.names import Names
-from turnstream.store.jetstream.streams import Streams
+from turnstream.store.names import Names
 
 
 class PendingDeletes:

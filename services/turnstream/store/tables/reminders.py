@@ -6,8 +6,8 @@ Like a work item, it only says "look": what is due is in the log, so a repeated 
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
-from turnstream.store.jetstream.names import Names
-from turnstream.store.jetstream.streams import Stored, Streams
+from turnstream.bus.streams import Stored, Streams
+from turnstream.store.names import Names
 
 
 class Reminder(NamedTuple):

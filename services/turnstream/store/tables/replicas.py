@@ -7,10 +7,10 @@ import logging
 from contextlib import suppress
 from typing import get_args
 
-from turnstream.client.connection import domain_api
+from turnstream.bus.connection import domain_api
+from turnstream.bus.streams import CannotReplicate, NoStream, TooManyStreams
 from turnstream.protocol.errors import CommandError
-from turnstream.store.jetstream.names import Shared
-from turnstream.store.jetstream.streams import CannotReplicate, NoStream, TooManyStreams
+from turnstream.store.names import Shared
 from turnstream.store.tables.tables import Tables
 
 logger = logging.getLogger(__name__)

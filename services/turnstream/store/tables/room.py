@@ -13,10 +13,10 @@ from typing import Any
 
 from cachetools import TTLCache
 
+from turnstream.bus.capacity import Capacity
+from turnstream.bus.core import NoAnswer
 from turnstream.pools import NOBODY, current_holder, share_reached
 from turnstream.protocol.errors import CommandError
-from turnstream.store.jetstream.bus import NoAnswer
-from turnstream.store.jetstream.capacity import Capacity
 
 DAY_S = 86_400
 TRANSFER_S = 900

@@ -15,13 +15,13 @@ from weakref import WeakValueDictionary
 import msgspec
 from cachetools import LRUCache
 
+from turnstream.bus.retry import RetryDeadline
+from turnstream.bus.streams import PIPELINE, Streams
 from turnstream.engine.run.work import tenant_id
 from turnstream.engine.state import NO_USAGE, State
 from turnstream.protocol.messages import Usage
 from turnstream.protocol.wire import split
-from turnstream.store.jetstream.names import Names
-from turnstream.store.jetstream.retry import RetryDeadline
-from turnstream.store.jetstream.streams import PIPELINE, Streams
+from turnstream.store.names import Names
 from turnstream.store.tables.catalog import Table, Versioned
 
 _REMEMBERED = 20_000

@@ -3,8 +3,8 @@
 import asyncio
 from typing import Any
 
-from turnstream.store.jetstream.names import Names, Shared
-from turnstream.store.jetstream.streams import Streams
+from turnstream.bus.streams import Streams
+from turnstream.store.names import Names, Shared
 from turnstream.store.tables.blobs import Blobs
 from turnstream.store.tables.catalog import Catalog
 from turnstream.store.tables.feed import Feed

@@ -6,13 +6,13 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
+from turnstream.bus.streams import Streams
 from turnstream.engine.fold.rules import month_of
 from turnstream.engine.run.work import tenant_id
 from turnstream.engine.state import State
 from turnstream.protocol.replies import TenantInfo
 from turnstream.protocol.wire import Wire
-from turnstream.store.jetstream.names import Names
-from turnstream.store.jetstream.streams import Streams
+from turnstream.store.names import Names
 from turnstream.store.tables.catalog import Table, hashed
 from turnstream.store.tables.spend import Spend
 from turnstream.store.tables.tabs import Tab, Tabs

@@ -2,13 +2,13 @@
 
 from contextlib import suppress
 
+from turnstream.bus.streams import StoreFull, Streams
 from turnstream.protocol.commands import NEW_SESSION
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.limits import MAX_REQUEST_BYTES
 from turnstream.protocol.replies import BlobChunk, Reference, Uploaded
 from turnstream.protocol.wire import split
-from turnstream.store.jetstream.names import Names, nonce
-from turnstream.store.jetstream.streams import StoreFull, Streams
+from turnstream.store.names import Names, nonce
 from turnstream.store.tables.blobs import CHUNK_BYTES
 
 _MADE_FROM = "made-from"

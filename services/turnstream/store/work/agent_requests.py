@@ -2,10 +2,10 @@
 
 import msgspec
 
+from turnstream.bus.core import Bus, NoAnswer
 from turnstream.protocol.errors import CommandError, ErrorCode
 from turnstream.protocol.wire import JsonObject, encode
-from turnstream.store.jetstream.bus import Bus, NoAnswer
-from turnstream.store.jetstream.names import Names
+from turnstream.store.names import Names
 
 TIMEOUT_S = 90.0
 PING_S = 1.0

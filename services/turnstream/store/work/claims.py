@@ -15,6 +15,8 @@ from weakref import WeakValueDictionary
 import msgspec
 from nats.aio.msg import Msg
 
+from turnstream.bus.core import Bus, NoAnswer
+from turnstream.bus.retry import RetryDeadline
 from turnstream.engine import loop, notes
 from turnstream.engine.notes import ReleaseReason
 from turnstream.engine.run import work
@@ -23,11 +25,9 @@ from turnstream.engine.step import Step
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.replies import PartialAnswer
 from turnstream.protocol.wire import encode
-from turnstream.store.jetstream.bus import Bus, NoAnswer
-from turnstream.store.jetstream.names import Names, nonce
-from turnstream.store.jetstream.retry import RetryDeadline
 from turnstream.store.log.logs import Logs
 from turnstream.store.log.session_log import SessionLog
+from turnstream.store.names import Names, nonce
 from turnstream.store.work.consumer import LEASE_S
 from turnstream.store.work.queues import Item
 from turnstream.store.work.stand_in import stand_in

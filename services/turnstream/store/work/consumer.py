@@ -9,10 +9,10 @@ from typing import cast
 
 from nats.aio.msg import Msg
 
+from turnstream.bus.streams import Streams
 from turnstream.engine.state import Lane
 from turnstream.protocol.errors import CommandError
-from turnstream.store.jetstream.names import Names
-from turnstream.store.jetstream.streams import Streams
+from turnstream.store.names import Names
 from turnstream.store.work.queues import Item, QueueName
 from turnstream.store.work.slots import Slots
 

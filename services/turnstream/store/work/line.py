@@ -14,10 +14,10 @@ from msgspec import Struct
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
+from turnstream.bus.streams import PIPELINE, Streams
 from turnstream.engine.state import Lane
 from turnstream.protocol.wire import encode, split
-from turnstream.store.jetstream.names import Names
-from turnstream.store.jetstream.streams import PIPELINE, Streams
+from turnstream.store.names import Names
 
 
 class Ticket(Struct, frozen=True, omit_defaults=True):

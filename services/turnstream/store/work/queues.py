@@ -2,12 +2,12 @@
 
 from typing import Literal, NamedTuple, cast
 
+from turnstream.bus.core import NoAnswer
+from turnstream.bus.streams import Streams
 from turnstream.clock import Clock
 from turnstream.engine.run import work
 from turnstream.engine.state import Lane
-from turnstream.store.jetstream.bus import NoAnswer
-from turnstream.store.jetstream.names import Names
-from turnstream.store.jetstream.streams import Streams
+from turnstream.store.names import Names
 from turnstream.store.tables.reminders import Reminder, Reminders
 from turnstream.store.work.line import Line, StoredTicket, Ticket
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import msgspec
 
+from turnstream.bus.retry import RetryDeadline
+from turnstream.bus.streams import Streams
 from turnstream.protocol.wire import encode
-from turnstream.store.jetstream.names import Names
-from turnstream.store.jetstream.retry import RetryDeadline
-from turnstream.store.jetstream.streams import Streams
+from turnstream.store.names import Names
 from turnstream.store.work.line import Freed, Line
 
 

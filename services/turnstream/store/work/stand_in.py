@@ -17,7 +17,7 @@ import nats.errors
 from nats.aio.client import Client as Connection
 from nats.aio.msg import Msg
 
-from turnstream.store.jetstream.second_connection import connect_like
+from turnstream.bus.second_connection import connect_like
 
 logger = logging.getLogger(__name__)
 

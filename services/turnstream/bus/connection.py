@@ -13,7 +13,7 @@ import nats.errors
 from nats.aio.client import Client as Nats
 from nats.aio.client import RawCredentials
 
-from turnstream.client.nats_py import RecoveringNats
+from turnstream.bus.nats_py import RecoveringNats
 from turnstream.protocol.errors import CommandError, ConfigError
 from turnstream.secrecy import SECRETS, Secret, in_url
 

@@ -12,8 +12,8 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.micro.request import Request
 
-from turnstream.client.nats_py import max_body_bytes, server_info
-from turnstream.store.jetstream.continuity import Continuity, Interrupted
+from turnstream.bus.continuity import Continuity, Interrupted
+from turnstream.bus.nats_py import max_body_bytes, server_info
 
 Headers = dict[str, str] | None
 

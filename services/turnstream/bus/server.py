@@ -3,10 +3,10 @@
 import msgspec
 from msgspec import Struct, field
 
-from turnstream.client.connection import domain_api, jetstream_api
-from turnstream.client.nats_py import server_info
+from turnstream.bus.connection import domain_api, jetstream_api
+from turnstream.bus.core import Bus, NoAnswer, NoResponders
+from turnstream.bus.nats_py import server_info
 from turnstream.protocol.errors import ConfigError
-from turnstream.store.jetstream.bus import Bus, NoAnswer, NoResponders
 
 OLDEST_SERVER = (2, 10, 0)
 """Older servers cannot sync each write."""

@@ -3,8 +3,8 @@
 import msgspec
 from msgspec import Struct, field
 
+from turnstream.bus.streams import Streams
 from turnstream.protocol.wire import encode
-from turnstream.store.jetstream.streams import Streams
 
 _INSUFFICIENT_STORAGE = 10047
 _SMALLEST, _LARGEST = 2**16, 2**60

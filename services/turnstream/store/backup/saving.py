@@ -15,22 +15,22 @@ from typing import IO, get_args
 
 import msgspec
 
+from turnstream.bus.readers import Readers
+from turnstream.bus.retry import RETRY_FOR_S, RetryDeadline
+from turnstream.bus.streams import PIPELINE, Stored
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.formats import FORMAT
 from turnstream.protocol.limits import MAX_CHILD_DEPTH
+from turnstream.store.backup import file, unfinished
 from turnstream.store.format.audit import BrokenChain, Verifier
 from turnstream.store.format.due_header import due_header
 from turnstream.store.format.versions import Damaged
-from turnstream.store.jetstream.names import Shared
-from turnstream.store.jetstream.readers import Readers
-from turnstream.store.jetstream.retry import RETRY_FOR_S, RetryDeadline
-from turnstream.store.jetstream.streams import PIPELINE, Stored
 from turnstream.store.lifecycle import rebuild
-from turnstream.store.lifecycle.backup import file, unfinished
 from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log.chain import head_seq
 from turnstream.store.log.errors import Deleted, NotFound, NotYetFound
 from turnstream.store.log.session_log import SessionLog
+from turnstream.store.names import Shared
 from turnstream.store.tables.catalog import Cursor
 
 NOT_COPIED = (

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from turnstream.client.connection import jetstream_api
+from turnstream.bus.connection import jetstream_api
+from turnstream.bus.core import Bus, Headers, NoAnswer
+from turnstream.bus.retry import RetryDeadline
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import encode, split
-from turnstream.store.jetstream.bus import Bus, Headers, NoAnswer
-from turnstream.store.jetstream.retry import RetryDeadline
 
 logger = logging.getLogger(__name__)
 

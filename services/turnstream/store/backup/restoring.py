@@ -11,18 +11,18 @@ from itertools import islice
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any, get_args
 
+from turnstream.bus.core import NoAnswer
+from turnstream.bus.readers import Readers
+from turnstream.bus.streams import PIPELINE, StreamStat
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import SessionDeleted
 from turnstream.protocol.wire import JsonObject, encode
+from turnstream.store.backup import file, unfinished
 from turnstream.store.format.audit import Verifier
-from turnstream.store.jetstream.bus import NoAnswer
-from turnstream.store.jetstream.names import Generation, Shared, nonce
-from turnstream.store.jetstream.readers import Readers
-from turnstream.store.jetstream.streams import PIPELINE, StreamStat
 from turnstream.store.lifecycle import delete, generations, rebuild
-from turnstream.store.lifecycle.backup import file, unfinished
 from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log.restores import announce_restore
+from turnstream.store.names import Generation, Shared, nonce
 from turnstream.store.tables.catalog import LogLocation
 from turnstream.store.tables.segments import SegmentWriter
 

@@ -7,9 +7,9 @@ from contextlib import suppress
 import msgspec
 from nats.aio.msg import Msg
 
+from turnstream.bus.core import REQUEST_TIMEOUT_S, NoAnswer
+from turnstream.bus.streams import PIPELINE, Stored, Streams
 from turnstream.protocol.wire import encode
-from turnstream.store.jetstream.bus import REQUEST_TIMEOUT_S, NoAnswer
-from turnstream.store.jetstream.streams import PIPELINE, Stored, Streams
 
 _PULL = 1_000
 _PULL_BYTES = 4 * 2**20

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import msgspec
 from nats.aio.msg import Msg
 
+from turnstream.bus.core import NoAnswer
+from turnstream.bus.retry import RetryDeadline
+from turnstream.bus.streams import Streams
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import JsonObject, encode
-from turnstream.store.jetstream.bus import NoAnswer
-from turnstream.store.jetstream.retry import RetryDeadline
-from turnstream.store.jetstream.streams import Streams
 
 _NO_CONSUMER, _NOT_READY = 10014, 10008
 _BATCH = 256
