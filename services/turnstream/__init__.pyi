@@ -37,7 +37,7 @@ from turnstream.client.sync.classes import SyncFeed as SyncFeed
 from turnstream.client.sync.classes import SyncInputQueue as SyncInputQueue
 from turnstream.client.sync.classes import SyncSession as SyncSession
 from turnstream.client.sync.classes import connect_sync as connect_sync
-from turnstream.gateway.user_tokens import user_token as user_token
+from turnstream.gateway.access.user_tokens import user_token as user_token
 from turnstream.protocol import events as events
 from turnstream.protocol import messages as messages
 from turnstream.protocol import replies as replies

@@ -11,8 +11,8 @@ from tests.gateway.test_scoped_tokens import http, minted
 from tests.support.desk import desk
 from tests.support.waiting import until
 from turnstream import Block, Capability, CommandError, Defer, Hooks, command, tool
-from turnstream.gateway.refusals import screened_refusals
-from turnstream.gateway.views import View
+from turnstream.gateway.access.refusals import screened_refusals
+from turnstream.gateway.access.views import View
 from turnstream.protocol.errors import STATUS
 from turnstream.protocol.events import AnyEvent
 from turnstream.protocol.replies import REPLIES

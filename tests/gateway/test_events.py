@@ -10,8 +10,9 @@ from tests.client.stand_in import SESSION, StandIn
 from tests.gateway.support import Watcher, gateway_replica, post, refusal, serving, watching
 from tests.support.waiting import until
 from turnstream.client.following.live import Listener
-from turnstream.gateway import channels, gateway
-from turnstream.gateway import watching as watching_module
+from turnstream.gateway import gateway
+from turnstream.gateway.streams import channels
+from turnstream.gateway.streams import watching as watching_module
 from turnstream.testing import Hold
 
 

@@ -12,7 +12,7 @@ from tests.gateway.support import SECRET, bearer, gateway_replica, post, refusal
 from tests.support.desk import desk
 from turnstream import tool
 from turnstream.gateway import gateway
-from turnstream.gateway.user_tokens import user_token
+from turnstream.gateway.access.user_tokens import user_token
 from turnstream.protocol.commands import SESSION_COMMANDS
 from turnstream.testing import Call, Hold, Think
 

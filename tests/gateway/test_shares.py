@@ -8,7 +8,8 @@ import pytest
 from tests.gateway.support import SECRET, bearer, post
 from tests.support.waiting import until
 from turnstream import user_token
-from turnstream.gateway import channels, open_requests
+from turnstream.gateway import open_requests
+from turnstream.gateway.streams import channels
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
 from turnstream.cli.options import session_id, whole_number
 from turnstream.cli.terminal import print_json
-from turnstream.gateway.tokens import SECRET_VARIABLE, mint, read_secret
+from turnstream.gateway.access.tokens import SECRET_VARIABLE, mint, read_secret
 from turnstream.protocol.errors import ConfigError
 from turnstream.protocol.http import DEFAULT_TOKEN_TTL_S, MAX_TOKEN_TTL_S, MintToken
 from turnstream.protocol.limits import MAX_NAME_CHARS

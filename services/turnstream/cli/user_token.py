@@ -4,8 +4,8 @@ from argparse import ArgumentParser, Namespace
 
 from turnstream.cli.options import whole_number
 from turnstream.cli.terminal import print_json
-from turnstream.gateway.tokens import SECRET_VARIABLE, read_secret
-from turnstream.gateway.user_tokens import mint
+from turnstream.gateway.access.tokens import SECRET_VARIABLE, read_secret
+from turnstream.gateway.access.user_tokens import mint
 from turnstream.protocol.http import DEFAULT_TOKEN_TTL_S
 
 

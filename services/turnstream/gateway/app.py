@@ -16,16 +16,16 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from turnstream.client import Client
+from turnstream.gateway.access.minting import minting
+from turnstream.gateway.access.tokens import SECRET_REMEDY, read_secret
 from turnstream.gateway.adapters import Gateway, adapter_routes
 from turnstream.gateway.adapters.reading import EARLIER_HEADER
-from turnstream.gateway.channels import Channels
 from turnstream.gateway.guard import Guard, allowed_hosts, allowed_origins, is_loopback
 from turnstream.gateway.holders import Holders
-from turnstream.gateway.minting import minting
 from turnstream.gateway.open_requests import OpenRequests
 from turnstream.gateway.responses import refusal
 from turnstream.gateway.routes import Routes
-from turnstream.gateway.tokens import SECRET_REMEDY, read_secret
+from turnstream.gateway.streams.channels import Channels
 from turnstream.protocol.errors import CommandError, ConfigError
 from turnstream.protocol.subjects import Subjects
 

@@ -8,8 +8,8 @@ from collections.abc import Collection
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from turnstream.gateway.access.tokens import SECRET_REMEDY
 from turnstream.gateway.responses import refusal
-from turnstream.gateway.tokens import SECRET_REMEDY
 from turnstream.protocol.errors import CommandError, ConfigError
 
 _HOSTS_VARIABLE = "TURNSTREAM_HTTP_HOSTS"

@@ -8,8 +8,8 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from turnstream.client import Client
+from turnstream.gateway.access.tokens import verified_claims
 from turnstream.gateway.responses import token_of
-from turnstream.gateway.tokens import verified_claims
 from turnstream.pools import NOBODY, Holder, on_behalf_of
 from turnstream.protocol.errors import CommandError
 

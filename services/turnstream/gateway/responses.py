@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from starlette.requests import Request
 from starlette.responses import Response
 
-from turnstream.gateway.tokens import Unauthenticated
+from turnstream.gateway.access.tokens import Unauthenticated
 from turnstream.protocol.errors import STATUS, CommandError
 from turnstream.protocol.replies import ErrorDetail, ErrorReply
 from turnstream.protocol.tools import TRACEPARENT, TRACEPARENT_HEADER

@@ -11,14 +11,15 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from turnstream.client import Client
-from turnstream.gateway import introspection, markdown, tokens, user_tokens
-from turnstream.gateway.channels import Channels, Frame
-from turnstream.gateway.door import Door
+from turnstream.gateway import markdown
+from turnstream.gateway.access import introspection, tokens, user_tokens
+from turnstream.gateway.access.door import Door
+from turnstream.gateway.access.ownership import Ownership
+from turnstream.gateway.access.refusals import CustomersClient
 from turnstream.gateway.open_requests import OpenRequests
-from turnstream.gateway.ownership import Ownership
-from turnstream.gateway.refusals import CustomersClient
 from turnstream.gateway.responses import reply, token_of, trace_headers
-from turnstream.gateway.streams import HEADERS, EventStream
+from turnstream.gateway.streams.channels import Channels, Frame
+from turnstream.gateway.streams.response import HEADERS, EventStream
 from turnstream.protocol.commands import Command, GetTenant, ListAgents, ListSessions
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.http import DescribeToken, MintToken, Watch

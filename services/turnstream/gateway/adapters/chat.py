@@ -13,16 +13,16 @@ import msgspec
 
 from turnstream.client import Client
 from turnstream.engine.validation import validate
+from turnstream.gateway.access.refusals import screened_refusals
+from turnstream.gateway.access.tokens import VIA_TOKEN
+from turnstream.gateway.access.user_tokens import User
+from turnstream.gateway.access.written import WrittenInputs
 from turnstream.gateway.adapters.exchange import CallOwners, Exchange
 from turnstream.gateway.adapters.reading import Tail, Wanted, read_page, read_tail
 from turnstream.gateway.adapters.said import Decision, Output, Said, digest_of, marks_of, present
 from turnstream.gateway.adapters.transcript import Transcript
-from turnstream.gateway.channels import Channels
-from turnstream.gateway.refusals import screened_refusals
-from turnstream.gateway.tokens import VIA_TOKEN
-from turnstream.gateway.user_tokens import User
-from turnstream.gateway.watching import watch
-from turnstream.gateway.written import WrittenInputs
+from turnstream.gateway.streams.channels import Channels
+from turnstream.gateway.streams.watching import watch
 from turnstream.pools import Pool
 from turnstream.protocol.commands import Prompt
 from turnstream.protocol.errors import CommandError

@@ -7,8 +7,8 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from turnstream.client import Client
+from turnstream.gateway.access.written import whole
 from turnstream.gateway.adapters.said import Said
-from turnstream.gateway.written import whole
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.limits import MAX_PAGE
 from turnstream.protocol.wire import JsonObject, encode

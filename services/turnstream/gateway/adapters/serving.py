@@ -11,14 +11,14 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from turnstream.client import Client
-from turnstream.gateway import user_tokens
+from turnstream.gateway.access import user_tokens
+from turnstream.gateway.access.refusals import CustomersClient
 from turnstream.gateway.adapters.chat import Caller, cut_off
-from turnstream.gateway.channels import Channels
 from turnstream.gateway.open_requests import OpenRequests
-from turnstream.gateway.refusals import CustomersClient
 from turnstream.gateway.responses import token_of, trace_headers
-from turnstream.gateway.streams import HEADERS, write
-from turnstream.gateway.watching import HEARTBEAT, HEARTBEAT_S
+from turnstream.gateway.streams.channels import Channels
+from turnstream.gateway.streams.response import HEADERS, write
+from turnstream.gateway.streams.watching import HEARTBEAT, HEARTBEAT_S
 from turnstream.pools import Pool
 from turnstream.protocol.errors import CommandError, ConfigError
 from turnstream.protocol.subjects import NAME

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Literal
 
+from turnstream.gateway.access.views import FULL, View
 from turnstream.gateway.adapters.exchange import Approval, Block, Call, CallOwners, Exchange, Prose, Result, Step, Wait
 from turnstream.gateway.adapters.said import Said, marks_of, split_content
-from turnstream.gateway.views import FULL, View
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import JsonObject, encode, parse_object
 

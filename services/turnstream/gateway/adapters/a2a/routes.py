@@ -21,7 +21,7 @@ from turnstream.gateway.adapters.a2a.handler import Handler, Visit, a2a_error
 from turnstream.gateway.adapters.a2a.requests import INPUT_MODES
 from turnstream.gateway.adapters.serving import Gateway
 from turnstream.gateway.responses import reply, status_of
-from turnstream.gateway.streams import HEADERS
+from turnstream.gateway.streams.response import HEADERS
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import JsonObject, encode
 

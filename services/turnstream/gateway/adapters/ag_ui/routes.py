@@ -20,7 +20,7 @@ from turnstream.gateway.adapters.exchange import Exchange
 from turnstream.gateway.adapters.said import Said
 from turnstream.gateway.adapters.serving import AnswerStream, Gateway
 from turnstream.gateway.responses import status_of
-from turnstream.gateway.streams import HEADERS
+from turnstream.gateway.streams.response import HEADERS
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import clip
 

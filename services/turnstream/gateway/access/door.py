@@ -9,8 +9,8 @@ from itertools import takewhile
 from turnstream.client import Client
 from turnstream.client.requests import is_stub
 from turnstream.engine.run.inputs import PREVIEW_CHARS
-from turnstream.gateway.views import View
-from turnstream.gateway.written import WrittenInputs, whole
+from turnstream.gateway.access.views import View
+from turnstream.gateway.access.written import WrittenInputs, whole
 from turnstream.protocol.wire import JsonObject, clip
 
 _QUEUES = ("steering", "followUp")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from turnstream.gateway.tokens import Grant
+from turnstream.gateway.access.tokens import Grant
 from turnstream.protocol.commands import ROOT_COMMANDS, SESSION_COMMANDS
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.http import TokenInfo

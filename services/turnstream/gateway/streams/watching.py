@@ -6,8 +6,8 @@ from collections.abc import AsyncGenerator
 from msgspec import Raw
 
 from turnstream.client.following.deltas import DeltaCursor, DeltaId, Partial
-from turnstream.gateway.channels import Frame, Mailbox
-from turnstream.gateway.door import Door
+from turnstream.gateway.access.door import Door
+from turnstream.gateway.streams.channels import Frame, Mailbox
 from turnstream.protocol.http import LogRestored
 from turnstream.protocol.wire import JsonObject, encode
 

@@ -7,11 +7,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from turnstream.gateway.channels import Channels
-from turnstream.gateway.door import Door
+from turnstream.gateway.access.door import Door
+from turnstream.gateway.access.tokens import Grant
 from turnstream.gateway.open_requests import OpenRequests
-from turnstream.gateway.tokens import Grant
-from turnstream.gateway.watching import WRITE_BYTES, watch
+from turnstream.gateway.streams.channels import Channels
+from turnstream.gateway.streams.watching import WRITE_BYTES, watch
 from turnstream.protocol.errors import CommandError
 
 # Without these, a compressing proxy and nginx would hold events back until their buffers fill.

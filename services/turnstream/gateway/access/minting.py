@@ -7,7 +7,7 @@ import nats.errors
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 
-from turnstream.gateway import user_tokens
+from turnstream.gateway.access import user_tokens
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.replies import ErrorDetail, ErrorReply
 from turnstream.protocol.subjects import Subjects

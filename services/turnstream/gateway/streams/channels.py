@@ -18,7 +18,7 @@ from turnstream.client import Client
 from turnstream.client.following.deltas import DeltaId, PartialSource
 from turnstream.client.following.follower import LogWentBack, follow
 from turnstream.client.requests import is_stub
-from turnstream.gateway.views import View
+from turnstream.gateway.access.views import View
 from turnstream.pools import Pool
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import JsonObject, encode

@@ -8,9 +8,9 @@ from contextlib import aclosing
 
 from turnstream.client import Client
 from turnstream.engine.run.inputs import QUEUE_TEXT_CHARS
-from turnstream.gateway.door import Door
-from turnstream.gateway.tokens import Grant
-from turnstream.gateway.written import WrittenInputs, newest_first
+from turnstream.gateway.access.door import Door
+from turnstream.gateway.access.tokens import Grant
+from turnstream.gateway.access.written import WrittenInputs, newest_first
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import JsonObject, clip
 

@@ -9,8 +9,8 @@ from typing import Literal
 import jwt
 import msgspec
 
-from turnstream.gateway.tokens import AUDIENCE, SECRET_REMEDY, Unauthenticated, read_secret, verified_claims
-from turnstream.gateway.views import FULL, View
+from turnstream.gateway.access.tokens import AUDIENCE, SECRET_REMEDY, Unauthenticated, read_secret, verified_claims
+from turnstream.gateway.access.views import FULL, View
 from turnstream.protocol.commands import Label
 from turnstream.protocol.errors import CommandError, ConfigError
 from turnstream.protocol.http import DEFAULT_TOKEN_TTL_S, Minted, MintUserToken, UserName, ViewName

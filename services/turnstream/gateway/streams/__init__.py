@@ -1,0 +1,1 @@
+"""A session's events, as server-sent events for many watchers."""
