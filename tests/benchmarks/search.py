@@ -11,7 +11,7 @@ from tests.benchmarks.rig import model_process, rig
 from tests.benchmarks.seeding import mixed, seed, session_id_of
 from tests.support.waiting import until
 from turnstream import connect
-from turnstream.cli.erase_tenant import Erasure
+from turnstream.cli.commands.erase_tenant import Erasure
 
 SESSIONS = int(os.environ.get("BENCHMARK_SESSIONS", 100_000))
 FORKS = 60

@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 
 from tests.providers.helpers import answer
-from turnstream.cli.terminal import Screen
-from turnstream.cli.transcript import Transcript
+from turnstream.cli.output.terminal import Screen
+from turnstream.cli.output.transcript import Transcript
 from turnstream.protocol.messages import Citation, ProviderStep, TextContent
 
 

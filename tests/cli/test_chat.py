@@ -8,7 +8,7 @@ import pytest
 
 from tests.cli.support import COMMAND, PATIENCE_S, call
 from tests.support.waiting import until
-from turnstream.cli.chat_input import _wrap
+from turnstream.cli.commands.chat_input import _wrap
 
 CTRL_C, CTRL_D = "\x03", "\x04"
 

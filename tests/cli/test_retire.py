@@ -7,8 +7,8 @@ from tests.store import raw
 from tests.support.stack import Refused, caller, replica
 from tests.support.waiting import until
 from turnstream import Agent, CommandError, tool
-from turnstream.cli.doctor import services
-from turnstream.cli.retire import declare_retire
+from turnstream.cli.commands.doctor import services
+from turnstream.cli.commands.retire import declare_retire
 from turnstream.client import Client
 from turnstream.testing import Call, ScriptedModel
 
@@ -120,7 +120,7 @@ async def test_a_prompt_that_races_with_a_retirement_is_reported_and_kept(api, h
     async def not_noticed_yet(*_): ...
 
     monkeypatch.setattr("turnstream.api.commands.retirement.RetiredAgents.check", not_noticed_yet)
-    monkeypatch.setattr("turnstream.cli.doctor.processes._QUIET_S", 0)
+    monkeypatch.setattr("turnstream.cli.commands.doctor.processes._QUIET_S", 0)
     async with hosting_old():
         session = await api.create(agent="old")
     await retire("old")

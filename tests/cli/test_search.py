@@ -5,7 +5,7 @@ import pytest
 from tests.support.stack import replica
 from tests.support.waiting import until
 from turnstream import Agent, connect
-from turnstream.cli import erase_tenant
+from turnstream.cli.commands import erase_tenant
 from turnstream.protocol.errors import CommandError
 from turnstream.testing import Call, ScriptedModel
 

@@ -8,8 +8,8 @@ import pytest
 
 from tests.client.stand_in import SESSION, USAGE, answer, error
 from turnstream import CommandError, RunFailed, events, messages
-from turnstream.cli.terminal import Screen
-from turnstream.cli.transcript import Transcript
+from turnstream.cli.output.terminal import Screen
+from turnstream.cli.output.transcript import Transcript
 from turnstream.protocol.events import typed_event
 
 STAMP = {"sessionId": SESSION, "time": 1, "seq": 1}

@@ -13,7 +13,7 @@ from tests.support.stack import ROOT, caller, replica
 from turnstream import Agent
 from turnstream.agents import Config
 from turnstream.agents.definition.digest import definition_digest
-from turnstream.cli.doctor.command import declare_doctor
+from turnstream.cli.commands.doctor.command import declare_doctor
 from turnstream.store.backup import unfinished
 
 DEMO = Agent(name="default", model="demo")
@@ -24,7 +24,7 @@ def doctor(capsys, tmp_path, monkeypatch, namespace):
     """Gives the exit status, and the findings by name."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("turnstream.client.requests._FIRST_CONTACT_S", 0)
-    monkeypatch.setattr("turnstream.cli.doctor.processes._QUIET_S", 0.2)
+    monkeypatch.setattr("turnstream.cli.commands.doctor.processes._QUIET_S", 0.2)
 
     async def run(*flags, config=None, as_json=True):
         if config is not None:

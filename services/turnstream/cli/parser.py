@@ -45,7 +45,7 @@ COMMANDS = {
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        from turnstream.cli.terminal import one_line
+        from turnstream.cli.output.terminal import one_line
 
         self.exit(2, f"{self.prog}: {one_line(message).rstrip('.')}. See `{self.prog} --help`.\n")
 

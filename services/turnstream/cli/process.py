@@ -10,8 +10,8 @@ from contextlib import suppress
 
 import nats.errors
 
-from turnstream.cli import logs
-from turnstream.cli.terminal import note
+from turnstream.cli.output import logs
+from turnstream.cli.output.terminal import note
 from turnstream.protocol.errors import TurnstreamError
 
 _KILLED_BY_SIGNAL = 128  # Shells report this plus the signal's number.

@@ -1,0 +1,108 @@
+"""`turnstream export`, `import` and `verify`."""
+
+import asyncio
+import os
+import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from turnstream.cli.files import input_file, opened, written_whole
+from turnstream.cli.hosting.services import open_store, service
+from turnstream.cli.options import add_common_options, connected, session_id
+from turnstream.cli.output.terminal import Progress, Screen, note, print_json
+from turnstream.client import Client
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.subjects import NAME
+from turnstream.store.format.audit import Verifier, export_line, read_export
+from turnstream.store.lifecycle.importing import import_session
+
+
+def declare_export(parser: ArgumentParser) -> None:
+    parser.add_argument("session", type=session_id, metavar="SESSION")
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: standard output")
+    add_common_options(parser, json_help=None)
+    parser.set_defaults(handler=export)
+
+
+async def export(args: Namespace) -> None:
+    with written_whole(args.output) as file, Progress("Exporting", "commits") as progress:
+        async with service(args) as client:
+            async for commit in _stored_commits(client, args.session, progress):
+                line = export_line(commit)
+                if file.isatty():
+                    Screen().write(line.decode())
+                else:
+                    file.write(line)
+
+
+async def _stored_commits(client: Client, session_id: str, progress: Progress) -> AsyncIterator[bytes]:
+    """Yields the commits that existed at the start, so that the export of a busy session ends."""
+    done, total = 0, None
+    while total is None or done < total:
+        page = await client.request("get_commits", {"after": done}, session_id)
+        total = page["total"] if total is None else total
+        if not page["commits"] and done < total:
+            raise CommandError("conflict", f"The log of {session_id} ended at commit {done} of {total}. Try again.")
+        for commit in page["commits"][: total - done]:
+            yield commit.encode()
+            done += 1
+        progress(done, total)
+
+
+def declare_import(parser: ArgumentParser) -> None:
+    parser.add_argument("file", type=input_file, metavar="FILE", help="an export, or - to read standard input")
+    add_common_options(parser)
+    parser.set_defaults(handler=import_file)
+
+
+async def import_file(args: Namespace) -> None:
+    with opened(args.file) as file, Progress("Importing", "commits") as progress:
+        async with connected(args) as client:
+            store = await open_store(client, args)
+            imported = await import_session(store, read_export(file), progress)
+            await store.flush()
+    if args.json:
+        print_json({"sessionId": imported})
+    else:
+        print(imported)
+
+
+def declare_verify(parser: ArgumentParser) -> None:
+    parser.add_argument("target", type=_file_or_session, metavar="SESSION|FILE", help="- reads standard input")
+    parser.add_argument("--hash", type=_hash, metavar="H", help="a hash kept elsewhere, which the chain must reach")
+    add_common_options(parser)
+    parser.set_defaults(handler=verify)
+
+
+async def verify(args: Namespace) -> None:
+    verifier = Verifier(args.hash)
+    with Progress("Verifying", "commits") as progress:
+        if isinstance(args.target, Path):
+            with opened(args.target) as file:
+                for done, commit in enumerate(read_export(file), 1):
+                    verifier.add(commit)
+                    progress(done)
+                    await asyncio.sleep(0)  # Lets Ctrl-C in.
+        else:
+            async with service(args) as client:
+                async for commit in _stored_commits(client, args.target, progress):
+                    verifier.add(commit)
+    log = verifier.finish()
+    if args.json:
+        print_json({"sessionId": log.session_id, "commits": log.commits, "head": log.head, "hash": log.hash})
+        return
+    Screen().line(f"{log.session_id} is intact: {log.commits:,} commits, {log.head:,} events, hash {log.hash}")
+    if not args.hash:
+        note("Only --hash, with a hash kept elsewhere, can show that the end was not cut off or rewritten.")
+
+
+def _hash(text: str) -> str:
+    """A cut-off hash is refused here, since it would match no commit and look like tampering."""
+    if not re.fullmatch(r"[0-9a-fA-F]{64}", text.strip()):
+        raise ArgumentTypeError(f"{text[:80]!r} is not a whole hash of 64 hexadecimal digits")
+    return text
+
+
+def _file_or_session(text: str) -> Path | str:
+    return text if text != "-" and NAME.fullmatch(text) and not os.path.isfile(text) else input_file(text)

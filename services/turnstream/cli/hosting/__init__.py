@@ -1,0 +1,1 @@
+"""Running the services inside a command's own process."""
