@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-FOLDER = Path(__file__).parents[2] / "services" / "turnstream" / "client"
+FOLDER = Path(__file__).parents[2] / "services" / "turnstream" / "client" / "sync"
 STUB = FOLDER / "classes.pyi"
 
 ATTRIBUTES = {"Client": "namespace: str", "Session": "created: bool", "InputQueue": "", "Feed": "hash: str | None"}

@@ -67,7 +67,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         for name, (declare, summary) in COMMANDS.items():
             command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
             if name == arguments[0]:
-                pkgutil.resolve_name(f"{__package__}.{declare}")(command)
+                pkgutil.resolve_name(f"turnstream.cli.commands.{declare}")(command)
         args = parser.parse_args(arguments, argparse.Namespace(arguments=arguments))
 
         from turnstream.cli.process import execute

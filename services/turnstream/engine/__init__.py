@@ -6,12 +6,13 @@ into a `State`, and is the only code that changes one.
 Every decision is a function of a `Step`: the state, the time and a nonce. It emits records, which are folded at once,
 so decisions compose. The store writes a step's records as one commit, or throws the step away and decides again.
 
-- `commands` decides what a caller's command does, with `validation`, `input_commands` and `queued_inputs`.
-- `lifecycle` says how a log begins and ends, and `inputs` how an input does.
+Imports point down this list:
+
+- `commands/` decides what a caller's command does, and how a log begins and ends.
+- `views/` says what a caller is told.
 - `loop` moves a run on until it needs the outside world, and returns that need as an action.
-- `answers`, `calls`, `outputs`, `summaries` and `shell` take the world's results back in.
-- `policy` is what the engine knows of an agent, and `budgets` what a run may still use.
-- `waits`, `approvals`, `timers` and `children` are what outlasts a call, and `effects` what sessions owe each other.
-- `work` says what is due and who holds it.
-- `prompt/` says what a model is sent; `views`, `history`, `search` and `outcomes`, what a caller is told.
+- `waiting/` has what outlasts a call: waits, approvals, timers and sub-agents.
+- `run/` has the parts of a run, and takes the world's results back in. `run/work` says what is due and who holds it.
+- `step` collects the records of one commit, and `fold/` applies them to a `state`.
+- `prompt/` says what a model is sent, and `policy` is what the engine knows of an agent.
 """

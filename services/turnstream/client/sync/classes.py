@@ -1,4 +1,4 @@
-"""The client without `await`. Its methods are made from those of the async classes, and so is `sync.pyi`."""
+"""The client without `await`. Its methods are made from those of the async classes, and so is `classes.pyi`."""
 
 import functools
 
