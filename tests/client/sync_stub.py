@@ -6,8 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-FOLDER = Path(__file__).parents[2] / "services" / "turnstream" / "client" / "sync"
-STUB = FOLDER / "classes.pyi"
+FOLDER = Path(__file__).parents[2] / "services" / "turnstream" / "client"
+STUB = FOLDER / "sync" / "classes.pyi"
 
 ATTRIBUTES = {"Client": "namespace: str", "Session": "created: bool", "InputQueue": "", "Feed": "hash: str | None"}
 PROTOCOL_METHODS = {"__aenter__": "__enter__", "__aexit__": "__exit__", "__aiter__": "__iter__"}
@@ -51,7 +51,9 @@ def twin(kind):
 
 def source():
     nodes = [
-        node for name in ("client", "session", "feed") for node in ast.parse((FOLDER / f"{name}.py").read_text()).body
+        node
+        for name in ("client", "session", "feed/reader")
+        for node in ast.parse((FOLDER / f"{name}.py").read_text()).body
     ]
     imports = [ast.unparse(node) for node in nodes if isinstance(node, ast.ImportFrom)]
     classes = [twin(node) for node in nodes if getattr(node, "name", None) in ATTRIBUTES]
