@@ -47,7 +47,11 @@ def minute_passes(family):
     family.deliver()
 
 
-@pytest.mark.parametrize("links", [[sets_timer], [starts_child], [sets_timer, starts_child]], ids=str)
+@pytest.mark.parametrize(
+    "links",
+    [[sets_timer], [starts_child], [sets_timer, starts_child]],
+    ids=lambda steps: "+".join(step.__name__ for step in steps),
+)
 def test_a_chain_goes_on_once_a_minute_after_its_burst_until_a_caller_speaks(links):
     family = Family(max_turns=10)
     parent = family.parent
