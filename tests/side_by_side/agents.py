@@ -1,10 +1,11 @@
-"""The agent that both versions host. Its answers and its tools' results say which version gave them."""
+"""The agents that both versions host. Their answers and their tools' results say which version gave them."""
 
 import asyncio
 import os
 from pathlib import Path
 
-from turnstream import Agent, Compaction, ToolContext, tool
+from turnstream import Agent, Budget, Compaction, Defer, Hooks, ToolContext, tool
+from turnstream.protocol.messages import Usage
 from turnstream.testing import Call, ModelError, ScriptedModel
 
 VERSION = os.environ.get("SIDE_BY_SIDE_VERSION", "checkout")
@@ -33,23 +34,53 @@ async def gated(ctx: ToolContext) -> str:
     return f"{VERSION}: passed"
 
 
+async def job() -> Defer:
+    """Begin something that a backend finishes."""
+    return Defer()
+
+
+async def remind(ctx: ToolContext) -> str:
+    """Come back in an hour."""
+    await ctx.schedule("reminder", "Hello again.", after_s=3_600)
+    return "Set."
+
+
 def _answer(request):
-    """The prompt "call a b" calls the tools a and b at once. "refuse" is refused once, and "poison" for good."""
+    """The prompt "call a b" calls the tools a and b at once, and "delegate TASK" gives the task to a sub-agent."""
     last, texts = request.messages[-1], [message.text for message in request.messages]
-    if last.text == "refuse" or "poison" in texts:
+    if "poison" in texts:
         return ModelError("rejected", "Refused.")
     if last.text.endswith("recite"):
         return " ".join(texts)
-    if last.role == "user" and last.text.startswith("call "):
-        return [Call(name) for name in last.text.split()[1:]]
-    return f"{VERSION} answers"
+    if any(offered.name == "final_result" for offered in request.tools):
+        return Call("final_result", ok=True)
+    match last.text.split() if last.role == "user" else []:
+        case ["call", *names]:
+            return [Call(name) for name in names]
+        case ["delegate" | "dispatch" as verb, *task]:
+            return Call("helper", task=" ".join(task), background=verb == "dispatch")
+        case ["ask"]:
+            return Call("ask_user", question="Which?")
+        case ["fail"] if len(texts) == 1:
+            return ModelError("final", "Down.")
+    return [f"{VERSION} answers", Usage(input=90, output=10, total_tokens=100)]
 
 
-def default_agent():
-    return Agent(
-        name="default",
-        model=ScriptedModel(then=_answer, context_window=2_000_000),
-        tools=[echo, refund, gated],
-        shell=True,
-        compaction=Compaction(keep_recent_tokens=1),
-    )
+_SETTINGS = {
+    "default": {},
+    "helper": {"description": "Helps."},
+    "lead": {"subagents": ["helper"], "client_tools": True, "record_requests": True, "version": "2"},
+    "thrifty": {"subagents": ["helper"], "budget": Budget(run_tokens=100_000)},
+    "screened": {"hooks": Hooks(user_prompt_submit=lambda ctx, message: None)},
+}
+
+
+def agent(name="default", **changes):
+    settings = {
+        "model": ScriptedModel(then=_answer, context_window=2_000_000, price={"input": 1_000, "output": 1_000}),
+        "tools": [echo, refund, gated, job, remind],
+        "shell": True,
+        "ask_user": True,
+        "compaction": Compaction(keep_recent_tokens=1),
+    }
+    return Agent(name=name, **settings | _SETTINGS[name] | changes)

@@ -15,7 +15,8 @@ import nats
 
 import turnstream
 from tests.side_by_side import programs
-from tests.side_by_side.agents import default_agent
+from tests.side_by_side.agents import agent
+from turnstream.testing import MovableClock
 
 
 class Host:
@@ -26,14 +27,18 @@ class Host:
     async def location(self):
         return turnstream.__file__
 
-    async def start(self, name, namespace, services, storage):
+    async def start(self, name, namespace, services, agents, http, ahead_s, storage):
+        clock = MovableClock()
+        clock.advance(ahead_s)
         self._running[name] = stack = AsyncExitStack()
         await stack.enter_async_context(
             turnstream.serve(
-                [default_agent()],
+                list(map(agent, agents)),
                 nats=self._url,
                 namespace=namespace,
                 only=services,
+                http=http,
+                clock=clock,
                 storage=turnstream.Storage(**storage),
                 workers=turnstream.Workers(drain_s=0),
             )

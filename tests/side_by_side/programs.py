@@ -6,6 +6,7 @@ import msgspec
 
 from tests.side_by_side.agents import LARGE_BYTES, echo
 from turnstream import Agent, RunCancelled, events
+from turnstream.protocol.events import EVENT_TYPES
 
 
 async def use_every_command(client, folder):
@@ -59,7 +60,7 @@ async def read_session(client, session_id):
     await session.messages()
     await session.get_state()
     assert session_id in [info.session_id async for info in client.sessions()]
-    return [event.seq for event in await session.events()]
+    return list(map(_check_strictly, await session.events()))
 
 
 async def read_feed(client, session_id, last_seq):
@@ -67,6 +68,7 @@ async def read_feed(client, session_id, last_seq):
     seqs = set()
     async with client.feed() as feed:
         async for event in feed:
+            _check_strictly(event)
             if event.session_id == session_id:
                 seqs.add(event.seq)
                 if event.seq >= last_seq:
@@ -74,15 +76,24 @@ async def read_feed(client, session_id, last_seq):
     return sorted(seqs)
 
 
-async def known_event_types(_):
-    kinds = [kind for kind in vars(events).values() if isinstance(kind, type) and issubclass(kind, msgspec.Struct)]
-    return [kind.__struct_config__.tag for kind in kinds]
+def _check_strictly(event):
+    """The client passes on what it cannot read. A program in another language may have only the release's schemas."""
+    if kind := EVENT_TYPES.get(event.type):
+        msgspec.convert(event.raw, kind)
+    return event.seq
 
 
-async def accepts_token(client, secret, token):
-    from turnstream.fanout.gateway import tokens  # Where the release has it.
+async def read_durably(client, name, count):
+    """The `seq` of the next events for this durable reader."""
+    seqs = []
+    async with client.feed(durable=name) as feed:
+        async for event in feed:
+            seqs.append(event.seq)
+            if len(seqs) == count:
+                break
+    return seqs
 
-    try:
-        return tokens.authenticate(secret, token).session_id is not None
-    except tokens.Unauthenticated:
-        return False
+
+async def run_for_output(client):
+    result = await (await client.create_session()).run("Go.", output_type=dict[str, bool])
+    return result.output

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.gateway.support import SECRET
 from tests.support.stack import ROOT
 
-COMMIT = "0997282ec019f373ba4ce957105f34c1a9bae858"
+COMMIT = "fae01c812d05310bc3476cd44705b9ad20ab29fa"
 
 
 class Release:
@@ -31,5 +32,9 @@ class Release:
     def python(self, *arguments, **popen_options):
         """Start Python with the release as its `turnstream`."""
         search_path = os.pathsep.join(map(str, (self.package.parent, ROOT)))
-        env = os.environ | {"PYTHONPATH": search_path, "SIDE_BY_SIDE_VERSION": "release"}
+        env = os.environ | {
+            "PYTHONPATH": search_path,
+            "SIDE_BY_SIDE_VERSION": "release",
+            "TURNSTREAM_HTTP_TOKEN": SECRET,
+        }
         return subprocess.Popen([sys.executable, *map(str, arguments)], env=env, cwd=self.folder, **popen_options)

@@ -1,7 +1,7 @@
 """What a version offers to programs, as sentences: `python -m tests.side_by_side.surface` prints them as JSON.
 
 `offers` may only grow from one version to the next. `demands` and `choices` are lists by owner: a released owner may
-demand nothing new, and a released enum may neither gain nor lose a value.
+demand nothing new, and a released enum that callers read may neither gain nor lose a value.
 """
 
 import argparse
@@ -112,18 +112,21 @@ class Surface:
                 self.offers |= {f"{name} takes {choice} for {label}" for choice in action.choices or ()}
                 self.demands[name] += [label] * action.required
 
-    def _add_schema(self, name, schema):
+    def _add_schema(self, name, schema, *, sent=False):
         self.offers.add(name)
-        if "enum" in schema:
+        if sent:
+            self.offers |= {f"{name} takes {value}" for value in schema.get("enum", [])}
+        elif "enum" in schema:
             self.choices[name] = sorted(schema["enum"])
         if schema.get("additionalProperties") is False:  # Only what callers send is closed.
+            sent = True
             self.demands[name] = schema.get("required", [])
         else:
             self.offers |= {f"{name} always has {field}" for field in schema.get("required", [])}
         for field, inner in schema.get("properties", {}).items():
-            self._add_schema(f"{name}.{field}", inner)
+            self._add_schema(f"{name}.{field}", inner, sent=sent)
         for inner in schema.get("anyOf", []):
-            self._add_schema(name, inner)
+            self._add_schema(name, inner, sent=sent)
 
     def _public(self, module):
         home = "turnstream" if self._with_imports else module.__name__

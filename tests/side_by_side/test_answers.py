@@ -2,8 +2,9 @@
 
 import pytest
 
+from tests.side_by_side import programs
 from turnstream import Agent, Citation, TextContent
-from turnstream.protocol.messages import ProviderStep
+from turnstream.protocol.messages import ProviderStep, Usage
 from turnstream.runtime import SERVICES
 from turnstream.testing import ScriptedModel, Stop
 
@@ -22,7 +23,7 @@ async def test_the_releases_readers_read_a_paused_search(site):
                 await draft.add(CITED)
 
     await site.checkout(*SERVICES, agents=[Agent(name="default", model=Searching())])
-    await site.check(await site.session("When?"), formats={1, 3})
+    await site.check(await site.session("When?"), format=3)
 
 
 async def test_the_release_goes_on_from_citations_commentary_and_incomplete_answers(site):
@@ -36,3 +37,23 @@ async def test_the_release_goes_on_from_citations_commentary_and_incomplete_answ
     await site.release("turns")
     assert "At 21." in await site.run(session, "recite")
     await site.check(session)
+
+
+async def test_the_release_adds_to_a_usage_that_was_estimated(site):
+    model = ScriptedModel(["Hello.", Usage(input=7, total_tokens=7, estimated=True)])
+    await site.release("api", "fanout")
+    new_worker = await site.checkout("turns", agents=[Agent(name="default", model=model)])
+    session = await site.session("Hello.")
+    await new_worker.aclose()
+    await site.release("turns")
+
+    await site.run(session, "Hello.")
+
+    assert (await site.api.call(session, "get_state"))["usage"]["totalTokens"] == 107
+    await site.check(session)
+
+
+async def test_the_releases_client_reads_output_with_its_type(site):
+    await site.checkout(*SERVICES)
+
+    assert await site.old_client(programs.run_for_output) == {"ok": True}

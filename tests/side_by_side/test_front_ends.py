@@ -1,11 +1,9 @@
-"""The front ends' routes of a new gateway, in front of the release's services."""
+"""The front ends' routes of a new gateway, beside the release's services and its gateway."""
 
 import pytest
 
 from tests.gateway.front_ends.site import BASE, PNG, chunks, token
 from tests.gateway.support import SECRET, gateway_replica
-from tests.side_by_side import programs
-from turnstream import user_token
 from turnstream.runtime import SERVICES
 
 pytestmark = pytest.mark.slow
@@ -41,7 +39,7 @@ def text_of(response):
     return "".join(chunk.get("delta", "") for chunk in chunks(response))
 
 
-@pytest.mark.parametrize("old", [("api", "turns"), ("api",), ("turns",)], ids="+".join)
+@pytest.mark.parametrize("old", [("api", "turns"), ("turns",)], ids="+".join)
 async def test_a_chat_with_approvals_needs_nothing_new_in_any_protocol(site, http, old):
     await site.release(*old)
     await site.checkout(*(service for service in SERVICES if service not in old))
@@ -65,20 +63,16 @@ async def test_a_chat_with_approvals_needs_nothing_new_in_any_protocol(site, htt
     await site.check(session["sessionId"])
 
 
-async def test_what_the_releases_api_lacks_is_refused_by_name_and_changes_nothing(site, http):
-    await site.release(*SERVICES)
-    await say(http, "Hello.")
-    file = {"type": "file", "url": "data:text/plain;base64,SGk="}
+async def test_each_versions_gateway_goes_on_with_a_chat_that_has_a_pages_context(site, http):
+    await site.release("api", "turns", agents=["lead"])
+    old, headers = await site.old_gateway(), token(agents=["lead"])
+    messages, context = [], [{"description": "The open order", "value": "7"}]
 
-    for field, response in {
-        "files": await say(http, "Read it.", file),
-        "tools": await say(http, "Find me.", tools={"locate": {}}),
-        "tenant": await say(http, "Hello.", headers=token(tenant="acme")),
-    }.items():
-        assert (response.status_code, f"unknown field `{field}`" in response.text) == (400, True), response.text
-    assert len((await http.get(f"{BASE}/ai-sdk/c/messages")).json()) == 2
-    assert "unknown field `search`" in (await call(http, "ListTasks"))["error"]["message"]
+    for number, gateway in enumerate([http, old, http]):
+        messages.append({"id": f"m{number}", "role": "user", "content": "Hello."})
+        body = {"threadId": "c", "runId": f"r{number}", "messages": messages, "context": context}
+        assert text_of(await gateway.post("/v1/agents/lead/ag-ui", json=body, headers=headers)) == "release answers"
 
-
-async def test_the_releases_gateway_refuses_a_user_token(site):
-    assert not await site.old_client(programs.accepts_token, SECRET, user_token("ann", ["default"], secret=SECRET))
+    [session] = (await site.api.request("list", {}))["sessions"]
+    assert len((await site.api.call(session["sessionId"], "get_messages"))["messages"]) == 6
+    await site.check(session["sessionId"])

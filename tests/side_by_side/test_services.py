@@ -3,7 +3,7 @@
 import pytest
 
 from tests.side_by_side import programs
-from turnstream.engine.inputs import LONG_QUEUE
+from turnstream import Client
 from turnstream.runtime import SERVICES
 
 pytestmark = pytest.mark.slow
@@ -11,9 +11,7 @@ pytestmark = pytest.mark.slow
 MIXES = {
     "all new": (),
     "old workers": ("turns", "compaction"),
-    "old api": ("api",),
     "old api and fanout": ("api", "fanout"),
-    "all old": SERVICES,
 }
 
 
@@ -68,15 +66,11 @@ async def test_replicas_of_both_versions_share_one_session(site):
     await site.check(session)
 
 
-async def test_the_release_delivers_a_long_queue_whose_last_inputs_have_no_update(site):
-    await site.checkout("api", "fanout")
-    await site.release("turns")
-    session, texts = await site.session(), [f"Steer {number}." for number in range(LONG_QUEUE + 5)]
-    for text in texts:
-        await site.api.call(session, "steer", message=text)
+async def test_a_durable_feed_reader_goes_on_in_the_other_version(site):
+    await site.checkout(*SERVICES)
+    await site.session("Hello.")
+    new_client = Client(site.api.nc, site.api.namespace)
 
-    assert await site.run(session, "Go.") == "release answers"
-
-    messages = (await site.api.call(session, "get_messages", limit=1_000))["messages"]
-    assert [message["content"][0]["text"] for message in messages[1:-1]] == texts
-    await site.check(session)
+    assert await site.old_client(programs.read_durably, "audit", 2) == [1, 2]
+    assert await programs.read_durably(new_client, "audit", 2) == [3, 4]
+    assert await site.old_client(programs.read_durably, "audit", 2) == [5, 6]

@@ -4,6 +4,7 @@ import pytest
 
 from tests.side_by_side.agents import LARGE_BYTES
 from tests.store import raw
+from turnstream import Client
 from turnstream.runtime import SERVICES
 
 pytestmark = pytest.mark.slow
@@ -72,3 +73,32 @@ async def test_a_store_is_continued_by_the_other_version_and_then_by_its_writer_
 
     await getattr(site, writer)(*SERVICES)
     await go_on(site, writer, sessions, logs)
+
+
+async def test_the_release_finds_wakes_and_deletes_a_session_whose_catalog_entry_has_no_text(site):
+    services = await site.checkout(*SERVICES, archive_after_s=0.1, overwrite_deleted=True)
+    woken, deleted = [await site.session("Hello.", name=name) for name in ("Late parcel", "Other")]
+    await site.archived(woken, deleted)
+    await services.aclose()
+
+    await site.release(*SERVICES, overwrite_deleted=True)
+
+    found = await site.api.request("list", {"search": "parcel", "lastOutcome": "completed"})
+    assert [info["sessionId"] for info in found["sessions"]] == [woken]
+    assert await site.run(woken, "Hello.") == "release answers"
+    await site.api.call(deleted, "delete", wait=True)
+    assert [info["sessionId"] for info in (await site.api.request("list", {}))["sessions"]] == [woken]
+
+
+async def test_the_release_deletes_a_session_that_was_made_from_an_upload(site):
+    services = await site.checkout("api")
+    history = [{"role": "user", "content": "x" * LARGE_BYTES}] * 4
+    session = await Client(site.api.nc, site.api.namespace).create_session(messages=history)
+    await services.aclose()
+    transfers = f"{site.api.namespace.upper()}_TRANSFERS"
+    assert any(session.id in stored.subject for stored in await raw.messages(site.api.nc, transfers))
+
+    await site.release(*SERVICES)
+    await site.api.call(session.id, "delete", wait=True)
+
+    assert not any(session.id in stored.subject for stored in await raw.messages(site.api.nc, transfers))

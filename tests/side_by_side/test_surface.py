@@ -1,4 +1,4 @@
-"""Every public name, signature, flag, subject and route of the release is still there."""
+"""Every public name, signature, flag, subject and route of the release is still there, unless the changelog says so."""
 
 import json
 import subprocess
@@ -7,14 +7,19 @@ import httpx
 import pytest
 
 import turnstream
-from tests.side_by_side.agents import default_agent
+from tests.side_by_side.agents import agent
 from tests.side_by_side.surface import broken_promises, describe
-from tests.support.stack import caller
+from tests.support.stack import ROOT, caller
 from turnstream.agents import Config
 from turnstream.cli.parser import COMMANDS
 from turnstream.runtime import running
 
 pytestmark = pytest.mark.slow
+
+BREAKS = {
+    "gone: turnstream.Storage has the default 1 for replicas": "A new namespace on a cluster has 3 replicas",
+}
+"""Each promise that is broken on purpose, with words of its upgrade step in the changelog."""
 
 
 @pytest.fixture(scope="module")
@@ -23,8 +28,11 @@ def released(release):
         return json.load(process.stdout)
 
 
-def test_the_checkout_keeps_every_promise_of_the_release(released):
-    assert broken_promises(released, describe()) == []
+def test_the_checkout_breaks_only_the_promises_that_the_changelog_lists(released):
+    steps = (ROOT / "CHANGELOG.md").read_text().split("### What you must change")[1].split("\n#")[0]
+
+    assert set(broken_promises(released, describe())) == set(BREAKS)
+    assert [words for words in BREAKS.values() if words not in " ".join(steps.split())] == []
 
 
 def test_a_planted_break_of_each_kind_is_named(released, monkeypatch):
@@ -58,7 +66,7 @@ async def test_every_released_subject_and_route_is_answered(released, nats_url, 
     """A field that no command has gets `invalid_request` from the command itself, and changes nothing."""
     async with (
         caller(nats_url, namespace) as api,
-        running(Config.of([default_agent()]), api.nc, namespace=namespace, http="127.0.0.1:0") as services,
+        running(Config.of([agent()]), api.nc, namespace=namespace, http="127.0.0.1:0") as services,
         httpx.AsyncClient(base_url=f"http://{services.http}", trust_env=False) as http,
     ):
         session, wrong = await api.create(), {"noSuchField": 1}
@@ -69,7 +77,12 @@ async def test_every_released_subject_and_route_is_answered(released, nats_url, 
             assert "noSuchField" in json.loads(reply.data)["error"]["message"], subject
         for method, path in map(str.split, offered(released, "the route ")):
             fields = {"params": wrong} if method == "GET" else {"json": wrong}
-            error = (await http.request(method, path.format(id=session), **fields)).json()["error"]
-            assert error["code"] == "invalid_request", (path, error)
+            url = path.format(id=session, agent="default", tenant="acme", chat="c", task="t")
+            answer, unknown = [await http.request(method, one, **fields) for one in (url, f"{url}/no/such/route")]
+            if path.startswith("/v1/sessions"):
+                assert answer.json()["error"]["code"] == "invalid_request", path
+            else:  # Each of these has its own way to refuse.
+                assert unknown.status_code == 404 and answer.status_code < 500, path
+                assert answer.text != unknown.text.replace("/no/such/route", ""), path
         for path in ("/", "/healthz", "/readyz", "/metrics"):
             assert (await http.get(path)).status_code == 200

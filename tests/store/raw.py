@@ -51,6 +51,17 @@ async def messages(nc, stream):
     return found
 
 
+async def load(nc, lines, skipped):
+    """Make the streams of a stored sample, without the messages whose subject has one of the `skipped` parts."""
+    for line in lines:
+        if config := line.get("stream"):
+            await api(nc, f"STREAM.CREATE.{config['name']}", config)
+        elif not any(part in line["subject"] for part in skipped):
+            # The conditions of the first write mean nothing to a copy.
+            headers = {name: value for name, value in line["headers"].items() if not name.startswith("Nats-")}
+            await nc.jetstream().publish(line["subject"], line["data"].encode(), headers=headers or None)
+
+
 async def feed(nc, namespace, session_id=None):
     found = await messages(nc, f"{namespace.upper()}_EVENTS")
     return [message for message in found if session_id in (None, message.subject.split(".")[2])]

@@ -20,22 +20,12 @@ EXPECTED = {line["part"]: line for line in lines_of("expected.jsonl")}
 IDS = {part: line["sessionId"] for part, line in EXPECTED.items()}
 
 
-async def load(nc, skipped):
-    for line in lines_of("store.jsonl"):
-        if config := line.get("stream"):
-            await raw.api(nc, f"STREAM.CREATE.{config['name']}", config)
-        elif not any(part in line["subject"] for part in skipped):
-            # The conditions of the first write mean nothing to a copy.
-            headers = {name: value for name, value in line["headers"].items() if not name.startswith("Nats-")}
-            await nc.jetstream().publish(line["subject"], line["data"].encode(), headers=headers or None)
-
-
 @pytest.fixture(params=["whole", "logs-alone"])
 async def sample(request, tmp_path):
     derived = [".catalog.", ".index.", ".registry.", ".snapshot."] if request.param == "logs-alone" else []
     with NatsServer(tmp_path) as server:
         async with caller(server.url, NAMESPACE) as api:
-            await load(api.nc, derived)
+            await raw.load(api.nc, lines_of("store.jsonl"), derived)
         # However old the sample grows, its live sessions are to be read from their streams.
         async with rigged(server.url, NAMESPACE, archive_after_s=10**9) as rig:
             if derived:
