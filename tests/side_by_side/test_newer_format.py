@@ -8,7 +8,7 @@ from tests.side_by_side.agents import LARGE_BYTES
 from tests.side_by_side.deployment import NEWER_FILES
 from tests.support.stack import Refused
 from tests.support.waiting import until
-from turnstream.cli.doctor import services as doctor
+from turnstream.cli.commands.doctor import services as doctor
 from turnstream.client import Client
 from turnstream.runtime import SERVICES
 

@@ -75,14 +75,14 @@ async def test_every_released_subject_and_route_is_answered(released, nats_url, 
                 f"{namespace}.api.{subject.format(sessionId=session)}", b'{"noSuchField":1}', 30
             )
             assert "noSuchField" in json.loads(reply.data)["error"]["message"], subject
+        no_route = (await http.get("/v1/no/such/route")).json()["error"]["message"][:16]
         for method, path in map(str.split, offered(released, "the route ")):
             fields = {"params": wrong} if method == "GET" else {"json": wrong}
             url = path.format(id=session, agent="default", tenant="acme", chat="c", task="t")
-            answer, unknown = [await http.request(method, one, **fields) for one in (url, f"{url}/no/such/route")]
+            answer = await http.request(method, url, **fields)
             if path.startswith("/v1/sessions"):
                 assert answer.json()["error"]["code"] == "invalid_request", path
             else:  # Each of these has its own way to refuse.
-                assert unknown.status_code == 404 and answer.status_code < 500, path
-                assert answer.text != unknown.text.replace("/no/such/route", ""), path
+                assert answer.status_code < 500 and answer.status_code != 405 and no_route not in answer.text, path
         for path in ("/", "/healthz", "/readyz", "/metrics"):
             assert (await http.get(path)).status_code == 200
