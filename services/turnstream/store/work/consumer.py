@@ -20,12 +20,12 @@ logger = logging.getLogger(__name__)
 
 LEASE_S = 4.0
 RENEW_S = 1.0
-PULL_S = 2.7
+PULL_S = 2.4
 """How long a pull stays open.
 
 It is shorter than what is left of a lease after a renewal, so that an item taken from a frozen worker is not sent back
-to it. It differs from the 2 s of the first release: the server serves the oldest pull, so with equal lengths an item
-that an old worker refuses can go back to that worker for ever.
+to it. It must differ from the previous release's, which is 2.7 s: the server serves the oldest pull, so with equal
+lengths an item that an old worker refuses can go back to that worker for minutes.
 """
 PULL_BATCH = 64
 MAX_UNACKNOWLEDGED = 200_000
