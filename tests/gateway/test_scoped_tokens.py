@@ -3,6 +3,7 @@
 import json
 import logging
 import time
+from unittest.mock import ANY
 
 import jwt
 import pytest
@@ -115,16 +116,15 @@ async def test_every_field_beyond_plain_conversation_has_to_be_allowed_by_name(d
     assert await sendable(await minted(http, session, allow=["prompt.model"]), costly) == {"prompt.model"}
 
 
-async def test_only_a_token_with_a_new_claim_has_aud_and_none_works_without_it(desk, http):
+async def test_a_token_has_the_claims_that_were_asked_for_and_wrong_ones_are_refused(desk, http):
     session = await desk.start()
     url = f"/v1/sessions/{session.id}"
 
-    assert jwt.decode(await minted(http, session), SECRET, ["HS256"]).keys() == {"sub", "exp", "readOnly"}
-    for claim in [{"allow": []}, {"actor": "ann"}, {"view": "chat"}]:
-        token = await minted(http, session, **claim)
-        assert claim.items() <= jwt.decode(token, SECRET, ["HS256"], audience="turnstream").items()
-    for claims in [{"allow": ["get_state"]}, {"view": "chat"}, {"aud": "other"}, NEW | {"view": "all"}]:
-        assert (await http.post(f"{url}/get_state", headers=bearer(signed(session, **claims)))).status_code == 401
+    for claim in [{}, {"allow": []}, {"actor": "ann"}, {"view": "chat"}]:
+        claims = jwt.decode(await minted(http, session, **claim), SECRET, ["HS256"], audience="turnstream-session")
+        assert claims == claim | {"sub": session.id, "exp": ANY, "readOnly": False, "aud": ANY}
+    for claims, status in [({"allow": ["prompt"]}, 403), ({"aud": "other"}, 401), (NEW | {"view": "all"}, 401)]:
+        assert (await http.post(f"{url}/get_state", headers=bearer(signed(session, **claims)))).status_code == status
     for body in [{"allow": ["promt"]}, {"allow": ["bash"]}, {"actor": ""}, {"view": "all"}]:
         assert refusal(await http.post(f"{url}/tokens", json=body, headers=bearer(SECRET))) == (400, "invalid_request")
 

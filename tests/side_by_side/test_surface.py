@@ -75,7 +75,7 @@ async def test_every_released_subject_and_route_is_answered(released, nats_url, 
                 f"{namespace}.api.{subject.format(sessionId=session)}", b'{"noSuchField":1}', 30
             )
             assert "noSuchField" in json.loads(reply.data)["error"]["message"], subject
-        no_route = (await http.get("/v1/no/such/route")).json()["error"]["message"][:16]
+        no_route = (await http.get("/v1/no/such/route")).json()["error"]["message"]
         for method, path in map(str.split, offered(released, "the route ")):
             fields = {"params": wrong} if method == "GET" else {"json": wrong}
             url = path.format(id=session, agent="default", tenant="acme", chat="c", task="t")
@@ -83,6 +83,7 @@ async def test_every_released_subject_and_route_is_answered(released, nats_url, 
             if path.startswith("/v1/sessions"):
                 assert answer.json()["error"]["code"] == "invalid_request", path
             else:  # Each of these has its own way to refuse.
-                assert answer.status_code < 500 and answer.status_code != 405 and no_route not in answer.text, path
+                assert answer.status_code < 500 and answer.status_code != 405, path
+                assert no_route not in answer.text and "no such operation" not in answer.text, path
         for path in ("/", "/healthz", "/readyz", "/metrics"):
             assert (await http.get(path)).status_code == 200

@@ -19,6 +19,16 @@ async def status(gateway, token, session, command, **body):
     return (await gateway.post(f"/v1/sessions/{session}/{command}", json=body, headers=bearer(token))).status_code
 
 
+async def test_the_releases_gateway_refuses_a_new_session_token_since_it_would_allow_more(site, gateways):
+    (old, new), session = gateways, await site.session()
+
+    for claims in [{}, {"readOnly": True}, {"allow": ["prompt", "get_state"]}, {"actor": "ann", "view": "chat"}]:
+        token = (await post(new, f"/{session}/tokens", bearer(SECRET), **claims))["token"]
+        assert await status(new, token, session, "get_state") == 200
+        assert await status(old, token, session, "prompt", message="Hello.", thinkingLevel="high") == 401
+        assert await status(old, token, session, "delete") == 401
+
+
 async def test_a_token_of_the_release_works_at_a_new_gateway_by_the_new_rules(site, gateways):
     (old, new), session = gateways, await site.session()
 

@@ -19,7 +19,8 @@ SECRET_VARIABLE = "TURNSTREAM_HTTP_TOKEN"
 SECRET_REMEDY = f"Set {SECRET_VARIABLE} to a secret, such as the output of `openssl rand -hex 32`."
 
 AUDIENCE = "turnstream"
-"""The first release refuses a token with an `aud`. It would ignore the claims that confine one, and allow too much."""
+SESSION_AUDIENCE = "turnstream-session"
+"""A gateway of 0.2 refuses a token with this `aud`. It would let the token do more than its claims now allow."""
 
 WATCH = "the event stream"
 """Stands where a command's name would. Every token of a session may watch it."""
@@ -30,7 +31,6 @@ VIA_TOKEN = "viaToken"
 # Whoever holds a session token can try guesses at the secret offline.
 _MIN_SECRET_CHARS = 32
 _RECORDED_REQUEST = '{"type":"_request",'
-_CONFINING_CLAIMS = ("allow", "actor", "view")
 
 
 class Unauthenticated(CommandError):
@@ -129,9 +129,8 @@ def read_secret() -> str | None:
 def mint(secret: str, session_id: str, request: MintToken) -> Minted:
     check_allow(request.allow or ())
     expires_at_s = int(time.time()) + request.ttl_s
-    claims = {"sub": session_id, "exp": expires_at_s, "readOnly": request.read_only}
-    if confining := {name: request.raw[name] for name in _CONFINING_CLAIMS if name in request.raw}:
-        claims |= confining | {"aud": AUDIENCE}
+    claims = {name: value for name, value in request.raw.items() if name != "ttlS"}
+    claims |= {"sub": session_id, "exp": expires_at_s, "readOnly": request.read_only, "aud": SESSION_AUDIENCE}
     return Minted(token=jwt.encode(claims, secret, "HS256"), expires_at=expires_at_s * 1000)
 
 
@@ -145,8 +144,8 @@ def authenticate(secret: str | None, token: str | None) -> Grant:
     fields = verified_claims(secret, token)
     if "user" in fields and "aud" in fields:
         raise CommandError("forbidden", "A user token opens only the routes for front ends. Mint a session token.")
-    if any(name in fields for name in ("aud", *_CONFINING_CLAIMS)) and fields.get("aud") not in (AUDIENCE, [AUDIENCE]):
-        raise Unauthenticated(f'A token with allow, actor, view or aud needs "aud": "{AUDIENCE}". Mint one with it.')
+    if fields.get("aud") not in (None, SESSION_AUDIENCE, [SESSION_AUDIENCE], AUDIENCE, [AUDIENCE]):
+        raise Unauthenticated(f'The token is for another audience. Mint one with "aud": "{SESSION_AUDIENCE}".')
     try:
         claims = msgspec.convert(fields, _Claims)
     except msgspec.ValidationError as error:
