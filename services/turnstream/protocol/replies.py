@@ -23,7 +23,7 @@ from turnstream.protocol.wire import JsonObject, Wire
 
 
 def _always_written() -> list[Any]:
-    """The default of a list that older services do not send. Unlike `list`, it keeps an empty one on the wire."""
+    """The default of a list that was added after format 1. Unlike `list`, it keeps an empty one on the wire."""
     return []
 
 

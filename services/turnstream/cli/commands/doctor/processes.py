@@ -19,11 +19,9 @@ _MAX_NAMED = 20
 
 
 class Replica(msgspec.Struct):
-    """One service in one process. A process of the first release has only `namespace` in its metadata."""
+    """One service in one process."""
 
     name: str
-    id: str
-    started: str
     metadata: dict[str, str]
 
     @property
@@ -32,13 +30,10 @@ class Replica(msgspec.Struct):
 
     @property
     def format(self) -> int:
-        stated = self.metadata.get("format", "")
-        return int(stated) if stated.isdecimal() else 1
+        return int(self.metadata.get("format", 1))
 
     def __str__(self) -> str:
-        if host := self.metadata.get("host"):
-            return f"{self.service} on {host}"
-        return f"{self.service} {self.id} (started {self.started[:19].replace('T', ' ')} UTC)"
+        return f"{self.service} on {self.metadata.get('host', 'an unknown host')}"
 
 
 async def discover(client: Client) -> list[Replica]:

@@ -49,10 +49,8 @@ class Settings(Struct):
 def local_settings(data: Path | None) -> Settings:
     text = (server_folder(data) / CONFIG_FILE).read_text()
     [limit_bytes] = re.findall(r"max_file_store: (\d+)", text)
-    settings = Settings("sync_interval: always" in text, int(limit_bytes))
-    if pings := re.search(r'ping_interval: "(\d+)s"\nping_max: (\d+)', text):  # An older turnstream sets none.
-        settings.ping_interval_s, settings.ping_max = int(pings[1]), int(pings[2])
-    return settings
+    [(interval_s, most)] = re.findall(r'ping_interval: "(\d+)s"\nping_max: (\d+)', text)
+    return Settings("sync_interval: always" in text, int(limit_bytes), None, int(interval_s), int(most))
 
 
 async def monitored_settings(url: str) -> Settings | Finding:

@@ -86,7 +86,7 @@ def _agent(name: str, listed: AgentInfo | None, config: Config | None, definitio
 
 
 async def _retired_with_work(client: Client, *, leave_out: list[str]) -> list[Finding]:
-    """A prompt can race with `retire`, and an api service of the first release does not refuse one."""
+    """A prompt can race with `retire`."""
     jetstream, names, findings = JetStream(client.nc), Names(client.namespace), []
     retired = await jetstream.subjects(names.stream("registry"), names.subject("registry", "retired", "*"))
     for name in sorted({subject.rpartition(".")[2] for subject in retired} - set(leave_out)):
