@@ -14,7 +14,6 @@ from turnstream.agents.definition.capabilities import Capability, Tools, as_tool
 from turnstream.agents.definition.hooks import Hooks
 from turnstream.agents.definition.toolbox import Toolbox, open_toolbox
 from turnstream.agents.mcp.server import McpServer
-from turnstream.agents.settings import Name, Seconds, Settings, repeated
 from turnstream.agents.tools.output import Output
 from turnstream.agents.tools.remote import RemoteTool
 from turnstream.agents.tools.results import plain_json
@@ -26,6 +25,7 @@ from turnstream.protocol.subjects import Subjects
 from turnstream.protocol.tools import FINAL_RESULT, GuestDefinition, Tool
 from turnstream.protocol.wire import JsonObject, valid_text
 from turnstream.providers import AnyModel
+from turnstream.settings import Name, Seconds, Settings, repeated
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm

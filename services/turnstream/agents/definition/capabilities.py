@@ -11,7 +11,6 @@ from pydantic import PlainValidator
 
 from turnstream.agents.calling.containment import CallFailed, guarded
 from turnstream.agents.calling.threads import accepts, call
-from turnstream.agents.settings import Name, Seconds, Settings
 from turnstream.agents.tools.functions import tool
 from turnstream.agents.tools.remote import RemoteTool
 from turnstream.agents.tools.results import plain_json
@@ -21,6 +20,7 @@ from turnstream.protocol.replies import SlashCommandInfo
 from turnstream.protocol.tools import GuestGone, Tool
 from turnstream.protocol.wire import JsonObject, clip, encode
 from turnstream.secrecy import SECRETS
+from turnstream.settings import Name, Seconds, Settings
 
 log = logging.getLogger(__name__)
 

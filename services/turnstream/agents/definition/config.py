@@ -10,12 +10,12 @@ from typing import Annotated
 from pydantic import Field
 
 from turnstream.agents.definition.agent import Agent, Count, is_function, mcp_servers
-from turnstream.agents.settings import Seconds, Settings, repeated
 from turnstream.protocol.errors import ConfigError
 from turnstream.providers import VENDOR_KEY_VARIABLES, AnyModel, Model, as_model, named_model
 from turnstream.providers.credentials import secrets_of
 from turnstream.providers.names import NAME_FORMS
 from turnstream.secrecy import Secret
+from turnstream.settings import Seconds, Settings, repeated
 
 DEFAULT_MODEL = "demo"
 CHOSEN_MODEL = "(chosen for each run)"

@@ -16,12 +16,12 @@ from turnstream.agents.definition.agent import Agent
 from turnstream.agents.definition.config import Config, Storage, Tenants, Workers
 from turnstream.agents.mcp.server import McpServer
 from turnstream.agents.mcp.variables import expand
-from turnstream.agents.settings import Settings, SettingsError, problems_in, suggestion
 from turnstream.agents.tools.common import ToolOptions
 from turnstream.agents.tools.functions import tool
 from turnstream.agents.tools.remote import RemoteTool
 from turnstream.protocol.errors import ConfigError
 from turnstream.providers import Model
+from turnstream.settings import Settings, SettingsError, problems_in, suggestion
 
 T = TypeVar("T")
 Table = dict[str, Any]

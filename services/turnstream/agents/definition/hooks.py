@@ -15,7 +15,6 @@ from turnstream.agents.calling.context import SessionContext
 from turnstream.agents.calling.deps import with_deps
 from turnstream.agents.calling.threads import RunInThread, accepts, call
 from turnstream.agents.documents.attachments import read_files
-from turnstream.agents.settings import Seconds, Settings
 from turnstream.agents.tools.results import as_reply, error_reply, plain_json
 from turnstream.engine.validation import validate_files
 from turnstream.protocol.errors import CommandError
@@ -23,6 +22,7 @@ from turnstream.protocol.events import Outcome
 from turnstream.protocol.messages import Content, File, TextContent, ToolCall, UserMessage
 from turnstream.protocol.tools import DepsT, GuestGone, ToolReply
 from turnstream.protocol.wire import JsonObject, valid_text
+from turnstream.settings import Seconds, Settings
 
 log = logging.getLogger(__name__)
 

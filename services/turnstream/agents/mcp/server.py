@@ -8,8 +8,8 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from turnstream.agents.settings import Name, Seconds, Settings
 from turnstream.secrecy import Secret, in_setting, names_a_secret
+from turnstream.settings import Name, Seconds, Settings
 
 
 def _variable_name(name: str) -> str:

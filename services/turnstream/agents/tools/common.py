@@ -8,13 +8,13 @@ from collections.abc import Iterable
 from typing import TypedDict
 
 from turnstream.agents.calling.containment import CallFailed, guarded
-from turnstream.agents.settings import Name, Seconds, Settings
 from turnstream.agents.tools.results import error_reply
 from turnstream.agents.tools.schemas import Schema, listed
 from turnstream.engine.run.work import Superseded
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.tools import Tool, ToolContext, ToolReply, ToolSpec
 from turnstream.protocol.wire import JsonObject
+from turnstream.settings import Name, Seconds, Settings
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,6 @@ from typing import Unpack
 import msgspec
 from nats.aio.client import Client as Nats
 
-from turnstream.agents.settings import SettingsError, repeated
 from turnstream.agents.tools.common import GuardedTool, ToolOptions, ToolSettings
 from turnstream.agents.tools.remote_call import Inbox, RemoteCall, no_responders
 from turnstream.agents.tools.results import as_reply, plain_json
@@ -18,6 +17,7 @@ from turnstream.protocol.errors import TurnstreamError
 from turnstream.protocol.subjects import Subjects
 from turnstream.protocol.tools import GuestDefinition, GuestGone, Tool, ToolContext, ToolReply, ToolSpec
 from turnstream.protocol.wire import JsonObject, clip, parse_object
+from turnstream.settings import SettingsError, repeated
 
 GUEST_SILENCE_S = 4.0
 """A guest is gone after this long without an answer. It outlasts a reconnect, which takes clients about 2 s."""
