@@ -1,5 +1,4 @@
 import pytest
-from pydantic import ValidationError
 
 from tests.providers.helpers import Watched, answer, call, request, result, user
 from turnstream.protocol.errors import ConfigError
@@ -38,9 +37,8 @@ def test_the_vendors_key_is_not_used_for_another_server():
     ],
 )
 def test_a_bad_table_is_refused_by_field_and_without_quoting_a_key(fault):
-    with pytest.raises(ValidationError, match=next(iter(fault))) as caught:
+    with pytest.raises(ConfigError, match=next(iter(fault))) as caught:
         Model(**{"api": "openai-chat", "id": "m"} | fault)
-    assert isinstance(caught.value, ConfigError)
     assert "sk-1" not in str(caught.value)
 
 

@@ -4,25 +4,23 @@ import os
 import re
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     ConfigDict,
     Field,
     JsonValue,
     SecretStr,
-    ValidationError,
     field_validator,
     model_validator,
 )
 
-from turnstream.protocol.errors import ConfigError
 from turnstream.protocol.messages import ThinkingLevel
 from turnstream.providers.draft import Draft
 from turnstream.providers.request import ModelRequest
+from turnstream.settings import Settings
 
 Api = Literal["anthropic-messages", "openai-chat", "openai-responses"]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
@@ -51,21 +49,9 @@ _Variable = Annotated[str, AfterValidator(_variable_name)]
 _NotNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
-class InvalidModel(ValidationError, ConfigError):
-    """Settings that cannot be used. Programs catch this as either of its bases."""
-
-
-class _Table(BaseModel):
+class _Table(Settings):
     # A refused value may be a key pasted in the wrong place, so errors do not quote it.
-    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True, allow_inf_nan=False)
-
-    if not TYPE_CHECKING:  # A type checker should go on deriving the keywords from the fields.
-
-        def __init__(self, /, **settings):
-            try:
-                super().__init__(**settings)
-            except ValidationError as error:
-                raise InvalidModel.from_exception_data(error.title, error.errors(), hide_input=True) from None
+    model_config = ConfigDict(hide_input_in_errors=True, allow_inf_nan=False)
 
 
 class _Rates(_Table):
@@ -113,9 +99,9 @@ class Model(_Table):
     max_tokens_field: Literal["max_completion_tokens", "max_tokens"] = "max_completion_tokens"
     temperature: _NotNegative | None = None
     top_p: Annotated[float, Field(ge=0, le=1)] | None = None
-    extra_body: Annotated[dict[str, JsonValue], Field(repr=False)] = {}
-    headers: Annotated[dict[str, str], Field(repr=False)] = {}
-    header_env: dict[str, _Variable] = {}
+    extra_body: dict[str, JsonValue] = Field(default_factory=dict, repr=False)
+    headers: dict[str, str] = Field(default_factory=dict, repr=False)
+    header_env: dict[str, _Variable] = Field(default_factory=dict)
     max_concurrent: Annotated[int, Field(gt=0)] | None = None
     price: Price | None = None
 

@@ -21,7 +21,7 @@ from turnstream.agents.tools.functions import tool
 from turnstream.agents.tools.remote import RemoteTool
 from turnstream.protocol.errors import ConfigError
 from turnstream.providers import Model
-from turnstream.settings import Settings, SettingsError, problems_in, suggestion
+from turnstream.settings import Settings, SettingsError, suggestion
 
 T = TypeVar("T")
 Table = dict[str, Any]
@@ -132,8 +132,6 @@ def _build(key: str, make: Callable[..., T], table: Table, known_keys: Iterable[
             return make(**table)
         except SettingsError as error:
             problems = error.problems
-        except pydantic.ValidationError as error:
-            problems = problems_in(error, known)
     raise ConfigError(" ".join(f"{f'{key}.{inner}'.strip('.')}: {text}" for inner, text in problems))
 
 
