@@ -78,7 +78,7 @@ def test_a_file_defines_everything(load, text, tmp_path):
     assert config.model(config.model_name(agent)).id == "smollm2"
     assert config.model_names == ["main", "ollama/small"]
     assert {"MY_KEY", "FILES_TOKEN", "OPENAI_API_KEY", "TURNSTREAM_NATS_TOKEN"} <= config.secret_variables
-    assert (config.storage.archive_after_s, config.storage.replicas, config.workers.max_runs) == (0.5, 1, 10)
+    assert (config.storage.archive_after_s, config.storage.replicas, config.workers.max_runs) == (0.5, None, 10)
 
 
 def test_variables_and_the_home_folder_are_filled_into_an_mcp_table(load, monkeypatch, caplog):
