@@ -17,10 +17,10 @@ from turnstream.protocol.errors import CommandError
 from turnstream.protocol.messages import Usage
 from turnstream.providers import Draft, Model, ModelError, ModelRequest, Providers
 from turnstream.providers.errors import NotAdmitted
+from turnstream.scheduling.claims import LaneClaim
+from turnstream.scheduling.consumer import LEASE_S
 from turnstream.store import Store
 from turnstream.store.tables.tabs import Tab
-from turnstream.store.work.claims import LaneClaim
-from turnstream.store.work.consumer import LEASE_S
 from turnstream.telemetry import spans
 
 

@@ -29,6 +29,8 @@ from turnstream.protocol.errors import CommandError, ConfigError
 from turnstream.protocol.formats import FORMAT
 from turnstream.protocol.subjects import DEFAULT_NAMESPACE
 from turnstream.providers import AnyModel, Providers
+from turnstream.scheduling.claims import Claims
+from turnstream.scheduling.shares import Shares
 from turnstream.secrecy import SECRETS
 from turnstream.store import Store
 from turnstream.store.tables.tenants import Limits
@@ -45,8 +47,8 @@ AGENT_KEY_PREFIX = "agent."
 
 
 class Services:
-    def __init__(self, store: Store, http: str | None) -> None:
-        self.store = store
+    def __init__(self, store: Store, claims: Claims, shares: Shares, http: str | None) -> None:
+        self.store, self.claims, self.shares = store, claims, shares
         self.http = http
         """The HOST:PORT that HTTP is served on, with the port that the system chose for port 0."""
 
@@ -92,9 +94,12 @@ async def running(
             tenant_limits=Limits(max_runs=config.tenants.max_runs, monthly_cost=config.tenants.monthly_cost),
         )
         stack.push_async_callback(store.close)
+        claims, shares = Claims(store.bus, store.names, store.logs), Shares()
+        await claims.open()
+        stack.push_async_callback(claims.close)
         probes, bound = None, None
         if http:
-            probes, bound = await stack.enter_async_context(_http(store, config, http, listener, only))
+            probes, bound = await stack.enter_async_context(_http(store, claims, shares, config, http, listener, only))
         providers = await stack.enter_async_context(Providers())
         micro = {name: await stack.enter_async_context(_discoverable(nc, name, namespace, config)) for name in only}
         if "fanout" in only:
@@ -102,14 +107,14 @@ async def running(
         # The api starts last, so that what it accepts finds its workers, but it has to outlast them.
         api = await stack.enter_async_context(AsyncExitStack())
         if "compaction" in only:
-            await stack.enter_async_context(serve_compaction(store, config, providers))
+            await stack.enter_async_context(serve_compaction(store, claims, config, providers))
         if "turns" in only:
-            await stack.enter_async_context(serve_turns(store, config, providers))
+            await stack.enter_async_context(serve_turns(store, claims, shares, config, providers))
         if "api" in only:
-            await api.enter_async_context(serve_api(store, config, micro["api"]))
+            await api.enter_async_context(serve_api(store, claims, config, micro["api"]))
         await _flush(nc)
         with probes.serving() if probes else nullcontext():
-            yield Services(store, bound)
+            yield Services(store, claims, shares, bound)
 
 
 @asynccontextmanager
@@ -147,7 +152,13 @@ async def serve(
 
 @asynccontextmanager
 async def _http(
-    store: Store, config: Config, address: str, listener: socket.socket | None, only: Collection[str]
+    store: Store,
+    claims: Claims,
+    shares: Shares,
+    config: Config,
+    address: str,
+    listener: socket.socket | None,
+    only: Collection[str],
 ) -> AsyncIterator[tuple["Probes", str]]:
     from turnstream.telemetry.http import serve_http  # Imported here, since many processes serve no HTTP.
     from turnstream.telemetry.metrics import Metrics
@@ -163,7 +174,7 @@ async def _http(
             from turnstream.gateway import gateway
 
             app = await stack.enter_async_context(gateway(nc, store.names.namespace, bound.host, bound.port))
-        probes = Probes(nc, Metrics(store, config).scrape, app)
+        probes = Probes(nc, Metrics(store, claims, shares, config).scrape, app)
         await server.enter_async_context(serve_http(probes, listener))
         yield probes, str(bound)
 

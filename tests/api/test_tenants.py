@@ -117,14 +117,14 @@ async def test_any_name_stays_text_in_the_route_and_out_of_the_metrics(desk, nat
         desk.replica(Agent(name="default", model=ScriptedModel(then=Hold()))) as services,
         gateway_replica(nats_url, desk.namespace) as http,
     ):
-        metrics = Metrics(services.store, Config.of([]))
+        metrics = Metrics(services.store, services.claims, services.shares, Config.of([]))
         url = f"/v1/tenants/{quote(ODD, safe='')}"
         changed = (await http.post(url, json={"maxRuns": 1})).json()
         assert (changed["tenant"], changed["maxRuns"]) == (ODD, 1) and (await http.get(url)).json() == changed
 
         for _ in range(3):
             await (await desk.session(tenant=ODD)).prompt(message="Go.")
-        await until(lambda: [len(share.waiting) for share in services.store.shares] == [2])
+        await until(lambda: [len(share.waiting) for share in services.shares] == [2])
         lines = [line for line in (await metrics.scrape()).decode().splitlines() if "turnstream_tenant" in line]
 
     assert [line for line in lines if not line.startswith("#")] == [

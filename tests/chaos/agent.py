@@ -11,7 +11,7 @@ from turnstream import Agent, ToolContext, tool
 from turnstream.agents import Compaction, Hooks
 from turnstream.protocol.messages import Usage
 from turnstream.providers import LocalModel
-from turnstream.store.work.claims import LaneClaim
+from turnstream.scheduling.claims import LaneClaim
 
 INSTRUCTIONS = "Do as the last message says."
 ORDER = re.compile(r"\bt\d+ \d+(?: plain| once| nested| threaded)*")

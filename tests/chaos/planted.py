@@ -30,9 +30,9 @@ async def _spawn_without_a_tenant(store, session_id, effect, parent, *rest):
 PLANTED = {
     "fence": {
         "turnstream.engine.run.work.check_claim": lambda *_: None,
-        "turnstream.store.work.claims.LaneClaim.held": True,
+        "turnstream.scheduling.claims.LaneClaim.held": True,
     },
-    "confirmation": {"turnstream.store.work.claims.FRESH_FOR_S": math.inf},
+    "confirmation": {"turnstream.scheduling.claims.FRESH_FOR_S": math.inf},
     "one-input": {"turnstream.engine.run.inputs.accept": _accept_twice},
     "one-child": {"turnstream.store.lifecycle.create.spawn": _spawn_twice},
     "reminders": {"turnstream.store.tables.reminders.Reminders.put": AsyncMock()},

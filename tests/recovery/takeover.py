@@ -13,7 +13,7 @@ from statistics import median
 
 from tests.recovery.deployment import deployed
 from tests.support.nats import NatsServer
-from turnstream.store.work.consumer import RENEW_S
+from turnstream.scheduling.consumer import RENEW_S
 
 PROMISED_S = 6
 SAMPLES = 6

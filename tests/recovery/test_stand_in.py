@@ -9,8 +9,8 @@ import pytest
 
 from tests.support.nats import NatsServer
 from tests.support.waiting import until
-from turnstream.store.work import stand_in as module
-from turnstream.store.work.stand_in import stand_in
+from turnstream.scheduling import stand_in as module
+from turnstream.scheduling.stand_in import stand_in
 
 
 async def ask(url, question=b"held"):

@@ -10,7 +10,7 @@ from tests.recovery.deployment import PATIENCE_S, deployed, done_by
 from tests.store import raw
 from tests.support.waiting import until
 from turnstream.engine.run.work import MAX_LOSSES
-from turnstream.store.work.consumer import LEASE_S
+from turnstream.scheduling.consumer import LEASE_S
 
 
 @pytest.fixture

@@ -117,7 +117,7 @@ def each_call_counts_once(world, logs):
 
 def left_in_line(world):
     """A dead worker, a stale read or a restore may leave a count of runs. Whoever needs the slot clears it."""
-    living = {host.store.claims.process for host in world.hosts if host.store and not host.dead}
+    living = {host.process_id for host in world.hosts if host.store and not host.dead}
     is_exact = not (world.forgotten or world.faults.counts["reads answered by a deposed leader"])
     for message in world.server.streams["TURNSTREAM_LINE"].messages.values():
         if ".ticket." in message.subject or (is_exact and living & json.loads(message.data).keys()):

@@ -5,7 +5,7 @@ from unittest.mock import AsyncMock
 import pytest
 
 from tests.simulation.world import Crash, simulate
-from turnstream.store.work.run_counts import Counts
+from turnstream.scheduling.run_counts import Counts
 
 pytestmark = pytest.mark.slow
 
@@ -21,13 +21,13 @@ async def no_count(counts, tenant_id, *, wanted, **_):
 @pytest.mark.parametrize(
     ("safeguard", "stand_in", "symptom"),
     [
-        ("work.shares.Shares.next_in_turn", first_come, "got a further slot"),
-        ("work.run_counts.RunCounts.record", no_count, "runs at work"),
-        ("tables.spend.Spend._write_entries", AsyncMock(), "are counted"),
+        ("scheduling.shares.Shares.next_in_turn", first_come, "got a further slot"),
+        ("scheduling.run_counts.RunCounts.record", no_count, "runs at work"),
+        ("store.tables.spend.Spend._write_entries", AsyncMock(), "are counted"),
     ],
     ids=["fair turns", "count of runs", "entries"],
 )
 def test_the_simulation_fails_without_a_safeguard(monkeypatch, safeguard, stand_in, symptom):
-    monkeypatch.setattr(f"turnstream.store.{safeguard}", stand_in)
+    monkeypatch.setattr(f"turnstream.{safeguard}", stand_in)
     outcomes = (simulate(seed, Crash(0, "freeze", "tenants")) for seed in range(6))
     assert any(symptom in violation for outcome in outcomes for violation in outcome.violations)

@@ -108,7 +108,7 @@ class Host(Process):
     async def _run(self):
         try:
             async with running(self.world.config, self.connection, only=self.only) as services:
-                self.store = services.store
+                self.store, self.process_id = services.store, services.claims.process
                 await self.asked_to_stop.wait()
                 self.store = None
                 self.troubles.append((self.loop.now, math.inf))
@@ -378,7 +378,7 @@ def _determined_by(world):
             for name, (real, stand_in) in stand_ins.items():
                 if vars(module).get(name) is real:
                     stack.enter_context(patch.object(module, name, stand_in))
-        stack.enter_context(patch("turnstream.store.work.claims.stand_in", _stand_in))
+        stack.enter_context(patch("turnstream.scheduling.claims.stand_in", _stand_in))
         for name, value in limits.items():
             stack.enter_context(patch(name, value))
         logger = logging.getLogger("turnstream")

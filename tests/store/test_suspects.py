@@ -8,7 +8,7 @@ import pytest
 
 from turnstream.engine.run.work import MAX_LOSSES
 from turnstream.engine.state import Run, State
-from turnstream.store.work import suspects
+from turnstream.scheduling import suspects
 
 
 class HurriedLoop(asyncio.SelectorEventLoop):

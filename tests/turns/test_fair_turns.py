@@ -9,8 +9,8 @@ import pytest
 from tests.support.stack import replica
 from tests.support.waiting import until
 from turnstream import Agent, Defer, Tenants, Workers, tool
-from turnstream.store.work.line import StoredTicket, Ticket
-from turnstream.store.work.shares import Shares
+from turnstream.scheduling.shares import Shares
+from turnstream.store.tables.line import StoredTicket, Ticket
 from turnstream.testing import Call, ModelError, ScriptedModel
 
 
@@ -173,7 +173,7 @@ async def test_a_worker_that_stops_hands_back_its_runs_and_a_new_one_finds_the_l
 
 
 async def test_a_ticket_whose_writer_died_before_announcing_it_is_cleared(desk, worker, gate, monkeypatch):
-    monkeypatch.setattr("turnstream.turns.fair_turns.RELOAD_S", 0)
+    monkeypatch.setattr("turnstream.scheduling.fair_turns.RELOAD_S", 0)
     services = await worker(gate.agent)
     streams, names, idle = services.store.streams, services.store.names, await desk.session(tenant="a")
 

@@ -30,6 +30,7 @@ from turnstream.protocol.replies import Created, ErrorDetail, ErrorReply
 from turnstream.protocol.subjects import ERROR_CODE_HEADER, ERROR_HEADER, NAME
 from turnstream.protocol.tools import TRACEPARENT
 from turnstream.protocol.wire import clip, encode, parse_object
+from turnstream.scheduling.claims import Claims
 from turnstream.store import Store
 from turnstream.store.backup import unfinished
 
@@ -37,14 +38,14 @@ logger = logging.getLogger(__name__)
 
 
 @asynccontextmanager
-async def serve_api(store: Store, config: Config, micro: Service) -> AsyncIterator[None]:
+async def serve_api(store: Store, claims: Claims, config: Config, micro: Service) -> AsyncIterator[None]:
     for agent in config.agents.values():  # So that sessions can be made before their worker has ever run.
         with suppress(StoreFull):  # The service must start, so that sessions can be deleted.
             if not await store.catalog.agents.get(agent.name):
                 await store.catalog.agents.swap(agent.name, info_of(config, agent), 0)
     if await unfinished.exists(store):
         logger.warning(unfinished.WARNING)
-    api = _Api(store)
+    api = _Api(store, claims)
     await micro.add_endpoint(name="service", subject=store.names.api("*"), handler=api.take)
     await micro.add_endpoint(name="session", subject=store.names.api("*", "*"), handler=api.take)
     chores = [asyncio.create_task(Sweep(store, config.storage.archive_after_s).run())]
@@ -74,10 +75,10 @@ class _Received(NamedTuple):
 
 
 class _Api:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, claims: Claims) -> None:
         self._store, self._bus, self._transfers = store, store.bus, store.transfers
         self._own_subjects = ("$", f"{store.names.namespace}.")
-        self.handlers = Handlers(store)
+        self.handlers = Handlers(store, claims)
         self.in_flight = InFlight(self._refuse)
 
     async def take(self, request: Request) -> None:

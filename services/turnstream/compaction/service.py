@@ -9,16 +9,17 @@ from turnstream.agents.hosting.model_choices import ModelChoices
 from turnstream.compaction.summariser import summarise
 from turnstream.pools import Exhausted, Holder, Pool, on_behalf_of
 from turnstream.providers import Providers
+from turnstream.scheduling.claims import Claims
+from turnstream.scheduling.consumer import Consumer
 from turnstream.store import Store
-from turnstream.store.work.consumer import Consumer
-from turnstream.store.work.queues import Item
+from turnstream.store.tables.queues import Item
 
 STEP_ASIDE_S = 2.0
 """How long the item of a tenant that has its share goes back to the queue, so that those behind it can pass."""
 
 
 @asynccontextmanager
-async def serve_compaction(store: Store, config: Config, providers: Providers) -> AsyncIterator[None]:
+async def serve_compaction(store: Store, claims: Claims, config: Config, providers: Providers) -> AsyncIterator[None]:
     def consumer_for(agent: Agent) -> Consumer:
         choices, slots = ModelChoices(config, agent), Pool("summaries", config.workers.max_summaries)
 
@@ -29,7 +30,7 @@ async def serve_compaction(store: Store, config: Config, providers: Providers) -
                 except Exhausted:
                     return STEP_ASIDE_S
                 with place:
-                    return await store.claims.work_on(
+                    return await claims.work_on(
                         item, agent.name, lambda claim: summarise(claim, agent, choices, providers, store)
                     )
 

@@ -16,8 +16,8 @@ from turnstream.protocol.messages import TextContent, Usage, UserMessage, text_o
 from turnstream.provider_door import ProviderDoor
 from turnstream.providers import Draft, Model, ModelError, ModelRequest, Providers
 from turnstream.providers.errors import NotAdmitted
+from turnstream.scheduling.claims import LaneClaim
 from turnstream.store import Store
-from turnstream.store.work.claims import LaneClaim
 
 
 async def summarise(claim: LaneClaim, agent: Agent, choices: ModelChoices, providers: Providers, store: Store) -> None:

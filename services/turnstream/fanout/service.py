@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from weakref import WeakValueDictionary
 
 from turnstream.protocol.errors import CommandError
+from turnstream.scheduling.consumer import Consumer
 from turnstream.store import Store
 from turnstream.store.format.commits import Announcement
 from turnstream.store.format.versions import Unreadable
@@ -13,8 +14,7 @@ from turnstream.store.log.errors import Deleted
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.tables.catalog import Cursor
 from turnstream.store.tables.feed import BURST_BYTES, BURST_EVENTS
-from turnstream.store.work.consumer import Consumer
-from turnstream.store.work.queues import Item
+from turnstream.store.tables.queues import Item
 
 SESSIONS_AT_ONCE = 64
 DRAIN_S = 5.0

@@ -3,7 +3,6 @@
 `Store` puts the layers together. Each imports only those below it:
 
     lifecycle   create, archive, wake, delete, import and rebuild a session
-    work        queues of sessions to look at, and the claims that keep workers apart
     log         one session's commits, and the state that they fold to
     tables      the streams that all sessions share
     format      the bytes of a commit

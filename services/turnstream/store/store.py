@@ -24,13 +24,11 @@ from turnstream.store.log.restores import RestoreWatch
 from turnstream.store.log.session_log import LogHooks, SessionLog
 from turnstream.store.names import Names
 from turnstream.store.tables.notices import AT_REST_S, Notices
+from turnstream.store.tables.queues import Queues
 from turnstream.store.tables.replicas import settle_replicas
 from turnstream.store.tables.room import Room
 from turnstream.store.tables.tables import Tables
 from turnstream.store.tables.tenants import NO_LIMITS, Limits, Tenants
-from turnstream.store.work.claims import Claims
-from turnstream.store.work.queues import Queues
-from turnstream.store.work.shares import Shares
 
 logger = logging.getLogger(__name__)
 
@@ -62,8 +60,6 @@ class Store(Tables):
         )
         self.logs = Logs(self, clock, hooks, cache_bytes)
         self._restores = RestoreWatch(self.bus, names, self.logs)
-        self.shares = Shares()  # Of the turns service, if this process has it. The metrics read them.
-        self.claims = Claims(self.bus, names, self.logs)
         self.notices = Notices(lambda session_id: self.background(self.queues.add_fanout(session_id)))
         self.live_limit = LiveStreamLimit(max_live_sessions, self._archive_for_room)
         self.observers: list[Callable[[Step], None]] = []  # Each is shown every step that this process commits.
@@ -96,7 +92,6 @@ class Store(Tables):
         )
         await bus.open()
         await store._restores.open()
-        await store.claims.open()
         try:
             await store._prepare(replicas)
         except BaseException:
@@ -125,7 +120,6 @@ class Store(Tables):
         await self.flush()
         for task in self._tasks:
             task.cancel()
-        await self.claims.close()
         await self._restores.close()
         await self.bus.close()
 

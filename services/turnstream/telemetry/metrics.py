@@ -19,8 +19,10 @@ from turnstream.engine import notes
 from turnstream.engine.step import Step
 from turnstream.protocol import events as ev
 from turnstream.protocol.messages import AssistantMessage, Usage
+from turnstream.scheduling.claims import Claims
+from turnstream.scheduling.shares import Shares
 from turnstream.store import Store
-from turnstream.store.work.queues import QueueName
+from turnstream.store.tables.queues import QueueName
 from turnstream.telemetry.jetstream import JetStream, Unanswered
 
 FRESH_S = 1.0
@@ -30,9 +32,9 @@ _BUCKETS_S = (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 180, 600)
 
 
 class Metrics:
-    def __init__(self, store: Store, config: Config) -> None:
+    def __init__(self, store: Store, claims: Claims, shares: Shares, config: Config) -> None:
         model_ids = {model.id for model in map(config.model, config.model_names) if model}
-        self._registry, self._gauges = CollectorRegistry(), _Gauges(store)
+        self._registry, self._gauges = CollectorRegistry(), _Gauges(store, claims, shares)
         ProcessCollector(registry=self._registry)
         self._registry.register(self._gauges)
         store.observers.append(_CommitCounters(self._registry, model_ids).observe)
@@ -122,7 +124,8 @@ class _CommitCounters:
 class _Gauges(Collector):
     """The gauges from JetStream are the same on every replica, and are left out while it does not answer."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, claims: Claims, shares: Shares) -> None:
+        self._claims, self._shares = claims, shares
         self._store, self._jetstream = store, JetStream(store.bus.nc)
         self._version = version("turnstream")
         self._from_jetstream: list[Metric] = []
@@ -134,7 +137,7 @@ class _Gauges(Collector):
         info = GaugeMetricFamily("turnstream_info", "This process.", labels=("version", "namespace"))
         info.add_metric((self._version, self._store.names.namespace), 1)
         yield info
-        yield _gauge("sessions_working", "Runs, summaries and shell commands held here.", len(self._store.claims))
+        yield _gauge("sessions_working", "Runs, summaries and shell commands held here.", len(self._claims))
         yield self._tenants_waiting()
         yield _gauge("nats_connected", "Whether this process is connected.", nc.is_connected)
         yield CounterMetricFamily("turnstream_nats_reconnects", "Reconnections.", nc.stats["reconnects"])
@@ -145,7 +148,7 @@ class _Gauges(Collector):
         meaning = "Tenants' work that this worker could take, by what it waits for."
         gauge = GaugeMetricFamily("turnstream_tenant_work_waiting", meaning, labels=("reason",))
         for reason, held_back in (("slots", False), ("max_runs", True)):
-            shares = [share for share in self._store.shares if share.is_held_back == held_back]
+            shares = [share for share in self._shares if share.is_held_back == held_back]
             gauge.add_metric((reason,), sum(len(share.waiting) for share in shares))
         return gauge
 

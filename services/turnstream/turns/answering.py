@@ -13,8 +13,8 @@ from turnstream.provider_door import ProviderDoor
 from turnstream.providers import Draft, LocalModel, Model, ModelError, ModelRequest
 from turnstream.providers.chain.links import ANY_FIT, Fit
 from turnstream.providers.request import as_json
+from turnstream.scheduling.claims import LaneClaim
 from turnstream.secrecy import SECRETS
-from turnstream.store.work.claims import LaneClaim
 from turnstream.turns.prepare import PreparedCall
 from turnstream.turns.trials import Trials, failure_of
 

@@ -9,7 +9,7 @@ from turnstream.engine.fold import run_of
 from turnstream.engine.run import calls
 from turnstream.engine.state import Call
 from turnstream.engine.step import Step
-from turnstream.store.work.claims import LaneClaim, cancel
+from turnstream.scheduling.claims import LaneClaim, cancel
 from turnstream.turns.execution import Execution, TakeIn
 from turnstream.turns.prepare import OfferedTools
 from turnstream.turns.runtime import AgentRuntime

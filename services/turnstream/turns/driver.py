@@ -15,7 +15,7 @@ from turnstream.engine.run import answers, inputs
 from turnstream.engine.step import Step
 from turnstream.protocol.messages import ToolCall, UserMessage
 from turnstream.provider_door import ProviderDoor
-from turnstream.store.work.claims import LaneClaim
+from turnstream.scheduling.claims import LaneClaim
 from turnstream.turns.answering import ask_model
 from turnstream.turns.batch import run_batch
 from turnstream.turns.prepare import PreparedCall, prepare, tools_for

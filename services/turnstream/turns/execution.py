@@ -26,7 +26,7 @@ from turnstream.protocol.errors import CommandError
 from turnstream.protocol.messages import ToolCall, ToolResult
 from turnstream.protocol.tools import Defer, ToolReply, ToolRequest
 from turnstream.protocol.wire import JsonObject, clip, encode, valid_text
-from turnstream.store.work.claims import LaneClaim
+from turnstream.scheduling.claims import LaneClaim
 from turnstream.telemetry import spans
 from turnstream.turns.prepare import OfferedTools
 from turnstream.turns.runtime import AgentRuntime

@@ -11,14 +11,15 @@ from turnstream.bus.streams import StoreFull
 from turnstream.pools import Holder, on_behalf_of
 from turnstream.protocol.errors import CommandError
 from turnstream.providers import Providers
+from turnstream.scheduling.claims import Claims, LaneClaim
+from turnstream.scheduling.consumer import Consumer, Handler
+from turnstream.scheduling.fair_turns import FairTurns
+from turnstream.scheduling.shares import Shares
+from turnstream.scheduling.slots import Slots
 from turnstream.store import Store
-from turnstream.store.work.claims import LaneClaim
-from turnstream.store.work.consumer import Consumer, Handler
-from turnstream.store.work.queues import Item
-from turnstream.store.work.slots import Slots
+from turnstream.store.tables.queues import Item
 from turnstream.telemetry import spans
 from turnstream.turns.driver import Driver
-from turnstream.turns.fair_turns import FairTurns
 from turnstream.turns.runtime import AgentRuntime
 from turnstream.turns.shell import run_shell
 from turnstream.turns.slash import serve_slash_commands
@@ -30,7 +31,9 @@ _NEVER_REGISTERED = -1
 
 
 @asynccontextmanager
-async def serve_turns(store: Store, config: Config, providers: Providers) -> AsyncIterator[None]:
+async def serve_turns(
+    store: Store, claims: Claims, shares: Shares, config: Config, providers: Providers
+) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
         consumers: list[Consumer | FairTurns] = []
         handlers: dict[str, Handler] = {}
@@ -44,11 +47,11 @@ async def serve_turns(store: Store, config: Config, providers: Providers) -> Asy
                 except StoreFull as full:  # The process must start, so that sessions can be read and deleted.
                     logger.warning("The agent %s will be registered later. %s", agent.name, full)
                     epoch = _NEVER_REGISTERED
-                handlers[agent.name] = _handler(AgentRuntime(store, config, providers, hosted))
+                handlers[agent.name] = _handler(AgentRuntime(store, config, providers, hosted), claims)
                 consumer = Consumer(store.streams, store.names, "turns", agent.name, handlers[agent.name], slots)
                 await consumer.start()
                 consumers.append(consumer)
-            await (fair_turns := FairTurns(store, handlers, slots)).start()
+            await (fair_turns := FairTurns(store, claims, shares, handlers, slots)).start()
             consumers.append(fair_turns)
             stack.callback(asyncio.create_task(_keep_registered(store, config, epoch)).cancel)
             yield
@@ -68,7 +71,7 @@ async def _keep_registered(store: Store, config: Config, epoch: int) -> None:
                 epoch = now
 
 
-def _handler(runtime: AgentRuntime) -> Handler:
+def _handler(runtime: AgentRuntime, claims: Claims) -> Handler:
     store, agent = runtime.store, runtime.hosted.agent
 
     async def perform(claim: LaneClaim) -> None:
@@ -81,6 +84,6 @@ def _handler(runtime: AgentRuntime) -> Handler:
             await store.spend.count(claim.log.state)  # Now, so that the tenant's cap holds for the next run.
 
     async def handle(item: Item) -> float | None:
-        return await store.claims.work_on(item, agent.name, perform)
+        return await claims.work_on(item, agent.name, perform)
 
     return handle

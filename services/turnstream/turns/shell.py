@@ -10,7 +10,7 @@ from contextlib import suppress
 from turnstream.agents import Agent
 from turnstream.engine.run import shell
 from turnstream.protocol.events import BashExecutionUpdate, BashStarted
-from turnstream.store.work.claims import LaneClaim
+from turnstream.scheduling.claims import LaneClaim
 
 KEPT_CHARS = 64_000
 """The end of the output, which is what is logged."""

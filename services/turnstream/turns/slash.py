@@ -12,9 +12,9 @@ from turnstream.agents.definition.agent import tool_names
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.replies import CommandList, CommandOutput
 from turnstream.protocol.wire import Wire, encode
+from turnstream.scheduling.agent_requests import Answer, Question
+from turnstream.scheduling.claims import cancel
 from turnstream.store import Store
-from turnstream.store.work.agent_requests import Answer, Question
-from turnstream.store.work.claims import cancel
 
 MAX_AT_ONCE = 256
 ANSWER_ROOM_BYTES = 64

@@ -28,22 +28,23 @@ from turnstream.protocol.errors import CommandError
 from turnstream.protocol.page_context import page_context_of
 from turnstream.protocol.subjects import NAME
 from turnstream.protocol.wire import JsonObject
+from turnstream.scheduling import agent_requests
+from turnstream.scheduling.claims import Claims
 from turnstream.store import Store
 from turnstream.store.format.versions import Damaged
 from turnstream.store.lifecycle import create, damage, delete, rebuild
 from turnstream.store.log.errors import Deleted, NotFound
 from turnstream.store.log.session_log import SessionLog
-from turnstream.store.work import agent_requests
-from turnstream.store.work.line import Recount
+from turnstream.store.tables.line import Recount
 
 ERASE_WAIT_S = 2.0
 """How long a delete that was not asked to wait gives the erasure before it replies."""
 
 
 class Handlers:
-    def __init__(self, store: Store) -> None:
-        self._store, self._transfers = store, store.transfers
-        self._reader, self._retired = Reader(store), RetiredAgents(store)
+    def __init__(self, store: Store, claims: Claims) -> None:
+        self._store, self._claims, self._transfers = store, claims, store.transfers
+        self._reader, self._retired = Reader(store, claims), RetiredAgents(store)
         self.projection = Projection(store)
         self._pager = Pager(store, self.projection)
         self.attendant = Attendant(store, lambda session_id, command: self.handle(session_id, command, None))
@@ -97,7 +98,7 @@ class Handlers:
             return await self._decide(log, command, facts)
         async with log.watched():
             reply = await self._decide(log, command, facts)
-            outcome = await waiting.outcome(self._store.claims, log, command, reply) if "seq" in reply else reply
+            outcome = await waiting.outcome(self._claims, log, command, reply) if "seq" in reply else reply
         await self._store.spend.count(log.state)  # So that the caller's next `get_tenant` has it.
         return outcome
 
@@ -118,7 +119,7 @@ class Handlers:
         if repeated or isinstance(command, cmd.ResumePending):
             for item in work.unclaimed(log.state):
                 await self._store.queues.add(log.session_id, item, unless_queued=True)
-        await waiting.reap_stopping(self._store.claims, log)
+        await waiting.reap_stopping(self._claims, log)
         return reply
 
     async def _facts(self, log: SessionLog, command: cmd.Write, traceparent: str | None) -> decisions.Facts:
@@ -131,7 +132,7 @@ class Handlers:
                     check_model(command.model, guest or await self._host(log))
                 if isinstance(command, cmd.ResumePending):
                     await log.refresh()
-                    await self._store.claims.reap(log, "turn")
+                    await self._claims.reap(log, "turn")
                 elif command.tools or page_context_of(command.metadata):
                     return decisions.Facts(host=guest or await self._host(log), traceparent=traceparent)
             case cmd.SetAgent():
@@ -198,7 +199,7 @@ class Handlers:
             reply = await self._decide(log, command, await self._facts(log, command, None))
             with suppress(TimeoutError):
                 async with asyncio.timeout(waiting.HOOK_WAIT_S):
-                    await waiting.outcome(self._store.claims, log, command, reply)
+                    await waiting.outcome(self._claims, log, command, reply)
 
     async def _host(self, log: SessionLog) -> replies.AgentInfo | None:
         entry = await self._store.catalog.agents.get(log.state.agent)

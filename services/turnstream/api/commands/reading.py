@@ -19,6 +19,7 @@ from turnstream.protocol.events import EVENT_TYPES
 from turnstream.protocol.limits import MAX_PAGE
 from turnstream.protocol.messages import Message
 from turnstream.protocol.wire import encode
+from turnstream.scheduling.claims import Claims
 from turnstream.store import Store
 from turnstream.store.format.versions import Damaged
 from turnstream.store.log.errors import Deleted
@@ -45,8 +46,8 @@ class _Page:
 
 
 class Reader:
-    def __init__(self, store: Store) -> None:
-        self._store, self._transfers = store, store.transfers
+    def __init__(self, store: Store, claims: Claims) -> None:
+        self._store, self._claims, self._transfers = store, claims, store.transfers
         self._pages = Pool("pages", PAGES_AT_ONCE)
         # A large event is fetched in many chunks, and should be put together once.
         self._large_events: TTLCache[tuple[str, int, int], bytes] = TTLCache(maxsize=4, ttl=30)
@@ -92,7 +93,7 @@ class Reader:
             state, commit = await log.at(seq)
             commit_hash = commit.hash
         elif state.run and state.run.phase == "answering" and (holder := state.claims.get("turn")):
-            partial = await self._store.claims.partial(holder)
+            partial = await self._claims.partial(holder)
         host = await self._store.catalog.agents.get(state.agent)
         return state_views.session_state(state, commit_hash, host.value.thinking_level if host else None, partial)
 

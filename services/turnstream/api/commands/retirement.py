@@ -9,10 +9,10 @@ from turnstream.engine.state import State
 from turnstream.protocol import commands as cmd
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.subjects import NAME
+from turnstream.scheduling.agent_requests import ping
 from turnstream.store import Store
 from turnstream.store.format.versions import Unreadable
 from turnstream.store.log.errors import Deleted, NotFound
-from turnstream.store.work.agent_requests import ping
 
 RECHECK_MS = 2_000
 """How long an api replica goes on taking work for an agent that has just been retired."""

@@ -13,8 +13,8 @@ from turnstream.protocol.events import EVENT_TYPES
 from turnstream.protocol.limits import MAX_WAIT_S
 from turnstream.protocol.replies import Done
 from turnstream.protocol.wire import JsonObject, Wire
+from turnstream.scheduling.claims import Claims
 from turnstream.store.log.session_log import HEAD_CHECK_S, SessionLog
-from turnstream.store.work.claims import Claims
 
 HOOK_WAIT_S = 5.0
 """How long a close waits for the advisory hooks, whose worker may be down."""

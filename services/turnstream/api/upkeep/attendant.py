@@ -7,20 +7,20 @@ from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
 
-from turnstream.api.upkeep.alarm import Alarm
 from turnstream.engine.run import work
 from turnstream.engine.state import Effect, Report, SendCommand, Spawn, Verdict
 from turnstream.engine.step import Step
 from turnstream.engine.waiting import children, effects, permits
 from turnstream.protocol import commands as cmd
 from turnstream.protocol.errors import CommandError
+from turnstream.scheduling.alarm import Alarm
+from turnstream.scheduling.consumer import Consumer
 from turnstream.store import Store
 from turnstream.store.format.versions import Damaged
 from turnstream.store.lifecycle import create, rebuild
 from turnstream.store.log.errors import Deleted, NotFound
 from turnstream.store.log.session_log import SessionLog
-from turnstream.store.work.consumer import Consumer
-from turnstream.store.work.queues import DEADLINES, EFFECTS, Item
+from turnstream.store.tables.queues import DEADLINES, EFFECTS, Item
 
 SESSIONS_AT_ONCE = {DEADLINES: 16, EFFECTS: 64}
 """Two queues, so that 10,000 timers that fall due together hold up no child. They are also fired a few at a time, so

@@ -13,9 +13,9 @@ from turnstream.store.tables.catalog import Catalog
 from turnstream.store.tables.feed import Feed
 from turnstream.store.tables.index import Index
 from turnstream.store.tables.pending_deletes import PendingDeletes
+from turnstream.store.tables.queues import Queues
 from turnstream.store.tables.spend import Spend
 from turnstream.store.tables.transfers import Transfers
-from turnstream.store.work.queues import Queues
 
 
 class Parts(Protocol):

@@ -17,7 +17,7 @@ from turnstream.protocol.replies import AgentInfo
 from turnstream.providers import Draft, LocalModel, Model, ModelError, ModelRequest, Providers
 from turnstream.runtime import SERVICES
 from turnstream.store.names import Names
-from turnstream.store.work.queues import AGENT_QUEUES
+from turnstream.store.tables.queues import AGENT_QUEUES
 from turnstream.telemetry.jetstream import JetStream, Unanswered
 
 _MODEL_S = 30

@@ -13,7 +13,7 @@ from turnstream.bus.retry import RetryDeadline
 from turnstream.bus.streams import Streams
 from turnstream.protocol.wire import encode
 from turnstream.store.names import Names
-from turnstream.store.work.line import Freed, Line
+from turnstream.store.tables.line import Freed, Line
 
 
 class Counts(NamedTuple):

@@ -8,8 +8,8 @@ from turnstream.clock import Clock
 from turnstream.engine.run import work
 from turnstream.engine.state import Lane
 from turnstream.store.names import Names
+from turnstream.store.tables.line import Line, StoredTicket, Ticket
 from turnstream.store.tables.reminders import Reminder, Reminders
-from turnstream.store.work.line import Line, StoredTicket, Ticket
 
 QueueName = Literal["turns", "compaction", "fanout", "due"]
 

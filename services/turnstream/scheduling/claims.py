@@ -25,13 +25,13 @@ from turnstream.engine.step import Step
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.replies import PartialAnswer
 from turnstream.protocol.wire import encode
+from turnstream.scheduling.consumer import LEASE_S
+from turnstream.scheduling.stand_in import stand_in
+from turnstream.scheduling.suspects import Suspects
 from turnstream.store.log.logs import Logs
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.names import Names, nonce
-from turnstream.store.work.consumer import LEASE_S
-from turnstream.store.work.queues import Item
-from turnstream.store.work.stand_in import stand_in
-from turnstream.store.work.suspects import Suspects
+from turnstream.store.tables.queues import Item
 
 T = TypeVar("T")
 

@@ -12,9 +12,9 @@ from nats.aio.msg import Msg
 from turnstream.bus.streams import Streams
 from turnstream.engine.state import Lane
 from turnstream.protocol.errors import CommandError
+from turnstream.scheduling.slots import Slots
 from turnstream.store.names import Names
-from turnstream.store.work.queues import Item, QueueName
-from turnstream.store.work.slots import Slots
+from turnstream.store.tables.queues import Item, QueueName
 
 logger = logging.getLogger(__name__)
 

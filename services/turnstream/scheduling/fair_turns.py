@@ -16,13 +16,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from turnstream.protocol.errors import CommandError
+from turnstream.scheduling.claims import Claims
+from turnstream.scheduling.consumer import LEASE_S, RENEW_S, Handler, pause_after
+from turnstream.scheduling.run_counts import RunCounts
+from turnstream.scheduling.shares import Share, Shares
+from turnstream.scheduling.slots import Slots
 from turnstream.store import Store
-from turnstream.store.work.consumer import LEASE_S, RENEW_S, Handler, pause_after
-from turnstream.store.work.line import Freed, News, Recount, Removed, StoredTicket, Ticket
-from turnstream.store.work.queues import Item
-from turnstream.store.work.run_counts import RunCounts
-from turnstream.store.work.shares import Share
-from turnstream.store.work.slots import Slots
+from turnstream.store.tables.line import Freed, News, Recount, Removed, StoredTicket, Ticket
+from turnstream.store.tables.queues import Item
 
 logger = logging.getLogger(__name__)
 
@@ -32,11 +33,13 @@ _HAND_BACK_S = 2.0
 
 
 class FairTurns:
-    def __init__(self, store: Store, handlers: Mapping[str, Handler], slots: Slots) -> None:
+    def __init__(
+        self, store: Store, claims: Claims, shares: Shares, handlers: Mapping[str, Handler], slots: Slots
+    ) -> None:
         """`handlers` are by agent."""
         self._store, self._line, self._handlers, self._slots = store, store.queues.line, handlers, slots
-        self._process = store.claims.process
-        self._counts, self._shares = RunCounts(store.streams, store.names, self._line, self._process), store.shares
+        self._claims, self._process = claims, claims.process
+        self._counts, self._shares = RunCounts(store.streams, store.names, self._line, self._process), shares
         self._entries: dict[str, StoredTicket] = {}
         self._in_hand: set[str] = set()
         self._timers: dict[str, asyncio.TimerHandle] = {}
@@ -251,7 +254,7 @@ class FairTurns:
         holders = {entry.ticket.holder for entry in self._entries.values()}
         holders = holders.union(*(share.other_workers for share in self._shares)) - {"", self._process}
         asked_at, asked = monotonic(), sorted(holders)
-        answers = await asyncio.gather(*map(self._store.claims.is_alive, asked))
+        answers = await asyncio.gather(*map(self._claims.is_alive, asked))
         self._silent_since = {
             holder: self._silent_since.get(holder, asked_at)
             for holder, alive in zip(asked, answers, strict=True)

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from turnstream.store.work.line import StoredTicket
+from turnstream.store.tables.line import StoredTicket
 
 
 @dataclass(eq=False)
