@@ -149,6 +149,7 @@ async def test_the_events_that_an_old_fanout_cannot_read_reach_the_feed_through_
 async def test_doctor_names_the_old_processes_until_none_is_left(site):
     async def format_finding():
         findings = await doctor.check(Client(site.api.nc, site.api.namespace), None, is_local=False)
+        assert [finding.status for finding in findings if finding.check == "agent default"] == ["ok"], findings
         return next(finding for finding in findings if finding.check == "format")
 
     await site.checkout(*SERVICES)
