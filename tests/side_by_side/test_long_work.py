@@ -80,7 +80,7 @@ async def test_the_releases_workers_go_on_when_a_timer_ends_a_sub_agents_questio
 
 
 async def test_the_release_reads_and_goes_on_with_a_slowed_chain(site, monkeypatch):
-    monkeypatch.setattr("turnstream.engine.pace.BURST", 0)
+    monkeypatch.setattr("turnstream.engine.waiting.pace.BURST", 0)
 
     async def again(ctx: ToolContext):
         await ctx.schedule("again", "call again", after_s=0)
