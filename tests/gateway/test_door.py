@@ -12,10 +12,10 @@ from tests.support.desk import desk
 from tests.support.waiting import until
 from turnstream import Block, Capability, CommandError, Defer, Hooks, command, tool
 from turnstream.gateway.access.refusals import screened_refusals
-from turnstream.gateway.access.views import View
+from turnstream.protocol.commands import REPLIES
 from turnstream.protocol.errors import STATUS
 from turnstream.protocol.events import AnyEvent
-from turnstream.protocol.replies import REPLIES
+from turnstream.protocol.views import View
 from turnstream.testing import Call, Hold, ModelError
 
 __all__ = ["desk", "http"]
@@ -86,7 +86,7 @@ def test_no_event_or_reply_shows_an_errors_text_or_a_field_that_is_added_later(v
     for name, kinds in REPLIES.items():
         for kind in kinds if name != "get_events" else ():
             reply = {key: with_new_fields(value) for key, value in sample(msgspec.inspect.type_info(kind)).items()}
-            assert "SECRET" not in json.dumps(view.reply(name, reply | {"new": "SECRET"})), name
+            assert "SECRET" not in json.dumps(view.reply(kinds, reply | {"new": "SECRET"})), name
 
 
 @pytest.mark.parametrize("view", VIEWS, ids=str)
@@ -98,7 +98,7 @@ def test_an_event_role_block_or_command_that_is_added_later_stays_hidden(view):
     assert view.event({"type": "new", "sessionId": "s", "after": 3}) is None
     assert view.event(ended | {"message": {"role": "new"}}) == place | {"type": "hidden"}
     assert view.message({"role": "user", "content": [text, {"type": "new"}]}) == {"role": "user", "content": [text]}
-    assert view.reply("new", {"seq": 3, "body": "x"}) == {"seq": 3}
+    assert view.reply(REPLIES["get_request"], {"body": "x"}) == {}
 
 
 def test_a_refusal_keeps_its_text_only_if_that_is_about_the_request():

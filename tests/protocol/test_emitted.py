@@ -10,9 +10,8 @@ from jsonschema import Draft202012Validator
 from tests.support.stack import Caller, Refused, caller, replica
 from tests.support.waiting import until
 from turnstream import Agent, Capability, ToolContext, command, tool
-from turnstream.protocol.commands import ROOT_COMMANDS, SESSION_COMMANDS
+from turnstream.protocol.commands import REPLIES, ROOT_COMMANDS, SESSION_COMMANDS
 from turnstream.protocol.events import EVENT_TYPES
-from turnstream.protocol.replies import REPLIES
 from turnstream.store.lifecycle.importing import import_session
 from turnstream.testing import Call, Hold, ModelError, ScriptedModel, Think
 

@@ -12,9 +12,9 @@ from tests.support.stack import caller
 from tests.support.waiting import until
 from turnstream.agents import load_config
 from turnstream.protocol import commands, limits, messages
+from turnstream.protocol.commands import REPLIES
 from turnstream.protocol.errors import STATUS
 from turnstream.protocol.events import EVENT_TYPES, LiveEvent
-from turnstream.protocol.replies import REPLIES
 from turnstream.runtime import running
 
 PAGE = (Path(__file__).parents[2] / "docs" / "protocol.md").read_text(encoding="utf-8")

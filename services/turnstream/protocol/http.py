@@ -7,6 +7,7 @@ from msgspec import Meta
 from turnstream.protocol.commands import Command, Label, Seq, Token
 from turnstream.protocol.limits import MAX_NAME_CHARS
 from turnstream.protocol.replies import PartialAnswer
+from turnstream.protocol.views import a_partial_answer, shown
 from turnstream.protocol.wire import Wire
 
 DEFAULT_TOKEN_TTL_S = 3_600
@@ -63,6 +64,7 @@ class TokenInfo(Wire, frozen=True, kw_only=True):
     view: str | None = None
 
 
+@shown(message=a_partial_answer)
 class MessagePartial(Wire, frozen=True, kw_only=True, tag_field="type", tag="message_partial"):
     """The answer so far, for a watcher that missed deltas. It replaces the message that began at `after`."""
 

@@ -1,13 +1,11 @@
-"""What each command answers."""
+"""What commands answer, and what customers are shown of it."""
 
 from typing import Any, Literal
 
 from msgspec import field
 
-from turnstream.protocol.commands import Status
 from turnstream.protocol.events import (
     ApprovalRequested,
-    CompactionResult,
     ContextWithheld,
     FailureCode,
     InputFinished,
@@ -19,7 +17,20 @@ from turnstream.protocol.events import (
     WaitStarted,
 )
 from turnstream.protocol.messages import AssistantMessage, Citation, Incomplete, Message, ThinkingLevel, Usage
+from turnstream.protocol.views import (
+    a_message,
+    a_partial_answer,
+    an_event,
+    an_outcome,
+    each,
+    not_in_chat,
+    only,
+    shown,
+    shown_by,
+)
 from turnstream.protocol.wire import JsonObject, Wire
+
+Status = Literal["idle", "running", "retrying", "compacting", "awaiting_approval", "awaiting_guest"]
 
 
 def _always_written() -> list[Any]:
@@ -43,6 +54,7 @@ class Reference(Wire, frozen=True, kw_only=True):
     size: int
 
 
+@shown("seq")
 class Done(Wire, frozen=True, kw_only=True):
     """The command's effect is in the log, whose head was then `seq`."""
 
@@ -54,11 +66,13 @@ class Created(Wire, frozen=True, kw_only=True):
     created: bool
 
 
+@shown("inputId seq")
 class Queued(Wire, frozen=True, kw_only=True):
     input_id: str
     seq: int
 
 
+@shown("inputId seq disposition runId")
 class Accepted(Wire, frozen=True, kw_only=True):
     """`seq` is that of the input's `input_accepted`; for `resume_pending`, the head before it."""
 
@@ -68,6 +82,7 @@ class Accepted(Wire, frozen=True, kw_only=True):
     run_id: str | None = None
 
 
+@shown_by(lambda reply, view: only("inputId seq runId")(reply, view) | an_outcome(reply, view))
 class Finished(Wire, frozen=True, kw_only=True):
     """The fields of the input's `input_finished`. `deferred`: it still waits in its queue, for the next run."""
 
@@ -88,23 +103,28 @@ class Finished(Wire, frozen=True, kw_only=True):
     citations: list[Citation] | None = None
 
 
+@shown("pending")
 class NothingPending(Wire, frozen=True, kw_only=True, omit_defaults=False):
     pending: bool = False
 
 
+@shown("pending")
 class Resumed(Accepted, frozen=True, kw_only=True):
     pending: bool
 
 
+@shown("pending")
 class ResumedAndFinished(Finished, frozen=True, kw_only=True):
     pending: bool
 
 
+@shown("seq dueAt")
 class Scheduled(Wire, frozen=True, kw_only=True):
     seq: int
     due_at: int
 
 
+@shown("steering followUp")
 class Cleared(Wire, frozen=True, kw_only=True):
     steering: list[str]
     follow_up: list[str]
@@ -128,6 +148,16 @@ class PartialAnswer(AssistantMessage, frozen=True, kw_only=True, tag="assistant"
     open_arguments: str | None = None
 
 
+@shown(
+    "sessionId agent name seq status closed boundary runId steering followUp inputIds",
+    log="hash usage key metadata tenant parent model thinkingLevel spawnedBy instructions",
+    partial=a_partial_answer,
+    pendingApprovals=each(an_event),
+    waits=each(an_event),
+    timers=not_in_chat(each(an_event)),
+    withheld=not_in_chat(each(an_event)),
+    failure=not_in_chat(an_event),
+)
 class SessionState(Wire, frozen=True, kw_only=True):
     """`model` is absent while the session follows its agent. `inputIds` are those of both queues, in order."""
 
@@ -224,6 +254,7 @@ class TenantInfo(Wire, frozen=True, kw_only=True):
     monthly_cost: float | None = None
 
 
+@shown("seq next", messages=each(a_message))
 class MessagePage(Wire, frozen=True, kw_only=True):
     """`seq` is the point that was read. If `next` is present, ask again with that `seq` and `after: next`."""
 
@@ -232,6 +263,7 @@ class MessagePage(Wire, frozen=True, kw_only=True):
     next: int | None = None
 
 
+@shown("head", events=each(an_event))
 class EventPage(Wire, frozen=True, kw_only=True):
     """Events or their stubs, untyped so that fields and types of newer versions pass through.
 
@@ -243,6 +275,7 @@ class EventPage(Wire, frozen=True, kw_only=True):
     next: int | None = None
 
 
+@shown(log="commits total")
 class CommitPage(Wire, frozen=True, kw_only=True):
     """Each commit's stored text. `total` is the number of commits in the log."""
 
@@ -268,14 +301,17 @@ class SlashCommandInfo(Wire, frozen=True, kw_only=True):
     description: str
 
 
+@shown(commands=each(only("name description")))
 class CommandList(Wire, frozen=True, kw_only=True):
     commands: list[SlashCommandInfo]
 
 
+@shown("output")
 class CommandOutput(Wire, frozen=True, kw_only=True):
     output: Any
 
 
+@shown(log="data size")
 class BlobChunk(Wire, frozen=True, kw_only=True):
     """`size` is that of the whole blob."""
 
@@ -288,52 +324,3 @@ class Uploaded(Wire, frozen=True, kw_only=True):
 
     ref: str
     offset: int
-
-
-REPLIES: dict[str, tuple[type[Wire], ...]] = {
-    "create": (Created,),
-    "list": (SessionPage,),
-    "agents": (AgentList,),
-    "set_tenant": (TenantInfo,),
-    "get_tenant": (TenantInfo,),
-    "prompt": (Accepted, Finished),
-    "steer": (Queued,),
-    "follow_up": (Queued,),
-    "clear_queue": (Cleared,),
-    "edit_input": (Done,),
-    "run_input": (Accepted, Finished),
-    "abort": (Done,),
-    "abort_retry": (Done,),
-    "abort_bash": (Done,),
-    "resume_pending": (NothingPending, Resumed, ResumedAndFinished),
-    "compact": (Done, CompactionResult),
-    "rewind": (Done,),
-    "fork": (Created,),
-    "bash": (Done, BashResult),
-    "restore_withheld": (Done,),
-    "set_session_name": (Done,),
-    "set_thinking_level": (Done,),
-    "set_model": (Done,),
-    "set_instructions": (Done,),
-    "set_metadata": (Done,),
-    "set_agent": (Done,),
-    "append_entry": (Done,),
-    "approve": (Done,),
-    "resolve": (Done,),
-    "retry": (Accepted, Finished),
-    "schedule": (Scheduled,),
-    "unschedule": (Done,),
-    "close": (Done,),
-    "delete": (Done,),
-    "get_state": (SessionState,),
-    "get_messages": (MessagePage,),
-    "get_events": (EventPage,),
-    "get_commits": (CommitPage,),
-    "get_request": (RecordedRequest,),
-    "republish": (Republished,),
-    "get_commands": (CommandList,),
-    "execute_command": (CommandOutput,),
-    "get_blob": (BlobChunk,),
-    "put_blob": (Uploaded,),
-}
-"""The replies that each command can give. Where `wait` changes the reply, the last is the waited one."""

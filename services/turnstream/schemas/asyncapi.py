@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from turnstream.protocol import tools
-from turnstream.protocol.commands import ROOT_COMMANDS, SESSION_COMMANDS, Command
+from turnstream.protocol.commands import REPLIES, ROOT_COMMANDS, SESSION_COMMANDS, Command
 from turnstream.protocol.events import EVENT_TYPES, EventStub, LoggedEvent
 from turnstream.protocol.http import Minted, MintUserToken
-from turnstream.protocol.replies import REPLIES, ErrorReply, Reference
+from turnstream.protocol.replies import ErrorReply, Reference
 from turnstream.protocol.subjects import ERROR_CODE_HEADER, ERROR_HEADER, HASH_HEADER, Subjects
 from turnstream.protocol.wire import JsonObject, Wire
 from turnstream.schemas.definitions import PROTOCOL_VERSION, Definitions, summary

@@ -2,10 +2,10 @@
 
 from typing import get_args
 
-from turnstream.protocol.commands import ROOT_COMMANDS, SESSION_COMMANDS
+from turnstream.protocol.commands import REPLIES, ROOT_COMMANDS, SESSION_COMMANDS
 from turnstream.protocol.events import EventStub
 from turnstream.protocol.messages import Message
-from turnstream.protocol.replies import REPLIES, ErrorReply, Reference
+from turnstream.protocol.replies import ErrorReply, Reference
 from turnstream.protocol.wire import JsonObject
 from turnstream.schemas.definitions import Definitions
 

@@ -3,6 +3,7 @@
 import msgspec
 
 from turnstream.protocol.commands import (
+    REPLIES,
     SESSION_COMMANDS,
     Command,
     Create,
@@ -22,7 +23,7 @@ from turnstream.protocol.http import (
     TokenInfo,
     Watch,
 )
-from turnstream.protocol.replies import REPLIES, ErrorReply
+from turnstream.protocol.replies import ErrorReply
 from turnstream.protocol.wire import JsonObject, Wire
 from turnstream.schemas.definitions import PROTOCOL_VERSION, Definitions, summary
 from turnstream.schemas.front_ends import front_end_paths

@@ -1,6 +1,7 @@
 """The door to a customer: each event and reply for a session token passes through `Door`, which applies its view.
 
-`views` says what is shown, and `refusals` does the same for errors. The front ends' `Transcript` applies the same view.
+`protocol/views.py` says what is shown, and `refusals` does the same for errors. The front ends'
+`Transcript` applies the same view.
 """
 
 from collections.abc import Iterator
@@ -9,8 +10,9 @@ from itertools import takewhile
 from turnstream.client import Client
 from turnstream.client.requests import is_stub
 from turnstream.engine.run.inputs import PREVIEW_CHARS
-from turnstream.gateway.access.views import View
 from turnstream.gateway.access.written import WrittenInputs, whole
+from turnstream.protocol.commands import REPLIES
+from turnstream.protocol.views import View
 from turnstream.protocol.wire import JsonObject, clip
 
 _QUEUES = ("steering", "followUp")
@@ -39,7 +41,7 @@ class Door:
             reply = await self._as_written(reply, reply["messages"][-1]["seq"])
         elif command == "get_state":
             reply = await self._as_written(reply, reply["seq"])
-        return self.view.reply(command, reply)
+        return self.view.reply(REPLIES[command], reply)
 
     def text_of(self, message: JsonObject | None) -> str:
         """What the view shows of a written input, in a queue."""

@@ -9,10 +9,10 @@ import jwt
 import msgspec
 
 from turnstream.gateway.access.permissions import CHANGE_INPUTS, PAST_ANY_VIEW, Permissions, check_allow, permissions_of
-from turnstream.gateway.access.views import FULL, View
 from turnstream.protocol.commands import READ_ONLY_COMMANDS, SESSION_COMMANDS, Label
 from turnstream.protocol.errors import CommandError, ConfigError
 from turnstream.protocol.http import Minted, MintToken, ViewName
+from turnstream.protocol.views import FULL, View
 from turnstream.protocol.wire import JsonObject, Wire
 
 SECRET_VARIABLE = "TURNSTREAM_HTTP_TOKEN"

@@ -10,10 +10,10 @@ import jwt
 import msgspec
 
 from turnstream.gateway.access.tokens import AUDIENCE, SECRET_REMEDY, Unauthenticated, read_secret, verified_claims
-from turnstream.gateway.access.views import FULL, View
 from turnstream.protocol.commands import Label
 from turnstream.protocol.errors import CommandError, ConfigError
 from turnstream.protocol.http import DEFAULT_TOKEN_TTL_S, Minted, MintUserToken, UserName, ViewName
+from turnstream.protocol.views import FULL, View
 from turnstream.protocol.wire import JsonObject, Wire, clip
 
 

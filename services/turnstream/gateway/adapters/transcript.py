@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Literal
 
-from turnstream.gateway.access.views import FULL, View
 from turnstream.gateway.adapters.exchange import Approval, Block, Call, CallOwners, Exchange, Prose, Result, Step, Wait
 from turnstream.gateway.adapters.said import Said, marks_of, split_content
 from turnstream.protocol.errors import CommandError
+from turnstream.protocol.views import FULL, View
 from turnstream.protocol.wire import JsonObject, encode, parse_object
 
 _UNKNOWN: JsonObject = {"role": "user", "content": [], "unknown": True}

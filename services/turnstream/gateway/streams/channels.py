@@ -18,9 +18,9 @@ from turnstream.client import Client
 from turnstream.client.following.deltas import DeltaId, PartialSource
 from turnstream.client.following.follower import LogWentBack, follow
 from turnstream.client.requests import is_stub
-from turnstream.gateway.access.views import View
 from turnstream.pools import Pool
 from turnstream.protocol.errors import CommandError
+from turnstream.protocol.views import View
 from turnstream.protocol.wire import JsonObject, encode
 
 MAX_WATCHERS = 10_000

@@ -1,68 +1,14 @@
-"""The body of each command. `replies` has what they answer."""
+"""Every command. Each is declared by `@command` in the file of its topic, and these tables are derived from that."""
 
-from turnstream.protocol.commands.base import Command as Command
-from turnstream.protocol.commands.base import Image as Image
-from turnstream.protocol.commands.base import Label as Label
-from turnstream.protocol.commands.base import PageSize as PageSize
-from turnstream.protocol.commands.base import Seq as Seq
-from turnstream.protocol.commands.base import Time as Time
-from turnstream.protocol.commands.base import Token as Token
-from turnstream.protocol.commands.base import Waitable as Waitable
-from turnstream.protocol.commands.base import Write as Write
-from turnstream.protocol.commands.names import READ_ONLY_COMMANDS as READ_ONLY_COMMANDS
-from turnstream.protocol.commands.names import ROOT_COMMANDS as ROOT_COMMANDS
-from turnstream.protocol.commands.names import SESSION_COMMANDS as SESSION_COMMANDS
-from turnstream.protocol.commands.root import Create as Create
-from turnstream.protocol.commands.root import GetTenant as GetTenant
-from turnstream.protocol.commands.root import ListAgents as ListAgents
-from turnstream.protocol.commands.root import ListSessions as ListSessions
-from turnstream.protocol.commands.root import MessagesFormat as MessagesFormat
-from turnstream.protocol.commands.root import Order as Order
-from turnstream.protocol.commands.root import RunOutcome as RunOutcome
-from turnstream.protocol.commands.root import SetTenant as SetTenant
-from turnstream.protocol.commands.root import Status as Status
-from turnstream.protocol.commands.root import WaitedFor as WaitedFor
-from turnstream.protocol.commands.runs import Abort as Abort
-from turnstream.protocol.commands.runs import AbortBash as AbortBash
-from turnstream.protocol.commands.runs import AbortQueue as AbortQueue
-from turnstream.protocol.commands.runs import AbortRetry as AbortRetry
-from turnstream.protocol.commands.runs import Bash as Bash
-from turnstream.protocol.commands.runs import ClearQueue as ClearQueue
-from turnstream.protocol.commands.runs import ClientTool as ClientTool
-from turnstream.protocol.commands.runs import EditInput as EditInput
-from turnstream.protocol.commands.runs import FollowUp as FollowUp
-from turnstream.protocol.commands.runs import GuestRef as GuestRef
-from turnstream.protocol.commands.runs import Prompt as Prompt
-from turnstream.protocol.commands.runs import ResumePending as ResumePending
-from turnstream.protocol.commands.runs import Retry as Retry
-from turnstream.protocol.commands.runs import RunInput as RunInput
-from turnstream.protocol.commands.runs import Steer as Steer
-from turnstream.protocol.commands.session import AppendEntry as AppendEntry
-from turnstream.protocol.commands.session import Close as Close
-from turnstream.protocol.commands.session import Compact as Compact
-from turnstream.protocol.commands.session import Delete as Delete
-from turnstream.protocol.commands.session import Fork as Fork
-from turnstream.protocol.commands.session import RestoreWithheld as RestoreWithheld
-from turnstream.protocol.commands.session import Rewind as Rewind
-from turnstream.protocol.commands.session import SetAgent as SetAgent
-from turnstream.protocol.commands.session import SetInstructions as SetInstructions
-from turnstream.protocol.commands.session import SetMetadata as SetMetadata
-from turnstream.protocol.commands.session import SetModel as SetModel
-from turnstream.protocol.commands.session import SetSessionName as SetSessionName
-from turnstream.protocol.commands.session import SetThinkingLevel as SetThinkingLevel
-from turnstream.protocol.commands.unlogged import NEW_SESSION as NEW_SESSION
-from turnstream.protocol.commands.unlogged import ExecuteCommand as ExecuteCommand
-from turnstream.protocol.commands.unlogged import GetBlob as GetBlob
-from turnstream.protocol.commands.unlogged import GetCommands as GetCommands
-from turnstream.protocol.commands.unlogged import GetCommits as GetCommits
-from turnstream.protocol.commands.unlogged import GetEvents as GetEvents
-from turnstream.protocol.commands.unlogged import GetMessages as GetMessages
-from turnstream.protocol.commands.unlogged import GetRequest as GetRequest
-from turnstream.protocol.commands.unlogged import GetState as GetState
-from turnstream.protocol.commands.unlogged import PutBlob as PutBlob
-from turnstream.protocol.commands.unlogged import Republish as Republish
-from turnstream.protocol.commands.waits import Approve as Approve
-from turnstream.protocol.commands.waits import Resolve as Resolve
-from turnstream.protocol.commands.waits import Schedule as Schedule
-from turnstream.protocol.commands.waits import TimerOptions as TimerOptions
-from turnstream.protocol.commands.waits import Unschedule as Unschedule
+# ruff: noqa: F403, F405
+from turnstream.protocol.commands.base import *
+from turnstream.protocol.commands.root import *
+from turnstream.protocol.commands.runs import *
+from turnstream.protocol.commands.session import *
+from turnstream.protocol.commands.unlogged import *
+from turnstream.protocol.commands.waits import *
+
+ROOT_COMMANDS = {name: declared.kind for name, declared in COMMANDS.items() if declared.root}
+SESSION_COMMANDS = {name: declared.kind for name, declared in COMMANDS.items() if not declared.root}
+READ_ONLY_COMMANDS = frozenset(name for name, declared in COMMANDS.items() if declared.read_only)
+REPLIES = {name: declared.replies for name, declared in COMMANDS.items()}

@@ -4,17 +4,19 @@ from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, UnsetType
 
-from turnstream.protocol.commands.base import Command, Label, PageSize, Time, Token, Write
+from turnstream.protocol.commands.base import Command, Label, PageSize, Time, Token, Write, command
 from turnstream.protocol.events import WaitKind
+from turnstream.protocol.replies import AgentList, Created, SessionPage, TenantInfo
+from turnstream.protocol.replies import Status as Status
 from turnstream.protocol.wire import JsonObject
 
 MessagesFormat = Literal["openai", "anthropic"]
-Status = Literal["idle", "running", "retrying", "compacting", "awaiting_approval", "awaiting_guest"]
 RunOutcome = Literal["completed", "aborted", "failed"]
 WaitedFor = Literal["approval", WaitKind]
 Order = Literal["created", "updated"]
 
 
+@command("create", Created, root=True)
 class Create(Write, frozen=True, kw_only=True):
     """Create a session, or find the one that has this `key` within its `tenant`."""
 
@@ -28,6 +30,7 @@ class Create(Write, frozen=True, kw_only=True):
     messages_format: MessagesFormat | None = None
 
 
+@command("list", SessionPage, root=True, read_only=True)
 class ListSessions(Command, frozen=True, kw_only=True):
     """A page of sessions, newest first. A page may be short or empty and still have a `cursor`."""
 
@@ -49,10 +52,12 @@ class ListSessions(Command, frozen=True, kw_only=True):
     limit: PageSize = 50
 
 
+@command("agents", AgentList, root=True, read_only=True)
 class ListAgents(Command, frozen=True, kw_only=True):
     """The hosted agents."""
 
 
+@command("set_tenant", TenantInfo, root=True)
 class SetTenant(Write, frozen=True, kw_only=True):
     """Change a tenant's limits. One that is left out stays as it is, and `null` goes back to the default."""
 
@@ -61,6 +66,7 @@ class SetTenant(Write, frozen=True, kw_only=True):
     monthly_cost: Annotated[float, Meta(ge=0)] | UnsetType | None = UNSET
 
 
+@command("get_tenant", TenantInfo, root=True, read_only=True)
 class GetTenant(Command, frozen=True, kw_only=True):
     """A tenant's limits, and what it has spent in a month, by default this one."""
 

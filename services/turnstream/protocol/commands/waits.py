@@ -5,12 +5,14 @@ from typing import Annotated, Any, TypedDict
 
 from msgspec import Meta
 
-from turnstream.protocol.commands.base import Image, Label, Time, Write
+from turnstream.protocol.commands.base import Allow, Image, Label, Time, Write, command
 from turnstream.protocol.limits import MAX_DELAY_S
 from turnstream.protocol.messages import TextContent
+from turnstream.protocol.replies import Done, Scheduled
 from turnstream.protocol.wire import JsonObject
 
 
+@command("approve", Done, tokens=Allow("approvalId allow actor reason", apart="args"))
 class Approve(Write, frozen=True, kw_only=True):
     """Answer an approval. `args` replace the call's own."""
 
@@ -21,6 +23,8 @@ class Approve(Write, frozen=True, kw_only=True):
     args: JsonObject | None = None
 
 
+# `jobs` is no field, but a kind of wait.
+@command("resolve", Done, tokens=Allow("waitId content details isError actor", apart="jobs"))
 class Resolve(Write, frozen=True, kw_only=True):
     """Give a waiting call its result."""
 
@@ -31,6 +35,11 @@ class Resolve(Write, frozen=True, kw_only=True):
     actor: Label | None = None
 
 
+@command(
+    "schedule",
+    Scheduled,
+    tokens=Allow("timerId message at afterS cron timezone cancelOnInput actor metadata", own_inputs=True),
+)
 class Schedule(Write, frozen=True, kw_only=True):
     """Set a timer, or replace the one with this id. Give one of `at` (Unix ms, or RFC 3339), `afterS` and `cron`."""
 
@@ -57,6 +66,7 @@ class TimerOptions(TypedDict, total=False):
     metadata: JsonObject | None
 
 
+@command("unschedule", Done, tokens=Allow("timerId", own_inputs=True))
 class Unschedule(Write, frozen=True, kw_only=True):
     """Cancel a timer, if it is still set."""
 

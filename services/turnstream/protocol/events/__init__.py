@@ -1,90 +1,20 @@
-"""Every event. This is `turnstream.events`, so each name here is public.
+"""Every event, and reading one from JSON. The events are those of the pi coding agent's protocol, and turnstream's own.
 
-The events are those of the pi coding agent's protocol, and turnstream's own.
+An event is declared in the file of its topic: its type, its format (`formats.py`) and what customers are shown of it
+(`views.py`). The union that ends each file names it for type checkers, and all else is derived from that.
 """
 
-from turnstream.protocol.events.base import Event as Event
-from turnstream.protocol.events.base import EventStub as EventStub
-from turnstream.protocol.events.base import FailureCode as FailureCode
-from turnstream.protocol.events.base import LiveEvent as LiveEvent
-from turnstream.protocol.events.base import LoggedEvent as LoggedEvent
-from turnstream.protocol.events.base import Outcome as Outcome
-from turnstream.protocol.events.base import UnknownEvent as UnknownEvent
-from turnstream.protocol.events.base import UnknownLiveEvent as UnknownLiveEvent
-from turnstream.protocol.events.context import CompactionEnd as CompactionEnd
-from turnstream.protocol.events.context import CompactionReason as CompactionReason
-from turnstream.protocol.events.context import CompactionResult as CompactionResult
-from turnstream.protocol.events.context import CompactionStart as CompactionStart
-from turnstream.protocol.events.context import ContextWithheld as ContextWithheld
-from turnstream.protocol.events.context import RewindFailed as RewindFailed
-from turnstream.protocol.events.context import RewindStarted as RewindStarted
-from turnstream.protocol.events.context import SessionRewound as SessionRewound
-from turnstream.protocol.events.context import SummarizationRetryAttemptStart as SummarizationRetryAttemptStart
-from turnstream.protocol.events.context import SummarizationRetryFinished as SummarizationRetryFinished
-from turnstream.protocol.events.context import SummarizationRetryScheduled as SummarizationRetryScheduled
-from turnstream.protocol.events.context import SummarySource as SummarySource
-from turnstream.protocol.events.context import WithheldKind as WithheldKind
-from turnstream.protocol.events.context import WithheldRestored as WithheldRestored
-from turnstream.protocol.events.inputs import InputAccepted as InputAccepted
-from turnstream.protocol.events.inputs import InputEdited as InputEdited
-from turnstream.protocol.events.inputs import InputFinished as InputFinished
-from turnstream.protocol.events.inputs import Queue as Queue
-from turnstream.protocol.events.inputs import QueueUpdate as QueueUpdate
-from turnstream.protocol.events.known import EVENT_TYPES as EVENT_TYPES
-from turnstream.protocol.events.known import AnyEvent as AnyEvent
-from turnstream.protocol.events.known import AnyLiveEvent as AnyLiveEvent
-from turnstream.protocol.events.known import AnyLoggedEvent as AnyLoggedEvent
-from turnstream.protocol.events.known import typed_event as typed_event
-from turnstream.protocol.events.runs import AgentEnd as AgentEnd
-from turnstream.protocol.events.runs import AgentSettled as AgentSettled
-from turnstream.protocol.events.runs import AgentStart as AgentStart
-from turnstream.protocol.events.runs import AssistantMessageEvent as AssistantMessageEvent
-from turnstream.protocol.events.runs import AutoRetryEnd as AutoRetryEnd
-from turnstream.protocol.events.runs import AutoRetryStart as AutoRetryStart
-from turnstream.protocol.events.runs import MessageEnd as MessageEnd
-from turnstream.protocol.events.runs import MessageStart as MessageStart
-from turnstream.protocol.events.runs import MessageUpdate as MessageUpdate
-from turnstream.protocol.events.runs import OutputRefused as OutputRefused
-from turnstream.protocol.events.runs import RunResumed as RunResumed
-from turnstream.protocol.events.runs import RunRetried as RunRetried
-from turnstream.protocol.events.runs import RunSuspended as RunSuspended
-from turnstream.protocol.events.runs import ToolExecutionEnd as ToolExecutionEnd
-from turnstream.protocol.events.runs import ToolExecutionStart as ToolExecutionStart
-from turnstream.protocol.events.runs import ToolExecutionUpdate as ToolExecutionUpdate
-from turnstream.protocol.events.runs import TurnEnd as TurnEnd
-from turnstream.protocol.events.runs import TurnStart as TurnStart
-from turnstream.protocol.events.runs import UpdateType as UpdateType
-from turnstream.protocol.events.session import AgentChanged as AgentChanged
-from turnstream.protocol.events.session import CustomEntry as CustomEntry
-from turnstream.protocol.events.session import EntryAppended as EntryAppended
-from turnstream.protocol.events.session import InstructionsChanged as InstructionsChanged
-from turnstream.protocol.events.session import MessageImported as MessageImported
-from turnstream.protocol.events.session import MetadataChanged as MetadataChanged
-from turnstream.protocol.events.session import ModelChanged as ModelChanged
-from turnstream.protocol.events.session import SessionClosed as SessionClosed
-from turnstream.protocol.events.session import SessionCreated as SessionCreated
-from turnstream.protocol.events.session import SessionDeleted as SessionDeleted
-from turnstream.protocol.events.session import SessionForked as SessionForked
-from turnstream.protocol.events.session import SessionImported as SessionImported
-from turnstream.protocol.events.session import SessionInfoChanged as SessionInfoChanged
-from turnstream.protocol.events.session import SessionPoint as SessionPoint
-from turnstream.protocol.events.session import SpawnedBy as SpawnedBy
-from turnstream.protocol.events.session import ThinkingLevelChanged as ThinkingLevelChanged
-from turnstream.protocol.events.shell import BashExecutionUpdate as BashExecutionUpdate
-from turnstream.protocol.events.shell import BashFinished as BashFinished
-from turnstream.protocol.events.shell import BashStarted as BashStarted
-from turnstream.protocol.events.shell import MessageAdded as MessageAdded
-from turnstream.protocol.events.waits import ApprovalRequested as ApprovalRequested
-from turnstream.protocol.events.waits import ApprovalResolved as ApprovalResolved
-from turnstream.protocol.events.waits import CancelReason as CancelReason
-from turnstream.protocol.events.waits import ChainSlowed as ChainSlowed
-from turnstream.protocol.events.waits import Decision as Decision
-from turnstream.protocol.events.waits import TimerCancelled as TimerCancelled
-from turnstream.protocol.events.waits import TimerFired as TimerFired
-from turnstream.protocol.events.waits import TimerSet as TimerSet
-from turnstream.protocol.events.waits import WaitEnded as WaitEnded
-from turnstream.protocol.events.waits import WaitKind as WaitKind
-from turnstream.protocol.events.waits import WaitStarted as WaitStarted
+# ruff: noqa: F403, F405
+from typing import cast, get_args
+
+import msgspec
+
+from turnstream.protocol.events.base import *
+from turnstream.protocol.events.context import *
+from turnstream.protocol.events.inputs import *
+from turnstream.protocol.events.runs import *
+from turnstream.protocol.events.session import *
+from turnstream.protocol.events.waits import *
 from turnstream.protocol.messages import AssistantMessage as AssistantMessage
 from turnstream.protocol.messages import BashExecutionMessage as BashExecutionMessage
 from turnstream.protocol.messages import Message as Message
@@ -93,5 +23,22 @@ from turnstream.protocol.messages import ToolResult as ToolResult
 from turnstream.protocol.messages import ToolResultMessage as ToolResultMessage
 from turnstream.protocol.messages import Usage as Usage
 from turnstream.protocol.messages import UserMessage as UserMessage
+from turnstream.protocol.tolerant import read, read_unknown
 from turnstream.protocol.wire import JsonObject as JsonObject
 from turnstream.protocol.wire import Wire as Wire
+
+# The unknown events are left out of these unions, so that a program that tells the known ones apart keeps its types.
+AnyLoggedEvent = AnyContextEvent | AnyInputEvent | AnyRunEvent | AnySessionEvent | AnyWaitEvent
+AnyEvent = AnyLoggedEvent | AnyLiveEvent
+
+EVENT_TYPES: dict[str, type[AnyEvent]] = {kind.__struct_config__.tag: kind for kind in get_args(AnyEvent)}
+
+
+def typed_event(fields: JsonObject) -> AnyEvent:
+    """The event that a JSON object holds. It is an unknown one if this version lacks its type, or cannot read it."""
+    if kind := EVENT_TYPES.get(fields["type"]):
+        try:
+            return read(fields, kind)
+        except msgspec.ValidationError:
+            pass
+    return cast(AnyEvent, read_unknown(fields, UnknownEvent if "seq" in fields else UnknownLiveEvent))

@@ -3,9 +3,8 @@
 from typing import ClassVar, Literal
 
 from turnstream.protocol.events.base import LoggedEvent
-from turnstream.protocol.messages import (
-    Usage,
-)
+from turnstream.protocol.messages import Usage
+from turnstream.protocol.views import an_error, shown, shown_in_log
 from turnstream.protocol.wire import Wire
 
 CompactionReason = Literal["manual", "threshold", "overflow"]
@@ -13,6 +12,7 @@ SummarySource = Literal["compaction", "branchSummary"]
 WithheldKind = Literal["messages", "images", "thinking", "files"]
 
 
+@shown(log="summary tokensBefore firstKeptSeq usage")
 class CompactionResult(Wire, frozen=True, kw_only=True):
     summary: str
     tokens_before: int
@@ -20,12 +20,14 @@ class CompactionResult(Wire, frozen=True, kw_only=True):
     usage: Usage
 
 
+@shown("reason")
 class CompactionStart(LoggedEvent, frozen=True, kw_only=True, tag="compaction_start"):
     """The session went to the compaction service."""
 
     reason: CompactionReason
 
 
+@shown("reason aborted willRetry", log="result", errorMessage=an_error)
 class CompactionEnd(LoggedEvent, frozen=True, kw_only=True, tag="compaction_end"):
     """A compaction ended. With `willRetry`, the interrupted turn is tried again."""
 
@@ -36,6 +38,7 @@ class CompactionEnd(LoggedEvent, frozen=True, kw_only=True, tag="compaction_end"
     error_message: str | None = None
 
 
+@shown_in_log("attempt maxAttempts delayMs", errorMessage=an_error)
 class SummarizationRetryScheduled(LoggedEvent, frozen=True, kw_only=True, tag="summarization_retry_scheduled"):
     """A failed summary will be tried again after a delay."""
 
@@ -45,6 +48,7 @@ class SummarizationRetryScheduled(LoggedEvent, frozen=True, kw_only=True, tag="s
     error_message: str
 
 
+@shown_in_log("source reason")
 class SummarizationRetryAttemptStart(LoggedEvent, frozen=True, kw_only=True, tag="summarization_retry_attempt_start"):
     """A summary's retry began."""
 
@@ -52,10 +56,12 @@ class SummarizationRetryAttemptStart(LoggedEvent, frozen=True, kw_only=True, tag
     reason: CompactionReason | None = None
 
 
+@shown_in_log()
 class SummarizationRetryFinished(LoggedEvent, frozen=True, kw_only=True, tag="summarization_retry_finished"):
     """A summary's retries are over, whatever their outcome."""
 
 
+@shown("toSeq", log="summary usage")
 class SessionRewound(LoggedEvent, frozen=True, kw_only=True, tag="session_rewound"):
     """The conversation went back to what it was at `toSeq`."""
 
@@ -64,12 +70,14 @@ class SessionRewound(LoggedEvent, frozen=True, kw_only=True, tag="session_rewoun
     usage: Usage | None = None
 
 
+@shown_in_log("toSeq")
 class RewindStarted(LoggedEvent, frozen=True, kw_only=True, tag="rewind_started"):
     """A rewind waits for the summary of the branch that it leaves."""
 
     to_seq: int
 
 
+@shown_in_log("toSeq aborted", errorMessage=an_error)
 class RewindFailed(LoggedEvent, frozen=True, kw_only=True, tag="rewind_failed"):
     """A rewind's summary failed or was aborted, so the conversation stays as it is."""
 
@@ -78,6 +86,7 @@ class RewindFailed(LoggedEvent, frozen=True, kw_only=True, tag="rewind_failed"):
     error_message: str
 
 
+@shown_in_log("seqs what api model", errorMessage=an_error)
 class ContextWithheld(LoggedEvent, frozen=True, kw_only=True, tag="context_withheld"):
     """This model refuses the messages with these seqs, or this part of them, and is no longer sent them."""
 
@@ -90,7 +99,22 @@ class ContextWithheld(LoggedEvent, frozen=True, kw_only=True, tag="context_withh
     model: str
 
 
+@shown_in_log()
 class WithheldRestored(LoggedEvent, frozen=True, kw_only=True, tag="withheld_restored"):
     """Every model is again sent all that was withheld from it."""
 
     since_format: ClassVar[int] = 2
+
+
+AnyContextEvent = (
+    CompactionStart
+    | CompactionEnd
+    | SummarizationRetryScheduled
+    | SummarizationRetryAttemptStart
+    | SummarizationRetryFinished
+    | SessionRewound
+    | RewindStarted
+    | RewindFailed
+    | ContextWithheld
+    | WithheldRestored
+)

@@ -4,17 +4,14 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from turnstream.protocol.events.base import FailureCode, LoggedEvent, Outcome
 from turnstream.protocol.formats import since
-from turnstream.protocol.messages import (
-    Citation,
-    Incomplete,
-    Usage,
-    UserMessage,
-)
+from turnstream.protocol.messages import Citation, Incomplete, Usage, UserMessage
+from turnstream.protocol.views import a_message, an_outcome, shown, shown_by
 from turnstream.protocol.wire import JsonObject
 
 Queue = Literal["steer", "followUp"]
 
 
+@shown("steering followUp inputIds")
 class QueueUpdate(LoggedEvent, frozen=True, kw_only=True, tag="queue_update"):
     """Both queues, complete, and their inputs' ids in that order."""
 
@@ -23,6 +20,7 @@ class QueueUpdate(LoggedEvent, frozen=True, kw_only=True, tag="queue_update"):
     input_ids: list[str]
 
 
+@shown("queue", log="outputSchema instructions", message=a_message)
 class InputAccepted(LoggedEvent, frozen=True, kw_only=True, tag="input_accepted"):
     """An input is in the log. Without `queue` it is the prompt of a new run."""
 
@@ -32,6 +30,7 @@ class InputAccepted(LoggedEvent, frozen=True, kw_only=True, tag="input_accepted"
     instructions: Annotated[str | None, since(2)] = None
 
 
+@shown(log="actor", message=a_message)
 class InputEdited(LoggedEvent, frozen=True, kw_only=True, tag="input_edited"):
     """A queued input is now this message, which has the same `inputId`. `actor` is who changed it."""
 
@@ -41,6 +40,7 @@ class InputEdited(LoggedEvent, frozen=True, kw_only=True, tag="input_edited"):
     actor: str | None = None
 
 
+@shown_by(an_outcome)
 class InputFinished(LoggedEvent, frozen=True, kw_only=True, tag="input_finished"):
     """The final answer to these inputs, or why there is none. `key`, `metadata` and `tenant` are the session's."""
 
@@ -56,3 +56,6 @@ class InputFinished(LoggedEvent, frozen=True, kw_only=True, tag="input_finished"
     output: Annotated[Any, since(2)] = None
     incomplete: Annotated[Incomplete | None, since(1)] = None
     citations: Annotated[list[Citation] | None, since(1)] = None
+
+
+AnyInputEvent = QueueUpdate | InputAccepted | InputEdited | InputFinished

@@ -4,10 +4,8 @@ from typing import Annotated, Any, ClassVar
 
 from turnstream.protocol.events.base import LoggedEvent
 from turnstream.protocol.formats import since
-from turnstream.protocol.messages import (
-    ModelMessage,
-    ThinkingLevel,
-)
+from turnstream.protocol.messages import ModelMessage, ThinkingLevel
+from turnstream.protocol.views import a_message, shown, shown_in_log
 from turnstream.protocol.wire import JsonObject, Wire
 
 
@@ -30,24 +28,28 @@ class CustomEntry(Wire, frozen=True, kw_only=True, tag_field="type", tag="custom
     data: Any = None
 
 
+@shown_in_log("entry")
 class EntryAppended(LoggedEvent, frozen=True, kw_only=True, tag="entry_appended"):
     """An extension's own record, which the model never sees."""
 
     entry: CustomEntry
 
 
+@shown("name")
 class SessionInfoChanged(LoggedEvent, frozen=True, kw_only=True, tag="session_info_changed"):
     """The name was set, or, if absent, cleared."""
 
     name: str | None = None
 
 
+@shown_in_log("level")
 class ThinkingLevelChanged(LoggedEvent, frozen=True, kw_only=True, tag="thinking_level_changed"):
     """The session's thinking level changed."""
 
     level: ThinkingLevel
 
 
+@shown("agent name", log="key metadata spawnedBy tenant instructions")
 class SessionCreated(LoggedEvent, frozen=True, kw_only=True, tag="session_created"):
     """The first event of every log."""
 
@@ -60,22 +62,26 @@ class SessionCreated(LoggedEvent, frozen=True, kw_only=True, tag="session_create
     instructions: Annotated[str | None, since(2)] = None
 
 
+@shown()
 class SessionClosed(LoggedEvent, frozen=True, kw_only=True, tag="session_closed"):
     """The session takes no more runs."""
 
 
+@shown_in_log("parent")
 class SessionForked(LoggedEvent, frozen=True, kw_only=True, tag="session_forked"):
     """The first event of a fork's own. Those before it are the parent's, unchanged."""
 
     parent: SessionPoint
 
 
+@shown_in_log("source")
 class SessionImported(LoggedEvent, frozen=True, kw_only=True, tag="session_imported"):
     """The events before this one came from an exported file."""
 
     source: SessionPoint
 
 
+@shown(message=a_message)
 class MessageImported(LoggedEvent, frozen=True, kw_only=True, tag="message_imported"):
     """A message of the history that the session was created with."""
 
@@ -84,6 +90,7 @@ class MessageImported(LoggedEvent, frozen=True, kw_only=True, tag="message_impor
     message: ModelMessage
 
 
+@shown(log="head hash")
 class SessionDeleted(LoggedEvent, frozen=True, kw_only=True, tag="session_deleted"):
     """All that remains of a session: its last seq and hash before this event."""
 
@@ -91,12 +98,14 @@ class SessionDeleted(LoggedEvent, frozen=True, kw_only=True, tag="session_delete
     hash: str
 
 
+@shown_in_log("model")
 class ModelChanged(LoggedEvent, frozen=True, kw_only=True, tag="model_changed"):
     """The session's model was set, or, if absent, went back to the agent's."""
 
     model: str | None = None
 
 
+@shown_in_log("instructions")
 class InstructionsChanged(LoggedEvent, frozen=True, kw_only=True, tag="instructions_changed"):
     """The session's own instructions were set, or, if absent, cleared."""
 
@@ -105,6 +114,7 @@ class InstructionsChanged(LoggedEvent, frozen=True, kw_only=True, tag="instructi
     instructions: str | None = None
 
 
+@shown_in_log("metadata")
 class MetadataChanged(LoggedEvent, frozen=True, kw_only=True, tag="metadata_changed"):
     """The session's metadata, whole, as it is from here on."""
 
@@ -113,9 +123,27 @@ class MetadataChanged(LoggedEvent, frozen=True, kw_only=True, tag="metadata_chan
     metadata: JsonObject
 
 
+@shown_in_log("agent")
 class AgentChanged(LoggedEvent, frozen=True, kw_only=True, tag="agent_changed"):
     """The session belongs to this agent from here on."""
 
     since_format: ClassVar[int] = 2
 
     agent: str
+
+
+AnySessionEvent = (
+    EntryAppended
+    | SessionInfoChanged
+    | ThinkingLevelChanged
+    | SessionCreated
+    | SessionClosed
+    | SessionForked
+    | SessionImported
+    | MessageImported
+    | SessionDeleted
+    | ModelChanged
+    | InstructionsChanged
+    | MetadataChanged
+    | AgentChanged
+)

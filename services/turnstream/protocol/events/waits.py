@@ -4,6 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from turnstream.protocol.events.base import LoggedEvent
 from turnstream.protocol.formats import since
+from turnstream.protocol.views import View, only, shown, shown_by, shown_in_log
 from turnstream.protocol.wire import JsonObject
 
 Decision = Literal["approved", "denied", "expired", "aborted"]
@@ -11,6 +12,12 @@ WaitKind = Literal["result", "client", "question", "agent"]
 CancelReason = Literal["unscheduled", "input", "closed"]
 
 
+def _approval(event: JsonObject, view: View) -> JsonObject:
+    names = "approvalId toolCallId toolName expiresAt childId"
+    return only(f"{names} args" if view.approves else names, log="args reason")(event, view)
+
+
+@shown_by(_approval)
 class ApprovalRequested(LoggedEvent, frozen=True, kw_only=True, tag="approval_requested"):
     """A tool call waits for `approve`. With `childId` the call is that sub-agent's, under this `toolCallId`."""
 
@@ -23,6 +30,7 @@ class ApprovalRequested(LoggedEvent, frozen=True, kw_only=True, tag="approval_re
     child_id: Annotated[str | None, since(2)] = None
 
 
+@shown("approvalId decision childId", log="actor reason args")
 class ApprovalResolved(LoggedEvent, frozen=True, kw_only=True, tag="approval_resolved"):
     """An approval was answered, expired, or ended with its run. `args` are the approver's, if they differ."""
 
@@ -34,6 +42,14 @@ class ApprovalResolved(LoggedEvent, frozen=True, kw_only=True, tag="approval_res
     child_id: Annotated[str | None, since(2)] = None
 
 
+def _wait(event: JsonObject, view: View) -> JsonObject:
+    """A question is put to the user, and a page needs the arguments of a tool that it runs itself."""
+    names = "waitId kind toolCallId toolName expiresAt childId"
+    asked = {"args": only("question options")} if event["kind"] == "question" else {}
+    return only(f"{names} args" if event["kind"] == "client" else names, log="args data", **asked)(event, view)
+
+
+@shown_by(_wait)
 class WaitStarted(LoggedEvent, frozen=True, kw_only=True, tag="wait_started"):
     """A tool call stays open until something outside ends it. `childId` is the sub-agent that works, or that asks."""
 
@@ -49,6 +65,7 @@ class WaitStarted(LoggedEvent, frozen=True, kw_only=True, tag="wait_started"):
     child_id: str | None = None
 
 
+@shown("waitId reason childId", log="actor timerId")
 class WaitEnded(LoggedEvent, frozen=True, kw_only=True, tag="wait_ended"):
     """A wait is over, and its call's result follows. With `childId` it was that sub-agent's question.
 
@@ -64,6 +81,7 @@ class WaitEnded(LoggedEvent, frozen=True, kw_only=True, tag="wait_ended"):
     timer_id: Annotated[str | None, since(1)] = None
 
 
+@shown_in_log("timerId dueAt message cron timezone cancelOnInput actor metadata")
 class TimerSet(LoggedEvent, frozen=True, kw_only=True, tag="timer_set"):
     """A timer will fire at `dueAt`. One with `cron` is set again each time it fires."""
 
@@ -79,6 +97,7 @@ class TimerSet(LoggedEvent, frozen=True, kw_only=True, tag="timer_set"):
     metadata: JsonObject | None = None
 
 
+@shown_in_log("timerId inputId")
 class TimerFired(LoggedEvent, frozen=True, kw_only=True, tag="timer_fired"):
     """A timer's message is the input that is accepted next."""
 
@@ -88,6 +107,7 @@ class TimerFired(LoggedEvent, frozen=True, kw_only=True, tag="timer_fired"):
     input_id: str
 
 
+@shown_in_log("until timerId childId")
 class ChainSlowed(LoggedEvent, frozen=True, kw_only=True, tag="chain_slowed"):
     """Runs have kept starting runs with no word from a caller. So this timer, or sub-agent, waits until `until`."""
 
@@ -98,6 +118,7 @@ class ChainSlowed(LoggedEvent, frozen=True, kw_only=True, tag="chain_slowed"):
     child_id: str | None = None
 
 
+@shown_in_log("timerId reason")
 class TimerCancelled(LoggedEvent, frozen=True, kw_only=True, tag="timer_cancelled"):
     """A timer will not fire."""
 
@@ -105,3 +126,15 @@ class TimerCancelled(LoggedEvent, frozen=True, kw_only=True, tag="timer_cancelle
 
     timer_id: str
     reason: CancelReason
+
+
+AnyWaitEvent = (
+    ApprovalRequested
+    | ApprovalResolved
+    | WaitStarted
+    | WaitEnded
+    | TimerSet
+    | TimerFired
+    | ChainSlowed
+    | TimerCancelled
+)
