@@ -5,9 +5,9 @@ from turnstream.providers.custom import AnyModel, ProviderModel, as_model
 from turnstream.providers.draft import Draft
 from turnstream.providers.errors import ModelError
 from turnstream.providers.http.calls import HttpProvider
-from turnstream.providers.models import VENDOR_KEY_VARIABLES, LocalModel, Model, Price, PriceTier
+from turnstream.providers.models import VENDOR_KEY_VARIABLES, Model, Price, PriceTier
 from turnstream.providers.names import is_named_model, named_model
-from turnstream.providers.provider import Provider
+from turnstream.providers.provider import LocalModel, Provider
 from turnstream.providers.request import ModelRequest
 
 __all__ = [

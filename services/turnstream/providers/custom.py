@@ -11,8 +11,8 @@ from turnstream.providers.dialects.dialect import stalled
 from turnstream.providers.dialects.failures import Failure
 from turnstream.providers.draft import Draft
 from turnstream.providers.errors import ModelError
-from turnstream.providers.models import LocalModel, Model
-from turnstream.providers.provider import Provider
+from turnstream.providers.models import Model
+from turnstream.providers.provider import LocalModel, Provider
 from turnstream.providers.request import ModelRequest
 
 

@@ -7,7 +7,7 @@ from itertools import takewhile
 from turnstream.protocol.messages import ToolResultMessage
 from turnstream.protocol.wire import JsonObject, clip
 from turnstream.providers.draft import Draft, token_usage
-from turnstream.providers.models import LocalModel
+from turnstream.providers.provider import LocalModel
 from turnstream.providers.request import ModelRequest
 
 LABEL = "[demo: not a language model]"

@@ -1,6 +1,6 @@
 """The answer being built, as a provider sees it."""
 
-from typing import TYPE_CHECKING, Literal
+from typing import Literal, Protocol
 
 from turnstream.protocol.messages import (
     AnswerPart,
@@ -13,10 +13,17 @@ from turnstream.protocol.messages import (
 )
 from turnstream.protocol.wire import JsonObject, encode
 from turnstream.providers.blocks import BlockWriter, Publish
+from turnstream.providers.models import Model
 
-if TYPE_CHECKING:
-    from turnstream.providers.chain.meter import Payer
-    from turnstream.providers.models import Model
+
+class Payer(Protocol):
+    """Whoever a draft's calls are made for."""
+
+    async def admit(self, model: Model) -> None:
+        """Raise NotAdmitted if the call must not be sent."""
+
+    def charge(self, usage: Usage) -> None:
+        """Take note of a call that has ended."""
 
 
 class Draft:

@@ -2,7 +2,6 @@
 
 import os
 import re
-from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, get_args
 from urllib.parse import urlsplit
@@ -18,8 +17,6 @@ from pydantic import (
 )
 
 from turnstream.protocol.messages import ThinkingLevel
-from turnstream.providers.draft import Draft
-from turnstream.providers.request import ModelRequest
 from turnstream.settings import Settings
 
 Api = Literal["anthropic-messages", "openai-chat", "openai-responses"]
@@ -181,21 +178,6 @@ class Model(_Table):
     def effort(self, level: ThinkingLevel) -> Effort | None:
         """The nearest of this model's efforts, or None to leave the choice to the server."""
         return nearest_effort(level, self.efforts) if self.reasoning else None
-
-
-class LocalModel(Model):
-    """A model that answers in this process."""
-
-    api: Literal["local"] = "local"  # type: ignore[assignment]  # No configuration file can name it.
-
-    @property
-    def model(self) -> Model:
-        """It is a `Provider` too, which a program may wrap."""
-        return self
-
-    @abstractmethod
-    async def answer(self, request: ModelRequest, draft: Draft) -> None:
-        """Write the answer with `draft.say`, `think` and `call`, or raise ModelError."""
 
 
 def nearest_effort(level: ThinkingLevel, efforts: tuple[Effort, ...]) -> Effort | None:

@@ -1,8 +1,10 @@
 """The protocol of whatever answers a model call."""
 
-from typing import Protocol, runtime_checkable
+from abc import abstractmethod
+from typing import Literal, Protocol, runtime_checkable
 
 from turnstream.providers.draft import Draft
+from turnstream.providers.models import Model
 from turnstream.providers.request import ModelRequest
 
 
@@ -19,3 +21,18 @@ class Provider(Protocol):
 
         Many sessions call this at once. An abort cancels the call.
         """
+
+
+class LocalModel(Model):
+    """A model that answers in this process."""
+
+    api: Literal["local"] = "local"  # type: ignore[assignment]  # No configuration file can name it.
+
+    @property
+    def model(self) -> Model:
+        """It is a `Provider` too, which a program may wrap."""
+        return self
+
+    @abstractmethod
+    async def answer(self, request: ModelRequest, draft: Draft) -> None:
+        """Write the answer with `draft.say`, `think` and `call`, or raise ModelError."""

@@ -24,8 +24,8 @@ from turnstream.providers.draft import Draft
 from turnstream.providers.errors import ModelError, NotAdmitted
 from turnstream.providers.http.calls import HttpProvider
 from turnstream.providers.http.endpoint import SERVICE_ENDPOINTS, Endpoints
-from turnstream.providers.models import LocalModel, Model
-from turnstream.providers.provider import Provider
+from turnstream.providers.models import Model
+from turnstream.providers.provider import LocalModel, Provider
 from turnstream.providers.request import ModelRequest
 from turnstream.secrecy import SECRETS
 

@@ -1,7 +1,5 @@
 """The link of the chain that lets a call through, and counts it however it ends."""
 
-from typing import Protocol
-
 import msgspec
 from msgspec.structs import replace
 
@@ -13,16 +11,6 @@ from turnstream.providers.errors import ModelError
 from turnstream.providers.models import Model, Price
 from turnstream.providers.provider import Provider
 from turnstream.providers.request import ModelRequest
-
-
-class Payer(Protocol):
-    """Whoever a draft's calls are made for."""
-
-    async def admit(self, model: Model) -> None:
-        """Raise NotAdmitted if the call must not be sent."""
-
-    def charge(self, usage: Usage) -> None:
-        """Take note of a call that has ended."""
 
 
 class Meter:
