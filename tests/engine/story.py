@@ -15,6 +15,7 @@ from turnstream.engine.prompt import suspects
 from turnstream.engine.prompt.request import RequestBuilder, Target
 from turnstream.engine.run import answers, calls, shell, summaries, work
 from turnstream.engine.run.answers import Answer, Failure
+from turnstream.engine.run.trials import examine
 from turnstream.engine.state import State
 from turnstream.engine.step import Step
 from turnstream.engine.waiting import approvals, waits
@@ -176,17 +177,14 @@ class Story:
 
     def model_refuses(self, takes):
         """Refuse the request, and each trial for whose messages `takes` is false. Returns the number of trials."""
-        target, culprits, trials = self.target(), None, 0
-        if suspects.has_refused(self.state, target.api, target.model):
-            search, taken = suspects.search(self.state, target.api, target.model), None
-            try:
-                while True:
-                    taken = takes(self.request(withheld=search.send(taken).left_out))
-                    trials += 1
-            except StopIteration as end:
-                culprits = end.value
-        failure = Failure("rejected", "No.", ask_again=culprits is not None, culprits=culprits or frozenset())
-        self.model_gives(Answer(failure=failure))
+        target, taken, trials = self.target(), None, 0
+        search = examine(self.state, Failure("rejected", "No."), target.api, target.model)
+        try:
+            while True:
+                taken = takes(self.request(withheld=search.send(taken).left_out))
+                trials += 1
+        except StopIteration as end:
+            self.model_gives(Answer(failure=end.value))
         return trials
 
     def tool_returns(self, call_id, *parts):

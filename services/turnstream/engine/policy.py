@@ -1,13 +1,17 @@
 """What the engine needs to know of an agent and its model. None of it is logged."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from turnstream.engine.state import State
 from turnstream.protocol.messages import QueueMode, ThinkingLevel, Usage
 
 DEFAULT_RESERVE_TOKENS = 16_384
+
+_Model = TypeVar("_Model")
 
 
 class Policy(Struct, frozen=True, kw_only=True):
@@ -84,6 +88,21 @@ def chosen_model(state: State, agent_model: str, guest_model: str | None = None)
     if run and run.agent != state.agent and not run.guest_token:
         return agent_model
     return guest_model or state.model or agent_model
+
+
+def in_asking_order(state: State, choices: list[tuple[Policy, _Model]]) -> list[tuple[Policy, _Model]]:
+    """The chosen model and its fallbacks, with the one to ask first in front. A model is None if it is not configured.
+
+    A run that has moved to a fallback stays there, which keeps its prompt cache and its signed thinking. The
+    conversation is compacted to fit a smaller fallback only after an overflow, when no larger model has answered.
+    """
+    chosen, is_configured = choices[0][0], choices[0][1] is not None
+    if not (is_configured and state.run and (last := state.run.answer)) or last.error_kind in ("transient", "final"):
+        return choices
+    (policy, model), *others = sorted(choices, key=lambda one: (one[0].api, one[0].model) != (last.api, last.model))
+    if policy.context_window < chosen.context_window and last.error_kind != "overflow":
+        policy = replace(policy, context_window=chosen.context_window)
+    return [(policy, model), *others]
 
 
 def chosen_thinking_level(state: State, policy: Policy) -> ThinkingLevel:

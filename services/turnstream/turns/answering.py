@@ -1,22 +1,24 @@
-"""One model call, with its deltas on the live subjects."""
+"""One model call, with its deltas on the live subjects, and the trials that follow a refusal."""
 
 from functools import partial
 
 from msgspec.structs import asdict, replace
 
 from turnstream.engine.fold import run_of
+from turnstream.engine.prompt.request import RequestBuilder
 from turnstream.engine.prompt.size import measure
-from turnstream.engine.run.answers import Answer
+from turnstream.engine.run import trials
+from turnstream.engine.run.answers import Answer, Failure
 from turnstream.protocol.events import AssistantMessageEvent, MessageUpdate
 from turnstream.protocol.replies import PartialAnswer
 from turnstream.provider_door import ProviderDoor
 from turnstream.providers import Draft, LocalModel, Model, ModelError, ModelRequest
 from turnstream.providers.chain.links import ANY_FIT, Fit
+from turnstream.providers.errors import NotAdmitted
 from turnstream.providers.request import as_json
 from turnstream.scheduling.claims import LaneClaim
 from turnstream.secrecy import SECRETS
 from turnstream.turns.prepare import PreparedCall
-from turnstream.turns.trials import Trials, failure_of
 
 
 async def ask_model(claim: LaneClaim, call: PreparedCall, door: ProviderDoor) -> Answer:
@@ -38,13 +40,11 @@ async def ask_model(claim: LaneClaim, call: PreparedCall, door: ProviderDoor) ->
             door.providers.complete_first(call.models, request_for, draft, door.complete, _fit(call))
         )
     except ModelError as error:
-        failure = failure_of(error)
+        failure = _failure_of(error)
     model = draft._answered_by or call.models[0]
     if failure and failure.kind == "rejected":
-        # Short trials miss a filter that stops the answer itself, and a limit that counts the output allowance.
-        full_length = bool(draft._writer.progress or run_of(call.state).retry_attempt)
-        trials = Trials(call, model, door.complete, full_length=full_length)
-        failure = await claim.unless_stopped(trials.examined(failure)) or failure
+        examined = _after_trials(failure, call, model, door, had_begun=bool(draft._writer.progress))
+        failure = await claim.unless_stopped(examined) or failure
     content = draft.content()
     return Answer(
         content=content,
@@ -58,6 +58,36 @@ async def ask_model(claim: LaneClaim, call: PreparedCall, door: ProviderDoor) ->
         fixed_tokens=call.fixed_tokens,
         other_usage=door.usage(besides=draft.usage),
     )
+
+
+def _failure_of(error: ModelError) -> Failure:
+    if isinstance(error, NotAdmitted):
+        return Failure(error.kind, error.message, code="budget_exceeded")
+    return Failure(error.kind, error.message, error.retry_after_ms, ask_again=error._has_fallback)
+
+
+async def _after_trials(
+    refusal: Failure, call: PreparedCall, model: Model, door: ProviderDoor, *, had_begun: bool
+) -> Failure:
+    """Send the trials that the engine asks for. If one fails in any other way, that failure stands instead."""
+    target, search = call.target(model), trials.examine(call.state, refusal, model.api, model.id)
+    max_tokens = trials.answer_limit(call.state, call.thinking_level, model.max_tokens, had_begun=had_begun)
+    try:
+        trial = next(search)
+        while True:
+            request = call.request(model, RequestBuilder(replace(target, withheld=target.withheld | trial.left_out)))
+            request.max_tokens, request._guess_form = max_tokens, trial.guess_form
+            try:
+                await door.complete(model, request, Draft())
+            except ModelError as error:
+                if error.kind != "rejected":
+                    return _failure_of(error)
+                trial = search.send(False)
+            else:
+                trial = search.send(True)
+    except StopIteration as end:
+        examined: Failure = end.value
+        return examined
 
 
 def _fit(call: PreparedCall) -> Fit:

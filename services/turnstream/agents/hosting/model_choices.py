@@ -5,13 +5,12 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from cachetools import LRUCache
-from msgspec.structs import replace
 
 from turnstream.agents.definition.agent import Agent
 from turnstream.agents.definition.config import CHOSEN_MODEL, Config
 from turnstream.agents.definition.digest import definition_digest
 from turnstream.agents.definition.policy import policy_of
-from turnstream.engine.policy import Policy, chosen_model
+from turnstream.engine.policy import Policy, chosen_model, in_asking_order
 from turnstream.engine.state import State
 from turnstream.protocol.tools import GuestDefinition
 from turnstream.providers import AnyModel, Model, as_model
@@ -52,20 +51,10 @@ class ModelChoices:
     def for_run(
         self, state: State, guest: GuestDefinition | None = None, picked: str | Model | None = None
     ) -> RunModels:
-        """`picked` is what the agent's function chose.
-
-        A run that has moved to a fallback stays there, which keeps its prompt cache and its signed thinking. The
-        conversation is compacted to fit a smaller fallback only after an overflow, when no larger model has answered.
-        """
-        run, name = state.run, chosen_model(state, self._default, guest.model if guest else None)
+        """`picked` is what the agent's function chose."""
+        name = chosen_model(state, self._default, guest.model if guest else None)
         choices = self._choices(picked if picked and name == CHOSEN_MODEL else name, state, guest)
-        if choices[0][1] and run and (last := run.answer) and last.error_kind not in ("transient", "final"):
-            window = choices[0][0].context_window
-            choices.sort(key=lambda choice: (choice[0].api, choice[0].model) != (last.api, last.model))
-            policy, model = choices[0]
-            if policy.context_window < window and last.error_kind != "overflow":
-                choices[0] = replace(policy, context_window=window), model
-        return _in_order(choices)
+        return _in_order(in_asking_order(state, choices))
 
     def for_summary(self, state: State) -> RunModels | None:
         """None if the session's own models write its summaries."""
