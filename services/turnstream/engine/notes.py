@@ -161,6 +161,14 @@ class ToolsOffered(Note, frozen=True, kw_only=True, tag="_tools"):
     tools: list[ClientTool]
 
 
+class ToolsFound(Note, frozen=True, kw_only=True, tag="_found"):
+    """The call that has just ended found these on-demand tools. A process that overlooks this offers every tool."""
+
+    since_format: ClassVar[int] = 1
+
+    names: tuple[str, ...]
+
+
 class ResultHooked(Note, frozen=True, kw_only=True, tag="_hooked"):
     """The result that this call waits for must go through the hooks, and so needs a worker."""
 
@@ -345,6 +353,7 @@ AnyNote = (
     | FixedPartMeasured
     | Spent
     | ToolsOffered
+    | ToolsFound
     | ResultHooked
     | Resolved
     | DenialHeld

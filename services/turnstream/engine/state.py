@@ -229,6 +229,13 @@ class Remembered(Struct, frozen=True, array_like=True):
     reply: JsonObject
 
 
+class Search(Struct, frozen=True, array_like=True):
+    """The on-demand tools that a search found. `seq` is that of its result."""
+
+    seq: int
+    names: tuple[str, ...]
+
+
 class EndedWait(Struct, frozen=True, array_like=True):
     """`same_answers` are the fingerprints of the answers that would only repeat the one that ended it."""
 
@@ -370,6 +377,7 @@ class State(Struct):
     fixed_tokens: int = 0  # The estimate for the instructions and tools of the last request.
     stuck: bool = False  # A run has failed on overflow, and no answer has come since.
     rewinds: tuple[tuple[int, int], ...] = ()  # Each one's seq and target.
+    searches: tuple[Search, ...] = ()  # The latest, with those that a rewind left behind, since another may undo it.
 
     request_parts: tuple[RequestPart, ...] = ()  # Of the last recorded request.
     request_literals: tuple[str, ...] = ()  # The latest that were stored, in case a later request returns to them.

@@ -31,6 +31,9 @@ MORE_HEADER = "Turnstream-More"
 FINAL_RESULT = "final_result"
 """The tool through which a model gives typed output."""
 
+SEARCH_TOOLS = "search_tools"
+"""The tool through which a model finds those that are `on_demand`."""
+
 TRACEPARENT_HEADER = "traceparent"
 TRACEPARENT = re.compile(r"00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
@@ -54,6 +57,7 @@ class ToolSpec(Wire, frozen=True, kw_only=True):
     approval: bool = False
     approval_timeout_s: float | None = None
     at_most_once: bool = False
+    on_demand: bool = False
 
 
 class ToolRequest(Wire, frozen=True, kw_only=True):

@@ -26,6 +26,7 @@ class ToolOptions(TypedDict, total=False):
     approval: bool
     approval_timeout_s: float | None
     at_most_once: bool
+    on_demand: bool
 
 
 class ToolSettings(Settings):
@@ -35,6 +36,7 @@ class ToolSettings(Settings):
     approval: bool = False
     approval_timeout_s: Seconds | None = None
     at_most_once: bool = False
+    on_demand: bool = False
 
     def spec(self, schema: JsonObject) -> ToolSpec:
         return ToolSpec(schema=schema, **self.model_dump())

@@ -1,10 +1,11 @@
 """Tool calls."""
 
 from turnstream.engine import notes
-from turnstream.engine.fold.rules import change_call, fingerprint, on, remember_answer, run_of
+from turnstream.engine.fold.rules import REMEMBERED, change_call, fingerprint, on, remember_answer, run_of
 from turnstream.engine.state import (
     Call,
     Resolution,
+    Search,
     State,
 )
 from turnstream.protocol import events as ev
@@ -27,6 +28,11 @@ def _call_begun(state: State, record: notes.CallBegun) -> None:
 @on
 def _entry_counted(state: State, record: notes.EntryCounted) -> None:
     change_call(state, record.tool_call_id, entries=run_of(state).calls[record.tool_call_id].entries + 1)
+
+
+@on
+def _tools_found(state: State, record: notes.ToolsFound) -> None:
+    state.searches = (*state.searches, Search(state.seq, record.names))[-REMEMBERED:]
 
 
 @on
