@@ -11,7 +11,7 @@ from tests.support.desk import Session, refusal
 from tests.support.waiting import until
 from turnstream import Agent, connect, tool
 from turnstream.api.listing import paging, projection
-from turnstream.bus import bulk
+from turnstream.bus import bulk, streams
 from turnstream.clock import system_clock
 from turnstream.store import Store
 from turnstream.store.lifecycle.rebuild import rebuild_catalog
@@ -194,11 +194,11 @@ async def test_a_session_that_changes_during_a_listing_keeps_the_place_that_it_h
 async def test_archived_sessions_are_loaded_with_or_without_a_consumer(desk, nats_url, monkeypatch, by_consumer):
     await seed(nats_url, range(110), namespace=desk.namespace)
     await serve(desk)
-    monkeypatch.setattr(bulk, "_PULL", 100)
+    monkeypatch.setattr(streams, "_PULL", 100)
     if by_consumer:
-        monkeypatch.setattr(bulk.Streams, "at", None)
+        monkeypatch.setattr(streams.Streams, "at", None)
     else:
-        monkeypatch.setattr(bulk, "_CONSUMER_IDLE_NS", "The server refuses this.")
+        monkeypatch.setattr(streams, "_CONSUMER_IDLE_NS", "The server refuses this.")
 
     assert await ids(desk, lastOutcome="failed") == [session_id_of(number) for number in (103, 102, 101, 3, 2, 1)]
     assert await ids(desk, waiting="question", metadata={"plan": "gold"}) == [session_id_of(100), session_id_of(0)]

@@ -1,1 +1,1 @@
-"""Calls to NATS and JetStream. No other package of the store uses nats-py's private attributes."""
+"""Calls to NATS and JetStream. No other package uses nats-py's private attributes."""

@@ -5,7 +5,7 @@ from typing import Self, TypeVar
 
 import msgspec
 import nats.errors
-from msgspec import Struct
+from msgspec import Struct, field
 from nats.aio.client import Client as Connection
 
 from turnstream.bus.connection import jetstream_api
@@ -30,6 +30,26 @@ class Refused(Exception):
         self.error = error
 
 
+class Limits(Struct):
+    """A negative one is not set."""
+
+    max_storage: int = -1
+    max_streams: int = -1
+    max_bytes_required: bool = False
+
+
+class Tier(Struct):
+    storage: int = 0
+    streams: int = 0
+    limits: Limits = field(default_factory=Limits)
+
+
+class Account(Tier):
+    """An account has either one set of limits, or a tier of them for each number of replicas."""
+
+    tiers: dict[str, Tier] = {}
+
+
 class _Outcome(Struct):
     error: ApiError | None = None
 
@@ -52,7 +72,7 @@ class Api:
 
         async def request(subject: str, data: bytes, timeout_s: float) -> bytes:
             if not nc.is_connected:  # nats-py would keep the request, and send it after the outage.
-                raise NoAnswer("not connected to NATS")
+                raise NoAnswer("the connection to NATS is lost")
             try:
                 return (await nc.request(subject, data, timeout_s)).data
             except (nats.errors.Error, TimeoutError) as error:

@@ -14,6 +14,7 @@ from nats.micro.request import Request
 
 from turnstream.bus.continuity import Continuity, Interrupted
 from turnstream.bus.nats_py import max_body_bytes, server_info
+from turnstream.chores import start_chore
 
 Headers = dict[str, str] | None
 
@@ -50,7 +51,7 @@ class Bus:
         self._owners_callback = getattr(self.nc, "_disconnected_cb", None)
         self.nc._disconnected_cb = self._on_disconnected
         self._replies = await self.nc.subscribe(f"{self._inbox}.*", cb=self._on_reply)
-        self._tasks = [asyncio.create_task(self._write()), asyncio.create_task(self._expire())]
+        self._tasks = [start_chore(self._write), start_chore(self._expire)]
 
     async def close(self) -> None:
         for task in self._tasks:
@@ -65,6 +66,11 @@ class Bus:
     def max_bytes(self) -> int:
         """The largest body that is safe to publish."""
         return max_body_bytes(self.nc)
+
+    @property
+    def max_stored_bytes(self) -> int:
+        """The largest body to store. JetStream reads it back as base64, and a reply past the limit cuts a leaf link."""
+        return self.max_bytes * 3 // 4
 
     @property
     def clustered(self) -> bool:

@@ -1,4 +1,4 @@
-"""What nats-py lacks. Apart from `store/jetstream`, only this file uses its private attributes."""
+"""What nats-py lacks. It takes private attributes, so pyproject.toml bounds its version."""
 
 from typing import Any
 

@@ -48,11 +48,10 @@ class Puller:
         self._status = ""
         self._ended = asyncio.Event()
 
-    async def __aenter__(self) -> Self:
+    async def open(self) -> None:
         self._subscription = await self._nc.subscribe(f"{self._inbox}.*", cb=self._on_message)
-        return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def close(self) -> None:
         with suppress(nats.errors.Error):
             await self._subscription.unsubscribe()
 

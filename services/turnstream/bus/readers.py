@@ -1,19 +1,16 @@
 """Reading and setting the positions of a stream's durable consumers."""
 
-import asyncio
-from contextlib import suppress
 from typing import NamedTuple
 
-import msgspec
 from nats.aio.msg import Msg
 
-from turnstream.bus.core import NoAnswer
+from turnstream.bus.api import NO_CONSUMER, Refused
+from turnstream.bus.pulls import Puller
 from turnstream.bus.retry import RetryDeadline
 from turnstream.bus.streams import Streams
 from turnstream.protocol.errors import CommandError
-from turnstream.protocol.wire import JsonObject, encode
+from turnstream.protocol.wire import JsonObject
 
-_NO_CONSUMER, _NOT_READY = 10014, 10008
 _BATCH = 256
 _PULL_S = 0.5
 
@@ -27,12 +24,16 @@ class ConsumerPosition(NamedTuple):
 
 class Readers:
     def __init__(self, streams: Streams, stream: str) -> None:
-        self._bus, self._api, self._stream = streams.bus, f"{streams.api_prefix}.CONSUMER", stream
+        self._streams, self._stream = streams, stream
 
     async def positions(self) -> list[ConsumerPosition]:
         infos: list[JsonObject] = []
         while True:
             page = await self._request(f"LIST.{self._stream}", {"offset": len(infos)})
+            if missing := page.get("missing"):
+                raise CommandError(
+                    "unavailable", f"No server of the consumer {missing[0]} is up. Start one, or delete it."
+                )
             infos += page["consumers"] or []
             if not page["consumers"] or len(infos) >= page["total"]:
                 return [_position_of(info) for info in infos if info["config"].get("durable_name")]
@@ -54,16 +55,13 @@ class Readers:
             await self._acknowledge_all(name, config)
 
     async def _acknowledge_all(self, name: str, config: JsonObject) -> None:
-        inbox, pull_ended, left = self._bus.nc.new_inbox(), asyncio.Event(), 0
+        bus = self._streams.bus
 
-        async def acknowledge(message: Msg) -> None:
-            nonlocal left
-            if message.reply:
-                self._bus.publish(message.reply, b"+ACK")
-            if not message.reply or not (left := left - 1):
-                pull_ended.set()
+        def acknowledge(message: Msg) -> None:
+            bus.publish(message.reply, b"+ACK")
 
-        subscription = await self._bus.subscribe(inbox, acknowledge)
+        puller = Puller(bus.nc, self._streams.api_prefix, self._stream, name, acknowledge)
+        await puller.open()
         try:
             deadline, before = RetryDeadline(), None
             while True:
@@ -75,33 +73,17 @@ class Readers:
                     await deadline.pause(f"the consumer {name} does not advance")
                 else:
                     deadline, before = RetryDeadline(), now
-                if left := min(waiting, _BATCH, config.get("max_batch") or _BATCH):
-                    pull_ended.clear()
-                    pull = encode({"batch": left, "no_wait": True})
-                    self._bus.publish(f"{self._api}.MSG.NEXT.{self._stream}.{name}", pull, inbox)
-                    with suppress(TimeoutError):
-                        await asyncio.wait_for(pull_ended.wait(), _PULL_S)
+                if batch := min(waiting, _BATCH, config.get("max_batch") or _BATCH):
+                    await puller.pull(batch, wait_s=min(_PULL_S, config.get("max_expires", 0) / 1e9 or _PULL_S))
         finally:
-            await self._bus.unsubscribe(subscription)
+            await puller.close()
 
     async def _request(self, call: str, body: JsonObject | None = None) -> JsonObject:
         """Empty if there is no such consumer."""
-        deadline = RetryDeadline()
-        while True:
-            try:
-                answer = await self._bus.request(f"{self._api}.{call}", encode(body) if body else b"")
-                reply: JsonObject = msgspec.json.decode(answer)
-                if not (error := reply.get("error")):
-                    return reply
-                if error.get("err_code") == _NO_CONSUMER:
-                    return {}
-                if error.get("err_code") != _NOT_READY:
-                    raise CommandError(
-                        "unavailable", f"JetStream refused {call}: {error['description']}. Check the account's limits."
-                    )
-                raise NoAnswer(error["description"])
-            except NoAnswer as cause:
-                await deadline.pause(cause)
+        try:
+            return await self._streams.ask(f"CONSUMER.{call}", JsonObject, body, allow=(NO_CONSUMER,))
+        except Refused:
+            return {}
 
 
 def _position_of(info: JsonObject) -> ConsumerPosition:

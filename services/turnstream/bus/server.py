@@ -1,8 +1,6 @@
 """Whether the server can hold a store at all."""
 
-import msgspec
-from msgspec import Struct, field
-
+from turnstream.bus.api import Account, Api, Refused
 from turnstream.bus.connection import domain_api, jetstream_api
 from turnstream.bus.core import Bus, NoAnswer, NoResponders
 from turnstream.bus.nats_py import server_info
@@ -26,32 +24,20 @@ def check_server_version(bus: Bus, replicas: int) -> None:
         )
 
 
-class _Limits(Struct):
-    max_streams: int = -1
-    max_bytes_required: bool = False
-
-
-class _Tier(Struct):
-    streams: int = 0
-    limits: _Limits = field(default_factory=_Limits)
-
-
-class _Error(Struct):
-    err_code: int = 0
-
-
-class _Account(_Tier):
-    """An account has either one set of limits, or a tier of them for each number of replicas."""
-
-    tiers: dict[str, _Tier] = {}
-    error: _Error | None = None
+def may_cross_a_leaf_link(bus: Bus) -> bool:
+    """Whether the JetStream in use may be another than that of the server we are connected to."""
+    server = server_info(bus.nc)
+    return not server.get("jetstream") or jetstream_api(bus.nc) not in (
+        domain_api(None),
+        domain_api(server.get("domain")),
+    )
 
 
 async def check_jetstream(bus: Bus, replicas: int) -> int | None:
     """Refuse an account that cannot hold a store. Returns how many more streams it may make, if that is limited."""
     prefix = jetstream_api(bus.nc)
     try:
-        account = msgspec.json.decode(await bus.request(f"{prefix}.INFO", b""), type=_Account)
+        account = await Api.on_bus(bus).ask("INFO", Account)
     except NoResponders:
         server = server_info(bus.nc)
         if prefix not in (domain_api(None), domain_api(server.get("domain"))):
@@ -65,8 +51,12 @@ async def check_jetstream(bus: Bus, replicas: int) -> int | None:
         return None
     except NoAnswer:
         return None  # A cluster may still be electing its leader, which the next calls wait for.
-    if account.error and account.error.err_code == _NOT_FOR_THIS_ACCOUNT:
-        raise ConfigError("This NATS account may not use JetStream. Enable it for the account, or use another.")
+    except Refused as refusal:
+        if refusal.error.err_code == _NOT_FOR_THIS_ACCOUNT:
+            raise ConfigError(
+                "This NATS account may not use JetStream. Enable it for the account, or use another."
+            ) from None
+        return None
     tier = account.tiers.get(f"R{replicas}", account)
     if tier.limits.max_bytes_required:
         raise ConfigError(

@@ -7,18 +7,21 @@ with a timeout. All reads go to the stream's leader, since a replica may be behi
 import asyncio
 import logging
 import re
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
+from nats.aio.msg import Msg
 
-from turnstream.bus.connection import jetstream_api
-from turnstream.bus.core import Bus, Headers, NoAnswer
+from turnstream.bus.api import NO_CONSUMER, NO_STREAM, Api, ApiError, Refused
+from turnstream.bus.core import REQUEST_TIMEOUT_S, Bus, Headers, NoAnswer
+from turnstream.bus.pulls import Delivery, Puller
 from turnstream.bus.retry import RetryDeadline
+from turnstream.bus.server import may_cross_a_leaf_link
 from turnstream.protocol.errors import CommandError
-from turnstream.protocol.wire import encode, split
+from turnstream.protocol.wire import JsonObject, split
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +30,15 @@ PIPELINE = 64
 EXPECTED_SEQ = "Nats-Expected-Last-Sequence"
 EXPECTED_SUBJECT_SEQ = "Nats-Expected-Last-Subject-Sequence"
 
-_NO_STREAM, _NO_MESSAGE, _NO_CONSUMER, _NAME_IN_USE = 10059, 10037, 10014, 10058
+_LIST_TIMEOUT_S = 6.0
+"""A cluster waits 4 s for a stream or a consumer whose servers are silent, and only then answers without it."""
+_SUBJECT_BYTES = 256
+"""More than one of our subjects takes in a listing."""
+_PAST_ANY_OFFSET = 2**31 - 1
+_PULL, _PULL_BYTES, _MAX_EMPTY_PULLS = 1_000, 4 * 2**20, 3
+_CONSUMER_IDLE_NS = 30 * 10**9
+
+_NO_MESSAGE, _NAME_IN_USE = 10037, 10058
 _NOT_DELETED = (10043, 10057)
 _CONFLICTS = (10070, 10071, 10164)
 _CANNOT_REPLICATE = (10005, 10074, 10120)  # Too few servers, no cluster, and no such tier in the account.
@@ -84,11 +95,6 @@ class StreamStat(NamedTuple):
     changed_ms: int
 
 
-class _Error(Struct):
-    err_code: int = 0
-    description: str = ""
-
-
 class _Message(Struct):
     seq: int
     subject: str
@@ -105,23 +111,26 @@ class _State(Struct):
 class _Reply(Struct):
     """Every field that is read from any reply."""
 
-    error: _Error | None = None
+    error: ApiError | None = None
     seq: int = 0
     message: _Message | None = None
     config: dict[str, Any] | None = None
     created: datetime | None = None
     state: _State | None = None
     streams: list["_Reply"] | None = None
+    missing: list[str] | None = None
     total: int = 0
 
 
 _decode = msgspec.json.Decoder(_Reply).decode
 
+T = TypeVar("T")
+
 
 class Streams:
     def __init__(self, bus: Bus, replicas: int, *, overwrite_erased: bool = False) -> None:
-        self.bus = bus
-        self.api_prefix = jetstream_api(bus.nc)
+        self.bus, self.api = bus, Api.on_bus(bus)
+        self.api_prefix = self.api.prefix
         self.replicas, self.overwrites_erased = replicas, overwrite_erased
 
     async def create(self, name: str, subject: str, **config: Any) -> None:
@@ -139,12 +148,12 @@ class Streams:
 
     async def description(self, name: str) -> str | None:
         """None if there is no such stream."""
-        config = (await self._api(f"STREAM.INFO.{name}", None, allow=(_NO_STREAM,))).config
+        config = (await self._api(f"STREAM.INFO.{name}", None, allow=(NO_STREAM,))).config
         return config.get("description", "") if config else None
 
     async def ensure(self, name: str, subject: str, **config: Any) -> None:
         """As `create`, for a stream that probably exists. A cluster that is a node short can create nothing."""
-        if (await self._api(f"STREAM.INFO.{name}", None, allow=(_NO_STREAM,))).error:
+        if (await self._api(f"STREAM.INFO.{name}", None, allow=(NO_STREAM,))).error:
             await self.create(name, subject, **config)
 
     async def config(self, name: str) -> dict[str, Any]:
@@ -162,30 +171,50 @@ class Streams:
             await self._api(f"STREAM.UPDATE.{name}", config | {"max_age": max_age, "duplicate_window": window})
 
     async def drop(self, name: str) -> None:
-        await self._api(f"STREAM.DELETE.{name}", None, allow=(_NO_STREAM,))
+        await self._api(f"STREAM.DELETE.{name}", None, allow=(NO_STREAM,))
 
-    async def stats(self, subject: str) -> list[StreamStat]:
-        """Pages overlap, since a stream that is dropped between two moves those after it up."""
+    async def stats(self, subject: str, *, whole: bool = False) -> list[StreamStat]:
+        """The streams that hold this subject. One whose servers are silent is left out, or with `whole` is an error."""
         found: dict[str, StreamStat] = {}
-        offset = 0
+        offset, deadline = 0, RetryDeadline()
         while True:
             page = await self._api("STREAM.LIST", {"subject": subject, "offset": offset})
-            for info in (infos := page.streams or []):
+            infos, missing = page.streams or [], page.missing or []
+            if whole and missing:
+                await deadline.pause(f"no server of the stream {missing[0]} is up")
+                continue
+            for info in infos:
                 assert info.config and info.state and info.created
                 changed_ms = int(max(info.created, info.state.last_ts).timestamp() * 1000)
                 found[info.config["name"]] = StreamStat(info.config["name"], info.state.last_seq, changed_ms)
-            if not infos or offset + len(infos) >= page.total:
+            if not (listed := len(infos) + len(missing)) or offset + listed >= page.total:
                 return list(found.values())
-            offset += len(infos) - len(infos) // 4
+            # Pages overlap, since a stream that is dropped between two moves those after it up.
+            offset += listed - listed // 4
 
     async def subjects(self, stream: str, pattern: str) -> list[str]:
+        async def page_at(offset: int) -> _Reply:
+            return await self._api(f"STREAM.INFO.{stream}", {"subjects_filter": pattern, "offset": offset})
+
+        # The server puts up to 100,000 subjects in one reply, and a reply past max_payload cuts a leaf link.
+        if may_cross_a_leaf_link(self.bus):
+            count = (await page_at(_PAST_ANY_OFFSET)).total
+            if count * _SUBJECT_BYTES > self.bus.max_bytes:
+                return await self._subjects_of_messages(stream, pattern)
         found: list[str] = []
         while True:
-            page = await self._api(f"STREAM.INFO.{stream}", {"subjects_filter": pattern, "offset": len(found)})
+            page = await page_at(len(found))
             assert page.state
             found += page.state.subjects or ()
             if not page.state.subjects or len(found) >= page.total:
                 return found
+
+    async def _subjects_of_messages(self, stream: str, pattern: str) -> list[str]:
+        found, after = set[str](), 0
+        async for batch in self.skim(stream, after, filter_subject=pattern, headers_only=True):
+            found.update(message.subject for message in batch)
+            after = batch[-1].seq
+        return sorted(found | {message.subject async for message in self.scan(stream, pattern, after + 1)})
 
     def send(self, subject: str, data: bytes, headers: Headers = None) -> "asyncio.Future[bytes]":
         """Start a publish. Those started with no await between them reach the server together, in order."""
@@ -236,6 +265,48 @@ class Streams:
             yield message
             seq = message.seq + 1
 
+    async def skim(self, stream: str, after: int, **config: Any) -> AsyncGenerator[list[Stored], None]:
+        """The messages after this sequence, in batches and without their headers. It is five times as fast as `at`.
+
+        It skips none, but may stop early, as in an account that may have no more consumers. The caller reads the rest.
+        """
+        config |= {
+            "deliver_policy": "by_start_sequence",
+            "opt_start_seq": after + 1,
+            "ack_policy": "none",
+            "inactive_threshold": _CONSUMER_IDLE_NS,
+            "num_replicas": 1,
+            "mem_storage": True,
+        }
+        try:
+            info = await self.api.ask(
+                f"CONSUMER.CREATE.{stream}", JsonObject, {"stream_name": stream, "config": config}
+            )
+        except (NoAnswer, Refused):
+            return
+        batch, delivered, pending, empty_pulls = list[Stored](), 0, info["num_pending"], 0
+
+        def take(message: Msg) -> None:
+            nonlocal delivered, pending
+            delivery = Delivery.of(message)
+            if delivery.consumer_seq == delivered + 1:  # Otherwise one was lost, and nothing after it is taken.
+                delivered, pending = delivery.consumer_seq, delivery.pending
+                batch.append(Stored(delivery.stream_seq, message.subject, message.data))
+
+        puller = Puller(self.bus.nc, self.api_prefix, stream, info["name"], take)
+        await puller.open()
+        try:
+            while pending and empty_pulls < _MAX_EMPTY_PULLS:  # In a cluster, a new consumer may not answer at once.
+                await puller.pull(_PULL, max_bytes=_PULL_BYTES)
+                pulled, batch, empty_pulls = batch, [], 0 if batch else empty_pulls + 1
+                if pulled:
+                    yield pulled
+        finally:
+            await puller.close()
+            self.bus.publish(
+                f"{self.api_prefix}.CONSUMER.DELETE.{stream}.{info['name']}", reply=self.bus.nc.new_inbox()
+            )
+
     async def last_seq(self, stream: str) -> int:
         state = (await self._api(f"STREAM.INFO.{stream}", None)).state
         assert state
@@ -259,7 +330,7 @@ class Streams:
 
     async def ensure_consumer(self, stream: str, name: str, **config: Any) -> dict[str, Any]:
         """Create the consumer unless it exists, and return its settings, which the server's limits may have lowered."""
-        reply = await self._api(f"CONSUMER.INFO.{stream}.{name}", None, allow=(_NO_CONSUMER,))
+        reply = await self._api(f"CONSUMER.INFO.{stream}.{name}", None, allow=(NO_CONSUMER,))
         config |= {"durable_name": name, "ack_policy": "explicit", "deliver_policy": "all"}
         call, body = f"CONSUMER.DURABLE.CREATE.{stream}.{name}", {"stream_name": stream, "config": config}
         while reply.error:  # Server and account may each have a limit, and only the refusal tells the server's.
@@ -276,27 +347,38 @@ class Streams:
         return reply.config or {}
 
     async def drop_consumer(self, stream: str, name: str) -> None:
-        await self._api(f"CONSUMER.DELETE.{stream}.{name}", None, allow=(_NO_CONSUMER,))
+        await self._api(f"CONSUMER.DELETE.{stream}.{name}", None, allow=(NO_CONSUMER,))
 
     async def _get(self, stream: str, query: dict[str, Any]) -> Stored | None:
         found = (await self._api(f"STREAM.MSG.GET.{stream}", query, allow=(_NO_MESSAGE,))).message
         return Stored(found.seq, found.subject, found.data, found.hdrs) if found else None
 
-    async def _api(self, call: str, body: dict[str, Any] | None, allow: tuple[int, ...] = ()) -> _Reply:
+    async def _api(self, call: str, body: JsonObject | None, allow: tuple[int, ...] = ()) -> _Reply:
+        try:
+            return await self.ask(call, _Reply, body, allow)
+        except Refused as refusal:
+            return _Reply(error=refusal.error)
+
+    async def ask(self, call: str, kind: type[T], body: JsonObject | None = None, allow: tuple[int, ...] = ()) -> T:
+        """Ask until JetStream answers. A refusal with a code in `allow` is raised as it is, and any other as ours."""
         deadline = RetryDeadline()
+        timeout_s = _LIST_TIMEOUT_S if call.startswith(("STREAM.LIST", "CONSUMER.LIST")) else REQUEST_TIMEOUT_S
         while True:
             try:
-                reply = _decode(await self.bus.request(f"{self.api_prefix}.{call}", encode(body) if body else b""))
-                if not reply.error or reply.error.err_code in allow:
-                    return reply
-                if reply.error.err_code == _NO_STREAM:
-                    raise NoStream(call.rpartition(".")[2])
-                raise _failure(reply.error)
+                return await self.api.ask(call, kind, body, timeout_s)
+            except Refused as refusal:
+                if refusal.error.err_code in allow:
+                    raise
+                if refusal.error.err_code == NO_STREAM:
+                    raise NoStream(call.rpartition(".")[2]) from None
+                if not isinstance(failure := _failure(refusal.error), NoAnswer):
+                    raise failure from None
+                await deadline.pause(failure)
             except NoAnswer as cause:
                 await deadline.pause(cause)
 
 
-def _failure(error: _Error) -> Exception:
+def _failure(error: ApiError) -> Exception:
     if error.err_code in _PASSING:
         return NoAnswer(error.description)
     if error.err_code in _CANNOT_REPLICATE:
@@ -304,5 +386,7 @@ def _failure(error: _Error) -> Exception:
     if error.err_code in _FULL:
         return StoreFull(error.description)
     if error.err_code == _TOO_MANY_CONSUMERS:
-        return CommandError("unavailable", "Each agent needs a consumer. Raise the NATS account's max_consumers.")
+        return CommandError(
+            "unavailable", "Each agent and feed reader needs a consumer. Raise the NATS account's max_consumers."
+        )
     return CommandError("unavailable", f"JetStream refused: {error.description} ({error.err_code}).")

@@ -9,7 +9,9 @@ from typing import cast
 
 from nats.aio.msg import Msg
 
+from turnstream.bus.pulls import Delivery, Puller
 from turnstream.bus.streams import Streams
+from turnstream.chores import start_chore
 from turnstream.engine.state import Lane
 from turnstream.protocol.errors import CommandError
 from turnstream.scheduling.slots import Slots
@@ -54,31 +56,28 @@ class Consumer:
         self._streams, self._bus, self._handle = streams, streams.bus, handle
         self._slots = slots if isinstance(slots, Slots) else Slots(slots)
         self._stream, self._name = names.stream(queue), agent
-        self._pull_subject = f"{streams.api_prefix}.CONSUMER.MSG.NEXT.{self._stream}.{agent}"
         self._filter = names.subject(queue, agent, ">")
-        self._inbox = self._bus.nc.new_inbox()
+        self._puller = Puller(self._bus.nc, streams.api_prefix, self._stream, agent, self._take)
         self._held: dict[asyncio.Task[None], tuple[str, float]] = {}
-        self._batch, self._expected = PULL_BATCH, 0
-        self._should_pull = asyncio.Event()
-        self._answered, self._handed_back = True, False
+        self._batch, self._handed_back = PULL_BATCH, False
 
     async def start(self) -> None:
         await self._ensure()
-        self._subscription = await self._bus.subscribe(self._inbox, self._on_message)
+        await self._puller.open()
         self._slots.join()
-        self._puller, self._renewer = asyncio.create_task(self._keep_pulling()), asyncio.create_task(self._renew())
+        self._pulling, self._renewer = start_chore(self._keep_pulling), start_chore(self._renew)
 
     async def stop(self, drain_s: float) -> None:
         """Take no more. What has not finished in time is cancelled, and goes back to the queue."""
-        self._puller.cancel()
-        await self._bus.unsubscribe(self._subscription)
+        self._pulling.cancel()
+        await self._puller.close()
         try:
             if self._held:
                 await asyncio.wait(self._held, timeout=drain_s)
         finally:
             for task in (*self._held, self._renewer):
                 task.cancel()
-            await asyncio.wait((*self._held, self._renewer, self._puller))
+            await asyncio.wait((*self._held, self._renewer, self._pulling))
 
     async def _ensure(self) -> None:
         settings = await self._streams.ensure_consumer(
@@ -93,34 +92,19 @@ class Consumer:
     async def _keep_pulling(self) -> None:
         while True:
             share = await self._slots.wait_for_share(first_in_line=self._handed_back)
-            self._should_pull.clear()
-            self._expected, self._answered, self._handed_back = min(self._batch, share), False, False
-            request = b'{"batch":%d,"expires":%d}' % (self._expected, PULL_S * 1e9)
-            self._bus.publish(self._pull_subject, request, self._inbox)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(PULL_S + 0.5):
-                    await self._should_pull.wait()
-            if not self._answered:  # The pull was lost, or the consumer is.
+            self._handed_back = False
+            if not await self._puller.pull(min(self._batch, share), wait_s=PULL_S, fill=True):
                 with suppress(CommandError):
                     await self._ensure()
 
-    async def _on_message(self, message: Msg) -> None:
-        if not message.reply:
-            # Any status but an expiry is an error, and is waited out.
-            if message.headers and message.headers.get("Status") == "408":
-                self._answered = True
-                self._should_pull.set()
-            return
-        self._answered, self._expected = True, self._expected - 1
-        if self._slots.take(more_queued=message.metadata.num_pending > 0):
+    def _take(self, message: Msg) -> None:
+        if self._slots.take(more_queued=Delivery.of(message).pending > 0):
             task = asyncio.create_task(self._work(message))
             self._held[task] = message.reply, monotonic()
             task.add_done_callback(self._done)
         else:  # Another consumer's item took the last slot. Another process may have one free.
             self._bus.publish(message.reply, b"-NAK")
             self._handed_back = True
-        if self._expected <= 0:
-            self._should_pull.set()
 
     def _done(self, task: "asyncio.Task[None]") -> None:
         del self._held[task]
@@ -132,7 +116,7 @@ class Consumer:
         try:
             again_s = await self._handle(Item(session_id, cast(Lane, lane)))
         except Exception as error:
-            again_s = pause_after(error, session_id, message.metadata.num_delivered)
+            again_s = pause_after(error, session_id, Delivery.of(message).attempts)
         finally:
             verdict = b"+ACK" if again_s is None else b'-NAK {"delay":%d}' % (again_s * 1e9) if again_s > 0 else b"-NAK"
             self._bus.publish(message.reply, verdict)

@@ -4,40 +4,19 @@ import asyncio
 from datetime import datetime
 from typing import TypeVar
 
-import msgspec
-import nats.errors
 from msgspec import Struct
 from nats.aio.client import Client as Connection
 
-from turnstream.bus.connection import jetstream_api
-from turnstream.protocol.wire import JsonObject, encode
+from turnstream.bus.api import Account as Account
+from turnstream.bus.api import Api, Refused
+from turnstream.bus.core import NoAnswer
+from turnstream.protocol.wire import JsonObject
 
 TIMEOUT_S = 2
 
 
 class Unanswered(Exception):
     """JetStream is away, refused, or may not be asked by this user."""
-
-
-class _Error(Struct):
-    description: str = ""
-
-
-class _Outcome(Struct):
-    error: _Error | None = None
-
-
-class Limits(Struct):
-    """The account's. A negative one is not set."""
-
-    max_storage: int = -1
-    max_streams: int = -1
-
-
-class Account(Struct):
-    storage: int
-    streams: int
-    limits: Limits
 
 
 class Peer(Struct):
@@ -84,7 +63,7 @@ T = TypeVar("T")
 
 class JetStream:
     def __init__(self, nc: Connection) -> None:
-        self._nc = nc
+        self._api = Api.on_connection(nc)
 
     async def account(self) -> Account:
         return await self._ask("INFO", Account)
@@ -107,13 +86,7 @@ class JetStream:
         return await asyncio.gather(*(self._ask(f"CONSUMER.INFO.{stream}.{name}", Consumer) for name in names))
 
     async def _ask(self, call: str, kind: type[T], body: JsonObject | None = None) -> T:
-        if not self._nc.is_connected:
-            raise Unanswered("not connected")
-        subject = f"{jetstream_api(self._nc)}.{call}"
         try:
-            reply = await self._nc.request(subject, encode(body) if body else b"", TIMEOUT_S)
-        except nats.errors.Error as error:
-            raise Unanswered(str(error).removeprefix("nats: ")) from None
-        if refusal := msgspec.json.decode(reply.data, type=_Outcome).error:
-            raise Unanswered(refusal.description)
-        return msgspec.json.decode(reply.data, type=kind)
+            return await self._api.ask(call, kind, body, TIMEOUT_S)
+        except (NoAnswer, Refused) as error:
+            raise Unanswered(str(error)) from None

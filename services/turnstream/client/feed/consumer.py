@@ -10,14 +10,14 @@ import logging
 import uuid
 from datetime import UTC, datetime
 
-import msgspec
-import nats.errors
 from nats.aio.msg import Msg
 
+from turnstream.bus.api import NO_CONSUMER, NO_STREAM, Api, Refused
+from turnstream.bus.core import NoAnswer
 from turnstream.client.outage import Outage
 from turnstream.client.requests import Requester
 from turnstream.protocol.errors import CommandError
-from turnstream.protocol.wire import JsonObject, encode
+from turnstream.protocol.wire import JsonObject
 
 NANOSECONDS = 10**9
 
@@ -25,8 +25,6 @@ _REQUEST_S = 2
 _TEMPORARY_S = 300
 _TYPES_LABEL = "turnstream types: "
 _ALL_TYPES = "*"
-_NO_SUCH_CONSUMER = 10014
-_NO_SUCH_STREAM = 10059
 
 _log = logging.getLogger(__name__)
 
@@ -55,7 +53,7 @@ class FeedConsumer:
     ) -> None:
         self.name = durable or f"reader-{uuid.uuid4().hex}"
         self.stream = requester.subjects.feed_stream
-        self._requester, self._api_prefix, self._types = requester, api_prefix, types
+        self._requester, self._api, self._types = requester, Api.on_connection(requester.nc, api_prefix), types
         self._all_subjects = requester.subjects.feed()
         self._wanted: JsonObject = {
             "durable_name": self.name,
@@ -103,11 +101,11 @@ class FeedConsumer:
             self._since = message.metadata.timestamp
 
     async def _is_being_restored(self) -> bool:
-        subject = f"{self._api_prefix}.STREAM.INFO.{self._requester.subjects.restoring_stream}"
         try:
-            return "error" not in msgspec.json.decode((await self._requester.nc.request(subject, b"", _REQUEST_S)).data)
-        except (nats.errors.Error, TimeoutError):
+            await self._api.ask(f"STREAM.INFO.{self._requester.subjects.restoring_stream}", object, None, _REQUEST_S)
+        except (NoAnswer, Refused):
             return False  # This user may not be allowed to ask. At worst, it reads some events twice.
+        return True
 
     def _start(self) -> JsonObject:
         """Where a new consumer begins."""
@@ -142,34 +140,31 @@ class FeedConsumer:
         return saved
 
     async def _save(self, config: JsonObject) -> JsonObject:
-        body = encode({"stream_name": self.stream, "config": config})
+        body = {"stream_name": self.stream, "config": config}
         if not (info := await self._request("DURABLE.CREATE", config["durable_name"], body)):
             raise _TryAgain("the consumer was deleted meanwhile")
         return info
 
-    async def _request(self, verb: str, name: str, body: bytes = b"") -> JsonObject | None:
+    async def _request(self, verb: str, name: str, body: JsonObject | None = None) -> JsonObject | None:
         """JetStream's reply, or None if there is no such consumer."""
         self._requester.check_open()
-        nc, subject = self._requester.nc, f"{self._api_prefix}.CONSUMER.{verb}.{self.stream}.{name}"
-        if not nc.is_connected:
-            raise _TryAgain("The connection to NATS is lost")
-        earlier_error = nc.last_error
+        call, earlier_error = f"CONSUMER.{verb}.{self.stream}.{name}", self._requester.nc.last_error
         try:
-            reply: JsonObject = msgspec.json.decode((await nc.request(subject, body, _REQUEST_S)).data)
-        except (nats.errors.Error, TimeoutError) as error:
-            self._requester.check_permitted(subject, earlier_error)
+            return await self._api.ask(call, JsonObject, body, _REQUEST_S)
+        except NoAnswer as error:
+            self._requester.check_permitted(f"{self._api.prefix}.{call}", earlier_error)
             raise _TryAgain(error) from None
-        if not (refusal := reply.get("error")):
-            return reply
-        if refusal.get("err_code") == _NO_SUCH_CONSUMER:
+        except Refused as refusal:
+            refused = refusal.error
+        if refused.err_code == NO_CONSUMER:
             return None
-        if refusal.get("err_code") == _NO_SUCH_STREAM:
+        if refused.err_code == NO_STREAM:
             raise _NoStream(f"There is no stream {self.stream}")
-        if refusal["code"] >= 500:
-            raise _TryAgain(refusal["description"])
+        if refused.code >= 500:
+            raise _TryAgain(refused.description)
         raise CommandError(
             "failed",
-            f"NATS refused the feed's consumer {self.name!r}: {refusal['description']}. "
+            f"NATS refused the feed's consumer {self.name!r}: {refused.description}. "
             "Check the account's JetStream limits, and delete consumers that nobody reads.",
         )
 

@@ -11,9 +11,10 @@ from typing import Self, cast
 import msgspec
 import nats.errors
 from nats.aio.msg import Msg
-from nats.js import JetStreamContext
 from nats.js.api import DEFAULT_PREFIX
 
+from turnstream.bus.pulls import Delivery, Puller
+from turnstream.chores import start_chore
 from turnstream.client.feed.consumer import NANOSECONDS, FeedConsumer, Types
 from turnstream.client.requests import Requester, is_stub
 from turnstream.protocol.commands import GetState
@@ -83,14 +84,12 @@ class Feed:
     async def _read(self) -> AsyncGenerator[AnyLoggedEvent, None]:
         nc, consumer = self._requester.nc, self._consumer
         self._consumer_config = await consumer.ensure(starting=True)
-        jetstream = nc.jetstream(prefix=self._jetstream_api)
-        pull = await jetstream.pull_subscribe_bind(consumer.name, consumer.stream, nc.new_inbox().encode())
-        renewals = asyncio.create_task(self._renew_leases())
+        puller = Puller(nc, self._jetstream_api, consumer.stream, consumer.name, self._unacknowledged.append)
+        await puller.open()
+        renewals = start_chore(self._renew_leases)
         try:
-            waiting = 0
             while True:
-                self._unacknowledged.extend(await self._fetch(pull, waiting))
-                waiting = self._unacknowledged[-1].metadata.num_pending if self._unacknowledged else 0
+                await self._fetch(puller)
                 while self._unacknowledged:
                     if event := await self._event(self._unacknowledged[0]):
                         self.hash, self._handling = (self._unacknowledged[0].headers or {}).get(HASH_HEADER), True
@@ -99,28 +98,24 @@ class Feed:
         finally:
             renewals.cancel()
             unhandled, self._unacknowledged, self._handling = self._unacknowledged, deque(), False
+            await puller.close()
             with suppress(nats.errors.Error):  # If this fails, the events come again when their leases run out.
-                await pull.unsubscribe()
                 for message in unhandled:
                     await message.nak()
 
-    async def _fetch(self, pull: JetStreamContext.PullSubscription, waiting: int) -> list[Msg]:
+    async def _fetch(self, puller: Puller) -> None:
         self._requester.check_open()
-        if not self._requester.nc.is_connected:  # nats-py would keep the pull, and send it after the outage.
+        if not self._requester.nc.is_connected:
             self._consumer_config = await self._consumer.ensure(starting=False)
         earlier_error = self._requester.nc.last_error
         config = self._consumer_config
-        # Asked for more than it can get, nats-py holds back what it has until the timeout. Past a limit, NATS refuses.
+        # NATS refuses a pull that is past one of the consumer's limits.
         limits = [limit for name in ("max_batch", "max_ack_pending") if (limit := config.get(name, 0)) > 0]
         timeout_s = min(_FETCH_S, config.get("max_expires", 0) / NANOSECONDS or _FETCH_S)
-        try:
-            return await pull.fetch(min(max(waiting, 1), _BATCH, *limits), timeout=timeout_s)
-        except (nats.errors.Error, TimeoutError):
+        await puller.pull(min([_BATCH, *limits]), wait_s=timeout_s)
+        if not self._unacknowledged:
             self._requester.check_permitted(f"{self._jetstream_api}.CONSUMER", earlier_error)
-            await asyncio.sleep(0.05)
-            # A deleted consumer looks like an idle one.
-            self._consumer_config = await self._consumer.ensure(starting=False)
-            return []
+            self._consumer_config = await self._consumer.ensure(starting=False)  # It may have been deleted.
 
     async def _event(self, message: Msg) -> AnyLoggedEvent | None:
         """None for a message that is passed over."""
@@ -134,7 +129,7 @@ class Feed:
         except (msgspec.DecodeError, KeyError) as error:
             # Raising would stop the reader at this message after every restart.
             _log.warning(
-                "Passed over message %d of the feed: it is no event (%r).", message.metadata.sequence.stream, error
+                "Passed over message %d of the feed: it is no event (%r).", Delivery.of(message).stream_seq, error
             )
             return None
 
