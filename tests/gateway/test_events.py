@@ -12,7 +12,6 @@ from tests.support.waiting import until
 from turnstream.client.following.live import Listener
 from turnstream.gateway import gateway
 from turnstream.gateway.streams import channels
-from turnstream.gateway.streams import watching as watching_module
 from turnstream.testing import Hold
 
 
@@ -200,7 +199,8 @@ async def test_watchers_past_the_limits_are_refused_until_one_leaves(two_watcher
 
 
 async def test_a_quiet_stream_has_heartbeats(http, session, monkeypatch):
-    monkeypatch.setattr(watching_module, "HEARTBEAT_S", 0.01)
+    for module in ("watching", "response"):
+        monkeypatch.setattr(f"turnstream.gateway.streams.{module}.HEARTBEAT_S", 0.01)
     async with watching(http, session, after=1) as watcher:
         await until(lambda: watcher.comments >= 2)
     assert watcher.events == []

@@ -109,6 +109,13 @@ class Requester:
         """The whole event, fetched if this is its stub. `session_id` is the session being read, which may be a fork."""
         return await self._download(event["ref"], session_id) if is_stub(event) else event
 
+    async def whole_page(self, events: list[JsonObject], session_id: str) -> list[JsonObject]:
+        """A page with no stubs. To keep its size bounded, it ends with its first large event."""
+        for at, event in enumerate(events):
+            if is_stub(event):
+                return [*events[:at], await self.whole_event(event, session_id)]
+        return events
+
     def check_permitted(self, subject: str, earlier_error: Exception | None) -> None:
         """Raise if the server has denied this subject since `earlier_error`.
 

@@ -56,7 +56,7 @@ class Run:
         async with listen(self.requester, self.session_id, *_ENDINGS) as listener, self._started() as run:
             if run is None:
                 return None
-            finished, settled = await self._heard_ending(run, listener) or await self._logged_ending(run)
+            finished, settled = await self._ending(run, listener)
         if finished is None and not settled.aborted:  # A resumed run's input can still be in its queue.
             raise RunFailed("The run ended before it reached its queued input.", None, run.run_id)
         if finished and finished.outcome not in ("completed", "aborted", "cleared"):  # Failed, or a newer outcome.
@@ -138,32 +138,21 @@ class Run:
                 await stack.enter_async_context(_in_background(self._resume_if_suspended(run)))
             yield run
 
-    async def _heard_ending(self, run: _Started, listener: Listener) -> tuple[InputFinished, AgentSettled] | None:
-        """Wait until the run has settled. None if its ending was not heard in full."""
-        finished = settled = None
+    async def _ending(self, run: _Started, listener: Listener) -> tuple[InputFinished | None, AgentSettled]:
+        """Wait until the run has settled. The log is read only if its ending was not heard in full."""
+        finished, settled = await _ending_in(self._heard_during(run, listener), run)
+        if not (finished and settled):
+            finished, settled = await _ending_in(self.requester.read_events(self.session_id, run.seq), run)
+        if not settled:
+            raise CommandError("not_found", f"The session {self.session_id} was deleted or restored during the run.")
+        return finished, settled
+
+    async def _heard_during(self, run: _Started, listener: Listener) -> AsyncGenerator[JsonObject, None]:
         must_check = self._may_have_settled
         while not must_check or (await self._state()).run_id == run.run_id:
             must_check = not await listener.wait()
             while fields := listener.take():
-                event = typed_event(await self.requester.whole_event(fields, self.session_id))
-                if isinstance(event, InputFinished) and run.input_id in event.input_ids:
-                    finished = event
-                elif isinstance(event, AgentSettled) and event.run_id == run.run_id:
-                    settled = event
-            if settled:
-                return (finished, settled) if finished else None
-        return None
-
-    async def _logged_ending(self, run: _Started) -> tuple[InputFinished | None, AgentSettled]:
-        finished = None
-        async with aclosing(self.requester.read_events(self.session_id, run.seq)) as events:
-            async for fields in events:
-                event = typed_event(fields) if fields["type"] in _ENDINGS else None
-                if isinstance(event, InputFinished) and run.input_id in event.input_ids:
-                    finished = event
-                elif isinstance(event, AgentSettled) and event.run_id == run.run_id:
-                    return finished, event
-        raise CommandError("not_found", f"The session {self.session_id} was deleted or restored during the run.")
+                yield await self.requester.whole_event(fields, self.session_id)
 
     async def _abort_when_cancelled(self, run: _Started, cancel: CancellationToken) -> None:
         await cancel.wait()
@@ -190,6 +179,20 @@ class Run:
 
     async def _state(self) -> SessionState:
         return await self.requester.send(GetState(), SessionState, self.session_id)
+
+
+async def _ending_in(
+    events: AsyncGenerator[JsonObject, None], run: _Started
+) -> tuple[InputFinished | None, AgentSettled | None]:
+    finished = None
+    async with aclosing(events):
+        async for fields in events:
+            event = typed_event(fields) if fields["type"] in _ENDINGS else None
+            if isinstance(event, InputFinished) and run.input_id in event.input_ids:
+                finished = event
+            elif isinstance(event, AgentSettled) and event.run_id == run.run_id:
+                return finished, event
+    return finished, None
 
 
 @asynccontextmanager

@@ -18,7 +18,7 @@ from turnstream.gateway.access.ownership import Ownership
 from turnstream.gateway.access.refusals import CustomersClient
 from turnstream.gateway.open_requests import OpenRequests
 from turnstream.gateway.responses import reply, token_of, trace_headers
-from turnstream.gateway.streams.channels import Channels, Frame
+from turnstream.gateway.streams.channels import Channels, server_sent
 from turnstream.gateway.streams.response import HEADERS, EventStream
 from turnstream.protocol.commands import Command, GetTenant, ListAgents, ListSessions
 from turnstream.protocol.errors import CommandError
@@ -115,7 +115,7 @@ class Routes:
             page = await self._send(request, grant, "get_events", {"after": after}, session_id)
             if not page["events"]:
                 raise
-            return Response(Frame.of(page["events"][0]).data, headers=HEADERS, media_type=EventStream.media_type)
+            return Response(server_sent(page["events"][0]), headers=HEADERS, media_type=EventStream.media_type)
         if after > head:
             raise CommandError("invalid_request", f"{after} is past the session's head, {head}. Use a seq up to it.")
         if request.method == "HEAD":

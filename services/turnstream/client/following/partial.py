@@ -6,7 +6,7 @@ from typing import cast
 
 from msgspec.structs import replace
 
-from turnstream.client.following.deltas import DeltaCursor, DeltaId, PartialSource
+from turnstream.client.following.deltas import DeltaCursor, Partials
 from turnstream.client.requests import Requester
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import AnyEvent, AssistantMessageEvent, MessageStart, MessageUpdate, typed_event
@@ -27,26 +27,23 @@ async def typed_events(
     requester: Requester, session_id: str, source: AsyncGenerator[JsonObject, None]
 ) -> AsyncGenerator[AnyEvent, None]:
     """After lost deltas, the answer is fetched from the worker. Until that works, updates are held back."""
-    partials = PartialSource(lambda: requester.request("get_state", {}, session_id))
-    cursor, answer = DeltaCursor(partials), _Answer()
+    cursor, answer = DeltaCursor(Partials(requester, session_id)), _Answer()
     async with aclosing(source):
         async for fields in source:
             event = typed_event(fields)
             if isinstance(event, MessageStart) and isinstance(event.message, AssistantMessage):
                 answer = _Answer(event.seq, event.message)
-                partials.begin_message()
-                cursor.move_to(DeltaId(event.seq, 0))
-            if not isinstance(event, MessageUpdate):
-                yield event
-                continue
-            delta = DeltaId(event.after, event.index)
-            if partial := await cursor.catch_up(delta):
-                last_index = partial.next_delta.number - 1
-                for missed in answer.adopt(read(partial.message, PartialAnswer)):
-                    yield replace(event, assistant_message_event=missed, index=last_index, message=answer.message)
-            if cursor.accept(delta):
-                answer.apply(event.assistant_message_event)
-                yield with_raw(replace(event, message=answer.message), fields)
+            for admitted in await cursor.admit(fields):
+                if not isinstance(event, MessageUpdate):
+                    yield event
+                elif admitted is fields:
+                    answer.apply(event.assistant_message_event)
+                    yield with_raw(replace(event, message=answer.message), fields)
+                else:
+                    partial = read(admitted["message"], PartialAnswer)
+                    last_index = partial.next_index - 1
+                    for missed in answer.adopt(partial):
+                        yield replace(event, assistant_message_event=missed, index=last_index, message=answer.message)
 
 
 class _Answer:

@@ -5,12 +5,10 @@
 """
 
 from collections.abc import Iterator
-from itertools import takewhile
 
 from turnstream.client import Client
-from turnstream.client.requests import is_stub
 from turnstream.engine.run.inputs import PREVIEW_CHARS
-from turnstream.gateway.access.written import WrittenInputs, whole
+from turnstream.gateway.access.written import WrittenInputs
 from turnstream.protocol.commands import REPLIES
 from turnstream.protocol.views import View
 from turnstream.protocol.wire import JsonObject, clip
@@ -31,7 +29,8 @@ class Door:
 
     async def reply(self, command: str, reply: JsonObject) -> JsonObject:
         if command == "get_events":
-            events = await self._without_stubs(reply["events"])
+            # No view can be applied to the chunks of a large event.
+            events = await self._client._requester.whole_page(reply["events"], self.session_id)
             reply = reply | {"events": events}
         if self.view.kind == "full":
             return reply
@@ -47,11 +46,6 @@ class Door:
         """What the view shows of a written input, in a queue."""
         shown = self.view.message(message) if message else None
         return "".join(block.get("text", "") for block in shown["content"]) if shown else ""
-
-    async def _without_stubs(self, events: list[JsonObject]) -> list[JsonObject]:
-        """No view can be applied to the chunks of a large event. So the first one comes whole, and ends the page."""
-        small = list(takewhile(lambda event: not is_stub(event), events))
-        return small + [await whole(self._client, self.session_id, stub) for stub in events[len(small) :][:1]]
 
     async def _event_as_written(self, event: JsonObject) -> JsonObject:
         if "seq" not in event or event["type"] == "message_imported":

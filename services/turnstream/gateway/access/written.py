@@ -10,7 +10,6 @@ from contextlib import aclosing
 from cachetools import LRUCache
 
 from turnstream.client import Client
-from turnstream.client.requests import is_stub
 from turnstream.protocol.limits import MAX_PAGE, MAX_QUEUED_INPUTS
 from turnstream.protocol.wire import JsonObject
 
@@ -80,11 +79,5 @@ async def newest_first(
             events += [event for event in page["events"] if event["seq"] <= through and event["type"] in types]
             reached = page["next"] if page.get("next", 0) > reached else through
         for event in reversed(events):
-            yield await whole(client, session_id, event)
+            yield await client._requester.whole_event(event, session_id)
         through, window = start, min(4 * window, 4 * MAX_PAGE)
-
-
-async def whole(client: Client, session_id: str, event: JsonObject) -> JsonObject:
-    if is_stub(event):
-        [event] = [found async for found in client.read_events(session_id, event["seq"] - 1, event["seq"])]
-    return event

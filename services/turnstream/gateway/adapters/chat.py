@@ -241,10 +241,9 @@ class Chat:
         # The channel is shared with the main token's watchers, so its refusals have not been screened.
         with self._caller.channels.join(self._session_id, transcript.seq) as mailbox, screened_refusals({}):
             async with aclosing(watch(mailbox, transcript.seq)) as batches:
-                async for batch in batches:
-                    for line in batch.split(b"\n"):
-                        if line.startswith(b"data: "):
-                            transcript.apply(msgspec.json.decode(line[6:]))
+                async for frames in batches:
+                    for frame in frames:
+                        transcript.apply(frame.event)
                     if is_over() and not exchange.ending:
                         await self._catch_up()  # The rest of the same commit may ask for more, or end the pause.
                     if exchange.queued:

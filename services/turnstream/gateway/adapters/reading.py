@@ -7,7 +7,6 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from turnstream.client import Client
-from turnstream.gateway.access.written import whole
 from turnstream.gateway.adapters.said import Said
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.limits import MAX_PAGE
@@ -68,7 +67,7 @@ async def read_tail(
             if found and _starts_run(events[-1]) and events[-1]["seq"] <= oldest_needed:
                 events += [event] * (event["type"] == "timer_fired")
                 return Tail(events[::-1], rewound_at, events[-1]["seq"] if event["seq"] > 1 else None)
-            event = await whole(client, session_id, event)
+            event = await client._requester.whole_event(event, session_id)
             if event["type"] == "session_rewound":
                 through, rewound_at = event["toSeq"], rewound_at or event["seq"]
                 break

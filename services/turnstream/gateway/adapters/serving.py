@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections.abc import AsyncGenerator, Callable, Mapping
-from contextlib import AbstractAsyncContextManager, aclosing
+from contextlib import AbstractAsyncContextManager
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -18,7 +18,6 @@ from turnstream.gateway.open_requests import OpenRequests
 from turnstream.gateway.responses import token_of, trace_headers
 from turnstream.gateway.streams.channels import Channels
 from turnstream.gateway.streams.response import HEADERS, write
-from turnstream.gateway.streams.watching import HEARTBEAT, HEARTBEAT_S
 from turnstream.pools import Pool
 from turnstream.protocol.errors import CommandError, ConfigError
 from turnstream.protocol.subjects import NAME
@@ -69,13 +68,10 @@ class AnswerStream(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-        last, written_at = b"", time.monotonic()
+        last = b""
         try:
-            async with self._gateway.while_wanted(Request(scope, receive), self._caller), aclosing(self._events):
-                async for data in self._events:
-                    if data or time.monotonic() - written_at >= HEARTBEAT_S / 2:
-                        await write(send, data or HEARTBEAT)
-                        written_at = time.monotonic()
+            async with self._gateway.while_wanted(Request(scope, receive), self._caller):
+                await write(send, self._events)
         except CommandError as error:
             last = self._on_error(cut_off() if error.code == "unavailable" else error)
         await send({"type": "http.response.body", "body": last})

@@ -1,7 +1,7 @@
 """Sharing one session's events among its watchers.
 
-A *watcher* is one open event stream. Each watched session has one *channel*, which follows the session, encodes each
-event once as a *frame*, and puts that in every watcher's *mailbox*.
+A *watcher* is one open event stream, or one answer that a front end is being sent. Each watched session has one
+*channel*, which follows the session and puts each event, as one shared *frame*, in every watcher's *mailbox*.
 """
 
 import asyncio
@@ -9,15 +9,11 @@ import logging
 from collections import deque
 from collections.abc import Iterator
 from contextlib import aclosing, contextmanager
-from dataclasses import dataclass, field
-from functools import cached_property
-
-import msgspec
 
 from turnstream.client import Client
-from turnstream.client.following.deltas import DeltaId, PartialSource
+from turnstream.client.following.deltas import Partials
 from turnstream.client.following.follower import LogWentBack, follow
-from turnstream.client.requests import is_stub
+from turnstream.client.requests import Requester
 from turnstream.pools import Pool
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.views import View
@@ -33,27 +29,19 @@ _PAGES_AT_ONCE = 16
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
 class Frame:
-    """One server-sent event. `seq` is a logged event's own, and otherwise that of the last logged one before it."""
+    """An event that watchers share, and so must not change. `shown` keeps what each view has made of it.
 
-    data: bytes
-    seq: int
-    logged: bool
-    starts_message: bool
-    delta: DeltaId | None
-    shown: dict[View, bytes] = field(default_factory=dict, compare=False)
+    `seq` is a logged event's own, and otherwise that of the last logged one before it.
+    """
 
-    @classmethod
-    def of(cls, event: JsonObject, last_seq: int = 0) -> "Frame":
-        seq, kind = event.get("seq"), event["type"]
-        data = b"data: %b\n\n" % encode(event) if seq is None else b"id: %d\ndata: %b\n\n" % (seq, encode(event))
-        delta = DeltaId(event["after"], event["index"]) if kind == "message_update" else None
-        return cls(data, seq or last_seq, seq is not None, kind == "message_start", delta)
+    def __init__(self, event: JsonObject, last_seq: int = 0) -> None:
+        self.event, self.data, self.seq = event, server_sent(event), event.get("seq", last_seq)
+        self.shown: dict[View, bytes] = {}
 
-    @cached_property
-    def event(self) -> JsonObject:
-        return msgspec.json.decode(self.data.partition(b"data: ")[2], type=JsonObject)
+
+def server_sent(event: JsonObject) -> bytes:
+    return (b"id: %d\n" % event["seq"] if "seq" in event else b"") + b"data: %b\n\n" % encode(event)
 
 
 class Mailbox:
@@ -95,23 +83,19 @@ class Mailbox:
 
 
 class Channel:
-    def __init__(self, client: Client, page_slots: Pool, session_id: str, head: int) -> None:
-        self._client, self._page_slots, self.session_id, self.seq = client, page_slots, session_id, head
+    def __init__(self, requester: Requester, page_slots: Pool, session_id: str, head: int) -> None:
+        self._requester, self._page_slots, self.session_id, self.seq = requester, page_slots, session_id, head
         self.mailboxes: set[Mailbox] = set()
-        self.partials = PartialSource(lambda: client.request("get_state", {}, session_id))
+        self.partials = Partials(requester, session_id)
         self.log_went_back = False
         self.task = asyncio.create_task(self._follow())
 
     async def read_page(self, after: int, through: int) -> list[Frame]:
         """The first of these logged events, and as many more as fit a page. A large one ends the page."""
-        frames, query = [], {"after": after, "limit": through - after}
         async with self._page_slots.turn():
-            for event in (await self._client.request("get_events", query, self.session_id))["events"]:
-                if is_stub(event):
-                    whole = self._client.read_events(self.session_id, event["seq"] - 1, event["seq"])
-                    frames += [Frame.of(event) async for event in whole]
-                    break
-                frames.append(Frame.of(event))
+            query = {"after": after, "limit": through - after}
+            page = await self._requester.request("get_events", query, self.session_id)
+            frames = [Frame(event) for event in await self._requester.whole_page(page["events"], self.session_id)]
         if not frames:
             raise CommandError("unavailable", f"The log of {self.session_id} has no event past {after}. Try again.")
         return frames
@@ -120,9 +104,9 @@ class Channel:
         burst_bytes = 0
         try:
             # An outage ends the streams, so that browsers reconnect, perhaps to a replica that still has NATS.
-            async with aclosing(follow(self._client._requester, self.session_id, self.seq, waits=False)) as events:
+            async with aclosing(follow(self._requester, self.session_id, self.seq, waits=False)) as events:
                 async for event in events:
-                    frame = Frame.of(event, self.seq)
+                    frame = Frame(event, self.seq)
                     self._deliver(frame)
                     # Let the watchers write, or a long burst would fill their mailboxes and get them dropped as slow.
                     if (burst_bytes := burst_bytes + len(frame.data)) > _BURST_BYTES:
@@ -139,8 +123,6 @@ class Channel:
 
     def _deliver(self, frame: Frame) -> None:
         self.seq = frame.seq
-        if frame.starts_message:
-            self.partials.begin_message()
         for mailbox in self.mailboxes:
             if mailbox.size_bytes > MAX_BEHIND_BYTES:
                 _log.info("Dropped a slow watcher of %s. It can resume by Last-Event-ID.", self.session_id)
@@ -151,7 +133,7 @@ class Channel:
 
 class Channels:
     def __init__(self, client: Client) -> None:
-        self._client = client
+        self._requester = client._requester
         self._by_session: dict[str, Channel] = {}
         self._watchers = Pool("watchers", MAX_WATCHERS)
         # When a crowd reconnects, all its pages at once would overrun the connection to NATS.
@@ -163,7 +145,7 @@ class Channels:
         place = self._watchers.take()
         channel = self._by_session.get(session_id)
         if channel is None or channel.task.done():
-            channel = self._by_session[session_id] = Channel(self._client, self._page_slots, session_id, head)
+            channel = self._by_session[session_id] = Channel(self._requester, self._page_slots, session_id, head)
         if len(channel.mailboxes) >= MAX_WATCHERS_PER_SESSION:
             place.release()
             raise CommandError(
