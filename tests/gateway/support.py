@@ -11,7 +11,7 @@ import uvicorn
 from tests.support.stack import caller
 from tests.support.waiting import until
 from turnstream.gateway import gateway
-from turnstream.telemetry.http import Connection
+from turnstream.telemetry.http import Peers
 
 SECRET = "a-main-token-for-tests-0123456789abcdef"
 
@@ -25,7 +25,10 @@ async def serving(app):
     """An HTTP client of this application."""
     listener = socket.create_server(("127.0.0.1", 0))
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    server = uvicorn.Server(uvicorn.Config(app, http=Connection, log_config=None, access_log=False, lifespan="off"))
+    peers = Peers(app)
+    server = uvicorn.Server(
+        uvicorn.Config(peers, http=peers.protocol, log_config=None, access_log=False, lifespan="off")
+    )
     server.config.load()
     server.lifespan = server.config.lifespan_class(server.config)
     await server.startup([listener])
