@@ -4,7 +4,9 @@ import argparse
 import asyncio
 import importlib
 
-USUAL = ["speed", "streams", "startup", "sizes", "recording", "wake", "watchers", "children"]
+from tests.benchmarks.rig import DEPLOYMENTS
+
+USUAL = ["speed", "round_trips", "streams", "startup", "sizes", "recording", "wake", "watchers", "children"]
 SLOW = ["capacity", "search", "timers", "tenants", "inspector"]
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -12,9 +14,16 @@ parser.add_argument(
     "names", nargs="*", metavar="NAME", help=f"{', '.join(USUAL + SLOW)} (default: all but the last {len(SLOW)})"
 )
 parser.add_argument("--rounds", type=int, default=5, help="how often to repeat a short workload")
+parser.add_argument(
+    "--deployment",
+    choices=DEPLOYMENTS,
+    default="plain",
+    help="for speed: `tenants` gives each session a tenant with both limits, and `cluster` adds three servers",
+)
 options = parser.parse_args()
 if unknown := set(options.names) - {*USUAL, *SLOW}:
     parser.error(f"there is no benchmark {min(unknown)}")
 for name in options.names or USUAL:
     print(f"== {name}", flush=True)
-    asyncio.run(importlib.import_module(f"tests.benchmarks.{name}").main(options.rounds))
+    more = [options.deployment] if name == "speed" else []
+    asyncio.run(importlib.import_module(f"tests.benchmarks.{name}").main(options.rounds, *more))

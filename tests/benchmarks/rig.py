@@ -5,12 +5,13 @@ import json
 import subprocess
 import sys
 import tempfile
+import zlib
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 
 import psutil
 
-from tests.support.nats import NatsServer
+from tests.support.nats import NatsCluster, NatsServer
 from tests.support.stack import ROOT, ServiceProcess, caller
 from tests.support.waiting import until
 
@@ -23,6 +24,7 @@ api = "{api}"
 base_url = "{base_url}"
 id = "scripted"
 context_window = {context_window}
+{price}
 
 [agents.default]
 model = "main"
@@ -30,6 +32,12 @@ instructions = "{instructions}"
 tools = ["tests.benchmarks.tools:add", "tests.benchmarks.tools:fill"]
 {more}
 """
+PRICE = "price = { input = 1, output = 2 }"
+LIMITS = "[tenants]\nmax_runs = 100\nmonthly_cost = 1_000_000"
+TENANTS = 10
+
+DEPLOYMENTS = {"plain": {}, "tenants": {"tenants": True}, "cluster": {"tenants": True, "cluster": True}}
+"""The options of `rig` for the three ways in which speed is measured."""
 
 
 @contextmanager
@@ -45,14 +53,15 @@ def model_process(*flags, module="tests.support.model_server"):
 class Rig:
     """turnstream as a caller in any language meets it."""
 
-    def __init__(self, server, service, api):
+    def __init__(self, server, service, api, tenants=False):
         self.server, self.service, self.api = server, service, api
-        self._sessions = {}
+        self._sessions, self._tenants = {}, tenants
 
     async def run(self, name, prompt):
         """The answer's deltas, until the run is settled and stored."""
         if name not in self._sessions:
-            self._sessions[name] = session, events = await self.api.create(), asyncio.Queue()
+            fields = {"tenant": f"tenant {zlib.crc32(name.encode()) % TENANTS}"} if self._tenants else {}
+            self._sessions[name] = session, events = await self.api.create(**fields), asyncio.Queue()
             await self.api.nc.subscribe(f"{NAMESPACE}.live.{session}.*", cb=events.put)
         session, events = self._sessions[name]
         await self.api.call(session, "prompt", message=prompt)
@@ -67,7 +76,8 @@ class Rig:
 
     def stored_bytes(self, name):
         """The files of the session's stream. The feed is a copy with a retention of its own."""
-        blocks = self.server.directory.glob(f"jetstream/*/streams/*{self._sessions[name][0]}*/msgs/*.blk")
+        server = self.server.servers[0] if isinstance(self.server, NatsCluster) else self.server
+        blocks = server.directory.glob(f"jetstream/*/streams/*{self._sessions[name][0]}*/msgs/*.blk")
         return sum(block.stat().st_size for block in blocks)
 
     async def until_fed(self):
@@ -91,20 +101,41 @@ class Rig:
 
 
 @asynccontextmanager
-async def rig(model_url, *, api="openai-chat", more="", context_window=10_000_000, fsync=True, flags=()):
-    """All four services in one process. `more` is appended to the configuration, and `flags` to `serve`."""
+async def rig(
+    model_url,
+    *,
+    api="openai-chat",
+    more="",
+    context_window=10_000_000,
+    fsync=True,
+    flags=(),
+    tenants=False,
+    cluster=False,
+):
+    """All four services in one process. `more` is appended to the configuration, and `flags` to `serve`.
+
+    With `tenants`, the sessions belong to ten tenants that have both limits. A `cluster` keeps three copies.
+    """
+    more += f"\n{LIMITS}" * tenants + "\n[storage]\nreplicas = 3" * cluster
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="turnstream-benchmark-")))
-        server = NatsServer(folder / "nats", "jetstream { sync_interval: always }" if fsync else "")
+        server = (NatsCluster if cluster else NatsServer)(
+            folder / "nats", "jetstream { sync_interval: always }" if fsync else ""
+        )
         stack.enter_context(server)
         config = folder / "turnstream.toml"
         base_url = model_url if api == "anthropic-messages" else f"{model_url}/v1"
         config.write_text(
             CONFIG.format(
-                api=api, base_url=base_url, context_window=context_window, instructions=INSTRUCTIONS, more=more
+                api=api,
+                base_url=base_url,
+                context_window=context_window,
+                instructions=INSTRUCTIONS,
+                more=more,
+                price=PRICE * tenants,
             )
         )
         service = stack.enter_context(ServiceProcess(server.url, NAMESPACE, config, *flags))
         api = await stack.enter_async_context(caller(server.url, NAMESPACE))
         await api.ready()
-        yield Rig(server, service, api)
+        yield Rig(server, service, api, tenants)

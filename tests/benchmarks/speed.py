@@ -3,11 +3,12 @@
 import asyncio
 import importlib.util
 import time
+from functools import partial
 from statistics import median
 
 import psutil
 
-from tests.benchmarks.rig import model_process, rig
+from tests.benchmarks.rig import DEPLOYMENTS, model_process, rig
 
 TEXT_PROMPT = "Tell me something."
 TOOL_PROMPT = 'call add {"a":1,"b":2}'
@@ -58,8 +59,8 @@ async def slowdown(system):
     return median(times[-20:]) / median(times[:20])
 
 
-async def main(rounds):
-    systems = {"turnstream": rig}
+async def main(rounds, deployment="plain"):
+    systems = {"turnstream": partial(rig, **DEPLOYMENTS[deployment])}
     if importlib.util.find_spec("agents"):
         from tests.benchmarks.peer import peer
 
