@@ -7,7 +7,7 @@ from turnstream.bus.streams import PIPELINE, Stored, Streams
 
 
 async def read_between(streams: Streams, stream: str, after: int, last: int) -> AsyncGenerator[list[Stored], None]:
-    """In batches, and in order. A message's headers may be left out, and later messages may be included."""
+    """In batches, and in order. Later messages may be included."""
     if last - after > 4 * PIPELINE:
         async with aclosing(streams.skim(stream, after)) as batches:
             async for batch in batches:

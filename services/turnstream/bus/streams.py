@@ -200,7 +200,7 @@ class Streams:
         if may_cross_a_leaf_link(self.bus):
             count = (await page_at(_PAST_ANY_OFFSET)).total
             if count * _SUBJECT_BYTES > self.bus.max_bytes:
-                return await self._subjects_of_messages(stream, pattern)
+                return sorted({one.subject async for one in self.scan_heads(stream, pattern)})
         found: list[str] = []
         while True:
             page = await page_at(len(found))
@@ -208,13 +208,6 @@ class Streams:
             found += page.state.subjects or ()
             if not page.state.subjects or len(found) >= page.total:
                 return found
-
-    async def _subjects_of_messages(self, stream: str, pattern: str) -> list[str]:
-        found, after = set[str](), 0
-        async for batch in self.skim(stream, after, filter_subject=pattern, headers_only=True):
-            found.update(message.subject for message in batch)
-            after = batch[-1].seq
-        return sorted(found | {message.subject async for message in self.scan(stream, pattern, after + 1)})
 
     def send(self, subject: str, data: bytes, headers: Headers = None) -> "asyncio.Future[bytes]":
         """Start a publish. Those started with no await between them reach the server together, in order."""
@@ -265,8 +258,19 @@ class Streams:
             yield message
             seq = message.seq + 1
 
+    async def scan_heads(self, stream: str, pattern: str) -> AsyncIterator[Stored]:
+        """As `scan`, but bodies may be left out. On a leaf link they are, since a large one would cut it."""
+        after = 0
+        if may_cross_a_leaf_link(self.bus):
+            async for batch in self.skim(stream, after, filter_subject=pattern, headers_only=True):
+                for message in batch:
+                    yield message
+                after = batch[-1].seq
+        async for message in self.scan(stream, pattern, after + 1):
+            yield message
+
     async def skim(self, stream: str, after: int, **config: Any) -> AsyncGenerator[list[Stored], None]:
-        """The messages after this sequence, in batches and without their headers. It is five times as fast as `at`.
+        """The messages after this sequence, in batches. It is five times as fast as `at`, and needs no base64.
 
         It skips none, but may stop early, as in an account that may have no more consumers. The caller reads the rest.
         """
@@ -291,7 +295,9 @@ class Streams:
             delivery = Delivery.of(message)
             if delivery.consumer_seq == delivered + 1:  # Otherwise one was lost, and nothing after it is taken.
                 delivered, pending = delivery.consumer_seq, delivery.pending
-                batch.append(Stored(delivery.stream_seq, message.subject, message.data))
+                lines = "".join(f"\r\n{name}: {value}" for name, value in (message.headers or {}).items())
+                headers = f"NATS/1.0{lines}\r\n\r\n".encode() if lines else b""
+                batch.append(Stored(delivery.stream_seq, message.subject, message.data, headers))
 
         puller = Puller(self.bus.nc, self.api_prefix, stream, info["name"], take)
         await puller.open()

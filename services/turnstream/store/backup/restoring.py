@@ -79,7 +79,7 @@ async def _is_empty(store: Parts) -> bool:
     for stream in (names.feed_stream, names.stream("catalog"), names.stream("blobs")):
         if await streams.next(stream, f"{names.namespace}.>", 1):
             return False
-    return not await streams.stats(names.log("*"))
+    return not await streams.stats(names.log("*"), whole=True)
 
 
 async def _empty(store: Parts) -> None:
@@ -96,7 +96,7 @@ async def _empty(store: Parts) -> None:
 
 
 async def _drop_logs(store: Parts) -> None:
-    for stat in await store.streams.stats(store.names.log("*")):
+    for stat in await store.streams.stats(store.names.log("*"), whole=True):
         await store.streams.drop(stat.name)
 
 

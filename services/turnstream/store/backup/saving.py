@@ -9,7 +9,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from tempfile import SpooledTemporaryFile
 from typing import IO, get_args
 
@@ -17,6 +17,7 @@ import msgspec
 
 from turnstream.bus.readers import Readers
 from turnstream.bus.retry import RETRY_FOR_S, RetryDeadline
+from turnstream.bus.server import may_cross_a_leaf_link
 from turnstream.bus.streams import PIPELINE, Stored
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.formats import FORMAT
@@ -121,6 +122,14 @@ class _Backup:
     async def _messages(self, stream: str, end: int) -> AsyncIterator[Stored]:
         """Like `Streams.scan`, with the reads pipelined."""
         streams, seq = self._store.streams, 1
+        if may_cross_a_leaf_link(streams.bus):  # An earlier release stored events whose base64 would cut the link.
+            async with aclosing(streams.skim(stream, 0)) as batches:
+                async for batch in batches:
+                    for message in batch:
+                        if message.seq > end:
+                            return
+                        yield message
+                    seq = batch[-1].seq + 1
         while (first := await streams.next(stream, f"{self._prefix}>", seq)) and first.seq <= end:
             seq = min(first.seq + PIPELINE, end + 1)
             for message in (first, *await streams.at(stream, range(first.seq + 1, seq))):

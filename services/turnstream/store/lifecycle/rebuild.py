@@ -78,7 +78,7 @@ async def _survey(store: Parts) -> tuple[dict[str, list[StreamStat]], dict[str, 
     """The streams and the segments, by session, and the sessions that have a tombstone."""
     streams: dict[str, list[StreamStat]] = defaultdict(list)
     stored: dict[str, list[Segment]] = defaultdict(list)
-    for stat in await store.streams.stats(store.names.log("*")):
+    for stat in await store.streams.stats(store.names.log("*"), whole=True):
         streams[store.names.generation_of(stat.name).session_id].append(stat)
     for session_id, name in await store.blobs.names(segments.KIND):
         stored[session_id].append(Segment.named(name))
@@ -86,7 +86,7 @@ async def _survey(store: Parts) -> tuple[dict[str, list[StreamStat]], dict[str, 
 
 
 async def _streams_of(store: Parts, session_id: str) -> list[StreamStat]:
-    stats = await store.streams.stats(store.names.log("*"))
+    stats = await store.streams.stats(store.names.log("*"), whole=True)
     return [stat for stat in stats if store.names.generation_of(stat.name).session_id == session_id]
 
 

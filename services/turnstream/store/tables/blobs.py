@@ -23,7 +23,7 @@ class Blobs:
 
     @property
     def chunk_bytes(self) -> int:
-        return min(CHUNK_BYTES, self._streams.bus.max_bytes)
+        return min(CHUNK_BYTES, self._streams.bus.max_stored_bytes)
 
     async def put(self, session_id: str, kind: str, name: str, data: bytes) -> None:
         subject = self._names.subject("blobs", session_id, kind, name)

@@ -73,7 +73,7 @@ class Feed:
         size, previous = 0, ""
         pipelined = self._stands_alone and not self._streams.bus.clustered
         for commit_hash, event in events[: BURST_EVENTS if pipelined else 1]:
-            max_bytes = self._streams.bus.max_bytes
+            max_bytes = self._streams.bus.max_stored_bytes
             data = sendable(
                 session_id, event, min(max_bytes, MAX_REPEAT_BYTES) if event.type in _REPEATS else max_bytes
             )
@@ -101,6 +101,6 @@ class Feed:
     async def erase(self, session_id: str) -> None:
         """Erase the session's events, but for its `session_deleted`."""
         stream = self._names.feed_stream
-        async for message in self._streams.scan(stream, self._names.feed(session_id)):
+        async for message in self._streams.scan_heads(stream, self._names.feed(session_id)):
             if not message.subject.endswith(".session_deleted"):
                 await self._streams.remove(stream, message.seq, erase=True)

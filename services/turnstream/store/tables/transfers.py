@@ -32,7 +32,9 @@ class Transfers:
                 "invalid_request", "Send `data`; after the first chunk, with the last reply's `ref` and `offset`."
             )
         ref = ref or f"upload-{nonce(16)}"
-        await self._streams.publish(self._subject(session_id, ref, offset), data)
+        size = self._streams.bus.max_stored_bytes
+        for index, part in enumerate(split(data, size)):
+            await self._streams.publish(self._subject(session_id, ref, offset + index * size), part)
         return Uploaded(ref=ref, offset=offset + len(data))
 
     async def uploaded(self, session_id: str, ref: str) -> bytes:
