@@ -22,6 +22,7 @@ from turnstream.api.commands.in_flight import InFlight, Job
 from turnstream.api.upkeep.retention import Retention
 from turnstream.api.upkeep.sweep import Sweep
 from turnstream.bus.streams import StoreFull
+from turnstream.chores import start_chore
 from turnstream.engine.validation import validate
 from turnstream.pools import HOLDER_HEADER, Holder, on_behalf_of
 from turnstream.protocol import commands as cmd
@@ -48,9 +49,9 @@ async def serve_api(store: Store, claims: Claims, config: Config, micro: Service
     api = _Api(store, claims)
     await micro.add_endpoint(name="service", subject=store.names.api("*"), handler=api.take)
     await micro.add_endpoint(name="session", subject=store.names.api("*", "*"), handler=api.take)
-    chores = [asyncio.create_task(Sweep(store, config.storage.archive_after_s).run())]
+    chores = [start_chore(Sweep(store, config.storage.archive_after_s).run)]
     if after_s := config.storage.delete_after_s:
-        chores.append(asyncio.create_task(Retention(store, api.handlers.projection, after_s).run()))
+        chores.append(start_chore(Retention(store, api.handlers.projection, after_s).run))
     try:
         async with api.handlers.attendant.serving():
             yield

@@ -18,6 +18,7 @@ from nats.aio.client import Client as Connection
 from nats.aio.msg import Msg
 
 from turnstream.bus.second_connection import connect_like
+from turnstream.chores import start_chore
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ _STOP_S = 2.0
 async def stand_in(nc: Connection, subject: str, answer: Callable[[bytes], bytes | None]) -> AsyncIterator[None]:
     """Also answer requests on `subject` from a thread. `answer` is called there, and returns None to stay silent."""
     thread = _StandIn(nc, subject, answer)
-    pulse = asyncio.create_task(thread.keep_pulse())
+    pulse = start_chore(thread.keep_pulse)
     thread.start()
     try:
         yield

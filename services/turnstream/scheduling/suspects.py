@@ -16,6 +16,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from time import monotonic
 
+from turnstream.chores import start_chore
 from turnstream.engine.run import work
 from turnstream.engine.state import Lane
 from turnstream.store.log.session_log import SessionLog
@@ -59,7 +60,7 @@ class Suspects:
             yield
             return
         self._waiting.append(suspect := _Suspect(log, lane, losses))
-        self._admitter = self._admitter or asyncio.create_task(self._admit_in_order())
+        self._admitter = self._admitter or start_chore(self._admit_in_order)
         try:
             await suspect.may_start.wait()
             yield

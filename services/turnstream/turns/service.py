@@ -4,10 +4,12 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 
 from turnstream.agents import Config, host
 from turnstream.agents.definition.policy import info_of
 from turnstream.bus.streams import StoreFull
+from turnstream.chores import chore
 from turnstream.pools import Holder, on_behalf_of
 from turnstream.protocol.errors import CommandError
 from turnstream.providers import Providers
@@ -53,7 +55,7 @@ async def serve_turns(
                 consumers.append(consumer)
             await (fair_turns := FairTurns(store, claims, shares, handlers, slots)).start()
             consumers.append(fair_turns)
-            stack.callback(asyncio.create_task(_keep_registered(store, config, epoch)).cancel)
+            await stack.enter_async_context(chore(partial(_keep_registered, store, config, epoch)))
             yield
         finally:
             await asyncio.gather(*(consumer.stop(config.workers.drain_s) for consumer in consumers))

@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
 
+from turnstream.chores import chore
 from turnstream.engine.run import work
 from turnstream.engine.state import Effect, Report, SendCommand, Spawn, Verdict
 from turnstream.engine.step import Step
@@ -48,9 +49,7 @@ class Attendant:
                 consumer = Consumer(store.streams, store.names, "due", name, attend, slots)
                 await consumer.start()
                 stack.push_async_callback(consumer.stop, DRAIN_S)
-            alarm = asyncio.create_task(Alarm(store).run())
-            stack.push_async_callback(asyncio.wait, [alarm])
-            stack.callback(alarm.cancel)
+            await stack.enter_async_context(chore(Alarm(store).run))
             yield
 
     async def deliver_effects(self, log: SessionLog) -> None:
