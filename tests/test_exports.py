@@ -1,3 +1,4 @@
+import importlib
 import subprocess
 import sys
 from pathlib import Path
@@ -45,8 +46,21 @@ def test_what_providers_use_has_no_other_public_members(value, members):
     assert sorted(name for name in names if not name.startswith("_")) == members.split()
 
 
+def test_every_event_is_named_in_the_union_of_its_file():
+    events = turnstream.events
+    defined = {*events.LoggedEvent.__subclasses__(), *events.LiveEvent.__subclasses__()}
+    own = {kind for kind in defined if kind.__module__.startswith("turnstream.protocol")}
+
+    assert own - {events.UnknownEvent, events.UnknownLiveEvent} == set(events.EVENT_TYPES.values())
+
+
 def test_every_known_event_is_a_public_name():
     assert all(getattr(turnstream.events, kind.__name__) is kind for kind in turnstream.events.EVENT_TYPES.values())
+
+
+@pytest.mark.parametrize("name", ["events", "messages", "replies"])
+def test_the_modules_of_types_can_be_imported_from(name):
+    assert importlib.import_module(f"turnstream.{name}") is getattr(turnstream, name)
 
 
 def test_a_type_checker_sees_the_same_objects_as_a_program():

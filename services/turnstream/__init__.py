@@ -1,6 +1,7 @@
 """Durable LLM agent sessions as a service on NATS JetStream."""
 
 import ast
+import importlib
 import os
 
 # `__init__.pyi` lists the public names. Each is imported on first use, so that a client or `turnstream --help` does
@@ -14,7 +15,9 @@ __all__ = sorted(_HOMES)
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = globals()[name] = getattr(__import__(_HOMES[name], fromlist=[name]), name)
+    if _HOMES[name] == __name__:
+        return importlib.import_module(f"{__name__}.{name}")
+    value = globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
     return value
 
 

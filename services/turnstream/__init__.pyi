@@ -1,5 +1,8 @@
 # The public names. Type checkers read this file, and `__init__.py` imports each name from it on first use.
 
+from turnstream import events as events
+from turnstream import messages as messages
+from turnstream import replies as replies
 from turnstream.agents import Agent as Agent
 from turnstream.agents import AskApproval as AskApproval
 from turnstream.agents import Block as Block
@@ -38,9 +41,6 @@ from turnstream.client.sync.classes import SyncInputQueue as SyncInputQueue
 from turnstream.client.sync.classes import SyncSession as SyncSession
 from turnstream.client.sync.classes import connect_sync as connect_sync
 from turnstream.gateway.access.user_tokens import user_token as user_token
-from turnstream.protocol import events as events
-from turnstream.protocol import messages as messages
-from turnstream.protocol import replies as replies
 from turnstream.protocol.commands import ClientTool as ClientTool
 from turnstream.protocol.errors import CommandError as CommandError
 from turnstream.protocol.errors import ConfigError as ConfigError

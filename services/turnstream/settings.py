@@ -1,8 +1,8 @@
 """The base of everything a user configures, and the wording of what is wrong with it."""
 
 import difflib
-from collections.abc import Iterable
-from typing import Annotated, Any
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
@@ -18,6 +18,13 @@ def _valid_name(name: str) -> str:
 
 Name = Annotated[str, AfterValidator(_valid_name)]
 Seconds = Annotated[float, Field(gt=0, le=10 * 365 * 86_400)]
+
+# A setting that users give as a list, and that is kept as a tuple.
+_Item = TypeVar("_Item")
+if TYPE_CHECKING:
+    ListOf = Sequence[_Item]
+else:
+    ListOf = tuple[_Item, ...]
 
 
 class SettingsError(ConfigError, ValueError):

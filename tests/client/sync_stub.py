@@ -46,7 +46,7 @@ def twin(kind):
         is_public = method.name in PROTOCOL_METHODS or not name.startswith("_")
         if is_public and (method.decorator_list or name not in overloaded):
             lines += signature(method, name).splitlines()
-    return "\n    ".join([f"class Sync{kind.name}:", *filter(None, lines)])
+    return "\n    ".join([f"class Sync{kind.name}({', '.join(map(ast.unparse, kind.bases))}):", *filter(None, lines)])
 
 
 def source():

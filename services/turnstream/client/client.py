@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Generator, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Self
+from typing import Any, Self, overload
 
 import nats.errors
 from msgspec import UNSET, UnsetType
@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from nats.aio.client import Client as Nats
 
 from turnstream.bus.connection import NatsOptions, domain_api, jetstream_api, open_connection
-from turnstream.client.feed.reader import Feed
+from turnstream.client.feed.reader import EventT, Feed
 from turnstream.client.following.follower import follow
 from turnstream.client.requests import RETRY_FOR_S, Requester, check_session_id
 from turnstream.client.serving import hosting
@@ -158,6 +158,22 @@ class Client:
         """Its limits, and what it has spent in this month, or in the `month` given as YYYY-MM."""
         return await self._requester.send(GetTenant(tenant=tenant, month=month), TenantInfo)
 
+    @overload
+    def feed(
+        self,
+        *,
+        durable: str | None = None,
+        types: Iterable[type[EventT]],
+        since: datetime | int | None = None,
+    ) -> Feed[EventT]: ...
+    @overload
+    def feed(
+        self,
+        *,
+        durable: str | None = None,
+        types: Iterable[str | type[LoggedEvent]] | None = None,
+        since: datetime | int | None = None,
+    ) -> Feed: ...
     def feed(
         self,
         *,

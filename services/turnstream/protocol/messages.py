@@ -5,7 +5,7 @@ import re
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from msgspec import field
 from msgspec.structs import asdict, replace
@@ -66,6 +66,7 @@ class Citation(Wire, frozen=True, kw_only=True):
 class TextContent(_Block, frozen=True, kw_only=True, tag="text"):
     """Text. `commentary` is what a model says about its work on the way to its answer."""
 
+    type: ClassVar[Literal["text"]]
     text: str
     citations: Annotated[list[Citation] | None, since(1)] = None
     commentary: Annotated[bool, since(1)] = False
@@ -75,6 +76,7 @@ class TextContent(_Block, frozen=True, kw_only=True, tag="text"):
 class ImageContent(_Block, frozen=True, kw_only=True, tag="image"):
     """An image, with `data` in base64."""
 
+    type: ClassVar[Literal["image"]]
     data: str
     mime_type: str
 
@@ -82,6 +84,7 @@ class ImageContent(_Block, frozen=True, kw_only=True, tag="image"):
 class ThinkingContent(_Block, frozen=True, kw_only=True, tag="thinking"):
     """Reasoning. The signature is opaque, and valid only for the model that made it."""
 
+    type: ClassVar[Literal["thinking"]]
     thinking: str
     thinking_signature: str | None = None
     redacted: bool = False
@@ -90,6 +93,7 @@ class ThinkingContent(_Block, frozen=True, kw_only=True, tag="thinking"):
 class ToolCall(_Block, frozen=True, kw_only=True, tag="toolCall"):
     """A call. If the model's arguments were no JSON object, `invalidArguments` quotes them and it is not run."""
 
+    type: ClassVar[Literal["toolCall"]]
     id: str
     name: str
     arguments: JsonObject
@@ -232,10 +236,12 @@ class _Message(Wire, frozen=True, kw_only=True, tag_field="role"):
 
     @property
     def role(self) -> str:
+        """Each subclass declares its own as a literal, so that a type checker tells messages apart by it."""
         return str(self.__struct_config__.tag)
 
 
 class UserMessage(_Message, frozen=True, kw_only=True, tag="user"):
+    role: ClassVar[Literal["user"]]
     content: list[Content]
     input_id: str
     actor: str | None = None
@@ -253,6 +259,7 @@ class AssistantMessage(_Message, frozen=True, kw_only=True, tag="assistant"):
     After one that is `paused`, the model goes on in the next turn.
     """
 
+    role: ClassVar[Literal["assistant"]]
     content: list[AssistantContent]
     api: str
     model: str
@@ -297,6 +304,7 @@ def with_parts(answer: AssistantMessage, parts: Iterable[AnswerPart]) -> Assista
 
 
 class ToolResultMessage(_Message, frozen=True, kw_only=True, tag="toolResult"):
+    role: ClassVar[Literal["toolResult"]]
     tool_call_id: str
     tool_name: str
     content: list[Content]
@@ -309,6 +317,7 @@ class ToolResultMessage(_Message, frozen=True, kw_only=True, tag="toolResult"):
 
 
 class BashExecutionMessage(_Message, frozen=True, kw_only=True, tag="bashExecution"):
+    role: ClassVar[Literal["bashExecution"]]
     command: str
     output: str
     cancelled: bool
@@ -318,11 +327,13 @@ class BashExecutionMessage(_Message, frozen=True, kw_only=True, tag="bashExecuti
 
 
 class CompactionSummaryMessage(_Message, frozen=True, kw_only=True, tag="compactionSummary"):
+    role: ClassVar[Literal["compactionSummary"]]
     summary: str
     tokens_before: int
 
 
 class BranchSummaryMessage(_Message, frozen=True, kw_only=True, tag="branchSummary"):
+    role: ClassVar[Literal["branchSummary"]]
     summary: str
 
 

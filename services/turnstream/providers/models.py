@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from turnstream.protocol.messages import ThinkingLevel
-from turnstream.settings import Settings
+from turnstream.settings import ListOf, Settings
 
 Api = Literal["anthropic-messages", "openai-chat", "openai-responses"]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
@@ -91,7 +91,7 @@ class Model(_Table):
     images: bool = True
     pdf: bool | None = None  # Unset, it is as `images`.
     stall_timeout_s: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 600
-    efforts: Annotated[tuple[Effort, ...], Field(min_length=1)] = ("low", "medium", "high")
+    efforts: Annotated[ListOf[Effort], Field(min_length=1)] = ("low", "medium", "high")
     thinking_mode: Literal["adaptive", "enabled"] | None = None
     max_tokens_field: Literal["max_completion_tokens", "max_tokens"] = "max_completion_tokens"
     temperature: _NotNegative | None = None
@@ -180,7 +180,7 @@ class Model(_Table):
         return nearest_effort(level, self.efforts) if self.reasoning else None
 
 
-def nearest_effort(level: ThinkingLevel, efforts: tuple[Effort, ...]) -> Effort | None:
+def nearest_effort(level: ThinkingLevel, efforts: Sequence[Effort]) -> Effort | None:
     if not efforts:
         return None
     if level == "off":

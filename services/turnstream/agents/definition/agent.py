@@ -25,7 +25,7 @@ from turnstream.protocol.subjects import Subjects
 from turnstream.protocol.tools import FINAL_RESULT, GuestDefinition, Tool
 from turnstream.protocol.wire import JsonObject, valid_text
 from turnstream.providers import AnyModel
-from turnstream.settings import Name, Seconds, Settings, repeated
+from turnstream.settings import ListOf, Name, Seconds, Settings, repeated
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
@@ -145,7 +145,7 @@ class Agent(Settings, Generic[OutputT]):
     tools: Tools = ()
     capabilities: Annotated[Sequence[Capability | McpServer], each(_as_capability)] = ()
     hooks: Annotated[Hooks | Sequence[Hooks], PlainValidator(_as_hooks)] = ()
-    subagents: tuple[Name, ...] = ()
+    subagents: ListOf[Name] = ()
     ask_user: bool = False
     client_tools: bool = False
     thinking_level: ThinkingLevel = "off"

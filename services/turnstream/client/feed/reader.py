@@ -6,12 +6,13 @@ from collections import deque
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Self, cast
+from typing import Generic, Self, cast
 
 import msgspec
 import nats.errors
 from nats.aio.msg import Msg
 from nats.js.api import DEFAULT_PREFIX
+from typing_extensions import TypeVar
 
 from turnstream.bus.pulls import Delivery, Puller
 from turnstream.chores import start_chore
@@ -28,10 +29,12 @@ LEASE_S = 15
 _BATCH = 32
 _FETCH_S = 2
 
+EventT = TypeVar("EventT", bound=AnyLoggedEvent, default=AnyLoggedEvent, covariant=True)
+
 _log = logging.getLogger(__name__)
 
 
-class Feed:
+class Feed(Generic[EventT]):
     """An async iterator of events. Each is acknowledged when the next is asked for, so a crash repeats it.
 
     Inside `async with`, leaving without an exception acknowledges the last one too.
@@ -61,10 +64,10 @@ class Feed:
         self._consumer_config: JsonObject = {}
         self._unacknowledged: deque[Msg] = deque()
         self._handling = False
-        self._reader: AsyncGenerator[AnyLoggedEvent, None] | None = None
+        self._reader: AsyncGenerator[EventT, None] | None = None
         self._in_block = False
 
-    def __aiter__(self) -> AsyncGenerator[AnyLoggedEvent, None]:
+    def __aiter__(self) -> AsyncGenerator[EventT, None]:
         if not self._in_block:
             return self._read()  # We keep no reference, so asyncio closes it when the caller leaves its loop.
         self._reader = self._reader or self._read()
@@ -81,7 +84,7 @@ class Feed:
             await self._reader.aclose()
         self._reader, self._in_block = None, False
 
-    async def _read(self) -> AsyncGenerator[AnyLoggedEvent, None]:
+    async def _read(self) -> AsyncGenerator[EventT, None]:
         nc, consumer = self._requester.nc, self._consumer
         self._consumer_config = await consumer.ensure(starting=True)
         puller = Puller(nc, self._jetstream_api, consumer.stream, consumer.name, self._unacknowledged.append)
@@ -93,7 +96,7 @@ class Feed:
                 while self._unacknowledged:
                     if event := await self._event(self._unacknowledged[0]):
                         self.hash, self._handling = (self._unacknowledged[0].headers or {}).get(HASH_HEADER), True
-                        yield event
+                        yield cast(EventT, event)
                     await self._acknowledge()
         finally:
             renewals.cancel()

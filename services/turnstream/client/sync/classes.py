@@ -1,6 +1,7 @@
 """The client without `await`. Its methods are made from those of the async classes, and so is `classes.pyi`."""
 
 import functools
+from types import GenericAlias
 
 from turnstream.client.client import Client, connect
 from turnstream.client.feed.reader import Feed
@@ -45,6 +46,7 @@ class SyncFeed(Blocking, wraps=Feed):
     """`Feed`, for `for` and `with`."""
 
     hash = _attribute("hash")
+    __class_getitem__ = classmethod(GenericAlias)
 
     def __iter__(self):
         return self._call("__aiter__")

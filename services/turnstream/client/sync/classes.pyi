@@ -2,12 +2,13 @@
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
-from typing import Any, Literal, Self, Unpack, overload
+from typing import Any, Generic, Literal, Self, Unpack, overload
 
 from msgspec import UnsetType
 from typing_extensions import TypeForm
 
 from turnstream.bus.connection import NatsOptions
+from turnstream.client.feed.reader import EventT
 from turnstream.client.serving.hosting import Guest
 from turnstream.client.session import ScheduleOptions, WriteOptions
 from turnstream.client.values import CancellationToken, Input, OutputT, RunControls, RunResult, SessionView
@@ -70,6 +71,11 @@ class SyncClient:
         self, tenant: str, *, max_runs: int | UnsetType | None = ..., monthly_cost: float | UnsetType | None = ...
     ) -> TenantInfo: ...
     def get_tenant(self, tenant: str, *, month: str | None = ...) -> TenantInfo: ...
+    @overload
+    def feed(
+        self, *, durable: str | None = ..., types: Iterable[type[EventT]], since: datetime | int | None = ...
+    ) -> SyncFeed[EventT]: ...
+    @overload
     def feed(
         self,
         *,
@@ -222,9 +228,9 @@ class SyncInputQueue:
     def follow_up(self, input: str | Input) -> replies.Queued: ...
     def clear(self) -> replies.Cleared: ...
 
-class SyncFeed:
+class SyncFeed(Generic[EventT]):
     hash: str | None
-    def __iter__(self) -> Generator[AnyLoggedEvent]: ...
+    def __iter__(self) -> Generator[EventT]: ...
     def __enter__(self) -> Self: ...
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None: ...
 

@@ -90,7 +90,7 @@ def first_form(model: Model) -> Form:
     return Form(
         max_tokens_field="max_tokens" if older_name and not chosen else model.max_tokens_field,
         thinking_mode=model.thinking_mode or ("adaptive" if adaptive else "enabled"),
-        efforts=model.efforts,
+        efforts=tuple(model.efforts),
         tools_need_no_effort=model.api == "openai-chat" and new_gpt and model.id.startswith("gpt-"),
         signs_calls=model.id.removeprefix("models/").startswith("gemini-"),
         phases=new_gpt,

@@ -1,0 +1,3 @@
+"""Messages and their content."""
+
+from turnstream.protocol.messages import *  # noqa: F403

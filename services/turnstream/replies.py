@@ -1,0 +1,3 @@
+"""What commands answer."""
+
+from turnstream.protocol.replies import *  # noqa: F403
