@@ -154,6 +154,31 @@ async def test_a_retried_model_call_leaves_one_answer(clients, model, version, a
     assert await chat.said() == [("user", "Go."), ("assistant", again)]
 
 
+@pytest.mark.parametrize("version", [SIX, SEVEN], ids=["6", "7.1"])
+async def test_a_resume_gives_the_answer_in_progress_and_the_one_queued_behind_it(clients, http, model, version):
+    first, second = await clients.chat(**version), await clients.chat(**version)
+    model.add(["Slow ", hold := Hold(), "answer."], "Next.")
+    first.call("sendMessage", {"text": "One."})
+    await first.shows("Slow ")
+    second.call("sendMessage", {"text": "Two."})
+    await second.shows("")
+    messages = await stored(http, version["route"])
+
+    chat = await clients.chat(**version, messages=messages, finished=True)
+    resumed = chat.call("resumeStream")
+    await until(chat.is_streaming)
+    hold.release()
+    await resumed
+
+    if version is SIX:
+        assert "data-stale" in [part["type"] for part in (await chat.call("look"))["messages"][-1]["parts"]]
+        await chat.call("resumeStream")
+    else:
+        assert [text for _, text in ui_texts(messages)] == ["One.", "Slow ", "Two.", ""]
+    in_order = ["One.", "Two.", "Slow answer."] if version is SIX else ["One.", "Slow answer.", "Two."]
+    assert [text for _, text in await chat.said()] == [*in_order, "Next."]
+
+
 async def test_stop_ends_the_answer_and_a_failure_is_the_clients_error(clients, http, model):
     chat = await clients.chat(**SIX)
     model.add(["Half ", Hold()], ModelError("final", "No credit."))

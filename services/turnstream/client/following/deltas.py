@@ -29,12 +29,9 @@ class Partials:
 
     async def fetch(self) -> JsonObject | None:
         try:
-            message = (await self._requester.request("get_state", {}, self._session_id)).get("partial")
+            return partial_in(await self._requester.request("get_state", {}, self._session_id))
         except CommandError:
             return None  # If the session is gone or the outage lasts, reading the log says so.
-        if not message:
-            return None
-        return {"type": "message_partial", "sessionId": self._session_id, "after": message["after"], "message": message}
 
     async def reaching(self, delta: DeltaId) -> JsonObject | None:
         """A partial that makes up for every delta before this one, if there is one to be had."""
@@ -85,6 +82,13 @@ class DeltaCursor:
             return []
         self._next = _next_delta(partial)
         return [partial]
+
+
+def partial_in(state: JsonObject) -> JsonObject | None:
+    """The `partial` of a reply to get_state, as a message_partial."""
+    if not (message := state.get("partial")):
+        return None
+    return {"type": "message_partial", "sessionId": state["sessionId"], "after": message["after"], "message": message}
 
 
 def _next_delta(partial: JsonObject) -> DeltaId:

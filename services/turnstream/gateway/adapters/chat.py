@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from turnstream.client import Client
+from turnstream.client.following.deltas import partial_in
 from turnstream.engine.validation import validate
 from turnstream.gateway.access.refusals import screened_refusals
 from turnstream.gateway.access.tokens import VIA_TOKEN
@@ -75,23 +76,40 @@ class Chat:
         self.transcript = Transcript()
         self._rewound_at = 0
         self._read_whole = False
+        self._partial: JsonObject | None = None
 
     @property
     def last(self) -> Exchange | None:
         return self.transcript.exchanges[-1] if self.transcript.exchanges else None
 
+    def waits_for_user(self, exchange: Exchange) -> bool:
+        """An approval that this user cannot answer is someone else's to decide."""
+        is_anothers = not self._user.may_approve and any(call.asks == "approval" for call in exchange.asking)
+        return exchange.is_paused() and not is_anothers
+
+    def reachable(self, exchanges: list[Exchange]) -> list[Exchange]:
+        """Those that the agent can get to by itself: none that is queued behind an answer that waits for the user."""
+        blocker = self._blocker()
+        return [one for one in exchanges if not (one.queued and blocker and self.waits_for_user(blocker))]
+
     async def read(self, wanted: Wanted) -> None:
         """Read the chat anew, back to the wanted input."""
         self.transcript, self._rewound_at = await self._read(wanted)
 
-    async def page(self, before: int | None = None) -> Page:
-        """The latest part of the chat, or the part that precedes another page."""
+    async def page(self, before: int | None = None, *, with_partial: bool = False) -> Page:
+        """The latest part of the chat, or the part that precedes another page.
+
+        `with_partial` adds the text that the model is still writing, which the log does not have.
+        """
         if not self._session_id:
             return Page([], None)
         through = min(self.transcript.seq, before - 1) if before else self.transcript.seq
         async with self._caller.read_slots.turn():
             tail = await read_page(self._caller.client, self._session_id, through)
-        return Page((await self._transcript_of(tail, [], through)).exchanges, tail.before)
+        transcript = await self._transcript_of(tail, [], through)
+        if with_partial and self._partial and not before:
+            transcript.apply(self._partial)
+        return Page(transcript.exchanges, tail.before)
 
     async def find(self, message_id: str) -> Exchange | None:
         if not (self.transcript.by_message(message_id) or self._read_whole):
@@ -266,8 +284,7 @@ class Chat:
         return current if current and current.is_paused() else None
 
     async def _make_way(self, blocker: Exchange) -> None:
-        # An approval that this user cannot answer is someone else's to decide, so the message waits behind it.
-        if self._user.may_approve or not any(call.asks == "approval" for call in blocker.asking):
+        if self.waits_for_user(blocker):
             await self.stop_run()
 
     async def _take_back(self, exchange: Exchange) -> int:
@@ -311,6 +328,7 @@ class Chat:
             tail = await read_tail(self._caller.client, self._session_id, state["seq"], wanted, oldest)
         transcript = await self._transcript_of(tail, state["inputIds"], state["seq"])
         transcript.seq, transcript.run_id = state["seq"], state.get("runId")
+        self._partial = partial_in(state)
         return transcript, tail.rewound_at
 
     async def _transcript_of(self, tail: Tail, queued_ids: list[str], seq: int) -> Transcript:

@@ -11,6 +11,8 @@ from turnstream.gateway.adapters.said import Attachment, Said, present
 from turnstream.protocol.messages import INCOMPLETE_WORDS
 from turnstream.protocol.wire import JsonObject
 
+_UNANSWERED: dict[str | None, str] = {"aborted": "The approval was cancelled.", "expired": "The approval expired."}
+
 
 @dataclass
 class Prose:
@@ -32,6 +34,11 @@ class Approval:
     @property
     def refused(self) -> bool:
         return self.decision not in (None, "approved")
+
+    @property
+    def explanation(self) -> str | None:
+        """The approver's reason, or what ended an approval that nobody answered."""
+        return self.reason or _UNANSWERED.get(self.decision)
 
 
 @dataclass

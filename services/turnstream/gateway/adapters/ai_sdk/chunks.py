@@ -9,9 +9,6 @@ from turnstream.gateway.adapters.said import present
 from turnstream.protocol.ai_sdk import PostedMessage
 from turnstream.protocol.wire import JsonObject
 
-STALE: JsonObject = {"type": "data-stale", "id": "stale", "data": True}
-"""Marks a copy of an answer that is cut off, or that holds withdrawn text. Resuming the stream replaces it."""
-
 _PROSE = {"text": "text", "thinking": "reasoning"}
 _INCOMPLETE_REASONS = {"length": "length", "refused": "content-filter"}
 _BY_SERVER = {"providerExecuted": True}
@@ -56,17 +53,12 @@ class Chunks:
 
     def finish(self) -> Iterator[JsonObject]:
         exchange = self._exchange
-        if exchange.ending and "output" in exchange.ending:
-            yield messages.output_part(exchange.ending["output"])
-        if exchange.incomplete:
-            yield messages.incomplete_part(exchange.incomplete)
+        yield from messages.ending_parts(exchange)
         yield from self._end_step()
         reason = {None: "tool-calls", "completed": "stop", "failed": "error"}.get(exchange.outcome, "other")
         if reason == "other":
             yield {"type": "abort"}
         yield {"type": "finish", "finishReason": _INCOMPLETE_REASONS.get(exchange.incomplete or "", reason)}
-        if reason == "error":  # It goes last, since the client reads no further.
-            yield {"type": "error", "errorText": exchange.error}
 
     def _spell(self, change: cursor.Change) -> Iterator[JsonObject]:
         match change:
@@ -111,7 +103,7 @@ class Chunks:
         if tells and self._approvals[approval.id] != (approved := not approval.refused):
             self._approvals[approval.id] = approved
             yield present(
-                type="tool-approval-response", approvalId=approval.id, approved=approved, reason=approval.reason
+                type="tool-approval-response", approvalId=approval.id, approved=approved, reason=approval.explanation
             )
 
     def _outcome(self, call: Call) -> Iterator[JsonObject]:
@@ -138,7 +130,7 @@ class Chunks:
             }
 
     def _withdraw(self) -> Iterator[JsonObject]:
-        yield {"type": "reset-step"} if self._version >= 7.1 else STALE
+        yield {"type": "reset-step"} if self._version >= 7.1 else messages.STALE
 
     def _begin_step(self) -> Iterator[JsonObject]:
         yield from self._end_step()

@@ -1,5 +1,6 @@
 """Exchanges as the UIMessages that `useChat` begins with."""
 
+from collections.abc import Collection
 from contextlib import suppress
 
 import msgspec
@@ -8,17 +9,19 @@ from turnstream.gateway.adapters.exchange import Call, Exchange, Result, Step
 from turnstream.gateway.adapters.said import Attachment, Said, present
 from turnstream.protocol.wire import JsonObject
 
+STALE: JsonObject = {"type": "data-stale", "id": "stale", "data": True}
+"""Marks a copy of an answer that has more to come, or that holds withdrawn text. Resuming the stream replaces it."""
 
-def ui_messages(exchanges: list[Exchange], version: float) -> list[JsonObject]:
+_NOT_COMPLETED: dict[str | None, str] = {"failed": "failed", "aborted": "stopped", "cleared": "stopped"}
+
+
+def ui_messages(exchanges: list[Exchange], version: float, stale_ids: Collection[str] = ()) -> list[JsonObject]:
     messages = []
     for exchange in exchanges:
         if exchange.spoken:
             messages.append({"id": exchange.said.id, "role": "user", "parts": user_parts(exchange.said)})
         parts = [part for step in exchange.shown_steps for part in _step_parts(exchange, step, version)]
-        if exchange.ending and "output" in exchange.ending:
-            parts.append(output_part(exchange.ending["output"]))
-        if exchange.incomplete:
-            parts.append(incomplete_part(exchange.incomplete))
+        parts += [STALE] if exchange.id in stale_ids else ending_parts(exchange)
         if parts:
             messages.append({"id": exchange.answer_id, "role": "assistant", "parts": parts})
     return messages
@@ -28,13 +31,15 @@ def user_parts(said: Said) -> list[JsonObject]:
     return [*map(_file_part, said.attachments), *([{"type": "text", "text": said.text}] if said.text else [])]
 
 
-def output_part(output: object) -> JsonObject:
-    return {"type": "data-output", "id": "output", "data": output}
-
-
-def incomplete_part(why: str) -> JsonObject:
-    """Unlike a finish reason, it stays with the message, and so is there after a reload."""
-    return {"type": "data-incomplete", "id": "incomplete", "data": why}
+def ending_parts(exchange: Exchange) -> list[JsonObject]:
+    """How the answer ended. Unlike a finish reason or an error, these stay with the message, also after a reload."""
+    ending = exchange.ending or {}
+    data = {"output": ending["output"]} if "output" in ending else {}
+    data |= present(
+        error=exchange.error if exchange.outcome == "failed" and not exchange.incomplete else None,
+        incomplete=exchange.incomplete or _NOT_COMPLETED.get(exchange.outcome),
+    )
+    return [{"type": f"data-{name}", "id": name, "data": value} for name, value in data.items()]
 
 
 def source_parts(step: Step) -> list[JsonObject]:
@@ -76,7 +81,7 @@ def _step_parts(exchange: Exchange, step: Step, version: float) -> list[JsonObje
     parts: list[JsonObject] = []
     for block in step.blocks:
         if isinstance(block, Call):
-            parts.append(_tool_part(block))
+            parts += [_tool_part(block)] if block.done else []
         elif block.text:
             parts.append({"type": "text" if block.kind == "text" else "reasoning", "text": block.text, "state": "done"})
     parts += source_parts(step) if step.state == "done" else []
@@ -95,7 +100,7 @@ def _tool_part(call: Call) -> JsonObject:
     if approval and not approval.decision:
         return part | {"state": "approval-requested", "approval": present(id=approval.id, requestReason=approval.why)}
     if approval and approval.refused:
-        denial = present(id=approval.id, approved=False, reason=approval.reason)
+        denial = present(id=approval.id, approved=False, reason=approval.explanation)
         return part | {"state": "output-denied", "approval": denial}
     if result and result.is_error:
         return part | {"state": "output-error", "errorText": error_of(result)}

@@ -8,8 +8,8 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from turnstream.gateway.adapters.ai_sdk import requests
-from turnstream.gateway.adapters.ai_sdk.chunks import STALE, Chunks
-from turnstream.gateway.adapters.ai_sdk.messages import ui_messages
+from turnstream.gateway.adapters.ai_sdk.chunks import Chunks
+from turnstream.gateway.adapters.ai_sdk.messages import STALE, ui_messages
 from turnstream.gateway.adapters.chat import Caller, Chat
 from turnstream.gateway.adapters.exchange import Exchange
 from turnstream.gateway.adapters.reading import EARLIER_HEADER, page_cursor
@@ -30,6 +30,8 @@ class AiSdk:
 
     def __init__(self, gateway: Gateway, version: float) -> None:
         self._gateway, self._version = gateway, version
+        # Whether a resumed stream may hold several answers, each of which replaces the client's copy wherever it is.
+        self._takes_several = version >= 7.1
 
     def routes(self, base: str) -> list[Route]:
         return [
@@ -62,22 +64,32 @@ class AiSdk:
                 exchange = await chat.say(said, requests.client_tools(posted), requests.redo_of(posted))
         if not exchange:
             raise CommandError("invalid_request", "The last message is no answer of this chat. Send a user's message.")
-        return self._stream(caller, chat, exchange, continued, make_way=True)
+        return self._stream(caller, chat, [exchange], continued, make_way=True)
 
     async def _resume(self, request: Request, caller: Caller) -> Response:
         async with self._gateway.while_wanted(request, caller):
             chat = await caller.open(request.path_params["chat"])
-        wants_finished = request.query_params.get("finished") == "true"
-        if not chat.last or (chat.last.ending and not wants_finished):
+        exchanges = chat.reachable(chat.transcript.exchanges)
+        unfinished = [one for one in exchanges if not one.ending]
+        if request.query_params.get("finished") != "true":
+            exchanges = unfinished
+        elif self._takes_several:  # Any answer of the last run may have ended while the client was away.
+            exchanges = [one for one in exchanges if one.steps or one.outcome != "completed"]
+        else:
+            exchanges = unfinished or exchanges[-1:]
+        if not exchanges:
             return Response(status_code=204, headers={"Cache-Control": "no-store"})
-        return self._stream(caller, chat, chat.last, None, make_way=False)
+        return self._stream(caller, chat, exchanges, None, make_way=False)
 
     async def _messages(self, request: Request, caller: Caller) -> Response:
+        several = self._takes_several
         async with self._gateway.while_wanted(request, caller):
             chat = await caller.open(request.path_params["chat"])
-            page = await chat.page(page_cursor(request.query_params.get("before")))
+            page = await chat.page(page_cursor(request.query_params.get("before")), with_partial=several)
+        exchanges = chat.reachable(page.exchanges) if several else []
+        stale_ids = {one.id for one in exchanges if not (one.ending or one.is_paused(beside_other_waits=False))}
         headers = {EARLIER_HEADER: str(page.before)} if page.before else None
-        return reply(ui_messages(page.exchanges, self._version), headers=headers)
+        return reply(ui_messages(page.exchanges, self._version, stale_ids), headers=headers)
 
     async def _stop(self, request: Request, caller: Caller) -> Response:
         async with self._gateway.while_wanted(request, caller):
@@ -85,25 +97,36 @@ class AiSdk:
         return reply({})
 
     def _stream(
-        self, caller: Caller, chat: Chat, exchange: Exchange, posted: PostedMessage | None, make_way: bool
+        self, caller: Caller, chat: Chat, exchanges: list[Exchange], posted: PostedMessage | None, make_way: bool
     ) -> Response:
-        chunks = Chunks(exchange, self._version, posted)
-        first = _frames(chunks.start())
+        sent = exchanges if self._takes_several else exchanges[:1]
 
         async def events() -> AsyncGenerator[bytes, None]:
-            yield first
-            # The SDK's helpers send an approval only once the other calls of its step have ended.
-            async with aclosing(chat.follow(exchange, make_way=make_way, beside_other_waits=False)) as changes:
-                async for _ in changes:
-                    yield _frames(chunks.advance())
-            yield _frames(chunks.finish()) + _DONE
+            for exchange in sent:
+                chunks = Chunks(exchange, self._version, posted)
+                yield _frames(chunks.start())
+                # The SDK's helpers send an approval only once the other calls of its step have ended.
+                async with aclosing(chat.follow(exchange, make_way=make_way, beside_other_waits=False)) as changes:
+                    async for _ in changes:
+                        yield _frames(chunks.advance())
+                # If there is more than this stream can hold, the mark has the client ask again.
+                more = [STALE] if len(sent) < len(exchanges) and exchange.ending else []
+                yield _frames([*more, *chunks.finish()])
+                if not exchange.ending and chat.waits_for_user(exchange):
+                    break
+            # An error goes last, since the client reads no further.
+            yield _frames([_error(exchange.error)] if exchange.outcome == "failed" else []) + _DONE
 
         return AnswerStream(self._gateway, caller, events(), _cut_short, _HEADERS)
 
 
 def _cut_short(error: CommandError) -> bytes:
     stale = [STALE] if error.code == "unavailable" else []
-    return _frames([*stale, {"type": "error", "errorText": error.message}])
+    return _frames([*stale, _error(error.message)])
+
+
+def _error(text: str) -> JsonObject:
+    return {"type": "error", "errorText": text}
 
 
 def _frames(chunks: Iterable[JsonObject]) -> bytes:
