@@ -1,97 +1,82 @@
 import { useChat } from "@ai-sdk/react";
-import { DefaultChatTransport, isToolUIPart, lastAssistantMessageIsCompleteWithApprovalResponses } from "ai";
-import { useRef, useState } from "react";
+import { useEffect, useRef, useState, useSyncExternalStore } from "react";
 import { createRoot } from "react-dom/client";
+import { Conversation, isUnfinished } from "./conversation.js";
+import { Parts } from "./parts.jsx";
 
-// The chat's id is in the address, so a reload comes back to the same chat.
-location.hash ||= crypto.randomUUID();
-const id = location.hash.slice(1);
+function Page({ id }) {
+  const [conversation] = useState(() => new Conversation(id));
+  const { messages, status } = useChat({ chat: conversation.chat });
+  const state = useSyncExternalStore(conversation.subscribe, () => conversation.state);
+  useEffect(() => {
+    conversation.refresh();
+    return () => void conversation.close();
+  }, [conversation]);
 
-const login = async () => (await fetch("/token", { method: "POST" })).json();
-const headers = async () => ({ Authorization: `Bearer ${(await login()).token}` });
-const { api } = await login();
+  const log = useRef();
+  const busy = status === "submitted" || status === "streaming";
+  const unsent = state.unsent.filter((one) => !messages.some((message) => message.id === one.id));
 
-async function loadPage(before) {
-  const response = await fetch(`${api}/${id}/messages${before ? `?before=${before}` : ""}`, { headers: await headers() });
-  return { messages: await response.json(), before: response.headers.get("Turnstream-Before") };
-}
-const latest = await loadPage();
-
-const transport = new DefaultChatTransport({
-  api,
-  headers,
-  // With finished=true, an answer that ended while the page was away is sent too.
-  prepareReconnectToStreamRequest: () => ({ api: `${api}/${id}/stream?finished=true` }),
-});
-
-function Chat() {
-  const cutOff = useRef(false);
-  const chat = useChat({
-    id,
-    transport,
-    messages: latest.messages,
-    resume: true,
-    sendAutomaticallyWhen: lastAssistantMessageIsCompleteWithApprovalResponses,
-    // If a gateway stops or dies in the middle of an answer, ask for the answer again until it has come.
-    onError: () => cutOff.current && setTimeout(chat.resumeStream, 1000),
-    onFinish({ isDisconnect, message }) {
-      cutOff.current = isDisconnect || message.parts.some((part) => part.type === "data-stale");
-      if (cutOff.current) setTimeout(chat.resumeStream, 1000);
-    },
-  });
-  const busy = chat.status === "submitted" || chat.status === "streaming";
-
-  const [before, setBefore] = useState(latest.before);
-  async function showEarlier() {
-    setBefore(null);
-    const page = await loadPage(before);
-    chat.setMessages((messages) => [...page.messages, ...messages]);
-    setBefore(page.before);
-  }
-
-  function send(event) {
+  async function send(event) {
     event.preventDefault();
-    chat.sendMessage({ text: event.target.message.value });
-    event.target.reset();
+    const form = event.target;
+    const text = form.message.value.trim();
+    if (!text && !form.files.files.length) return;
+    await conversation.write(text, form.files.files);
+    form.reset();
+    log.current.scrollTop = 0; // The log is laid out from its end.
   }
-
-  // chat.stop() would only close the connection, and the agent would go on.
-  const stop = async () => fetch(`${api}/${id}/stop`, { method: "POST", headers: await headers() });
 
   return (
     <>
-      {before && <button onClick={showEarlier}>Earlier messages</button>}
-      {chat.messages.map((message) => (
-        <article key={message.id} className={message.role}>
-          {message.parts.map((part, at) => (
-            <Part key={at} part={part} decide={chat.addToolApprovalResponse} />
+      <div className="log" role="log" aria-label="Chat" aria-busy={busy} tabIndex={0} ref={log}>
+        <div>
+          {!state.loaded && !state.trouble && <p>Loading…</p>}
+          {state.before && <button onClick={conversation.showEarlier}>Earlier messages</button>}
+          {messages.map((message) => (
+            <article key={message.id} className={message.role}>
+              <Parts parts={message.parts} conversation={conversation} />
+            </article>
           ))}
-        </article>
-      ))}
-      {chat.error && <p role="alert">{chat.error.message}</p>}
+          {unsent.map((message) => (
+            <article key={message.id} className="user">
+              <Parts parts={message.parts} />
+              <p className="mark">
+                Not sent. <button disabled={busy} onClick={() => conversation.send(message)}>Resend</button>{" "}
+                <button onClick={() => conversation.discard(message)}>Discard</button>
+              </p>
+            </article>
+          ))}
+        </div>
+      </div>
+      {state.notice && <p role="alert">{state.notice}</p>}
+      {state.trouble && (
+        <p role="alert">
+          {state.loaded ? "The chat may be out of date." : "The chat could not be loaded."} {state.trouble}{" "}
+          <button onClick={conversation.refresh}>Try again</button>
+        </p>
+      )}
       <form onSubmit={send}>
-        <input name="message" aria-label="Message" placeholder='call refund {"order": 7}' autoComplete="off" required />
-        <button disabled={busy}>Send</button>
-        <button type="button" disabled={!busy} onClick={stop}>Stop</button>
+        <input name="message" aria-label="Message" placeholder='call refund {"order": 7}' autoComplete="off" />
+        <input name="files" aria-label="Files" type="file" multiple />
+        <button disabled={busy || !state.loaded}>Send</button>
+        <button type="button" disabled={!busy && !messages.some(isUnfinished)} onClick={conversation.stop}>Stop</button>
       </form>
     </>
   );
 }
 
-function Part({ part, decide }) {
-  if (part.type === "text") return <div>{part.text}</div>;
-  if (!isToolUIPart(part)) return null;
-  return (
-    <div>
-      <code>{part.type.slice("tool-".length)} {JSON.stringify(part.input)}: {part.state}</code>{" "}
-      {part.state === "approval-requested" && (
-        <>
-          <button onClick={() => decide({ id: part.approval.id, approved: true })}>Approve</button>{" "}
-          <button onClick={() => decide({ id: part.approval.id, approved: false })}>Deny</button>
-        </>
-      )}
-    </div>
-  );
+// The chat's id is in the address, so a reload or a link comes back to the same chat.
+function chatId() {
+  if (!location.hash) history.replaceState(null, "", `#${crypto.randomUUID()}`);
+  try {
+    return decodeURIComponent(location.hash.slice(1));
+  } catch {
+    return location.hash.slice(1); // It has a % that stands for itself.
+  }
 }
 
-createRoot(document.querySelector("main")).render(<Chat />);
+const root = createRoot(document.querySelector("main"));
+const show = () => root.render(<Page key={chatId()} id={chatId()} />);
+addEventListener("hashchange", show);
+show();

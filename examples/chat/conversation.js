@@ -1,0 +1,174 @@
+// Everything that talks to the gateway. The server's copy of the chat is the true one: after each request, and after
+// any failure, the page loads it again, and follows each answer that is still under way.
+import { Chat } from "@ai-sdk/react";
+import { DefaultChatTransport, convertFileListToFileUIParts, generateId } from "ai";
+
+const MAX_PAUSE_MS = 5000;
+
+/** The gateway marks each copy of an answer that has more to come. */
+export const isUnfinished = (message) => message.parts.some((part) => part.type === "data-stale");
+
+async function fetchOk(url, init) {
+  const response = await fetch(url, init);
+  if (!response.ok) throw new Error((await response.text()) || `The server replied with ${response.status}.`);
+  return response;
+}
+
+/** A request to a route of the agent, with a fresh token. */
+async function request(path, init = {}) {
+  const { api, token } = await (await fetchOk("/token", { method: "POST" })).json();
+  const headers = new Headers(init.headers);
+  headers.set("Authorization", `Bearer ${token}`);
+  return fetchOk(api + path, { ...init, headers });
+}
+
+const explain = (error) => (error instanceof TypeError ? "The server cannot be reached." : error.message);
+
+export class Conversation {
+  #path;
+  #listeners = new Set();
+  #turn = 0; // Each action takes a new turn, which ends the loading and following that the last one began.
+  #accepted = 0; // How many posts the gateway has accepted.
+
+  constructor(id) {
+    this.#path = `/${encodeURIComponent(id)}`;
+    const transport = new DefaultChatTransport({
+      api: "",
+      prepareReconnectToStreamRequest: () => ({ api: `${this.#path}/stream` }),
+      // The server has the history, so only the message that is new, or that holds a decision, is posted.
+      prepareSendMessagesRequest: ({ messages, messageId }) => ({
+        body: { id, messages: [messages.find((message) => message.id === messageId) ?? messages.at(-1)] },
+      }),
+      fetch: async (path, init) => {
+        const response = await request(path, init);
+        if (init.method === "POST") {
+          this.#accepted += 1;
+          this.discard(this.chat.lastMessage);
+        }
+        return response;
+      },
+    });
+    this.chat = new Chat({ id, transport });
+    // `trouble` is why the chat is not up to date, and `notice` is why the user's last action failed.
+    const unsent = JSON.parse(sessionStorage.getItem(this.#path) ?? "[]");
+    this.state = { loaded: false, before: null, unsent, trouble: null, notice: null };
+  }
+
+  subscribe = (listener) => {
+    this.#listeners.add(listener);
+    return () => this.#listeners.delete(listener);
+  };
+
+  /** Load the chat and follow its answers, until nothing more is to come. */
+  refresh = async () => {
+    const turn = await this.close();
+    for (let pause = 250; turn === this.#turn; ) {
+      try {
+        const page = await this.#load();
+        if (turn !== this.#turn) return;
+        this.#show(page);
+        if (!page.messages.some(isUnfinished)) return;
+        await this.chat.resumeStream();
+        if (this.chat.error && this.chat.messages.some(isUnfinished)) throw this.chat.error;
+        pause = 250;
+      } catch (error) {
+        if (turn === this.#turn) this.#set({ trouble: explain(error) });
+        pause = Math.min(2 * pause, MAX_PAUSE_MS);
+      }
+      await new Promise((done) => setTimeout(done, pause));
+    }
+  };
+
+  /** Stop listening. The agent goes on. */
+  close = async () => {
+    const turn = ++this.#turn;
+    await this.chat.stop();
+    return turn;
+  };
+
+  write = async (text, files) => {
+    const parts = [...(await convertFileListToFileUIParts(files)), ...(text ? [{ type: "text", text }] : [])];
+    const message = { id: generateId(), role: "user", parts };
+    this.#keepUnsent([...this.state.unsent, message]);
+    this.send(message);
+  };
+
+  /** A message keeps its id, so it is answered once however often it is sent. */
+  send = (message) =>
+    this.#post("Your message was not sent.", async (wasAccepted) => {
+      await this.chat.sendMessage(message);
+      if (!wasAccepted()) this.chat.messages = this.chat.messages.filter(({ id }) => id !== message.id);
+    });
+
+  /** Take a message off the list of those that were not sent. */
+  discard = (message) => {
+    this.#keepUnsent(this.state.unsent.filter(({ id }) => id !== message.id));
+    this.#set({ notice: null });
+  };
+
+  decide = (id, approved) =>
+    this.#post("Your decision was not sent.", async (wasAccepted) => {
+      const undecided = this.chat.messages;
+      await this.chat.addToolApprovalResponse({ id, approved });
+      await this.chat.sendMessage();
+      if (!wasAccepted()) this.chat.messages = undecided;
+    });
+
+  stop = () => this.#ask("The answer was not stopped.", () => request(`${this.#path}/stop`, { method: "POST" }));
+
+  showEarlier = () =>
+    this.#ask("The earlier messages were not loaded.", async () => {
+      const asked = this.state.before;
+      const { messages, before } = await this.#load(`?before=${asked}`);
+      if (asked !== this.state.before) return; // A second click was quicker.
+      this.chat.messages = [...messages, ...this.chat.messages];
+      this.#set({ before });
+    });
+
+  /** An action that is one plain request. */
+  async #ask(failure, action) {
+    this.#set({ notice: null });
+    await action().catch((error) => this.#set({ notice: `${failure} ${explain(error)}` }));
+  }
+
+  /** An action to which the gateway replies with an answer. */
+  async #post(failure, action) {
+    const turn = await this.close();
+    const accepted = this.#accepted;
+    const wasAccepted = () => this.#accepted > accepted;
+    this.#set({ notice: null, trouble: null });
+    await action(wasAccepted);
+    if (turn !== this.#turn) return;
+    if (!wasAccepted() && this.chat.error) this.#set({ notice: `${failure} ${explain(this.chat.error)}` });
+    await this.refresh();
+  }
+
+  async #load(query = "") {
+    const response = await request(`${this.#path}/messages${query}`);
+    return { messages: await response.json(), before: response.headers.get("Turnstream-Before") };
+  }
+
+  #show({ messages, before }) {
+    // Earlier pages stay, if they join on to this one.
+    const at = this.chat.messages.findIndex(({ id }) => id === messages[0]?.id);
+    const earlier = before && at > 0 ? this.chat.messages.slice(0, at) : [];
+    this.chat.messages = [...earlier, ...messages];
+    this.#set({ loaded: true, trouble: null, before: earlier.length ? this.state.before : before });
+    // If only the reply to a message was lost, the server has the message.
+    this.state.unsent.filter((one) => messages.some(({ id }) => id === one.id)).forEach(this.discard);
+  }
+
+  #keepUnsent(unsent) {
+    this.#set({ unsent });
+    try {
+      sessionStorage.setItem(this.#path, JSON.stringify(unsent));
+    } catch {
+      // Large files do not fit. They can still be sent again, until the page is reloaded.
+    }
+  }
+
+  #set(changes) {
+    this.state = { ...this.state, ...changes };
+    for (const listener of this.#listeners) listener();
+  }
+}

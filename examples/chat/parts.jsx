@@ -1,0 +1,63 @@
+// How each part of a message is shown. To show another type of part, add it to PARTS.
+import { getToolName, isToolUIPart } from "ai";
+
+const INCOMPLETE = {
+  stopped: "This answer was stopped.",
+  failed: "This answer failed.",
+  length: "This answer was cut off, because it was too long.",
+  refused: "The model refused to go on.",
+  empty: "The model gave no answer.",
+};
+
+const CALL_STATES = {
+  "input-streaming": "Preparing",
+  "input-available": "Running",
+  "approval-requested": "Needs your approval",
+  "approval-responded": "Decided",
+  "output-available": "Done",
+  "output-error": "Failed",
+  "output-denied": "Not run",
+};
+
+const PARTS = {
+  text: ({ part }) => <p>{part.text}</p>,
+  file: ({ part }) =>
+    part.mediaType.startsWith("image/") ? (
+      <img src={part.url} alt={part.filename ?? "An attached image"} />
+    ) : (
+      <a className="chip" href={part.url} download={part.filename ?? "file"}>{part.filename ?? "File"}</a>
+    ),
+  "source-url": ({ part }) => (
+    <a className="chip" href={part.url} target="_blank" rel="noreferrer">Source: {part.title ?? part.url}</a>
+  ),
+  "source-document": ({ part }) => <span className="chip">Source: {part.title}</span>,
+  "steering-message": ({ part }) => <blockquote><Parts parts={part.parts} /></blockquote>,
+  "data-error": ({ part }) => <p className="mark">{part.data}</p>,
+  "data-incomplete": ({ part }) => <p className="mark">{INCOMPLETE[part.data] ?? "This answer is not complete."}</p>,
+  "data-stale": () => <p className="more" role="img" aria-label="More is to come" />,
+};
+
+export function Parts({ parts, conversation }) {
+  return parts.map((part, at) => {
+    const Part = isToolUIPart(part) ? Call : PARTS[part.type];
+    return Part && <Part key={at} part={part} conversation={conversation} />;
+  });
+}
+
+function Call({ part, conversation }) {
+  const { state, approval } = part;
+  const asks = state === "approval-requested";
+  const why = asks ? approval.requestReason : approval?.reason;
+  return (
+    <div className="call">
+      <code>{getToolName(part)} {JSON.stringify(part.input)}</code> <b>{CALL_STATES[state]}</b>
+      {why && <p>{why}</p>}
+      {asks && (
+        <p>
+          <button onClick={() => conversation.decide(approval.id, true)}>Approve</button>{" "}
+          <button onClick={() => conversation.decide(approval.id, false)}>Deny</button>
+        </p>
+      )}
+    </div>
+  );
+}
