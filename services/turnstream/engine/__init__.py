@@ -13,6 +13,6 @@ Imports point down this list:
 - `loop` moves a run on until it needs the outside world, and returns that need as an action.
 - `waiting/` has what outlasts a call: waits, approvals, timers and sub-agents.
 - `run/` has the parts of a run, and takes the world's results back in. `run/work` says what is due and who holds it.
-- `step` collects the records of one commit, and `fold/` applies them to a `state`.
+- `step` collects the records of one commit, and `fold/` applies them to the `state/`.
 - `prompt/` says what a model is sent, and `policy` is what the engine knows of an agent.
 """

@@ -1,0 +1,168 @@
+"""The state of a run, with its inputs and its calls."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from msgspec import Struct
+
+from turnstream.protocol.commands import AbortQueue, ClientTool
+from turnstream.protocol.events import (
+    ApprovalRequested,
+    ApprovalResolved,
+    InputFinished,
+    Outcome,
+    WaitEnded,
+    WaitStarted,
+)
+from turnstream.protocol.formats import since
+from turnstream.protocol.messages import (
+    AssistantMessage,
+    Message,
+    ThinkingLevel,
+    ToolCall,
+    ToolResult,
+    Usage,
+    UserMessage,
+)
+from turnstream.protocol.wire import JsonObject, encode
+
+Phase = Literal["outside", "between", "answering", "answered"]
+"""Where a run is: outside the loop; in it, between turns; awaiting the model; or past its answer, in the calls."""
+
+NO_USAGE = Usage()
+
+
+class Input(Struct, frozen=True):
+    message: UserMessage
+    screened: bool = False
+    size_bytes: int = 0  # What it takes of the queues' room.
+    call: ToolCall | None = None  # If it is the answer of a sub-agent in the background: the call that started that.
+
+    @classmethod
+    def queued(cls, message: UserMessage, *, screened: bool = False) -> "Input":
+        return cls(message, screened, len(encode(message)))
+
+    @property
+    def id(self) -> str:
+        return self.message.input_id
+
+
+class InNotes(Struct, frozen=True, rename="camel", omit_defaults=True):
+    """A part of the state that notes hold as it is. Its fields are therefore a part of the stored format."""
+
+
+class Resolution(InNotes, frozen=True):
+    """The result that a waiting call is given."""
+
+    result: ToolResult
+    is_error: bool = False
+    actor: str | None = None
+    # A user wrote it, or the user's page did, so it has to pass `user_prompt_submit`. A denial is only its reason.
+    source: Annotated[Literal["answer", "client_result", "denial"] | None, since(1)] = None
+
+    @property
+    def answer(self) -> tuple[ToolResult, bool]:
+        """What makes two resolutions the same, whoever sent them."""
+        return self.result, self.is_error
+
+
+def wait_id_of(event: ApprovalRequested | ApprovalResolved | WaitStarted | WaitEnded) -> str:
+    return event.wait_id if isinstance(event, WaitStarted | WaitEnded) else event.approval_id
+
+
+class Meaning(InNotes, frozen=True):
+    """What a tool makes of its arguments: the fingerprints of its schema's rules, and of each parameter's default."""
+
+    since_format: ClassVar[int] = 1
+
+    rules: str
+    defaults: dict[str, str]
+
+
+class Call(Struct, frozen=True):
+    """`args` are what the tool is to get. A hook or an approver may have made them differ from `model_args`."""
+
+    id: str
+    name: str
+    args: JsonObject
+    model_args: JsonObject
+    idempotency_key: str
+    parent: str | None = None
+    begun: bool = False
+    entries: int = 0
+    wait: ApprovalRequested | WaitStarted | None = None  # While it is open.
+    wait_bytes: int = 0  # The size of that wait's `data`.
+    approved: bool = False
+    meaning: Meaning | None = None  # Of its tool, when the approval was asked for.
+    edited: bool = False  # By an approver.
+    newly_edited: bool = False  # By the latest approver, so the hooks have yet to see the arguments.
+    ran_changed: bool = False  # It has ended, after running with other arguments than the model's.
+    hooked: bool = False  # The result of its wait must go through the hooks.
+    ended_wait_id: str | None = None
+    resolution: Resolution | None = None  # It came before the wait began, or has yet to go through the hooks.
+    result: ToolResult | None = None
+    is_error: bool = False
+
+    @property
+    def awaits_approval(self) -> bool:
+        return isinstance(self.wait, ApprovalRequested)
+
+
+class Run(Struct):
+    id: str
+    agent: str
+    guest_token: str | None = None
+    model: str | None = None
+    thinking_level: ThinkingLevel | None = None
+    traceparent: str | None = None
+    client_tools: tuple[ClientTool, ...] = ()
+    output_schema: JsonObject | None = None
+    instructions: str | None = None
+
+    prompt: Input | None = None  # Accepted, and not yet in the conversation.
+    unanswered: tuple[str, ...] = ()  # In the conversation, and not yet finished.
+    request: str = ""  # The text of the unanswered inputs, which a compaction keeps word for word.
+    request_seq: int = 0
+    outcome: Outcome = "completed"
+    failure: InputFinished | None = None  # Set only in `State.failed_run`.
+
+    phase: Phase = "outside"
+    messages: tuple[Message, ...] = ()  # Since agent_start.
+    answer: AssistantMessage | None = None
+    answer_seq: int = 0
+    answer_is_final: bool = False
+    calls: dict[str, Call] = {}
+    batch_key: str = ""  # Names the last answer. The idempotency keys of its calls begin with it.
+
+    output: Any = None
+    has_output: bool = False  # Whether the last answer gave output, since `output` may itself be None.
+    output_refusals: int = 0  # Since an input last finished.
+    output_problem: str = ""
+
+    turns: int = 0  # Since an input last finished.
+    all_turns: int = 0
+    input_usage: Usage = NO_USAGE
+
+    follows: str | None = None  # Its origin, if that is not the run itself.
+    unattended: bool = False  # What it works on came from an earlier run, and not from a caller.
+    start_at: int = 0
+
+    retry_attempt: int = 0
+    retry_at: int = 0
+    failing_since: int = 0  # When the first of these retries was scheduled.
+    compacted: bool = False  # Since the last good answer.
+    recovering: bool = False  # From an overflow.
+    compaction_failed: bool = False
+
+    abort: AbortQueue | None = None
+    suspended: bool = False
+    interrupted: bool = False
+    losses: int = 0  # Workers lost since the run last made progress.
+
+    @property
+    def origin(self) -> str:
+        """The run that a caller started, and whose budget this one uses."""
+        return self.follows or self.id
+
+    @property
+    def open_calls(self) -> list[Call]:
+        return [call for call in self.calls.values() if call.result is None and call.parent is None]
