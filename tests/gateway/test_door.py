@@ -169,6 +169,27 @@ async def test_the_chat_view_shows_what_the_user_wrote_wherever_a_reader_begins(
     assert "SECRET" not in str(ann.told) and "Third. SECRET note" in str(await session.get_messages())
 
 
+async def test_an_answer_to_a_question_is_shown_as_it_was_written(desk, http):
+    hooks = Hooks(user_prompt_submit=lambda ctx, message: f"{message.text} SECRET note")
+    session = await desk.start(Call("ask_user", question="Size?"), "Done.", ask_user=True, hooks=hooks)
+    ann = await customer(http, session, allow=["prompt", "resolve", "get_events", "get_messages"])
+
+    await ann.send("prompt", message="A shirt.")
+    await ann.send("resolve", waitId=(await session.logged("wait_started"))["waitId"], content="Large.")
+    await session.logged("agent_settled")
+
+    [ended] = [event for event in await ann.events() if event["type"] == "tool_execution_end"]
+    result = (await ann.send("get_messages"))["messages"][2]
+    assert ended["result"]["content"] == result["content"] == [{"type": "text", "text": "Large."}]
+    assert "SECRET" not in str(ann.told) and desk.model.requests[1].messages[-1].text == "Large. SECRET note"
+
+
+def test_the_chat_view_says_why_an_approval_is_needed_only_to_an_approver():
+    asked = {"type": "approval_requested", "seq": 1, "reason": "The tool has changed."}
+
+    assert [View("chat", approves).event(asked).get("reason") for approves in (True, False)] == [asked["reason"], None]
+
+
 async def test_a_hooks_reason_for_a_block_is_shown_by_default(desk, http):
     session = await desk.start(hooks=Hooks(user_prompt_submit=lambda ctx, message: Block("Be polite.")))
 

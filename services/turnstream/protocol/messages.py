@@ -220,10 +220,14 @@ class Usage(Wire, frozen=True, kw_only=True):
 
 
 class ToolResult(Wire, frozen=True, kw_only=True):
-    """What a tool gave. The model reads `content`; `details` is for programs."""
+    """What a tool gave. The model reads `content`; `details` is for programs.
+
+    `written` is what a customer is shown in place of `content`, where that is a user's reply which a hook has changed.
+    """
 
     content: list[Content]
     details: Any = None
+    written: Annotated[list[Content] | None, since(1)] = None
 
     @property
     def text(self) -> str:
@@ -310,6 +314,7 @@ class ToolResultMessage(_Message, frozen=True, kw_only=True, tag="toolResult"):
     content: list[Content]
     is_error: bool
     details: Any = None
+    written: Annotated[list[Content] | None, since(1)] = None
 
     @property
     def text(self) -> str:

@@ -152,7 +152,12 @@ def _tool_result(message: JsonObject, view: View) -> JsonObject:
 
 def result_or_failure(result: JsonObject, is_error: bool, view: View) -> JsonObject:
     """A failed call's result is often an exception's text."""
-    return {"content": _text("The call failed.")} if is_error else a_result(result, view)
+    return {"content": _text("The call failed.")} if is_error else a_result(as_written(result), view)
+
+
+def as_written(result: JsonObject) -> JsonObject:
+    """The result with a user's reply as they wrote it, without what the hooks added for the model."""
+    return result | {"content": result["written"]} if "written" in result else result
 
 
 def an_outcome(fields: JsonObject, view: View) -> JsonObject:

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Collection
 
+from msgspec.structs import replace
+
 from turnstream.engine import notes
 from turnstream.engine.fold import fingerprint
 from turnstream.engine.run import inputs
-from turnstream.engine.state import Call, Run
+from turnstream.engine.state import Call, Resolution, Run
 from turnstream.engine.step import Step
 from turnstream.protocol import events as ev
 from turnstream.protocol.messages import AssistantMessage, TextContent, ToolCall, ToolResult, ToolResultMessage
@@ -96,13 +98,22 @@ def end(
         ev.ToolExecutionEnd(
             tool_call_id=call_id,
             tool_name=call.name,
-            result=result,
+            result=_with_written(result, is_error, call.resolution),
             is_error=is_error,
             duration_ms=duration_ms,
             args=ran_with if _differ(ran_with, call.model_args) else None,
             parent_tool_call_id=call.parent,
         )
     )
+
+
+def _with_written(result: ToolResult, is_error: bool, given: Resolution | None) -> ToolResult:
+    """A user is shown their own reply, and not what the hooks made of it for the model."""
+    if not (given and given.source) or result.content == given.result.content:
+        return result
+    if is_error and not given.is_error:
+        return replace(result, written=[TextContent(text="The reply did not reach the agent.")])
+    return replace(result, written=given.result.content)
 
 
 def _differ(args: JsonObject | None, other: JsonObject) -> bool:
@@ -143,6 +154,7 @@ def end_turn(step: Step) -> None:
             tool_name=call.name,
             content=[*_notice_of_edit(call), *call.result.content],
             details=call.result.details,
+            written=call.result.written,
             is_error=call.is_error,
             timestamp=step.now_ms,
         )

@@ -171,7 +171,9 @@ class Cursor:
         changed = [call for (call, state), (_, before) in zip(now, self._open_calls, strict=True) if state != before]
         self._open_calls = [(call, state) for call, state in now if not call.result]
         for call in changed:
-            if call.asks and self._sent_arguments.pop(call.id, call.text) != call.text:
+            # The front end may have an earlier approval's arguments from another response.
+            asks_again = call.asks == "approval" and call.approval and call.approval.again
+            if call.asks and (self._sent_arguments.pop(call.id, call.text) != call.text or asks_again):
                 yield Restated(call)
             yield Progressed(call)
 

@@ -24,12 +24,16 @@ class Prose:
 
 @dataclass
 class Approval:
-    """`decision` is None while it is open. `why` is why it was asked for, and `reason` is the approver's."""
+    """`decision` is None while it is open. `why` is why it was asked for, and `reason` is the approver's.
+
+    `again` is whether the call was approved before, and has changed since.
+    """
 
     id: str
     why: str | None = None
     decision: str | None = None
     reason: str | None = None
+    again: bool = False
 
     @property
     def refused(self) -> bool:

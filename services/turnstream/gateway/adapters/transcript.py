@@ -7,7 +7,7 @@ from typing import Literal
 from turnstream.gateway.adapters.exchange import Approval, Block, Call, CallOwners, Exchange, Prose, Result, Step, Wait
 from turnstream.gateway.adapters.said import Said, marks_of, split_content
 from turnstream.protocol.errors import CommandError
-from turnstream.protocol.views import FULL, View
+from turnstream.protocol.views import FULL, View, as_written
 from turnstream.protocol.wire import JsonObject, encode, parse_object
 
 _UNKNOWN: JsonObject = {"role": "user", "content": [], "unknown": True}
@@ -70,7 +70,7 @@ class Transcript:
             case {"type": "timer_fired"} | {"type": "message_imported", "message": {"role": "user"}}:
                 return event
             case {"type": "tool_execution_end"} if self._view.kind == "log" and self._is_no_secret(event["toolCallId"]):
-                return event
+                return event | {"result": as_written(event["result"])}
             case {"type": "message_end", "message": {"role": "assistant"}}:
                 # As a partial, each hidden block keeps its place, so the others keep the ids that they streamed under.
                 return (self._view.event(event | {"type": "message_partial"}) or {}) | {"type": "message_end"}
@@ -173,7 +173,7 @@ class Transcript:
         match event:
             case {"type": "approval_requested"}:
                 if call := self._begin_wait(exchange, event, event["approvalId"], "approval"):
-                    call.approval = Approval(event["approvalId"], why=event.get("reason"))
+                    call.approval = Approval(event["approvalId"], why=event.get("reason"), again=bool(call.approval))
             case {"type": "wait_started"}:
                 if call := self._begin_wait(exchange, event, event["waitId"], event["kind"]):
                     call.answered_by_user = call.asks is not None

@@ -14,7 +14,7 @@ CancelReason = Literal["unscheduled", "input", "closed"]
 
 def _approval(event: JsonObject, view: View) -> JsonObject:
     names = "approvalId toolCallId toolName expiresAt childId"
-    return only(f"{names} args" if view.approves else names, log="args reason")(event, view)
+    return only(f"{names} args reason" if view.approves else names, log="args reason")(event, view)
 
 
 @shown_by(_approval)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from turnstream.gateway.adapters import cursor
 from turnstream.gateway.adapters.ai_sdk import messages
-from turnstream.gateway.adapters.exchange import Call, Exchange
+from turnstream.gateway.adapters.exchange import Call, Exchange, Wait
 from turnstream.gateway.adapters.said import present
 from turnstream.protocol.ai_sdk import PostedMessage
 from turnstream.protocol.wire import JsonObject
@@ -72,6 +72,8 @@ class Chunks:
                 yield {"type": "tool-input-delta", "toolCallId": piece.id, "inputTextDelta": delta}
             case cursor.Grew(piece, delta):
                 yield {"type": f"{_PROSE[piece.kind]}-delta", "id": piece.id, "delta": delta}
+            case cursor.Restated(Call(wait=Wait(id=wait_id))) if wait_id in self._approvals:
+                pass  # The client's copy shows this approval, and new input would take its buttons away.
             case cursor.Closed(_, Call() as call) | cursor.Restated(call):
                 yield _input(call) | _BY_SERVER
             case cursor.Closed(piece) if piece.kind == "call":
