@@ -80,6 +80,8 @@ class Sweep:
                 for mark in [mark for mark in self._marks.values() if mark.value.at_ms <= store.clock()]:
                     self._marks[mark.key] = self._marks.pop(mark.key)  # If it takes the whole slice, it goes last.
                     await self._attempt(self._act_on_mark(mark))
+                for stream in sorted({*await store.catalog.large_commits.keys()} - {stat.name for stat in stats}):
+                    await self._attempt(self._remove_late_blobs(stream))
 
     async def _attempt(self, job: Awaitable[None]) -> None:
         """Run a job, and only log its failure: the next round finds the same work again."""
@@ -173,6 +175,19 @@ class Sweep:
                 await generations.remove(store, generation, NOWHERE, [])
         elif first:
             await generations.remove(store, generation, NOWHERE, [])
+
+    async def _remove_late_blobs(self, stream: str) -> None:
+        """Remove what a large commit wrote after its stream was dropped. Its writer may have died since."""
+        store, generation = self._store, self._store.names.generation_of(stream)
+        note = await store.catalog.large_commits.get(stream)
+        if not note or note.value + ORPHAN_AFTER_MS > system_clock():
+            return
+        if entry := await store.catalog.locations.get(generation.session_id):
+            if entry.value.token == generation.token:
+                return  # It is live, and its servers are silent.
+            if generations.is_over(generation, entry.value):
+                await store.blobs.remove_kind(generation.session_id, generation.token)
+        await store.catalog.large_commits.remove(note)
 
     async def _act_on_mark(self, mark: Versioned[SweepMark]) -> None:
         store, session_id = self._store, mark.key

@@ -16,6 +16,7 @@ from turnstream.bus.continuity import Interrupted
 from turnstream.bus.core import NoAnswer
 from turnstream.bus.retry import RETRY_FOR_S, RetryDeadline
 from turnstream.bus.streams import EXPECTED_SEQ, PIPELINE, Conflict, NoStream, Stored, StoreFull
+from turnstream.clock import system_clock
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.limits import MAX_PAGE
 from turnstream.protocol.wire import encode
@@ -286,6 +287,8 @@ class Chain:
         expected, data = commit.number - base - 1, commit.data
         headers = {EXPECTED_SEQ: str(expected), DUE_HEADER: due} if due else {EXPECTED_SEQ: str(expected)}
         if len(data) > self._blobs.chunk_bytes:
+            # The generation may be archived at any moment. The note lets the sweep find a blob that came too late.
+            await self._catalog.large_commits.put(self._names.log_stream(generation), system_clock())
             await self._blobs.put(self.session_id, generation.token, _BLOBS_BEGUN, b"")
             await self._blobs.put(self.session_id, generation.token, commit.hash, data)
             headers[BLOB_HEADER], data = commit.hash, encode({"v": 1, "seq": commit.seq})

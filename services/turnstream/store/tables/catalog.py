@@ -171,6 +171,8 @@ class Catalog:
         self.agents = Table(streams, names, "registry", "agent", AgentInfo)
         self.retired = Table(streams, names, "registry", "retired", AgentInfo)  # An entry in `agents` outranks it.
         self.marks = Table(streams, names, "registry", "mark", SweepMark)
+        self.large_commits = Table(streams, names, "registry", "large", int)
+        """When a commit last began to write a blob, by the name of its stream. The blob may outlast that stream."""
         self.waiting = Table(streams, names, "catalog", "waiting", int)
         """The archived sessions of format 2 or later whose run waits, each with the length of its log."""
         self.reservations = Table(streams, names, "requests", "request", Reservation)
