@@ -7,7 +7,10 @@ import pytest
 from tests.store import raw
 from tests.store.rig import call, rigged
 from tests.support.waiting import until
+from turnstream.api.upkeep.sweep import Sweep
+from turnstream.bus.core import NoAnswer
 from turnstream.protocol.events import SessionInfoChanged
+from turnstream.store.format.commits import Commit
 from turnstream.store.log.session_log import SessionLog
 from turnstream.testing import Hold
 
@@ -252,3 +255,20 @@ async def test_list_pages_and_filters_over_live_and_archived_sessions_alike(rig)
     assert await ids(parent=sessions[2]) == [fork]
     assert await ids(agent="nobody") == []
     assert len(await rig.live_streams()) == 3
+
+
+async def test_the_sweep_removes_the_blob_of_a_large_commit_that_came_after_its_stream_was_dropped(rig, monkeypatch):
+    session, store = await rig.session("one"), rig.store
+    chain = (await store.logs.current(session)).chain
+    [first], generation = await chain.read([1]), chain.generation
+    large = Commit(99, session, first.data + b" " * 300_000)
+    await rig.archive(session)
+
+    with pytest.raises(NoAnswer):  # Its writer does nothing more, as if it had died.
+        await chain.write(generation, 0, large, "")
+    assert await store.blobs.names(generation.token, session)
+    monkeypatch.setattr("turnstream.api.upkeep.sweep.ORPHAN_AFTER_MS", 0)
+    await Sweep(store, archive_after_s=3_600).once()
+
+    assert await store.blobs.names(generation.token, session) == await store.catalog.large_commits.keys() == []
+    assert await rig.run(session, "two")
