@@ -40,12 +40,15 @@ from turnstream.client.sync.classes import SyncFeed as SyncFeed
 from turnstream.client.sync.classes import SyncInputQueue as SyncInputQueue
 from turnstream.client.sync.classes import SyncSession as SyncSession
 from turnstream.client.sync.classes import connect_sync as connect_sync
+from turnstream.folders.files import SyncFiles as SyncFiles
 from turnstream.gateway.access.user_tokens import user_token as user_token
 from turnstream.protocol.commands import ClientTool as ClientTool
 from turnstream.protocol.errors import CommandError as CommandError
 from turnstream.protocol.errors import ConfigError as ConfigError
 from turnstream.protocol.errors import TurnstreamError as TurnstreamError
 from turnstream.protocol.events import SessionPoint as SessionPoint
+from turnstream.protocol.files import FileInfo as FileInfo
+from turnstream.protocol.files import Files as Files
 from turnstream.protocol.messages import Citation as Citation
 from turnstream.protocol.messages import File as File
 from turnstream.protocol.messages import ImageContent as ImageContent

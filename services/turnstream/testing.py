@@ -4,8 +4,9 @@ import asyncio
 import copy
 import inspect
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
+from hashlib import sha256
 from typing import Any, Literal
 
 import msgspec
@@ -15,10 +16,16 @@ from turnstream.agents.definition.capabilities import as_tool
 from turnstream.agents.tools.results import as_reply, error_reply, plain_json
 from turnstream.clock import system_clock
 from turnstream.engine import validation
+from turnstream.engine.file_map import NO_FILES
+from turnstream.engine.run.files import check_delete, check_write
 from turnstream.engine.waiting.timers import timer_for
+from turnstream.folders.chunks import chunks_of, joined
+from turnstream.folders.files import FolderFiles
+from turnstream.folders.folder import Folder, Mounts, mime_type_for
 from turnstream.protocol.commands import Schedule, Unschedule
 from turnstream.protocol.errors import ConfigError
 from turnstream.protocol.events import TimerSet
+from turnstream.protocol.files import FileInfo, Files, clean_path
 from turnstream.protocol.messages import TextContent, ToolResult, Usage
 from turnstream.protocol.tools import Tool, ToolContext, ToolReply, ToolRequest
 from turnstream.protocol.wire import JsonObject
@@ -150,10 +157,40 @@ class MovableClock:
         self._ahead_ms += by // timedelta(milliseconds=1)
 
 
+class _FolderInMemory(Folder):
+    def __init__(self) -> None:
+        self.files, self._contents = NO_FILES, dict[str, bytes]()
+
+    def put(self, path: str, data: bytes, mime_type: str, if_hash: str | None = None) -> FileInfo:
+        check_write(self.files, path, len(data), if_hash)
+        file = FileInfo(path=path, hash=sha256(data).hexdigest(), size=len(data), mime_type=mime_type, seq=0)
+        self.files, self._contents[file.hash] = self.files.with_file(path, file), data
+        return file
+
+    async def find(self, path: str) -> FileInfo | None:
+        return self.files.get(path)
+
+    async def list(self, prefix: str) -> list[FileInfo]:
+        return self.files.listed(prefix)
+
+    def read(self, file: FileInfo, offset: int = 0, length: int | None = None) -> AsyncIterator[bytes]:
+        return chunks_of(self._contents[file.hash][offset:][:length])
+
+    async def write(
+        self, path: str, chunks: AsyncIterable[bytes], mime_type: str, if_hash: str | None = None
+    ) -> FileInfo:
+        return self.put(path, await joined(chunks), mime_type, if_hash)
+
+    async def delete(self, path: str, if_hash: str | None = None) -> None:
+        check_delete(self.files, path, if_hash)
+        self.files = self.files.with_file(path, None)
+
+
 class RecordingContext(ToolContext):
     """A `ToolContext` with no session behind it. It keeps what a tool does with it.
 
-    That is its `updates`, `entries`, `timers` (by id) and nested `calls`, which go to `tools`.
+    That is its `updates`, `entries`, `timers` (by id) and nested `calls`, which go to `tools`. Its `files` are in
+    memory, and begin as those that you give by path.
     """
 
     def __init__(
@@ -164,6 +201,7 @@ class RecordingContext(ToolContext):
         idempotency_key: str = "test-key",
         deps: Any = None,
         tenant: str | None = None,
+        files: Mapping[str, bytes | str] | None = None,
     ) -> None:
         super().__init__(
             ToolRequest(
@@ -183,10 +221,24 @@ class RecordingContext(ToolContext):
         self.timers: dict[str, TimerSet] = {}
         self.calls: list[tuple[str, JsonObject]] = []
         self._tools = {tool.spec.name: tool for tool in map(_local, tools)}
+        self._folder = _FolderInMemory()
+        for path, data in (files or {}).items():
+            self._folder.put(clean_path(path), data.encode() if isinstance(data, str) else data, mime_type_for(path))
+
+    @property
+    def files(self) -> Files:
+        return FolderFiles(Mounts(self._folder, {}))
 
     async def run(self, tool: Callable[..., Any] | Tool, /, **args: Any) -> ToolReply:
-        """Call a tool as a worker would: the arguments are checked, and a failure is an error reply."""
-        return await _local(tool).invoke(plain_json(args), self)
+        """Call a tool as a worker would: the arguments are checked, and a failure is an error reply.
+
+        The changes that a failed call has made to files are undone.
+        """
+        before = self._folder.files
+        reply = await _local(tool).invoke(plain_json(args), self)
+        if reply.is_error:
+            self._folder.files = before
+        return reply
 
     async def progress(self, update: str | ToolResult) -> None:
         self.updates.append(as_reply(update).result)

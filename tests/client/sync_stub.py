@@ -9,7 +9,12 @@ from pathlib import Path
 FOLDER = Path(__file__).parents[2] / "services" / "turnstream" / "client"
 STUB = FOLDER / "sync" / "classes.pyi"
 
-ATTRIBUTES = {"Client": "namespace: str", "Session": "created: bool", "InputQueue": "", "Feed": "hash: str | None"}
+ATTRIBUTES = {
+    "Client": "namespace: str",
+    "Session": "created: bool; files: SyncFiles",
+    "InputQueue": "",
+    "Feed": "hash: str | None",
+}
 PROTOCOL_METHODS = {"__aenter__": "__enter__", "__aexit__": "__exit__", "__aiter__": "__iter__"}
 TYPES = {
     rf"\b({'|'.join(ATTRIBUTES)})\b": r"Sync\1",
@@ -22,6 +27,7 @@ from collections.abc import Generator
 from contextlib import AbstractContextManager
 from typing_extensions import TypeForm
 from turnstream.client.session import ScheduleOptions, WriteOptions
+from turnstream.folders.files import SyncFiles
 """
 
 

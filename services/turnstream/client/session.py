@@ -4,15 +4,18 @@ from collections.abc import AsyncGenerator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, cast, overload
 
 from turnstream.client.fields import as_command_block, direction_fields, input_fields, prompt_fields
+from turnstream.client.files import RemoteFolder
 from turnstream.client.following.follower import follow
 from turnstream.client.following.partial import typed_events
 from turnstream.client.requests import Reply, Requester
 from turnstream.client.runs import Run
 from turnstream.client.serving.hosting import Guest
 from turnstream.client.values import UNTYPED, CancellationToken, Input, OutputT, RunControls, RunResult, SessionView
+from turnstream.folders.files import FolderFiles
 from turnstream.protocol import commands, replies
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import AnyEvent, AnyLoggedEvent, CompactionResult, Queue, SessionPoint, typed_event
+from turnstream.protocol.files import Files
 from turnstream.protocol.messages import Content, Message, ThinkingLevel
 from turnstream.protocol.wire import JsonObject
 
@@ -39,6 +42,8 @@ class Session:
         self._id = session_id
         self.created = created
         """Whether the call that gave this object made the session. False if it found or opened one."""
+        self.files: Files = FolderFiles(RemoteFolder(requester, session_id))
+        """The session's files. Writing one needs an agent with a `workspace`."""
 
     @property
     def id(self) -> str:

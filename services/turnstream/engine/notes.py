@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
+from turnstream.engine.file_map import Content, FileChange
 from turnstream.engine.state import (
     Child,
     Effect,
@@ -331,6 +332,40 @@ class Woken(Note, frozen=True, kw_only=True, tag="_woken"):
     """The first commit of a stream that goes on from segments."""
 
 
+class ContentStored(Note, frozen=True, kw_only=True, tag="_content"):
+    """Which blob holds the bytes that have this hash. It comes before the first record that needs them."""
+
+    since_format: ClassVar[int] = 3
+
+    content: Content
+
+
+class FileChangesHeld(Note, frozen=True, kw_only=True, tag="_file_changes_held"):
+    """What a call did to files before it began to wait."""
+
+    since_format: ClassVar[int] = 3
+
+    tool_call_id: str
+    changes: tuple[FileChange, ...]
+
+
+class PathsChanged(Note, frozen=True, kw_only=True, tag="_paths_changed"):
+    """The paths that a nested call wrote or deleted, which its caller must know even if it runs again."""
+
+    since_format: ClassVar[int] = 3
+
+    tool_call_id: str
+    paths: tuple[str, ...]
+
+
+class BlobsDropped(Note, frozen=True, kw_only=True, tag="_blobs_dropped"):
+    """A blob that no record names is about to be dropped. No upload begun by `uploadsUntil` may be logged from now."""
+
+    since_format: ClassVar[int] = 1
+
+    uploads_until: int = 0
+
+
 AnyNote = (
     Claimed
     | Released
@@ -374,6 +409,10 @@ AnyNote = (
     | InputCaused
     | TimerCaused
     | ChainLinked
+    | ContentStored
+    | FileChangesHeld
+    | PathsChanged
+    | BlobsDropped
     | Archived
     | Woken
 )

@@ -16,6 +16,7 @@ from turnstream.protocol.events import (
     WaitKind,
     WaitStarted,
 )
+from turnstream.protocol.files import FileInfo
 from turnstream.protocol.messages import AssistantMessage, Citation, Incomplete, Message, ThinkingLevel, Usage
 from turnstream.protocol.views import (
     a_message,
@@ -237,6 +238,7 @@ class AgentInfo(Wire, frozen=True, kw_only=True):
     client_tools: bool = False
     tools_left_out: dict[str, str] | None = None
     digest: str | None = None
+    workspace: bool = False
 
 
 class AgentList(Wire, frozen=True, kw_only=True):
@@ -324,3 +326,33 @@ class Uploaded(Wire, frozen=True, kw_only=True):
 
     ref: str
     offset: int
+
+
+class Written(Wire, frozen=True, kw_only=True):
+    """`hash` and `size` are those of what was stored, which lacks any known secret that the file had."""
+
+    seq: int
+    hash: str
+    size: int
+
+
+class PieceStored(Wire, frozen=True, kw_only=True):
+    upload: str
+
+
+class FileContent(Wire, frozen=True, kw_only=True):
+    """`data` is the range that was asked for. `hash` and `size` are the whole file's, which the event `seq` wrote."""
+
+    data: bytes
+    mime_type: str
+    hash: str
+    size: int
+    seq: int
+
+
+class FilePage(Wire, frozen=True, kw_only=True):
+    """`seq` is the point that was read. If `cursor` is present, ask again with it and the same `prefix`."""
+
+    files: list[FileInfo]
+    seq: int
+    cursor: str | None = None

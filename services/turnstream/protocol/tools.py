@@ -10,6 +10,7 @@ from typing_extensions import TypeVar
 from turnstream.protocol.commands import Schedule, TimerOptions, Unschedule
 from turnstream.protocol.errors import CommandError, TurnstreamError
 from turnstream.protocol.events import WaitKind
+from turnstream.protocol.files import Files, no_workspace
 from turnstream.protocol.limits import HEADER_ROOM_BYTES
 from turnstream.protocol.messages import Content, TextContent, ThinkingLevel, ToolResult, text_of
 from turnstream.protocol.wire import JsonObject, Wire, split
@@ -147,6 +148,11 @@ class ToolContext(ABC, Generic[DepsT]):
         self.metadata = request.metadata
         self.tenant = request.tenant
         self.traceparent = traceparent
+
+    @property
+    def files(self) -> Files:
+        """The session's files. Changes are logged with the call's result, if it succeeds; a remote tool's, at once."""
+        raise no_workspace()
 
     @abstractmethod
     async def progress(self, update: str | ToolResult) -> None:

@@ -20,7 +20,9 @@ async def holder_of(store: Store, session_id: str, command: cmd.Command, sender:
         tenant = command.tenant
     elif not session_id:
         tenant = None
-    elif isinstance(command, cmd.Prompt):  # It may wake the session, and it needs the log anyway.
+    elif isinstance(
+        command, cmd.Prompt | cmd.WriteFile | cmd.PutPiece
+    ):  # It may wake the session, and it needs the log anyway.
         tenant = (await store.logs.cached(session_id)).state.tenant
     else:
         tenant = store.logs.handle(session_id).state.tenant
@@ -30,6 +32,8 @@ async def holder_of(store: Store, session_id: str, command: cmd.Command, sender:
 def take_room(store: Store, session_id: str, name: str, command: cmd.Command, size_bytes: int) -> None:
     if isinstance(command, cmd.PutBlob):
         store.room.take(len(command.data), transfer=True)
+    elif isinstance(command, cmd.PutPiece):
+        store.room.take(len(command.data))
     elif isinstance(command, cmd.Write) and name not in _ALWAYS_TAKEN:
         # A repeat stores nothing, and must be told what the first copy did.
         is_repeat = session_id and command.request_id in store.logs.handle(session_id).state.requests

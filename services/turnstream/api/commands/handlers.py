@@ -9,6 +9,7 @@ from turnstream.agents.definition.policy import check_model
 from turnstream.agents.documents.attachments import read_files
 from turnstream.agents.tools.callers_output import check_output_schema
 from turnstream.api.commands import waiting
+from turnstream.api.commands.files import FileCommand, FileCommands
 from turnstream.api.commands.reading import Reader
 from turnstream.api.commands.retirement import RetiredAgents
 from turnstream.api.listing.paging import Pager
@@ -45,6 +46,7 @@ class Handlers:
     def __init__(self, store: Store, claims: Claims) -> None:
         self._store, self._claims, self._transfers = store, claims, store.transfers
         self._reader, self._retired = Reader(store, claims), RetiredAgents(store)
+        self._files = FileCommands(store)
         self.projection = Projection(store)
         self._pager = Pager(store, self.projection)
         self.attendant = Attendant(store, lambda session_id, command: self.handle(session_id, command, None))
@@ -69,6 +71,8 @@ class Handlers:
                 return await store.tenants.info(command.tenant, month_of(store.clock()))
             case cmd.GetTenant():
                 return await store.tenants.info(command.tenant, command.month or month_of(store.clock()))
+            case _ if isinstance(command, FileCommand):
+                return await self._files.handle(session_id, command)
             case cmd.Fork():
                 return await damage.fork(store, session_id, command)
             case cmd.Delete():

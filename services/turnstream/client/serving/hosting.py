@@ -50,7 +50,7 @@ async def serve_tools(
             )
         if served.setdefault(subjects.tool(tool.spec.name), tool) is not tool:
             raise ConfigError(f"Two tools are named {tool.spec.name!r}. Rename one with tool(function, name=...).")
-    server = ToolServer(nc, max_calls)
+    server = ToolServer(nc, subjects, max_calls)
     try:
         await server.start(served)
         yield
@@ -74,7 +74,7 @@ async def serve_guest(nc: Nats, subjects: Subjects, session_id: str, agent: Gues
             if message.reply:
                 await nc.publish(message.reply, body)
 
-        server = ToolServer(nc, max_calls=1_000)
+        server = ToolServer(nc, subjects, max_calls=1_000)
         stack.push_async_callback(server.stop, drain_s=None)
         stack.push_async_callback(unsubscribe, await nc.subscribe(subjects.guest(session_id, token), cb=describe))
         await server.start({subjects.guest(session_id, token, name): tool for name, tool in tools.items()})

@@ -11,9 +11,13 @@ from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 
 from turnstream.bus.nats_py import max_body_bytes
+from turnstream.client.files import RemoteFolder
+from turnstream.client.requests import Requester
+from turnstream.folders.files import FolderFiles
 from turnstream.protocol import tools as wire
 from turnstream.protocol.commands import Schedule, Unschedule
 from turnstream.protocol.errors import CommandError
+from turnstream.protocol.files import Files
 from turnstream.protocol.messages import ToolResult
 from turnstream.protocol.tolerant import read
 from turnstream.protocol.tools import ToolContext, ToolReply, ToolRequest
@@ -30,13 +34,17 @@ class ServedCall(ToolContext):
 
     task: asyncio.Task[None]
 
-    def __init__(self, nc: Nats, request: ToolRequest, message: Msg, timeout_s: float) -> None:
+    def __init__(self, requester: Requester, request: ToolRequest, message: Msg, timeout_s: float) -> None:
         super().__init__(request, header(message, wire.TRACEPARENT_HEADER))
         self.callers = collections.deque([message], maxlen=16)
-        self._nc, self._timeout_s = nc, timeout_s
+        self._requester, self._nc, self._timeout_s = requester, requester.nc, timeout_s
         self._steps: list[tuple[str, bytes]] = []
         self._answers: dict[int, asyncio.Future[bytes]] = {}
         self._senders: set[asyncio.Task[None]] = set()
+
+    @property
+    def files(self) -> Files:
+        return FolderFiles(RemoteFolder(self._requester, self.session_id))
 
     @property
     def _callback(self) -> str | None:

@@ -13,9 +13,11 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from turnstream.bus.nats_py import drain, flush
+from turnstream.client.requests import Requester
 from turnstream.client.serving.served_call import ServedCall, failure, header, send_reply
 from turnstream.protocol import tools as wire
 from turnstream.protocol.errors import CommandError
+from turnstream.protocol.subjects import Subjects
 from turnstream.protocol.tools import Tool, ToolReply, ToolRequest
 from turnstream.protocol.wire import clip, parse_object
 
@@ -26,7 +28,8 @@ _STOP_S = 5
 class ToolServer:
     """Runs the calls that arrive for some tools. A repeated request joins the call that is already running."""
 
-    def __init__(self, nc: Nats, max_calls: int) -> None:
+    def __init__(self, nc: Nats, subjects: Subjects, max_calls: int) -> None:
+        self._requester = Requester(nc, subjects)
         self._nc, self._max_calls = nc, max_calls
         self._requests: list[Subscription] = []
         self._cancels: list[Subscription] = []
@@ -77,7 +80,7 @@ class ToolServer:
         elif len(self._tasks) >= self._max_calls:
             await send_reply(self._nc, message, failure("The tool did not run: its service is busy. Try later."))
         else:
-            call = self._running[key] = ServedCall(self._nc, request, message, tool.spec.timeout_s)
+            call = self._running[key] = ServedCall(self._requester, request, message, tool.spec.timeout_s)
             call.task = asyncio.create_task(self._run(tool, request, call))
             self._tasks.add(call.task)
             call.task.add_done_callback(self._tasks.discard)

@@ -7,6 +7,7 @@ from turnstream.client.client import Client, connect
 from turnstream.client.feed.reader import Feed
 from turnstream.client.session import InputQueue, Session
 from turnstream.client.sync.blocking import Blocking, Portal
+from turnstream.folders.files import SyncFiles
 
 
 def _attribute(name):
@@ -33,6 +34,13 @@ class SyncSession(Blocking, wraps=Session):
     """`Session` without `await`."""
 
     id, created = _attribute("id"), _attribute("created")
+
+    @property
+    def files(self):
+        async def with_files(use):
+            return await use((await self._wrapped()).files)
+
+        return SyncFiles(lambda use: Portal.current().wait(lambda: with_files(use)))
 
     def __repr__(self):
         return f"<SyncSession {self.id}>"

@@ -12,6 +12,7 @@ from turnstream.client.feed.reader import EventT
 from turnstream.client.serving.hosting import Guest
 from turnstream.client.session import ScheduleOptions, WriteOptions
 from turnstream.client.values import CancellationToken, Input, OutputT, RunControls, RunResult, SessionView
+from turnstream.folders.files import SyncFiles
 from turnstream.protocol import commands, replies
 from turnstream.protocol.commands import (
     MessagesFormat,
@@ -100,6 +101,7 @@ class SyncClient:
 
 class SyncSession:
     created: bool
+    files: SyncFiles
     @property
     def id(self) -> str: ...
     def run(

@@ -5,9 +5,10 @@ from msgspec import Struct
 
 from turnstream.engine import loop, notes
 from turnstream.engine.commands import input_commands, lifecycle, queued_inputs
+from turnstream.engine.file_map import Content
 from turnstream.engine.fold import fingerprint
 from turnstream.engine.prompt.suspects import refusals
-from turnstream.engine.run import answers, inputs, summaries, work
+from turnstream.engine.run import answers, files, inputs, summaries, work
 from turnstream.engine.state import State
 from turnstream.engine.step import Step
 from turnstream.engine.validation import validate
@@ -24,6 +25,7 @@ class Facts(Struct, frozen=True):
 
     host: replies.AgentInfo | None = None
     past: State | None = None
+    content: Content | None = None  # What a `write_file` writes, which is in its blob by now.
     traceparent: str | None = None
     by_tool: bool = False  # A tool of the run in progress sends the command, and not a caller.
 
@@ -52,13 +54,24 @@ def decide(step: Step, command: cmd.Write, facts: Facts = NO_FACTS) -> JsonObjec
 def digest(command: cmd.Write) -> str:
     body = msgspec.to_builtins(command)
     body.pop("wait", None)
+    if isinstance(command, cmd.WriteFile | cmd.DeleteFile):  # A digest of a short file would let anyone guess it.
+        body = {"path": command.path}
     body.get("guest", {}).pop("token", None)  # It is the caller's address, which is new each time.
     return fingerprint([type(command).__name__, body])
 
 
 def check_repeat(command: cmd.Write, first_digest: str) -> None:
     if digest(command) != first_digest:
-        raise CommandError("conflict", "This `requestId` was used for another request. Give each request its own.")
+        raise reused_request_id()
+
+
+def reused_request_id() -> CommandError:
+    return CommandError("conflict", "This `requestId` was used for another request. Give each request its own.")
+
+
+def check_open(state: State) -> None:
+    if state.closing:
+        raise CommandError("closed", "The session is closed. Fork it to go on from its history.")
 
 
 def check_head(state: State, command: cmd.Write) -> None:
@@ -94,8 +107,8 @@ def gives_work_to_own_agent(command: cmd.Write) -> bool:
 
 def _carry_out(step: Step, command: cmd.Write, facts: Facts) -> Wire | None:
     state = step.state
-    if state.closing and not isinstance(command, _ALLOWED_WHEN_CLOSED):
-        raise CommandError("closed", "The session is closed. Fork it to go on from its history.")
+    if not isinstance(command, _ALLOWED_WHEN_CLOSED):
+        check_open(state)
     match command:
         case cmd.Prompt():
             return input_commands.prompt(step, command, facts.host, facts.traceparent)
@@ -148,6 +161,12 @@ def _carry_out(step: Step, command: cmd.Write, facts: Facts) -> Wire | None:
             _set_agent(step, command.agent)
         case cmd.AppendEntry():
             step.emit(ev.EntryAppended(entry=ev.CustomEntry(custom_type=command.custom_type, data=command.data)))
+        case cmd.WriteFile():
+            assert facts.content and command.mime_type
+            written = files.write(step, command.path, facts.content, command.mime_type, command.if_hash, command.actor)
+            return replies.Done(seq=written.seq)
+        case cmd.DeleteFile():
+            files.delete(step, command.path, command.if_hash, command.actor)
         case cmd.Approve():
             approvals.answer(step, command, facts.hooks)
         case cmd.Resolve():

@@ -9,6 +9,7 @@ from turnstream.engine import notes
 from turnstream.engine.fold import (  # noqa: F401
     calls,
     children,
+    files,
     inputs,
     outputs,
     recording,

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from turnstream.engine import notes
 from turnstream.engine.fold import fingerprint
-from turnstream.engine.run import inputs
+from turnstream.engine.run import files, inputs
 from turnstream.engine.state import Call, Resolution, Run
 from turnstream.engine.step import Step
 from turnstream.protocol import events as ev
@@ -86,14 +86,18 @@ def end(
     is_error: bool,
     duration_ms: int | None = None,
     ran_with: JsonObject | None = None,
+    changes: files.Changes = files.NO_CHANGES,
 ) -> None:
-    """`ran_with` are the arguments that the tool was given, if it ran."""
+    """`ran_with` are the arguments that the tool was given, if it ran. Its `changes` count only if it succeeded."""
     call = step.run.calls.get(call_id)
     if not call or call.result:
         return  # Its parent or an abort has ended it.
     for child in step.run.calls.values():
         if child.parent == call_id:
             fail(step, child.id, UNKNOWN_OUTCOME if child.begun else "Stopped: the calling tool ended first.")
+    if not is_error and (changes.files or call.file_changes) and (refusal := files.apply(step, call, changes)):
+        notice = f"None of this call's changes to files were saved. {refusal}\nApart from that, the call gave:\n"
+        result, is_error = ToolResult(content=[TextContent(text=notice), *result.content], details=result.details), True
     step.emit(
         ev.ToolExecutionEnd(
             tool_call_id=call_id,

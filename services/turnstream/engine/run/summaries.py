@@ -9,7 +9,7 @@ from turnstream.engine.prompt.cut import cut
 from turnstream.engine.prompt.size import Size, measure
 from turnstream.engine.prompt.suspects import withheld_from
 from turnstream.engine.prompt.transcript import excerpt, transcript
-from turnstream.engine.run import inputs, work
+from turnstream.engine.run import files, inputs, work
 from turnstream.engine.state import Entry, State
 from turnstream.engine.step import Step
 from turnstream.protocol import events as ev
@@ -154,6 +154,7 @@ def left_behind(state: State, to_seq: int) -> list[Entry]:
 
 
 def rewind(step: Step, past: State, summary: str | None = None, usage: Usage | None = None) -> None:
+    files.restore(step, past.files)
     if past.seq < step.state.context_since:
         step.note(notes.ContextRestored(entries=past.context))
     step.emit(ev.SessionRewound(to_seq=past.seq, summary=summary, usage=usage))

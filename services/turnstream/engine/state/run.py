@@ -4,6 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Struct
 
+from turnstream.engine.file_map import FileChange
 from turnstream.protocol.commands import AbortQueue, ClientTool
 from turnstream.protocol.events import (
     ApprovalRequested,
@@ -99,6 +100,8 @@ class Call(Struct, frozen=True):
     hooked: bool = False  # The result of its wait must go through the hooks.
     ended_wait_id: str | None = None
     resolution: Resolution | None = None  # It came before the wait began, or has yet to go through the hooks.
+    file_changes: tuple[FileChange, ...] = ()  # Made before it began to wait, and to be logged with its result.
+    changed_paths: tuple[str, ...] = ()  # Of a nested call that has ended.
     result: ToolResult | None = None
     is_error: bool = False
 

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from turnstream.engine.file_map import NO_FILES, FileMap
 from turnstream.engine.state.run import NO_USAGE, Input, Run
 from turnstream.engine.state.tree import Child, Effect, Permit, Task
 from turnstream.protocol.events import (
@@ -119,6 +120,8 @@ class State(Struct):
     stuck: bool = False  # A run has failed on overflow, and no answer has come since.
     rewinds: tuple[tuple[int, int], ...] = ()  # Each one's seq and target.
     searches: tuple[Search, ...] = ()  # The latest, with those that a rewind left behind, since another may undo it.
+
+    files: FileMap = NO_FILES
 
     request_parts: tuple[RequestPart, ...] = ()  # Of the last recorded request.
     request_literals: tuple[str, ...] = ()  # The latest that were stored, in case a later request returns to them.

@@ -2,6 +2,7 @@
 
 # ruff: noqa: F403, F405
 from turnstream.protocol.commands.base import *
+from turnstream.protocol.commands.files import *
 from turnstream.protocol.commands.root import *
 from turnstream.protocol.commands.runs import *
 from turnstream.protocol.commands.session import *

@@ -11,6 +11,7 @@ import msgspec
 
 from turnstream.protocol.events.base import *
 from turnstream.protocol.events.context import *
+from turnstream.protocol.events.files import *
 from turnstream.protocol.events.inputs import *
 from turnstream.protocol.events.runs import *
 from turnstream.protocol.events.session import *
@@ -28,7 +29,7 @@ from turnstream.protocol.wire import JsonObject as JsonObject
 from turnstream.protocol.wire import Wire as Wire
 
 # The unknown events are left out of these unions, so that a program that tells the known ones apart keeps its types.
-AnyLoggedEvent = AnyContextEvent | AnyInputEvent | AnyRunEvent | AnySessionEvent | AnyWaitEvent
+AnyLoggedEvent = AnyContextEvent | AnyFileEvent | AnyInputEvent | AnyRunEvent | AnySessionEvent | AnyWaitEvent
 AnyEvent = AnyLoggedEvent | AnyLiveEvent
 
 EVENT_TYPES: dict[str, type[AnyEvent]] = {kind.__struct_config__.tag: kind for kind in get_args(AnyEvent)}

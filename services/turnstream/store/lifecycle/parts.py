@@ -10,6 +10,7 @@ from turnstream.store.log.logs import Logs
 from turnstream.store.names import Names
 from turnstream.store.tables.blobs import Blobs
 from turnstream.store.tables.catalog import Catalog
+from turnstream.store.tables.contents import Contents
 from turnstream.store.tables.feed import Feed
 from turnstream.store.tables.index import Index
 from turnstream.store.tables.pending_deletes import PendingDeletes
@@ -25,6 +26,7 @@ class Parts(Protocol):
     streams: Streams
     blobs: Blobs
     catalog: Catalog
+    contents: Contents
     feed: Feed
     index: Index
     pending_deletes: PendingDeletes

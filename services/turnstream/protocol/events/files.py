@@ -1,0 +1,34 @@
+"""The events of a session's files. No event holds a file's content."""
+
+from typing import ClassVar
+
+from turnstream.protocol.events.base import LoggedEvent
+
+
+class FileWritten(LoggedEvent, frozen=True, kw_only=True, tag="file_written"):
+    """A file has new content, whose SHA-256 is `hash`. With `toolCallId`, that call wrote it."""
+
+    since_format: ClassVar[int] = 3
+
+    path: str
+    hash: str
+    size: int
+    mime_type: str
+    tool_call_id: str | None = None
+    actor: str | None = None
+
+
+class FileDeleted(LoggedEvent, frozen=True, kw_only=True, tag="file_deleted"):
+    """A file is gone. `hash`, `size` and `mimeType` are those of its last version."""
+
+    since_format: ClassVar[int] = 3
+
+    path: str
+    hash: str
+    size: int
+    mime_type: str
+    tool_call_id: str | None = None
+    actor: str | None = None
+
+
+AnyFileEvent = FileWritten | FileDeleted

@@ -1,0 +1,64 @@
+"""The way by which every file's bytes enter the store."""
+
+from collections.abc import AsyncIterable
+from hashlib import sha256
+
+from turnstream.engine.file_map import Content
+from turnstream.engine.state import State
+from turnstream.folders.chunks import peeked, run_all
+from turnstream.secrecy import SECRETS
+from turnstream.store.lifecycle.parts import Parts
+from turnstream.store.log.session_log import SessionLog
+from turnstream.store.tables.blobs import CHUNK_BYTES
+from turnstream.store.tables.contents import Staged
+
+
+class BlobWriter:
+    """The blobs that one commit is to name. `holder` is the claim under which that commit will be made, if any."""
+
+    def __init__(self, store: Parts, log: SessionLog, holder: str | None = None) -> None:
+        self._store, self._log, self._holder = store, log, holder
+        self._staged: dict[str, Staged] = {}
+        self.written: dict[str, Content] = {}
+        """By hash."""
+
+    async def write(self, chunks: AsyncIterable[bytes]) -> Content:
+        """Store the bytes, less any known secret, unless the session has them."""
+        store, session_id = self._store, self._log.session_id
+        small, chunks = await peeked(SECRETS.remove_from_file(chunks), CHUNK_BYTES)
+        if small is not None and (known := self.known(sha256(small).hexdigest())):
+            return known
+        self.take_over(staged := await store.contents.stage(session_id, store.clock(), self._holder))
+        try:
+            content = await store.contents.write(session_id, staged.key, chunks)
+        except BaseException:
+            del self._staged[staged.key]  # A piece may still be on its way, so the sweep drops them later.
+            raise
+        if known := self.known(content.hash):
+            await self._unstage(staged, keep=False)
+        return known or self.add(content)
+
+    @property
+    def has_staged(self) -> bool:
+        return bool(self._staged)
+
+    def known(self, content_hash: str) -> Content | None:
+        return self._log.state.files.contents.get(content_hash) or self.written.get(content_hash)
+
+    def take_over(self, staged: Staged) -> None:
+        self._staged[staged.key] = staged
+
+    def add(self, content: Content) -> Content:
+        self.written[content.hash] = content
+        return content
+
+    async def settle(self, after: State) -> None:
+        """Drop the blobs that the commit did not name. `after` is the state that it led to, so it must be stored."""
+        kept = {content.blob for content in self.written.values() if after.files.keeps(content)}
+        await run_all(self._unstage(staged, keep=blob in kept) for blob, staged in list(self._staged.items()))
+
+    async def _unstage(self, staged: Staged, *, keep: bool) -> None:
+        del self._staged[staged.key]
+        if not keep:
+            await self._store.contents.drop(self._log.session_id, staged.key)
+        await self._store.contents.staged.remove(staged)
