@@ -12,12 +12,14 @@ import logging
 import re
 import traceback
 from base64 import b64decode, b64encode
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
 
+from ahocorasick_rs import BytesAhoCorasick, Implementation
 from msgspec import Struct, structs
 
 from turnstream.protocol.messages import Extracted, File, ImageContent
@@ -26,13 +28,16 @@ T = TypeVar("T")
 
 MARK = "[secret]"
 MAX_PASSING = 1_000
-"""Of the secrets that no configuration names, such as each tenant's own key, so many of the latest are known."""
+"""Of the secrets that no configuration names, such as each user's own token, so many of the latest are known."""
+
+_TAIL_BYTES = 24
 
 _SECRET_NAME = re.compile(
     r"auth(?!or(?!i))|key|token|secret|passw|cookie|credential|(\b|_)(pass|pat|sig)$", re.IGNORECASE
 )
 _ORDINARY = re.compile(r"[A-Za-z_-]{,19}|/.*/.*\..*|.{,7}")  # A word, a file's path, or too short to tell.
 _TOO_COMMON = re.compile(r"[A-Za-z_-]{,7}|.{,3}")
+_PLAIN_SETTING = re.compile(r".{,11}|[a-z]+/[a-z+.-]+|[^@]+@[^@]+\.[a-z]+|.* .*")  # Short, a media type, mail, words.
 _URL_CREDENTIALS = re.compile(r'(?<=://)[^\s/"\\]{1,512}@')
 _IDENTIFIER = re.compile(r"(.*_)?(ids?|agent|tenant|key|token|holder|target|api|model|type|signature)")
 
@@ -53,6 +58,18 @@ def in_setting(name: str, value: str) -> Iterator[Secret]:
         yield from in_url(value)
 
 
+def in_header(name: str, value: str) -> Iterator[Secret]:
+    """A server may quote a credential without its scheme, or one cookie of several."""
+    if "cookie" in name.lower():
+        for cookie in value.split(";"):
+            yield Secret(cookie.partition("=")[2].strip('"'))
+    elif names_a_secret(name) and (credential := value.partition(" ")[2]):
+        yield Secret(credential)
+        if not _ORDINARY.fullmatch(credential):
+            return
+    yield Secret(value, doubtful=not names_a_secret(name) and bool(_PLAIN_SETTING.fullmatch(value)))
+
+
 def in_url(url: str) -> Iterator[Secret]:
     with suppress(ValueError):
         parts = urlsplit(url)
@@ -63,8 +80,28 @@ def in_url(url: str) -> Iterator[Secret]:
             yield Secret(value, doubtful=not names_a_secret(name))
 
 
+class _Finder:
+    """Looks for all secrets in one pass, so that a thousand users' tokens slow down nobody's text."""
+
+    def __init__(self, spellings: Iterable[str] = ()) -> None:
+        self.spellings = list(set(spellings))
+        # Tails keep this small and quick to make, even for tokens of a kilobyte.
+        tails = [_utf8(spelling)[-_TAIL_BYTES:] for spelling in self.spellings]
+        self._tails = BytesAhoCorasick(tails, implementation=Implementation.NoncontiguousNFA)
+
+    def candidates(self, data: bytes) -> list[str]:
+        """Those that may be in the data. The longest come first, since one may contain another."""
+        matches = self._tails.find_matches_as_indexes(data, overlapping=True) if self.spellings else ()
+        return sorted({self.spellings[number] for number, _, _ in matches}, key=len, reverse=True)
+
+    def without(self, text: str) -> str:
+        for spelling in self.candidates(_utf8(text)) if self.spellings else ():
+            text = text.replace(spelling, MARK)
+        return text
+
+
 class Secrets:
-    """Any thread may remove secrets, so the lists that it reads are replaced and never changed."""
+    """Any thread may remove secrets, so the finders that it reads are replaced and never changed."""
 
     def __init__(self) -> None:
         self.clear()
@@ -72,9 +109,8 @@ class Secrets:
     def clear(self) -> None:
         self._lasting: set[Secret] = set()
         self._passing: dict[Secret, None] = {}
-        self._all: list[str] = []
-        self._certain: list[str] = []
-        self._certain_as_json: list[bytes] = []
+        self._all = self._certain = self._certain_as_json = _Finder()
+        _spellings.cache_clear()
 
     def add(self, secrets: Iterable[Secret], *, lasting: bool = True) -> None:
         before = len(self._lasting), len(self._passing)
@@ -86,19 +122,19 @@ class Secrets:
         if before == (len(self._lasting), len(self._passing)):
             return
         self._passing = dict.fromkeys(islice(self._passing, max(0, len(self._passing) - MAX_PASSING), None))
-        known = [Secret(value.strip(), doubtful) for value, doubtful in [*self._lasting, *self._passing]]
-        self._all = _spellings(value for value, _ in known if not _TOO_COMMON.fullmatch(value))
-        self._certain = _spellings(value for value, doubtful in known if not (doubtful or _ORDINARY.fullmatch(value)))
-        self._certain_as_json = [_escaped(value).encode() for value in self._certain]
+        known = [_spellings(secret) for secret in [*self._lasting, *self._passing]]
+        self._all = _Finder(spelling for one in known for spelling in one.in_errors)
+        self._certain = _Finder(spelling for one in known for spelling in one.in_any_text)
+        self._certain_as_json = _Finder(spelling for one in known for spelling in one.in_json)
 
     def remove_from_error(self, text: str) -> str:
         """Call this before the text is shortened, which could leave a part of a secret."""
-        return _without(_URL_CREDENTIALS.sub("", text), self._all)
+        return self._all.without(_URL_CREDENTIALS.sub("", text))
 
     def may_be_in(self, data: bytes) -> bool:
         """A quick look at JSON, which spares nearly all of it the slow `remove`. Files are in base64, so they may."""
-        secrets = self._certain_as_json
-        return bool(secrets) and (b'"files":' in data or any(secret in data for secret in secrets))
+        finder = self._certain_as_json
+        return bool(finder.spellings) and (b'"files":' in data or bool(finder.candidates(data)))
 
     def remove(self, value: T) -> T:
         """A copy of text, JSON or a wire type. Ids stay, since other records refer to them."""
@@ -108,7 +144,7 @@ class Secrets:
     def _cleaned(self, value: Any) -> Any:
         match value:
             case str():
-                return _without(value, self._certain)
+                return self._certain.without(value)
             case bytes():
                 return self._cleaned(value.decode(errors="replace")).encode() if self.may_be_in(value) else value
             case list() | tuple():
@@ -129,25 +165,30 @@ class Secrets:
         return value
 
 
-def _spellings(values: Iterable[str]) -> list[str]:
-    """Each as it stands in text, in JSON and in a URL. The longest come first, since one may contain another."""
-    spellings = {
-        spelling
-        for value in values
-        if value.isprintable() or value.isascii()
-        for spelling in (value, _escaped(value), quote(value), quote_plus(value))
-    }
-    return sorted(spellings, key=len, reverse=True)
+class _Spellings(NamedTuple):
+    in_errors: Sequence[str] = ()
+    in_any_text: Sequence[str] = ()
+    in_json: Sequence[str] = ()
+
+
+@lru_cache(maxsize=2 * MAX_PASSING)
+def _spellings(secret: Secret) -> _Spellings:
+    """The secret as it stands in text, in JSON and in a URL."""
+    value = secret.value.strip()
+    if _TOO_COMMON.fullmatch(value) or not (value.isprintable() or value.isascii()):
+        return _Spellings()
+    spellings = list({value, _escaped(value), quote(value), quote_plus(value)})
+    if secret.doubtful or _ORDINARY.fullmatch(value):
+        return _Spellings(spellings)
+    return _Spellings(spellings, spellings, [_escaped(spelling) for spelling in spellings])
 
 
 def _escaped(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)[1:-1]
 
 
-def _without(text: str, secrets: list[str]) -> str:
-    for secret in secrets:
-        text = text.replace(secret, MARK)
-    return text
+def _utf8(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
 
 
 SECRETS = Secrets()

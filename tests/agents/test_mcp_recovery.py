@@ -88,7 +88,7 @@ async def test_a_child_that_refuses_to_list_its_tools_is_not_restarted(nc, subje
     async with host(Agent(name="a", capabilities=[server]), nc, subjects) as hosted:
         change = (await until(hosted.tools))["fx__change"]
         await RecordingContext().run(change)  # With no pages, it refuses each list.
-        connection = change._call.__self__
+        connection = change._call.__self__.connection
         client = connection._client
 
         assert not (await RecordingContext().run(change, first={"tools": [listed("new")]})).is_error

@@ -15,7 +15,7 @@ from turnstream.agents.tools.results import error_reply, plain_json
 from turnstream.engine.commands import decisions
 from turnstream.engine.fold import fingerprint, run_of
 from turnstream.engine.policy import Policy
-from turnstream.engine.run import calls, work
+from turnstream.engine.run import calls, found_tools, work
 from turnstream.engine.state import Call
 from turnstream.engine.step import Step
 from turnstream.engine.validation import validate
@@ -86,7 +86,12 @@ class Execution(ClaimedContext):
 
     def _ending(self, reply: ToolReply, began_at: float) -> TakeIn:
         duration_ms = round((monotonic() - began_at) * 1000)
-        return lambda step: calls.end(step, self._call.id, reply.result, reply.is_error, duration_ms, self._ran_with)
+
+        def end(step: Step) -> None:
+            calls.end(step, self._call.id, reply.result, reply.is_error, duration_ms, self._ran_with)
+            found_tools.record(step, self._call.id, self._found_tools)
+
+        return end
 
     async def _execute(self) -> tuple[JsonObject, ToolReply | approvals.Request]:
         call, tool = self._call, self._tools.by_name.get(self._call.name)

@@ -15,12 +15,13 @@ from turnstream.engine.policy import Policy, chosen_thinking_level
 from turnstream.engine.prompt.request import RequestBuilder, Target
 from turnstream.engine.prompt.suspects import withheld_from
 from turnstream.engine.prompt.tokens import TOOL_FRAME_TOKENS, tokens_in
+from turnstream.engine.run import found_tools
 from turnstream.engine.run.answers import Answer
 from turnstream.engine.run.calls import MAX_CALLS, Check
 from turnstream.engine.state import State
 from turnstream.protocol.messages import ThinkingLevel, ToolCall
-from turnstream.protocol.tools import FINAL_RESULT, Tool, ToolSpec
-from turnstream.protocol.wire import JsonObject, encode
+from turnstream.protocol.tools import FINAL_RESULT, SEARCH_TOOLS, Tool, ToolSpec
+from turnstream.protocol.wire import JsonObject, clip, encode
 from turnstream.providers import Model, ModelRequest
 from turnstream.secrecy import SECRETS
 from turnstream.turns.runtime import AgentRuntime, Guest, answering
@@ -28,16 +29,26 @@ from turnstream.turns.runtime import AgentRuntime, Guest, answering
 
 @dataclass(frozen=True)
 class OfferedTools:
-    """The tools that the model may call at one point of a run, and the `deps` that they and their hooks get."""
+    """The tools at one point of a run, and the `deps` that they and their hooks get.
+
+    `by_name` has them all, and a nested call may use any. The model is sent `specs`, and may call one that is on demand
+    only if `state` has found it. `outages` say why some servers' tools are missing.
+    """
 
     by_name: Mapping[str, Tool]
+    state: State
     output: Output | CallersOutput | None = None
     deps: Any = None
+    outages: Sequence[str] = ()
 
     @cached_property
     def specs(self) -> list[ToolSpec]:
         """`final_result` comes first, because a server that takes only so many tools is sent the first ones."""
-        specs = [*([self.output.spec] if self.output else []), *(tool.spec for tool in self.by_name.values())]
+        specs = [self.output.spec] if self.output else []
+        specs += [tool.spec for tool in self.by_name.values() if not tool.spec.on_demand]
+        if self.state.searches:
+            on_demand = {name: tool.spec for name, tool in self.by_name.items() if tool.spec.on_demand}
+            specs += [on_demand[name] for name in found_tools.offered(self.state, on_demand, len(specs))]
         return SECRETS.remove(specs) if SECRETS.may_be_in(encode(specs)) else specs  # A default may be a key.
 
     async def check_calls(self, answer: Answer) -> Check:
@@ -46,8 +57,20 @@ class OfferedTools:
         for call in [block for block in answer.content if isinstance(block, ToolCall)][:MAX_CALLS]:
             if faults:
                 await asyncio.sleep(0)  # Many quick checks add up.
-            faults[encode([call.name, call.arguments])] = await self.check(call.name, call.arguments)
+            faults[encode([call.name, call.arguments])] = self._unfound(call.name) or await self.check(
+                call.name, call.arguments
+            )
         return lambda name, args: faults.get(encode([name, args]))
+
+    def _unfound(self, name: str) -> str | None:
+        """A model that has not been shown a tool can only guess what its arguments mean."""
+        if (tool := self.by_name.get(name)) and tool.spec.on_demand and name not in self._found:
+            return f"Not run: find {name} with {SEARCH_TOOLS} first, to see how it is called."
+        return None
+
+    @cached_property
+    def _found(self) -> set[str]:
+        return set(found_tools.found(self.state))
 
     async def check(self, name: str, args: JsonObject) -> str | None:
         """What is wrong with a call, in words for the model."""
@@ -55,8 +78,8 @@ class OfferedTools:
             return await tool.check(args)
         if self.output and name == FINAL_RESULT:
             return None  # The engine checks it, and ends it at once.
-        names = ", ".join(spec.name for spec in self.specs)
-        return f"There is no tool named {name[:100]!r}. The tools are: {names or 'none'}."
+        names = clip(", ".join(spec.name for spec in self.specs), 2_000) or "none"
+        return " ".join([f"There is no tool named {name[:100]!r}. The tools are: {names}.", *self.outages])
 
 
 @dataclass(frozen=True)
@@ -123,7 +146,11 @@ async def instructions_for(state: State, runtime: AgentRuntime, guest: Guest | N
 
 async def tools_for(state: State, runtime: AgentRuntime, guest: Guest | None, binding: RunBinding) -> OfferedTools:
     """Asked before each answer and each batch of calls. The order is stable, since tools begin a request's prefix."""
-    tools = guest.tools if guest and guest.answers(state) else await runtime.own_tools()
+    if guest and guest.answers(state):
+        tools, outages = guest.tools, []
+    else:
+        toolbox = await binding.toolbox(state, runtime.hosted.toolbox)
+        tools, outages = await runtime.own_tools(toolbox), toolbox.outages()
     callers = {tool.name: client_tool(tool) for tool in await binding.client_tools(state) if tool.name not in tools}
     tools = {**tools, **callers} if callers else tools
     output: Output | CallersOutput | None = None if guest and guest.answers(state) else runtime.hosted.output
@@ -132,4 +159,4 @@ async def tools_for(state: State, runtime: AgentRuntime, guest: Guest | None, bi
         output = CallersOutput(schema)
     if output and FINAL_RESULT in tools:
         tools = {name: tool for name, tool in tools.items() if name != FINAL_RESULT}
-    return OfferedTools(tools, output, await binding.open_deps(state))
+    return OfferedTools(tools, state, output, await binding.open_deps(state), outages)

@@ -1,15 +1,18 @@
 """Who answers a run: the hosted agent, or a guest by value on its worker."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from cachetools import TTLCache
 
 from turnstream.agents import Config, HostedAgent, fetch_guest
+from turnstream.agents.definition.agent import has_tools_on_demand, mcp_servers
+from turnstream.agents.definition.toolbox import RunToolbox
 from turnstream.agents.hosting.model_choices import ModelChoices
+from turnstream.agents.tools.search import Indexes, SearchTools
 from turnstream.agents.tools.waiting_tools import ASK_USER, ask_user_tool, subagent_tool
 from turnstream.engine.state import State
-from turnstream.protocol.tools import GuestDefinition, Tool
+from turnstream.protocol.tools import SEARCH_TOOLS, GuestDefinition, Tool
 from turnstream.providers import Providers
 from turnstream.store import Store
 
@@ -38,12 +41,22 @@ class AgentRuntime:
         self.choices = ModelChoices(config, hosted.agent)
         self._ask_user = {ASK_USER: ask_user_tool()} if hosted.agent.ask_user else {}
         self._subagent_tools: TTLCache[str, Tool] = TTLCache(len(hosted.agent.subagents), ttl=60)
+        self._indexes, self._searches = Indexes(), has_tools_on_demand(hosted.agent)
 
-    async def own_tools(self) -> Mapping[str, Tool]:
-        tools, agent = await self.hosted.tools(), self.hosted.agent
+    async def own_tools(self, toolbox: RunToolbox) -> Mapping[str, Tool]:
+        tools, agent = await toolbox.tools(), self.hosted.agent
+        if self._searches:  # Also while a server is down, so that the first tools of a request stay the same.
+            servers = [server.name for server in mcp_servers(agent) if server.on_demand]
+            tools = self._with_search(tools, servers, toolbox.outages())
         if not (agent.ask_user or agent.subagents):
             return tools
         return {**tools, **self._ask_user, **{name: await self._subagent_tool(name) for name in agent.subagents}}
+
+    def _with_search(
+        self, tools: Mapping[str, Tool], servers: Sequence[str] = (), outages: Sequence[str] = ()
+    ) -> Mapping[str, Tool]:
+        index = self._indexes.of([tool.spec for tool in tools.values() if tool.spec.on_demand])
+        return {**tools, SEARCH_TOOLS: SearchTools(index, servers, outages)}
 
     async def _subagent_tool(self, name: str) -> Tool:
         """A sub-agent that another process hosts is described by the registry."""
@@ -54,4 +67,6 @@ class AgentRuntime:
         return tool
 
     async def fetch_guest(self, session_id: str, token: str) -> Guest:
-        return Guest(token, *await fetch_guest(self.store.bus.nc, self.store.names, session_id, token))
+        definition, tools = await fetch_guest(self.store.bus.nc, self.store.names, session_id, token)
+        searches = any(spec.on_demand for spec in definition.tools)
+        return Guest(token, definition, self._with_search(tools) if searches else tools)

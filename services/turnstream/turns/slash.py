@@ -8,7 +8,7 @@ import msgspec
 from nats.aio.msg import Msg
 
 from turnstream.agents import HostedAgent
-from turnstream.agents.definition.agent import tool_names
+from turnstream.agents.definition.agent import may_have_tool
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.replies import CommandList, CommandOutput
 from turnstream.protocol.wire import Wire, encode
@@ -31,7 +31,7 @@ async def serve_slash_commands(store: Store, hosted: HostedAgent) -> AsyncIterat
         if question.tool_call:
             name, args = question.tool_call
             tool = (await hosted.tools()).get(name)
-            if not tool and name not in tool_names(hosted.agent):
+            if not tool and not may_have_tool(hosted.agent, name):
                 raise CommandError("invalid_request", f"The agent has no tool named {name} now.")
             if fault := tool and await tool.check(args):
                 raise CommandError("invalid_request", fault)

@@ -6,12 +6,16 @@ no `await` between that and its effect.
 """
 
 from abc import abstractmethod
+from collections.abc import Sequence
 
 from turnstream.protocol.tools import ToolContext
 
 
 class ClaimedContext(ToolContext):
     """The context of a call that a worker makes. A tool that a client hosts, or a test calls, has no claim to check."""
+
+    _found_tools: Sequence[str] = ()
+    """What the call has found, if it is a search. That is logged with its result."""
 
     @abstractmethod
     def _may_start(self) -> bool:

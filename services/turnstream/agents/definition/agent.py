@@ -22,7 +22,7 @@ from turnstream.engine.policy import DEFAULT_RESERVE_TOKENS
 from turnstream.protocol.errors import ConfigError
 from turnstream.protocol.messages import QueueMode, ThinkingLevel
 from turnstream.protocol.subjects import Subjects
-from turnstream.protocol.tools import FINAL_RESULT, GuestDefinition, Tool
+from turnstream.protocol.tools import FINAL_RESULT, SEARCH_TOOLS, GuestDefinition, Tool
 from turnstream.protocol.wire import JsonObject, valid_text
 from turnstream.providers import AnyModel
 from turnstream.settings import ListOf, Name, Seconds, Settings, repeated
@@ -197,6 +197,8 @@ class Agent(Settings, Generic[OutputT]):
                 f"The guest {self.name!r} cannot have functions for instructions, model or deps. "
                 "Host it, or make an Agent with the values for this run."
             )
+        if any(callable(server.headers) for server in mcp_servers(self)):
+            raise ConfigError(f"The guest {self.name!r} cannot have a function for headers. Give this run's values.")
         if not isinstance(self.model, str | None):
             raise ConfigError(f"The guest {self.name!r} cannot bring a Model. Name one that the host has configured.")
         if self.fallback:
@@ -241,7 +243,19 @@ def toolbox_of(agent: Agent, nc: Nats, subjects: Subjects) -> contextlib.Abstrac
 
 
 def tool_names(agent: Agent) -> list[str]:
-    return [*(tool.spec.name for tool in declared_tools(agent)), *[ASK_USER] * agent.ask_user, *agent.subagents]
+    names = [*(tool.spec.name for tool in declared_tools(agent)), *[ASK_USER] * agent.ask_user, *agent.subagents]
+    return [*names, SEARCH_TOOLS] if has_tools_on_demand(agent) else names
+
+
+def has_tools_on_demand(agent: Agent) -> bool:
+    specs = (tool.spec for tool in declared_tools(agent))
+    return any(spec.on_demand for spec in specs) or any(server.on_demand for server in mcp_servers(agent))
+
+
+def may_have_tool(agent: Agent, name: str) -> bool:
+    """Whether the agent declares it, or it could be one of a server whose tools differ from user to user."""
+    prefixes = tuple(f"{server.name}__"[:55] for server in mcp_servers(agent) if callable(server.headers))
+    return name in tool_names(agent) or name.startswith(prefixes)
 
 
 def declared_tools(agent: Agent) -> list[Tool | RemoteTool]:

@@ -112,6 +112,11 @@ def _mcp_server(name: str, table: Table, folder: Path) -> McpServer:
     table, variables = expand(key, table)
     if "command" in table and isinstance(cwd := table.get("cwd", ""), str):
         table = table | {"cwd": folder / cwd}
+    match table.get("headers"):
+        case {"function": str(path), **others}:
+            if others:
+                raise ConfigError(f"{key}.headers: Give a function or values, not both. Have it return them all.")
+            table = table | {"headers": _import(f"{key}.headers", path, folder)}
     server = _build(key, McpServer, _named(key, name, table), McpServer.model_fields)
     server._referenced_variables = variables
     return server

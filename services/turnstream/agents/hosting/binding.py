@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from turnstream.agents.calling.containment import CallFailed, guarded
@@ -11,8 +12,10 @@ from turnstream.agents.calling.deps import deps_for_run, with_deps
 from turnstream.agents.calling.threads import RunInThread
 from turnstream.agents.definition.agent import Agent, instructions_of, is_function
 from turnstream.agents.definition.hooks import HookContext, HookRunner
+from turnstream.agents.definition.toolbox import RunToolbox, Toolbox
 from turnstream.agents.hosting.model_choices import ModelChoices, RunModels
 from turnstream.agents.hosting.screening import Screen
+from turnstream.agents.mcp.server import Headers, McpServer, checked_headers
 from turnstream.engine.state import State
 from turnstream.protocol.commands import ClientTool
 from turnstream.protocol.errors import TurnstreamError
@@ -28,7 +31,7 @@ class FunctionFailed(TurnstreamError):
 
 
 class RunBinding:
-    """The deps and the model hold for a run, until its session's metadata changes."""
+    """The deps, the model and the MCP servers' headers hold for a run, until its session's metadata changes."""
 
     def __init__(self, agent: Agent, choices: ModelChoices) -> None:
         self._agent, self._choices = agent, choices
@@ -38,6 +41,7 @@ class RunBinding:
         self.deps: Any = None
         self._hooks = HookRunner.of(agent.hooks)
         self._screened_tools: tuple[object, tuple[ClientTool, ...]] = (None, ())
+        self._toolbox: tuple[object, RunToolbox] | None = None
 
     def models(self, state: State, guest: GuestDefinition | None = None) -> RunModels:
         """It neither waits nor changes anything, so the engine may ask in the middle of a decision."""
@@ -69,6 +73,18 @@ class RunBinding:
         if not callable(function := self._agent.instructions):
             return None
         return instructions_of(self._agent, await self._call("instructions", function, state, _as_text))
+
+    async def toolbox(self, state: State, shared: Toolbox) -> RunToolbox:
+        """Its `tools` raises FunctionFailed."""
+        if not self._toolbox or self._toolbox[0] != _occasion(state):
+            await self.open_deps(state)  # Once, before several servers' functions want them at the same time.
+            self._toolbox = _occasion(state), shared.for_run(lambda server: partial(self._headers, server, state))
+        return self._toolbox[1]
+
+    async def _headers(self, server: McpServer, state: State) -> Headers | None:
+        assert callable(server.headers)
+        headers: Headers | None = await self._call(f"mcp.{server.name}.headers", server.headers, state, _as_headers)
+        return headers
 
     async def screen(self, state: State) -> Screen:
         return Screen(self._hooks, HookContext._of(state, await self.open_deps(state)), state.updated_at)
@@ -110,6 +126,10 @@ class RunBinding:
 
 def _occasion(state: State, run_id: str | None = None) -> tuple[str | None, object]:
     return run_id or (state.run.id if state.run else None), state.metadata
+
+
+def _as_headers(value: object) -> Headers | None:
+    return None if value is None else checked_headers(value)
 
 
 def _as_text(value: object) -> str:

@@ -24,7 +24,7 @@ class HostedAgent:
         self.instructions = instructions_of(agent)
         self.output = output_of(agent)
         self.hooks = HookRunner.of(agent.hooks)
-        self._toolbox = toolbox
+        self.toolbox = toolbox
         self._commands: dict[str, SlashCommand[..., Any]] = {}
         for capability in agent.capabilities:
             if isinstance(capability, Capability):
@@ -32,11 +32,11 @@ class HostedAgent:
                     self._commands.setdefault(command.info.name, command)
 
     async def tools(self) -> Mapping[str, Tool]:
-        """In a stable order. The first call may wait for MCP servers to start; none fails for one that is down."""
-        return await self._toolbox.tools()
+        """Those that all sessions have, in a stable order. The first call may wait for MCP servers to start."""
+        return await self.toolbox.tools()
 
     def tools_left_out(self) -> dict[str, str]:
-        return self._toolbox.left_out()
+        return self.toolbox.left_out()
 
     def commands(self) -> list[SlashCommandInfo]:
         return [command.info for command in self._commands.values()]

@@ -2,15 +2,20 @@
 
 import asyncio
 import contextlib
+import contextvars
+import json
 import logging
 import os
 import sys
 from collections.abc import AsyncIterator
+from functools import cached_property
+from ssl import SSLContext
 
 import httpx2
 import mcp
 import pydantic
 from mcp import types
+from mcp.client.oauth import OAuthError
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.client.subscriptions import ListenNotSupportedError
@@ -19,11 +24,11 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 
 from turnstream.agents.calling.containment import CallFailed, describe
 from turnstream.agents.calling.starting import confirm_start
-from turnstream.agents.mcp.server import McpServer
-from turnstream.agents.mcp.tools import McpTool, isolate_malformed_tools, model_facing_name
+from turnstream.agents.mcp.server import Headers, McpServer, secrets_in
+from turnstream.agents.mcp.tools import KnownTools, McpTool, isolate_malformed_tools
 from turnstream.protocol.errors import ConfigError
 from turnstream.protocol.limits import MAX_REQUEST_BYTES
-from turnstream.protocol.tools import Tool, ToolContext
+from turnstream.protocol.tools import ToolContext
 from turnstream.protocol.wire import JsonObject, clip
 from turnstream.secrecy import SECRETS
 
@@ -38,22 +43,43 @@ WAIT_S = 15.0
 RELIST_S = 2.0
 """How long runs wait for the new list, after a server has said that its tools changed."""
 
+CLOSE_S = 10.0
 REFRESH_S = 30.0
 MAX_PAGES = 100
 _FAILURES_BEFORE_RECONNECT = 3
 _FIRST_PAUSE_S = 0.1
 
 
+class Unauthorized(OAuthError):
+    """The server answered a request with 401, and so did not act on it. The SDK hands this to the request's caller."""
+
+    def __init__(self) -> None:
+        super().__init__("it refused the credentials, with HTTP 401")
+
+
+class Endpoint:
+    """What all connections to one server share."""
+
+    def __init__(self, server: McpServer) -> None:
+        self.server, self.known_tools = server, KnownTools(server)
+        self.variables = {name: _secret(server, name) for name in [*server.pass_env, server.token_env] if name}
+        SECRETS.add(server._secrets())
+
+    @cached_property
+    def tls(self) -> SSLContext:
+        return httpx2.create_ssl_context()
+
+
 class McpConnection:
     """Keeps one server connected. `tools` stays as it is during an outage, so the model's offer does not change."""
 
-    def __init__(self, server: McpServer) -> None:
-        self.server = server
-        self.tools: dict[str, Tool] = {}
-        self._unusable: dict[str, str] = {}
-        self._secrets = {name: _secret(server, name) for name in [*server.pass_env, server.token_env] if name}
-        SECRETS.add(server._secrets())
-        self._listed: list[types.Tool] = []
+    def __init__(self, endpoint: Endpoint, headers: Headers) -> None:
+        self.server, self._endpoint, self._headers = endpoint.server, endpoint, headers
+        self.tools: dict[str, McpTool] = {}
+        self.refused = False
+        """Whether the server answered the last request with 401."""
+        self._is_shared = not callable(self.server.headers)
+        self._listed: dict[str, McpTool | str] = {}
         self._client: mcp.Client | None = None
         self._connected = asyncio.Event()
         self._first_attempt_over = asyncio.Event()
@@ -66,21 +92,28 @@ class McpConnection:
         self._calls_in_progress = 0
         self._failures_in_a_row = 0
 
+    @property
+    def outage(self) -> str | None:
+        """Why the server's tools are unknown."""
+        return self._fault if self._first_attempt_over.is_set() and not self._client and not self._listed else None
+
     def left_out(self) -> dict[str, str]:
         """Why each tool that the server lists is not offered, or why none of them is."""
-        if self._first_attempt_over.is_set() and not self._client and not self._listed:
-            return {f"{self.server.name}__*": f"The MCP server is unavailable: {self._fault}"}
-        return self._unusable
+        if self.outage:
+            return {f"{self.server.name}__*": f"The MCP server is unavailable: {self.outage}"}
+        return {name: reason for name, reason in self._listed.items() if isinstance(reason, str)}
 
     @contextlib.asynccontextmanager
     async def kept_open(self) -> AsyncIterator[None]:
-        # One task owns the connection, because the SDK's cancel scopes must be left by the task that entered them.
-        keeper = asyncio.create_task(self._keep_connected())
+        keeper = self.open()
         try:
             yield
         finally:
-            keeper.cancel()
-            await asyncio.wait([keeper])
+            await close(keeper)
+
+    def open(self) -> asyncio.Task[None]:
+        """One task owns the connection, because the SDK's cancel scopes must be left by the task that entered them."""
+        return asyncio.create_task(self._keep_connected(), context=contextvars.Context())  # It outlives its first run.
 
     async def settle(self) -> None:
         """Wait, within bounds, for the first attempt to connect, and for a list of tools that is known to be due."""
@@ -94,7 +127,10 @@ class McpConnection:
                     await self._up_to_date.wait()
 
     async def call(self, name: str, args: JsonObject, ctx: ToolContext) -> types.CallToolResult:
+        """Raises `Unauthorized` or `CallFailed`."""
+
         async def report(progress: float, total: float | None, message: str | None) -> None:
+            self._renew_secrets()
             await ctx.progress(message or (f"{progress:g} of {total:g}" if total else f"{progress:g}"))
 
         client = await self._answering_client()
@@ -104,12 +140,19 @@ class McpConnection:
             return await self._call_on(client, name, args, report)
         finally:
             self._calls_in_progress -= 1
+            self._renew_secrets()
+
+    def _renew_secrets(self) -> None:
+        """Only the latest users' secrets are known, so these become the latest whenever the server may quote them."""
+        SECRETS.add(secrets_in(self._headers), lasting=False)
 
     async def _call_on(
         self, client: mcp.Client, name: str, args: JsonObject, report: ProgressFnT
     ) -> types.CallToolResult:
         try:
             return await client.call_tool(name, args, progress_callback=report)
+        except Unauthorized:
+            raise
         except Exception as error:
             if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError):
                 raise CallFailed(self._describe(error)) from None
@@ -132,6 +175,8 @@ class McpConnection:
             if client := self._client:
                 try:
                     await client.list_tools()
+                except Unauthorized:
+                    raise
                 except Exception as error:
                     failures, fault = failures + 1, self._describe(error)
                     # A refusal is an answer too. Over HTTP it may be a proxy's, so there we first ask a few times.
@@ -142,8 +187,10 @@ class McpConnection:
                 else:
                     self._failures_in_a_row = 0
                     return client
+            elif self.refused:
+                raise Unauthorized
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout_at(give_up_at):
+                async with asyncio.timeout_at(min(give_up_at, loop.time() + _FIRST_PAUSE_S)):
                     await self._connected.wait()
         raise CallFailed(
             f"The tool did not run: the MCP server {self.server.name} is unavailable ({fault or self._fault})."
@@ -162,7 +209,8 @@ class McpConnection:
     def _drop(self, client: mcp.Client | None, error: BaseException) -> None:
         if client is self._client:
             if (fault := self._describe(error)) != self._fault:
-                log.warning("The MCP server %s is unavailable, and will be tried again: %s", self.server.name, fault)
+                level = logging.INFO if self.refused and not self._is_shared else logging.WARNING  # Tokens expire.
+                log.log(level, "The MCP server %s is unavailable, and will be tried again: %s", self.server.name, fault)
             self._client, self._fault = None, fault
             self._connected.clear()
             self._look_again.set()
@@ -253,11 +301,16 @@ class McpConnection:
 
     @contextlib.asynccontextmanager
     async def _connect(self) -> AsyncIterator[mcp.Client]:
-        server = self.server
+        server, variables = self.server, self._endpoint.variables
         async with contextlib.AsyncExitStack() as stack:
             if server.url:
-                headers = {"Authorization": f"Bearer {self._secrets[server.token_env]}"} if server.token_env else {}
-                http = httpx2.AsyncClient(headers=headers, timeout=httpx2.Timeout(WAIT_S, read=None, pool=None))
+                token = {"authorization": f"Bearer {variables[server.token_env]}"} if server.token_env else {}
+                http = httpx2.AsyncClient(
+                    headers={**token, **self._headers},
+                    timeout=httpx2.Timeout(WAIT_S, read=None, pool=None),
+                    verify=self._endpoint.tls,
+                    event_hooks={"response": [self._on_response]},
+                )
                 transport = streamable_http_client(
                     server.url,
                     http_client=await stack.enter_async_context(http),
@@ -269,7 +322,7 @@ class McpConnection:
                     command=str(server.command),
                     args=list(server.args),
                     cwd=server.cwd,
-                    env={**server.env, **self._secrets},
+                    env={**server.env, **variables},
                 )
                 # The child needs a real file descriptor, and a notebook or a test may have replaced sys.stderr.
                 transport = stdio_client(process, errlog=sys.__stderr__ or sys.stderr)
@@ -281,6 +334,16 @@ class McpConnection:
                 middleware=[isolate_malformed_tools],
             )
             yield await stack.enter_async_context(client)
+
+    async def _on_response(self, response: httpx2.Response) -> None:
+        """The SDK would hide a 401 among other failures. One for a stream or a notification says nothing of a call."""
+        request = response.request
+        if response.status_code == 401 and request.method == "POST":
+            if {"id", "method"} <= json.loads(request.content).keys():
+                self.refused = True
+                raise Unauthorized
+        elif request.method == "POST":
+            self.refused = False
 
     async def _refresh_list(self, client: mcp.Client) -> None:
         self._look_again.clear()
@@ -299,29 +362,26 @@ class McpConnection:
             if page.next_cursor in cursors:
                 break
             cursors.append(page.next_cursor)
-        if (listed := [by_name[name] for name in sorted(by_name)]) != self._listed:
-            await asyncio.to_thread(self._offer, listed)  # Finding out whether a large schema is sound takes seconds.
+        self._renew_secrets()
+        listed = await asyncio.to_thread(self._endpoint.known_tools.read, [by_name[name] for name in sorted(by_name)])
+        if listed != self._listed:
+            self._listed = listed
+            self.tools = {name: tool for name, tool in listed.items() if isinstance(tool, McpTool)}
+            if isinstance(self.server.approval, list) and self._is_shared:  # A user may lack a tool that others have.
+                for name in set(self.server.approval) - by_name.keys():
+                    log.warning("approval names %r, but the MCP server %s has no such tool.", name, self.server.name)
         if changes == self._changes:
             self._up_to_date.set()
 
-    def _offer(self, listed: list[types.Tool]) -> None:
-        tools: dict[str, Tool] = {}
-        unusable = {}
-        for described in listed:
-            name = model_facing_name(self.server.name, described.name)
-            try:
-                tools[name] = McpTool(self.server, described, self.call)
-            except ValueError as error:
-                unusable[name] = self._describe(error)
-                if name not in self._unusable:
-                    log.warning("The tool %s is left out, for its schema: %s", name, unusable[name])
-        if isinstance(self.server.approval, list):
-            for name in set(self.server.approval) - {described.name for described in listed}:
-                log.warning("approval names %r, but the MCP server %s has no such tool.", name, self.server.name)
-        self._listed, self.tools, self._unusable = listed, tools, unusable
-
     def _describe(self, error: BaseException) -> str:
+        self._renew_secrets()
         return clip(describe(error), 2_000)
+
+
+async def close(keeper: asyncio.Task[None], grace_s: float = CLOSE_S) -> None:
+    """End a connection. A server that does not answer the farewell is left after `grace_s`."""
+    while keeper.cancel():
+        await asyncio.wait([keeper], timeout=grace_s)
 
 
 def _is_answer(error: Exception) -> bool:

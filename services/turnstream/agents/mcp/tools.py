@@ -1,14 +1,19 @@
 """What an MCP server lists and returns, as tools and replies. This module needs the optional `mcp` SDK."""
 
+import copy
 import hashlib
+import logging
 import re
+import threading
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, Self
 
 import pydantic
+from cachetools import LRUCache
 from mcp import types
 from mcp.types.methods import validate_server_result
 
+from turnstream.agents.calling.containment import describe
 from turnstream.agents.mcp.server import McpServer
 from turnstream.agents.tools.common import GuardedTool
 from turnstream.agents.tools.results import as_reply, plain_json
@@ -18,7 +23,11 @@ from turnstream.protocol.subjects import NAME
 from turnstream.protocol.tools import ToolContext, ToolReply, ToolSpec
 from turnstream.protocol.wire import JsonObject, clip, encode, valid_text
 
+log = logging.getLogger(__name__)
+
 CallTool = Callable[[str, JsonObject, ToolContext], Awaitable[types.CallToolResult]]
+
+MAX_REMEMBERED = 5_000
 
 _FAULT = "turnstream/fault"
 
@@ -61,12 +70,16 @@ def _repaired(entry: Any) -> Any:
 
 
 class McpTool(GuardedTool):
-    def __init__(self, server: McpServer, described: types.Tool, call: CallTool) -> None:
+    """It can be called once `through` has given it a way to its server."""
+
+    _call: CallTool
+
+    def __init__(self, server: McpServer, described: types.Tool) -> None:
         """Raises ValueError for a tool that cannot be offered."""
         if fault := (described.meta or {}).get(_FAULT):
             raise ValueError(clip(str(fault), 300))
         hints = described.annotations or types.ToolAnnotations()
-        self._call, self._name = call, described.name
+        self._name = described.name
         self.spec = ToolSpec(
             name=model_facing_name(server.name, described.name),
             description=valid_text(described.description or described.title or ""),
@@ -75,11 +88,44 @@ class McpTool(GuardedTool):
             approval=server.approval if isinstance(server.approval, bool) else described.name in server.approval,
             approval_timeout_s=server.approval_timeout_s,
             at_most_once=not (hints.read_only_hint or hints.idempotent_hint),
+            on_demand=server.on_demand,
         )
         self._schema = Schema(self.spec.schema)
 
+    def through(self, call: CallTool) -> Self:
+        twin = copy.copy(self)
+        twin._call = call
+        return twin
+
     async def _run(self, args: JsonObject, ctx: ToolContext) -> ToolReply:
         return as_reply(_reply(await self._call(self._name, args, ctx)))
+
+
+class KnownTools:
+    """Reads each description of a server's tools once. Its users mostly have the same tools, and then share them."""
+
+    def __init__(self, server: McpServer) -> None:
+        self._server = server
+        self._known: LRUCache[bytes, McpTool | str] = LRUCache(MAX_REMEMBERED)
+        self._lock = threading.Lock()
+
+    def read(self, listed: list[types.Tool]) -> dict[str, McpTool | str]:
+        """Each tool, or why it cannot be offered. Call it in a thread: checking a large schema takes seconds."""
+        return {model_facing_name(self._server.name, described.name): self._one(described) for described in listed}
+
+    def _one(self, described: types.Tool) -> McpTool | str:
+        key = hashlib.sha256(ascii(described.model_dump(exclude_none=True)).encode()).digest()
+        with self._lock:
+            known = self._known.get(key)
+        if known is not None:
+            return known
+        try:
+            known = McpTool(self._server, described)
+        except ValueError as error:
+            known, name = clip(describe(error), 2_000), model_facing_name(self._server.name, described.name)
+            log.warning("The tool %s is left out, for its schema: %s", name, known)
+        with self._lock:
+            return self._known.setdefault(key, known)
 
 
 def model_facing_name(server: str, tool: str) -> str:

@@ -54,6 +54,8 @@ def expand(key: str, table: Mapping[str, Any]) -> tuple[dict[str, Any], frozense
     result, own = dict(table), {}
     if isinstance(env := table.get("env"), dict):
         result["env"] = own = {name: filled(f"{key}.env.{name}", value, os.environ) for name, value in env.items()}
+    if isinstance(headers := table.get("headers"), dict):
+        result["headers"] = {name: filled(f"{key}.headers.{name}", text, os.environ) for name, text in headers.items()}
     for field in ("command", "args", "cwd", "url"):
         if field in table:
             result[field] = filled(f"{key}.{field}", table[field], {**os.environ, **own})

@@ -182,6 +182,7 @@ def tool(
     `schema` and `description` replace those. With `schema`, the function gets the model's JSON, by keyword.
     `approval` makes each call wait for a person's yes, for up to `approval_timeout_s`.
     `at_most_once` reports a call that a crash interrupted as unknown, instead of running it again.
+    `on_demand` keeps the tool out of the model's requests until `search_tools` has found it.
     """
     if function is None:
         return lambda function: FunctionTool(function, name, **options)
