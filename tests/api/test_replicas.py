@@ -26,7 +26,7 @@ def race(request):
 
 async def test_racing_prompts_start_one_run(desk, model):
     session, hold = await desk.session(), Hold()
-    model.add(hold)
+    model.add([hold, "Done."])
     replies = await race(lambda number: session.prompt(message=str(number)))
     hold.release()
     await session.logged("agent_settled")

@@ -101,7 +101,8 @@ async def test_comments_pings_unknown_events_nulls_and_no_usage_are_tolerated(ca
     ]
     raw = [*noise, frame(TEXT[api]("a\u2028")).replace(b"\n", b"\r\n"), *noise, TEXT[api]("b"), frame(END[api]).strip()]
     draft = await caller.ask(api, {"raw": raw})
-    assert (draft.content(), draft.usage) == ([TextContent(text="a\u2028b")], Usage())
+    assert draft.content() == [TextContent(text="a\u2028b")]
+    assert draft.usage.estimated and draft.usage.input > 0 and draft.usage.output == 2
     assert draft.updates[-1].type == "text_end"
 
 

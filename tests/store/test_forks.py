@@ -7,8 +7,9 @@ from turnstream.protocol.messages import Usage
 
 
 def count_a_childs_tokens(step, tokens):
-    """A background child's usage reaches its parent in notes, which need not come with an event."""
-    step.note(notes.ChildAdded(child=Child(id="child", agent="default", call_id="call", run_id="ended", seq=1)))
+    """A child's usage reaches its parent in notes, which need not come with an event."""
+    child = Child(id="child", agent="default", call_id="call", run_id="ended", seq=1, wait_id="ended")
+    step.note(notes.ChildAdded(child=child))
     step.note(notes.ChildHeard(child_id="child", seq=1, total=Usage(output=tokens)))
     step.note(notes.ChildRemoved(child_id="child"))
 
