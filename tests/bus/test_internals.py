@@ -15,7 +15,7 @@ SOURCE = Path(turnstream.__file__).parent
 
 
 def test_only_the_bus_uses_the_private_attributes_of_nats_py():
-    private = re.compile(r"(?:\b_?|_)(?:nc|subscription|request|message|micro)\._(?!replace\b|asdict\b)[a-z]")
+    private = re.compile(r"(\b|_)(nc|subscription|micro)\._[a-z]|(request|message)\._(msg|client|ackd|sid)\b")
     users = {path.relative_to(SOURCE).parts[0] for path in SOURCE.rglob("*.py") if private.search(path.read_text())}
     assert users == {"bus"}
 

@@ -107,6 +107,10 @@ def _is_busy(world, logs):
         or any(host.halted and not host.dead for host in world.hosts)
         or not all(task.done() for task in world.waiters)
         or any(name.startswith(f"{SHARED}DELETING_") for name in world.server.streams)
+        or any(
+            ".large." in subject and subject.rpartition(".")[2] not in world.server.streams
+            for subject in _stream(world, "REGISTRY").by_subject
+        )
         or any(log.unfinished() or not is_fed(log) for log in logs.values())
         or any(due_s < world.loop.now + SOON_S for log in logs.values() for due_s in log.deadlines.values())
         or any(_unsettled_streams(world, _table(world, "session")))
