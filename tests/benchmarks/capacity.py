@@ -4,6 +4,7 @@ import asyncio
 import time
 
 from tests.benchmarks.rig import NAMESPACE, model_process, rig
+from turnstream.api.listing.paging import Place
 
 SESSIONS = 100_000
 AT_ONCE = 32
@@ -43,8 +44,12 @@ async def main(_rounds):
             for number in range(0, SESSIONS, 499):
                 assert await api.create(key=f"ticket-{number}") == ids[number]
                 assert (await api.events(ids[number]))[1]["entry"]["data"] == number
+            middle = await api.request("list", {"key": f"ticket-{SESSIONS // 2}"})
+            cursor = {"cursor": str(Place((middle["sessions"][0]["createdAt"], "")))}
+            while not (await api.request("list", cursor))["sessions"]:
+                pass  # The rows are being loaded.
             began = time.perf_counter()
-            page = await api.request("list", {"cursor": str(SESSIONS // 2)})
+            page = await api.request("list", cursor)
             print(f"a page of {len(page['sessions'])} from mid-list: {(time.perf_counter() - began) * 1000:.0f} ms")
             on_disk = sum(file.stat().st_size for file in system.server.directory.rglob("*.blk"))
             feed = await api.nc.jetstream().stream_info(f"{NAMESPACE.upper()}_EVENTS")

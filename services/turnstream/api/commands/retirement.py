@@ -2,7 +2,7 @@
 
 from cachetools import TTLCache
 
-from turnstream.api.listing.sessions import not_idle
+from turnstream.api.listing.projection import Projection
 from turnstream.engine.commands.decisions import gives_work_to_own_agent
 from turnstream.engine.run.work import needs_agent
 from turnstream.engine.state import State
@@ -49,8 +49,14 @@ async def check_can_retire(store: Store, name: str) -> None:
 
 async def sessions_that_need(store: Store, name: str) -> list[State]:
     """The sessions with a run, a summary or a shell command in progress that are this agent's, or that it runs in."""
-    found = []
-    for session_id in sorted(await not_idle(store)):
+    projection, found = Projection(store), []
+    try:
+        while not (rows := await projection.current()):
+            pass  # Each try waits for some seconds.
+        session_ids = sorted(rows.maybe_busy())
+    finally:
+        await projection.close()
+    for session_id in session_ids:
         try:
             state = (await store.logs.current(session_id)).state
         except (NotFound, Deleted, Unreadable):  # One damaged session must not keep every agent from retiring.

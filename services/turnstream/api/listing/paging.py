@@ -7,20 +7,19 @@ those of a few seconds earlier, and the sessions that have changed since then co
 """
 
 import asyncio
-import heapq
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from collections.abc import AsyncGenerator, Iterable, Iterator
+from collections.abc import AsyncGenerator
 from contextlib import suppress
 from hashlib import blake2s
-from itertools import islice
+from typing import Annotated
 
 import msgspec
 from cachetools import LRUCache
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from turnstream.api.listing.projection import Projection
-from turnstream.api.listing.rows import BY_CREATION, BY_UPDATE, Row, Rows, matching
+from turnstream.api.listing.rows import Position, Row, Rows
 from turnstream.bus.streams import PIPELINE
 from turnstream.protocol.commands import ListSessions
 from turnstream.protocol.errors import CommandError
@@ -38,14 +37,16 @@ MAX_LOGS_READ = 500
 MAX_MOVED = 20_000
 _DIGEST_BYTES = 6
 MAX_CURSOR_CHARS = 256 + MAX_NAMED * _DIGEST_BYTES * 4 // 3
+_ROWS_AT_ONCE = 256
 _TOP = (2**62, "")
+_Time = Annotated[int, Meta(ge=-(2**62), le=2**62)]
 
 
 class Place(Struct, frozen=True, array_like=True):
     """A cursor. In the order of updates, `as_of_ms` is the time whose order holds, and `named` have been passed."""
 
-    at: tuple[int, str] = _TOP
-    as_of_ms: int | None = None
+    at: tuple[_Time, str] = _TOP
+    as_of_ms: _Time | None = None
     named: bytes = b""
 
     def __str__(self) -> str:
@@ -54,10 +55,6 @@ class Place(Struct, frozen=True, array_like=True):
 
 class NotYet(Exception):
     """The page ends here, and the next request goes on."""
-
-
-def bad_cursor() -> CommandError:
-    return CommandError("invalid_request", "The `cursor` is not one that `list` gave for these filters.")
 
 
 class Pager:
@@ -73,40 +70,34 @@ class Pager:
             place = msgspec.msgpack.decode(urlsafe_b64decode(query.cursor + "=="), type=Place)
             if by_update == (place.as_of_ms is not None):
                 return place
-        raise bad_cursor()
+        raise CommandError("invalid_request", "The `cursor` is not one that `list` gave for these filters.")
 
     async def after(self, place: Place, query: ListSessions) -> AsyncGenerator[list[tuple[Place, str]], None]:
         """Batches of the sessions that may match, each with the cursor that follows it."""
         if not (rows := await self._projection.current()):
             raise NotYet
-        if place.as_of_ms is None:
-            older = matching(reversed(rows.split(BY_CREATION, place.at)[0]), query)
-            for batch in _batches((Place(BY_CREATION(row)), row.id) for row in older):
-                yield batch
-        else:
-            async for batch in self._by_update(rows, place, place.as_of_ms, query):
-                yield batch
+        while batch := await self._next(rows, place, query):
+            yield batch
+            place = batch[-1][0]
 
-    async def _by_update(
-        self, rows: Rows, place: Place, as_of_ms: int, query: ListSessions
-    ) -> AsyncGenerator[list[tuple[Place, str]], None]:
-        named = set(split(place.named, _DIGEST_BYTES))
-
-        def to_come(some: list[Row]) -> Iterator[Row]:
-            return (row for row in matching(reversed(some), query) if not named or _digest(row) not in named)
+    async def _next(self, rows: Rows, place: Place, query: ListSessions) -> list[tuple[Place, str]]:
+        if (as_of_ms := place.as_of_ms) is None:
+            older = rows.before(place.at, "created_at", query, _ROWS_AT_ONCE)
+            return [(Place((row.created_at, row.id)), row.id) for row in older]
 
         # Both are taken before anything is awaited, so that no row moves from one to the other.
-        moved = to_come(rows.split(BY_UPDATE, (as_of_ms + 1, ""))[1])
-        still = to_come(rows.split(BY_UPDATE, min(place.at, (as_of_ms + 1, "")))[0])
-        while place.at == _TOP and (some := [*islice(moved, min(PIPELINE, max(0, _room(place))))]):
-            yield [(place := replace(place, named=place.named + _digest(row)), row.id) for row in some]
-        earlier = await self._earlier_places([row for row in moved if BY_CREATION(row) < place.at], as_of_ms)
-        places = heapq.merge([at for at in earlier if at < place.at], map(BY_UPDATE, still), reverse=True)
-        for batch in _batches((replace(place, at=at), at[1]) for at in places):
-            yield batch
+        moved = rows.updated_after(as_of_ms, query, MAX_MOVED + MAX_NAMED + 1)
+        named = set(split(place.named, _DIGEST_BYTES))
+        still = rows.before(min(place.at, (as_of_ms + 1, "")), "updated_at", query, _ROWS_AT_ONCE + len(named))
+        moved, still = ([row for row in some if _digest(row) not in named] for some in (moved, still))
+        if place.at == _TOP and (first := moved[: max(0, MAX_NAMED - len(named))]):
+            return [(place := replace(place, named=place.named + _digest(row)), row.id) for row in first]
+        places = await self._earlier_places([row for row in moved if (row.created_at, row.id) < place.at], as_of_ms)
+        places = [at for at in places if at < place.at] + [(row.updated_at, row.id) for row in still]
+        return [(replace(place, at=at), at[1]) for at in sorted(places, reverse=True)[:_ROWS_AT_ONCE]]
 
-    async def _earlier_places(self, moved: list[Row], as_of_ms: int) -> list[tuple[int, str]]:
-        """Newest first. A session that was made later has the place of its creation."""
+    async def _earlier_places(self, moved: list[Row], as_of_ms: int) -> list[Position]:
+        """A session that was made later has the place of its creation."""
         if len(moved) > MAX_MOVED:
             raise CommandError(
                 "conflict", f"Over {MAX_MOVED:,} sessions have changed since the first page. List from the start again."
@@ -123,7 +114,7 @@ class Pager:
             found = await asyncio.gather(*(self._updated_at(row, as_of_ms) for row in some))
             for row, time_ms in zip(some, found, strict=True):
                 times[row.id] = self._earlier[row.id, as_of_ms] = time_ms
-        return sorted([(time_ms or 0, session_id) for session_id, time_ms in times.items()], reverse=True)
+        return [(time_ms or 0, session_id) for session_id, time_ms in times.items()]
 
     async def _updated_at(self, row: Row, as_of_ms: int) -> int:
         """The time of the session's last event up to then. Its newest commits are the likeliest, so they come first."""
@@ -141,15 +132,5 @@ class Pager:
         return row.created_at
 
 
-def _room(place: Place) -> int:
-    return MAX_NAMED - len(place.named) // _DIGEST_BYTES
-
-
 def _digest(row: Row) -> bytes:
     return blake2s(row.id.encode(), digest_size=_DIGEST_BYTES).digest()
-
-
-def _batches(found: Iterable[tuple[Place, str]]) -> Iterator[list[tuple[Place, str]]]:
-    rest = iter(found)
-    while batch := [*islice(rest, PIPELINE)]:
-        yield batch

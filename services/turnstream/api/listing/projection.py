@@ -7,17 +7,16 @@ its entry, and a live one's from its log. The announcements of commits only brin
 
 import asyncio
 import logging
-from collections.abc import Coroutine
 from contextlib import aclosing, suppress
-from typing import Any
 
-from msgspec.structs import replace
 from nats.aio.msg import Msg
 
-from turnstream.api.listing.rows import UNKNOWN_OUTCOME, Row, Rows, row_of, term
+from turnstream.api.listing.rows import Rows
 from turnstream.bus.bulk import read_between
 from turnstream.bus.streams import Stored
+from turnstream.engine.views.state_views import unreadable_session
 from turnstream.protocol.errors import CommandError
+from turnstream.protocol.replies import SessionInfo
 from turnstream.store import Store
 from turnstream.store.format.versions import Damaged, NewerFormat, Unreadable
 from turnstream.store.lifecycle.listed import from_log, unreadable_info
@@ -28,8 +27,9 @@ logger = logging.getLogger(__name__)
 
 POLL_S = 0.5
 LOAD_WAIT_S = 8.0
+"""How long a search waits for the catalog, and for the sessions that are new in it."""
 CATCH_UP_WAIT_S = 1.0
-"""How long a search waits for the latest changes, before it makes do without them."""
+"""How long a search then waits for the latest changes of other sessions, before it makes do without them."""
 _LOGS_AT_ONCE = 16
 _ANY_COMMIT = 2**53
 
@@ -37,7 +37,9 @@ _ANY_COMMIT = 2**53
 class Projection:
     def __init__(self, store: Store) -> None:
         self._store, self._stream = store, store.names.stream("catalog")
+        self._rows = Rows()
         self._tasks: set[asyncio.Task[None]] = set()
+        self._first_reads: set[asyncio.Task[None]] = set()
         self._slots, self._wanted = asyncio.Semaphore(_LOGS_AT_ONCE), asyncio.Event()
         self._next_round = asyncio.Event()
         self._follower: asyncio.Task[None] | None = None
@@ -46,18 +48,23 @@ class Projection:
 
     def _forget(self) -> None:
         self._epoch, self._position, self._loaded = self._store.bus.continuity.epoch, 0, False
-        self._rows = Rows()
+        self._rows.clear()
+        self._new: set[str] = set()  # The sessions whose first read has yet to begin.
         self._live: dict[str, int] = {}  # The head at which each live session's row was made.
         self._behind: dict[str, int] = {}  # The commit up to which each of these has to be read.
 
     async def current(self) -> Rows | None:
-        """The rows, with all that was announced before this call. None if they are still being loaded."""
+        """The rows, with all that was announced before this call. None if that takes too long."""
         self._follower = self._follower or asyncio.create_task(self._follow())
         self._wanted.set()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(CATCH_UP_WAIT_S if self._is_loaded() else LOAD_WAIT_S):
-                await self._next_round.wait()
-                await self._reads_done()
+        try:
+            await asyncio.wait_for(self._next_round.wait(), LOAD_WAIT_S)
+        except TimeoutError:
+            return None
+        # One log that cannot be reached must not stop every search, so these waits end without a failure.
+        for reads, wait_s in ((self._first_reads, LOAD_WAIT_S), (self._tasks, CATCH_UP_WAIT_S)):
+            if reads:
+                await asyncio.wait(reads, timeout=wait_s)
         if self._failure:
             raise CommandError("unavailable", f"The sessions cannot be searched just now: {self._failure}")
         return self._rows if self._is_loaded() else None
@@ -67,13 +74,10 @@ class Projection:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
+        self._rows.close()
 
     def _is_loaded(self) -> bool:
         return self._loaded and self._epoch == self._store.bus.continuity.epoch
-
-    async def _reads_done(self) -> None:
-        if self._tasks:
-            await asyncio.wait(self._tasks)
 
     async def _follow(self) -> None:
         bus = self._store.bus
@@ -112,10 +116,10 @@ class Projection:
             await self._read_catalog(await streams.last_seq(self._stream))
         behind, self._behind = self._behind, {}
         for session_id, number in behind.items():
-            self._start(self._read_log(session_id, number))
-        if not self._loaded:
-            await self._reads_done()
-            self._loaded = True
+            self._start_read(session_id, number)
+        if not self._loaded and self._tasks:
+            await asyncio.wait(self._tasks)
+        self._loaded = True
         return None
 
     async def _read_catalog(self, last: int) -> None:
@@ -138,33 +142,38 @@ class Projection:
         elif table == "cursor" and session_id in self._live:
             if catalog.cursors.entry(session_id, message).value.seq > self._live[session_id]:
                 self._behind[session_id] = _ANY_COMMIT
-        elif table == "outcome" and (row := self._rows.get(session_id)):
+        elif table == "outcome":
             found = catalog.outcomes.entry(session_id, message).value
-            if found.updated_at == row.updated_at:
-                terms = row.terms.replace(UNKNOWN_OUTCOME, term("last_outcome", found.outcome))
-                self._rows.put(replace(row, terms=terms))
+            self._rows.set_outcome(session_id, found.updated_at, found.outcome)
 
     def _move(self, session_id: str, location: LogLocation) -> None:
         if location.archived or location.deleted:
             self._live.pop(session_id, None)
             self._behind.pop(session_id, None)
+            self._new.discard(session_id)
         if location.deleted:
             self._rows.remove(session_id)
         elif location.archived:
-            self._rows.put(row_of(location.archived, has_outcome=location.knows_outcome))
+            self._rows.put(location.archived, has_outcome=location.knows_outcome)
         else:
             self._live[session_id], self._behind[session_id] = 0, _ANY_COMMIT
+            if session_id not in self._rows:  # Even if its log cannot be read, a `list` with no filter must find it.
+                self._rows.put(unreadable_session(session_id, "", "It has not been read yet."))
+                self._new.add(session_id)
 
-    def _start(self, job: Coroutine[Any, Any, None]) -> None:
+    def _start_read(self, session_id: str, number: int) -> None:
         """Each log is read in a task of its own, so that one which is slow holds up no other."""
-        self._tasks.add(task := asyncio.create_task(job))
-        task.add_done_callback(self._tasks.discard)
+        task = asyncio.create_task(self._read_log(session_id, number))
+        for tasks in (self._tasks, self._first_reads) if session_id in self._new else (self._tasks,):
+            tasks.add(task)
+            task.add_done_callback(tasks.discard)
+        self._new.discard(session_id)
 
     async def _read_log(self, session_id: str, number: int) -> None:
         live = self._live
         try:
             async with self._slots:
-                row, head = await self._row_from_log(session_id, number)
+                info, head = await self._info_from_log(session_id, number)
         except Exception as error:
             logger.debug("Search will read a session again: %s", error, extra={"session_id": session_id})
             if session_id in self._live:
@@ -172,9 +181,9 @@ class Projection:
             return
         if live is self._live and head >= live.get(session_id, _ANY_COMMIT):
             live[session_id] = head
-            self._rows.put(row) if row else self._rows.remove(session_id)
+            self._rows.put(info) if info else self._rows.remove(session_id)
 
-    async def _row_from_log(self, session_id: str, number: int) -> tuple[Row | None, int]:
+    async def _info_from_log(self, session_id: str, number: int) -> tuple[SessionInfo | None, int]:
         log = self._store.logs.handle(session_id)
         try:
             if log.length < number or log.in_doubt:  # What this process has written needs no read.
@@ -182,5 +191,5 @@ class Projection:
         except (NotFound, Deleted):
             return None, self._live.get(session_id, 0)
         except (Damaged, NewerFormat) as error:
-            return row_of(await unreadable_info(log, "", error)), self._live.get(session_id, 0)
-        return row_of(from_log(log)), log.state.seq
+            return await unreadable_info(self._store, log, error), self._live.get(session_id, 0)
+        return from_log(log), log.state.seq

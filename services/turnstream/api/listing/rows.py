@@ -1,112 +1,118 @@
-"""What is kept in memory of each session: about 400 bytes, in which every exact value is a short digest."""
+"""What is kept of each session, in an SQLite table in memory, and the queries that find sessions in it."""
 
-from bisect import bisect_left, insort
-from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
-from operator import attrgetter
-from zlib import crc32
-
-from msgspec import Struct
+import sqlite3
+from hashlib import blake2s
+from typing import Any, Literal, NamedTuple
 
 from turnstream.engine.validation import unix_ms
 from turnstream.engine.views import search
 from turnstream.protocol.commands import ListSessions
 from turnstream.protocol.replies import SessionInfo
 
+_SCHEMA = """
+CREATE TABLE sessions (
+    id TEXT UNIQUE, created_at, updated_at, agent, tenant, parent, spawned_by, status, closed, archived,
+    last_outcome, waits, may_expire, text, metadata
+);
+CREATE INDEX by_creation ON sessions (created_at);
+CREATE INDEX by_update ON sessions (updated_at);
+CREATE INDEX by_tenant ON sessions (tenant) WHERE tenant IS NOT NULL;
+"""
+_EXACT = ("agent", "tenant", "parent", "spawned_by", "status", "closed", "archived")
+_MAX_METADATA_KEYS = 32
+"""SQLite nests conditions only so deep. Further keys are left to the check of each session."""
 
-class Row(Struct, frozen=True, gc=False):
+Position = tuple[int, str]
+"""A session's place in an order: a time, and its id."""
+_Condition = tuple[Any, ...]
+"""Some SQL, followed by the values of its parameters."""
+
+
+class Row(NamedTuple):
     id: str
     created_at: int
     updated_at: int
-    terms: str
-    """The `term` of each fact, end to end. A chance match costs only a needless read of the session."""
-    text: str
-
-
-Key = Callable[[Row], tuple[int, str]]
-BY_CREATION: Key = attrgetter("created_at", "id")
-BY_UPDATE: Key = attrgetter("updated_at", "id")
-
-
-def term(name: str, value: object) -> str:
-    return crc32(repr((name, value)).encode()).to_bytes(4).decode("latin-1")
-
-
-UNKNOWN_OUTCOME = term("last_outcome", "unknown")
-MAY_EXPIRE = term("may_expire", True)
-_EXACT = ("agent", "tenant", "parent", "spawned_by", "status", "closed", "archived", "last_outcome", "waiting")
-_MAX_TERMS = 32
-"""Generators nest only so deep. The other conditions are left to the check of each session."""
-
-
-def row_of(info: SessionInfo, *, has_outcome: bool = True) -> Row:
-    terms = [
-        _common_terms(info.agent, info.status, info.closed, info.archived, tuple(search.waits_of(info))),
-        term("last_outcome", info.last_outcome) if has_outcome else UNKNOWN_OUTCOME,
-        MAY_EXPIRE if info.status == "idle" and not (info.next_timer_at or info.waiting_for) else "",
-        term("tenant", info.tenant) if info.tenant else "",
-        term("parent", info.parent.session_id) if info.parent else "",
-        term("spawned_by", info.spawned_by.session_id) if info.spawned_by else "",
-        *_metadata_terms(info.metadata or {}),
-    ]
-    return Row(info.session_id, info.created_at, info.updated_at, "".join(terms), "\n".join(search.texts_of(info)))
-
-
-def matching(rows: Iterable[Row], query: ListSessions) -> Iterator[Row]:
-    """Every row that may match. Each condition is a generator of its own, which is quicker than a call for each row."""
-    exact = {name: value for name in _EXACT if (value := getattr(query, name)) is not None}
-    outcome = term("last_outcome", exact.pop("last_outcome")) if query.last_outcome else ""
-    for wanted in [*_metadata_terms(query.metadata or {}), *(term(*fact) for fact in exact.items())][:_MAX_TERMS]:
-        rows = _having(rows, wanted)
-    if outcome:
-        rows = (row for row in rows if outcome in row.terms or UNKNOWN_OUTCOME in row.terms)
-    if text := (query.search or "").casefold():
-        rows = (row for row in rows if text in row.text)
-    if query.updated_after is not None:
-        after_ms = unix_ms(query.updated_after, "updatedAfter")
-        rows = (row for row in rows if row.updated_at > after_ms)
-    return iter(rows)
-
-
-def _having(rows: Iterable[Row], wanted: str) -> Iterator[Row]:
-    return (row for row in rows if wanted in row.terms)
-
-
-def _metadata_terms(metadata: dict[str, object]) -> list[str]:
-    return [term(f".{name}", search.comparable(value)) for name, value in metadata.items()]
-
-
-@lru_cache(1_024)
-def _common_terms(agent: str, status: str, closed: bool, archived: bool, waits: tuple[str, ...]) -> str:
-    facts = [("agent", agent), ("status", status), ("closed", closed), ("archived", archived)]
-    return "".join(term(*fact) for fact in [*facts, *(("waiting", kind) for kind in (bool(waits), *waits))])
 
 
 class Rows:
-    """The rows by id, and in both orders. An order is sorted when it is first asked for, and then kept so."""
-
     def __init__(self) -> None:
-        self._by_id: dict[str, Row] = {}
-        self._sorted: dict[Key, list[Row]] = {}
+        self._db = sqlite3.connect(":memory:", isolation_level=None)
+        self._db.executescript(f"PRAGMA temp_store = MEMORY; {_SCHEMA}")
 
-    def get(self, session_id: str) -> Row | None:
-        return self._by_id.get(session_id)
+    def close(self) -> None:
+        self._db.close()
 
-    def put(self, row: Row) -> None:
-        self.remove(row.id)
-        self._by_id[row.id] = row
-        for key, rows in self._sorted.items():
-            insort(rows, row, key=key)
+    def clear(self) -> None:
+        self._db.execute("DELETE FROM sessions")
+
+    def __contains__(self, session_id: str) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM sessions WHERE id = ?", [session_id]).fetchone())
+
+    def put(self, info: SessionInfo, *, has_outcome: bool = True) -> None:
+        values = (
+            *(info.session_id, info.created_at, info.updated_at, info.agent, info.tenant),
+            info.parent and info.parent.session_id,
+            info.spawned_by and info.spawned_by.session_id,
+            *(info.status, info.closed, info.archived),
+            info.last_outcome if has_outcome else "unknown",
+            " ".join(search.waits_of(info)),
+            search.may_expire(info),
+            "\n".join(search.texts_of(info)),
+            b"".join(_digests(info.metadata)),
+        )
+        self._db.execute(f"REPLACE INTO sessions VALUES ({','.join('?' * len(values))})", values)
+
+    def set_outcome(self, session_id: str, updated_at: int, outcome: str | None) -> None:
+        change = "UPDATE sessions SET last_outcome = ? WHERE id = ? AND updated_at = ?"
+        self._db.execute(change, [outcome, session_id, updated_at])
 
     def remove(self, session_id: str) -> None:
-        if row := self._by_id.pop(session_id, None):
-            for key, rows in self._sorted.items():
-                del rows[bisect_left(rows, key(row), key=key)]
+        self._db.execute("DELETE FROM sessions WHERE id = ?", [session_id])
 
-    def split(self, key: Key, at: tuple[int, str]) -> tuple[list[Row], list[Row]]:
-        """Copies of the rows before this place, and of the rest, each oldest first."""
-        if key not in self._sorted:
-            self._sorted[key] = sorted(self._by_id.values(), key=key)
-        rows = self._sorted[key]
-        middle = bisect_left(rows, at, key=key)
-        return rows[:middle], rows[middle:]
+    def before(
+        self, at: Position, order: Literal["created_at", "updated_at"], query: ListSessions, limit: int
+    ) -> list[Row]:
+        """The rows that may match, from just before this position backwards."""
+        return self._select([*_conditions(query), (f"({order}, id) < (?, ?)", *at)], order, limit)
+
+    def updated_after(self, time_ms: int, query: ListSessions, limit: int) -> list[Row]:
+        """The rows that may match, the latest first."""
+        return self._select([*_conditions(query), ("updated_at > ?", time_ms)], "updated_at", limit)
+
+    def expired(self, before_ms: int) -> list[str]:
+        """The sessions that retention may erase, the longest idle first."""
+        return [row.id for row in self._select([("may_expire AND updated_at < ?", before_ms)], "updated_at")][::-1]
+
+    def maybe_busy(self) -> list[str]:
+        """Every session that may have something in progress. A shell command leaves a live session's status idle."""
+        return [row.id for row in self._select([("(status != 'idle' OR NOT archived)",)], "created_at")]
+
+    def _select(self, conditions: list[_Condition], order: str, limit: int = -1) -> list[Row]:
+        where = " AND ".join(condition[0] for condition in conditions)
+        found = self._db.execute(
+            f"SELECT id, created_at, updated_at FROM sessions WHERE {where} ORDER BY {order} DESC, id DESC LIMIT ?",
+            [*(value for _, *values in conditions for value in values), limit],
+        )
+        return list(map(Row._make, found))
+
+
+def _conditions(query: ListSessions) -> list[_Condition]:
+    found: list[_Condition] = [(f"{name} = ?", value) for name in _EXACT if (value := getattr(query, name)) is not None]
+    found += [("instr(metadata, ?)", digest) for digest in _digests(query.metadata)[:_MAX_METADATA_KEYS]]
+    if query.last_outcome:
+        found.append(("last_outcome IN (?, 'unknown')", query.last_outcome))
+    if isinstance(query.waiting, bool):
+        found.append(("(waits != '') = ?", query.waiting))
+    elif query.waiting:
+        found.append(("instr(waits, ?)", query.waiting))
+    if query.search:
+        found.append(("instr(text, ?)", query.search.casefold()))
+    if query.updated_after is not None:
+        found.append(("updated_at > ?", unix_ms(query.updated_after, "updatedAfter")))
+    return found
+
+
+def _digests(metadata: dict[str, Any] | None) -> list[bytes]:
+    """Values can be large, so only a digest of each is kept. A chance match costs a needless read of the session."""
+    pairs = ((name, search.comparable(value)) for name, value in (metadata or {}).items())
+    return [blake2s(repr(pair).encode(), digest_size=4).digest() for pair in pairs]

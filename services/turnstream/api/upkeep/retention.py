@@ -6,7 +6,6 @@ from contextlib import suppress
 from time import monotonic
 
 from turnstream.api.listing.projection import Projection
-from turnstream.api.listing.rows import BY_UPDATE, MAY_EXPIRE
 from turnstream.engine.commands import lifecycle
 from turnstream.protocol.errors import CommandError
 from turnstream.store import Store
@@ -33,8 +32,8 @@ class Retention:
         if not (rows := await self._projection.current()):
             return
         before_ms = self._store.clock() - int(self._after_s * 1000)
-        for session_id in [row.id for row in rows.split(BY_UPDATE, (before_ms, ""))[0] if MAY_EXPIRE in row.terms]:
-            if not rows.get(session_id):
+        for session_id in rows.expired(before_ms):
+            if session_id not in rows:
                 continue  # Another replica has got there first.
             began = monotonic()
             try:

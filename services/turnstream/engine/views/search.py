@@ -1,7 +1,9 @@
-"""Which sessions a `list` asks for."""
+"""Which sessions a `list` asks for, and which retention looks at."""
 
 from collections.abc import Iterator
 from typing import Any
+
+from msgspec.structs import replace
 
 from turnstream.engine.validation import unix_ms
 from turnstream.protocol.commands import ListSessions
@@ -28,6 +30,18 @@ def matches(info: SessionInfo, query: ListSessions) -> bool:
         and (not query.search or any(query.search.casefold() in text for text in texts_of(info)))
         and all(name in metadata and _same(metadata[name], value) for name, value in (query.metadata or {}).items())
     )
+
+
+def matches_unreadable(info: SessionInfo, query: ListSessions) -> bool:
+    """Only its agent, parent and tenant are known, so no other filter matches. A `key` has already led to it."""
+    known = ListSessions(agent=query.agent, parent=query.parent, tenant=query.tenant)
+    asks_no_more = replace(query, key=None, order=None, cursor=None, limit=known.limit) == known
+    return asks_no_more and bool(query.key or matches(info, known))
+
+
+def may_expire(info: SessionInfo) -> bool:
+    """Whether retention should look at the session once it is old. `lifecycle.check_unused` has the last word."""
+    return info.status == "idle" and not (info.next_timer_at or info.waiting_for or info.unreadable)
 
 
 def waits_of(info: SessionInfo) -> Iterator[str]:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from turnstream.bus.streams import StoreFull
 from turnstream.engine.state import State
 from turnstream.engine.views import state_views
+from turnstream.protocol.events import SessionPoint
 from turnstream.protocol.replies import SessionInfo
 from turnstream.store.format.versions import Unreadable, reading
 from turnstream.store.lifecycle.parts import Parts
@@ -46,12 +47,14 @@ async def record_outcome(store: Parts, state: State) -> None:
         )
 
 
-async def unreadable_info(log: SessionLog, agent: str, error: Unreadable) -> SessionInfo:
+async def unreadable_info(store: Parts, log: SessionLog, error: Unreadable) -> SessionInfo:
     """It has its tenant if its first commit is whole, so that erasing a tenant reaches it."""
+    entries = await store.index.entries_of(log.session_id)
+    agent, parent_id = next(((one.agent, one.parent) for one in reversed(entries) if one.agent), ("", None))
     info = state_views.unreadable_session(log.session_id, agent, error.message)
     tenant = log.state.tenant
     if not log.length:
         with suppress(Unreadable), reading(log.session_id, "commit 1"):
             [first] = await log.chain.read([1])
             tenant = msgspec.convert(msgspec.json.decode(first.data)["records"][0].get("tenant"), str | None)
-    return replace(info, tenant=tenant)
+    return replace(info, tenant=tenant, parent=SessionPoint(session_id=parent_id, seq=0) if parent_id else None)
