@@ -105,7 +105,12 @@ async def test_a_filter_that_cannot_be_meant_is_refused_with_its_remedy(desk):
     assert "approval, result, client, question, agent" in await refusal(ids(desk, waiting="person"))
     assert "milliseconds" in await refusal(ids(desk, updatedAfter=1_800_000_000))
     assert "too_large" in await refusal(ids(desk, search="x" * 513))
-    for query in ({"cursor": "17"}, {"cursor": "ü"}, {"cursor": str(paging.Place()), "order": "updated"}):
+    for query in (
+        {"cursor": "17"},
+        {"cursor": "ü"},
+        {"cursor": str(paging.Place((2**63, "")))},
+        {"cursor": str(paging.Place()), "order": "updated"},
+    ):
         assert "`cursor` is not one" in await refusal(ids(desk, tenant="acme", **query))
 
 
@@ -126,6 +131,23 @@ async def test_a_search_follows_each_change_that_another_replica_makes(desk):
 
         await session.delete()
         assert await ids(desk, search="draft") == []
+
+
+async def test_a_session_that_was_just_made_is_listed_however_slow_its_log_is_to_read(desk, monkeypatch):
+    read = projection.Projection._info_from_log
+
+    async def slowly(*arguments):
+        await asyncio.sleep(0.05)
+        return await read(*arguments)
+
+    monkeypatch.setattr(projection.Projection, "_info_from_log", slowly)
+    monkeypatch.setattr(projection, "CATCH_UP_WAIT_S", 0)
+    await serve(desk)
+    assert await ids(desk) == []
+
+    session = await desk.session(tenant="acme")
+
+    assert await ids(desk, tenant="acme") == [session.id]
 
 
 async def test_a_commit_that_was_never_announced_is_found_once_it_is_on_the_feed(desk, monkeypatch):
@@ -149,6 +171,7 @@ async def test_paging_neither_skips_nor_repeats_while_sessions_change(desk, nats
     monkeypatch.setattr(paging, "MAX_NAMED", max_named)
     monkeypatch.setattr(paging, "MAX_LOGS_READ", 1)
     monkeypatch.setattr(paging, "PIPELINE", 2)
+    monkeypatch.setattr(paging, "_ROWS_AT_ONCE", 2)
     await seed(nats_url, range(16), namespace=desk.namespace)
     for _ in range(2):  # Either replica may be asked for the next page.
         await desk.serve(Agent(name="default", model=ScriptedModel()))
@@ -223,9 +246,10 @@ async def test_the_first_search_finds_a_session_that_wakes_while_the_rows_are_lo
 async def test_a_search_that_is_not_ready_gives_an_empty_page_with_a_cursor(desk, monkeypatch):
     await serve(desk)
     session = await desk.session(tenant="acme")
-    monkeypatch.setattr(projection, "LOAD_WAIT_S", 0)
 
-    page = await desk.request("list", {"tenant": "acme"})
+    with monkeypatch.context() as patch:
+        patch.setattr(projection, "LOAD_WAIT_S", 0)
+        page = await desk.request("list", {"tenant": "acme"})
 
     assert page["sessions"] == [] and await ids(desk, tenant="acme", cursor=page["cursor"]) == [session.id]
 
