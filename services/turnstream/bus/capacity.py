@@ -11,6 +11,7 @@ _PRECISION = 1.01
 class Capacity:
     def __init__(self, streams: Streams, namespace: str) -> None:
         self._streams, self._probe_name = streams, f"{namespace.upper()}_PROBE"
+        self._expendable = f"{namespace.upper()}_TRANSFERS"
         self._server_size: int | None = None
         self._probed_in: int | None = None
 
@@ -23,13 +24,18 @@ class Capacity:
         tier = max((*account.tiers.values(), account), key=lambda tier: (tier.limits.max_storage > 0, tier.storage))
         if tier.limits.max_storage > 0:
             return tier.storage, tier.limits.max_storage
-        if self._probed_in != (epoch := self._streams.bus.continuity.epoch):  # A restarted server may have another.
+        # A restarted server may have another size, and a cluster with no leader tells none.
+        epoch = self._streams.bus.continuity.epoch
+        if self._probed_in != epoch or self._server_size is None:
             self._server_size, self._probed_in = await self._find_server_size(), epoch
-        return tier.storage, self._server_size
+        # An account counts every replica, and each server holds one. A store may also be spread over more servers.
+        used = tier.storage // self._streams.replicas
+        is_spread = self._streams.bus.clustered and used > (self._server_size or 0)
+        return used, None if is_spread else self._server_size
 
     async def _find_server_size(self) -> int | None:
         """A server tells its max_file_store only to its operator, but it tells anyone whether a stream would fit."""
-        if self._streams.bus.clustered or await self._would_fit(_LARGEST):
+        if await self._would_fit(_LARGEST):
             return None
         fits, too_large = _SMALLEST, _LARGEST
         while too_large > fits * _PRECISION:
@@ -38,10 +44,17 @@ class Capacity:
         return fits
 
     async def _would_fit(self, size_bytes: int) -> bool:
-        """No stream is made: a single server checks the size first, and then refuses so short a `max_age`."""
-        config = {"name": self._probe_name, "storage": "file", "max_bytes": size_bytes, "max_age": 1}
+        """The request is one that the server refuses in any case, but only after it has checked the size."""
+        if self._streams.bus.clustered:  # No stream can be moved and scaled at once.
+            call, config = f"STREAM.UPDATE.{self._expendable}", await self._streams.config(self._expendable)
+            config |= {"placement": {"tags": [self._probe_name]}, "num_replicas": config["num_replicas"] % 3 + 1}
+        else:  # No stream can have so short a `max_age`.
+            call, config = (
+                f"STREAM.CREATE.{self._probe_name}",
+                {"name": self._probe_name, "storage": "file", "max_age": 1},
+            )
         try:
-            await self._streams.api.ask(f"STREAM.CREATE.{self._probe_name}", object, config)
+            await self._streams.api.ask(call, object, config | {"max_bytes": size_bytes})
         except Refused as refusal:
             return refusal.error.err_code != _INSUFFICIENT_STORAGE
         return True

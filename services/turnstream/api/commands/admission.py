@@ -1,8 +1,11 @@
 """For whom a command is carried out, and what it takes of that holder's share of the store."""
 
+from contextlib import suppress
+
 from turnstream.pools import Holder
 from turnstream.protocol import commands as cmd
 from turnstream.store import Store
+from turnstream.store.format.versions import Damaged
 
 RECORDS_BYTES = 4_096
 """Roughly what the log and the feed get for a command, besides its own text."""
@@ -25,7 +28,14 @@ async def holder_of(store: Store, session_id: str, command: cmd.Command, sender:
     ):  # It may wake the session, and it needs the log anyway.
         tenant = (await store.logs.cached(session_id)).state.tenant
     else:
+        if isinstance(command, cmd.Fork):  # Its copy counts for the tenant. A damaged session can be forked too.
+            with suppress(Damaged):
+                return _for_tenant((await store.logs.cached(session_id)).state.tenant, sender)
         tenant = store.logs.handle(session_id).state.tenant
+    return _for_tenant(tenant, sender)
+
+
+def _for_tenant(tenant: str | None, sender: Holder) -> Holder:
     return Holder(Holder.of(tenant).tenant or sender.tenant, sender.token)
 
 

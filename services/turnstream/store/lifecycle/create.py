@@ -90,6 +90,7 @@ async def _fork(store: Parts, parent: SessionLog, command: cmd.Fork) -> Created:
         prev = ""
         async for batch in parent.chain.batches(1, number):
             prev = parent.chain.check_links(batch, prev)  # The parent may have been loaded from a snapshot past damage.
+            store.room.take(sum(len(commit.data) for commit in batch))  # If it refuses, the sweep erases the rest.
             await writer.add(commit for commit in batch if commit.number < number)
         last = cut_after(batch[-1], seq)
         await writer.add([last])

@@ -15,6 +15,7 @@ from turnstream.store.tables.feed import Feed
 from turnstream.store.tables.index import Index
 from turnstream.store.tables.pending_deletes import PendingDeletes
 from turnstream.store.tables.queues import Queues
+from turnstream.store.tables.room import Room
 from turnstream.store.tables.spend import Spend
 from turnstream.store.tables.transfers import Transfers
 
@@ -30,6 +31,7 @@ class Parts(Protocol):
     feed: Feed
     index: Index
     pending_deletes: PendingDeletes
+    room: Room
     spend: Spend
     transfers: Transfers
     logs: Logs
