@@ -125,6 +125,11 @@ async def test_any_name_stays_text_in_the_route_and_out_of_the_metrics(desk, nat
         for _ in range(3):
             await (await desk.session(tenant=ODD)).prompt(message="Go.")
         await until(lambda: [len(share.waiting) for share in services.shares] == [2])
+
+        async def has_three_tickets():
+            return len(await services.store.queues.line.keys()) == 3
+
+        await until(has_three_tickets)
         lines = [line for line in (await metrics.scrape()).decode().splitlines() if "turnstream_tenant" in line]
 
     assert [line for line in lines if not line.startswith("#")] == [

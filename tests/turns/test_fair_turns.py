@@ -182,6 +182,42 @@ async def test_a_ticket_whose_writer_died_before_announcing_it_is_cleared(desk, 
     await all_end(services, [])
 
 
+async def test_short_runs_that_need_not_wait_write_no_ticket_and_share_one_count(desk, worker, gate, monkeypatch):
+    for name in ("TICKET_AFTER_S", "KEEP_COUNT_S"):
+        monkeypatch.setattr(f"turnstream.scheduling.fair_turns.{name}", 60)
+    services = await worker(gate.agent, tenants=Tenants(max_runs=1))
+    gate.open()
+
+    for _ in range(3):
+        await (await desk.session(tenant="a")).run()
+        await until(lambda: [share.slots for share in services.shares] == [0])
+
+    assert await services.store.streams.last_seq(services.store.names.stream("line")) == 1
+
+
+async def test_a_run_that_lasts_gets_a_ticket_that_names_its_worker(desk, worker, gate):
+    services = await worker(gate.agent, tenants=Tenants(max_runs=1))
+    sessions = await prompt(desk, "a")
+
+    [stored] = await until(services.store.queues.line.entries)
+
+    assert stored.ticket.holder == services.claims.process
+    gate.open()
+    await all_end(services, sessions)
+
+
+async def test_a_worker_that_stops_leaves_a_ticket_for_a_run_that_had_none_and_no_count(desk, gate, monkeypatch):
+    for name in ("TICKET_AFTER_S", "KEEP_COUNT_S"):
+        monkeypatch.setattr(f"turnstream.scheduling.fair_turns.{name}", 60)
+    async with desk.replica(gate.agent, tenants=Tenants(max_runs=1)) as services:
+        [session], names = await prompt(desk, "a"), services.store.names
+        await gate.has(1)
+
+    info = await desk.nc.jetstream().stream_info(names.stream("line"), subjects_filter=">")
+
+    assert list(info.state.subjects) == [names.subject("line", "ticket", "default", session.id, "turn")]
+
+
 async def test_sessions_with_no_tenant_write_nothing_for_tenants(desk, worker, gate):
     store = (await worker(gate.agent)).store
     gate.open()

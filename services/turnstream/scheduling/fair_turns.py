@@ -2,6 +2,9 @@
 
 While the line is empty, it only lists it once a minute. As with a work item, a ticket only decides who looks at a
 session: the claim in the log decides whose writes count.
+
+Work that this process has itself made due, and that need not wait, starts with no ticket. One is written only if the
+work lasts. If the process dies before that, the log shows what is due, and the sweep writes the ticket.
 """
 
 import asyncio
@@ -9,6 +12,7 @@ import logging
 import math
 from collections.abc import Coroutine, Mapping
 from contextlib import suppress
+from contextvars import copy_context
 from itertools import count
 from time import monotonic
 from typing import Any
@@ -18,6 +22,7 @@ from msgspec.structs import replace
 from turnstream.protocol.errors import CommandError
 from turnstream.scheduling.claims import Claims
 from turnstream.scheduling.consumer import LEASE_S, RENEW_S, Handler, pause_after
+from turnstream.scheduling.late_ticket import LateTicket
 from turnstream.scheduling.run_counts import RunCounts
 from turnstream.scheduling.shares import Share, Shares
 from turnstream.scheduling.slots import Slots
@@ -29,6 +34,12 @@ logger = logging.getLogger(__name__)
 
 RECOUNT_TICKS, RELOAD_S = 10, 60.0
 """How often the run counts and the copy of the line are read afresh, in case an announcement was lost."""
+TICKET_AFTER_S = 0.5
+"""Work that started with no ticket gets one after this long, which is before the sweep would add one for others."""
+START_HERE_UP_TO = 64
+"""A process with more work than this offers the rest to all workers, so that the load spreads."""
+KEEP_COUNT_S = 0.25
+"""How long a run that has ended stays in its tenant's count, so that the next can take its place with no write."""
 _HAND_BACK_S = 2.0
 
 
@@ -47,12 +58,17 @@ class FairTurns:
         self._gone: set[str] = set()
         self._works: set[asyncio.Task[None]] = set()
         self._checks: set[asyncio.Task[None]] = set()
+        self._offers: dict[str, asyncio.Future[bool]] = {}  # Work with no ticket that waits for the check of `maxRuns`.
+        self._look_again: dict[str, bool] = {}  # For each handler at work: whether more has become due since it began.
+        self._count_timers: dict[str, asyncio.TimerHandle] = {}
+        self._context = copy_context()
         self._taking = False
 
     async def start(self) -> None:
         self._subscription = await self._line.listen(self._hear)
         await self._reload()
         self._taking, self._slots.on_free = True, self._fill
+        self._store.queues.start_here = self._start_here
         self._ticker = asyncio.create_task(self._keep_up())
         self._fill()
 
@@ -66,12 +82,16 @@ class FairTurns:
                 await asyncio.wait(self._works, timeout=drain_s)
         finally:
             await asyncio.wait([self._ticker, *(task for task in self._works if task.cancel())])
+            for tenant_id in list(self._count_timers):
+                self._correct_count(tenant_id)
             if self._checks:  # They give back the tenants' counts, which others would find out only later.
                 await asyncio.wait(self._checks, timeout=_HAND_BACK_S)
             for check in self._checks:
                 check.cancel()
             for timer in self._timers.values():
                 timer.cancel()
+            for key in list(self._offers):
+                self._answer_offer(key, started=False)
 
     # The copy of the line.
 
@@ -136,17 +156,42 @@ class FairTurns:
 
     def _fill(self) -> None:
         while self._taking and (share := self._shares.next_in_turn()) and self._slots.take_for_tenant(share.slots):
-            key, entry = share.waiting.popitem(last=False)
-            self._in_hand.add(key)
-            share.picked.append(entry)
-            share.slots += 1
-            self._check_soon(share)
+            self._pick(share, share.waiting.popitem(last=False)[1])
 
-    def _check_soon(self, share: Share) -> None:
+    async def _start_here(self, entry: StoredTicket) -> bool:
+        """Begin work that has no ticket, unless it would pass any that waits. False if it needs a ticket."""
+        key, tenant_id = entry.key, entry.ticket.tenant_id
+        known = self._shares.find(tenant_id) or Share(tenant_id)
+        if not self._taking or entry.agent not in self._handlers or known.waiting or self._shares.next_in_turn():
+            return False
+        if key in self._look_again:
+            self._look_again[key] = True
+            return True
+        if key in self._in_hand or key in self._entries or len(self._in_hand) >= START_HERE_UP_TO:
+            return False
+        if known.slots >= known.room or not self._slots.take_for_tenant(known.slots):
+            return False
+        started = self._offers[key] = asyncio.get_running_loop().create_future()
+        self._pick(self._shares.of(tenant_id), entry)
+        return await started
+
+    def _answer_offer(self, key: str, *, started: bool) -> None:
+        if (offer := self._offers.pop(key, None)) and not offer.done():
+            offer.set_result(started)
+
+    def _pick(self, share: Share, entry: StoredTicket) -> None:
+        self._in_hand.add(entry.key)
+        share.picked.append(entry)
+        share.slots += 1
+        self._check_soon(share, afresh=False)
+
+    def _check_soon(self, share: Share, *, afresh: bool = True) -> None:
         share.needs_check = True
+        if afresh:
+            share.checked_at = -math.inf
         if not share.checking:
             share.checking = True
-            _start(self._check(share), self._checks)
+            self._start(self._check(share), self._checks)
         self._shares.changed(share)
 
     async def _check(self, share: Share) -> None:
@@ -162,7 +207,7 @@ class FairTurns:
                 share.needs_check = self._taking
             allowed = allowed if self._taking else 0
             for entry in picked[:allowed]:
-                _start(self._work(share, entry), self._works)
+                self._start(self._work(share, entry), self._works)
             for entry in reversed(picked[allowed:]):
                 self._let_go(share, entry.key, first=True)
             self._shares.changed(share)
@@ -172,6 +217,11 @@ class FairTurns:
 
     async def _make_room(self, share: Share, more: int) -> int:
         at_work = share.slots - more
+        # No worker is taken for gone in so short a time, so what this one recorded is still its own.
+        is_recent = monotonic() - share.checked_at < RENEW_S
+        if is_recent and (share.room == math.inf or share.slots <= min(share.room, share.recorded)):
+            return more
+        share.checked_at = monotonic()
         limit = (await self._store.tenants.limits(share.tenant_id)).max_runs
         if limit is None:
             if share.recorded:
@@ -189,35 +239,58 @@ class FairTurns:
     async def _work(self, share: Share, entry: StoredTicket) -> None:
         try:
             ticket = Ticket(share.tenant_id, self._process, failures=entry.ticket.failures)
-            taken = await self._line.change(entry, ticket)
-            self._correct(entry.key, entry, taken)
+            if entry.revision:
+                taken = await self._line.change(entry, ticket)
+                self._correct(entry.key, entry, taken)
+            else:
+                taken = replace(entry, ticket=ticket)
+                self._answer_offer(entry.key, started=True)
             if taken and taken.ticket == ticket:
                 await self._handle(taken)
-        except CommandError as error:  # The ticket is still there, and is taken again.
+        except CommandError as error:  # The ticket is taken again. If there is none, the sweep adds one.
             logger.warning("Work failed: %s", error, extra={"session_id": entry.session_id})
             await asyncio.sleep(RENEW_S)
         finally:
             self._let_go(share, entry.key)
-            if share.recorded:
-                self._check_soon(share)
+            if share.recorded and share.waiting and not share.picked:
+                self._check_soon(share)  # Another worker may have a slot for what waits.
+            elif share.recorded and share.tenant_id not in self._count_timers:
+                later = asyncio.get_running_loop().call_later
+                self._count_timers[share.tenant_id] = later(KEEP_COUNT_S, self._correct_count, share.tenant_id)
+
+    def _correct_count(self, tenant_id: str) -> None:
+        self._count_timers.pop(tenant_id).cancel()
+        if (share := self._shares.find(tenant_id)) and share.recorded > share.slots - len(share.picked):
+            self._check_soon(share)
 
     async def _handle(self, entry: StoredTicket) -> None:
-        failures = 0
+        failures, late = 0, LateTicket(self._line, entry, TICKET_AFTER_S)
         try:
-            again_s = await self._handlers[entry.agent](Item(entry.session_id, entry.lane))
+            again_s = await self._look(entry)
         except asyncio.CancelledError:
             with suppress(CommandError, TimeoutError):
                 async with asyncio.timeout(_HAND_BACK_S):
-                    await self._put_back(entry, 0, failures)
+                    await self._put_back(await late.as_stored(), 0, failures)
             raise
         except Exception as error:
             failures = entry.ticket.failures + 1
             again_s = pause_after(error, entry.session_id, failures)
-        if again_s is None:
+        entry = await late.as_stored()
+        if again_s is not None:
+            await self._put_back(entry, again_s, failures)
+        elif entry.revision:
             await self._line.remove(entry)
             self._learn(Removed(entry.key, entry.revision))
-        else:
-            await self._put_back(entry, again_s, failures)
+
+    async def _look(self, entry: StoredTicket) -> float | None:
+        try:
+            while True:
+                self._look_again[entry.key] = False
+                again_s = await self._handlers[entry.agent](Item(entry.session_id, entry.lane))
+                if not self._look_again[entry.key]:
+                    return again_s
+        finally:
+            del self._look_again[entry.key]
 
     async def _put_back(self, entry: StoredTicket, after_s: float, failures: int) -> None:
         at_ms = self._store.clock() + math.ceil(after_s * 1000)
@@ -226,6 +299,7 @@ class FairTurns:
 
     def _let_go(self, share: Share, key: str, *, first: bool = False) -> None:
         self._in_hand.remove(key)
+        self._answer_offer(key, started=False)
         self._set(key, self._entries.get(key))
         if first and key in share.waiting:
             share.waiting.move_to_end(key, last=False)
@@ -268,7 +342,7 @@ class FairTurns:
             if share.other_workers & gone:
                 self._check_soon(share)
 
-
-def _start(job: Coroutine[Any, Any, None], tasks: set["asyncio.Task[None]"]) -> None:
-    tasks.add(task := asyncio.create_task(job))
-    task.add_done_callback(tasks.discard)
+    def _start(self, job: Coroutine[Any, Any, None], tasks: set["asyncio.Task[None]"]) -> None:
+        """The task gets the service's context, and not that of the command which happened to make the work due."""
+        tasks.add(task := asyncio.create_task(job, context=self._context.copy()))
+        task.add_done_callback(tasks.discard)

@@ -1,5 +1,6 @@
 """Whose turn it is: the tenant that has the fewest of this process's slots, and of those the longest waiting."""
 
+import math
 from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ class Share:
     room: float = 1  # How many slots it may have here, as far as is known. The first check tells.
     recorded: int = 0  # This process's part of the tenant's count of runs.
     other_workers: frozenset[str] = frozenset()  # Those that have the rest of that count.
+    checked_at: float = -math.inf  # When `room` and `recorded` were read, unless news has outdated them.
     needs_check: bool = False
     checking: bool = False
 

@@ -1,5 +1,6 @@
 """The work queues. An item says only "look at this session", so a duplicate or a late one is harmless."""
 
+from collections.abc import Awaitable, Callable
 from typing import Literal, NamedTuple, cast
 
 from turnstream.bus.core import NoAnswer
@@ -31,11 +32,14 @@ class Queues:
     def __init__(self, streams: Streams, names: Names, reminders: Reminders, clock: Clock) -> None:
         self._streams, self._names, self._reminders, self._clock = streams, names, reminders, clock
         self.line = Line(streams, names)
+        self.start_here: Callable[[StoredTicket], Awaitable[bool]] | None = None
+        """Set by this process's turns service. It returns True if it has begun the work, which then needs no ticket."""
 
     async def add(self, session_id: str, due: work.Due, *, unless_queued: bool = False) -> None:
         if due.tenant_id:
             entry = StoredTicket(due.agent, session_id, cast(Lane, due.lane), Ticket(due.tenant_id))
-            await self.line.add(entry, unless_queued=unless_queued)
+            if unless_queued or not (self.start_here and await self.start_here(entry)):
+                await self.line.add(entry, unless_queued=unless_queued)
         elif due.lane != "wait":
             await self._add(self._names.subject(_QUEUE_OF[due.lane], due.agent, session_id, due.lane), unless_queued)
         elif due.at_ms > self._clock():
