@@ -364,6 +364,7 @@ def _determined_by(world):
         "turnstream.store.log.session_log.SNAPSHOT_AFTER_BYTES": rng.choice((500, 2**18)),
         "turnstream.store.lifecycle.archive.SNAPSHOT_AFTER_BYTES": rng.choice((0, 2**13)),
         "turnstream.store.tables.segments.TARGET_BYTES": rng.choice((2_000, 2**19)),
+        "turnstream.store.tables.spend.RECENT_SESSIONS": 2,
     }
 
     def unhandled(_, context):

@@ -54,7 +54,7 @@ async def fill(store: Store, session_id: str) -> None:
     cursor, revision = (entry.value, entry.revision) if entry else (Cursor(), 0)
     store.logs.keep(log)  # With it stay the commits that the next ones refer to.
     if chain.location.v > 1 and not cursor.deleted:  # A tenant's session is in format 2 from its first commit.
-        await _count_spend(store, log)
+        await _count_spend(store, log, length)
     inherited = chain.location.inherited(session_id)
     first = max(cursor.commit, inherited.last if inherited else 0) + 1
     batch: list[tuple[str, Announcement]] = []
@@ -73,8 +73,9 @@ async def fill(store: Store, session_id: str) -> None:
             batch, size = [], 0
 
 
-async def _count_spend(store: Store, log: SessionLog) -> None:
+async def _count_spend(store: Store, log: SessionLog, length: int) -> None:
     """A writer counts what it logs, unless it dies first. This makes up for that, before the cursor moves past it."""
     if log.state.tenant or not log.length:
         with suppress(Unreadable, Deleted):
-            await store.spend.count(await log.refresh())
+            is_current = log.length >= length > 0 and not log.in_doubt
+            await store.spend.count(log.state if is_current else await log.refresh())

@@ -4,7 +4,7 @@ A log says what its session has spent so far, and an entry here says how much of
 process may count any session at any time, and nothing counts twice. The entries outlast their sessions.
 
 No write can change a total and those entries together. So the total itself says how much it has of the sessions that
-it took in last, and whoever changes it next first writes their entries.
+it took in last, and whoever drops a session from those first writes its entry.
 """
 
 import asyncio
@@ -25,6 +25,8 @@ from turnstream.store.names import Names
 from turnstream.store.tables.catalog import Table, Versioned
 
 _REMEMBERED = 20_000
+RECENT_SESSIONS = 16
+"""How many sessions a total goes on naming. Counting one of those again takes one write, and no entry."""
 _OPEN_MONTHS = 2
 """A session is counted within seconds of spending, so only its last months can have anything uncounted."""
 
@@ -92,12 +94,16 @@ class Spend:
             counted = total.latest | {entry.key: entry.value for entry in read}
             if not (more := {each: usage for each, usage in spent.items() if _size(usage) > _size(counted[each])}):
                 return
+            earlier = [(each, usage) for each, usage in total.latest.items() if each not in more]
+            dropped = max(0, len(earlier) + len(more) - RECENT_SESSIONS)
             # A leader that has been replaced may answer with an old entry, and a call would then count twice.
             _, *confirmed = await asyncio.gather(
-                self._write_entries(entries, {each: usage for each, usage in total.latest.items() if each not in more}),
+                self._write_entries(entries, dict(earlier[:dropped])),
                 *(entries.confirm(entry) for entry in read if entry.key in more),
             )
-            raised = _Total(sum((more[each] - counted[each] for each in more), total.usage), more)
+            raised = _Total(
+                sum((more[each] - counted[each] for each in more), total.usage), dict(earlier[dropped:]) | more
+            )
             if all(confirmed) and (await self._totals.swap(account, raised, revision)).value == raised:
                 return
             await deadline.pause("other processes keep changing the tenant's total")

@@ -10,6 +10,7 @@ from turnstream.bus.streams import Streams
 from turnstream.engine.fold.rules import month_of
 from turnstream.engine.run.work import tenant_id
 from turnstream.engine.state import State
+from turnstream.protocol.messages import Usage
 from turnstream.protocol.replies import TenantInfo
 from turnstream.protocol.wire import Wire
 from turnstream.store.names import Names
@@ -61,30 +62,36 @@ class Tenants:
 
     async def info(self, tenant: str, month: str) -> TenantInfo:
         limits, usage = await asyncio.gather(self.limits(tenant_id(tenant)), self._spend.total(tenant, month))
-        return TenantInfo(
-            tenant=tenant,
-            month=month,
-            cost=usage.cost or 0.0,
-            usage=usage,
-            max_runs=limits.max_runs,
-            monthly_cost=limits.monthly_cost,
-        )
+        return _info(tenant, month, limits, usage)
 
     async def under_cap(self, state: State, now_ms: int) -> TenantInfo | None:
         """How the session's tenant stands, with the calls that have ended in this process. None if it has no cap."""
-        if not state.tenant or (await self.limits(tenant_id(state.tenant))).monthly_cost is None:
+        limits = await self.limits(tenant_id(state.tenant)) if state.tenant else NO_LIMITS
+        if not state.tenant or (cap := limits.monthly_cost) is None:
             return None
         await self._spend.count(state)
+        month = month_of(now_ms)
         while True:
             tabs = list(self.tabs.get(state.tenant, ()))
-            counted = await self.info(state.tenant, month_of(now_ms))
-            cap, cost = counted.monthly_cost, counted.cost + sum(tab.cost for tab in tabs)
-            if cap is None or not counted.cost < cap <= cost:
+            counted = _info(state.tenant, month, limits, await self._spend.total(state.tenant, month))
+            cost = counted.cost + sum(tab.cost for tab in tabs)
+            if not counted.cost < cap <= cost:
                 return counted
             # The tabs decide it, but one that is being logged may be in the total already. So wait, and look again.
             unsure = [tab for tab in tabs if not tab.is_calling]
             if not (unsure and await _have_changed(unsure)):
                 return replace(counted, cost=cost)
+
+
+def _info(tenant: str, month: str, limits: Limits, usage: Usage) -> TenantInfo:
+    return TenantInfo(
+        tenant=tenant,
+        month=month,
+        cost=usage.cost or 0.0,
+        usage=usage,
+        max_runs=limits.max_runs,
+        monthly_cost=limits.monthly_cost,
+    )
 
 
 async def _have_changed(tabs: list[Tab]) -> bool:
