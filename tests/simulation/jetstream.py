@@ -47,6 +47,7 @@ class Message(NamedTuple):
 class Stream:
     def __init__(self, config, now):
         self.name, self.config = config["name"], {"max_age": 0, "duplicate_window": 120 * 10**9} | config
+        self.config.pop("allow_atomic", None)  # As 2.10 does. Batches are tested on a real cluster.
         self.created = self.changed = self.leaderless_until = self.stalled_until = self.deposed_until = now
         self.deposed = None
         self.messages, self.by_subject, self.consumers = {}, {}, {}
@@ -253,6 +254,8 @@ class JetStream:
         verb, _, name = call.rpartition(".")
         if verb.startswith("CONSUMER."):
             return self._consumer_api(*verb.rsplit(".", 1), name, body)
+        if verb == "STREAM.CREATE" and 0 < body.get("max_age", 0) < 10**8:
+            raise Refusal(10052, "max age needs to be >= 100ms")
         if verb == "STREAM.CREATE" and name not in self.streams:
             self.streams[name] = self._by_subject[body["subjects"][0]] = stream = Stream(body, self.loop.now)
             if self.flavour != "single" and self.network.faults.strike("new streams with no leader"):

@@ -1,11 +1,13 @@
 """Putting events on the feed, in order."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from turnstream.bus.core import NoAnswer
 from turnstream.bus.retry import RetryDeadline
 from turnstream.bus.streams import Conflict, Streams
+from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import EventStub
 from turnstream.protocol.subjects import HASH_HEADER
 from turnstream.protocol.wire import encode
@@ -35,22 +37,30 @@ def sendable(session_id: str, event: Announcement, max_bytes: int) -> bytes:
 class Feed:
     def __init__(self, streams: Streams, names: Names) -> None:
         self._streams, self._names = streams, names
-        self._stands_alone = False
+        self._stands_alone = self._takes_batches = False
 
     async def open(self) -> None:
-        await self._streams.ensure(
-            self._names.feed_stream, self._names.feed(), max_age=RETENTION_S * 10**9, duplicate_window=10 * 10**9
+        streams, name = self._streams, self._names.feed_stream
+        # Servers before 2.12 ignore this. An existing stream is not changed, as it could then not go back to them.
+        batches = {"allow_atomic": True} if streams.bus.clustered else {}
+        await streams.ensure(
+            name, self._names.feed(), max_age=RETENTION_S * 10**9, duplicate_window=10 * 10**9, **batches
         )
-        self._stands_alone = (await self._streams.config(self._names.feed_stream))["num_replicas"] == 1
+        config = await streams.config(name)
+        self._stands_alone = config["num_replicas"] == 1
+        self._takes_batches = config.get("allow_atomic", False)
 
     async def publish(self, session_id: str, events: Sequence[tuple[str, Announcement]], *, anew: bool = False) -> None:
         """Publish events, each with its commit's hash. With `anew`, even those that the server has just seen.
 
         A burst is pipelined, and each message in it expects the one before as the stream's last. So if one is lost or
         refused, so is the rest, and no reader ever sees a gap. A replicated stream takes a failed expectation for a
-        fatal write error (seen on 2.15.1), so in a cluster each message waits for the acknowledgement of the last.
+        fatal write error (seen on 2.15.1), so in a cluster a burst is a batch, which is stored whole or not at all.
+        Without batches, or after one has failed, each message waits for the acknowledgement of the last.
         """
         deadline, salt = RetryDeadline(), nonce() if anew else ""
+        while self._takes_batches and events and (stored := await self._publish_batch(session_id, events, salt)):
+            events = events[stored:]
         while events:
             answers = await asyncio.gather(*self._send_burst(session_id, events, salt), return_exceptions=True)
             for answer in answers:
@@ -66,27 +76,45 @@ class Feed:
                         salt = nonce()  # Some servers go on refusing an id that they once refused.
                     break
 
+    async def _publish_batch(self, session_id: str, events: Sequence[tuple[str, Announcement]], salt: str) -> int:
+        """Returns how many are known to be stored. The server refuses a batch if it has just seen any of its events."""
+        burst, batch_id = list(self._burst(session_id, events, salt)), nonce(16)
+        for number, (_, _, headers) in enumerate(burst, 1):
+            headers |= {"Nats-Batch-Id": batch_id, "Nats-Batch-Sequence": str(number)}
+        burst[-1][2]["Nats-Batch-Commit"] = "1"
+        *_, answer = await asyncio.gather(*[self._streams.send(*message) for message in burst], return_exceptions=True)
+        with suppress(NoAnswer, Conflict, CommandError):
+            if isinstance(answer, bytes) and self._streams.acknowledged(answer):
+                return len(burst)
+        return 0
+
     def _send_burst(
         self, session_id: str, events: Sequence[tuple[str, Announcement]], salt: str
     ) -> list["asyncio.Future[bytes]"]:
         sent: list[asyncio.Future[bytes]] = []
-        size, previous = 0, ""
-        pipelined = self._stands_alone and not self._streams.bus.clustered
-        for commit_hash, event in events[: BURST_EVENTS if pipelined else 1]:
-            max_bytes = self._streams.bus.max_stored_bytes
+        pipelined, previous = self._stands_alone and not self._streams.bus.clustered, ""
+        for subject, data, headers in self._burst(session_id, events if pipelined else events[:1], salt):
+            if previous:
+                headers["Nats-Expected-Last-Msg-Id"] = previous
+            sent.append(self._streams.send(subject, data, headers))
+            previous = headers["Nats-Msg-Id"]
+        return sent
+
+    def _burst(
+        self, session_id: str, events: Sequence[tuple[str, Announcement]], salt: str
+    ) -> Iterator[tuple[str, bytes, dict[str, str]]]:
+        """The subject, body and headers of as many of the first events as are sent together."""
+        size, max_bytes = 0, self._streams.bus.max_stored_bytes
+        for index, (commit_hash, event) in enumerate(events[:BURST_EVENTS]):
             data = sendable(
                 session_id, event, min(max_bytes, MAX_REPEAT_BYTES) if event.type in _REPEATS else max_bytes
             )
-            if sent and (size := size + len(data)) > BURST_BYTES:
+            if index and (size := size + len(data)) > BURST_BYTES:
                 break
             # With the time, or the server would take an event that reuses a seq after a restore for a duplicate.
             message_id = f"{session_id}:{event.seq}:{event.time}" + (f":{salt}" if salt else "")
             headers = {"Nats-Msg-Id": message_id, HASH_HEADER: commit_hash} | self._cloud_event(session_id, event)
-            if previous:
-                headers["Nats-Expected-Last-Msg-Id"] = previous
-            sent.append(self._streams.send(self._names.feed(session_id, event.type), data, headers))
-            previous = message_id
-        return sent
+            yield self._names.feed(session_id, event.type), data, headers
 
     def _cloud_event(self, session_id: str, event: Announcement) -> dict[str, str]:
         """The headers of CloudEvents' binary mode."""
