@@ -231,17 +231,18 @@ class Reader(StreamReader[_Chunk]):
         if frame.error:
             raise Failure.from_json(frame.error)
         # Perplexity and xAI list the sources beside the choices, whole in each chunk that has them.
-        if found := _objects(frame.search_results):
+        if frame.search_results and (found := _objects(frame.search_results)):
             self._sources = found
-        elif isinstance(frame.citations, list) and len(frame.citations) > len(self._sources):
+        elif frame.citations and isinstance(frame.citations, list) and len(frame.citations) > len(self._sources):
             self._sources = [{"url": url} for url in frame.citations]
         for choice in (frame.choices or ())[:1]:
             if choice.delta:
                 self._write(choice.delta)
             if choice.error:
                 raise Failure.from_json(choice.error)
-            note_stop_reason(self.draft, choice.finish_reason)
-            self.whole = self.whole or bool(choice.finish_reason)
+            if choice.finish_reason:
+                note_stop_reason(self.draft, choice.finish_reason)
+                self.whole = True
         if usage and frame.system_fingerprint == "fp_ollama":
             self._refuse_cut_prompt(usage.prompt_tokens or 0)
 
@@ -268,7 +269,7 @@ class Reader(StreamReader[_Chunk]):
     def _write(self, delta: _Delta) -> None:
         details = delta.reasoning_details or []
         # Servers that send more than one of these repeat the same text in each.
-        thought = delta.reasoning_content or delta.reasoning or "".join(map(_detail_text, details))
+        thought = delta.reasoning_content or delta.reasoning or ("".join(map(_detail_text, details)) if details else "")
         if thought or (details and not self._thinking):
             self._thinking = self.writer.current("thinking")
             self._thinking.signature = "" if delta.reasoning_content else _AS_REASONING
@@ -285,14 +286,18 @@ class Reader(StreamReader[_Chunk]):
             self.writer.add("text", delta.content or delta.refusal)
         if delta.refusal:
             self.draft.stop_reason = "refused"
+        if delta.annotations or delta.executed_tools:
+            self._write_sources(delta)
+        for call in delta.tool_calls or ():
+            self._write_call(call)
+
+    def _write_sources(self, delta: _Delta) -> None:
         if cited := _objects([one.get("url_citation", one) for one in _objects(delta.annotations)]):
             self.writer.count(str(cited))
             self._annotations += cited
         for tool in _objects(delta.executed_tools):  # Groq sends each twice, the second time with its output.
             if "output" in tool:
                 self.writer.add_step(str(tool.get("type")), tool)
-        for call in delta.tool_calls or ():
-            self._write_call(call)
 
     def _write_call(self, call: _Call) -> None:
         function = call.function or _Function()
