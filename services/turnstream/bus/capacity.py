@@ -1,9 +1,10 @@
 """How many more bytes JetStream will store."""
 
 from turnstream.bus.api import Account, Refused
+from turnstream.bus.core import NoAnswer
 from turnstream.bus.streams import Streams
 
-_INSUFFICIENT_STORAGE = 10047
+_INSUFFICIENT_STORAGE, _NO_LEADER = 10047, 10008
 _SMALLEST, _LARGEST = 2**16, 2**60
 _PRECISION = 1.01
 
@@ -24,9 +25,7 @@ class Capacity:
         tier = max((*account.tiers.values(), account), key=lambda tier: (tier.limits.max_storage > 0, tier.storage))
         if tier.limits.max_storage > 0:
             return tier.storage, tier.limits.max_storage
-        # A restarted server may have another size, and a cluster with no leader tells none.
-        epoch = self._streams.bus.continuity.epoch
-        if self._probed_in != epoch or self._server_size is None:
+        if self._probed_in != (epoch := self._streams.bus.continuity.epoch):  # A restarted server may have another.
             self._server_size, self._probed_in = await self._find_server_size(), epoch
         # An account counts every replica, and each server holds one. A store may also be spread over more servers.
         used = tier.storage // self._streams.replicas
@@ -56,5 +55,7 @@ class Capacity:
         try:
             await self._streams.api.ask(call, object, config | {"max_bytes": size_bytes})
         except Refused as refusal:
+            if refusal.error.err_code == _NO_LEADER:
+                raise NoAnswer(refusal.error.description) from None
             return refusal.error.err_code != _INSUFFICIENT_STORAGE
         return True

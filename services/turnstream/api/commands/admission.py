@@ -28,14 +28,11 @@ async def holder_of(store: Store, session_id: str, command: cmd.Command, sender:
     ):  # It may wake the session, and it needs the log anyway.
         tenant = (await store.logs.cached(session_id)).state.tenant
     else:
-        if isinstance(command, cmd.Fork):  # Its copy counts for the tenant. A damaged session can be forked too.
-            with suppress(Damaged):
-                return _for_tenant((await store.logs.cached(session_id)).state.tenant, sender)
-        tenant = store.logs.handle(session_id).state.tenant
-    return _for_tenant(tenant, sender)
-
-
-def _for_tenant(tenant: str | None, sender: Holder) -> Holder:
+        log = store.logs.handle(session_id)
+        if isinstance(command, cmd.Fork):  # Its copy counts for the tenant.
+            with suppress(Damaged):  # Such a session can be forked too.
+                log = await store.logs.cached(session_id)
+        tenant = log.state.tenant
     return Holder(Holder.of(tenant).tenant or sender.tenant, sender.token)
 
 

@@ -79,6 +79,8 @@ class Pager:
         while batch := await self._next(rows, place, query):
             yield batch
             place = batch[-1][0]
+            if place.at != _TOP and len(batch) < _ROWS_AT_ONCE:
+                return
 
     async def _next(self, rows: Rows, place: Place, query: ListSessions) -> list[tuple[Place, str]]:
         if (as_of_ms := place.as_of_ms) is None:

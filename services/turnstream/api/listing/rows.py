@@ -12,11 +12,13 @@ from turnstream.protocol.replies import SessionInfo
 _SCHEMA = """
 CREATE TABLE sessions (
     id TEXT UNIQUE, created_at, updated_at, agent, tenant, parent, spawned_by, status, closed, archived,
-    last_outcome, waits, may_expire, text, metadata
-);
-CREATE INDEX by_creation ON sessions (created_at);
+    last_outcome, waits, may_expire, text, metadata, PRIMARY KEY (created_at, id)
+) WITHOUT ROWID;
 CREATE INDEX by_update ON sessions (updated_at);
 CREATE INDEX by_tenant ON sessions (tenant) WHERE tenant IS NOT NULL;
+CREATE INDEX by_parent ON sessions (parent) WHERE parent IS NOT NULL;
+CREATE INDEX by_spawner ON sessions (spawned_by) WHERE spawned_by IS NOT NULL;
+CREATE INDEX waiting ON sessions (created_at) WHERE waits != '';
 """
 _EXACT = ("agent", "tenant", "parent", "spawned_by", "status", "closed", "archived")
 _MAX_METADATA_KEYS = 32
@@ -102,9 +104,9 @@ def _conditions(query: ListSessions) -> list[_Condition]:
     if query.last_outcome:
         found.append(("last_outcome IN (?, 'unknown')", query.last_outcome))
     if isinstance(query.waiting, bool):
-        found.append(("(waits != '') = ?", query.waiting))
+        found.append(("waits != ''" if query.waiting else "waits = ''",))
     elif query.waiting:
-        found.append(("instr(waits, ?)", query.waiting))
+        found.append(("waits != '' AND instr(waits, ?)", query.waiting))
     if query.search:
         found.append(("instr(text, ?)", query.search.casefold()))
     if query.updated_after is not None:
