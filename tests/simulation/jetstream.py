@@ -246,7 +246,7 @@ class JetStream:
 
     def _api(self, call, body):
         if call == "INFO":
-            return {}
+            return {"limits": {"max_storage": 2**40}}
         if call == "STREAM.LIST":
             matches = matcher(body["subject"])
             found = [one for _, one in sorted(self.streams.items()) if matches(one.config["subjects"][0])]
