@@ -14,6 +14,7 @@ from nats.aio.msg import Msg
 from turnstream.api.listing.rows import Rows
 from turnstream.bus.bulk import read_between
 from turnstream.bus.streams import Stored
+from turnstream.chores import start_chore
 from turnstream.engine.views.state_views import unreadable_session
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.replies import SessionInfo
@@ -55,7 +56,7 @@ class Projection:
 
     async def current(self) -> Rows | None:
         """The rows, with all that was announced before this call. None if that takes too long."""
-        self._follower = self._follower or asyncio.create_task(self._follow())
+        self._follower = self._follower or start_chore(self._follow)
         self._wanted.set()
         try:
             await asyncio.wait_for(self._next_round.wait(), LOAD_WAIT_S)
