@@ -88,16 +88,23 @@ class Stream:
 
 
 class Consumer:
-    """Any holder's verdict counts, even that of one whose lease has passed to another."""
+    """A work queue's. Any holder's verdict counts, even that of one whose lease has passed to another."""
 
     def __init__(self, server, stream, config):
         self._server, self._loop, self._stream, self._config = server, server.loop, stream, config
-        self._leases, self.pulls = {}, []
+        self._leases, self.pulls, self._deliveries = {}, [], 0
+
+    def info(self):
+        waiting = sum(bool(left) for _, left in self.pulls)
+        return {"num_waiting": waiting, "num_pending": self._pending(), "num_ack_pending": len(self._leased())}
 
     def pull(self, inbox, request):
         self.pulls.append(pull := [inbox, request["batch"]])
-        self._loop.call_later(request["expires"] / 1e9, self._expire, pull)
         self.deliver()
+        if request.get("no_wait") and (pull[1] < request["batch"] or not request["expires"]):
+            self._expire(pull, "408" if pull[1] < request["batch"] else "404")
+        else:
+            self._loop.call_later(request["expires"] / 1e9, self._expire, pull, "408")
 
     def verdict(self, seq, body):
         if seq not in self._leases:
@@ -118,18 +125,27 @@ class Consumer:
                 self.pulls.append(pull := self.pulls.pop(0))
                 pull[1] -= 1
                 self._lease(seq, self._config["ack_wait"], 1)
-                reply, message = f"$JS.ACK.{name}.{self._leases[seq][1]}.{seq}.0.0.0", self._stream.messages[seq]
+                self._deliveries += 1
+                reply = f"$JS.ACK.{name}.{self._leases[seq][1]}.{seq}.{self._deliveries}.0.{self._pending()}"
+                message = self._stream.messages[seq]
                 network.route(pull[0], message.data, reply, shown_as=message.subject)
+
+    def _leased(self):
+        return self._leases.keys() & self._stream.messages.keys()
+
+    def _pending(self):
+        """A message that waits to be delivered again does not count."""
+        return len(self._stream.matching(self._config["filter_subject"])) - len(self._leased())
 
     def _lease(self, seq, nanoseconds, deliveries):
         until = self._loop.now + nanoseconds / 1e9
         self._leases[seq] = until, self._leases.get(seq, (0, 0))[1] + deliveries
         self._loop.call_at(until, self.deliver)
 
-    def _expire(self, pull):
+    def _expire(self, pull, status):
         if pull[1] and any(one is pull for one in self.pulls):
             pull[1] = 0
-            self._server.network.route(pull[0], b"", headers={"Status": "408"})
+            self._server.network.route(pull[0], b"", headers={"Status": status})
 
 
 class JetStream:
@@ -181,6 +197,8 @@ class JetStream:
         if subject.startswith("$JS.ACK."):
             _, _, stream, consumer, _, seq, *_ = subject.split(".")
             self.streams[stream].consumers[consumer].verdict(int(seq), message.data)
+            if reply:
+                self.network.route(reply, b"")
         elif subject.startswith("$JS.API.CONSUMER.MSG.NEXT."):
             stream, consumer = subject.split(".")[-2:]
             self.streams[stream].consumers[consumer].pull(reply, json.loads(message.data))
@@ -303,7 +321,7 @@ class JetStream:
             stream.consumers[name] = Consumer(self, stream, body["config"])
         if name not in stream.consumers:
             raise Refusal(10014, "consumer not found")
-        return {"num_waiting": sum(bool(left) for _, left in stream.consumers[name].pulls)}
+        return stream.consumers[name].info()
 
 
 def _get(stream, query):

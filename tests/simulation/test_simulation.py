@@ -31,9 +31,9 @@ def test_the_invariants_hold_with_no_fault(story):
 @pytest.mark.parametrize("story", STORIES)
 def test_the_invariants_hold_through_a_fault_at_a_sample_of_writes(story):
     every = crashes(0, story)
-    stride = len(every) // 6 // len(CRASHES) * len(CRASHES) + 1  # This takes each kind of fault in turn.
-    for crash in every[stride::stride]:
-        assert_holds(0, crash)
+    for turn, how in enumerate(CRASHES, 1):  # Each kind of fault, and each at a later point of the story.
+        of_kind = [crash for crash in every if crash.how == how]
+        assert_holds(0, of_kind[len(of_kind) * turn // (len(CRASHES) + 1)])
 
 
 @pytest.mark.slow
@@ -50,6 +50,11 @@ def test_a_seed_replays_message_for_message_in_another_process():
     )
     assert len(lines) > 1_000
     assert replay.stdout.splitlines()[: len(lines)] == lines
+
+
+def test_a_fault_that_matches_no_write_fails_the_run():
+    [violation] = simulate(0, Crash(b"no write holds this", "freeze", "children")).violations
+    assert "never struck" in violation
 
 
 def test_a_fork_that_sleeps_until_its_segments_are_erased_is_made_again(monkeypatch):

@@ -74,12 +74,15 @@ CRASHES = {
     "depose": "leaders deposed before a write",
     "refuse": "writes stored and refused",
 }
+_ONLY_ON_STREAMS = ("stall", "depose", "refuse")
+"""These befall a publish to a stream, and only in a cluster."""
 
 
 class Crash(NamedTuple):
     """The one fault of a fixed scenario: the number of a write, a key of `CRASHES`, and one of `STORIES`.
 
-    In place of a number, bytes stand for the first write that holds them.
+    In place of a number, bytes stand for the first write that holds them. Write 0 means no fault. Any other
+    fault has to strike, or the run fails.
     """
 
     write: int | bytes
@@ -91,6 +94,8 @@ class Outcome(NamedTuple):
     violations: list
     counts: Counter
     digest: int
+    stream_writes: list
+    """The numbers of the writes that were publishes to a stream, and no calls to the API."""
 
 
 class Host(Process):
@@ -168,6 +173,7 @@ class World:
         self.server, self.history = self.network.server, History(self.loop)
         self.server.on_stored = self._stored
         self.hosts, self.requests, self.waiters, self.effects, self.violations = [], [], [], [], []
+        self.stream_writes = []
         self.forgotten = None  # When a backup was made, and when it is put back.
         self.hooks_fired, self.restarts, self.blocks = Counter(), True, []
         # Waits, timers and sub-agents raise a session's format, so some seeds go without.
@@ -246,6 +252,8 @@ class World:
     async def around_write(self, host, message, send):
         counts = self.faults.counts
         counts["writes"] += 1
+        if self.server.stream_of(message.subject):
+            self.stream_writes.append(counts["writes"])
 
         def strikes(fault):
             if not self.crash:
@@ -254,11 +262,7 @@ class World:
             reached = write in message.data if isinstance(write, bytes) else write == counts["writes"]
             if struck := reached and fault == CRASHES[how] and not counts[fault]:
                 counts[fault] += 1
-                if how in (
-                    "stall",
-                    "depose",
-                    "refuse",
-                ):  # Only a cluster has these, and the newest kind refuses the most.
+                if how in _ONLY_ON_STREAMS:  # The newest kind of cluster refuses the most.
                     self.server.flavour = "proposing"
             return struck
 
@@ -320,7 +324,10 @@ def simulate(seed, crash=None, trace=None):
             world.loop.run_until_complete(world.run())
         except Exception:
             world.violations.append(traceback.format_exc())
-        outcome = Outcome(list(dict.fromkeys(world.violations)), world.faults.counts.copy(), world.network.digest)
+        counts = world.faults.counts.copy()
+        if crash and crash.write and not counts[CRASHES[crash.how]]:
+            world.violations.append(f"The fault never struck, so this run shows nothing: {crash}.")
+        outcome = Outcome(list(dict.fromkeys(world.violations)), counts, world.network.digest, world.stream_writes[:])
         world.restarts, world.crash, world.faults.chances = False, None, {}
         for host in world.hosts:
             host.dead = True
@@ -330,8 +337,13 @@ def simulate(seed, crash=None, trace=None):
 
 def crashes(seed, story, faults=tuple(CRASHES)):
     """Each fault at each write of a fixed scenario. Up to its fault, a run is the same as one with none."""
-    writes = simulate(seed, Crash(0, "freeze", story)).counts["writes"]
-    return [Crash(write, how, story) for write in range(1, writes + 1) for how in faults]
+    calm = simulate(seed, Crash(0, "freeze", story))
+    return [
+        Crash(write, how, story)
+        for write in range(1, calm.counts["writes"] + 1)
+        for how in faults
+        if how not in _ONLY_ON_STREAMS or write in calm.stream_writes
+    ]
 
 
 def replay_command(seed, crash=None):

@@ -19,6 +19,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from turnstream.chores import start_chore
 from turnstream.protocol.errors import CommandError
 from turnstream.scheduling.claims import Claims
 from turnstream.scheduling.consumer import LEASE_S, RENEW_S, Handler, pause_after
@@ -69,7 +70,7 @@ class FairTurns:
         await self._reload()
         self._taking, self._slots.on_free = True, self._fill
         self._store.queues.start_here = self._start_here
-        self._ticker = asyncio.create_task(self._keep_up())
+        self._ticker = start_chore(self._keep_up)
         self._fill()
 
     async def stop(self, drain_s: float) -> None:
