@@ -20,7 +20,7 @@ class Accounts:
         self.tools = [described("whoami", "Name the user.", readOnlyHint=True), described("pay", "Pay."), *more_tools]
         self.expired, self.expire_at_call, self.stalled = set(), set(), set()
         self.sessions, self.most_sessions, self.opened, self.calls = {}, 0, Counter(), []
-        self.stalling, self._ids = asyncio.Event(), count()
+        self.stalling, self.listings, self._ids = asyncio.Event(), 0, count()
 
     @asynccontextmanager
     async def serving(self):
@@ -58,7 +58,10 @@ class Accounts:
             self.most_sessions = max(self.most_sessions, len(self.sessions))
             about = {"name": "accounts", "version": "1"}
             answer = {"result": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": about}}
+        elif method == "ping":
+            answer = {"result": {}}
         elif method == "tools/list":
+            self.listings += 1
             answer = {"result": {"tools": self.tools + [described("audit", "Audit the books.")] * (user == "admin")}}
         elif method == "tools/call":
             self.calls.append((message["params"]["name"], token))

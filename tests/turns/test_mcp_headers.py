@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from tests.support.mcp_accounts import Accounts
+from tests.support.mcp_accounts import Accounts, described
 from tests.support.waiting import until
 from turnstream import Agent, McpServer, secrecy
 from turnstream.agents import load_config
@@ -154,6 +154,14 @@ async def test_a_table_of_headers_is_one_connection_for_all(accounts, start):
     assert accounts.opened == {"shop": 1}
 
 
+async def test_a_long_list_of_tools_is_not_read_again_for_each_call(accounts, start):
+    accounts.tools += [described(f"report_{number}") for number in range(30)]
+    session = await (await start(Tokens()))("ada")
+
+    assert await answer(session, "bank__pay bank__pay") == "ada with [secret]"
+    assert accounts.listings == 1
+
+
 def test_a_file_gives_headers_as_a_table_or_a_function(tmp_path, monkeypatch):
     monkeypatch.setenv("BANK_KEY", "key-0001")
     (tmp_path / "bank_vault.py").write_text("def headers(ctx): return {}")
@@ -177,7 +185,7 @@ def test_a_file_gives_headers_as_a_table_or_a_function(tmp_path, monkeypatch):
         ({"headers": {"X-Key": "hush\r\nX-Other: 1"}}, "one line of ASCII"),
         ({"headers": {"X-Key: hush": ""}}, "name may hold only"),
         ({"headers": "hush"}, "Give a table"),
-        ({"headers": dict}, r"takes \(ctx\)"),
+        ({"headers": lambda: None}, r"takes \(ctx\)"),
         ({"headers": {"Authorization": "hush"}, "token_env": "TOKEN"}, "only one of them"),
         ({"headers": {"X-Key": "hush"}, "url": None, "command": "serve"}, "go with url"),
     ],

@@ -46,6 +46,7 @@ RELIST_S = 2.0
 CLOSE_S = 10.0
 REFRESH_S = 30.0
 MAX_PAGES = 100
+_SHORT_LIST = 20
 _FAILURES_BEFORE_RECONNECT = 3
 _FIRST_PAUSE_S = 0.1
 
@@ -174,7 +175,7 @@ class McpConnection:
         while loop.time() < give_up_at:
             if client := self._client:
                 try:
-                    await client.list_tools()
+                    await self._probe(client)
                 except Unauthorized:
                     raise
                 except Exception as error:
@@ -195,6 +196,16 @@ class McpConnection:
         raise CallFailed(
             f"The tool did not run: the MCP server {self.server.name} is unavailable ({fault or self._fault})."
         )
+
+    async def _probe(self, client: mcp.Client) -> None:
+        """Every server can list its tools. But a long list takes longer to read than most calls do to run."""
+        if len(self._listed) > _SHORT_LIST:
+            with contextlib.suppress(MCPError):  # Then the list shows whether the server or only this request failed.
+                session = client.session
+                version = session.protocol_version if session.discover_result else None
+                await (session.send_discover(version) if version else session.send_ping())
+                return
+        await client.list_tools()
 
     def _on_failure(self, client: mcp.Client, error: Exception) -> None:
         """Reconnecting ends every session's calls, and restarts a child process. So one error is not reason enough."""

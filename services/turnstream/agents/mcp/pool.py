@@ -13,6 +13,8 @@ from turnstream.pools import Held, Pool
 
 MAX_CONNECTIONS = 128
 IDLE_S = 60.0
+ROOM_WAIT_S = 60.0
+"""How long a run waits while all the connections that it may have are in use."""
 _HURRIED_CLOSE_S = 0.1
 
 _Key = frozenset[tuple[str, str]]
@@ -74,7 +76,7 @@ class ConnectionPool:
 
     async def _free_place(self) -> Held:
         try:
-            async with asyncio.timeout(client.WAIT_S):
+            async with asyncio.timeout(ROOM_WAIT_S):
                 return await self._places.wait()
         except TimeoutError:
             raise CallFailed("this worker has no connection to spare, so try again later") from None
