@@ -6,8 +6,19 @@ import importlib
 
 from tests.benchmarks.rig import DEPLOYMENTS
 
-USUAL = ["speed", "round_trips", "streams", "startup", "sizes", "recording", "wake", "watchers", "children"]
-SLOW = ["capacity", "search", "timers", "tenants", "inspector"]
+USUAL = [
+    "speed",
+    "round_trips",
+    "streams",
+    "startup",
+    "sizes",
+    "recording",
+    "wake",
+    "watchers",
+    "children",
+    "many_tools",
+]
+SLOW = ["capacity", "search", "timers", "tenants", "inspector", "many_users"]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument(
