@@ -31,6 +31,27 @@ async def test_the_feed_has_each_logged_event_in_order_on_its_subject_with_its_c
         assert message.headers["Turnstream-Hash"] == sha256(holder).hexdigest()
 
 
+async def test_a_process_that_has_the_service_queues_a_notice_only_after_a_failure(rig, monkeypatch):
+    store, failures = rig.store, []
+    publish = store.feed.publish
+
+    async def failing(*args):
+        if failures:
+            raise failures.pop()
+        await publish(*args)
+
+    monkeypatch.setattr(store.feed, "publish", failing)
+    monkeypatch.setattr("turnstream.api.upkeep.sweep.SETTLE_MS", 60_000)  # Or the sweep might add a notice.
+    await rig.feed(await rig.session("one"))
+    assert await store.streams.last_seq(store.names.stream("fanout")) == 0
+
+    failures.append(TimeoutError())
+    session = await rig.session("two")
+
+    assert [message.json for message in await rig.feed(session)] == await rig.events(session)
+    assert await store.streams.last_seq(store.names.stream("fanout")) == 1
+
+
 async def test_with_three_replicas_and_many_sessions_events_first_appear_in_order(rig, nats_url, namespace):
     async with rigged(nats_url, namespace), rigged(nats_url, namespace):
         sessions = await asyncio.gather(*(rig.session("one", call("repeat", text="x"), "three") for _ in range(8)))

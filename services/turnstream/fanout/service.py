@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from contextvars import copy_context
 from weakref import WeakValueDictionary
 
 from turnstream.protocol.errors import CommandError
@@ -34,16 +35,36 @@ async def serve_fanout(store: Store, feed_retention_s: float | None) -> AsyncIte
     async def handle(item: Item) -> None:
         await fill_in_turn(item.session_id)
 
+    async def fill_or_queue(session_id: str) -> None:
+        try:
+            await fill_in_turn(session_id)
+        except Exception:  # The queue tries again, and logs what goes on failing.
+            await store.queues.add_fanout(session_id)
+
+    def fill_here(session_id: str) -> bool:
+        """What this process has logged need not go through the queue, unless it is too busy."""
+        if len(filling) >= SESSIONS_AT_ONCE:
+            return False
+        filling.add(task := context.run(store.background, fill_or_queue(session_id)))
+        task.add_done_callback(filling.discard)
+        return True
+
+    filling: set[asyncio.Task[None]] = set()
+    context = copy_context()  # The service's own, and not that of the command which made the commit.
     consumer = Consumer(store.streams, store.names, "fanout", "all", handle, SESSIONS_AT_ONCE)
     await consumer.start()
+    store.notices.fill_here = fill_here
     try:
         yield
     finally:
+        store.notices.fill_here = None
         # What this process has logged goes on the feed before it leaves.
         with suppress(TimeoutError, CommandError):
             async with asyncio.timeout(DRAIN_S):
                 for session_id in store.notices.waiting:
                     await fill_in_turn(session_id)
+                if filling:
+                    await asyncio.wait(filling)
         await consumer.stop(DRAIN_S)
 
 

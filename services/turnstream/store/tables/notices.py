@@ -13,6 +13,8 @@ MID_RUN_S = 0.5
 class Notices:
     def __init__(self, send: Callable[[str], object]) -> None:
         self._send_notice = send
+        self.fill_here: Callable[[str], bool] | None = None
+        """Set by this process's fanout service. It returns True if it takes the session, which then needs no notice."""
         self._timers: dict[str, tuple[float, asyncio.TimerHandle]] = {}
 
     def add(self, session_id: str, *, more_to_come: bool) -> None:
@@ -34,4 +36,5 @@ class Notices:
 
     def _send(self, session_id: str) -> None:
         self._timers.pop(session_id)[1].cancel()
-        self._send_notice(session_id)
+        if not (self.fill_here and self.fill_here(session_id)):
+            self._send_notice(session_id)
