@@ -19,6 +19,7 @@ from turnstream.agents.definition.policy import info_of
 from turnstream.api.commands.admission import holder_of, take_room
 from turnstream.api.commands.handlers import Handlers
 from turnstream.api.commands.in_flight import InFlight, Job
+from turnstream.api.upkeep.forgetting import keep_forgetting
 from turnstream.api.upkeep.retention import Retention
 from turnstream.api.upkeep.sweep import Sweep
 from turnstream.bus.streams import StoreFull
@@ -50,6 +51,7 @@ async def serve_api(store: Store, claims: Claims, config: Config, micro: Service
     await micro.add_endpoint(name="service", subject=store.names.api("*"), handler=api.take)
     await micro.add_endpoint(name="session", subject=store.names.api("*", "*"), handler=api.take)
     chores = [start_chore(Sweep(store, config.storage.archive_after_s).run)]
+    chores.append(start_chore(partial(keep_forgetting, store)))
     if after_s := config.storage.delete_after_s:
         chores.append(start_chore(Retention(store, api.handlers.projection, after_s).run))
     try:

@@ -1,7 +1,8 @@
 """What each tenant has spent in each month, counted from its sessions' logs.
 
 A log says what its session has spent so far, and an entry here says how much of that is in the tenant's total. So any
-process may count any session at any time, and nothing counts twice. The entries outlast their sessions.
+process may count any session at any time, and nothing counts twice. The entries outlast their sessions,
+until their months are settled.
 
 No write can change a total and those entries together. So the total itself says how much it has of the sessions that
 it took in last, and whoever drops a session from those first writes its entry.
@@ -48,6 +49,8 @@ class Spend:
     def __init__(self, streams: Streams, names: Names) -> None:
         self._streams, self._names = streams, names
         self._totals = Table(streams, names, "catalog", "spend", _Total)
+        self._settled = Table(streams, names, "catalog", "settled", _Total)
+        """A copy of each total that its entries no longer add up to. A backup has these, and not the totals."""
         self._batches: WeakValueDictionary[str, _Batch] = WeakValueDictionary()
         self._counted: LRUCache[tuple[int, str], dict[str, Usage]] = LRUCache(_REMEMBERED)
 
@@ -69,6 +72,21 @@ class Spend:
             if state.deleted:  # If the total is ever lost, there will be no log to count again.
                 await self._write_entries(self._entries(account), {state.session_id: spent})
         self._counted[key] = state.spent
+
+    async def entries_of(self, session_id: str) -> dict[str, Versioned[Usage]]:
+        """By account, which is a tenant's month."""
+        pattern = self._names.subject("catalog", "counted", "*", session_id)
+        accounts = [one.split(".")[3] for one in await self._streams.subjects(self._names.stream("catalog"), pattern)]
+        return {account: entry for account in accounts if (entry := await self._entries(account).get(session_id))}
+
+    async def forget(self, account: str, entry: Versioned[Usage]) -> None:
+        """Remove a deleted session's entry for a settled month. From then on, only the total has what it spent."""
+        total = await self._read(account)
+        while not total.revision or entry.key in total.value.latest:
+            others = {each: usage for each, usage in total.value.latest.items() if each != entry.key}
+            total = await self._totals.swap(account, _Total(total.value.usage, others), total.revision)
+        await self._settled.keep(account, total.value)
+        await self._entries(account).remove(entry)
 
     def _memory_key(self, state: State) -> tuple[int, str]:
         return self._streams.bus.continuity.epoch, state.session_id
@@ -112,6 +130,8 @@ class Spend:
         """A total that is missing, as after a restore, is the sum of the entries. Counting each log adds the rest."""
         if total := await self._totals.get(account):
             return total
+        if settled := await self._settled.get(account):
+            return Versioned(account, settled.value, 0)
         entries, usage = self._entries(account), NO_USAGE
         session_ids = await entries.keys()
         for batch in split(session_ids, PIPELINE):
