@@ -46,14 +46,14 @@ PLANTED = {
         _REDELIVERY,
         "made 2 children",
     ),
-    "a parent forgets what it has heard": (("engine.children.notes", _FORGETFUL), _REDELIVERY, "came 2 times"),
-    "a child does not report": (("engine.children.report", lambda _: None), _REDELIVERY, "came 0 times"),
+    "a parent forgets what it has heard": (("engine.waiting.children.notes", _FORGETFUL), _REDELIVERY, "came 2 times"),
+    "a child does not report": (("engine.waiting.children.report", lambda _: None), _REDELIVERY, "came 0 times"),
     "a delete leaves the children": (
-        ("api.handlers.Handlers._delete_children", AsyncMock()),
+        ("api.commands.handlers.Handlers._delete_children", AsyncMock()),
         _ENDINGS,
         "which is gone",
     ),
-    "an abort leaves the children": (("engine.effects.owe_command", lambda *_: None), _ENDINGS, "was not told"),
+    "an abort leaves the children": (("engine.waiting.effects.owe_command", lambda *_: None), _ENDINGS, "was not told"),
 }
 
 
