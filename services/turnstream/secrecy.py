@@ -12,7 +12,7 @@ import logging
 import re
 import traceback
 from base64 import b64decode, b64encode
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
@@ -32,6 +32,7 @@ MAX_PASSING = 1_000
 
 _TAIL_BYTES = 24
 
+_SNIFFED_BYTES = 8_192
 _SECRET_NAME = re.compile(
     r"auth(?!or(?!i))|key|token|secret|passw|cookie|credential|(\b|_)(pass|pat|sig)$", re.IGNORECASE
 )
@@ -141,6 +142,26 @@ class Secrets:
         cleaned: T = self._cleaned(value)
         return cleaned
 
+    @property
+    def any_known(self) -> bool:
+        return bool(self._certain)
+
+    async def remove_from_file(self, chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+        """The bytes of a text file without the secrets. Any other file stays as it is, since a change would break it."""
+        secrets, rest = self._certain, b""
+        spellings: list[tuple[bytes, bytes]] | None = None if secrets else []
+        async for chunk in chunks:
+            rest += chunk
+            if spellings is None and len(rest) >= _SNIFFED_BYTES:
+                spellings = _as_spelled_in(rest, secrets)
+            if spellings is not None:
+                # The end is held back, since it may be the start of a secret.
+                rest = _replaced(rest, spellings)
+                ready = max(0, len(rest) - len(spellings[0][0])) if spellings else len(rest)
+                yield rest[:ready]
+                rest = rest[ready:]
+        yield _replaced(rest, _as_spelled_in(rest, secrets) if spellings is None else spellings)
+
     def _cleaned(self, value: Any) -> Any:
         match value:
             case str():
@@ -181,6 +202,21 @@ def _spellings(secret: Secret) -> _Spellings:
     if secret.doubtful or _ORDINARY.fullmatch(value):
         return _Spellings(spellings)
     return _Spellings(spellings, spellings, [_escaped(spelling) for spelling in spellings])
+
+
+def _as_spelled_in(start: bytes, secrets: list[str]) -> list[tuple[bytes, bytes]]:
+    """Each secret and its mark in the encoding of a file that begins so. There are none if it is not text."""
+    encoding = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}.get(start[:2], "utf-8")
+    if encoding == "utf-8" and (b"\0" in start[:_SNIFFED_BYTES] or start.startswith(b"%PDF-")):
+        return []
+    spellings = [(secret.encode(encoding), MARK.encode(encoding)) for secret in secrets]
+    return sorted(spellings, key=lambda pair: -len(pair[0]))
+
+
+def _replaced(data: bytes, spellings: list[tuple[bytes, bytes]]) -> bytes:
+    for secret, mark in spellings:
+        data = data.replace(secret, mark)
+    return data
 
 
 def _escaped(text: str) -> str:

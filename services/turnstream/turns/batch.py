@@ -25,6 +25,7 @@ async def run_batch(
     log = claim.log
     running: dict[str, asyncio.Task[TakeIn]] = {}
     finished: list[str] = []
+    executions: dict[str, Execution] = {}
 
     def startable() -> list[Call]:
         """The calls to start now. More may come later, as when one is approved."""
@@ -32,7 +33,8 @@ async def run_batch(
         return [] if run.abort else [call for call in calls.runnable(run) if call.id not in running]
 
     def start(call: Call) -> None:
-        running[call.id] = task = asyncio.create_task(Execution(claim, runtime, tools, call).perform())
+        executions[call.id] = execution = Execution(claim, runtime, tools, call)
+        running[call.id] = task = asyncio.create_task(execution.perform())
         task.add_done_callback(lambda _: finished.append(call.id))
         task.add_done_callback(log.notify)
 
@@ -49,6 +51,7 @@ async def run_batch(
             elif not finished:
                 continue
             tasks = [running.pop(call_id) for call_id in finished]
+            ended = [executions.pop(call_id) for call_id in finished]
             finished.clear()
             results = [task.result() for task in tasks if not task.cancelled() and not _raised(task, GuestGone)]
 
@@ -58,7 +61,10 @@ async def run_batch(
                 if guest_gone:
                     loop.suspend(step)
 
-            if not isinstance(action := await advance(take_in), loop.RunTools):
+            action = await advance(take_in)
+            for execution in ended:
+                execution.settle()
+            if not isinstance(action, loop.RunTools):
                 return action
     finally:
         await cancel(list(running.values()))

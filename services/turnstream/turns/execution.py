@@ -15,14 +15,17 @@ from turnstream.agents.tools.results import error_reply, plain_json
 from turnstream.engine.commands import decisions
 from turnstream.engine.fold import fingerprint, run_of
 from turnstream.engine.policy import Policy
-from turnstream.engine.run import calls, found_tools, work
-from turnstream.engine.state import Call
+from turnstream.engine.run import calls, files, found_tools, work
+from turnstream.engine.run.files import Changes
+from turnstream.engine.state import Call, Run
 from turnstream.engine.step import Step
 from turnstream.engine.validation import validate
 from turnstream.engine.waiting import approvals, attempts, children, waits
+from turnstream.folders.files import FolderFiles
 from turnstream.protocol import events as ev
 from turnstream.protocol.commands import AppendEntry, Schedule, Unschedule
 from turnstream.protocol.errors import CommandError
+from turnstream.protocol.files import Files, no_workspace
 from turnstream.protocol.messages import ToolCall, ToolResult
 from turnstream.protocol.tools import Defer, ToolReply, ToolRequest
 from turnstream.protocol.wire import JsonObject, clip, encode, valid_text
@@ -30,6 +33,7 @@ from turnstream.scheduling.claims import LaneClaim
 from turnstream.telemetry import spans
 from turnstream.turns.prepare import OfferedTools
 from turnstream.turns.runtime import AgentRuntime
+from turnstream.turns.workspace import CallWorkspace
 
 T = TypeVar("T")
 
@@ -38,7 +42,14 @@ TakeIn = Callable[[Step], None]
 
 
 class Execution(ClaimedContext):
-    def __init__(self, claim: LaneClaim, runtime: AgentRuntime, tools: OfferedTools, call: Call) -> None:
+    def __init__(
+        self,
+        claim: LaneClaim,
+        runtime: AgentRuntime,
+        tools: OfferedTools,
+        call: Call,
+        caller: "Execution | None" = None,
+    ) -> None:
         state, run = claim.log.state, run_of(claim.log.state)
         request = ToolRequest(
             session_id=state.session_id,
@@ -59,6 +70,28 @@ class Execution(ClaimedContext):
         self._ran_with: JsonObject | None = None
         self._unconfirmed: CommandError | None = None
         self._nesting = asyncio.Lock()
+        self.workspace: CallWorkspace | None = None
+        if runtime.hosted.agent.workspace:
+            callers = caller.workspace if caller else None
+            self.workspace = CallWorkspace(runtime.store, claim.log, claim.holder, self._check_running, callers)
+
+    @property
+    def files(self) -> Files:
+        if not self.workspace:
+            raise no_workspace()
+        return FolderFiles(self.workspace.folder)
+
+    def settle(self) -> None:
+        """Call this once the outcome is logged."""
+        if self.workspace:
+            self.workspace.settle()
+
+    def _file_changes(self, step: Step) -> Changes:
+        return self.workspace.changes_for(step) if self.workspace else files.NO_CHANGES
+
+    def _check_running(self) -> None:
+        if self._over or not self._claim.held:
+            raise work.Superseded
 
     async def perform(self) -> TakeIn:
         call, began_at = self._call, monotonic()
@@ -80,15 +113,23 @@ class Execution(ClaimedContext):
 
     def _waiting(self, args: JsonObject, defer: Defer) -> TakeIn:
         call, kind, policy = self._call, self._tools.by_name[self._call.name].wait_kind, self._policy
-        if kind == "agent":
-            return lambda step: children.spawn(step, call.id, args, policy, self.traceparent)
-        return lambda step: waits.start(step, call.id, kind, args, defer, policy)
+
+        def wait(step: Step) -> None:
+            files.hold(step, call.id, self._file_changes(step))
+            if kind == "agent":
+                children.spawn(step, call.id, args, policy, self.traceparent)
+            else:
+                waits.start(step, call.id, kind, args, defer, policy)
+
+        return wait
 
     def _ending(self, reply: ToolReply, began_at: float) -> TakeIn:
         duration_ms = round((monotonic() - began_at) * 1000)
 
         def end(step: Step) -> None:
-            calls.end(step, self._call.id, reply.result, reply.is_error, duration_ms, self._ran_with)
+            calls.end(
+                step, self._call.id, reply.result, reply.is_error, duration_ms, self._ran_with, self._file_changes(step)
+            )
             found_tools.record(step, self._call.id, self._found_tools)
 
         return end
@@ -181,16 +222,30 @@ class Execution(ClaimedContext):
             if isinstance(call, str):
                 return error_reply(call)
             self._nested.add(call.id)
-        if call.result:
-            return ToolReply(content=call.result.content, details=call.result.details, is_error=call.is_error)
+        run = run_of(self._claim.log.state) if call.result else await self._perform_nested(call)
+        if self.workspace:
+            self.workspace.own.forget(files.changed_by(run, call.id))
+        call = run.calls[call.id]  # A conflict between files may have changed the result.
+        assert call.result
+        return ToolReply(content=call.result.content, details=call.result.details, is_error=call.is_error)
+
+    async def _perform_nested(self, call: Call) -> Run:
+        """Returns the run, once it has the call's result."""
         began_at = monotonic()
-        nested = Execution(self._claim, self._runtime, self._tools, call)
+        nested = Execution(self._claim, self._runtime, self._tools, call, self)
         _, outcome = await nested._execute()
         assert isinstance(outcome, ToolReply), "a nested call is never asked about"
         if outcome.defer:
-            outcome = error_reply(f"{name} waits for its result, so only the model may call it.")
-        await self._commit(nested._ending(outcome, began_at))
-        return outcome
+            outcome = error_reply(f"{call.name} waits for its result, so only the model may call it.")
+        end = nested._ending(outcome, began_at)
+
+        def take_in(step: Step) -> Step:
+            end(step)
+            return step
+
+        step = await self._commit(take_in)
+        nested.settle()
+        return step.run
 
     async def append_entry(self, custom_type: str, data: Any) -> None:
         checked = msgspec.convert(plain_json({"customType": custom_type, "data": data}), AppendEntry)

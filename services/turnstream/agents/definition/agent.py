@@ -147,6 +147,7 @@ class Agent(Settings, Generic[OutputT]):
     hooks: Annotated[Hooks | Sequence[Hooks], PlainValidator(_as_hooks)] = ()
     subagents: ListOf[Name] = ()
     ask_user: bool = False
+    workspace: bool = False
     client_tools: bool = False
     thinking_level: ThinkingLevel = "off"
     steering_mode: QueueMode = "all"
@@ -207,6 +208,8 @@ class Agent(Settings, Generic[OutputT]):
             raise ConfigError(
                 f"The guest {self.name!r} cannot have sub-agents or ask_user. Host it, and name it instead."
             )
+        if self.workspace:
+            raise ConfigError(f"The guest {self.name!r} cannot bring a workspace. Set it on the host agent.")
         if self.hooks:
             raise ConfigError(f"The guest {self.name!r} has hooks, which would not run. Put them on the host agent.")
         async with toolbox_of(self, nc, subjects) as toolbox:

@@ -83,6 +83,7 @@ def info_of(config: Config, agent: Agent) -> AgentInfo:
         tools=tool_names(agent),
         hooks=sorted(HookRunner.of(agent.hooks).names),
         shell=agent.shell,
+        workspace=agent.workspace,
         online=False,
         description=agent.description or None,
         client_tools=agent.client_tools,

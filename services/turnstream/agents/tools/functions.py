@@ -5,7 +5,7 @@ import concurrent.futures
 import functools
 import inspect
 import types
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
 
 import pydantic
@@ -17,6 +17,7 @@ from turnstream.agents.calling.threads import RunInThread, call, is_async
 from turnstream.agents.tools.common import GuardedTool, ToolOptions, ToolSettings
 from turnstream.agents.tools.results import as_reply
 from turnstream.agents.tools.signatures import GivenSignature, Signature
+from turnstream.folders.files import SyncFiles
 from turnstream.protocol.commands import TimerOptions
 from turnstream.protocol.errors import ConfigError
 from turnstream.protocol.messages import ToolResult
@@ -44,6 +45,7 @@ class SyncToolContext(Generic[DepsT]):
         self.metadata = ctx.metadata
         self.tenant = ctx.tenant
         self.traceparent = ctx.traceparent
+        self.files = SyncFiles(lambda use: self._wait(lambda: use(ctx.files)))
         self.cancelled = False
         self._ctx = ctx
         self._loop = asyncio.get_running_loop()
@@ -69,7 +71,7 @@ class SyncToolContext(Generic[DepsT]):
             self._wait(lambda: confirm_start(self._ctx))
         return function()
 
-    def _wait(self, start: Callable[[], Coroutine[Any, Any, R]]) -> R:
+    def _wait(self, start: Callable[[], Awaitable[R]]) -> R:
         async def step() -> R:
             task = asyncio.current_task()
             if self.cancelled or task is None:
