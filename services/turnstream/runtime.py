@@ -91,7 +91,7 @@ async def running(
             max_live_sessions=storage.max_live_sessions,
             cache_bytes=storage.cache_mb * 2**20,
             overwrite_deleted=storage.overwrite_deleted,
-            tenant_limits=Limits(max_runs=config.tenants.max_runs, monthly_cost=config.tenants.monthly_cost),
+            tenant_limits=Limits(**config.tenants.model_dump()),
         )
         stack.push_async_callback(store.close)
         claims, shares = Claims(store.bus, store.names, store.logs), Shares()

@@ -100,6 +100,12 @@ class _Finder:
             text = text.replace(spelling, MARK)
         return text
 
+    def without_in_file(self, data: bytes, encoding: str | None) -> bytes:
+        if encoding:
+            for spelling in self.candidates(data.replace(b"\0", b"")):  # Without its zeros, UTF-16 reads as ASCII.
+                data = data.replace(spelling.encode(encoding), MARK.encode(encoding))
+        return data
+
 
 class Secrets:
     """Any thread may remove secrets, so the finders that it reads are replaced and never changed."""
@@ -144,23 +150,24 @@ class Secrets:
 
     @property
     def any_known(self) -> bool:
-        return bool(self._certain)
+        return bool(self._certain.spellings)
 
     async def remove_from_file(self, chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
-        """The bytes of a text file without the secrets. Any other file stays as it is, since a change would break it."""
-        secrets, rest = self._certain, b""
-        spellings: list[tuple[bytes, bytes]] | None = None if secrets else []
+        """The bytes of a text file without the secrets. Any other file stays as it is, since a change would ruin it."""
+        finder, rest = self._certain, b""
+        encoding, is_sniffed = None, not finder.spellings
+        # The end is held back, since it may be the start of a secret. A character has up to four bytes.
+        held_bytes = 4 * max(map(len, finder.spellings), default=0)
         async for chunk in chunks:
             rest += chunk
-            if spellings is None and len(rest) >= _SNIFFED_BYTES:
-                spellings = _as_spelled_in(rest, secrets)
-            if spellings is not None:
-                # The end is held back, since it may be the start of a secret.
-                rest = _replaced(rest, spellings)
-                ready = max(0, len(rest) - len(spellings[0][0])) if spellings else len(rest)
+            if not is_sniffed and len(rest) >= _SNIFFED_BYTES:
+                encoding, is_sniffed = _encoding_of(rest), True
+            if is_sniffed:
+                rest = finder.without_in_file(rest, encoding)
+                ready = max(0, len(rest) - held_bytes) if encoding else len(rest)
                 yield rest[:ready]
                 rest = rest[ready:]
-        yield _replaced(rest, _as_spelled_in(rest, secrets) if spellings is None else spellings)
+        yield rest if is_sniffed else finder.without_in_file(rest, _encoding_of(rest))
 
     def _cleaned(self, value: Any) -> Any:
         match value:
@@ -204,19 +211,10 @@ def _spellings(secret: Secret) -> _Spellings:
     return _Spellings(spellings, spellings, [_escaped(spelling) for spelling in spellings])
 
 
-def _as_spelled_in(start: bytes, secrets: list[str]) -> list[tuple[bytes, bytes]]:
-    """Each secret and its mark in the encoding of a file that begins so. There are none if it is not text."""
-    encoding = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}.get(start[:2], "utf-8")
-    if encoding == "utf-8" and (b"\0" in start[:_SNIFFED_BYTES] or start.startswith(b"%PDF-")):
-        return []
-    spellings = [(secret.encode(encoding), MARK.encode(encoding)) for secret in secrets]
-    return sorted(spellings, key=lambda pair: -len(pair[0]))
-
-
-def _replaced(data: bytes, spellings: list[tuple[bytes, bytes]]) -> bytes:
-    for secret, mark in spellings:
-        data = data.replace(secret, mark)
-    return data
+def _encoding_of(start: bytes) -> str | None:
+    """How secrets are spelled in a file that begins so. None if it is not text."""
+    is_binary = b"\0" in start[:_SNIFFED_BYTES] or start.startswith(b"%PDF-")
+    return {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}.get(start[:2], None if is_binary else "utf-8")
 
 
 def _escaped(text: str) -> str:

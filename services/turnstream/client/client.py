@@ -144,14 +144,19 @@ class Client:
         return (await self._requester.send(ListAgents(), AgentList)).agents
 
     async def set_tenant(
-        self, tenant: str, *, max_runs: int | UnsetType | None = UNSET, monthly_cost: float | UnsetType | None = UNSET
+        self,
+        tenant: str,
+        *,
+        max_runs: int | UnsetType | None = UNSET,
+        monthly_cost: float | UnsetType | None = UNSET,
+        max_bytes: int | UnsetType | None = UNSET,
     ) -> TenantInfo:
         """Change a tenant's limits. One that is left out stays as it is, and None goes back to the default."""
         if any(isinstance(limit, float) and not math.isfinite(limit) for limit in (max_runs, monthly_cost)):
             # JSON would carry it as null, which removes the tenant's own limit.
             raise CommandError("invalid_request", "A limit must be finite. Give a number, or None for the default.")
         return await self._requester.send(
-            SetTenant(tenant=tenant, max_runs=max_runs, monthly_cost=monthly_cost), TenantInfo
+            SetTenant(tenant=tenant, max_runs=max_runs, monthly_cost=monthly_cost, max_bytes=max_bytes), TenantInfo
         )
 
     async def get_tenant(self, tenant: str, *, month: str | None = None) -> TenantInfo:

@@ -254,6 +254,8 @@ class TenantInfo(Wire, frozen=True, kw_only=True):
     usage: Usage
     max_runs: int | None = None
     monthly_cost: float | None = None
+    max_bytes: int | None = None
+    file_bytes: int = 0
 
 
 @shown("seq next", messages=each(a_message))

@@ -49,7 +49,7 @@ class Store(Tables):
     ) -> None:
         super().__init__(streams, names)
         self.clock = clock
-        self.tenants = Tenants(streams, names, self.spend, tenant_limits)
+        self.tenants = Tenants(streams, names, self.spend, self.file_bytes, tenant_limits)
         self.room = Room(Capacity(streams, names.namespace), self.background)
         self.queues = Queues(self.streams, names, self.reminders, clock)
         hooks = LogHooks(
@@ -158,6 +158,8 @@ class Store(Tables):
             self.notices.add(log.session_id, more_to_come=running)
         if not self.spend.is_counted(log.state):
             self.background(self.spend.count(log.state))
+        if not self.file_bytes.is_counted(log.state):
+            self.background(self.file_bytes.count(log.state))
         for observe in self.observers:
             observe(step)
         if log.wants_snapshot:

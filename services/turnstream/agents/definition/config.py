@@ -50,6 +50,7 @@ class Tenants(Settings):
 
     max_runs: Count | None = None
     monthly_cost: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    max_bytes: Annotated[int, Field(ge=0)] | None = None
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ from turnstream.store.files.collector import UPLOAD_LASTS_MS
 from turnstream.store.files.logged import LoggedFolder
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.tables.contents import Staged
+from turnstream.store.tables.tenants import check_room
 
 FileCommand = cmd.WriteFile | cmd.PutPiece | cmd.ReadFile | cmd.ListFiles | cmd.DeleteFile
 
@@ -119,6 +120,7 @@ class FileCommands:
                 "Send `data` that fits one message; after the first piece, with `upload` and `index`.",
             )
         check_size(command.index * max(len(command.data), _MIN_PIECE_BYTES) + len(command.data))
+        check_room((command.index + 1) * len(command.data), await self._store.tenants.room_for_files(log.state))
         if command.upload:
             staged = await self._upload(log, command.upload)
         else:
@@ -175,6 +177,7 @@ class FileCommands:
     async def _finish_upload(self, log: SessionLog, blobs: BlobWriter, upload: str, size: int) -> Content:
         """The pieces become the file's blob as they are, unless they hold a secret."""
         blobs.take_over(await self._upload(log, upload))
+        check_room(size, await self._store.tenants.room_for_files(log.state))
         as_sent, cleaned = sha256(), sha256()
 
         async def pieces() -> AsyncIterator[bytes]:

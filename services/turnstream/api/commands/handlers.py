@@ -65,12 +65,16 @@ class Handlers:
             case cmd.SetTenant():
                 decisions.check_head(State(), command)
                 await store.tenants.set_limits(
-                    command.tenant, command.request_id, max_runs=command.max_runs, monthly_cost=command.monthly_cost
+                    command.tenant,
+                    command.request_id,
+                    max_runs=command.max_runs,
+                    monthly_cost=command.monthly_cost,
+                    max_bytes=command.max_bytes,
                 )
                 store.queues.line.announce(Recount(work.tenant_id(command.tenant)))
-                return await store.tenants.info(command.tenant, month_of(store.clock()))
+                return await store.tenants.report(command.tenant, month_of(store.clock()))
             case cmd.GetTenant():
-                return await store.tenants.info(command.tenant, command.month or month_of(store.clock()))
+                return await store.tenants.report(command.tenant, command.month or month_of(store.clock()))
             case _ if isinstance(command, FileCommand):
                 return await self._files.handle(session_id, command)
             case cmd.Fork():

@@ -11,11 +11,13 @@ from turnstream.engine.fold import history
 from turnstream.engine.run import recording
 from turnstream.engine.state import State
 from turnstream.engine.views import state_views
+from turnstream.folders.chunks import joined
 from turnstream.pools import Pool
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import replies
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import EVENT_TYPES
+from turnstream.protocol.files import CONTENT_REF
 from turnstream.protocol.limits import MAX_PAGE
 from turnstream.protocol.messages import Message
 from turnstream.protocol.wire import encode
@@ -51,6 +53,7 @@ class Reader:
         self._pages = Pool("pages", PAGES_AT_ONCE)
         # A large event is fetched in many chunks, and should be put together once.
         self._large_events: TTLCache[tuple[str, int, int], bytes] = TTLCache(maxsize=4, ttl=30)
+        self._blob_sizes: TTLCache[tuple[str, int], dict[str, int]] = TTLCache(maxsize=4, ttl=30)
 
     async def read(self, session_id: str, command: cmd.Command) -> object:
         try:
@@ -160,6 +163,8 @@ class Reader:
         return replies.Republished(seq=again[-1][1].seq if again else head, head=head)
 
     async def _blob(self, log: SessionLog, command: cmd.GetBlob) -> replies.BlobChunk:
+        if command.ref.startswith(CONTENT_REF):
+            return await self._content(log, command)
         if not command.ref.startswith(EVENT_REF):
             return await self._transfers.offered(log.session_id, command.ref, command.offset)
         digits = command.ref.removeprefix(EVENT_REF)
@@ -172,3 +177,13 @@ class Reader:
         return replies.BlobChunk(
             data=data[command.offset : command.offset + self._transfers.chunk_bytes], size=len(data)
         )
+
+    async def _content(self, log: SessionLog, command: cmd.GetBlob) -> replies.BlobChunk:
+        key, blob = (log.session_id, log.chain.view), command.ref.removeprefix(CONTENT_REF)
+        if blob not in (sizes := self._blob_sizes.get(key, {})):
+            sizes = self._blob_sizes[key] = {one.blob: one.size for one in log.state.files.contents.values()}
+        if blob not in sizes:
+            raise CommandError("not_found", f"There is no blob {command.ref!r}. Use one that the log names.")
+        length = self._transfers.chunk_bytes
+        chunks = self._store.contents.read(log.session_id, blob, sizes[blob], command.offset, length)
+        return replies.BlobChunk(data=await joined(chunks), size=sizes[blob])

@@ -17,6 +17,7 @@ from turnstream.engine.run import work
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import split
 from turnstream.store import Store
+from turnstream.store.files.collector import Collector
 from turnstream.store.format.due_header import DUE_HEADER, parse_due
 from turnstream.store.format.versions import Unreadable
 from turnstream.store.lifecycle import create, delete, generations, rebuild
@@ -49,6 +50,7 @@ class Sweep:
         self._next_look: dict[StreamStat, int] = {}
         self._marks: dict[str, Versioned[SweepMark]] = {}
         self._marks_read = 0
+        self._collector = Collector(self._store)
 
     async def run(self) -> None:
         while True:
@@ -80,6 +82,8 @@ class Sweep:
                 for mark in [mark for mark in self._marks.values() if mark.value.at_ms <= store.clock()]:
                     self._marks[mark.key] = self._marks.pop(mark.key)  # If it takes the whole slice, it goes last.
                     await self._attempt(self._act_on_mark(mark))
+                for staged in await self._collector.due():
+                    await self._attempt(self._collector.collect(staged))
                 for stream in sorted({*await store.catalog.large_commits.keys()} - {stat.name for stat in stats}):
                     await self._attempt(self._remove_late_blobs(stream))
 

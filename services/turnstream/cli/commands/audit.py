@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from base64 import b64decode
 from collections.abc import AsyncIterator
 from pathlib import Path
 
@@ -12,9 +13,13 @@ from turnstream.cli.hosting.services import open_store, service
 from turnstream.cli.options import add_common_options, connected, session_id
 from turnstream.cli.output.terminal import Progress, Screen, note, print_json
 from turnstream.client import Client
+from turnstream.engine.file_map import Content
+from turnstream.folders.chunks import checked
 from turnstream.protocol.errors import CommandError
+from turnstream.protocol.files import CONTENT_REF
 from turnstream.protocol.subjects import NAME
-from turnstream.store.format.audit import Verifier, export_line, read_export
+from turnstream.store.format.audit import BrokenChain, Verifier, export_line, read_export, split_export
+from turnstream.store.format.contents import Piece, check_end, piece_line, pieces_of
 from turnstream.store.lifecycle.importing import import_session
 
 
@@ -28,12 +33,37 @@ def declare_export(parser: ArgumentParser) -> None:
 async def export(args: Namespace) -> None:
     with written_whole(args.output) as file, Progress("Exporting", "commits") as progress:
         async with service(args) as client:
-            async for commit in _stored_commits(client, args.session, progress):
-                line = export_line(commit)
+            async for line in _export_lines(client, args.session, progress):
                 if file.isatty():
                     Screen().write(line.decode())
                 else:
                     file.write(line)
+
+
+async def _export_lines(client: Client, session_id: str, progress: Progress) -> AsyncIterator[bytes]:
+    """A broken chain is exported as it is, to be looked into. It can never be imported, so its files are left out."""
+    verifier: Verifier | None = Verifier()
+    async for commit in _stored_commits(client, session_id, progress):
+        yield export_line(commit)
+        try:
+            if verifier:
+                verifier.add(commit)
+        except BrokenChain:
+            verifier = None
+    for content in verifier.contents if verifier else ():
+        async for chunk in _stored_content(client, session_id, content):
+            yield piece_line(Piece(content.blob, chunk))
+
+
+def _stored_content(client: Client, session_id: str, content: Content) -> AsyncIterator[bytes]:
+    async def chunks() -> AsyncIterator[bytes]:
+        offset, ref = 0, CONTENT_REF + content.blob
+        while offset < content.size:
+            reply = await client.request("get_blob", {"ref": ref, "offset": offset}, session_id)
+            yield (chunk := b64decode(reply["data"]))
+            offset += len(chunk)
+
+    return checked(chunks(), content.hash, f"the file whose hash is {content.hash}")
 
 
 async def _stored_commits(client: Client, session_id: str, progress: Progress) -> AsyncIterator[bytes]:
@@ -80,14 +110,22 @@ async def verify(args: Namespace) -> None:
     with Progress("Verifying", "commits") as progress:
         if isinstance(args.target, Path):
             with opened(args.target) as file:
-                for done, commit in enumerate(read_export(file), 1):
+                commits, pieces = split_export(read_export(file))
+                for done, commit in enumerate(commits, 1):
                     verifier.add(commit)
                     progress(done)
                     await asyncio.sleep(0)  # Lets Ctrl-C in.
+                for content in verifier.contents:
+                    for _ in pieces_of(content, pieces):
+                        await asyncio.sleep(0)
+                check_end(pieces)
         else:
             async with service(args) as client:
                 async for commit in _stored_commits(client, args.target, progress):
                     verifier.add(commit)
+                for content in verifier.contents:
+                    async for _ in _stored_content(client, args.target, content):
+                        pass
     log = verifier.finish()
     if args.json:
         print_json({"sessionId": log.session_id, "commits": log.commits, "head": log.head, "hash": log.hash})

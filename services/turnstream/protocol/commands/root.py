@@ -64,6 +64,7 @@ class SetTenant(Write, frozen=True, kw_only=True):
     tenant: Label
     max_runs: Annotated[int, Meta(ge=1, le=2**53)] | UnsetType | None = UNSET
     monthly_cost: Annotated[float, Meta(ge=0)] | UnsetType | None = UNSET
+    max_bytes: Annotated[int, Meta(ge=0, le=2**53)] | UnsetType | None = UNSET
 
 
 @command("get_tenant", TenantInfo, root=True, read_only=True)

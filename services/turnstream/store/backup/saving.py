@@ -3,11 +3,13 @@
 - The readers' positions come first, then the feed, then each log. So no reader is ahead of the copied feed, and the
   feed is ahead of no copied log. A restore puts on the feed what the logs have beyond it.
 - The sessions are listed before the tables are copied, so the tables know each of them.
+- A log is read before its files, whose blobs are older than the commits that name them, and never change.
 - A parent is read before its children. So a child has all that its parent has sent it, and the parent can look up
   whatever the child has done since. A child that is made meanwhile is copied only if its parent's copy has it.
 """
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, suppress
 from tempfile import SpooledTemporaryFile
@@ -19,6 +21,7 @@ from turnstream.bus.readers import Readers
 from turnstream.bus.retry import RETRY_FOR_S, RetryDeadline
 from turnstream.bus.server import may_cross_a_leaf_link
 from turnstream.bus.streams import PIPELINE, Stored
+from turnstream.engine.file_map import Content
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.formats import FORMAT
 from turnstream.protocol.limits import MAX_CHILD_DEPTH
@@ -34,6 +37,8 @@ from turnstream.store.log.session_log import SessionLog
 from turnstream.store.names import Shared
 from turnstream.store.tables.catalog import Cursor
 
+logger = logging.getLogger(__name__)
+
 NOT_COPIED = (
     "blobs.",
     "transfers.",
@@ -46,6 +51,8 @@ NOT_COPIED = (
     "catalog.spend.",
     "catalog.waiting.",
     "registry.mark.",
+    "registry.staged.",
+    "catalog.stored.",
 )
 """Subjects that are short-lived, or that a restore makes again from the logs. Work queues are left out too.
 
@@ -191,9 +198,23 @@ class _Backup:
             count, damaged = max(0, count - 1), True  # The commit before the break may be the one that was edited.
         except Damaged:
             damaged = True
+        if not all([await self._copy_content(log.session_id, content) for content in verifier.contents]):
+            try:
+                await log.chain.locate()
+            except Deleted as deleted:  # A restore erases the pieces that were copied.
+                return file.Tombstone(deleted.tombstone)
+            logger.warning("A file is damaged, and is so in the backup too.", extra={"session_id": log.session_id})
         due = None if log.state.archived or damaged else due_header(log.state)
         cursor = Cursor(commit=min(fed_commits, count), seq=fed)
         return file.Session(log.session_id, count, cursor, due, damaged, has_children=bool(log.state.child_ids))
+
+    async def _copy_content(self, session_id: str, content: Content) -> bool:
+        """False if a piece is missing."""
+        contents, index, size = self._store.contents, 0, 0
+        while size < content.size and (piece := await contents.piece(session_id, content.blob, index)):
+            self._write(file.Message(contents.in_namespace(session_id, content.blob, index), piece, {}))
+            index, size = index + 1, size + len(piece)
+        return size == content.size
 
     async def _fed_until(self, session_id: str) -> int:
         """The last of the session's events that had reached the feed when the feed was copied."""

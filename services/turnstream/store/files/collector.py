@@ -48,6 +48,7 @@ class Collector:
         try:
             log = await store.logs.cached(staging.session_id)
             given_up, is_kept = await log.commit(decide)
+            await store.file_bytes.count(log.state)  # The writer may have died before it could.
         except Deleted:
             given_up, is_kept = True, False
         if given_up:

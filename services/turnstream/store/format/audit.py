@@ -1,17 +1,27 @@
 """Exported logs, and the check of a chain of hashes.
 
 An export has one line for each commit: `{"hash": …, "commit": …}`, where `commit` is the stored bytes unchanged.
+The content of the log's files follows them: see `contents.py`.
 """
 
 import codecs
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from hashlib import sha256
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
 
+from turnstream.engine import notes
+from turnstream.engine.file_map import Content
 from turnstream.protocol.errors import TurnstreamError
+from turnstream.protocol.wire import JsonObject
 from turnstream.store.format.commits import Commit, Envelope, is_event, parse
+from turnstream.store.format.contents import Piece
+
+_BLOB_NAME = re.compile(r"[0-9]{1,16}-[a-z2-7]{16}")
 
 
 class BrokenChain(TurnstreamError):
@@ -34,11 +44,14 @@ def export_line(commit: bytes) -> bytes:
     return b'{"hash":"%s","commit":%s}\n' % (sha256(commit).hexdigest().encode(), commit)
 
 
-def read_export(lines: Iterable[bytes]) -> Iterator[bytes]:
+def read_export(lines: Iterable[bytes]) -> Iterator[bytes | Piece]:
     for number, line in enumerate(lines, 1):
         if not (line := line.removeprefix(codecs.BOM_UTF8).strip()):
             continue
         try:
+            if line.startswith(b'{"blob"'):
+                yield msgspec.json.decode(line, type=Piece)
+                continue
             entry = msgspec.json.decode(line, type=_Line)
         except (ValueError, msgspec.DecodeError, RecursionError) as error:
             raise BrokenChain(
@@ -55,6 +68,8 @@ class Verifier:
     def __init__(self, anchor: str | None = None) -> None:
         self._anchor = anchor and anchor.strip().lower()
         self._so_far = Verified("", 0, 0, "")
+        self.contents: list[Content] = []
+        """What the log's files have held so far."""
 
     def add(self, data: bytes) -> Commit:
         before, number = self._so_far, self._so_far.commits + 1
@@ -66,6 +81,7 @@ class Verifier:
             )
         if envelope.seq != before.head + sum(map(is_event, envelope.records)):
             raise BrokenChain(f"Commit {number} does not go on from event {before.head}.")
+        self.contents += [_content(record, number) for record in envelope.records if record["type"] == "_content"]
         commit = Commit(number, envelope.session_id or before.session_id, data)
         self._so_far = Verified(commit.origin, number, envelope.seq, commit.hash)
         if commit.hash == self._anchor:
@@ -80,6 +96,28 @@ class Verifier:
                 f"No commit has the hash {self._anchor}: the log was cut off or rewritten, or it is another log's."
             )
         return self._so_far
+
+
+def _content(record: JsonObject, number: int) -> Content:
+    with suppress(msgspec.ValidationError):
+        content = msgspec.convert(record, notes.ContentStored).content
+        if _BLOB_NAME.fullmatch(content.blob):  # It becomes a part of a subject.
+            return content
+    raise BrokenChain(f"Commit {number} is malformed.")
+
+
+def split_export(lines: Iterable[bytes | Piece]) -> tuple[Iterator[bytes], Iterator[bytes | Piece]]:
+    """An export's commits, and the lines that follow them. Read the first to its end before the second."""
+    source, first_piece = iter(lines), list[Piece]()
+
+    def commits() -> Iterator[bytes]:
+        for line in source:
+            if isinstance(line, Piece):
+                first_piece.append(line)
+                return
+            yield line
+
+    return commits(), chain(first_piece, source)
 
 
 def _parse(data: bytes, number: int) -> Envelope:

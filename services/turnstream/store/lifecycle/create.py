@@ -9,6 +9,7 @@ from turnstream.engine.commands.imported.history import History
 from turnstream.engine.run import work
 from turnstream.engine.state import Spawn, State
 from turnstream.engine.step import Step
+from turnstream.folders.chunks import run_all
 from turnstream.protocol import commands as cmd
 from turnstream.protocol.replies import AgentInfo, Created
 from turnstream.store.format.commits import cut_after, parse
@@ -19,6 +20,7 @@ from turnstream.store.log.session_log import SessionLog
 from turnstream.store.names import new_session_id, nonce
 from turnstream.store.tables.catalog import Reservation, SweepMark, hashed, key_within
 from turnstream.store.tables.segments import Segment, SegmentWriter
+from turnstream.store.tables.tenants import check_room
 
 ABANDONED_AFTER_MS = 3_600_000
 """Segments whose fork or import has not appeared by then are removed."""
@@ -84,6 +86,8 @@ async def _fork(store: Parts, parent: SessionLog, command: cmd.Fork) -> Created:
 
     session_id = reserved.session_id
     if not await store.catalog.locations.get(session_id):
+        if past.files.stored_bytes:
+            check_room(past.files.stored_bytes, await store.tenants.room_for_files(head))
         kept_until_ms = await expect_segments(store, session_id)
         writer, log = SegmentWriter(store.blobs, session_id), store.logs.new(session_id)
         number = await parent.chain.find(seq, parent.length)
@@ -96,6 +100,9 @@ async def _fork(store: Parts, parent: SessionLog, command: cmd.Fork) -> Created:
         await writer.add([last])
         if last is batch[-1]:  # The fork has the notes that follow the event in its commit, and no later ones.
             past = await parent.state_after(number)
+        if past.files.stored_bytes:
+            await run_all(store.contents.copy(scope, session_id, one) for one in past.files.contents.values())
+            await parent.refresh()  # This raises if a delete has cut the copies short.
         log.length, log.hash = number, last.hash
         host = await store.catalog.agents.get(past.agent)  # The parent may have moved to another agent since.
         step = log.step(past)

@@ -94,6 +94,8 @@ async def _erase(store: Parts, tombstone: SessionDeleted) -> None:
     # The fanout service finds this when it next moves the cursor, and erases what it has just published.
     with suppress(StoreFull):  # Then the sweep's next pass does that.
         await store.catalog.cursors.put(session_id, Cursor(deleted=True))
+    with suppress(StoreFull):
+        await store.file_bytes.forget(session_id)
     await _remove_copies(store, session_id)
     if not await store.streams.last(names.feed_stream, names.feed(session_id, tombstone.type)):
         event = Announcement(tombstone.type, tombstone.seq, tombstone.time, encode(tombstone))

@@ -1,18 +1,21 @@
 """Making a session from an exported log."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 
 import msgspec
 
 from turnstream.engine import loop
 from turnstream.engine.commands import lifecycle
+from turnstream.engine.file_map import Content
 from turnstream.engine.run import work
 from turnstream.engine.state import State
 from turnstream.protocol.errors import CommandError
+from turnstream.protocol.files import clean_path
 from turnstream.protocol.limits import MAX_WORKING_CHILDREN
 from turnstream.protocol.subjects import NAME
-from turnstream.store.format.audit import BrokenChain, Verified, Verifier
+from turnstream.store.format.audit import BrokenChain, Verified, Verifier, split_export
 from turnstream.store.format.commits import Commit, Envelope, parse, unpack
+from turnstream.store.format.contents import Piece, check_end, pieces_of
 from turnstream.store.lifecycle import create
 from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log.session_log import fold_records
@@ -22,23 +25,30 @@ from turnstream.store.tables.segments import SegmentWriter
 _BATCH = 256
 
 
-async def import_session(store: Parts, commits: Iterable[bytes], progress: Callable[[int], None]) -> str:
+async def import_session(store: Parts, lines: Iterable[bytes | Piece], progress: Callable[[int], None]) -> str:
     """Check the whole log, then store it. It keeps its id and key where they are free. Returns the id."""
-    verifier = Verifier()
+    verifier, (commits, pieces) = Verifier(), split_export(lines)
     chain = [verifier.add(data) for data in commits]
     source = verifier.finish()
     state = _fold(chain)
     if state.deleted:
         raise BrokenChain("The log is of a deleted session, so there is nothing to go on from.")
     with store.bus.continuity.unbroken():  # A restore would take away the segments that were copied so far.
-        return await _store(store, chain, source, state, progress)
+        return await _store(store, chain, source, state, verifier.contents, pieces, progress)
 
 
 async def _store(
-    store: Parts, chain: list[Commit], source: Verified, state: State, progress: Callable[[int], None]
+    store: Parts,
+    chain: list[Commit],
+    source: Verified,
+    state: State,
+    contents: list[Content],
+    pieces: Iterator[bytes | Piece],
+    progress: Callable[[int], None],
 ) -> str:
     session_id = new_session_id() if await store.catalog.locations.get(source.session_id) else source.session_id
     kept_until_ms = await create.expect_segments(store, session_id)
+    await _store_contents(store, session_id, contents, pieces)
     writer = SegmentWriter(store.blobs, session_id)
     for start in range(0, len(chain), _BATCH):
         await writer.add(chain[start : start + _BATCH])
@@ -54,6 +64,20 @@ async def _store(
     if parent := step.state.spawned_by:  # It may have been imported already, from before it heard this child's answer.
         await store.queues.add(parent.session_id, work.Due("wait", at_ms=work.AT_ONCE))
     return session_id
+
+
+async def _store_contents(
+    store: Parts, session_id: str, contents: list[Content], pieces: Iterator[bytes | Piece]
+) -> None:
+    """Files are too large to be checked before they are stored. If one is broken, the sweep erases them all."""
+
+    async def chunks(content: Content) -> AsyncIterator[bytes]:
+        for chunk in pieces_of(content, pieces):
+            yield chunk
+
+    for content in contents:
+        await store.contents.write(session_id, content.blob, chunks(content))
+    check_end(pieces)
 
 
 class _Envelopes(dict[int, Envelope]):
@@ -81,12 +105,15 @@ def _fold(chain: list[Commit]) -> State:
             names += [record["type"] for record in whole.records] + [hook.agent for hook in state.hooks]
             names += [state.run.agent, state.run.guest_token or "-"] if state.run else []
             names += [*state.child_ids[-MAX_WORKING_CHILDREN:], *(effect.target for effect in state.effects)]
+            paths = [record["path"] for record in whole.records if record["type"] == "file_written"]
             names += [state.spawned_by.session_id] if state.spawned_by else []
             sound = not whole.missing and all(NAME.fullmatch(name) for name in names)
+            sound = sound and all(clean_path(path) == path for path in paths)
         except (
             msgspec.ValidationError,
             AssertionError,
             AttributeError,
+            CommandError,
             LookupError,
             StopIteration,
             TypeError,

@@ -12,11 +12,13 @@ from turnstream.store.tables.blobs import Blobs
 from turnstream.store.tables.catalog import Catalog
 from turnstream.store.tables.contents import Contents
 from turnstream.store.tables.feed import Feed
+from turnstream.store.tables.file_bytes import FileBytes
 from turnstream.store.tables.index import Index
 from turnstream.store.tables.pending_deletes import PendingDeletes
 from turnstream.store.tables.queues import Queues
 from turnstream.store.tables.room import Room
 from turnstream.store.tables.spend import Spend
+from turnstream.store.tables.tenants import Tenants
 from turnstream.store.tables.transfers import Transfers
 
 
@@ -29,10 +31,12 @@ class Parts(Protocol):
     catalog: Catalog
     contents: Contents
     feed: Feed
+    file_bytes: FileBytes
     index: Index
     pending_deletes: PendingDeletes
     room: Room
     spend: Spend
+    tenants: Tenants
     transfers: Transfers
     logs: Logs
     queues: Queues

@@ -152,6 +152,7 @@ async def _restore_entries(store: Parts, entry: Versioned[LogLocation]) -> State
         await delete.mark(store, session_id, at_ms=1)
         return None
     await store.spend.count(state, every_month=True)
+    await store.file_bytes.count(state)
     if state.key:
         await create.bind_key(store, state.key, session_id, state.tenant)
     if state.archived and not log.chain.location.token:

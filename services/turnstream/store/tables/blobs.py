@@ -12,6 +12,7 @@ from turnstream.protocol.wire import split
 from turnstream.store.names import Names
 
 CHUNK_BYTES = 256 * 1024
+FILE_KIND = "file"
 _AT_ONCE = 8
 _WHOLE = "Ts-Whole"
 
@@ -70,6 +71,7 @@ class Blobs:
         await self._streams.purge(self._stream, self._names.subject("blobs", session_id, kind, ">"))
 
     async def erase(self, session_id: str, *, keep_kind: str) -> None:
+        await self.remove_kind(session_id, FILE_KIND)  # Files may be gigabytes, which the scan would read.
         async for chunk in self._streams.scan(self._stream, self._names.subject("blobs", session_id, ">")):
             if chunk.subject.split(".")[3] != keep_kind:
                 await self._streams.remove(self._stream, chunk.seq, erase=True)

@@ -8,6 +8,7 @@ A blob is *staged* from before its first piece until its commit is known to be s
 entry leads the sweep to it.
 """
 
+import math
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable
 from hashlib import sha256
 
@@ -19,10 +20,8 @@ from turnstream.folders.chunks import damaged, in_pieces, pipelined, run_all
 from turnstream.protocol.files import check_size
 from turnstream.protocol.wire import Wire
 from turnstream.store.names import Names, nonce
-from turnstream.store.tables.blobs import CHUNK_BYTES
+from turnstream.store.tables.blobs import CHUNK_BYTES, FILE_KIND
 from turnstream.store.tables.catalog import Table, Versioned
-
-KIND = "file"
 
 
 class Staging(Wire, frozen=True, kw_only=True):
@@ -93,8 +92,24 @@ class Contents:
     def whole(self, session_id: str, content: Content) -> AsyncIterator[bytes]:
         return self.read(session_id, content.blob, content.size)
 
+    async def copy(self, from_id: str, to_id: str, content: Content) -> None:
+        """A blob that is damaged is copied as far as it goes, since a fork is the way out of a damaged session."""
+
+        async def copy_piece(index: int) -> int:
+            if piece := await self.piece(from_id, content.blob, index):
+                await self._streams.publish(self._subject(to_id, content.blob, index), piece)
+            return len(piece or b"")
+
+        if content.size and (piece_bytes := await copy_piece(0)):
+            await run_all(map(copy_piece, range(1, math.ceil(content.size / piece_bytes))))
+
     async def drop(self, session_id: str, blob: str) -> None:
         await self._streams.purge(self._stream, self._subject(session_id, blob, "*"))
 
+    @staticmethod
+    def in_namespace(session_id: str, blob: str, index: int) -> str:
+        """A piece's subject, less the namespace."""
+        return f"blobs.{session_id}.{FILE_KIND}.{blob}.{index}"
+
     def _subject(self, session_id: str, blob: str, index: int | str) -> str:
-        return self._names.subject("blobs", session_id, KIND, blob, str(index))
+        return self._names.subject("blobs", session_id, FILE_KIND, blob, str(index))

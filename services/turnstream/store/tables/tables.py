@@ -9,6 +9,7 @@ from turnstream.store.tables.blobs import Blobs
 from turnstream.store.tables.catalog import Catalog
 from turnstream.store.tables.contents import Contents
 from turnstream.store.tables.feed import Feed
+from turnstream.store.tables.file_bytes import FileBytes
 from turnstream.store.tables.index import Index
 from turnstream.store.tables.pending_deletes import PendingDeletes
 from turnstream.store.tables.reminders import Reminders
@@ -37,7 +38,7 @@ class Tables:
         self.bus, self.names, self.streams = streams.bus, names, streams
         self.blobs, self.catalog, self.index = Blobs(streams, names), Catalog(streams, names), Index(streams, names)
         self.spend = Spend(streams, names)
-        self.contents = Contents(streams, names)
+        self.contents, self.file_bytes = Contents(streams, names), FileBytes(streams, names)
         self.feed, self.transfers = Feed(streams, names), Transfers(streams, names)
         self.reminders, self.pending_deletes = Reminders(streams, names), PendingDeletes(streams, names)
 

@@ -1,6 +1,7 @@
 """Each tenant's limits, and how it stands against them."""
 
 import asyncio
+import math
 from contextlib import suppress
 
 import msgspec
@@ -10,11 +11,13 @@ from turnstream.bus.streams import Streams
 from turnstream.engine.fold.rules import month_of
 from turnstream.engine.run.work import tenant_id
 from turnstream.engine.state import State
+from turnstream.protocol.errors import CommandError
 from turnstream.protocol.messages import Usage
 from turnstream.protocol.replies import TenantInfo
 from turnstream.protocol.wire import Wire
 from turnstream.store.names import Names
 from turnstream.store.tables.catalog import Table, hashed
+from turnstream.store.tables.file_bytes import FileBytes
 from turnstream.store.tables.spend import Spend
 from turnstream.store.tables.tabs import Tab, Tabs
 
@@ -27,6 +30,7 @@ class Limits(Wire, frozen=True, kw_only=True):
 
     max_runs: int | None = None
     monthly_cost: float | None = None
+    max_bytes: int | None = None
     requests: tuple[str, ...] = ()
 
 
@@ -36,9 +40,9 @@ NO_LIMITS = Limits()
 class Tenants:
     """Nothing is cached, so a change holds at once in every process."""
 
-    def __init__(self, streams: Streams, names: Names, spend: Spend, defaults: Limits) -> None:
+    def __init__(self, streams: Streams, names: Names, spend: Spend, file_bytes: FileBytes, defaults: Limits) -> None:
         self._table = Table(streams, names, "registry", "tenant", Limits)
-        self._spend, self._defaults = spend, defaults
+        self._spend, self._file_bytes, self._defaults = spend, file_bytes, defaults
         self.tabs: Tabs = {}
 
     async def limits(self, of_id: str) -> Limits:
@@ -47,6 +51,7 @@ class Tenants:
         return Limits(
             max_runs=own.max_runs or self._defaults.max_runs,
             monthly_cost=self._defaults.monthly_cost if own.monthly_cost is None else own.monthly_cost,
+            max_bytes=self._defaults.max_bytes if own.max_bytes is None else own.max_bytes,
         )
 
     async def set_limits(self, tenant: str, request_id: str | None, **given: object) -> None:
@@ -63,6 +68,19 @@ class Tenants:
     async def info(self, tenant: str, month: str) -> TenantInfo:
         limits, usage = await asyncio.gather(self.limits(tenant_id(tenant)), self._spend.total(tenant, month))
         return _info(tenant, month, limits, usage)
+
+    async def report(self, tenant: str, month: str) -> TenantInfo:
+        """As `info`, with the bytes of its files, which a model call has no need of."""
+        info, limits, size_bytes = await asyncio.gather(
+            self.info(tenant, month), self.limits(tenant_id(tenant)), self._file_bytes.total(tenant)
+        )
+        return replace(info, max_bytes=limits.max_bytes, file_bytes=size_bytes)
+
+    async def room_for_files(self, state: State) -> float:
+        """How many bytes the session may add. Writes that are in progress elsewhere are not counted."""
+        if not state.tenant or (limit := (await self.limits(tenant_id(state.tenant))).max_bytes) is None:
+            return math.inf
+        return limit - state.files.stored_bytes - await self._file_bytes.total(state.tenant, without=state.session_id)
 
     async def under_cap(self, state: State, now_ms: int) -> TenantInfo | None:
         """How the session's tenant stands, with the calls that have ended in this process. None if it has no cap."""
@@ -92,6 +110,15 @@ def _info(tenant: str, month: str, limits: Limits, usage: Usage) -> TenantInfo:
         max_runs=limits.max_runs,
         monthly_cost=limits.monthly_cost,
     )
+
+
+def check_room(size_bytes: int, room_bytes: float) -> None:
+    if size_bytes and size_bytes > room_bytes:
+        raise CommandError(
+            "too_large",
+            "The tenant's files, with their earlier versions, would take more than its maxBytes. "
+            "Delete sessions that have files, or raise that limit.",
+        )
 
 
 async def _have_changed(tabs: list[Tab]) -> bool:
