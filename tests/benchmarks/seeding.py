@@ -21,7 +21,7 @@ from turnstream import Agent
 from turnstream.protocol.wire import encode
 from turnstream.store import Store
 from turnstream.store.tables import segments
-from turnstream.store.tables.catalog import Cursor, LogLocation, key_within
+from turnstream.store.tables.catalog import Cursor, LogLocation, SweepMark, key_within
 from turnstream.testing import Call, ScriptedModel
 
 TENANTS = 1_000
@@ -104,7 +104,7 @@ def _copy(sample, number, time_ms, timer_ms, as_release):
     yield f"catalog.key.{key_within(tenant, key)}", encode(session_id), None
     yield f"catalog.cursor.{session_id}", encode(Cursor(commit=length, seq=info.head)), None
     if sample.waits:
-        yield f"catalog.waiting.{session_id}", encode(length), None
+        yield f"registry.mark.{session_id}", encode(SweepMark(commit=length)), None
     if info.next_timer_at:
         yield f"reminders.{info.next_timer_at:014}.{session_id}", b"", None
     yield f"catalog.session.{session_id}", encode(location), None

@@ -11,6 +11,8 @@ from turnstream import Agent, Defer
 from turnstream.engine.run import work
 from turnstream.engine.waiting import children
 from turnstream.store.lifecycle.rebuild import rebuild_catalog
+from turnstream.store.tables.catalog import SweepMark
+from turnstream.store.tables.reminders import Reminder
 from turnstream.testing import MovableClock
 
 DERIVED = ("CATALOG", "INDEX", "REGISTRY", "REMINDERS", "DUE", "TURNS", "COMPACTION", "FANOUT")
@@ -125,6 +127,27 @@ async def test_a_wait_a_timer_and_a_child_each_end_once_afterwards(rig, spare, m
     await (await there.store.logs.current(timed)).apply_due()
     assert len(await there.of_type(timed, "timer_fired")) == 1
     assert len(await there.listed()) == len(sessions)
+
+
+async def test_a_deadline_that_the_first_release_stored_as_a_mark_becomes_a_reminder(rig):
+    session, _ = await rig.waiting(call("ship", timeout_s=HOUR_S))
+    await rig.archive(session)
+    store, marks = rig.store, rig.store.catalog.marks
+    waits, at_ms = (await marks.get(session)).value, work.deadline_ms((await store.logs.current(session)).state)
+    assert not waits.at_ms
+    await store.streams.purge(store.names.stream("reminders"), store.names.subject("reminders", ">"))
+
+    await marks.put(session, SweepMark(at_ms=at_ms, commit=waits.commit))
+
+    async def has_no_time():
+        return (await marks.get(session)).value == waits
+
+    await until(has_no_time, what="the sweep")
+    assert await store.reminders.get(Reminder(at_ms, session))
+    rig.clock.advance(HOUR_S)
+    await rig.ended_once(session, "expired")
+    await rig.archive(session)
+    assert not await marks.get(session)
 
 
 async def test_a_timer_that_fell_due_while_it_lay_in_the_backup_fires_at_once(rig, spare):

@@ -73,14 +73,17 @@ class Sweep:
 
         async for mark in store.catalog.marks.scan(self._marks_read):
             self._marks_read = mark.revision
-            if mark.value.at_ms and not mark.value.has_reminder:
+            if mark.value.at_ms:
                 self._marks[mark.key] = mark
         with suppress(TimeoutError):
             async with asyncio.timeout(ERASE_SLICE_S):
                 for tombstone in await store.pending_deletes.all():
                     await self._attempt(delete.finish_pending(store, tombstone))
                 for mark in [mark for mark in self._marks.values() if mark.value.at_ms <= store.clock()]:
-                    self._marks[mark.key] = self._marks.pop(mark.key)  # If it takes the whole slice, it goes last.
+                    # Move this mark to the end first, so that a slow one cannot starve the others.
+                    self._marks[mark.key] = self._marks.pop(mark.key)
+                    await self._attempt(self._act_on_mark(mark))
+                for mark in [mark for mark in self._marks.values() if mark.value.is_deadline]:
                     await self._attempt(self._act_on_mark(mark))
                 for staged in await self._collector.due():
                     await self._attempt(self._collector.collect(staged))
@@ -211,6 +214,7 @@ class Sweep:
                     await store.catalog.marks.remove(mark)
             elif mark.value.commit < entry.value.base:
                 await store.catalog.marks.remove(mark)
-            else:  # A process of format 1 archived the session, and left no reminder.
+            else:  # The mark is a deadline. The reminder comes first, so that a crash between the two loses nothing.
                 await store.queues.add(session_id, work.Due("wait", at_ms=mark.value.at_ms))
+                await store.catalog.marks.swap(session_id, replace(mark.value, at_ms=0), mark.revision)
         del self._marks[session_id]

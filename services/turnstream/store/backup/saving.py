@@ -49,7 +49,7 @@ NOT_COPIED = (
     "catalog.key.",
     "catalog.outcome.",
     "catalog.spend.",
-    "catalog.waiting.",
+    "catalog.waiting.",  # Release 0.2 writes these.
     "registry.mark.",
     "registry.staged.",
     "catalog.stored.",

@@ -39,19 +39,14 @@ async def archive(store: Parts, log: SessionLog) -> bool:
 
 
 async def record_waiting(store: Parts, log: SessionLog, *, was_archived: bool = False) -> None:
-    """Store what an archived session waits for: a reminder of its deadline, and an entry by which `list` finds it."""
+    """Store what an archived session waits for: a reminder of its deadline, and a mark if its run waits."""
     state, session_id, catalog = log.state, log.session_id, store.catalog
     if at_ms := work.next_look_ms(state, store.clock()):
         await store.queues.add(session_id, work.Due("wait", at_ms=at_ms))
-    if not work.waits_for_others(state):
-        if was_archived and (old := await catalog.marks.get(session_id)) and old.value.commit < log.length:
-            await catalog.marks.remove(old)
-        if state.format > 1 and (entry := await catalog.waiting.get(session_id)) and entry.value < log.length:
-            await catalog.waiting.remove(entry)
-    elif state.format == 1:
-        await mark(store, session_id, SweepMark(at_ms=at_ms, commit=log.length, has_reminder=True))
-    else:  # Not a mark: a sweep of format 1 reads every mark, and would fail on this session's for ever.
-        await catalog.waiting.put_unless_outranked(session_id, log.length, lambda length: length)
+    if work.waits_for_others(state):
+        await mark(store, session_id, SweepMark(commit=log.length))
+    elif was_archived and (old := await catalog.marks.get(session_id)) and old.value.commit < log.length:
+        await catalog.marks.remove(old)
 
 
 async def finish_archiving(store: Parts, log: SessionLog) -> None:

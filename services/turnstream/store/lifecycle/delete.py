@@ -22,12 +22,11 @@ from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log.errors import Deleted
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.names import Generation
-from turnstream.store.tables.catalog import Cursor, LogLocation, SweepMark, key_within
+from turnstream.store.tables.catalog import DELETED, Cursor, LogLocation, SweepMark, key_within
 
 TOMBSTONE = "tombstone"
 PASSES_AFTER_MS = (10_000, 3_600_000)
 """When the sweep erases a deleted session again, since a slow or frozen process may write after the erasure."""
-_PAST_ANY_COMMIT = 2**53
 
 
 async def delete(store: Parts, log: SessionLog, check: Callable[[State], None] = lambda _: None) -> SessionDeleted:
@@ -104,7 +103,7 @@ async def _erase(store: Parts, tombstone: SessionDeleted) -> None:
 
 async def mark(store: Parts, session_id: str, at_ms: int) -> None:
     """Have the sweep erase the session at this time."""
-    await store.catalog.marks.put(session_id, SweepMark(at_ms=at_ms, commit=_PAST_ANY_COMMIT))
+    await store.catalog.marks.put(session_id, SweepMark(at_ms=at_ms, commit=DELETED))
 
 
 async def read_tombstone(store: Parts, session_id: str) -> SessionDeleted | None:
@@ -151,8 +150,6 @@ async def _drop(store: Parts, generation: Generation | None) -> None:
 async def _remove_copies(store: Parts, session_id: str) -> None:
     """Remove all of the session that lies in shared streams. This works on a full store too."""
     await store.transfers.erase(session_id)
-    if waiting := await store.catalog.waiting.get(session_id):
-        await store.catalog.waiting.remove(waiting)
     if outcome := await store.catalog.outcomes.get(session_id):
         await store.catalog.outcomes.remove(outcome)
     await store.feed.erase(session_id)

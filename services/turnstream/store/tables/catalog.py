@@ -72,16 +72,27 @@ class Reservation(Wire, frozen=True, kw_only=True):
     seq: int = 0
 
 
+DELETED = 2**53
+"""A mark's `commit` that outranks that of any log."""
+
+
 class SweepMark(Wire, frozen=True, kw_only=True):
-    """Tells the sweep of a session that has no stream to be found by. It is to be looked at at `at_ms`, if that is set.
+    """Tells the sweep of a session that has no stream to be found by. Deadlines are not marks, but reminders.
+
+    At `at_ms` the sweep erases what is left of a deleted session, or of a fork or import that was never finished. With
+    no time, the mark says that an archived session's run waits, which is how `list` of release 0.2 finds it.
 
     `commit` is the length of the session's log, so that a mark written late cannot replace a newer one. It is 0 for a
-    fork or import that is still being copied.
+    fork or import that is still being copied, and `DELETED` for a deleted session.
     """
 
     at_ms: int = 0
     commit: int = 0
-    has_reminder: bool = False  # Then only the sweep of format 1, which knows no reminders, has to keep `at_ms`.
+
+    @property
+    def is_deadline(self) -> bool:
+        """Whether this is a deadline that an earlier release has stored as a mark."""
+        return bool(self.at_ms) and 0 < self.commit < DELETED
 
 
 class Versioned(NamedTuple, Generic[T]):
@@ -173,6 +184,4 @@ class Catalog:
         self.marks = Table(streams, names, "registry", "mark", SweepMark)
         self.large_commits = Table(streams, names, "registry", "large", int)
         """When a commit last began to write a blob, by the name of its stream. The blob may outlast that stream."""
-        self.waiting = Table(streams, names, "catalog", "waiting", int)
-        """The archived sessions of format 2 or later whose run waits, each with the length of its log."""
         self.reservations = Table(streams, names, "requests", "request", Reservation)
