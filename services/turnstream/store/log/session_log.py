@@ -119,9 +119,8 @@ class SessionLog:
             result, before = await self._commit(decide, retry_for_s)
             after = self.state
         if before is not after:
-            waiting = work.unclaimed(before)
             for item in work.unclaimed(after):
-                if item not in waiting and not (holding and item[:2] == holding[:2]):
+                if not (holding and item[:2] == holding[:2]) and item not in work.unclaimed(before):
                     await self._hooks.enqueue(self.session_id, item)
         return result
 
