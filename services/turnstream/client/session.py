@@ -332,6 +332,26 @@ class Session:
         """Run a slash command, and return its output."""
         return (await self._send(commands.ExecuteCommand(name=name, args=args), replies.CommandOutput)).output
 
+    async def redact(
+        self,
+        text: str | None = None,
+        *,
+        seq: int | None = None,
+        path: str | None = None,
+        replacement: str = "[redacted]",
+        actor: str | None = None,
+        reason: str | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> replies.Redaction:
+        """Erase every occurrence of `text`, the content of the message `seq`, or every version of the file `path`.
+
+        It reaches the session's forks and sub-agents, and their events on the feed. It cannot be undone.
+        """
+        redact = commands.Redact(
+            text=text, seq=seq, path=path, replacement=replacement, actor=actor, reason=reason, wait=True, **options
+        )
+        return await self._send(redact, replies.Redaction)
+
     async def close(self, **options: Unpack[WriteOptions]) -> None:
         """Abort what is in progress and refuse new runs. The history stays readable."""
         await self._write(commands.Close(wait=True, **options))

@@ -281,10 +281,33 @@ class EventPage(Wire, frozen=True, kw_only=True):
 
 @shown(log="commits total")
 class CommitPage(Wire, frozen=True, kw_only=True):
-    """Each commit's stored text. `total` is the number of commits in the log."""
+    """Each commit's stored text. `total` is the number of commits in the log.
+
+    `redactions` is how often it has been redacted. Pages that differ in that do not fit together.
+    """
 
     commits: list[str]
     total: int
+    redactions: int = 0
+
+
+class RedactedSession(Wire, frozen=True, kw_only=True):
+    """How many of a session's `events` and versions of `files` were changed. `seq` is that of its `redacted`."""
+
+    session_id: str
+    seq: int
+    events: int
+    files: int
+
+
+class Redaction(Wire, frozen=True, kw_only=True):
+    """The `sessions` that were changed, which are none if nothing was found.
+
+    `kept` names the identifiers, such as `key`, that hold the text and cannot be changed.
+    """
+
+    sessions: list[RedactedSession]
+    kept: list[str]
 
 
 class RecordedRequest(Wire, frozen=True, kw_only=True):

@@ -5,7 +5,7 @@ from typing import Any
 from turnstream.protocol.commands.base import Allow, Label, Seq, Waitable, Write, command
 from turnstream.protocol.events import CompactionResult
 from turnstream.protocol.messages import ThinkingLevel
-from turnstream.protocol.replies import Created, Done
+from turnstream.protocol.replies import Created, Done, Redaction
 from turnstream.protocol.wire import JsonObject
 
 
@@ -84,6 +84,21 @@ class AppendEntry(Write, frozen=True, kw_only=True):
 
     custom_type: Label
     data: Any = None
+
+
+@command("redact", Redaction)
+class Redact(Waitable, frozen=True, kw_only=True):
+    """Erase something from the session, its forks and its sub-agents, and put `replacement` in its place.
+
+    Give one of `text` (every occurrence), `seq` (that message's content) and `path` (every version of that file).
+    """
+
+    text: str | None = None
+    seq: Seq | None = None
+    path: str | None = None
+    replacement: str = "[redacted]"
+    actor: Label | None = None
+    reason: str | None = None
 
 
 @command("close", Done, tokens=Allow("wait"))

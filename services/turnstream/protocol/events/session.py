@@ -132,6 +132,29 @@ class AgentChanged(LoggedEvent, frozen=True, kw_only=True, tag="agent_changed"):
     agent: str
 
 
+class RewrittenCommit(Wire, frozen=True, kw_only=True):
+    """A commit that keeps the hash `was` in the chain, though the SHA-256 of its bytes is `now`."""
+
+    number: int
+    was: str
+    now: str
+
+
+@shown("seqs", log="actor reason")
+class Redacted(LoggedEvent, frozen=True, kw_only=True, tag="redacted"):
+    """Something was erased from the events with these `seqs`. Whoever keeps a copy of them should read them again.
+
+    It vouches for the `commits` that were rewritten, which is how `verify` tells them from tampering.
+    """
+
+    since_format: ClassVar[int] = 3
+
+    seqs: list[int]
+    commits: list[RewrittenCommit]
+    actor: str | None = None
+    reason: str | None = None
+
+
 AnySessionEvent = (
     EntryAppended
     | SessionInfoChanged
@@ -146,4 +169,5 @@ AnySessionEvent = (
     | InstructionsChanged
     | MetadataChanged
     | AgentChanged
+    | Redacted
 )
