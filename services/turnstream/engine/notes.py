@@ -358,6 +358,14 @@ class PathsChanged(Note, frozen=True, kw_only=True, tag="_paths_changed"):
     paths: tuple[str, ...]
 
 
+class FileToolsOffered(Note, frozen=True, kw_only=True, tag="_file_tools"):
+    """The run's model has the file tools, and can be shown this much of a result. None if it has them no longer."""
+
+    since_format: ClassVar[int] = 1
+
+    result_tokens: int | None = None
+
+
 class BlobsDropped(Note, frozen=True, kw_only=True, tag="_blobs_dropped"):
     """A blob that no record names is about to be dropped. No upload begun by `uploadsUntil` may be logged from now."""
 
@@ -412,6 +420,7 @@ AnyNote = (
     | ContentStored
     | FileChangesHeld
     | PathsChanged
+    | FileToolsOffered
     | BlobsDropped
     | Archived
     | Woken

@@ -47,6 +47,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     # The usage of a lost worker's call, by its prompt's tokens. None if such a call may never have been sent.
     lost_call_usage: Callable[[int], Usage] | None = None
     allows_incomplete: bool = False
+    workspace: bool = False
 
     def room_in(self, tokens: int) -> int:
         """How many of these tokens may be used before a compaction is due. The default reserve shrinks to fit."""

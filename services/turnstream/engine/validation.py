@@ -43,7 +43,7 @@ def validate(command: cmd.Command) -> None:
         _within("`images`", len(command.images or ()), limits.MAX_IMAGES, "images")
         for image in command.images or ():
             validate_image(image)
-        validate_files(command.files or [])
+        validate_files(command.files or [], limits.MAX_UPLOADS_BYTES)
     if isinstance(command, cmd.Prompt | cmd.ResumePending) and command.agent and command.guest:
         raise _invalid("Give `agent` or `guest`, not both.")
     if isinstance(command, cmd.Prompt) and command.streaming_behavior and needs_own_run(command):
@@ -115,9 +115,9 @@ def _validate_timer(command: cmd.Schedule) -> None:
     _within("A timer's `message`", len(command.message), limits.MAX_TIMER_CHARS, "characters")
 
 
-def validate_files(files: list[File]) -> None:
+def validate_files(files: list[File], max_bytes: int = limits.MAX_FILES_BYTES) -> None:
     _within("`files`", len(files), limits.MAX_FILES, "files")
-    _within("`files`", sum(map(_checked_size, files)), limits.MAX_FILES_BYTES, "bytes")
+    _within("`files`", sum(map(_checked_size, files)), max_bytes, "bytes")
 
 
 def _checked_size(file: File) -> int:

@@ -17,8 +17,13 @@ from turnstream.protocol.limits import MAX_FILE_BYTES, MAX_FILE_NAME_BYTES, MAX_
 from turnstream.protocol.wire import Wire
 
 UPLOADS, OUTPUTS = "/uploads", "/outputs"
-MOUNT_POINTS = ("/results", "/history", "/skills", "/memory")
+RESULTS, HISTORY, SKILLS = "/results", "/history", "/skills"
+MOUNT_POINTS = (RESULTS, HISTORY, SKILLS, "/memory")
 """The folders that show something else than the session's own files. None of those may lie in them."""
+
+CHANGING_FILE_TOOLS = ("write_file", "edit_file", "delete_file")
+FILE_TOOLS = ("list_files", "read_file", "search_files", *CHANGING_FILE_TOOLS)
+"""What the model of an agent with a workspace is offered."""
 
 ABSENT = ""
 """As `ifHash`: the file must not exist yet."""
@@ -26,7 +31,7 @@ CONTENT_REF = "file-"
 """`get_blob` reads a file's content by this and the name of its blob, which only the log's commits tell."""
 MIME_TYPE = re.compile(r"[\w.+-]{1,127}/[\w.+-]{1,127}(;[ -~]{1,127})?", re.ASCII)
 
-_NOT_IN_A_NAME = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+NOT_IN_A_NAME = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class FileInfo(Wire, frozen=True, kw_only=True):
@@ -92,7 +97,7 @@ def clean_prefix(text: str) -> str:
     """As `clean_path`, but it may end in `/`."""
     if len(text) > MAX_PATH_BYTES:
         raise _too_long(text, "is longer", MAX_PATH_BYTES)
-    if _NOT_IN_A_NAME.search(text):
+    if NOT_IN_A_NAME.search(text):
         raise _bad_path(text, "has a control character, or is not valid Unicode. Rename the file")
     *folders, last = unicodedata.normalize("NFC", text).split("/")
     names = [name for name in folders if name not in ("", ".")] + ["" if last == "." else last]

@@ -156,12 +156,17 @@ class File(Wire, frozen=True, kw_only=True):
     """A PDF, text or an office file, with its bytes as `data`, in base64.
 
     The service corrects `mimeType` by the content. It sets `extracted` unless the file is a PDF or text in UTF-8.
+
+    In a workspace it also sets `path` and `size`, and a file may be of any type. Then a large one has no `data`, and
+    its `extracted` only says where it is.
     """
 
     data: str
     mime_type: str
     name: str
     extracted: Annotated[Extracted | None, since(3)] = None
+    path: Annotated[str | None, since(3)] = None
+    size: Annotated[int | None, since(1)] = None
 
     @classmethod
     def of(cls, name: str | Path, content: bytes | str) -> Self:
@@ -172,7 +177,8 @@ class File(Wire, frozen=True, kw_only=True):
 
     @property
     def is_pdf(self) -> bool:
-        return self.mime_type == PDF
+        """Whether it goes to a model as a PDF."""
+        return self.mime_type == PDF and bool(self.data)
 
     @property
     def text(self) -> str:

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 AdvisoryHook = Literal["session_start", "run_end", "session_end"]
-Source = Literal["message", "answer", "client_result", "denial", "arguments", "tools", "compaction"]
+Source = Literal["message", "answer", "client_result", "denial", "arguments", "tools", "compaction", "file"]
 
 _PARAMETERS = {
     "session_start": ["ctx"],
@@ -172,13 +172,23 @@ async def _run(hooks: Hooks, name: str, ctx: HookContext, *args: Any, read: Call
 
 
 async def _with_new_files_read(changed: UserMessage, before: UserMessage) -> UserMessage:
-    """A file that a hook has given other bytes must not keep the text of its old ones."""
+    """A file that a hook has given other bytes must not keep the text of its old ones.
+
+    A large upload has no bytes in its message, and stays if the hook gives back any file of its name.
+    """
     if changed.files == before.files:
         return changed
-    known = {file.data for file in before.files or ()}
+    known = {file.data: file for file in before.files or ()}
+    large = [file for file in before.files or () if not file.data]
     files: list[File] = []
     for file in changed.files or ():
-        files += [file] if file.data in known else await read_files([file])
+        if upload := next((one for one in large if one.path == file.path or one.name == file.name), None):
+            large.remove(upload)
+            files.append(msgspec.structs.replace(upload, name=file.name))
+        elif file.data in known:
+            files.append(file if file.path else msgspec.structs.replace(known[file.data], name=file.name))
+        else:
+            files += await read_files([file])
     return msgspec.structs.replace(changed, files=files or None)
 
 
@@ -200,7 +210,7 @@ def _read_prompt(message: UserMessage, value: Any) -> UserMessage:
     blank = all(isinstance(b, TextContent) and not b.text.strip() for b in cleaned.result.content)
     if cleaned.is_error or (blank and not message.files):
         raise ValueError("The prompt must keep some text, an image or a file. Return Block to refuse it.")
-    validate_files(message.files or [])
+    validate_files([file for file in message.files or () if file.data or not file.path])
     changed = msgspec.structs.replace(message, content=cleaned.result.content)
     return msgspec.convert(plain_json(changed), UserMessage)
 

@@ -31,6 +31,7 @@ async def read_files(files: Iterable[File]) -> list[File]:
 
 async def _read(file: File) -> File:
     """The given type is only a hint. To a browser on Windows, a CSV file is Excel's, and a .ts file is video."""
+    file = replace(file, path=None, size=None)
     if file.is_pdf:
         return replace(file, extracted=None)
     try:

@@ -3,8 +3,10 @@
 import csv
 import io
 import zipfile
+from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from itertools import takewhile
+from typing import NamedTuple, TypeVar
 
 from turnstream.agents.calling.child_processes import ChildProcesses, OverLimit
 from turnstream.agents.calling.containment import CallFailed
@@ -12,6 +14,8 @@ from turnstream.protocol.errors import CommandError
 from turnstream.protocol.limits import MAX_EXTRACTED_BYTES, MAX_UNPACKED_BYTES
 from turnstream.protocol.messages import PDF, Extracted, is_pdf
 from turnstream.protocol.wire import clip, valid_text
+
+T = TypeVar("T")
 
 CONVERT_S = 20.0
 
@@ -46,8 +50,13 @@ async def readable(data: bytes) -> Readable:
         return Readable(PDF)
     if is_plain_text(data):
         return Readable("text/plain")
+    return await in_child_process(convert, data)
+
+
+async def in_child_process(function: Callable[..., T], *args: object) -> T:
+    """Call a function that opens a file, whose bytes may have been made to stall it. Raises CommandError."""
     try:
-        return await _converters.call(convert, data, limit_s=CONVERT_S)
+        return await _converters.call(function, *args, limit_s=CONVERT_S)
     except ValueError as error:
         raise CommandError("invalid_request", str(error)) from None
     except OverLimit:
@@ -66,6 +75,24 @@ def is_plain_text(data: bytes) -> bool:
 
 def convert(data: bytes) -> Readable:
     """An office file, or text in any encoding. It has no limit on its time. Raises ValueError or CommandError."""
+    found = _converted(data, whole=True)
+    assert found.extracted
+    if (size := len(found.extracted.text.encode())) > MAX_EXTRACTED_BYTES:
+        raise _too_large("Its text has", size, MAX_EXTRACTED_BYTES)
+    return found
+
+
+def convert_start(data: bytes) -> Extracted:
+    """As `convert`, but text past the limit is left out, and the note says so."""
+    extracted = _converted(data, whole=False).extracted
+    assert extracted
+    if len(text := extracted.text.encode()) <= MAX_EXTRACTED_BYTES:
+        return extracted
+    note = f"Only the first {MAX_EXTRACTED_BYTES:,} bytes of its text can be read here. {extracted.note or ''}"
+    return Extracted(text=text[:MAX_EXTRACTED_BYTES].decode(errors="ignore"), note=note.strip())
+
+
+def _converted(data: bytes, *, whole: bool) -> Readable:
     import anydoc
     import python_calamine
 
@@ -75,7 +102,7 @@ def convert(data: bytes) -> Readable:
             raise _too_large("It unpacks to", unpacked, MAX_UNPACKED_BYTES)
         match kind := anydoc.format_from_bytes(data):
             case "xlsx" | "ods":  # anydoc would round numbers as they are shown, and skip the rows that a filter hides.
-                found = Readable(OFFICE_TYPES["xls" if unpacked is None else kind], _sheets(data))
+                found = Readable(OFFICE_TYPES["xls" if unpacked is None else kind], _sheets(data, whole))
             case str() if kind in OFFICE_TYPES:
                 note = "Its pictures, page headers and page footers are left out."
                 found = Readable(OFFICE_TYPES[kind], Extracted(text=anydoc.to_markdown_bytes(data), note=note))
@@ -84,9 +111,6 @@ def convert(data: bytes) -> Readable:
     except (anydoc.ConvertError, python_calamine.CalamineError, zipfile.BadZipFile) as error:
         cause = clip(str(error), 200)
         raise ValueError(f"It cannot be opened: {cause}. Save it again with no password, or as a PDF.") from None
-    assert found.extracted
-    if (size := len(found.extracted.text.encode())) > MAX_EXTRACTED_BYTES:
-        raise _too_large("Its text has", size, MAX_EXTRACTED_BYTES)
     return found
 
 
@@ -112,7 +136,7 @@ def _decoded(data: bytes) -> Extracted:
     return Extracted(text=text, note=None if guess["confidence"] == 1 else note)
 
 
-def _sheets(data: bytes) -> Extracted:
+def _sheets(data: bytes, whole: bool) -> Extracted:
     from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     book, text = CalamineWorkbook.from_filelike(io.BytesIO(data)), io.StringIO()
@@ -120,7 +144,8 @@ def _sheets(data: bytes) -> Extracted:
         if sheet.typ == SheetTypeEnum.WorkSheet:
             text.write(f"## {sheet.name}{'' if sheet.visible == SheetVisibleEnum.Visible else ' (hidden)'}\n")
             rows = book.get_sheet_by_name(sheet.name, load_merged_cells=False).to_python(skip_empty_area=False)
-            csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in rows)
+            wanted = takewhile(lambda _: whole or text.tell() <= MAX_EXTRACTED_BYTES, rows)
+            csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in wanted)
     note = "Each sheet is given as CSV. Formulas show their saved values. Errors, charts and comments are left out."
     return Extracted(text=text.getvalue(), note=note)
 

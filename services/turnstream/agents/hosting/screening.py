@@ -15,7 +15,7 @@ from turnstream.agents.tools.results import error_reply
 from turnstream.engine.state import Resolution
 from turnstream.engine.waiting.children import UNFINISHED
 from turnstream.engine.waiting.waits import DENIED
-from turnstream.protocol.errors import TurnstreamError
+from turnstream.protocol.errors import CommandError, TurnstreamError
 from turnstream.protocol.messages import Content, TextContent, ToolCall, UserMessage, text_of
 from turnstream.protocol.page_context import page_context_of
 from turnstream.protocol.tools import ToolReply
@@ -63,6 +63,13 @@ class Screen:
     async def text(self, text: str, source: Source) -> str:
         """Raises Blocked."""
         return text_of(await self._said([TextContent(text=text)], source))
+
+    async def upload(self, content: list[Content]) -> list[Content]:
+        """What a file tool is about to show of a user's files."""
+        try:
+            return await self._said(content, "file")
+        except Blocked:
+            raise CommandError("forbidden", "This part of the user's files was withheld by a hook.") from None
 
     async def json(self, value: T, kind: Any, source: Source) -> T:
         """Raises Blocked. A hook may mask parts of the JSON. Words that it only adds around it are ignored."""

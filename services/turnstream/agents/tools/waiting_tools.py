@@ -39,11 +39,14 @@ def ask_user_tool() -> WaitingTool:
     return WaitingTool(spec, "question")
 
 
-def subagent_tool(name: str, description: str) -> WaitingTool:
-    properties = {
+def subagent_tool(name: str, description: str, *, takes_files: bool = False) -> WaitingTool:
+    properties: JsonObject = {
         "task": {"type": "string", "pattern": r"\S", "description": "All that it needs to know: it sees nothing else."},
         "background": {"type": "boolean", "description": "Go on at once, and get its answer in a later message."},
     }
+    if takes_files:
+        about = "The paths of files or folders to copy to it. What it writes in its /outputs comes back to you."
+        properties["files"] = {"type": "array", "items": {"type": "string"}, "description": about}
     spec = ToolSpec(
         name=name,
         description=description or f"Hand a task to the agent {name}.",

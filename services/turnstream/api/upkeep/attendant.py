@@ -3,20 +3,21 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
 
 from turnstream.chores import chore
 from turnstream.engine.run import work
-from turnstream.engine.state import Effect, Report, SendCommand, Spawn, Verdict
-from turnstream.engine.step import Step
+from turnstream.engine.state import Effect, Report, SendCommand, Spawn, State, Verdict
 from turnstream.engine.waiting import children, effects, permits
 from turnstream.protocol import commands as cmd
 from turnstream.protocol.errors import CommandError
 from turnstream.scheduling.alarm import Alarm
 from turnstream.scheduling.consumer import Consumer
 from turnstream.store import Store
+from turnstream.store.files.handover import commit_with_outputs
 from turnstream.store.format.versions import Damaged
 from turnstream.store.lifecycle import create, rebuild
 from turnstream.store.log.errors import Deleted, NotFound
@@ -71,7 +72,7 @@ class Attendant:
     async def look_up_child(self, parent: SessionLog, child_id: str) -> None:
         """Bring the parent up to date with a child, whether or not the child has reported."""
         try:
-            progress = children.progress_of((await self._store.logs.current(child_id)).state)
+            child = (await self._store.logs.current(child_id)).state
         except NotFound:
             await rebuild.check_absent(self._store, child_id)
             await parent.commit(lambda step: children.miss(step, child_id))
@@ -79,7 +80,13 @@ class Attendant:
             reason = "Its session was deleted." if isinstance(error, Deleted) else "Its session is damaged."
             await parent.commit(lambda step: children.lose(step, child_id, reason))
         else:
-            await parent.commit(lambda step: children.hear(step, child_id, progress, reported=False))
+            await self._hear(parent, child, reported=False)
+
+    async def _hear(self, parent: SessionLog, child: State, *, reported: bool) -> State:
+        hear = partial(
+            children.hear, child_id=child.session_id, progress=children.progress_of(child), reported=reported
+        )
+        return await commit_with_outputs(self._store, parent, child, lambda step, copied: hear(step, returned=copied))
 
     async def _attend(self, item: Item) -> float | None:
         with self._store.bus.continuity.unbroken():  # What a restore has undone must not reach another session.
@@ -120,23 +127,12 @@ class Attendant:
     async def _deliver(self, log: SessionLog, effect: Effect) -> None:
         match effect.body:
             case Spawn() as spawn:
-                if host := await self._store.catalog.agents.get(spawn.agent):
-                    with suppress(Deleted):
-                        await create.spawn(self._store, effect.target, spawn, log.state, host.value)
-                else:
-                    self._check_absence_is_certain(effect)
-                    reason = f"No agent named {spawn.agent!r} is hosted."
+                if reason := await self._spawn(log.state, effect, spawn):
                     await log.commit(lambda step: children.lose(step, effect.target, reason), holding=_HOLDING)
             case Report():
-                progress = children.progress_of(log.state)
-
-                def hear(step: Step) -> bool:
-                    children.hear(step, log.session_id, progress, reported=True)
-                    return log.session_id in step.state.child_ids
-
                 try:
                     parent = await self._store.logs.cached(effect.target)
-                    if await parent.commit(hear):
+                    if log.session_id in (await self._hear(parent, log.state, reported=True)).child_ids:
                         return
                     self._check_absence_is_certain(effect)
                 except (Deleted, Damaged):
@@ -163,6 +159,22 @@ class Attendant:
                         await rebuild.check_absent(self._store, effect.target)
                     elif error.code == "not_found" and not isinstance(error, Deleted):
                         self._check_absence_is_certain(effect)
+
+    async def _spawn(self, parent: State, effect: Effect, spawn: Spawn) -> str | None:
+        """Make the child, or return why it cannot be made."""
+        if not (host := await self._store.catalog.agents.get(spawn.agent)):
+            self._check_absence_is_certain(effect)
+            return f"No agent named {spawn.agent!r} is hosted."
+        if spawn.files and not host.value.workspace:
+            return "It has no workspace, and so cannot take `files`. Put what it needs in its task."
+        try:
+            with suppress(Deleted):
+                await create.spawn(self._store, effect.target, spawn, parent, host.value)
+        except CommandError as error:
+            if not spawn.files or error.code == "unavailable":
+                raise
+            return f"Its files could not be copied. {error.message}"
+        return None
 
     def _check_absence_is_certain(self, effect: Effect) -> None:
         """Before giving up on an effect whose agent, child or wait is not there: raise if that read may be old."""

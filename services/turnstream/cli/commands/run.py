@@ -24,7 +24,7 @@ from turnstream.protocol.events import (
     MessageUpdate,
     WaitStarted,
 )
-from turnstream.protocol.limits import MAX_FILES_BYTES, MAX_IMAGE_BYTES, MAX_IMAGES
+from turnstream.protocol.limits import MAX_IMAGE_BYTES, MAX_IMAGES, MAX_UPLOADS_BYTES
 from turnstream.protocol.messages import IMAGE_TYPES, INCOMPLETE_WORDS, File, ImageContent
 from turnstream.protocol.wire import encode
 
@@ -121,9 +121,9 @@ def _image(text: str) -> ImageContent:
 
 
 def _file(text: str) -> File:
-    file = File.of(text, _read(text, MAX_FILES_BYTES))
+    file = File.of(text, _read(text, MAX_UPLOADS_BYTES))
     try:
-        validate_files([file])
+        validate_files([file], MAX_UPLOADS_BYTES)
     except CommandError as error:
         raise ArgumentTypeError(error.message) from None
     return file

@@ -9,6 +9,7 @@ from turnstream.engine.file_map import Content
 from turnstream.engine.fold import fingerprint
 from turnstream.engine.prompt.suspects import refusals
 from turnstream.engine.run import answers, files, inputs, summaries, work
+from turnstream.engine.run.uploads import Upload
 from turnstream.engine.state import State
 from turnstream.engine.step import Step
 from turnstream.engine.validation import validate
@@ -26,6 +27,7 @@ class Facts(Struct, frozen=True):
     host: replies.AgentInfo | None = None
     past: State | None = None
     content: Content | None = None  # What a `write_file` writes, which is in its blob by now.
+    uploads: tuple[Upload, ...] = ()  # Likewise the files of an input, if its agent has a workspace.
     traceparent: str | None = None
     by_tool: bool = False  # A tool of the run in progress sends the command, and not a caller.
 
@@ -111,9 +113,10 @@ def _carry_out(step: Step, command: cmd.Write, facts: Facts) -> Wire | None:
         check_open(state)
     match command:
         case cmd.Prompt():
-            return input_commands.prompt(step, command, facts.host, facts.traceparent)
+            return input_commands.prompt(step, command, facts.host, facts.traceparent, facts.uploads)
         case cmd.Steer() | cmd.FollowUp():
-            return input_commands.enqueue(step, command, "steer" if isinstance(command, cmd.Steer) else "followUp")
+            queue: ev.Queue = "steer" if isinstance(command, cmd.Steer) else "followUp"
+            return input_commands.enqueue(step, command, queue, facts.uploads)
         case cmd.Retry():
             return input_commands.retry(step, facts.traceparent)
         case cmd.ClearQueue():

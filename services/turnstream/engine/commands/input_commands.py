@@ -1,9 +1,11 @@
 """The commands that bring a session an input, or make it take one up again."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from turnstream.engine import notes
-from turnstream.engine.run import inputs, work
+from turnstream.engine.run import inputs, uploads, work
 from turnstream.engine.step import Step
 from turnstream.engine.validation import directs, needs_own_run
 from turnstream.engine.waiting import questions, timers, waits
@@ -19,9 +21,13 @@ _Input = cmd.Prompt | cmd.Steer | cmd.FollowUp
 
 
 def prompt(
-    step: Step, command: cmd.Prompt, agent: replies.AgentInfo | None, traceparent: str | None
+    step: Step,
+    command: cmd.Prompt,
+    agent: replies.AgentInfo | None,
+    traceparent: str | None,
+    stored: Sequence[uploads.Upload],
 ) -> replies.Accepted:
-    """`agent` is the hosted agent that would answer."""
+    """`agent` is the hosted agent that would answer. `stored` are the command's files, if that has a workspace."""
     if command.tools:
         _check_client_tools(command.tools, agent)
     if agent and agent.client_tools:
@@ -36,9 +42,9 @@ def prompt(
             )
         if not (command.streaming_behavior or questions.are_open(step.state)):
             raise CommandError("busy", "A run is in progress. Wait for it, abort it, or set `streamingBehavior`.")
-        queued = enqueue(step, command, command.streaming_behavior or "steer")
+        queued = enqueue(step, command, command.streaming_behavior or "steer", stored)
         return replies.Accepted(input_id=queued.input_id, run_id=step.run.id, seq=queued.seq, disposition="queued")
-    message = _user_message(step, command)
+    message = _user_message(step, command, stored)
     step.note(notes.RunOpened(id=step.mint("r"), traceparent=traceparent))
     _note_who_answers(step, command)
     _offer_tools(step, command)
@@ -51,12 +57,12 @@ def prompt(
     return replies.Accepted(input_id=message.input_id, run_id=step.run.id, seq=accepted.seq, disposition="started")
 
 
-def enqueue(step: Step, command: _Input, queue: ev.Queue) -> replies.Queued:
+def enqueue(step: Step, command: _Input, queue: ev.Queue, stored: Sequence[uploads.Upload]) -> replies.Queued:
     """Queue a caller's message. If a question is open, the message answers it, and joins as a steer."""
-    message, asking = _user_message(step, command), questions.are_open(step.state)
+    message, asking = _user_message(step, command, stored), questions.are_open(step.state)
     inputs.check_room(step.state, message)
     accepted = inputs.enqueue(step, message, "steer" if asking else queue)
-    questions.answer(step, command)
+    questions.answer(step, uploads.for_child(command, message) if stored else command)
     timers.cancel_on_input(step)
     return replies.Queued(input_id=message.input_id, seq=accepted.seq)
 
@@ -116,10 +122,10 @@ def _check_client_tools(tools: list[cmd.ClientTool], agent: replies.AgentInfo | 
         raise CommandError("invalid_request", f"The agent has a tool named {taken!r} already. Rename yours.")
 
 
-def _user_message(step: Step, command: _Input) -> UserMessage:
+def _user_message(step: Step, command: _Input, stored: Sequence[uploads.Upload]) -> UserMessage:
     text: list[Content] = [TextContent(text=command.message)] if command.message.strip() else []
     images = [ImageContent(data=image.data, mime_type=image.mime_type) for image in command.images or ()]
-    return UserMessage(
+    message = UserMessage(
         content=[*text, *images],
         files=command.files or None,
         input_id=step.mint("i"),
@@ -127,6 +133,7 @@ def _user_message(step: Step, command: _Input) -> UserMessage:
         metadata=command.metadata,
         timestamp=step.now_ms,
     )
+    return uploads.add(step, message, stored) if stored else message
 
 
 def _note_who_answers(step: Step, command: cmd.Prompt | cmd.ResumePending) -> None:

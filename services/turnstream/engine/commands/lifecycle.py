@@ -5,7 +5,7 @@ from turnstream.engine.commands.imported.history import History
 from turnstream.engine.run import work
 from turnstream.engine.state import Hook, Spawn, State
 from turnstream.engine.step import Step
-from turnstream.engine.waiting import children
+from turnstream.engine.waiting import child_files, children
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol.messages import TextContent, UserMessage
@@ -48,6 +48,7 @@ def spawn(step: Step, session_id: str, effect: Spawn, parent: State, host: Agent
     )
     schedule_hook(step, "session_start", host)
     step.note(notes.TaskGiven(task=effect.task))
+    child_files.receive(step, effect.files, parent)
     step.note(notes.RunOpened(id=step.mint("r"), traceparent=effect.traceparent))
     task = UserMessage(content=[TextContent(text=effect.prompt)], input_id=step.mint("i"), timestamp=step.now_ms)
     step.emit(ev.InputAccepted(message=task))

@@ -37,7 +37,7 @@ def _tools_found(state: State, record: notes.ToolsFound) -> None:
 
 @on
 def _call_ended(state: State, record: ev.ToolExecutionEnd) -> None:
-    change_call(state, record.tool_call_id, result=record.result, is_error=record.is_error)
+    change_call(state, record.tool_call_id, result=record.result, is_error=record.is_error, result_seq=record.seq)
     if record.args is not None:
         change_call(state, record.tool_call_id, args=record.args, ran_changed=True)
     call = run_of(state).calls[record.tool_call_id]

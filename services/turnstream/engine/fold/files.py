@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from turnstream.engine import notes
-from turnstream.engine.fold.rules import change_call, on
+from turnstream.engine.fold.rules import change_call, on, run_of
 from turnstream.engine.state import State
 from turnstream.protocol import events as ev
 from turnstream.protocol.files import FileInfo
@@ -39,3 +39,8 @@ def _paths_changed(state: State, record: notes.PathsChanged) -> None:
 def _blobs_dropped(state: State, record: notes.BlobsDropped) -> None:
     until = max(state.files.uploads_dropped_until, record.uploads_until)
     state.files = replace(state.files, uploads_dropped_until=until)
+
+
+@on
+def _file_tools_offered(state: State, record: notes.FileToolsOffered) -> None:
+    run_of(state).whole_result_tokens = record.result_tokens

@@ -3,6 +3,8 @@
 from turnstream.protocol import events as ev
 from turnstream.protocol.messages import BranchSummaryMessage, CompactionSummaryMessage, Message
 
+WITH_MESSAGES = frozenset({"message_end", "message_added", "message_imported", "compaction_end", "session_rewound"})
+
 
 def message_of(event: ev.AnyEvent) -> Message | None:
     """The message that an event adds to the conversation."""

@@ -145,6 +145,11 @@ class RequestBuilder:
         share = file_share(message.files or (), files_limit(self.target.result_limit))
         for file in message.files or ():
             name = encode(file.name).decode()
+            if not file.data:
+                texts.append(f"[The file {name} is attached. {file.text}]\n")
+                continue
+            if file.path:
+                texts.append(f"[The file {name} is also saved as {file.path} ({file.size:,} bytes).]\n")
             if not file.is_pdf:
                 note = f" {file.extracted.note}" if file.extracted and file.extracted.note else ""
                 texts += [f"[The file {name}:{note}]\n{clip_tokens(file.text, share)}", "\n[End of the file.]\n"]

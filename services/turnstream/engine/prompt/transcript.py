@@ -1,6 +1,6 @@
 """What the summary model is asked. Its input is bounded: long history goes in parts, each folded into the last."""
 
-from turnstream.engine.prompt.tokens import CHARS_PER_TOKEN, chars_within, clip_tokens, file_share, weight
+from turnstream.engine.prompt.tokens import CHARS_PER_TOKEN, chars_within, clip_tokens, estimate, file_share, weight
 from turnstream.engine.state import Entry
 from turnstream.protocol.messages import (
     AssistantMessage,
@@ -24,6 +24,7 @@ MAX_PARTS = 12
 MIN_PART_CHARS = 200
 RESULT_CHARS = 4_000
 _MIN_FILES_TOKENS = RESULT_CHARS // CHARS_PER_TOKEN
+_NO_LIMIT = 2**40
 _FRAME_TOKENS = 150
 _CAUTIOUS_CHARS_PER_TOKEN = 3
 
@@ -87,7 +88,13 @@ def excerpt(entries: list[Entry], max_chars: int) -> str:
     return f"(No summary could be written. This is an excerpt.)\n{clip(text, min(len(text) // 4, max_chars))}"
 
 
-def _line(message: Message, files_tokens: int) -> str:
+def in_full(message: Message) -> str | None:
+    """A message with nothing cut, for `/history`. None for one that no model was sent, and for a search's matches."""
+    is_search = isinstance(message, ToolResultMessage) and message.tool_name == "search_files"
+    return _line(message, _NO_LIMIT, _NO_LIMIT) if estimate(message) and not is_search else None
+
+
+def _line(message: Message, files_tokens: int, result_chars: int = RESULT_CHARS) -> str:
     match message:
         case UserMessage():
             share = file_share(message.files or (), files_tokens)
@@ -98,15 +105,15 @@ def _line(message: Message, files_tokens: int) -> str:
             return " ".join([f"{message.actor or 'User'}:", _plain(message.content), *files])
         case AssistantMessage():
             calls = [
-                f"[calls {call.name} {clip(encode(call.arguments).decode(), RESULT_CHARS)}]"
+                f"[calls {call.name} {clip(encode(call.arguments).decode(), result_chars)}]"
                 for call in message.tool_calls
             ]
             return " ".join(["Assistant:", message.text, *calls])
         case ToolResultMessage():
             verdict = "failed" if message.is_error else "returned"
-            return f"Tool {message.tool_name} {verdict}: {clip(_plain(message.content), RESULT_CHARS)}"
+            return f"Tool {message.tool_name} {verdict}: {clip(_plain(message.content), result_chars)}"
         case BashExecutionMessage():
-            return f"Shell: $ {message.command}\n{clip(message.output, RESULT_CHARS)}"
+            return f"Shell: $ {message.command}\n{clip(message.output, result_chars)}"
         case _:
             return f"Earlier summary: {message.summary}"
 

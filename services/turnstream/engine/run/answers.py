@@ -11,7 +11,7 @@ from turnstream.engine import notes
 from turnstream.engine.policy import Policy
 from turnstream.engine.prompt.request import Part
 from turnstream.engine.prompt.size import measure
-from turnstream.engine.run import calls, inputs, outputs, recording, summaries
+from turnstream.engine.run import calls, inputs, outputs, previews, recording, summaries
 from turnstream.engine.state import NO_USAGE
 from turnstream.engine.step import Step
 from turnstream.protocol import events as ev
@@ -103,6 +103,8 @@ def _take(step: Step, policy: Policy, answer: Answer, check: calls.Check, output
     )
     if attempt := step.run.retry_attempt:
         step.emit(ev.AutoRetryEnd(success=True, attempt=attempt))
+    if message.tool_calls:
+        previews.prepare(step, policy)
     calls.start(step, message, check)
     if unusable:
         calls.end_turn(step)
@@ -201,7 +203,7 @@ def _retry_delay_ms(step: Step, policy: Policy, failure: Failure) -> int | None:
 
 def end_loop(step: Step, *, will_retry: bool = False) -> None:
     if step.run.phase != "outside":
-        step.emit(ev.AgentEnd(messages=list(step.run.messages), will_retry=will_retry))
+        step.emit(ev.AgentEnd(messages=list(map(inputs.as_repeated, step.run.messages)), will_retry=will_retry))
 
 
 def end_retries(step: Step, error: str) -> None:

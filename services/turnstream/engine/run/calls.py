@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from turnstream.engine import notes
 from turnstream.engine.fold import fingerprint
-from turnstream.engine.run import files, inputs
+from turnstream.engine.run import files, inputs, previews
 from turnstream.engine.state import Call, Resolution, Run
 from turnstream.engine.step import Step
 from turnstream.protocol import events as ev
@@ -145,7 +145,7 @@ def fail_interrupted(step: Step) -> None:
 
 
 def runnable(run: Run) -> list[Call]:
-    return [call for call in run.open_calls if not call.wait]
+    return run.runnable_calls
 
 
 def end_turn(step: Step) -> None:
@@ -156,7 +156,7 @@ def end_turn(step: Step) -> None:
         ToolResultMessage(
             tool_call_id=call.id,
             tool_name=call.name,
-            content=[*_notice_of_edit(call), *call.result.content],
+            content=[*_notice_of_edit(call), *previews.as_shown(run, call)],
             details=call.result.details,
             written=call.result.written,
             is_error=call.is_error,

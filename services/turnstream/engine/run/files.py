@@ -55,7 +55,7 @@ def write(
     check_write(files, path, content.size, if_hash)
     if not files.contents.get(content.hash) and content.begun_at <= files.uploads_dropped_until:
         raise upload_expired()
-    _keep(step, [content])
+    keep(step, [content])
     return step.emit(ev.FileWritten(path=path, hash=content.hash, size=content.size, mime_type=mime_type, actor=actor))
 
 
@@ -77,7 +77,7 @@ def apply(step: Step, call: Call, changes: Changes) -> str | None:
             files = files.with_file(change.path, change.file)
     except CommandError as refusal:
         return refusal.message
-    _keep(step, changes.contents)
+    keep(step, changes.contents)
     for change in wanted:
         _put(step, change.path, change.file, call.id)
     if wanted and call.parent:
@@ -88,7 +88,7 @@ def apply(step: Step, call: Call, changes: Changes) -> str | None:
 def hold(step: Step, call_id: str, changes: Changes) -> None:
     """Keep the changes of a call that is about to wait, until it has its result."""
     if changes.files:
-        _keep(step, changes.contents)
+        keep(step, changes.contents)
         step.note(notes.FileChangesHeld(tool_call_id=call_id, changes=changes.files))
 
 
@@ -125,7 +125,8 @@ def upload_expired() -> CommandError:
     return CommandError("not_found", "There is no such upload, or it took too long. Send the file again.")
 
 
-def _keep(step: Step, contents: Iterable[Content]) -> None:
+def keep(step: Step, contents: Iterable[Content]) -> None:
+    """Log these blobs, so that they stay as long as the session does."""
     for content in contents:
         if not step.state.files.contents.get(content.hash):
             step.note(notes.ContentStored(content=content))

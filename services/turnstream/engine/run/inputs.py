@@ -2,15 +2,18 @@
 
 from collections.abc import Collection, Sequence
 
+from msgspec.structs import replace
+
 from turnstream.engine import notes
 from turnstream.engine.policy import Policy
+from turnstream.engine.run import uploads
 from turnstream.engine.state import NO_USAGE, Input, State
 from turnstream.engine.step import Step
 from turnstream.protocol import events as ev
 from turnstream.protocol import replies
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.limits import MAX_QUEUED_BYTES, MAX_QUEUED_INPUTS
-from turnstream.protocol.messages import Citation, Incomplete, Message, Usage, UserMessage
+from turnstream.protocol.messages import Citation, File, ImageContent, Incomplete, Message, Usage, UserMessage
 from turnstream.protocol.wire import clip
 
 QUEUE_TEXT_CHARS = 200_000
@@ -22,6 +25,9 @@ SHORT_QUEUE = 10
 LONG_QUEUE = 100
 """When more wait, a further one gets no update of its own, and an update has no text for those at the back."""
 PREVIEW_CHARS = 200
+
+MAX_REPEATED_CHARS = 256 * 1024
+"""Of the data of one message's files and images."""
 
 
 def has_room(state: State, message: UserMessage) -> bool:
@@ -69,6 +75,8 @@ def clear(step: Step, only: Collection[str] | None = None) -> replies.Cleared:
     )
     cleared = [item.id for item in steering + follow_up]
     update_queues(step, without=cleared)
+    for item in steering + follow_up:
+        uploads.withdraw(step, item.message)
     if cleared:
         _finish(step, cleared, "cleared")
     return replies.Cleared(steering=queue_texts(steering), follow_up=queue_texts(follow_up))
@@ -84,8 +92,10 @@ def screened(step: Step, message: UserMessage, verdict: UserMessage | str) -> No
     if not any(item and item.message == message for item in (step.run.prompt, *step.state.queued)):
         return  # It was cleared or edited while the hooks ran.
     if isinstance(verdict, UserMessage):
+        uploads.withdraw(step, message, kept=verdict.files or ())
         step.note(notes.Screened(message=verdict))
     else:
+        uploads.withdraw(step, message)
         refuse(step, message.input_id, verdict, "blocked")
 
 
@@ -115,8 +125,22 @@ def deliver(step: Step, policy: Policy) -> None:
 
 
 def add_message(step: Step, message: Message) -> None:
-    step.emit(ev.MessageStart(message=message))
+    step.emit(ev.MessageStart(message=as_repeated(message)))
     step.emit(ev.MessageEnd(message=message))
+
+
+def as_repeated(message: Message) -> Message:
+    """For the events that only repeat a message. Large attachments are in `input_accepted` and `message_end` alone."""
+    if not isinstance(message, UserMessage):
+        return message
+    files, images = message.files or [], [block for block in message.content if isinstance(block, ImageContent)]
+    if sum([len(file.data) for file in files]) + sum([len(image.data) for image in images]) <= MAX_REPEATED_CHARS:
+        return message
+    return replace(
+        message,
+        content=[replace(block, data="") if isinstance(block, ImageContent) else block for block in message.content],
+        files=[File(data="", mime_type=file.mime_type, name=file.name, path=file.path) for file in files] or None,
+    )
 
 
 def finish(step: Step, outcome: ev.Outcome, error: str | None = None, code: ev.FailureCode | None = None) -> None:

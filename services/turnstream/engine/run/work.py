@@ -137,7 +137,7 @@ def _due_turn(state: State) -> Due | None:
     if run and not state.summary:
         if run.suspended:
             return Due("wait")
-        if (calls := run.open_calls) and all(call.wait for call in calls):
+        if run.open_calls and not run.runnable_calls:
             return Due("wait")
         if (permit := state.own_permit) and permit.status in ("asked", "passed"):
             return Due("wait")

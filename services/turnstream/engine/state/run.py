@@ -14,6 +14,7 @@ from turnstream.protocol.events import (
     WaitEnded,
     WaitStarted,
 )
+from turnstream.protocol.files import CHANGING_FILE_TOOLS, FILE_TOOLS
 from turnstream.protocol.formats import since
 from turnstream.protocol.messages import (
     AssistantMessage,
@@ -104,6 +105,7 @@ class Call(Struct, frozen=True):
     changed_paths: tuple[str, ...] = ()  # Of a nested call that has ended.
     result: ToolResult | None = None
     is_error: bool = False
+    result_seq: int = 0
 
     @property
     def awaits_approval(self) -> bool:
@@ -135,6 +137,7 @@ class Run(Struct):
     answer_is_final: bool = False
     calls: dict[str, Call] = {}
     batch_key: str = ""  # Names the last answer. The idempotency keys of its calls begin with it.
+    whole_result_tokens: int | None = None  # Set if the model has the file tools. It gets a preview of a larger result.
 
     output: Any = None
     has_output: bool = False  # Whether the last answer gave output, since `output` may itself be None.
@@ -169,3 +172,20 @@ class Run(Struct):
     @property
     def open_calls(self) -> list[Call]:
         return [call for call in self.calls.values() if call.result is None and call.parent is None]
+
+    @property
+    def runnable_calls(self) -> list[Call]:
+        """The open calls that do not wait, less those that have to come after another.
+
+        A model that changes files expects its calls to take effect in order. So each call after such a change waits for
+        it to be logged, and the change itself waits for the file tools before it.
+        """
+        runnable, has_read = list[Call](), False
+        for call in self.open_calls:
+            changes = self.whole_result_tokens is not None and call.name in CHANGING_FILE_TOOLS
+            if not call.wait and not (changes and has_read):
+                runnable.append(call)
+            if changes:
+                break
+            has_read |= call.name in FILE_TOOLS
+        return runnable

@@ -8,6 +8,7 @@ from turnstream.protocol.events import (
     InputFinished,
     WaitEnded,
 )
+from turnstream.protocol.files import FileInfo
 from turnstream.protocol.formats import since
 from turnstream.protocol.messages import (
     Usage,
@@ -66,6 +67,7 @@ class Child(InNotes, frozen=True):
     origin: Annotated[str | None, since(1)] = None  # That of the run which made it, if it is not that run.
     limits: Annotated[Limits | None, since(3)] = None  # Set if the child asks for permits.
     heard_revision: int = 0
+    returns_files: Annotated[bool, since(1)] = False  # Its parent has a workspace.
 
     @property
     def charged_to(self) -> str:
@@ -92,6 +94,7 @@ class Spawn(InNotes, frozen=True, tag="spawn"):
     call_id: str
     task: Task
     traceparent: str | None = None
+    files: Annotated[tuple[FileInfo, ...], since(3)] = ()  # By their paths in the child. The parent has their blobs.
 
 
 class Report(InNotes, frozen=True, tag="report"):

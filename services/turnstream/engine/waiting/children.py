@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from turnstream.engine import notes
 from turnstream.engine.fold import fingerprint
 from turnstream.engine.policy import Policy
-from turnstream.engine.run import budgets, calls, inputs
+from turnstream.engine.run import budgets, calls, files, inputs
 from turnstream.engine.state import NO_USAGE, Child, Limits, PlannedCall, Report, Spawn, State, Task, wait_id_of
 from turnstream.engine.step import Step
-from turnstream.engine.waiting import effects, pace, permits, timers, waits
+from turnstream.engine.waiting import child_files, effects, pace, permits, timers, waits
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol.limits import MAX_CHILD_DEPTH, MAX_CHILDREN, MAX_SHOWN_CHILD_WAITS, MAX_WORKING_CHILDREN
@@ -47,7 +47,14 @@ class Progress(Struct, frozen=True):
     revision: int = 0
 
 
-def spawn(step: Step, call_id: str, args: JsonObject, policy: Policy, traceparent: str | None) -> None:
+def spawn(
+    step: Step,
+    call_id: str,
+    args: JsonObject,
+    policy: Policy,
+    traceparent: str | None,
+    given: child_files.Given = child_files.NOTHING_GIVEN,
+) -> None:
     """Carry out a call of a sub-agent's tool, which has that agent's name."""
     state, call = step.state, step.run.calls[call_id]
     if step.run.abort:
@@ -63,7 +70,9 @@ def spawn(step: Step, call_id: str, args: JsonObject, policy: Policy, traceparen
     background = bool(args.get("background")) and not (state.task and not state.task.answer)
     wait_id = None if background else waits.id_for(call)
     run, limits = step.run, budgets.limits_of(state, policy)
-    child = Child(child_id, call.name, call_id, run.id, state.seq, wait_id, origin=run.follows)
+    child = Child(
+        child_id, call.name, call_id, run.id, state.seq, wait_id, origin=run.follows, returns_files=policy.workspace
+    )
     task = Task(depth=_depth(state) + 1, unattended=run.unattended, start_at=pace.add_link(step) if background else 0)
     if limits != Limits() or permits.is_charged_to_parent(state, run.origin):
         child = replace(child, limits=limits)
@@ -71,7 +80,9 @@ def spawn(step: Step, call_id: str, args: JsonObject, policy: Policy, traceparen
     step.note(notes.ChildAdded(child=child))
     if task.start_at:
         step.emit(ev.ChainSlowed(until=task.start_at, child_id=child_id))
-    effects.owe(step, child_id, Spawn(call.name, args["task"], call_id, task, traceparent))
+    files.keep(step, given.contents)
+    prompt = child_files.told_of(args["task"], given.files)
+    effects.owe(step, child_id, Spawn(call.name, prompt, call_id, task, traceparent, given.files))
     if background:
         text = f"Started in the background, as session {child_id}. Its answer will come in a later message."
         result = waits.text_resolution(text, details={"childId": child_id}).result
@@ -105,7 +116,14 @@ def report(step: Step) -> None:
         effects.owe(step, state.spawned_by.session_id, Report())
 
 
-def hear(step: Step, child_id: str, progress: Progress, *, reported: bool) -> None:
+def hear(
+    step: Step,
+    child_id: str,
+    progress: Progress,
+    returned: child_files.Returned = child_files.NOTHING_RETURNED,
+    *,
+    reported: bool,
+) -> None:
     """Take in a child's progress.
 
     `reported` is false when the parent looked the child up by itself. Then nothing is written unless a wait has begun
@@ -130,6 +148,7 @@ def hear(step: Step, child_id: str, progress: Progress, *, reported: bool) -> No
         failed = answer.outcome != "completed"
         reason = f"It failed: {answer.error_message}" if answer.outcome == "failed" else "It was stopped."
         text = _told(answer) if answer.output is None else encode(answer.output).decode()
+        text += child_files.take_back(step, child, returned) if child.wanted and not failed else ""
         _finish(step, child, f"{UNFINISHED} {reason}" if failed else text, failed)
 
 

@@ -196,7 +196,7 @@ def _give_up(step: Step, call: Call, reason: Literal["expired", "aborted"]) -> N
 
 def _about_to_wait(state: State, wait_id: str) -> Call | None:
     """A running call that has handed its wait's id to a job, which was quicker than the call's own return."""
-    return next((call for call in calls.runnable(state.run) if id_for(call) == wait_id), None) if state.run else None
+    return next((call for call in state.run.runnable_calls if id_for(call) == wait_id), None) if state.run else None
 
 
 def _check_repeat(resolution: Resolution, outcome: str, same_answers: tuple[str, ...]) -> None:

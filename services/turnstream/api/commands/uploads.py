@@ -1,0 +1,55 @@
+"""Stores the files of an input before the commit that names them."""
+
+import re
+from base64 import b64decode
+from collections.abc import Iterable
+from contextlib import suppress
+
+from turnstream.agents.documents.attachments import read_files
+from turnstream.engine.run.previews import MAX_WHOLE_CHARS
+from turnstream.engine.run.uploads import Upload
+from turnstream.folders.chunks import chunks_of
+from turnstream.folders.folder import mime_type_for
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.files import MIME_TYPE
+from turnstream.protocol.messages import IMAGE_SIGNATURES, PDF, File, ImageContent, is_pdf
+from turnstream.store.files.blob_writer import BlobWriter
+
+MAX_WHOLE_BYTES = 100_000
+"""The files of one input that are sent whole have at most this many bytes, and `MAX_WHOLE_CHARS` of text."""
+
+_UNKNOWN_TYPE = "application/octet-stream"
+
+
+async def store_uploads(blobs: BlobWriter, files: Iterable[File]) -> tuple[Upload, ...]:
+    uploads, room_bytes, room_chars = [], MAX_WHOLE_BYTES, MAX_WHOLE_CHARS
+    for file in files:
+        data = b64decode(file.data)
+        upload = Upload(
+            File(data="", mime_type=_type_of(file, data), name=file.name), await blobs.write(chunks_of(data))
+        )
+        if len(data) <= room_bytes and upload.file.mime_type in IMAGE_SIGNATURES:
+            if re.match(IMAGE_SIGNATURES[upload.file.mime_type], data):
+                upload = upload._replace(picture=ImageContent(data=file.data, mime_type=upload.file.mime_type))
+                room_bytes -= len(data)
+        elif len(data) <= room_bytes:
+            with suppress(CommandError):  # A tool may be able to open what a model cannot be given.
+                [whole] = await read_files([File(data=file.data, mime_type=upload.file.mime_type, name=file.name)])
+                if (chars := 0 if whole.is_pdf else len(whole.text)) <= room_chars:
+                    upload, room_bytes, room_chars = (
+                        upload._replace(file=whole),
+                        room_bytes - len(data),
+                        room_chars - chars,
+                    )
+        uploads.append(upload)
+    return tuple(uploads)
+
+
+def _type_of(file: File, data: bytes) -> str:
+    """The first bytes tell most, and then the name. To a browser on Windows, a CSV file is Excel's."""
+    if is_pdf(data):
+        return PDF
+    if image_type := next((kind for kind, start in IMAGE_SIGNATURES.items() if re.match(start, data)), None):
+        return image_type
+    given = file.mime_type if MIME_TYPE.fullmatch(file.mime_type) else _UNKNOWN_TYPE
+    return next((kind for kind in (mime_type_for(file.name), given) if kind not in (_UNKNOWN_TYPE, PDF)), _UNKNOWN_TYPE)

@@ -1,0 +1,105 @@
+"""`/results` and `/history`: folders that show a session's log as files, and store nothing."""
+
+import re
+from abc import abstractmethod
+from collections.abc import AsyncIterator, Collection
+from contextlib import aclosing
+from hashlib import sha256
+
+import msgspec
+
+from turnstream.engine.fold import history
+from turnstream.engine.prompt.transcript import in_full
+from turnstream.engine.run.previews import result_name, whole_text
+from turnstream.folders.chunks import chunks_of
+from turnstream.folders.folder import Folder
+from turnstream.protocol import events as ev
+from turnstream.protocol.files import FILE_TOOLS, FileInfo, no_such_file
+from turnstream.store.log.session_log import SessionLog
+
+EVENTS_PER_PART = 1_000
+"""History is in parts, so that reading one costs the same however long the session is."""
+
+_FIRST_SEQ = re.compile(r"/(\d{1,16})-", re.ASCII)
+
+
+class _LogView(Folder):
+    """Each file's name begins with a seq. What a rewind has left behind is not shown."""
+
+    def __init__(self, log: SessionLog) -> None:
+        self._log, self._state, self._length = log, log.state, log.length
+        self._last: tuple[str, bytes] = "", b""
+
+    @abstractmethod
+    async def _text_at(self, seq: int) -> tuple[str, str] | None:
+        """The name and the text of the file that begins at this seq."""
+
+    async def find(self, path: str) -> FileInfo | None:
+        seq = _FIRST_SEQ.match(path)
+        found = await self._text_at(int(seq[1])) if seq else None
+        return self._file(*found) if found and f"/{found[0]}" == path else None
+
+    async def read(self, file: FileInfo, offset: int = 0, length: int | None = None) -> AsyncIterator[bytes]:
+        if self._last[0] != file.path and not await self.find(file.path):
+            raise no_such_file(file.path)
+        async for chunk in chunks_of(self._last[1][offset : None if length is None else offset + length]):
+            yield chunk
+
+    def _file(self, name: str, text: str) -> FileInfo:
+        self._last = path, data = f"/{name}", text.encode()
+        return FileInfo(path=path, hash=sha256(data).hexdigest(), size=len(data), mime_type="text/plain", seq=0)
+
+    async def _events(self, first: int, last: int, types: Collection[str]) -> AsyncIterator[ev.AnyEvent]:
+        for span in history.visible_ranges(self._state.rewinds, self._state.seq):
+            if wanted := range(max(first, span.start), min(last + 1, span.stop)):
+                async with aclosing(self._log.chain.events_after(wanted.start - 1, self._length)) as events:
+                    async for _, event in events:
+                        if event.type in types:
+                            yield msgspec.json.decode(event.data, type=ev.EVENT_TYPES[event.type])
+                        if event.seq >= wanted[-1]:
+                            break
+
+
+class ResultsFolder(_LogView):
+    """Each result that the model was given. Those of the file tools only repeat other files, and are not listed."""
+
+    async def list(self, prefix: str) -> list[FileInfo]:
+        files = [
+            self._file(result_name(end.seq, end.tool_name), whole_text(end.result.content))
+            async for end in self._results(1, self._state.seq)
+            if end.tool_name not in FILE_TOOLS
+        ]
+        return [file for file in files if file.path.startswith(prefix)]
+
+    async def _text_at(self, seq: int) -> tuple[str, str] | None:
+        found = [end async for end in self._results(seq, seq)]
+        return (result_name(seq, found[0].tool_name), whole_text(found[0].result.content)) if found else None
+
+    async def _results(self, first: int, last: int) -> AsyncIterator[ev.ToolExecutionEnd]:
+        async for event in self._events(first, last, ["tool_execution_end"]):
+            if isinstance(event, ev.ToolExecutionEnd) and not event.parent_tool_call_id:
+                yield event
+
+
+class HistoryFolder(_LogView):
+    """The conversation before the answer whose calls are running."""
+
+    @property
+    def _end(self) -> int:
+        return self._state.run.answer_seq if self._state.run else self._state.seq
+
+    async def list(self, prefix: str) -> list[FileInfo]:
+        firsts = range(1, self._end + 1, EVENTS_PER_PART)
+        files = [self._file(*part) for first in firsts if (part := await self._text_at(first))]
+        return [file for file in files if file.path.startswith(prefix)]
+
+    async def _text_at(self, seq: int) -> tuple[str, str] | None:
+        if seq % EVENTS_PER_PART != 1:
+            return None
+        last = seq + EVENTS_PER_PART - 1
+        texts = [
+            text
+            async for event in self._events(seq, min(last, self._end), history.WITH_MESSAGES)
+            if (message := history.message_of(event)) and (text := in_full(message))
+        ]
+        return (f"{seq:07}-{last:07}.txt", "\n\n".join(texts) + "\n") if texts else None
