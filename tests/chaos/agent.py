@@ -81,9 +81,10 @@ def make_agent(journal):
 
     @tool
     async def nested(pause_ms: int, ctx: ToolContext) -> str:
-        """Calls another tool first."""
+        """Calls another tool first, and writes its result to a file too."""
         signature = begin(ctx)
         await ctx.call("plain", pause_ms=0)
+        await ctx.files.write(f"/{ctx.idempotency_key}", signature)
         return await asyncio.sleep(pause_ms / 1000, signature)
 
     @tool
@@ -103,6 +104,7 @@ def make_agent(journal):
         model=Obedient(id="obedient", context_window=4_000, max_tokens=500),
         instructions=INSTRUCTIONS,
         tools=[plain, once, nested, threaded],
+        workspace=True,
         hooks=Hooks(pre_tool_use=pre_tool_use),
         compaction=Compaction(reserve_tokens=1_000, keep_recent_tokens=20),
     )

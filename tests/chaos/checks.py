@@ -103,6 +103,14 @@ def a_tool_starts_under_a_fresh_claim(seen):
             yield f"no write under the claim came just before {entry}"
 
 
+def files_agree_with_results(seen):
+    """A result is signed by its process, so a file from another execution of the same call has another hash."""
+    ends = [end for end in seen.of("tool_execution_end") if end["toolName"] == "nested" and not end["isError"]]
+    results = [(end["seq"] - 1, _hash(end["result"]["content"][0]["text"])) for end in ends]
+    if (written := [(event["seq"], event["hash"]) for event in seen.of("file_written")]) != results:
+        yield f"the files are {written}, and the results {results}"
+
+
 def every_run_settles(seen):
     runs = Counter({event["runId"] for event in seen.events if "runId" in event})
     settled = Counter(event["runId"] for event in seen.of("agent_settled"))
@@ -166,6 +174,7 @@ CHECKS = [every_run_settles, the_chain_verifies, the_feed_equals_the_log]
 CONVERSATION_CHECKS = [
     no_input_is_lost_or_doubled,
     no_finished_tool_is_repeated,
+    files_agree_with_results,
     a_tool_starts_under_a_fresh_claim,
     each_claim_has_one_writer,
 ]

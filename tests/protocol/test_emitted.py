@@ -147,6 +147,11 @@ async def wait_and_retry(api, model):
     await api.state_with(session, lambda state: state["status"] == "idle")
     await api.call(session, "retry", wait=True)
     await api.call(session, "schedule", timerId="weekly", message="Hi.", cron="0 9 * * MON", timezone="Europe/Berlin")
+    upload = (await api.call(session, "put_piece", data="YQ=="))["upload"]
+    await api.call(session, "write_file", path="/a", upload=upload, size=1)
+    await api.call(session, "list_files")
+    for name in ("read_file", "delete_file"):
+        await api.call(session, name, path="/a")
     await api.request("list", {})
     await api.call(session, "unschedule", timerId="weekly")
     await api.call(session, "schedule", timerId="now", message="Hi.", afterS=0)
@@ -205,6 +210,7 @@ async def test_every_event_command_and_reply_of_real_services_fits_its_schema(na
         capabilities=[Capability(name="greeting", commands=[hello])],
         shell=True,
         record_requests=True,
+        workspace=True,
         ask_user=True,
         client_tools=True,
         subagents=["picky"],

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from tests.side_by_side.agents import LARGE_BYTES
+from tests.side_by_side.agents import LARGE_BYTES, agent
 from tests.side_by_side.deployment import NEWER_FILES
-from tests.support.stack import Refused
+from tests.support.stack import Refused, replica
 from tests.support.waiting import until
 from turnstream.cli.commands.doctor import services as doctor
 from turnstream.client import Client
@@ -121,6 +121,18 @@ async def test_a_fork_from_before_the_newer_commit_opens_in_the_release(site):
     assert await site.run(early, "Hello.") == "release answers"
     with pytest.raises(Refused, match="format 3"):
         await site.run(late, "Hello.")
+
+
+async def test_the_release_refuses_a_session_with_a_workspace_file_and_reads_its_agents_entry(site):
+    async with replica(site.url, site.api.namespace, agent(workspace=True)):
+        filed, plain = await site.session(), await site.session()
+        await site.api.call(filed, "write_file", path="/a", data="YQ==")
+
+    await site.release(*SERVICES)
+
+    assert await site.run(plain, "Hello.") == "release answers"
+    with pytest.raises(Refused, match="format 3"):
+        await site.run(filed, "Hello.")
 
 
 async def test_an_old_api_refuses_a_file_that_it_cannot_read_and_stores_nothing(site):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tests.simulation.loop import PROCESS
 from turnstream.agents import Agent, Budget, Compaction, Hooks, Retry, tool
 from turnstream.protocol.messages import Usage
-from turnstream.protocol.tools import Defer, ToolContext
+from turnstream.protocol.tools import Defer, ToolContext, ToolReply
 from turnstream.providers import LocalModel, ModelError
 
 CALLS = ("look", "look", "pay", "nest", "slow", "ask", "ask_briefly")
@@ -92,6 +92,17 @@ async def remind(ctx: ToolContext):
     await _take_effect("remind", ctx, longest_s=0)
     await ctx.schedule(ctx.tool_call_id, f"timer-{ctx.tool_call_id}", after_s=2)
     return await asyncio.sleep(0.1, "It is set.")
+
+
+@tool
+async def save(ctx: ToolContext):
+    await ctx.files.write(ctx.tool_call_id, f"saved by {ctx.tool_call_id}. " * 200)
+
+
+@tool
+async def save_and_fail(ctx: ToolContext):
+    await save(ctx)
+    return ToolReply(content="It failed.", is_error=True)
 
 
 class Improviser(LocalModel):
@@ -182,7 +193,9 @@ _HOOKS = Hooks(
 )
 _BUDGET = Budget(run_tokens=1_000)
 """The model reports no total, so this is never spent. But it is small enough that calls wait for their permits."""
+FILING = Agent(name="filing", model=Improviser(id="filing-model"), tools=[save, save_and_fail], workspace=True)
 AGENTS = [
+    FILING,
     _agent("default", subagents=["helper"]),
     _agent("hooked", subagents=["helper"], hooks=_HOOKS, budget=_BUDGET),
     _agent("helper", subagents=["junior"], budget=_BUDGET),

@@ -4,7 +4,7 @@ import asyncio
 import json
 from contextlib import suppress
 
-from tests.simulation import tenancy
+from tests.simulation import files, tenancy
 from tests.simulation.invariants import ALWAYS, CHECKS, Log
 from tests.simulation.jetstream import Stream
 from tests.simulation.lasting import wait_id
@@ -49,6 +49,7 @@ async def audit(world):
         logs = await _calm(world)
     report([violation for check in CHECKS for violation in check(world, logs)])
     report(list(_leftovers(world, logs)))
+    report([*files.changes_come_with_results(logs), *files.blobs_are_what_the_logs_name(world, logs)])
     report(await _wrongly_listed(world, logs))
     for host in world.hosts:
         if host.store and not host.dead:
@@ -149,7 +150,7 @@ def _leftovers(world, logs):
         _, _, session_id, kind, name, _ = subject.split(".")
         if session_id not in logs or logs[session_id].deleted != (kind == "tombstone"):
             yield f"A blob outlives its session: {subject}."
-        elif only_a_death and kind not in ("tombstone", "snapshot"):
+        elif only_a_death and kind not in ("tombstone", "snapshot", "file"):
             place = places[session_id]
             if kind != place.get("token") and name not in ["_".join(map(str, one)) for one in place["segments"]]:
                 yield f"A blob is of no use: {subject}."

@@ -66,7 +66,17 @@ async def tenants(caller):
     await caller.write(late, "delete")
 
 
-STORIES = {story.__name__: story for story in (life, waits, children, endings, tenants)}
+async def files(caller):
+    """Files are written by a caller and by calls, one of which fails. One fork is rewound, and one deleted."""
+    session_id = await _create(caller, agent="filing")
+    await caller.write(session_id, "write_file", path="/given", data="Z2l2ZW4=")
+    await caller.write(session_id, "prompt", message="label-first: save save_and_fail save", wait=True)
+    await caller.write(session_id, "delete_file", path="/given")
+    await caller.write(await _fork(caller, session_id), "rewind", seq=2)
+    await caller.write(await _fork(caller, session_id), "delete")
+
+
+STORIES = {story.__name__: story for story in (life, waits, children, endings, tenants, files)}
 
 
 async def _create(caller, name="story", **fields):

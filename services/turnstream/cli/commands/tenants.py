@@ -19,6 +19,7 @@ def declare_tenant(parser: ArgumentParser) -> None:
     parser.add_argument("tenant", metavar="TENANT")
     parser.add_argument("--max-runs", type=_runs, default=UNSET, metavar="N", help="set how many may work at once")
     parser.add_argument("--monthly-cost", type=_cost, default=UNSET, metavar="AMOUNT", help="set its cap")
+    parser.add_argument("--max-bytes", type=_bytes, default=UNSET, metavar="N", help="set what its files may take")
     parser.add_argument("--month", type=_month, metavar="YYYY-MM", help="show that month's spend; default: this one's")
     add_common_options(parser)
     parser.set_defaults(handler=tenant)
@@ -26,8 +27,10 @@ def declare_tenant(parser: ArgumentParser) -> None:
 
 async def tenant(args: Namespace) -> None:
     async with service(args) as client:
-        if (args.max_runs, args.monthly_cost) != (UNSET, UNSET):
-            await client.set_tenant(args.tenant, max_runs=args.max_runs, monthly_cost=args.monthly_cost)
+        if (args.max_runs, args.monthly_cost, args.max_bytes) != (UNSET, UNSET, UNSET):
+            await client.set_tenant(
+                args.tenant, max_runs=args.max_runs, monthly_cost=args.monthly_cost, max_bytes=args.max_bytes
+            )
         info = await client.get_tenant(args.tenant, month=args.month)
     if args.json:
         print_json(info.raw)
@@ -46,6 +49,9 @@ def _print(info: TenantInfo) -> None:
         ("tokens", f"{info.usage.total_tokens:,}"),
     ):
         screen.line(f"{name:<14}{value}")
+    if info.file_bytes or info.max_bytes is not None:
+        limit = "" if info.max_bytes is None else f" of {info.max_bytes:,}"
+        screen.line(f"{'files':<14}{info.file_bytes:,}{limit} bytes")
 
 
 def _amount(cost: float) -> str:
@@ -56,6 +62,10 @@ def _runs(text: str) -> int | None:
     if text != _DEFAULT and not whole_number(text):
         raise ArgumentTypeError(f"give 1 or more, or {_DEFAULT}")
     return None if text == _DEFAULT else int(text)
+
+
+def _bytes(text: str) -> int | None:
+    return None if text == _DEFAULT else whole_number(text)
 
 
 def _cost(text: str) -> float | None:

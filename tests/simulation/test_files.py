@@ -1,0 +1,28 @@
+from unittest.mock import AsyncMock
+
+import pytest
+
+from tests.simulation.world import Crash, simulate
+from turnstream.engine.run import calls, files
+
+_end = calls.end
+
+
+def _end_whatever_the_result(step, call_id, result, is_error, duration_ms=None, ran_with=None, changes=None):
+    if changes:
+        files.apply(step, step.run.calls[call_id], changes)
+    _end(step, call_id, result, is_error, duration_ms, ran_with)
+
+
+@pytest.mark.parametrize(
+    ("safeguard", "stand_in", "symptom"),
+    [
+        ("engine.run.calls.end", _end_whatever_the_result, "files and results disagree"),
+        ("store.files.collector.Collector.collect", AsyncMock(), "outlives its call"),
+        ("store.tables.contents.Contents.copy", AsyncMock(), "content of a file is lost"),
+    ],
+    ids=["with-the-result", "collector", "fork"],
+)
+def test_the_simulation_fails_without_a_safeguard_of_files(monkeypatch, safeguard, stand_in, symptom):
+    monkeypatch.setattr(f"turnstream.{safeguard}", stand_in)
+    assert any(symptom in violation for violation in simulate(0, Crash(b"saved by", "die-after", "files")).violations)
