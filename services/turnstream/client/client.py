@@ -25,6 +25,7 @@ from turnstream.protocol.commands import (
     ListAgents,
     ListSessions,
     MessagesFormat,
+    OpenMemory,
     Order,
     RunOutcome,
     SetTenant,
@@ -97,6 +98,11 @@ class Client:
         await session.get_state()
         return session
 
+    async def open_memory(self, name: str, *, tenant: str | None = None) -> Session:
+        """The memory with this name, which is made if it is new. Use its `files`, or `delete` it."""
+        reply = await self._requester.send(OpenMemory(name=name, tenant=tenant), Created)
+        return Session(self._requester, reply.session_id, created=reply.created)
+
     async def sessions(
         self,
         *,
@@ -114,8 +120,9 @@ class Client:
         updated_after: datetime | int | None = None,
         search: str | None = None,
         order: Order | None = None,
+        memories: bool = False,
     ) -> AsyncGenerator[SessionInfo, None]:
-        """The sessions that match, newest first, fetched a page at a time."""
+        """The sessions that match, newest first, fetched a page at a time. With `memories`, those instead."""
         query = ListSessions(
             agent=agent,
             key=key,
@@ -131,6 +138,7 @@ class Client:
             updated_after=updated_after.astimezone() if isinstance(updated_after, datetime) else updated_after,
             search=search,
             order=order,
+            memories=memories,
         )
         while True:
             page = await self._requester.send(query, SessionPage)

@@ -17,6 +17,8 @@ from turnstream.protocol.files import ABSENT, FileInfo, folders_of
 V = TypeVar("V")
 
 _SHARDS = 256
+RECENT_VERSIONS = 200
+"""How many replaced versions a memory's state keeps at least, for those who are still reading one."""
 
 
 class ShardedMap(Struct, Generic[V], frozen=True):
@@ -73,6 +75,7 @@ class FileMap(Struct, frozen=True):
     contents: ShardedMap[Content] = ShardedMap()  # By hash. Old versions stay, since a rewind or a fork may need them.
     stored_bytes: int = 0
     uploads_dropped_until: int = 0  # A blob that a command began by then may be gone, unless it is in `contents`.
+    has_forgotten: bool = False  # The log names blobs that `contents` no longer has.
 
     def get(self, path: str) -> FileInfo | None:
         return self.by_path.get(path)
@@ -103,6 +106,17 @@ class FileMap(Struct, frozen=True):
     def with_content(self, content: Content) -> Self:
         contents = self.contents.with_item(content.hash, content)
         return replace(self, contents=contents, stored_bytes=self.stored_bytes + content.size)
+
+    def forgetting_old_versions(self) -> Self:
+        """For a memory, which is never rewound, and whose state many sessions load. The blobs themselves stay."""
+        if sum(map(len, self.contents.shards.values())) <= self.count + 2 * RECENT_VERSIONS:
+            return self
+        in_use = {file.hash for file in self.by_path.values()}
+        old = sorted((one for one in self.contents.values() if one.hash not in in_use), key=lambda one: one.blob)
+        contents = self.contents
+        for content in old[:-RECENT_VERSIONS]:
+            contents = contents.with_item(content.hash, None)
+        return replace(self, contents=contents, has_forgotten=True)
 
 
 NO_FILES = FileMap()

@@ -23,6 +23,7 @@ from turnstream.gateway.adapters.reading import EARLIER_HEADER
 from turnstream.gateway.guard import Guard, allowed_hosts, allowed_origins, is_loopback
 from turnstream.gateway.holders import Holders
 from turnstream.gateway.open_requests import OpenRequests
+from turnstream.gateway.own_memory import OwnMemory
 from turnstream.gateway.responses import refusal
 from turnstream.gateway.routes import Routes
 from turnstream.gateway.streams.channels import Channels
@@ -53,6 +54,7 @@ async def gateway(nc: Nats, namespace: str, host: str, port: int) -> AsyncIterat
     client = Client(nc, namespace, retry_for_s=_RETRY_FOR_S)
     channels, open_requests = Channels(client), OpenRequests()
     routes = Routes(client, channels, open_requests, secret).table()
+    routes.append(OwnMemory(client, open_requests, secret).route())
     routes += adapter_routes(Gateway(client, channels, open_requests, secret))
     files = StaticFiles(directory=_INSPECTOR)
 

@@ -50,6 +50,7 @@ class Routes:
             Route("/v1/agents", self._agents),
             Route("/v1/tokens", self._mint_for_user, methods=["POST"]),
             Route("/v1/tenants/{tenant:text}", self._tenant, methods=["GET", "POST"]),
+            Route("/v1/memories", self._open_memory, methods=["POST"]),
             Route("/v1/sessions", self._sessions, methods=["GET", "POST"]),
             Route("/v1/sessions/{id}/events", self._events),
             Route("/v1/sessions/{id}/tokens", self._mint, methods=["POST"]),
@@ -73,6 +74,9 @@ class Routes:
         if request.method == "POST":
             return await self._post(request, "create", None)
         return await self._get(request, "list", ListSessions)
+
+    async def _open_memory(self, request: Request) -> Response:
+        return await self._post(request, "open_memory", None)
 
     async def _tenant(self, request: Request) -> Response:
         named = {"tenant": request.path_params["tenant"]}

@@ -13,6 +13,9 @@ from turnstream.protocol.wire import Wire
 DEFAULT_TOKEN_TTL_S = 3_600
 MAX_TOKEN_TTL_S = 30 * 86_400
 
+OWN_MEMORY_COMMANDS = ("list_files", "read_file", "delete_file", "delete")
+"""What a user token may send to its user's memory."""
+
 UserName = Annotated[str, Meta(min_length=1, max_length=200)]
 ViewName = Literal["chat", "full"]
 

@@ -212,6 +212,7 @@ class SessionInfo(Wire, frozen=True, kw_only=True):
     last_outcome: Outcome | None = None
     next_timer_at: int | None = None
     unreadable: str | None = None
+    memory: bool = False
 
 
 class SessionPage(Wire, frozen=True, kw_only=True):
@@ -224,6 +225,7 @@ class AgentInfo(Wire, frozen=True, kw_only=True):
 
     `tools_left_out` names the MCP tools which that worker does not offer, each with the reason.
     `digest` changes with the agent's definition, and tells nothing of it.
+    `memory` is the metadata key that names a session's memory, or true if a function does.
     """
 
     name: str
@@ -239,6 +241,7 @@ class AgentInfo(Wire, frozen=True, kw_only=True):
     tools_left_out: dict[str, str] | None = None
     digest: str | None = None
     workspace: bool = False
+    memory: str | bool | None = None
 
 
 class AgentList(Wire, frozen=True, kw_only=True):

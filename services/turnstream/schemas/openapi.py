@@ -10,10 +10,12 @@ from turnstream.protocol.commands import (
     GetTenant,
     ListAgents,
     ListSessions,
+    OpenMemory,
     SetTenant,
 )
 from turnstream.protocol.errors import STATUS
 from turnstream.protocol.http import (
+    OWN_MEMORY_COMMANDS,
     DescribeToken,
     LogRestored,
     MessagePartial,
@@ -39,6 +41,7 @@ def openapi() -> JsonObject:
         "/v1/agents": {"get": _get(types, "agents", ListAgents)},
         "/v1/tokens": {"post": _post(types, "mint_user_token", MintUserToken, (Minted,))},
         "/v1/tenants/{tenant}": _tenant(types),
+        "/v1/memories": {"post": _post(types, "open_memory", OpenMemory, REPLIES["open_memory"])},
         "/v1/sessions": {
             "get": _get(types, "list", ListSessions),
             "post": _post(types, "create", Create, REPLIES["create"]),
@@ -47,6 +50,10 @@ def openapi() -> JsonObject:
     of_session = {"events": {"get": _events(types)}, "tokens": {"post": _post(types, "mint", MintToken, (Minted,))}}
     of_session |= {name: {"post": _post(types, name, kind, REPLIES[name])} for name, kind in SESSION_COMMANDS.items()}
     paths |= {f"/v1/sessions/{{id}}/{name}": {"parameters": [_SESSION_ID], **item} for name, item in of_session.items()}
+    paths |= {
+        f"/v1/memory/{name}": {"post": _post(types, f"own_memory_{name}", SESSION_COMMANDS[name], REPLIES[name])}
+        for name in OWN_MEMORY_COMMANDS
+    }
     paths |= front_end_paths(types)
     statuses = ", ".join(f"`{code}` {status}" for code, status in STATUS.items())
     refusal = _json(types.ref(ErrorReply))

@@ -13,13 +13,13 @@ RECORDS_BYTES = 4_096
 # Whoever has used up a share must still be able to stop work, and to make room.
 _ALWAYS_TAKEN = frozenset(
     {"abort", "abort_retry", "abort_bash", "clear_queue", "unschedule", "approve", "set_tenant"}
-    | {"close", "delete", "delete_file", "redact"}
+    | {"close", "delete", "delete_file", "redact", "open_memory"}
 )
 
 
 async def holder_of(store: Store, session_id: str, command: cmd.Command, sender: Holder) -> Holder:
     """The sender names the token. The tenant is the session's, wherever that is known without another read."""
-    if isinstance(command, cmd.Create):
+    if isinstance(command, cmd.Create | cmd.OpenMemory):
         tenant = command.tenant
     elif not session_id:
         tenant = None

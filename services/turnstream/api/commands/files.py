@@ -8,7 +8,7 @@ import msgspec
 from cachetools import TTLCache
 from msgspec.structs import replace
 
-from turnstream.engine.commands import decisions
+from turnstream.engine.commands import decisions, memories
 from turnstream.engine.file_map import Content, FileMap
 from turnstream.engine.run import files
 from turnstream.engine.state import State
@@ -62,11 +62,15 @@ class FileCommands:
         return await self._write(log, replace(command, path=path, mime_type=mime_type_for(path, command.mime_type)))
 
     def _own_path(self, state: State, text: str) -> str:
-        check_own(path := clean_path(text))
+        path = clean_path(text)
+        if not state.memory:  # Nothing is mounted in a memory.
+            check_own(path)
         return path
 
     async def _check_writable(self, state: State) -> None:
         decisions.check_open(state)
+        if state.memory:
+            return
         host = await self._store.catalog.agents.get(state.agent)
         if not (host and host.value.workspace):
             raise no_workspace()
@@ -120,6 +124,8 @@ class FileCommands:
                 "Send `data` that fits one message; after the first piece, with `upload` and `index`.",
             )
         check_size(command.index * max(len(command.data), _MIN_PIECE_BYTES) + len(command.data))
+        if log.state.memory and command.index * len(command.data) > memories.MAX_MEMORY_BYTES:
+            raise memories.memory_full()
         check_room((command.index + 1) * len(command.data), await self._store.tenants.room_for_files(log.state))
         if command.upload:
             staged = await self._upload(log, command.upload)
@@ -158,7 +164,9 @@ class FileCommands:
         # These checks only spare the store a blob that the commit would refuse.
         await self._check_writable(log.state)
         decisions.check_head(log.state, command)
-        files.check_write(log.state.files, command.path, command.size or len(command.data or b""), command.if_hash)
+        size = command.size or len(command.data or b"")
+        files.check_write(log.state.files, command.path, size, command.if_hash)
+        memories.check_room(log.state, command.path, size)
         blobs = BlobWriter(self._store, log)
         with self._store.bus.continuity.unbroken():  # A restore would take the blob away.
             if command.upload:

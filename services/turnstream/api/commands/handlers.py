@@ -17,7 +17,7 @@ from turnstream.api.listing.projection import Projection
 from turnstream.api.listing.sessions import list_sessions
 from turnstream.api.upkeep.attendant import Attendant
 from turnstream.bus.streams import StoreFull
-from turnstream.engine.commands import decisions
+from turnstream.engine.commands import decisions, memories
 from turnstream.engine.commands.imported.history import History
 from turnstream.engine.fold.rules import month_of
 from turnstream.engine.run import work
@@ -34,6 +34,7 @@ from turnstream.scheduling.claims import Claims
 from turnstream.store import Store
 from turnstream.store.format.versions import Damaged
 from turnstream.store.lifecycle import create, damage, delete, rebuild
+from turnstream.store.lifecycle.memories import open_memory
 from turnstream.store.log.errors import Deleted, NotFound
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.tables.line import Recount
@@ -58,6 +59,9 @@ class Handlers:
                 host, history = await self._agent(command.agent), History(command)
                 history.files = await read_files(history.files)
                 return await create.create(store, command, host, history)
+            case cmd.OpenMemory():
+                decisions.check_head(State(), command)
+                return await open_memory(store, command.name, command.tenant)
             case cmd.ListSessions():
                 return await list_sessions(store, self._pager, command)
             case cmd.ListAgents():
@@ -98,6 +102,7 @@ class Handlers:
         return await self._reader.read(session_id, command)
 
     async def _write(self, log: SessionLog, command: cmd.Write, traceparent: str | None = None) -> object:
+        memories.check_command(log.state, command)
         await self._retired.check(log.state, command)
         if isinstance(command, cmd.Prompt | cmd.Steer | cmd.FollowUp) and command.files:
             command = replace(command, files=await read_files(command.files))

@@ -11,7 +11,7 @@ from turnstream.protocol.replies import SessionInfo
 
 _SCHEMA = """
 CREATE TABLE sessions (
-    id TEXT UNIQUE, created_at, updated_at, agent, tenant, parent, spawned_by, status, closed, archived,
+    id TEXT UNIQUE, created_at, updated_at, agent, tenant, parent, spawned_by, status, closed, archived, memories,
     last_outcome, waits, may_expire, text, metadata, PRIMARY KEY (created_at, id)
 ) WITHOUT ROWID;
 CREATE INDEX by_update ON sessions (updated_at);
@@ -20,7 +20,7 @@ CREATE INDEX by_parent ON sessions (parent) WHERE parent IS NOT NULL;
 CREATE INDEX by_spawner ON sessions (spawned_by) WHERE spawned_by IS NOT NULL;
 CREATE INDEX waiting ON sessions (created_at) WHERE waits != '';
 """
-_EXACT = ("agent", "tenant", "parent", "spawned_by", "status", "closed", "archived")
+_EXACT = ("agent", "tenant", "parent", "spawned_by", "status", "closed", "archived", "memories")
 _MAX_METADATA_KEYS = 32
 """SQLite nests conditions only so deep. Further keys are left to the check of each session."""
 
@@ -55,7 +55,7 @@ class Rows:
             *(info.session_id, info.created_at, info.updated_at, info.agent, info.tenant),
             info.parent and info.parent.session_id,
             info.spawned_by and info.spawned_by.session_id,
-            *(info.status, info.closed, info.archived),
+            *(info.status, info.closed, info.archived, info.memory),
             info.last_outcome if has_outcome else "unknown",
             " ".join(search.waits_of(info)),
             search.may_expire(info),

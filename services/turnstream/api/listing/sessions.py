@@ -28,7 +28,7 @@ async def list_sessions(store: Store, pager: Pager, query: ListSessions) -> Sess
     found: list[SessionInfo] = []
     cursor = pager.start(query)
     room_bytes = store.bus.max_bytes - 256 - (MAX_CURSOR_CHARS if query.order == "updated" else 0)
-    candidates = _with_key(store, query.tenant, query.key) if query.key else pager.after(cursor, query)
+    candidates = _with_key(store, query, query.key) if query.key else pager.after(cursor, query)
     with suppress(NotYet):
         async with aclosing(candidates) as batches:
             async for batch in batches:
@@ -49,9 +49,9 @@ async def list_sessions(store: Store, pager: Pager, query: ListSessions) -> Sess
     return SessionPage(sessions=found, cursor=str(cursor))
 
 
-async def _with_key(store: Store, tenant: str | None, key: str) -> AsyncGenerator[list[tuple[Place, str]], None]:
+async def _with_key(store: Store, query: ListSessions, key: str) -> AsyncGenerator[list[tuple[Place, str]], None]:
     """A key names its session. The front ends look one up for each chat, which should not load the projection."""
-    if entry := await store.catalog.keys.get(key_within(tenant, key)):
+    if entry := await store.catalog.keys.get(key_within(query.tenant, key, memory=query.memories)):
         yield [(Place(), entry.value)]
 
 

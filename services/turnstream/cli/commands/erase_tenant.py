@@ -44,8 +44,13 @@ class Erasure:
         self.erased = 0
 
     async def remaining(self) -> list[str]:
-        """The oldest first. A parent that saw its sub-agent deleted would go on, and call its model and its tools."""
-        return [info.session_id async for info in self._client.sessions(tenant=self._tenant)][::-1]
+        """The oldest first. A parent that saw its sub-agent deleted would go on, and call its model and its tools.
+
+        Memories come last, since a session that still runs would make its memory again.
+        """
+        sessions = [info.session_id async for info in self._client.sessions(tenant=self._tenant)]
+        memories = [info.session_id async for info in self._client.sessions(tenant=self._tenant, memories=True)]
+        return sessions[::-1] + memories
 
     async def run(self) -> None:
         """Sessions may be made meanwhile, such as a run's sub-agents, so it ends only when it finds none."""

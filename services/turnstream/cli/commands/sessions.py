@@ -46,6 +46,7 @@ def declare_sessions(parser: ArgumentParser) -> None:
     parser.add_argument("--spawned-by", type=session_id, metavar="SESSION", help="only this session's sub-agents")
     parser.add_argument("--updated-after", type=iso_time, metavar="TIME", help="such as 2030-01-31 or 2030-01-31T09:00")
     parser.add_argument("--order", choices=get_args(Order), help="which time comes newest first; default: created")
+    parser.add_argument("--memories", action="store_true", help="list memories instead; --key is then a name")
     parser.add_argument("--limit", type=whole_number, default=50, metavar="N", help="default: 50; 0 lists all")
     add_common_options(parser, json_help="print one JSON object a session")
     parser.set_defaults(handler=list_sessions)

@@ -17,7 +17,7 @@ def _created(state: State, record: ev.SessionCreated) -> None:
     state.session_id, state.created_at = record.session_id, record.time
     state.agent, state.name, state.key, state.metadata = record.agent, record.name, record.key, record.metadata
     state.spawned_by, state.tenant = record.spawned_by, record.tenant
-    state.instructions = record.instructions
+    state.instructions, state.memory = record.instructions, record.memory
 
 
 @on
@@ -40,7 +40,7 @@ def _forked(state: State, record: ev.SessionForked) -> None:
 @on
 def _imported(state: State, record: ev.SessionImported) -> None:
     if record.session_id != state.session_id:
-        state.key = None
+        state.key = state.key if state.memory else None
         _cut_ties(state)
     state.session_id, state.archived, state.imported_at = record.session_id, False, record.time
 

@@ -39,12 +39,16 @@ RequestPart = str | int
 
 
 class Entry(Struct, frozen=True, omit_defaults=True):
-    """A message of the context. On a summary, `request` is the unanswered input that it replaced."""
+    """A message of the context. On a summary, `request` is the unanswered input that it replaced.
+
+    `memory` is what the model is told of `MEMORY.md` together with the message.
+    """
 
     seq: int
     message: Message
     tokens: int
     request: str = ""
+    memory: str = ""
 
 
 class Summary(Struct):
@@ -98,6 +102,7 @@ class State(Struct):
     agent: str = ""
     name: str | None = None
     key: str | None = None
+    memory: bool = False  # It has only files, which other sessions share.
     metadata: JsonObject | None = None
     tenant: str | None = None
     parent: SessionPoint | None = None
@@ -122,6 +127,7 @@ class State(Struct):
     searches: tuple[Search, ...] = ()  # The latest, with those that a rewind left behind, since another may undo it.
 
     files: FileMap = NO_FILES
+    memory_seen: dict[str, str] = {}  # By its path in the memory, the version of each file that the model knows.
 
     request_parts: tuple[RequestPart, ...] = ()  # Of the last recorded request.
     request_literals: tuple[str, ...] = ()  # The latest that were stored, in case a later request returns to them.

@@ -14,6 +14,7 @@ def matches(info: SessionInfo, query: ListSessions) -> bool:
     wanted_and_actual = (
         (query.agent, info.agent),
         (query.key, info.key),
+        (query.memories, info.memory),
         (query.tenant, info.tenant),
         (query.parent, info.parent and info.parent.session_id),
         (query.spawned_by, info.spawned_by and info.spawned_by.session_id),
@@ -35,13 +36,14 @@ def matches(info: SessionInfo, query: ListSessions) -> bool:
 def matches_unreadable(info: SessionInfo, query: ListSessions) -> bool:
     """Only its agent, parent and tenant are known, so no other filter matches. A `key` has already led to it."""
     known = ListSessions(agent=query.agent, parent=query.parent, tenant=query.tenant)
+    query = replace(query, memories=False) if query.key else query
     asks_no_more = replace(query, key=None, order=None, cursor=None, limit=known.limit) == known
     return asks_no_more and bool(query.key or matches(info, known))
 
 
 def may_expire(info: SessionInfo) -> bool:
     """Whether retention should look at the session once it is old. `lifecycle.check_unused` has the last word."""
-    return info.status == "idle" and not (info.next_timer_at or info.waiting_for or info.unreadable)
+    return info.status == "idle" and not (info.next_timer_at or info.waiting_for or info.unreadable or info.memory)
 
 
 def waits_of(info: SessionInfo) -> Iterator[str]:

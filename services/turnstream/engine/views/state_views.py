@@ -65,6 +65,7 @@ def session_info(state: State, *, archived: bool) -> SessionInfo:
         tenant=state.tenant,
         parent=state.parent,
         spawned_by=state.spawned_by,
+        memory=state.memory,
         last_outcome=state.last_outcome,
         next_timer_at=min((timer.due_at for timer in state.timers.values()), default=None),
         waiting_for=list(

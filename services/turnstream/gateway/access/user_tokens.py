@@ -1,4 +1,4 @@
-"""User tokens: what a browser or another agent holds to reach its own user's chats, and nothing else."""
+"""User tokens: what a browser or another agent holds to reach its own user's chats and memory, and nothing else."""
 
 import hmac
 import time
@@ -35,6 +35,7 @@ class User:
     may_approve: bool = True
     view: View = FULL
     expires_at_s: float = float("inf")
+    agents: Sequence[str] = ()
 
 
 def user_token(
@@ -72,7 +73,8 @@ def mint(secret: str | None, fields: JsonObject) -> Minted:
     return Minted(token=token, expires_at=expires_at_s * 1000)
 
 
-def authenticate(secret: str | None, token: str | None, agent: str) -> User:
+def authenticate(secret: str | None, token: str | None, agent: str | None) -> User:
+    """`agent` is the one that the route is for, if it is for one."""
     if secret is None:
         if token and _names_a_user(token):  # Ignoring it would give all users the same chats.
             raise Unauthenticated(f"The gateway has no main token to check a user token with. {SECRET_REMEDY}")
@@ -90,10 +92,11 @@ def authenticate(secret: str | None, token: str | None, agent: str) -> User:
         raise Unauthenticated(f"The token's claims are not valid: {error}. Give user, agents, exp and aud.") from None
     if fields.get("aud") not in (AUDIENCE, [AUDIENCE]):
         raise Unauthenticated(f'A user token needs the claim "aud": "{AUDIENCE}". Mint one that has it.')
-    if agent not in claims.agents:
+    if agent is not None and agent not in claims.agents:
         raise CommandError("forbidden", f"The token is not for the agent {agent[:80]!r}. Mint one that lists it.")
     may_approve = "approve" in (claims.allow or ())
-    return User(claims.user, claims.tenant, may_approve, View(claims.view or "log", may_approve), claims.exp)
+    view = View(claims.view or "log", may_approve)
+    return User(claims.user, claims.tenant, may_approve, view, claims.exp, claims.agents)
 
 
 def _names_a_user(token: str) -> bool:

@@ -30,9 +30,20 @@ class Create(Write, frozen=True, kw_only=True):
     messages_format: MessagesFormat | None = None
 
 
+@command("open_memory", Created, root=True)
+class OpenMemory(Write, frozen=True, kw_only=True):
+    """Find the memory that has this `name` within its `tenant`, or make it. The file commands take its `sessionId`."""
+
+    name: Label
+    tenant: Label | None = None
+
+
 @command("list", SessionPage, root=True, read_only=True)
 class ListSessions(Command, frozen=True, kw_only=True):
-    """A page of sessions, newest first. A page may be short or empty and still have a `cursor`."""
+    """A page of sessions, newest first. A page may be short or empty and still have a `cursor`.
+
+    With `memories`, it has memories instead, and the `key` of each is its name.
+    """
 
     agent: Token | None = None
     key: Label | None = None
@@ -48,6 +59,7 @@ class ListSessions(Command, frozen=True, kw_only=True):
     updated_after: Time | None = None
     search: str | None = None
     order: Order | None = None
+    memories: bool = False
     cursor: str | None = None
     limit: PageSize = 50
 

@@ -106,6 +106,14 @@ class WithheldRestored(LoggedEvent, frozen=True, kw_only=True, tag="withheld_res
     since_format: ClassVar[int] = 2
 
 
+class MemoryShown(LoggedEvent, frozen=True, kw_only=True, tag="memory_shown"):
+    """The model is sent this text about `MEMORY.md`, together with the latest message, from the open answer on."""
+
+    since_format: ClassVar[int] = 3
+
+    text: str
+
+
 AnyContextEvent = (
     CompactionStart
     | CompactionEnd
@@ -117,4 +125,5 @@ AnyContextEvent = (
     | RewindFailed
     | ContextWithheld
     | WithheldRestored
+    | MemoryShown
 )

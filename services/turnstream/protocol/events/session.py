@@ -51,7 +51,7 @@ class ThinkingLevelChanged(LoggedEvent, frozen=True, kw_only=True, tag="thinking
 
 @shown("agent name", log="key metadata spawnedBy tenant instructions")
 class SessionCreated(LoggedEvent, frozen=True, kw_only=True, tag="session_created"):
-    """The first event of every log."""
+    """The first event of every log. With `memory`, the log is a memory's, and `key` is its name."""
 
     agent: str
     name: str | None = None
@@ -60,6 +60,7 @@ class SessionCreated(LoggedEvent, frozen=True, kw_only=True, tag="session_create
     spawned_by: Annotated[SpawnedBy | None, since(2)] = None
     tenant: Annotated[str | None, since(2)] = None
     instructions: Annotated[str | None, since(2)] = None
+    memory: Annotated[bool, since(3)] = False
 
 
 @shown()

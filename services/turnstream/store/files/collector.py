@@ -1,10 +1,13 @@
 """Drops the blobs that were staged and never logged, because their writer died, gave up or was refused."""
 
+from contextlib import aclosing
+
 from turnstream.engine.file_map import FileMap
 from turnstream.engine.run import files
 from turnstream.engine.step import Step
 from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log.errors import Deleted
+from turnstream.store.log.session_log import SessionLog
 from turnstream.store.tables.contents import Staged
 
 UPLOAD_LASTS_MS = 3_600_000
@@ -48,6 +51,8 @@ class Collector:
         try:
             log = await store.logs.cached(staging.session_id)
             given_up, is_kept = await log.commit(decide)
+            if given_up and log.state.files.has_forgotten and await _ever_named(log, blob):
+                given_up, is_kept = False, True
             await store.file_bytes.count(log.state)  # The writer may have died before it could.
         except Deleted:
             given_up, is_kept = True, False
@@ -63,3 +68,12 @@ class Collector:
         if not last or last.contents is not of.contents:
             self._kept = of, (blobs := {content.blob for content in of.contents.values()})
         return blobs
+
+
+async def _ever_named(log: SessionLog, blob: str) -> bool:
+    """A blob's name is random, so only the commit that took it in has that text."""
+    async with aclosing(log.chain.batches(1, log.length)) as batches:
+        async for batch in batches:
+            if any(blob.encode() in commit.data for commit in batch):
+                return True
+    return False

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from turnstream.engine.commands import decisions, lifecycle
+from turnstream.engine.commands import decisions, lifecycle, memories
 from turnstream.engine.commands.imported.history import History
 from turnstream.engine.run import work
 from turnstream.engine.state import Spawn, State
@@ -32,7 +32,7 @@ async def create(store: Parts, command: cmd.Create, host: AgentInfo, history: Hi
     reserved = await _reserve(store, command, scope)
     session_id = reserved.session_id
     if command.key:
-        session_id = await bind_key(store, command.key, session_id, command.tenant)
+        session_id = await bind_key(store, key_within(command.tenant, command.key), session_id)
     commit_id = hashed(command.request_id)[:8] if command.request_id else nonce()
     # Whoever finds the id with no session makes it, so a creator's crash holds nobody up.
     if not (command.key or command.request_id) or not await store.catalog.locations.get(session_id):
@@ -75,6 +75,7 @@ async def fork(store: Parts, parent: SessionLog, command: cmd.Fork) -> Created:
 
 async def _fork(store: Parts, parent: SessionLog, command: cmd.Fork) -> Created:
     scope, head = parent.session_id, parent.state
+    memories.check_command(head, command)
     if not (reserved := await _reserved(store, command, scope)):
         decisions.check_head(head, command)
     seq = reserved.seq if reserved else head.seq if command.seq is None else command.seq
@@ -130,11 +131,11 @@ async def begin(store: Parts, log: SessionLog, step: Step, inherited: list[Segme
     return began
 
 
-async def bind_key(store: Parts, key: str, proposed: str, tenant: str | None) -> str:
-    """The session that has this key: the proposed one, unless another has it and is not deleted."""
+async def bind_key(store: Parts, key: str, proposed: str) -> str:
+    """The session that has this `key_within`: the proposed one, unless another has it and is not deleted."""
     keys, revision = store.catalog.keys, 0
     while True:
-        entry = await keys.swap(key_within(tenant, key), proposed, revision)
+        entry = await keys.swap(key, proposed, revision)
         location = None if entry.value == proposed else await store.catalog.locations.get(entry.value)
         if not (location and location.value.deleted):
             return entry.value

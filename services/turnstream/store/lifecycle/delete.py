@@ -121,7 +121,8 @@ async def _tombstone_for(store: Parts, log: SessionLog, head_hash: str) -> Sessi
 
 
 async def _free_key(store: Parts, log: SessionLog) -> None:
-    keys, key = store.catalog.keys, log.state.key and key_within(log.state.tenant, log.state.key)
+    keys, state = store.catalog.keys, log.state
+    key = state.key and key_within(state.tenant, state.key, memory=state.memory)
     if key and (entry := await keys.get(key)) and entry.value == log.session_id:
         await keys.remove(entry)
 

@@ -17,9 +17,11 @@ from turnstream.store.format.audit import BrokenChain, Verified, Verifier, split
 from turnstream.store.format.commits import Commit, Envelope, parse, unpack
 from turnstream.store.format.contents import Piece, check_end, pieces_of
 from turnstream.store.lifecycle import create
+from turnstream.store.lifecycle.memories import find_memory
 from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log.session_log import fold_records
 from turnstream.store.names import new_session_id
+from turnstream.store.tables.catalog import key_within
 from turnstream.store.tables.segments import SegmentWriter
 
 _BATCH = 256
@@ -33,6 +35,8 @@ async def import_session(store: Parts, lines: Iterable[bytes | Piece], progress:
     state = _fold(chain)
     if state.deleted:
         raise BrokenChain("The log is of a deleted session, so there is nothing to go on from.")
+    if state.memory and state.key and (present := await find_memory(store, state.key, state.tenant)):
+        raise CommandError("conflict", f"This memory exists, as {present.session_id}. Delete that to replace it.")
     with store.bus.continuity.unbroken():  # A restore would take away the segments that were copied so far.
         return await _store(store, chain, source, state, verifier.contents, pieces, progress)
 
@@ -60,7 +64,7 @@ async def _store(
     if not await create.begin(store, log, step, await writer.finish(), kept_until_ms):
         raise CommandError("conflict", f"The session {session_id} appeared during the import. Import the file again.")
     if step.state.key:
-        await create.bind_key(store, step.state.key, session_id, step.state.tenant)
+        await create.bind_key(store, key_within(state.tenant, step.state.key, memory=state.memory), session_id)
     if parent := step.state.spawned_by:  # It may have been imported already, from before it heard this child's answer.
         await store.queues.add(parent.session_id, work.Due("wait", at_ms=work.AT_ONCE))
     return session_id

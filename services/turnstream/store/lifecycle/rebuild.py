@@ -23,7 +23,7 @@ from turnstream.store.log.chain import Chain
 from turnstream.store.log.errors import Deleted, Missing, NotFound
 from turnstream.store.names import Generation
 from turnstream.store.tables import segments
-from turnstream.store.tables.catalog import Cursor, LogLocation, Versioned
+from turnstream.store.tables.catalog import Cursor, LogLocation, Versioned, key_within
 from turnstream.store.tables.segments import Segment
 
 logger = logging.getLogger(__name__)
@@ -154,7 +154,7 @@ async def _restore_entries(store: Parts, entry: Versioned[LogLocation]) -> State
     await store.spend.count(state, every_month=True)
     await store.file_bytes.count(state)
     if state.key:
-        await create.bind_key(store, state.key, session_id, state.tenant)
+        await create.bind_key(store, key_within(state.tenant, state.key, memory=state.memory), session_id)
     if state.archived and not log.chain.location.token:
         # Only what is on the feed is ever archived. A live session's events go on the feed again.
         await store.catalog.cursors.swap(session_id, Cursor(commit=log.chain.location.base, seq=state.seq), 0)

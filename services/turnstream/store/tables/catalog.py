@@ -108,9 +108,12 @@ def hashed(text: str) -> str:
     return sha256(text.encode()).hexdigest()[:32]
 
 
-def key_within(tenant: str | None, key: str) -> str:
-    """The name of a session's `key` in the table of keys. A tenant's are longer, so no choice of text can collide."""
-    return (hashed(tenant) if tenant else "") + hashed(key)
+def key_within(tenant: str | None, key: str, *, memory: bool = False) -> str:
+    """The name of a session's `key` in the table of keys. A tenant's are longer, so no choice of text can collide.
+
+    A memory's name begins with a letter that no hash has, so no `key` reaches a memory.
+    """
+    return ("m" if memory else "") + (hashed(tenant) if tenant else "") + hashed(key)
 
 
 class Table(Generic[T]):
