@@ -10,6 +10,7 @@ import msgspec
 
 from turnstream.agents import Block, HookContext, as_reply
 from turnstream.agents.calling.starting import ClaimedContext
+from turnstream.agents.files.access import FileAccess
 from turnstream.agents.hosting.screening import Blocked, Screen
 from turnstream.agents.tools.results import error_reply, plain_json
 from turnstream.engine.commands import decisions
@@ -21,6 +22,7 @@ from turnstream.engine.state import Call, Run
 from turnstream.engine.step import Step
 from turnstream.engine.validation import validate
 from turnstream.engine.waiting import approvals, attempts, children, waits
+from turnstream.engine.waiting.child_files import NOTHING_GIVEN, Given
 from turnstream.folders.files import FolderFiles
 from turnstream.protocol import events as ev
 from turnstream.protocol.commands import AppendEntry, Schedule, Unschedule
@@ -73,13 +75,21 @@ class Execution(ClaimedContext):
         self.workspace: CallWorkspace | None = None
         if runtime.hosted.agent.workspace:
             callers = caller.workspace if caller else None
-            self.workspace = CallWorkspace(runtime.store, claim.log, claim.holder, self._check_running, callers)
+            self.workspace = CallWorkspace(
+                runtime.store, claim.log, claim.holder, self._check_running, callers, runtime.hosted.skills
+            )
 
     @property
     def files(self) -> Files:
         if not self.workspace:
             raise no_workspace()
         return FolderFiles(self.workspace.folder)
+
+    def _file_access(self) -> FileAccess:
+        if not self.workspace:
+            raise no_workspace()
+        tokens = run_of(self._claim.log.state).whole_result_tokens or self._policy.result_limit
+        return FileAccess(self.workspace.folder, tokens, self._tools.images, self._screen.upload)
 
     def settle(self) -> None:
         """Call this once the outcome is logged."""
@@ -105,19 +115,34 @@ class Execution(ClaimedContext):
         args, outcome = await self._execute()
         if isinstance(outcome, approvals.Request):
             return lambda step: approvals.ask(step, call.id, args, outcome)
-        return self._waiting(args, outcome.defer) if outcome.defer else self._ending(outcome, began_at)
+        if not outcome.defer:
+            return self._ending(outcome, began_at)
+        try:
+            return self._waiting(args, outcome.defer, await self._files_for_child(args))
+        except CommandError as error:
+            if error.code == "unavailable":
+                raise
+            return self._ending(error_reply(f"Not run. {error.message}"), began_at)
+
+    async def _files_for_child(self, args: JsonObject) -> Given:
+        tool = self._tools.by_name[self._call.name]
+        if not (self.workspace and tool.wait_kind == "agent" and args.get("files")):
+            return NOTHING_GIVEN
+        if "files" not in tool.spec.schema["properties"]:
+            raise CommandError("invalid_request", "That agent cannot take `files`. Put what it needs in its task.")
+        return await self.workspace.for_child(args["files"])
 
     @property
     def _policy(self) -> Policy:
         return self._runtime.choices.for_run(self._claim.log.state).policy
 
-    def _waiting(self, args: JsonObject, defer: Defer) -> TakeIn:
+    def _waiting(self, args: JsonObject, defer: Defer, given: Given) -> TakeIn:
         call, kind, policy = self._call, self._tools.by_name[self._call.name].wait_kind, self._policy
 
         def wait(step: Step) -> None:
             files.hold(step, call.id, self._file_changes(step))
             if kind == "agent":
-                children.spawn(step, call.id, args, policy, self.traceparent)
+                children.spawn(step, call.id, args, policy, self.traceparent, given)
             else:
                 waits.start(step, call.id, kind, args, defer, policy)
 

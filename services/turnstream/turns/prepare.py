@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from turnstream.agents.files.tools import INSTRUCTIONS as WORKSPACE_INSTRUCTIONS
 from turnstream.agents.hosting.binding import RunBinding
 from turnstream.agents.tools.callers_output import CallersOutput
 from turnstream.agents.tools.output import Output
@@ -40,6 +41,7 @@ class OfferedTools:
     output: Output | CallersOutput | None = None
     deps: Any = None
     outages: Sequence[str] = ()
+    images: bool = False  # Whether the file tools may show the model pictures.
 
     @cached_property
     def specs(self) -> list[ToolSpec]:
@@ -141,7 +143,11 @@ async def instructions_for(state: State, runtime: AgentRuntime, guest: Guest | N
     """The agent's own, the session's, and the run's: what changes least comes first."""
     visiting = answering(guest, state)
     own = visiting.instructions if visiting else await binding.instructions(state) or runtime.hosted.instructions
-    return SECRETS.remove("\n\n".join(filter(None, [own, state.instructions, run_of(state).instructions])))
+    workspace = WORKSPACE_INSTRUCTIONS if runtime.hosted.agent.workspace else ""
+    skills = await runtime.hosted.skills.instructions() if runtime.hosted.skills else ""
+    return SECRETS.remove(
+        "\n\n".join(filter(None, [own, workspace, skills, state.instructions, run_of(state).instructions]))
+    )
 
 
 async def tools_for(state: State, runtime: AgentRuntime, guest: Guest | None, binding: RunBinding) -> OfferedTools:
@@ -159,4 +165,5 @@ async def tools_for(state: State, runtime: AgentRuntime, guest: Guest | None, bi
         output = CallersOutput(schema)
     if output and FINAL_RESULT in tools:
         tools = {name: tool for name, tool in tools.items() if name != FINAL_RESULT}
-    return OfferedTools(tools, state, output, await binding.open_deps(state), outages)
+    images = runtime.hosted.agent.workspace and binding.models(state, answering(guest, state)).policy.images
+    return OfferedTools(tools, state, output, await binding.open_deps(state), outages, images)

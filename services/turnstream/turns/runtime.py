@@ -8,6 +8,7 @@ from cachetools import TTLCache
 from turnstream.agents import Config, HostedAgent, fetch_guest
 from turnstream.agents.definition.agent import has_tools_on_demand, mcp_servers
 from turnstream.agents.definition.toolbox import RunToolbox
+from turnstream.agents.files.tools import file_tools
 from turnstream.agents.hosting.model_choices import ModelChoices
 from turnstream.agents.tools.search import Indexes, SearchTools
 from turnstream.agents.tools.waiting_tools import ASK_USER, ask_user_tool, subagent_tool
@@ -48,6 +49,8 @@ class AgentRuntime:
         if self._searches:  # Also while a server is down, so that the first tools of a request stay the same.
             servers = [server.name for server in mcp_servers(agent) if server.on_demand]
             tools = self._with_search(tools, servers, toolbox.outages())
+        if agent.workspace:
+            tools = {**tools, **file_tools()}
         if not (agent.ask_user or agent.subagents):
             return tools
         return {**tools, **self._ask_user, **{name: await self._subagent_tool(name) for name in agent.subagents}}
@@ -63,10 +66,14 @@ class AgentRuntime:
         if not (tool := self._subagent_tools.get(name)):
             registered = None if name in self.config.agents else await self.store.catalog.agents.get(name)
             described = registered.value if registered else self.config.agents.get(name)
-            tool = self._subagent_tools[name] = subagent_tool(name, (described and described.description) or "")
+            about, takes_files = (described.description, described.workspace) if described else ("", False)
+            tool = subagent_tool(name, about or "", takes_files=bool(takes_files) and self.hosted.agent.workspace)
+            self._subagent_tools[name] = tool
         return tool
 
     async def fetch_guest(self, session_id: str, token: str) -> Guest:
         definition, tools = await fetch_guest(self.store.bus.nc, self.store.names, session_id, token)
+        if self.hosted.agent.workspace:
+            tools = {**tools, **file_tools()}
         searches = any(spec.on_demand for spec in definition.tools)
         return Guest(token, definition, self._with_search(tools) if searches else tools)

@@ -1,13 +1,22 @@
 """The files of one execution of a tool call, and the table of what is mounted among them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+from msgspec.structs import replace
+
+from turnstream.agents.files.access import files_at
 from turnstream.engine.run import files
 from turnstream.engine.step import Step
+from turnstream.engine.waiting.child_files import Given
 from turnstream.folders.folder import Folder, Mounts
+from turnstream.protocol.errors import CommandError
+from turnstream.protocol.files import HISTORY, RESULTS, SKILLS, UPLOADS, FileInfo, clean_path, is_within, no_such_file
 from turnstream.store import Store
+from turnstream.store.files.log_views import HistoryFolder, ResultsFolder
 from turnstream.store.files.pending import PendingFolder
 from turnstream.store.log.session_log import SessionLog
+
+MAX_GIVEN_FILES = 1_000
 
 
 class CallWorkspace:
@@ -20,12 +29,32 @@ class CallWorkspace:
         holder: str,
         check_running: Callable[[], None],
         caller: "CallWorkspace | None",
+        skills: Folder | None,
     ) -> None:
         self._store = store
         self.own: PendingFolder = PendingFolder(store, log, holder, check_running, caller.own if caller else None)
-        mounted: dict[str, Folder] = {}
+        mounted: dict[str, Folder] = {RESULTS: ResultsFolder(log), HISTORY: HistoryFolder(log)}
+        if skills:
+            mounted[SKILLS] = skills
         self.folder = Mounts(self.own, mounted)
         self._step: Step | None = None
+
+    async def for_child(self, paths: Sequence[str]) -> Given:
+        """The files that a sub-agent is to be given. It has mounted folders of its own, so ours go in its /uploads."""
+        found: dict[str, FileInfo] = {}
+        for path in dict.fromkeys(paths):
+            if not (named := await files_at(self.folder, path)):
+                raise no_such_file(path)
+            found |= {file.path: file for file in named}
+            if len(found) > MAX_GIVEN_FILES:
+                raise CommandError("too_large", f"A sub-agent may be given {MAX_GIVEN_FILES:,} files. Give fewer.")
+        given, contents = [], []
+        for file in found.values():
+            if any(is_within(file.path, point) for point in self.folder.mounted):
+                contents.append(content := await self.own.blobs.write(self.folder.read(file)))
+                file = replace(file, path=clean_path(UPLOADS + file.path), hash=content.hash, size=content.size)
+            given.append(file)
+        return Given(tuple(given), tuple(contents))
 
     def changes_for(self, step: Step) -> files.Changes:
         """For the step that ends the call, or makes it wait."""

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Generic, Self, TypeGuard
 
 from nats.aio.client import Client as Nats
@@ -20,6 +21,7 @@ from turnstream.agents.tools.results import plain_json
 from turnstream.agents.tools.waiting_tools import ASK_USER
 from turnstream.engine.policy import DEFAULT_RESERVE_TOKENS
 from turnstream.protocol.errors import ConfigError
+from turnstream.protocol.files import FILE_TOOLS
 from turnstream.protocol.messages import QueueMode, ThinkingLevel
 from turnstream.protocol.subjects import Subjects
 from turnstream.protocol.tools import FINAL_RESULT, SEARCH_TOOLS, GuestDefinition, Tool
@@ -148,6 +150,7 @@ class Agent(Settings, Generic[OutputT]):
     subagents: ListOf[Name] = ()
     ask_user: bool = False
     workspace: bool = False
+    skills: ListOf[Annotated[Path, Field(strict=False)]] = ()
     client_tools: bool = False
     thinking_level: ThinkingLevel = "off"
     steering_mode: QueueMode = "all"
@@ -174,6 +177,15 @@ class Agent(Settings, Generic[OutputT]):
     def _is_a_schema(cls, schema: JsonObject | None) -> JsonObject | None:
         return None if schema is None else Output(plain_json(schema)).schema
 
+    @model_validator(mode="before")
+    @classmethod
+    def _skills_bring_a_workspace(cls, given: Any) -> Any:
+        if not (isinstance(given, dict) and given.get("skills")):
+            return given
+        if given.get("workspace") is False:
+            raise ValueError("The model reads skills as files. Take out `workspace = false`, or `skills`")
+        return {"workspace": True} | given
+
     @model_validator(mode="after")
     def _names_are_distinct(self) -> Self:
         if self.output_type is not None and self.output_schema is not None:
@@ -182,6 +194,8 @@ class Agent(Settings, Generic[OutputT]):
             raise ValueError(f"An agent with typed output has a tool named {FINAL_RESULT} already. Rename yours")
         if self.name in self.subagents:
             raise ValueError("An agent cannot be its own sub-agent. Take it out of `subagents`, or add a second agent")
+        if self.workspace and (name := repeated(tool_names(self))) in FILE_TOOLS:
+            raise ValueError(f"An agent with a workspace has a tool named {name} already. Rename yours")
         if name := repeated(tool_names(self)):
             raise ValueError(f"Two tools are named {name!r}. Drop one, or rename it with tool(function, name=...)")
         if name := repeated(server.name for server in mcp_servers(self)):
@@ -247,6 +261,7 @@ def toolbox_of(agent: Agent, nc: Nats, subjects: Subjects) -> contextlib.Abstrac
 
 def tool_names(agent: Agent) -> list[str]:
     names = [*(tool.spec.name for tool in declared_tools(agent)), *[ASK_USER] * agent.ask_user, *agent.subagents]
+    names += FILE_TOOLS if agent.workspace else ()
     return [*names, SEARCH_TOOLS] if has_tools_on_demand(agent) else names
 
 

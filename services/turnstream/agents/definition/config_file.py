@@ -80,6 +80,8 @@ def _read(document: Table, folder: Path) -> Config:
             if field in table
         }
         resolved |= {field: _import(f"{key}.{field}", path, folder) for field, path in _import_paths(table).items()}
+        if isinstance(skills := table.get("skills"), list) and all(isinstance(path, str) for path in skills):
+            resolved["skills"] = [folder / Path(path).expanduser() for path in skills]
         agents.append(_build(key, Agent, _named(key, name, table) | resolved, Agent.model_fields))
     return Config.of(agents or [_demo_agent()], models, sections.storage, sections.workers, sections.tenants)
 

@@ -47,6 +47,7 @@ def policy_of(
         follow_up_mode=agent.follow_up_mode,
         max_turns=agent.max_turns,
         allows_incomplete=agent.allow_incomplete,
+        workspace=agent.workspace,
         run_tokens=agent.budget.run_tokens,
         run_cost=agent.budget.run_cost,
         session_tokens=agent.budget.session_tokens,

@@ -11,6 +11,7 @@ from turnstream.agents.definition.agent import Agent, instructions_of, output_of
 from turnstream.agents.definition.capabilities import Capability, CommandContext, SlashCommand, as_command
 from turnstream.agents.definition.hooks import HookRunner
 from turnstream.agents.definition.toolbox import Toolbox
+from turnstream.agents.files.skills import Skills
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.replies import SlashCommandInfo
 from turnstream.protocol.subjects import Subjects
@@ -25,6 +26,7 @@ class HostedAgent:
         self.output = output_of(agent)
         self.hooks = HookRunner.of(agent.hooks)
         self.toolbox = toolbox
+        self.skills = Skills(agent.skills) if agent.skills else None
         self._commands: dict[str, SlashCommand[..., Any]] = {}
         for capability in agent.capabilities:
             if isinstance(capability, Capability):

@@ -32,8 +32,6 @@ MAX_SCANNED_EVENTS = 10_000
 """How many events one `get_events` looks at for those of its `types`."""
 PAGES_AT_ONCE = 64
 
-_WITH_MESSAGES = frozenset({"message_end", "message_added", "message_imported", "compaction_end", "session_rewound"})
-
 
 class _Page:
     """Fills up by count and by bytes, but always takes one item."""
@@ -113,7 +111,7 @@ class Reader:
                 async for _, event in events:
                     if event.seq not in span:
                         break
-                    if event.type not in _WITH_MESSAGES:
+                    if event.type not in history.WITH_MESSAGES:
                         continue
                     if message := history.message_of(msgspec.json.decode(event.data, type=EVENT_TYPES[event.type])):
                         if not page.takes(len(event.data)):
