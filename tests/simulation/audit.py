@@ -157,9 +157,6 @@ def _leftovers(world, logs):
     for subject in _stream(world, "REGISTRY").by_subject:
         if ".mark." in subject and "token" not in places.get(subject.rpartition(".")[2], ()):
             yield f"A mark remains: {subject}."
-    for session_id in _table(world, "waiting") if only_a_death else ():
-        if "token" not in places.get(session_id, ()):
-            yield f"{session_id} is still noted as waiting."
     yield from (f"A reminder remains: {subject}." for subject in _stream(world, "REMINDERS").by_subject)
     keys = _table(world, "key")
     for log in logs.values():

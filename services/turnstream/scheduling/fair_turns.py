@@ -172,7 +172,8 @@ class FairTurns:
             return False
         if known.slots >= known.room or not self._slots.take_for_tenant(known.slots):
             return False
-        started = self._offers[key] = asyncio.get_running_loop().create_future()
+        started: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._offers[key] = started
         self._pick(self._shares.of(tenant_id), entry)
         return await started
 
