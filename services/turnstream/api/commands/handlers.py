@@ -12,6 +12,7 @@ from turnstream.api.commands import waiting
 from turnstream.api.commands.files import FileCommand, FileCommands
 from turnstream.api.commands.reading import Reader
 from turnstream.api.commands.retirement import RetiredAgents
+from turnstream.api.commands.uploads import decide_with_files
 from turnstream.api.listing.paging import Pager
 from turnstream.api.listing.projection import Projection
 from turnstream.api.listing.sessions import list_sessions
@@ -104,8 +105,6 @@ class Handlers:
     async def _write(self, log: SessionLog, command: cmd.Write, traceparent: str | None = None) -> object:
         memories.check_command(log.state, command)
         await self._retired.check(log.state, command)
-        if isinstance(command, cmd.Prompt | cmd.Steer | cmd.FollowUp) and command.files:
-            command = replace(command, files=await read_files(command.files))
         facts = await self._facts(log, command, traceparent)
         if not (isinstance(command, cmd.Waitable) and command.wait):
             return await self._decide(log, command, facts)
@@ -125,9 +124,12 @@ class Handlers:
         return replies.Done(seq=log.state.seq)
 
     async def _decide(self, log: SessionLog, command: cmd.Write, facts: decisions.Facts) -> JsonObject:
-        repeated, reply = await log.commit(
-            lambda step: (command.request_id in step.state.requests, decisions.decide(step, command, facts))
-        )
+        if isinstance(command, cmd.Prompt | cmd.Steer | cmd.FollowUp) and command.files:
+            repeated, reply = await decide_with_files(self._store, log, command, facts)
+        else:
+            repeated, reply = await log.commit(
+                lambda step: (command.request_id in step.state.requests, decisions.decide(step, command, facts))
+            )
         # The first attempt may have died between its commit and its work item.
         if repeated or isinstance(command, cmd.ResumePending):
             for item in work.unclaimed(log.state):

@@ -1,19 +1,29 @@
-"""Stores the files of an input before the commit that names them."""
+"""Inputs that have files. In a workspace those are stored before the commit that names them, and otherwise read."""
 
 import re
 from base64 import b64decode
 from collections.abc import Iterable
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from turnstream.agents.documents.attachments import read_files
+from turnstream.engine.commands import decisions
+from turnstream.engine.run import work
 from turnstream.engine.run.previews import MAX_WHOLE_CHARS
 from turnstream.engine.run.uploads import Upload
+from turnstream.engine.step import Step
+from turnstream.engine.validation import validate_files
 from turnstream.folders.chunks import chunks_of
 from turnstream.folders.folder import mime_type_for
+from turnstream.protocol import commands as cmd
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.files import MIME_TYPE
 from turnstream.protocol.messages import IMAGE_SIGNATURES, PDF, File, ImageContent, is_pdf
+from turnstream.protocol.wire import JsonObject
+from turnstream.store import Store
 from turnstream.store.files.blob_writer import BlobWriter
+from turnstream.store.log.session_log import SessionLog
 
 MAX_WHOLE_BYTES = 100_000
 """The files of one input that are sent whole have at most this many bytes, and `MAX_WHOLE_CHARS` of text."""
@@ -21,7 +31,31 @@ MAX_WHOLE_BYTES = 100_000
 _UNKNOWN_TYPE = "application/octet-stream"
 
 
-async def store_uploads(blobs: BlobWriter, files: Iterable[File]) -> tuple[Upload, ...]:
+async def decide_with_files(
+    store: Store, log: SessionLog, command: cmd.Prompt | cmd.Steer | cmd.FollowUp, facts: decisions.Facts
+) -> tuple[bool, JsonObject]:
+    """Whether the request was a repeat, and its reply."""
+
+    def decide(step: Step) -> tuple[bool, JsonObject, Step]:
+        return command.request_id in step.state.requests, decisions.decide(step, command, facts), step
+
+    state, files, blobs = await log.refresh(), command.files or [], BlobWriter(store, log)
+    host = await store.catalog.agents.get(getattr(command, "agent", None) or work.worker_agent(state))
+    with store.bus.continuity.unbroken():  # A restore would take the blobs away.
+        if not (host and host.value.workspace):
+            validate_files(files)
+            command = replace(command, files=await read_files(files))
+        elif command.request_id not in state.requests:
+            # A trial of the decision spares the store the blobs of an input that would be refused.
+            decisions.decide(log.step(state), replace(command, files=None), facts)
+            facts = replace(facts, uploads=await _stored(blobs, files))
+        repeated, reply, step = await log.commit(decide)
+    if facts.uploads:
+        await blobs.settle(step.state)
+    return repeated, reply
+
+
+async def _stored(blobs: BlobWriter, files: Iterable[File]) -> tuple[Upload, ...]:
     uploads, room_bytes, room_chars = [], MAX_WHOLE_BYTES, MAX_WHOLE_CHARS
     for file in files:
         data = b64decode(file.data)

@@ -54,7 +54,12 @@ async def spawn(store: Parts, session_id: str, effect: Spawn, parent: State, hos
         log = store.logs.new(session_id)
         step = log.step(State())
         lifecycle.spawn(step, session_id, effect, parent, host)
-        await begin(store, log, step, [])
+        kept_until_ms, files = 0, step.state.files
+        if files.stored_bytes:
+            check_room(files.stored_bytes, await store.tenants.room_for_files(parent))
+            kept_until_ms = await expect_segments(store, session_id)
+            await run_all(store.contents.copy(parent.session_id, session_id, one) for one in files.contents.values())
+        await begin(store, log, step, [], kept_until_ms)
 
 
 async def _began_with(store: Parts, session_id: str, commit_id: str) -> bool:
@@ -126,7 +131,11 @@ async def begin(store: Parts, log: SessionLog, step: Step, inherited: list[Segme
         for item in filter(None, [*work.unclaimed(step.state), work.first_look(step.state)]):
             await store.queues.add(log.session_id, item)
     # Left in place, the mark would have the sweep erase this session if the catalog were lost.
-    if inherited and (mark := await store.catalog.marks.get(log.session_id)) and not mark.value.commit:
+    if (
+        (inherited or kept_until_ms)
+        and (mark := await store.catalog.marks.get(log.session_id))
+        and not mark.value.commit
+    ):
         await store.catalog.marks.remove(mark)
     return began
 
