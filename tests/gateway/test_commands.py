@@ -60,7 +60,7 @@ async def test_every_path_of_the_openapi_document_is_served(http, bus):
         for method in item.keys() - {"parameters"}:
             if "tags" in item[method]:  # The routes for front ends have errors, and so a test, of their own.
                 continue
-            url = path.format(id=session, tenant="acme")
+            url = path.format(id=session, tenant="acme", path="a")
             response = await http.request(method, url, params={"unknown": 1}, json={"unknown": 1})
             assert refusal(response) == (400, "invalid_request"), url
 

@@ -20,6 +20,7 @@ from turnstream.gateway.access.minting import minting
 from turnstream.gateway.access.tokens import SECRET_REMEDY, read_secret
 from turnstream.gateway.adapters import Gateway, adapter_routes
 from turnstream.gateway.adapters.reading import EARLIER_HEADER
+from turnstream.gateway.files.routes import FileRoutes
 from turnstream.gateway.guard import Guard, allowed_hosts, allowed_origins, is_loopback
 from turnstream.gateway.holders import Holders
 from turnstream.gateway.open_requests import OpenRequests
@@ -36,6 +37,7 @@ _INSPECTOR = Path(__file__).with_name("inspector")
 _CORS_HEADERS = (
     *("Authorization", "Cache-Control", "Last-Event-ID", "traceparent", "tracestate"),
     *("A2A-Version", "A2A-Extensions", "User-Agent"),
+    *("If-Match", "If-None-Match", "If-Range", "Range"),
 )
 
 # Long enough for a leader election, and short enough to answer before a proxy gives up.
@@ -55,6 +57,7 @@ async def gateway(nc: Nats, namespace: str, host: str, port: int) -> AsyncIterat
     channels, open_requests = Channels(client), OpenRequests()
     routes = Routes(client, channels, open_requests, secret).table()
     routes.append(OwnMemory(client, open_requests, secret).route())
+    routes += FileRoutes(client, open_requests, secret).table()
     routes += adapter_routes(Gateway(client, channels, open_requests, secret))
     files = StaticFiles(directory=_INSPECTOR)
 
@@ -68,9 +71,9 @@ async def gateway(nc: Nats, namespace: str, host: str, port: int) -> AsyncIterat
             Middleware(
                 CORSMiddleware,
                 allow_origins=list(origins),
-                allow_methods=["GET", "POST"],
+                allow_methods=["GET", "POST", "PUT", "DELETE"],
                 allow_headers=_CORS_HEADERS,
-                expose_headers=[EARLIER_HEADER],
+                expose_headers=[EARLIER_HEADER, "ETag", "Content-Disposition", "Content-Range"],
             ),
             Middleware(Holders, client, secret),
         ],

@@ -75,7 +75,8 @@ class Guard:
         async def send_safely(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
-                headers.update(_SAFETY_HEADERS)
+                for name, value in _SAFETY_HEADERS.items():
+                    headers.setdefault(name, value)
                 # Or a browser guesses how long the inspector's files last, and mixes two versions after an upgrade.
                 headers.setdefault("Cache-Control", "no-cache")
             await send(message)

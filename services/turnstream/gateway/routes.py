@@ -64,7 +64,7 @@ class Routes:
 
     async def _describe_token(self, request: Request) -> Response:
         grant = tokens.authenticate(self._secret, token_of(request))
-        _convert(_query(request), DescribeToken, strict=False)
+        from_query(request, DescribeToken)
         return reply(introspection.describe(grant))
 
     async def _agents(self, request: Request) -> Response:
@@ -160,6 +160,10 @@ class Routes:
 
     def _client_for(self, grant: tokens.Grant) -> Client:
         return self._client if grant.view.kind == "full" else self._customers_client
+
+
+def from_query(request: Request, kind: type[Body]) -> Body:
+    return _convert(_query(request), kind, strict=False)
 
 
 def _query(request: Request) -> JsonObject:

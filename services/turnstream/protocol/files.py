@@ -17,6 +17,8 @@ from turnstream.protocol.limits import MAX_FILE_BYTES, MAX_FILE_NAME_BYTES, MAX_
 from turnstream.protocol.wire import Wire
 
 UPLOADS, OUTPUTS = "/uploads", "/outputs"
+CUSTOMERS_FOLDERS = (f"{OUTPUTS}/", f"{UPLOADS}/")
+"""How the paths begin that a customer's token reaches, in the order of a listing."""
 RESULTS, HISTORY, SKILLS = "/results", "/history", "/skills"
 MOUNT_POINTS = (RESULTS, HISTORY, SKILLS, "/memory")
 """The folders that show something else than the session's own files. None of those may lie in them."""

@@ -26,6 +26,24 @@ class Watch(Command, frozen=True, kw_only=True):
     after: Seq = 0
 
 
+class GetFile(Command, frozen=True, kw_only=True):
+    """Download a file as it is, or as it was at `seq`."""
+
+    seq: Seq | None = None
+
+
+class PutFile(Command, frozen=True, kw_only=True):
+    """Write the body as a file."""
+
+    actor: Label | None = None
+
+
+class DeleteFileAt(Command, frozen=True, kw_only=True):
+    """Delete the file at this path."""
+
+    actor: Label | None = None
+
+
 class MintToken(Command, frozen=True, kw_only=True):
     """Make an expiring token for one session. `allow` lists its commands, and `actor` is forced on them."""
 

@@ -356,6 +356,7 @@ class Uploaded(Wire, frozen=True, kw_only=True):
     offset: int
 
 
+@shown("seq hash size")
 class Written(Wire, frozen=True, kw_only=True):
     """`hash` and `size` are those of what was stored, which lacks any known secret that the file had."""
 
@@ -368,6 +369,7 @@ class PieceStored(Wire, frozen=True, kw_only=True):
     upload: str
 
 
+@shown("data mimeType hash size seq")
 class FileContent(Wire, frozen=True, kw_only=True):
     """`data` is the range that was asked for. `hash` and `size` are the whole file's, which the event `seq` wrote."""
 
@@ -378,6 +380,7 @@ class FileContent(Wire, frozen=True, kw_only=True):
     seq: int
 
 
+@shown("seq cursor", files=each(only("path hash size mimeType seq")))
 class FilePage(Wire, frozen=True, kw_only=True):
     """`seq` is the point that was read. If `cursor` is present, ask again with it and the same `prefix`."""
 

@@ -9,6 +9,7 @@ from turnstream.protocol.commands import (
     Create,
     GetTenant,
     ListAgents,
+    ListFiles,
     ListSessions,
     OpenMemory,
     SetTenant,
@@ -16,12 +17,15 @@ from turnstream.protocol.commands import (
 from turnstream.protocol.errors import STATUS
 from turnstream.protocol.http import (
     OWN_MEMORY_COMMANDS,
+    DeleteFileAt,
     DescribeToken,
+    GetFile,
     LogRestored,
     MessagePartial,
     Minted,
     MintToken,
     MintUserToken,
+    PutFile,
     TokenInfo,
     Watch,
 )
@@ -54,6 +58,7 @@ def openapi() -> JsonObject:
         f"/v1/memory/{name}": {"post": _post(types, f"own_memory_{name}", SESSION_COMMANDS[name], REPLIES[name])}
         for name in OWN_MEMORY_COMMANDS
     }
+    paths |= _files(types)
     paths |= front_end_paths(types)
     statuses = ", ".join(f"`{code}` {status}" for code, status in STATUS.items())
     refusal = _json(types.ref(ErrorReply))
@@ -72,7 +77,7 @@ def openapi() -> JsonObject:
                 "bearer": {
                     "type": "http",
                     "scheme": "bearer",
-                    "description": "The main token, a session token, or for front ends a user token.",
+                    "description": "The main token, a session token, or for front ends and files a user token.",
                 },
                 "query": {
                     "type": "apiKey",
@@ -111,6 +116,36 @@ def _tenant(types: Definitions) -> JsonObject:
     post["requestBody"]["content"] = _json({"type": "object", "properties": fields, "additionalProperties": False})
     name = {"name": "tenant", "in": "path", "required": True, "schema": {"type": "string"}}
     return {"parameters": [name], "get": get, "post": post}
+
+
+def _files(types: Definitions) -> JsonObject:
+    def header(name: str) -> JsonObject:
+        return {"name": name, "in": "header", "schema": {"type": "string"}}
+
+    def on_file(name: str, kind: type[Command], description: str, content: JsonObject) -> JsonObject:
+        operation = _operation(name, kind, description, content)
+        operation["responses"]["412"] = _REFUSAL
+        return operation | {"parameters": [*_query(types, kind), header("If-Match"), header("If-None-Match")]}
+
+    raw = {"*/*": {"schema": {"type": "string", "format": "binary"}}}
+    etag = {"ETag": {"description": "The file's hash, in quotes.", "schema": {"type": "string"}}}
+    get = on_file("get_file", GetFile, "The bytes, as an attachment.", raw)
+    get["parameters"] += [header("Range"), header("If-Range")]
+    get["responses"]["206"] = {"description": "The range that was asked for.", "content": raw}
+    get["responses"]["304"] = {"description": "The caller has this version."}
+    put = on_file("put_file", PutFile, "The reply.", _json(types.ref(*REPLIES["write_file"])))
+    get["responses"]["200"]["headers"] = put["responses"]["200"]["headers"] = etag
+    path = {"name": "path", "in": "path", "required": True, "schema": {"type": "string"}}
+    listing = _get(types, "list_files", ListFiles) | {"operationId": "get_files"}
+    return {
+        "/v1/sessions/{id}/files": {"parameters": [_SESSION_ID], "get": listing},
+        "/v1/sessions/{id}/files/{path}": {
+            "parameters": [_SESSION_ID, path | {"description": "Without its first `/`."}],
+            "get": get,
+            "put": put | {"requestBody": {"required": True, "content": raw}},
+            "delete": on_file("delete_file_at", DeleteFileAt, "It is deleted.", _json({"type": "object"})),
+        },
+    }
 
 
 def _events(types: Definitions) -> JsonObject:

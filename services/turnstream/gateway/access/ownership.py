@@ -3,18 +3,17 @@
 Who wrote an input, and the kind of a wait, never change. So they can be checked before the command is sent.
 """
 
-from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 
 from turnstream.client import Client
 from turnstream.engine.run.inputs import QUEUE_TEXT_CHARS
+from turnstream.gateway.access import files
 from turnstream.gateway.access.door import Door
+from turnstream.gateway.access.files import Send
 from turnstream.gateway.access.tokens import Grant
 from turnstream.gateway.access.written import WrittenInputs, newest_first
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import JsonObject, clip
-
-Send = Callable[[JsonObject], Awaitable[JsonObject]]
 
 _RECENT_EVENTS = 2_000
 """How far back to look for what is no longer open, as when a command is sent again after its reply was lost."""
@@ -42,6 +41,12 @@ class Ownership:
                 if (await self._wait(wait_id))["kind"] not in ("question", "client"):
                     remedy = "Use the main token, or one that allows `resolve.jobs`."
                     raise CommandError("forbidden", f"The token answers only questions and a page's tools. {remedy}")
+            case "read_file" | "write_file" | "delete_file", {"path": str(path)}:
+                files.check_path(self._grant, command, path)
+            case "list_files", _:
+                return await files.list_files(self._grant, body, send)
+            case "get_blob", {"ref": str(ref)}:
+                files.check_ref(self._grant, ref)
         return await send(body)
 
     async def _clear(self, body: JsonObject, send: Send) -> JsonObject:

@@ -35,6 +35,11 @@ class User:
     may_approve: bool = True
     view: View = FULL
     expires_at_s: float = float("inf")
+
+    def key_prefix(self, agent: str) -> str:
+        """A session's key is this and the chat's id. No choice of names makes two users' keys the same."""
+        return f"chat/{agent}/{(self.name or '').replace('%', '%25').replace('/', '%2F')}/"
+
     agents: Sequence[str] = ()
 
 
@@ -76,7 +81,7 @@ def mint(secret: str | None, fields: JsonObject) -> Minted:
 def authenticate(secret: str | None, token: str | None, agent: str | None) -> User:
     """`agent` is the one that the route is for, if it is for one."""
     if secret is None:
-        if token and _names_a_user(token):  # Ignoring it would give all users the same chats.
+        if token and names_a_user(token):  # Ignoring it would give all users the same chats.
             raise Unauthenticated(f"The gateway has no main token to check a user token with. {SECRET_REMEDY}")
         return User()
     if not token:
@@ -99,7 +104,7 @@ def authenticate(secret: str | None, token: str | None, agent: str | None) -> Us
     return User(claims.user, claims.tenant, may_approve, view, claims.exp, claims.agents)
 
 
-def _names_a_user(token: str) -> bool:
+def names_a_user(token: str) -> bool:
     try:
         return "user" in jwt.decode(token, options={"verify_signature": False})
     except jwt.InvalidTokenError:

@@ -55,8 +55,7 @@ class Caller:
 
     @property
     def key_prefix(self) -> str:
-        """A session's key is this and the chat's id. No choice of names makes two users' keys the same."""
-        return f"chat/{self.agent}/{(self.user.name or '').replace('%', '%25').replace('/', '%2F')}/"
+        return self.user.key_prefix(self.agent)
 
     async def open(self, chat_id: str) -> "Chat":
         """The chat, with its last run read. It has no session until its first message."""

@@ -4,14 +4,14 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from turnstream.protocol.commands.base import Command, Label, PageSize, Seq, Token, Write, command
+from turnstream.protocol.commands.base import Allow, Command, Label, PageSize, Seq, Token, Write, command
 from turnstream.protocol.limits import MAX_PAGE
 from turnstream.protocol.replies import Done, FileContent, FilePage, PieceStored, Written
 
 FilePath = Annotated[str, Meta(pattern="^/")]
 
 
-@command("write_file", Written)
+@command("write_file", Written, tokens=Allow("path data mimeType ifHash actor"))
 class WriteFile(Write, frozen=True, kw_only=True):
     """Write a file. Give its `data`, or the `upload` that `put_piece` made and the `size` of all its pieces.
 
@@ -39,7 +39,7 @@ class PutPiece(Command, frozen=True, kw_only=True):
     index: Seq = 0
 
 
-@command("read_file", FileContent, read_only=True)
+@command("read_file", FileContent, read_only=True, tokens=Allow("path seq offset length", by_default=True))
 class ReadFile(Command, frozen=True, kw_only=True):
     """A file as it is, or as it was at `seq`. To read on in the same version, give the reply's `seq`."""
 
@@ -49,7 +49,7 @@ class ReadFile(Command, frozen=True, kw_only=True):
     length: Seq | None = None
 
 
-@command("list_files", FilePage, read_only=True)
+@command("list_files", FilePage, read_only=True, tokens=Allow("prefix seq cursor limit", by_default=True))
 class ListFiles(Command, frozen=True, kw_only=True):
     """A page of the files whose paths begin with `prefix`, as they are, or as they were at `seq`."""
 
@@ -59,7 +59,7 @@ class ListFiles(Command, frozen=True, kw_only=True):
     limit: PageSize = MAX_PAGE
 
 
-@command("delete_file", Done)
+@command("delete_file", Done, tokens=Allow("path ifHash actor"))
 class DeleteFile(Write, frozen=True, kw_only=True):
     """Delete a file. With `ifHash`, it must have that hash."""
 
