@@ -19,15 +19,16 @@ from turnstream.testing import Call, Hold, Think
 
 __all__ = ["desk"]
 
-READS = {"get_state", "get_messages", "get_events", "get_commands"}
+READS = {"get_state", "get_messages", "get_events", "get_commands", "read_file", "list_files"}
 BY_DEFAULT = READS | {"prompt", "steer", "follow_up", "abort"}
 GRANTABLE = BY_DEFAULT | set(
     "clear_queue abort_retry abort_bash resume_pending compact rewind set_session_name set_thinking_level "  # noqa: SIM905
     "set_model append_entry approve close delete execute_command resolve retry schedule unschedule edit_input "
-    "run_input get_commits get_blob".split()
+    "run_input get_commits get_blob write_file delete_file".split()
 )
 PLAIN_FIELDS = set(
-    "requestId expectedSeq wait message images actor metadata streamingBehavior runId seq after limit".split()  # noqa: SIM905
+    "requestId expectedSeq wait message images actor metadata streamingBehavior runId seq after limit "  # noqa: SIM905
+    "path offset length prefix cursor".split()
 )
 NEW = {"aud": "turnstream"}
 KINDS = [
@@ -87,15 +88,18 @@ async def let_through(http, routes, token):
 async def test_each_kind_of_token_opens_exactly_its_commands_and_routes(desk, http, caplog):
     caplog.set_level(logging.CRITICAL, "a2a")  # It logs a request that is not valid as an error.
     session = await desk.start()
-    routes = await every_route(desk, session)
+    routes, files = await every_route(desk, session), f"/v1/sessions/{session.id}/files"
 
     for claims, commands in KINDS:
         expected = {f"/v1/sessions/{session.id}/{name}" for name in (*commands, "events")}
+        expected |= {files} if "list_files" in commands else set()
+        expected |= {f"{files}/default"} if claims.get("view") == "full" else set()
         assert await let_through(http, routes, signed(session, **claims)) == expected, claims
     assert await let_through(http, routes, signed(await desk.session(), allow=[*GRANTABLE], **NEW)) == set()
     assert await let_through(http, routes, SECRET) == {url for _, url in routes}
     for_front_ends = {url for _, url in routes if url.startswith("/v1/agents/")}
-    assert await let_through(http, routes, user_token("ann", ["default"])) == for_front_ends
+    not_found = {files, f"{files}/default"}  # The session is not one of the user's chats.
+    assert await let_through(http, routes, user_token("ann", ["default"])) == for_front_ends | not_found
 
 
 async def test_every_field_beyond_plain_conversation_has_to_be_allowed_by_name(desk, http):

@@ -158,6 +158,21 @@ async def wait_and_retry(api, model):
     await api.state_with(session, lambda state: state["status"] == "idle")
 
 
+@tool
+async def again(ctx: ToolContext) -> None:
+    """Have another run begin at once."""
+    await ctx.schedule("again", "Again.", after_s=0)
+
+
+def call_again(request):
+    return Call("again") if request.messages[-1].role == "user" else "Set."
+
+
+async def slow_a_chain(api, feed):
+    await api.call(await api.create(agent="restless"), "prompt", message="Go.")
+    await until(lambda: any(event["type"] == "chain_slowed" for event in feed), what="a slowed chain")
+
+
 async def fit_a_backend(api, model):
     session = await api.create(instructions="Be brief.", messages=[{"role": "user", "content": "Hi."}])
     model.add("Not data.", Call("final_result", ok=True))
@@ -201,7 +216,8 @@ async def send_what_is_too_large(api):
     return stub
 
 
-async def test_every_event_command_and_reply_of_real_services_fits_its_schema(nats_url, namespace):
+async def test_every_event_command_and_reply_of_real_services_fits_its_schema(nats_url, namespace, monkeypatch):
+    monkeypatch.setattr("turnstream.engine.waiting.pace.BURST", 0)
     model = ScriptedModel(then="An answer.", reasoning=True)
     agent = Agent(
         name="default",
@@ -218,7 +234,8 @@ async def test_every_event_command_and_reply_of_real_services_fits_its_schema(na
         compaction={"keep_recent_tokens": 1},
     )
     picky = Agent(name="picky", model=ScriptedModel(then=refuse_poison))
-    async with replica(nats_url, namespace, agent, picky) as services, caller(nats_url, namespace) as plain:
+    restless = Agent(name="restless", model=ScriptedModel(then=call_again), tools=[again])
+    async with replica(nats_url, namespace, agent, picky, restless) as services, caller(nats_url, namespace) as plain:
         api = Recorder(plain.nc, namespace)
         live, feed = await api.listen("live.>"), await api.listen("events.>")
         session = await run_with_an_approval_and_a_retry(api, model)
@@ -226,6 +243,7 @@ async def test_every_event_command_and_reply_of_real_services_fits_its_schema(na
         await lose_and_regain_a_guest(api)
         await withhold_and_restore(api)
         await wait_and_retry(api, model)
+        await slow_a_chain(api, feed)
         await fit_a_backend(api, model)
         await send_the_other_commands(api, session)
         stub = await send_what_is_too_large(api)

@@ -40,9 +40,7 @@ def type_of_upload(headers: Headers) -> str | None:
     given = headers.get("content-type", "")
     kind = given.partition(";")[0].strip().lower()
     if kind == "multipart/form-data" or "content-range" in headers:
-        raise CommandError(
-            "invalid_request", "Send the whole file as the body, with no form, as curl -T does."
-        )
+        raise CommandError("invalid_request", "Send the whole file as the body, with no form, as curl -T does.")
     return None if kind in _NO_TYPE else given
 
 

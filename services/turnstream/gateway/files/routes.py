@@ -57,13 +57,13 @@ class FileRoutes:
         return await method(request, clean_path(request.path_params["path"]))
 
     async def _get(self, request: Request, path: str) -> Response:
-        session_id, seq, token = request.path_params["id"], from_query(request, GetFile).seq, token_of(request)
+        session_id, token = request.path_params["id"], token_of(request)
         if self._secret and token and links.is_link_token(token):
-            links.check(self._secret, token, session_id, path, seq)
+            links.check(self._secret, token, session_id, path, from_query(request, GetFile).seq)
             grant = Grant(session_id)
         else:
             grant = await self._authorize(request, "read_file", path)
-        folder = RemoteFolder(self._client_for(grant)._requester, session_id, seq)
+        folder = RemoteFolder(self._client_for(grant)._requester, session_id, from_query(request, GetFile).seq)
         with self._open_requests.room_for_file(0):
             file = await folder.get(path)
         if headers.fails_if_match(request.headers, file):
