@@ -8,8 +8,10 @@ from tests.store import raw
 from tests.store.rig import Rig, call, repeat, rigged
 from tests.support.waiting import until
 from turnstream import Agent, Defer
+from turnstream.api.upkeep.sweep import Sweep
 from turnstream.engine.run import work
 from turnstream.engine.waiting import children
+from turnstream.store.lifecycle import delete
 from turnstream.store.lifecycle.rebuild import rebuild_catalog
 from turnstream.store.tables.catalog import SweepMark
 from turnstream.store.tables.reminders import Reminder
@@ -148,6 +150,15 @@ async def test_a_deadline_that_the_first_release_stored_as_a_mark_becomes_a_remi
     await rig.ended_once(session, "expired")
     await rig.archive(session)
     assert not await marks.get(session)
+
+
+async def test_the_mark_of_a_delete_that_has_no_tombstone_yet_is_not_taken_for_a_deadline(rig):
+    session = await rig.session()
+    await delete.mark(rig.store, session, at_ms=1)
+
+    await Sweep(rig.store, HOUR_S).once()
+
+    assert (await rig.store.catalog.marks.get(session)).value.at_ms == 1
 
 
 async def test_a_timer_that_fell_due_while_it_lay_in_the_backup_fires_at_once(rig, spare):

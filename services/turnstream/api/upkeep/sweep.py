@@ -26,7 +26,7 @@ from turnstream.store.log.chain import head_seq
 from turnstream.store.log.errors import Deleted
 from turnstream.store.names import Generation
 from turnstream.store.tables import segments
-from turnstream.store.tables.catalog import NOWHERE, LogLocation, SweepMark, Versioned
+from turnstream.store.tables.catalog import DELETED, NOWHERE, LogLocation, SweepMark, Versioned
 
 logger = logging.getLogger(__name__)
 
@@ -214,7 +214,9 @@ class Sweep:
                     await store.catalog.marks.remove(mark)
             elif mark.value.commit < entry.value.base:
                 await store.catalog.marks.remove(mark)
-            else:  # The mark is a deadline. The reminder comes first, so that a crash between the two loses nothing.
+            elif mark.value.commit == DELETED:
+                return  # The delete is under way, and has yet to write its tombstone.
+            elif mark.value.is_deadline:  # The reminder comes first, so that a crash loses nothing.
                 await store.queues.add(session_id, work.Due("wait", at_ms=mark.value.at_ms))
                 await store.catalog.marks.swap(session_id, replace(mark.value, at_ms=0), mark.revision)
         del self._marks[session_id]
