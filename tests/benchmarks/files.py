@@ -1,4 +1,7 @@
-"""A run beside 10,000 files, and what a file of 100 MB costs in memory, in others' time and on the disk."""
+"""A run beside 10,000 files, and what a file of 100 MB costs in memory, in others' time and on the disk.
+
+Also what an upload adds to each later turn.
+"""
 
 import asyncio
 import io
@@ -8,9 +11,10 @@ from statistics import median
 import turnstream
 from tests.benchmarks.rig import model_process, rig
 from tests.benchmarks.speed import timed_run
+from turnstream.engine.prompt.tokens import tokens_in
 from turnstream.protocol.wire import split
 
-FILES, LARGE_BYTES = 10_000, 100_000_000
+FILES, LARGE_BYTES, UPLOAD_BYTES = 10_000, 100_000_000, 5_000_000
 
 
 async def many_files(system, client, rounds):
@@ -51,8 +55,25 @@ async def large_file(system, client):
     print(f"the same bytes again add {(disk_bytes() - once) / LARGE_BYTES:.2f} times the file")
 
 
+async def turn_after_upload(client):
+    async def request_tokens(*files):
+        session = await client.create_session()
+        await session.run(turnstream.Input("Here are the sales.", files=files))
+        await session.run("What do you see?")
+        answer = [event for event in await session.events() if event.type == "message_end"][-1]
+        return tokens_in(await session.get_request(answer.seq))
+
+    row = "2026-03-01,Lisbon,99\n"
+    without = await request_tokens()
+    more = await request_tokens(turnstream.File.of("sales.csv", row * (UPLOAD_BYTES // len(row)))) - without
+    print(f"a turn after an upload of 5 MB: about {more} tokens more than the {without} without it")
+
+
 async def main(rounds):
     with model_process("--no-record") as model_url:
         async with rig(model_url, more="workspace = true") as system, turnstream.connect(system.server.url) as client:
             await large_file(system, client)
             await many_files(system, client, rounds)
+        recording = "workspace = true\nrecord_requests = true"
+        async with rig(model_url, more=recording) as system, turnstream.connect(system.server.url) as client:
+            await turn_after_upload(client)

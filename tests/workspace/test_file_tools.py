@@ -7,6 +7,7 @@ from base64 import b64decode
 import pytest
 from PIL import Image
 
+from tests.support.office import docx, xlsx
 from tests.workspace.conftest import contents
 from turnstream import AskApproval, Hooks, ToolContext
 from turnstream.agents.files.searching import _matches, _pattern
@@ -217,6 +218,23 @@ async def test_text_in_any_encoding_is_read(office, encoding):
     await session.files.write("/a.csv", text.replace("\n", "\r\n").encode(encoding))
 
     assert (await told(office, session, "read_file", path="/a.csv")).content[0].text == text
+
+
+async def test_office_files_and_pdfs_are_searched_and_read_as_text(office):
+    pdf = (
+        "%PDF-1.4\n1 0 obj<</Type/Catalog/Pages 2 0 R>>endobj 2 0 obj<</Type/Pages/Kids[3 0 R]/Count 1>>endobj\n"
+        "3 0 obj<</Type/Page/Parent 2 0 R/MediaBox[0 0 200 200]/Contents 4 0 R"
+        "/Resources<</Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>>>endobj\n"
+        "4 0 obj<</Length 41>>stream\nBT /F 12 Tf 9 99 Td (Rent was paid.) Tj ET\nendstream endobj\ntrailer<</Root 1 0 R>>"
+    )
+    session = await office.open()
+    for name, data in {"a.docx": docx("Rent is due."), "b.xlsx": xlsx(Costs=[["Rent", 1200.5]]), "c.pdf": pdf}.items():
+        await session.files.write(f"/in/{name}", data)
+
+    found = await told(office, session, "search_files", text="rent", path="/in")
+
+    assert re.findall(r"offset \d+: (.*)", found.text) == ["Rent is due.", "Rent,1200.5", "Rent was paid."]
+    assert (await told(office, session, "read_file", path="/in/c.pdf")).text == "[Page 1 of 1]\nRent was paid.\n"
 
 
 async def test_a_picture_is_made_to_fit_and_a_scan_comes_a_few_pages_at_a_time(office):

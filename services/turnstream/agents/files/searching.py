@@ -57,11 +57,11 @@ async def search_files(access: FileAccess, text: str, path: str = "/", offset: i
                 break
     shown = access.fitting(lines[:MAX_MATCHES])
     found: list[Content] = [TextContent(text="\n".join(shown) or f"No {'more matches' if offset else 'match'}.")]
-    if any(is_within(line, UPLOADS) for line in shown):
-        found = await access.screen(found)
     if unread:
         names = ", ".join(path[:100] for path in unread[:_MAX_NAMED]) + (", …" if unread[_MAX_NAMED:] else "")
-        notes.append(f"Not all of these could be searched as text, and reading them tells why: {names}")
+        found.append(TextContent(text=f"\n[Only the text of these was searched, and it may not be all: {names}]"))
+    if any(is_within(line, UPLOADS) for line in shown + unread):
+        found = await access.screen(found)
     if len(shown) < len(lines):
         notes.append(f"More matches follow. To go on, call search_files with offset={offset + len(shown)}")
     return [*found, *(TextContent(text=f"\n[{note}]") for note in notes)]
