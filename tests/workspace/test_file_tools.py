@@ -225,10 +225,15 @@ async def test_office_files_and_pdfs_are_searched_and_read_as_text(office):
         "%PDF-1.4\n1 0 obj<</Type/Catalog/Pages 2 0 R>>endobj 2 0 obj<</Type/Pages/Kids[3 0 R]/Count 1>>endobj\n"
         "3 0 obj<</Type/Page/Parent 2 0 R/MediaBox[0 0 200 200]/Contents 4 0 R"
         "/Resources<</Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>>>endobj\n"
-        "4 0 obj<</Length 41>>stream\nBT /F 12 Tf 9 99 Td (Rent was paid.) Tj ET\nendstream endobj\ntrailer<</Root 1 0 R>>"
+        "4 0 obj<</Length 41>>stream\nBT /F 12 Tf 9 99 Td (Rent was paid.) Tj ET\nendstream endobj\n"
+        "trailer<</Root 1 0 R>>"
     )
     session = await office.open()
-    for name, data in {"a.docx": docx("Rent is due."), "b.xlsx": xlsx(Costs=[["Rent", 1200.5]]), "c.pdf": pdf}.items():
+    for name, data in {
+        "a.docx": docx("Rent is due."),
+        "b.xlsx": xlsx(Costs={"A1": "Rent", "B1": 1200.5}),
+        "c.pdf": pdf,
+    }.items():
         await session.files.write(f"/in/{name}", data)
 
     found = await told(office, session, "search_files", text="rent", path="/in")
