@@ -30,7 +30,7 @@ def agent(name):
 async def api(nats_url, namespace, monkeypatch, tmp_path):
     """All services run, and host the agent `new`."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("turnstream.api.commands.retirement.RECHECK_MS", 0)
+    monkeypatch.setattr("turnstream.store.tables.guards.RECHECK_MS", 0)
     async with replica(nats_url, namespace, agent("new")), caller(nats_url, namespace) as api:
         yield api
 

@@ -18,26 +18,28 @@ from turnstream.providers import Draft, Model, ModelError, ModelRequest, Provide
 from turnstream.providers.errors import NotAdmitted
 from turnstream.scheduling.claims import LaneClaim
 from turnstream.store import Store
+from turnstream.store.tables.guards import Guard
 
 
 async def summarise(claim: LaneClaim, agent: Agent, choices: ModelChoices, providers: Providers, store: Store) -> None:
     state = claim.log.state
-    binding = RunBinding(agent, choices)
+    binding, guard = RunBinding(agent, choices), await store.guards.of(state, as_worker=True)
     try:
         instructions = await binding.summary_instructions(state)
     except (Blocked, FunctionFailed) as failure:
-        await claim.commit(partial(summaries.refuse, error=str(failure), usage=Usage(), code="blocked"))
+        error = await guard.error(str(failure))
+        await claim.commit(partial(summaries.refuse, error=error, usage=Usage(), code="blocked"))
         return
     try:
         own = await binding.choose_model(state)
     except FunctionFailed as failure:
         own = RunModels(replace(binding.models(state).policy, fault=str(failure)), [])
     async with ProviderDoor(claim, own.policy, store, providers) as door:
-        await _summarise(claim, own.policy, choices.for_summary(state) or own, door, instructions)
+        await _summarise(claim, own.policy, choices.for_summary(state) or own, door, instructions, guard)
 
 
 async def _summarise(
-    claim: LaneClaim, policy: Policy, writers: RunModels, door: ProviderDoor, instructions: str
+    claim: LaneClaim, policy: Policy, writers: RunModels, door: ProviderDoor, instructions: str, guard: Guard
 ) -> None:
     writer_policy, models = writers
     if not (job := await claim.commit(lambda step: summaries.begin(step, policy))):
@@ -54,7 +56,7 @@ async def _summarise(
     except NotAdmitted as refusal:
         await claim.commit(partial(summaries.refuse, error=refusal.message, usage=door.usage()))
     except (ModelError, transcript.Unusable) as error:
-        message = str(error)
+        message = await guard.error(str(error))
         kind, retry_after_ms = (error.kind, error.retry_after_ms) if isinstance(error, ModelError) else (None, None)
         await claim.commit(lambda step: summaries.fail(step, policy, job, message, door.usage(), kind, retry_after_ms))
     else:

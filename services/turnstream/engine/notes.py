@@ -118,6 +118,12 @@ class EntryCounted(Note, frozen=True, kw_only=True, tag="_entry"):
     tool_call_id: str
 
 
+class Guarded(Note, frozen=True, kw_only=True, tag="_guarded"):
+    """The session has met an agent with `before_log` or `post_answer`. A process that knows neither must leave it."""
+
+    since_format: ClassVar[int] = 3
+
+
 class HookDue(Note, frozen=True, kw_only=True, tag="_hook_due"):
     hook: Hook
     agent: str
@@ -389,6 +395,7 @@ AnyNote = (
     | RefusedDropped
     | CallBegun
     | EntryCounted
+    | Guarded
     | HookDue
     | HookFired
     | CompactionInstructed

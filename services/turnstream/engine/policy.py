@@ -10,6 +10,8 @@ from turnstream.engine.state import State
 from turnstream.protocol.messages import QueueMode, ThinkingLevel, Usage
 
 DEFAULT_RESERVE_TOKENS = 16_384
+GUARDS = frozenset({"before_log", "post_answer"})
+"""The hooks that every process has to heed, and not only the agent's own workers."""
 
 _Model = TypeVar("_Model")
 

@@ -10,6 +10,7 @@ MAX_FILES = 20
 MAX_FILES_BYTES = 15_000_000
 MAX_UPLOADS_BYTES = 23_000_000  # An input's files, if they go to a workspace. In base64 they still fit a request.
 MAX_FILE_BYTES = 250_000_000
+MAX_GUARDED_FILE_BYTES = 32_000_000  # A text or a document, which `before_log` is shown whole.
 MAX_READ_BYTES = 24_000_000
 MAX_WORKSPACE_BYTES = 2_000_000_000
 MAX_WORKSPACE_FILES = 20_000

@@ -80,6 +80,15 @@ class Names(Subjects):
         """Where changes of the tenants' line are announced."""
         return f"{self.namespace}.workers"
 
+    @property
+    def guard_news(self) -> str:
+        """Where a worker says that it has registered an agent, whose guards may have changed."""
+        return f"{self.namespace}.guards"
+
+    def guard(self, agent: str, hook: str) -> str:
+        """Where those of an agent's workers answer that have this hook."""
+        return f"{self.namespace}.guard.{agent}.{hook}"
+
     def worker(self, worker_id: str) -> str:
         return f"{self.namespace}.worker.{worker_id}"
 

@@ -23,6 +23,7 @@ from turnstream.store.log.logs import Logs
 from turnstream.store.log.restores import RestoreWatch
 from turnstream.store.log.session_log import LogHooks, SessionLog
 from turnstream.store.names import Names
+from turnstream.store.tables.guards import Guards
 from turnstream.store.tables.notices import AT_REST_S, Notices
 from turnstream.store.tables.queues import Queues
 from turnstream.store.tables.replicas import settle_replicas
@@ -50,6 +51,7 @@ class Store(Tables):
         super().__init__(streams, names)
         self.clock = clock
         self.tenants = Tenants(streams, names, self.spend, self.file_bytes, tenant_limits)
+        self.guards = Guards(self.bus, names, self.catalog, clock)
         self.room = Room(Capacity(streams, names.namespace), self.background)
         self.queues = Queues(self.streams, names, self.reminders, clock)
         hooks = LogHooks(
@@ -92,6 +94,7 @@ class Store(Tables):
         )
         await bus.open()
         await store._restores.open()
+        await store.guards.open()
         try:
             await store._prepare(replicas)
         except BaseException:
@@ -121,6 +124,7 @@ class Store(Tables):
         for task in self._tasks:
             task.cancel()
         await self._restores.close()
+        await self.guards.close()
         await self.bus.close()
 
     async def flush(self) -> None:

@@ -21,9 +21,9 @@ from turnstream.secrecy import SECRETS
 from turnstream.turns.prepare import PreparedCall
 
 
-async def ask_model(claim: LaneClaim, call: PreparedCall, door: ProviderDoor) -> Answer:
-    """Whatever came of the call, even if it was refused, stopped or failed."""
-    cache, draft = claim.log.request_cache, _watched_draft(claim)
+async def ask_model(claim: LaneClaim, call: PreparedCall, door: ProviderDoor, *, watched: bool) -> Answer:
+    """Whatever came of the call, even if it was refused, stopped or failed. Only a `watched` answer has deltas."""
+    cache, draft = claim.log.request_cache, _watched_draft(claim) if watched else Draft()
     failure = None
     bodies: dict[int, bytes] = {}  # The last that each model was sent.
 

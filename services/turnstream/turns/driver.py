@@ -10,12 +10,19 @@ from turnstream.agents.hosting.binding import FunctionFailed, RunBinding
 from turnstream.agents.hosting.screening import Blocked
 from turnstream.agents.tools.callers_output import reader_for
 from turnstream.engine import loop
+from turnstream.engine.commands import lifecycle
+from turnstream.engine.fold import run_of
 from turnstream.engine.loop import Action
+from turnstream.engine.policy import GUARDS
 from turnstream.engine.run import answers, inputs
+from turnstream.engine.run.answers import Answer
 from turnstream.engine.step import Step
+from turnstream.protocol.errors import CommandError
 from turnstream.protocol.messages import ToolCall, UserMessage
 from turnstream.provider_door import ProviderDoor
 from turnstream.scheduling.claims import LaneClaim
+from turnstream.store.tables.guards import Guard
+from turnstream.turns import checking
 from turnstream.turns.answering import ask_model
 from turnstream.turns.batch import run_batch
 from turnstream.turns.prepare import PreparedCall, prepare, tools_for
@@ -34,14 +41,18 @@ class Driver:
             try:
                 action = await self._act(action)
             except FunctionFailed as failure:
-                action = await self._advance(partial(loop.fail_run, error=str(failure)))
+                error = await (await self._guard()).error(str(failure))
+                action = await self._advance(partial(loop.fail_run, error=error))
             except Blocked as blocked:
-                action = await self._advance(partial(loop.fail_run, error=str(blocked), code="blocked"))
+                error = await (await self._guard()).error(str(blocked))
+                action = await self._advance(partial(loop.fail_run, error=error, code="blocked"))
 
     async def _advance(self, take_in: Callable[[Step], None] | None = None) -> Action | None:
         """One commit: a result, and all that follows from it."""
 
         def decide(step: Step) -> Action | None:
+            if GUARDS & self._runtime.hosted.hooks.names:  # No command has marked a session that a timer wakes.
+                lifecycle.mark_guarded(step)
             if take_in:
                 take_in(step)
             return loop.advance(
@@ -80,8 +91,11 @@ class Driver:
 
     async def _answer(self, call: PreparedCall) -> Action | None:
         claim, runtime = self._claim, self._runtime
+        guard = await self._guard()
         async with ProviderDoor(claim, call.policy, runtime.store, runtime.providers) as door:
-            answer = await ask_model(claim, call, door)
+            answer = await ask_model(claim, call, door, watched=not guard.agents_with("post_answer"))
+            if guard:
+                answer = await self._checked(answer, call, guard)
             tools, has_calls = call.tools, any(isinstance(block, ToolCall) for block in answer.content)
             checked = await claim.unless_stopped(tools.check_calls(answer)) if has_calls else None
             check = checked or (lambda *_: None)  # There are no calls, or the run has been stopped.
@@ -90,4 +104,20 @@ class Driver:
 
     async def _screen(self, action: loop.Screen) -> UserMessage | Block:
         screen = await self._binding.screen(self._claim.log.state)
-        return await screen.input(action.message, action.call)
+        verdict, guard = await screen.input(action.message, action.call), await self._guard()
+        if isinstance(verdict, Block):
+            return Block(await guard.error(verdict.reason))
+        try:  # A hook may have added something that it looked up.
+            return await guard.value(verdict, "input", besides=action.message)
+        except CommandError:
+            return Block("What the user_prompt_submit hook gave did not pass the before_log hook.")
+
+    async def _checked(self, answer: Answer, call: PreparedCall, guard: Guard) -> Answer:
+        state = self._claim.log.state
+        ctx, opened = HookContext._of(state, call.tools.deps), run_of(state).answer
+        assert opened
+        passed = await self._claim.unless_stopped(checking.checked(answer, opened, guard, self._runtime.hosted, ctx))
+        return passed or checking.unchecked(answer, guard)
+
+    async def _guard(self) -> Guard:
+        return await self._runtime.store.guards.of(self._claim.log.state, as_worker=True)

@@ -32,6 +32,7 @@ from turnstream.protocol.messages import ToolCall, ToolResult
 from turnstream.protocol.tools import Defer, ToolReply, ToolRequest
 from turnstream.protocol.wire import JsonObject, clip, encode, valid_text
 from turnstream.scheduling.claims import LaneClaim
+from turnstream.store.tables.guards import Guard
 from turnstream.telemetry import spans
 from turnstream.turns.prepare import OfferedTools
 from turnstream.turns.runtime import AgentRuntime
@@ -41,6 +42,8 @@ T = TypeVar("T")
 
 TakeIn = Callable[[Step], None]
 """Puts an outcome into a step."""
+
+_WITHHELD = "The result was withheld, since it did not pass the before_log hook. The tool may have run."
 
 
 class Execution(ClaimedContext):
@@ -109,7 +112,10 @@ class Execution(ClaimedContext):
         if stage == "result":
             assert call.resolution
             self._ran_with = call.args if call.ended_wait_id else None
-            return self._ending(await self._screen.resolution(self._shown(call.args), call.resolution), began_at)
+            reply = await self._screen.resolution(self._shown(call.args), call.resolution)
+            # The words of a denial are put into a sentence of ours, and have passed already.
+            is_ours = call.resolution.source == "denial" and "user_prompt_submit" not in self._hooks.names
+            return self._ending(reply if is_ours else await self._as_stored(reply, call.resolution), began_at)
         if stage == "wait":
             return lambda step: waits.start(step, call.id, "result", call.args, Defer(), self._policy)
         args, outcome = await self._execute()
@@ -160,8 +166,34 @@ class Execution(ClaimedContext):
         return end
 
     async def _execute(self) -> tuple[JsonObject, ToolReply | approvals.Request]:
+        """The arguments and the outcome, as they may be logged."""
+        args, outcome = await self._attempt()
+        if not (guard := await self._guard()).before_log:
+            return args, outcome
+        try:  # `pre_tool_use` may have put in something that it looked up, which only the tool is to get.
+            args = await guard.value(args, "input", besides=self._call.args)
+        except CommandError:
+            self._ran_with = None
+            return self._call.args, error_reply(_WITHHELD)
+        self._ran_with = None if self._ran_with is None else args
+        if isinstance(outcome, ToolReply):
+            return args, await self._as_stored(outcome)
+        return args, outcome._replace(reason=outcome.reason and await guard.error(outcome.reason))
+
+    async def _guard(self) -> Guard:
+        return await self._runtime.store.guards.of(self._claim.log.state, as_worker=True)
+
+    async def _as_stored(self, reply: ToolReply, besides: object = None) -> ToolReply:
+        try:
+            return await (await self._guard()).value(reply, "error" if reply.is_error else "result", besides)
+        except CommandError:
+            return error_reply(_WITHHELD)
+
+    async def _attempt(self) -> tuple[JsonObject, ToolReply | approvals.Request]:
         call, tool = self._call, self._tools.by_name.get(self._call.name)
         args, verdict = await self._before_hooks()
+        if isinstance(verdict, ToolReply):
+            return args, await self._screen.result(self._shown(args), verdict)
         fault = await self._tools.check(call.name, args)
         if obstacle := attempts.admit(call, args, verdict, tool.spec if tool else None, lambda *_: fault):
             return args, error_reply(obstacle) if isinstance(obstacle, str) else obstacle
@@ -183,7 +215,7 @@ class Execution(ClaimedContext):
             raise self._unconfirmed
         return args, reply if reply.defer else await self._screen.result(self._shown(args), reply)
 
-    async def _before_hooks(self) -> tuple[JsonObject, str | approvals.Request | None]:
+    async def _before_hooks(self) -> tuple[JsonObject, str | approvals.Request | ToolReply | None]:
         args, stage = self._call.args, attempts.stage_of(self._call)
         if stage == "checks":
             return args, None
@@ -195,6 +227,8 @@ class Execution(ClaimedContext):
         args, verdict = await self._hooks.pre_tool_use(self._hook_context, self._shown(args))
         if isinstance(verdict, Block):
             return args, verdict.reason
+        if isinstance(verdict, ToolReply):
+            return args, verdict
         return args, approvals.Request(verdict.reason, verdict.timeout_s) if verdict else None
 
     def _shown(self, args: JsonObject) -> ToolCall:
@@ -222,6 +256,10 @@ class Execution(ClaimedContext):
 
     async def progress(self, update: str | ToolResult) -> None:
         call, log = self._call, self._claim.log
+        try:
+            shown = await (await self._guard()).value(as_reply(update).result, "result")
+        except CommandError:
+            return  # Watchers may miss any update.
         event = ev.ToolExecutionUpdate(
             session_id=self.session_id,
             time=log.clock(),
@@ -230,7 +268,7 @@ class Execution(ClaimedContext):
             tool_call_id=call.id,
             tool_name=call.name,
             args=call.args,
-            partial_result=as_reply(update).result,
+            partial_result=shown,
             parent_tool_call_id=call.parent,
         )
         if len(encode(event)) > (max_bytes := self._runtime.store.bus.max_bytes):
@@ -241,7 +279,7 @@ class Execution(ClaimedContext):
         await asyncio.sleep(0)  # A tool that reports in a tight loop must still let its reports out.
 
     async def call(self, name: str, /, **args: Any) -> ToolReply:
-        name, args = valid_text(name), plain_json(args)
+        name, args = valid_text(name), await (await self._guard()).value(plain_json(args), "input", self._call.args)
         async with self._nesting:
             call = await self._commit(lambda step: calls.start_nested(step, self._call.id, name, args, self._nested))
             if isinstance(call, str):
@@ -275,6 +313,7 @@ class Execution(ClaimedContext):
     async def append_entry(self, custom_type: str, data: Any) -> None:
         checked = msgspec.convert(plain_json({"customType": custom_type, "data": data}), AppendEntry)
         validate(checked)
+        checked = await (await self._guard()).value(checked, "result")
         entry = ev.CustomEntry(custom_type=checked.custom_type, data=checked.data)
         position, self._entries = self._entries, self._entries + 1
         await self._commit(lambda step: calls.append_entry(step, self._call.id, position, entry))
@@ -282,7 +321,7 @@ class Execution(ClaimedContext):
     async def _send_command(self, command: Schedule | Unschedule) -> JsonObject:
         # With this id, a tool that runs again after a crash does not set a timer again that has fired meanwhile.
         self._commands += 1
-        fields = plain_json(msgspec.to_builtins(command))
+        fields = plain_json(msgspec.to_builtins(await (await self._guard()).value(command, "input")))
         fields["requestId"] = f"{self.wait_id}.{self._commands}.{fingerprint(fields)}"
         try:
             validate(checked := msgspec.convert(fields, type(command)))

@@ -6,10 +6,11 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
-from turnstream.agents import Config, host
+from turnstream.agents import Agent, Config, HookRunner, host
 from turnstream.agents.definition.policy import info_of
 from turnstream.bus.streams import StoreFull
 from turnstream.chores import chore
+from turnstream.engine.policy import GUARDS
 from turnstream.pools import Holder, on_behalf_of
 from turnstream.protocol.errors import CommandError
 from turnstream.providers import Providers
@@ -22,6 +23,7 @@ from turnstream.store import Store
 from turnstream.store.tables.queues import Item
 from turnstream.telemetry import spans
 from turnstream.turns.driver import Driver
+from turnstream.turns.guard_service import check_no_older_process, serve_guards
 from turnstream.turns.runtime import AgentRuntime
 from turnstream.turns.shell import run_shell
 from turnstream.turns.slash import serve_slash_commands
@@ -40,12 +42,15 @@ async def serve_turns(
         consumers: list[Consumer | FairTurns] = []
         handlers: dict[str, Handler] = {}
         slots, epoch = Slots(config.workers.max_runs), store.bus.continuity.epoch
+        if guarded := [name for name, agent in config.agents.items() if GUARDS & HookRunner.of(agent.hooks).names]:
+            await check_no_older_process(store, guarded)
         try:
             for agent in config.agents.values():
                 hosted = await stack.enter_async_context(host(agent, store.bus.nc, store.names))
                 await stack.enter_async_context(serve_slash_commands(store, hosted))
+                await stack.enter_async_context(serve_guards(store, hosted))
                 try:
-                    await store.catalog.agents.keep(agent.name, info_of(config, agent))
+                    await _register(store, config, agent)
                 except StoreFull as full:  # The process must start, so that sessions can be read and deleted.
                     logger.warning("The agent %s will be registered later. %s", agent.name, full)
                     epoch = _NEVER_REGISTERED
@@ -61,6 +66,11 @@ async def serve_turns(
             await asyncio.gather(*(consumer.stop(config.workers.drain_s) for consumer in consumers))
 
 
+async def _register(store: Store, config: Config, agent: Agent) -> None:
+    await store.catalog.agents.keep(agent.name, info_of(config, agent))
+    store.guards.announce()
+
+
 async def _keep_registered(store: Store, config: Config, epoch: int) -> None:
     """A registry that was restored, or full, may lack an agent that this process hosts, or have its older settings."""
     continuity = store.bus.continuity
@@ -69,7 +79,7 @@ async def _keep_registered(store: Store, config: Config, epoch: int) -> None:
         if (now := continuity.epoch) != epoch:
             with suppress(CommandError):  # The store is not back yet, or is still full.
                 for agent in config.agents.values():
-                    await store.catalog.agents.keep(agent.name, info_of(config, agent))
+                    await _register(store, config, agent)
                 epoch = now
 
 
@@ -78,7 +88,8 @@ def _handler(runtime: AgentRuntime, claims: Claims) -> Handler:
 
     async def perform(claim: LaneClaim) -> None:
         if claim.lane == "shell":
-            await run_shell(claim, agent, runtime.config.secret_variables)
+            guard = await store.guards.of(claim.log.state, as_worker=True)
+            await run_shell(claim, agent, runtime.config.secret_variables, guard)
         else:
             state = claim.log.state
             with spans.invoking_agent(state), on_behalf_of(Holder.of(state.tenant, "session", state.session_id)):

@@ -9,8 +9,10 @@ from contextlib import suppress
 
 from turnstream.agents import Agent
 from turnstream.engine.run import shell
+from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import BashExecutionUpdate, BashStarted
 from turnstream.scheduling.claims import LaneClaim
+from turnstream.store.tables.guards import Guard
 
 KEPT_CHARS = 64_000
 """The end of the output, which is what is logged."""
@@ -19,10 +21,11 @@ _READ_BYTES = 8_192
 _LAST_OUTPUT_S = 0.5
 
 
-async def run_shell(claim: LaneClaim, agent: Agent, secret_variables: frozenset[str]) -> None:
+async def run_shell(claim: LaneClaim, agent: Agent, secret_variables: frozenset[str], guard: Guard) -> None:
     running = await claim.commit(lambda step: step.state.shell)
     assert running
-    output = _Output(claim, running.started)
+    # A text may span two reads, so `before_log` can judge only the whole output.
+    output = _Output(claim, running.started, streamed=not guard.before_log)
     exit_code = None
     try:
         if not agent.shell:
@@ -35,18 +38,22 @@ async def run_shell(claim: LaneClaim, agent: Agent, secret_variables: frozenset[
         output.add(f"[Not run: {error}.]")
 
     cancelled, truncated = exit_code is None, output.chars > KEPT_CHARS
-    await claim.commit(
-        lambda step: shell.finish(step, output.text, exit_code, cancelled=cancelled, truncated=truncated)
-    )
+    text = output.text
+    if guard.before_log:
+        try:  # The rest of a line that was cut would not be known for what it is.
+            text = await guard.value(text.partition("\n")[2] if truncated and "\n" in text[:-1] else text, "result")
+        except CommandError:
+            text = "[The output was withheld, since it did not pass the before_log hook.]"
+    await claim.commit(lambda step: shell.finish(step, text, exit_code, cancelled=cancelled, truncated=truncated))
 
 
 class _Output:
-    def __init__(self, claim: LaneClaim, started: BashStarted) -> None:
-        self._log, self._started = claim.log, started
+    def __init__(self, claim: LaneClaim, started: BashStarted, *, streamed: bool) -> None:
+        self._log, self._started, self._streamed = claim.log, started, streamed
         self.text, self.chars = "", 0
 
     def add(self, delta: str) -> None:
-        if delta and self.chars < STREAMED_CHARS:
+        if delta and self._streamed and self.chars < STREAMED_CHARS:
             log = self._log
             log.announce_live(
                 BashExecutionUpdate(

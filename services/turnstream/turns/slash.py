@@ -41,7 +41,7 @@ async def serve_slash_commands(store: Store, hosted: HostedAgent) -> AsyncIterat
             question.name, question.args, question.session_id, question.metadata, question.tenant
         )
         if len(data := encode(reply := CommandOutput(output=output))) > bus.max_bytes - ANSWER_ROOM_BYTES:
-            return await transfers.offer(question.session_id, data)
+            return await transfers.offer(question.session_id, data, sealed="before_log" in hosted.hooks.names)
         return reply
 
     async def answer(message: Msg) -> None:

@@ -3,6 +3,7 @@
 import copy
 import functools
 import logging
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar, get_args
@@ -16,10 +17,12 @@ from turnstream.agents.calling.deps import with_deps
 from turnstream.agents.calling.threads import RunInThread, accepts, call
 from turnstream.agents.documents.attachments import read_files
 from turnstream.agents.tools.results import as_reply, error_reply, plain_json
+from turnstream.engine import texts
+from turnstream.engine.policy import GUARDS
 from turnstream.engine.validation import validate_files
-from turnstream.protocol.errors import CommandError
+from turnstream.protocol.errors import CommandError, ErrorCode
 from turnstream.protocol.events import Outcome
-from turnstream.protocol.messages import Content, File, TextContent, ToolCall, UserMessage
+from turnstream.protocol.messages import AssistantMessage, Content, File, TextContent, ToolCall, UserMessage
 from turnstream.protocol.tools import DepsT, GuestGone, ToolReply
 from turnstream.protocol.wire import JsonObject, valid_text
 from turnstream.settings import Seconds, Settings
@@ -28,13 +31,17 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 AdvisoryHook = Literal["session_start", "run_end", "session_end"]
-Source = Literal["message", "answer", "client_result", "denial", "arguments", "tools", "compaction", "file"]
+Source = (
+    Literal["message", "answer", "client_result", "denial", "arguments", "tools", "compaction", "file"] | texts.Source
+)
 
 _PARAMETERS = {
     "session_start": ["ctx"],
     "user_prompt_submit": ["ctx", "message"],
     "pre_tool_use": ["ctx", "call"],
     "post_tool_use": ["ctx", "call", "reply"],
+    "before_log": ["ctx", "text"],
+    "post_answer": ["ctx", "message"],
     "run_end": ["ctx", "outcome"],
     "session_end": ["ctx"],
 }
@@ -42,14 +49,14 @@ _PARAMETERS = {
 
 @dataclass(frozen=True)
 class HookContext(SessionContext[DepsT]):
-    """Where a hook fires. `source` tells `user_prompt_submit` what kind of text it is shown."""
+    """Where a hook fires. `source` tells `user_prompt_submit` and `before_log` what kind of text they are shown."""
 
     source: Source = "message"
 
 
 @dataclass(frozen=True)
 class Block:
-    """A hook's refusal of a prompt, a call or a result."""
+    """A hook's refusal of a prompt, a call, a result or an answer."""
 
     reason: str
 
@@ -71,21 +78,28 @@ class AskApproval:
             object.__setattr__(self, "reason", valid_text(str(self.reason)))
 
 
+CallVerdict = Block | AskApproval | ToolReply | None
+
+
 class Hooks(Settings):
     """Sync or async functions. Returning None changes nothing.
 
     - `user_prompt_submit(ctx, message)` may return new text, a `UserMessage` or `Block`.
-    - `pre_tool_use(ctx, call)` may return new arguments, `Block` or `AskApproval`.
+    - `pre_tool_use(ctx, call)` may return new arguments, `Block`, `AskApproval`, or a `ToolReply` in the tool's place.
     - `post_tool_use(ctx, call, reply)` may return whatever a tool may, or `Block`.
+    - `before_log(ctx, text)` may return the text to store in its place, or `Block`.
+    - `post_answer(ctx, message)` may return new text or `Block`.
     - `session_start(ctx)`, `run_end(ctx, outcome)` and `session_end(ctx)` are advisory.
 
-    One of the first three that raises, or takes longer than `timeout_s`, blocks.
+    One of the first five that raises, or takes longer than `timeout_s`, blocks.
     """
 
     session_start: Callable[[HookContext], Any] | None = None
     user_prompt_submit: Callable[[HookContext, UserMessage], Any] | None = None
     pre_tool_use: Callable[[HookContext, ToolCall], Any] | None = None
     post_tool_use: Callable[[HookContext, ToolCall, ToolReply], Any] | None = None
+    before_log: Callable[[HookContext, str], Any] | None = None
+    post_answer: Callable[[HookContext, AssistantMessage], Any] | None = None
     run_end: Callable[[HookContext, Outcome], Any] | None = None
     session_end: Callable[[HookContext], Any] | None = None
     timeout_s: Seconds = 30
@@ -126,12 +140,12 @@ class HookRunner:
                 return Block(f"The user_prompt_submit hook gave a file that cannot be used. {error.message}")
         return message
 
-    async def pre_tool_use(self, ctx: HookContext, call: ToolCall) -> tuple[JsonObject, Block | AskApproval | None]:
+    async def pre_tool_use(self, ctx: HookContext, call: ToolCall) -> tuple[JsonObject, CallVerdict]:
         args, asked = call.arguments, None
         for hooks in self._defining("pre_tool_use"):
             shown = msgspec.structs.replace(call, arguments=copy.deepcopy(args))
             verdict = await _run(hooks, "pre_tool_use", ctx, shown, read=functools.partial(_read_call, shown))
-            if isinstance(verdict, Block):
+            if isinstance(verdict, Block | ToolReply):
                 return args, verdict
             args, asked = verdict[0], asked or verdict[1]
         return args, asked
@@ -144,6 +158,27 @@ class HookRunner:
                 return error_reply(f"The tool ran, but its result was withheld: {verdict.reason}")
             reply = verdict
         return reply
+
+    async def before_log(self, ctx: HookContext, text: str) -> str:
+        """Raises CommandError. Its message is for whoever sent the text, and is not to be stored."""
+        for hooks in self._defining("before_log"):
+            verdict = await _run(hooks, "before_log", ctx, text, read=_read_text)
+            if isinstance(verdict, Block):
+                code: ErrorCode = "failed" if verdict == _failed("before_log") else "invalid_request"
+                raise CommandError(code, f"Nothing was stored. {verdict.reason}")
+            text = text if verdict is None else verdict
+        return text
+
+    async def post_answer(self, ctx: HookContext, message: AssistantMessage) -> str | Block | None:
+        text = None
+        for hooks in self._defining("post_answer"):
+            verdict = await _run(hooks, "post_answer", ctx, copy.deepcopy(message), read=_read_text)
+            if isinstance(verdict, Block):
+                return verdict
+            if verdict is not None:
+                others = [block for block in message.content if not isinstance(block, TextContent)]
+                text, message = verdict, msgspec.structs.replace(message, content=[*others, TextContent(text=verdict)])
+        return text
 
     def _defining(self, name: str) -> Iterator[Hooks]:
         return (hooks for hooks in self._hooks if getattr(hooks, name) is not None)
@@ -164,11 +199,16 @@ async def _run(hooks: Hooks, name: str, ctx: HookContext, *args: Any, read: Call
     try:
         return await guarded(lambda: with_deps(ctx.deps, work, optional=advisory), label, hooks.timeout_s)
     except (CallFailed, GuestGone) as failure:
-        log.warning(
-            "The %s hook failed: %s", name, failure, exc_info=failure.__cause__, extra={"session_id": ctx.session_id}
-        )
+        cause, said = failure.__cause__, str(failure)
+        if cause and name in GUARDS:  # Not even this log may have their text, so it is told only what was raised where.
+            said, cause = "".join([f"{type(cause).__name__}\n", *traceback.format_tb(cause.__traceback__)]), None
+        log.warning("The %s hook failed: %s", name, said, exc_info=cause, extra={"session_id": ctx.session_id})
         # The cause stays in the worker's log: it may quote the very text that the hook was there to hide.
-        return Block(f"The {name} hook failed. The worker's log says why.")
+        return _failed(name)
+
+
+def _failed(name: str) -> Block:
+    return Block(f"The {name} hook failed. The worker's log says why.")
 
 
 async def _with_new_files_read(changed: UserMessage, before: UserMessage) -> UserMessage:
@@ -215,12 +255,22 @@ def _read_prompt(message: UserMessage, value: Any) -> UserMessage:
     return msgspec.convert(plain_json(changed), UserMessage)
 
 
-def _read_call(call: ToolCall, value: Any) -> tuple[JsonObject, AskApproval | None]:
+def _read_text(value: Any) -> str | None:
+    if not isinstance(value, str | None):
+        raise TypeError("Return None, text or Block.")
+    return value and valid_text(value)
+
+
+def _read_call(call: ToolCall, value: Any) -> tuple[JsonObject, AskApproval | None] | ToolReply:
+    if isinstance(value, ToolReply):
+        if value.defer:
+            raise TypeError("A hook's ToolReply cannot defer. Let the tool do that.")
+        return as_reply(value)
     if value is None or isinstance(value, AskApproval):
         return plain_json(call.arguments), value  # The hook may have edited them in place.
     if isinstance(value, dict):
         return plain_json(value), None
-    raise TypeError(f"Return None, a dict of arguments, Block or AskApproval, not {type(value).__name__}.")
+    raise TypeError(f"Return None, a dict of arguments, a ToolReply, Block or AskApproval, not {type(value).__name__}.")
 
 
 def _read_reply(reply: ToolReply, value: Any) -> ToolReply:

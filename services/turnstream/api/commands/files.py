@@ -8,6 +8,7 @@ import msgspec
 from cachetools import TTLCache
 from msgspec.structs import replace
 
+from turnstream.api.commands import guarding
 from turnstream.engine.commands import decisions, memories
 from turnstream.engine.file_map import Content, FileMap
 from turnstream.engine.run import files
@@ -30,6 +31,8 @@ from turnstream.store.files.collector import UPLOAD_LASTS_MS
 from turnstream.store.files.logged import LoggedFolder
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.tables.contents import Staged
+from turnstream.store.tables.guards import Guard
+from turnstream.store.tables.sealing import Seal, with_new_key
 from turnstream.store.tables.tenants import check_room
 
 FileCommand = cmd.WriteFile | cmd.PutPiece | cmd.ReadFile | cmd.ListFiles | cmd.DeleteFile
@@ -57,9 +60,14 @@ class FileCommands:
                 return await self._put_piece(log, command)
             case cmd.DeleteFile():
                 deletion = replace(command, path=self._own_path(log.state, command.path))
+                deletion = await guarding.as_stored(await self._store.guards.of(log.state), deletion)
                 return await log.commit(lambda step: decisions.decide(step, deletion))
-        path = self._own_path(log.state, command.path)
-        return await self._write(log, replace(command, path=path, mime_type=mime_type_for(path, command.mime_type)))
+        path, guard = self._own_path(log.state, command.path), await self._store.guards.of(log.state)
+        await guard.check_path(path)
+        command = await guarding.as_stored(guard, command)
+        return await self._write(
+            log, replace(command, path=path, mime_type=mime_type_for(path, command.mime_type)), guard
+        )
 
     def _own_path(self, state: State, text: str) -> str:
         path = clean_path(text)
@@ -127,40 +135,43 @@ class FileCommands:
         if log.state.memory and command.index * len(command.data) > memories.MAX_MEMORY_BYTES:
             raise memories.memory_full()
         check_room((command.index + 1) * len(command.data), await self._store.tenants.room_for_files(log.state))
-        if command.upload:
-            staged = await self._upload(log, command.upload)
+        if upload := command.upload:
+            await self._upload(log, upload)
         else:
             await self._check_writable(log.state)
-            staged = await self._contents.stage(log.session_id, self._store.clock())
-        await self._contents.add_piece(log.session_id, staged.key, command.index, command.data)
-        return replies.PieceStored(upload=staged.key)
+            guard = await self._store.guards.of(log.state)
+            upload = (await self._contents.stage(log.session_id, self._store.clock())).key
+            upload = with_new_key(upload) if guard.before_log else upload
+        seal = Seal(upload)
+        await self._contents.add_piece(log.session_id, seal.name, command.index, seal.close(command.data))
+        return replies.PieceStored(upload=upload)
 
     async def _upload(self, log: SessionLog, name: str) -> Staged:
-        staged = await self._contents.staged.get(name)
+        staged = await self._contents.staged.get(Seal(name).name or name)
         if not staged or staged.value.session_id != log.session_id or staged.value.holder:
             raise files.upload_expired()
         if self._store.clock() > staged.value.begun_at + UPLOAD_LASTS_MS:
             raise files.upload_expired()
         return staged
 
-    async def _write(self, log: SessionLog, command: cmd.WriteFile) -> replies.Written:
+    async def _write(self, log: SessionLog, command: cmd.WriteFile, guard: Guard) -> replies.Written:
         if (command.data is None) == (command.upload is None) or (command.upload is None) != (command.size is None):
             raise CommandError("invalid_request", "Give `data`, or else `upload` and `size`.")
         if command.request_id not in log.state.requests:
             try:
-                return await self._written(log, await self._write_anew(log, command))
+                return await self._written(log, await self._write_anew(log, command, guard))
             except CommandError:
                 # Another replica may have finished the same request meanwhile, and dropped its upload.
                 if command.request_id not in (await log.refresh()).requests:
                     raise
         written = await self._written(log, await log.commit(lambda step: decisions.decide(step, command)))
         if command.data is not None:
-            data = await joined(SECRETS.remove_from_file(chunks_of(command.data)))
+            data = await joined(SECRETS.remove_from_file(guard.file(chunks_of(command.data))))
             if sha256(data).hexdigest() != written.hash:
                 raise decisions.reused_request_id()
         return written
 
-    async def _write_anew(self, log: SessionLog, command: cmd.WriteFile) -> JsonObject:
+    async def _write_anew(self, log: SessionLog, command: cmd.WriteFile, guard: Guard) -> JsonObject:
         # These checks only spare the store a blob that the commit would refuse.
         await self._check_writable(log.state)
         decisions.check_head(log.state, command)
@@ -171,16 +182,33 @@ class FileCommands:
         with self._store.bus.continuity.unbroken():  # A restore would take the blob away.
             if command.upload:
                 async with self._large.turn():
-                    content = await self._finish_upload(log, blobs, command.upload, command.size or 0)
+                    finish = self._copy_upload if Seal(command.upload) or guard.before_log else self._finish_upload
+                    content = await finish(log, blobs, command.upload, command.size or 0)
             else:
                 content = await blobs.write(chunks_of(command.data or b""))
 
             def decide(step: Step) -> tuple[JsonObject, Step]:
+                guarding.admit(step, guard)
                 return decisions.decide(step, command, decisions.Facts(content=content)), step
 
             reply, step = await log.commit(decide)
         await blobs.settle(step.state)
         return reply
+
+    async def _copy_upload(self, log: SessionLog, blobs: BlobWriter, upload: str, size: int) -> Content:
+        """The pieces have yet to pass `before_log`, so the file gets a blob of its own."""
+        blobs.take_over(await self._upload(log, upload))
+        seal = Seal(upload)
+
+        async def pieces() -> AsyncIterator[bytes]:
+            index, left_bytes = 0, size
+            while left_bytes >= 0 and (stored := await self._contents.piece(log.session_id, seal.name, index)):
+                yield (piece := seal.open(stored))
+                index, left_bytes = index + 1, left_bytes - len(piece)
+            if left_bytes:
+                raise _incomplete(size)
+
+        return await blobs.write(pieces())
 
     async def _finish_upload(self, log: SessionLog, blobs: BlobWriter, upload: str, size: int) -> Content:
         """The pieces become the file's blob as they are, unless they hold a secret."""

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from turnstream.agents.definition.policy import check_model
 from turnstream.agents.documents.attachments import read_files
 from turnstream.agents.tools.callers_output import check_output_schema
-from turnstream.api.commands import waiting
+from turnstream.api.commands import guarding, waiting
 from turnstream.api.commands.files import FileCommand, FileCommands
 from turnstream.api.commands.reading import Reader
 from turnstream.api.commands.retirement import RetiredAgents
@@ -19,10 +19,10 @@ from turnstream.api.listing.sessions import list_sessions
 from turnstream.api.upkeep.attendant import Attendant
 from turnstream.bus.streams import StoreFull
 from turnstream.engine.commands import decisions, memories
-from turnstream.engine.commands.imported.history import History
 from turnstream.engine.fold.rules import month_of
 from turnstream.engine.run import work
 from turnstream.engine.state import State
+from turnstream.engine.step import Step
 from turnstream.engine.waiting import approvals, children
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import replies
@@ -38,6 +38,7 @@ from turnstream.store.lifecycle import create, damage, delete, rebuild
 from turnstream.store.lifecycle.memories import open_memory
 from turnstream.store.log.errors import Deleted, NotFound
 from turnstream.store.log.session_log import SessionLog
+from turnstream.store.tables.guards import Guard
 from turnstream.store.tables.line import Recount
 
 ERASE_WAIT_S = 2.0
@@ -57,7 +58,8 @@ class Handlers:
         store = self._store
         match command:
             case cmd.Create():
-                host, history = await self._agent(command.agent), History(command)
+                host = await self._agent(command.agent)
+                command, history = await guarding.new_session(store, command, host)
                 history.files = await read_files(history.files)
                 return await create.create(store, command, host, history)
             case cmd.OpenMemory():
@@ -93,7 +95,10 @@ class Handlers:
             case cmd.PutBlob():
                 if session_id != cmd.NEW_SESSION:
                     await store.logs.cached(session_id)
-                return await self._transfers.upload(session_id, command.ref, command.offset, command.data)
+                sealed = not command.ref and await store.guards.any_before_log()
+                return await self._transfers.upload(
+                    session_id, command.ref, command.offset, command.data, sealed=sealed
+                )
             case cmd.GetCommands() | cmd.ExecuteCommand():
                 state = (await store.logs.current(session_id)).state
                 question = agent_requests.Question(session_id, state.metadata or {}, tenant=state.tenant)
@@ -105,11 +110,13 @@ class Handlers:
     async def _write(self, log: SessionLog, command: cmd.Write, traceparent: str | None = None) -> object:
         memories.check_command(log.state, command)
         await self._retired.check(log.state, command)
+        guard = await guarding.guard_for(self._store, log.state, command)
+        command = await guarding.as_stored(guard, command)
         facts = await self._facts(log, command, traceparent)
         if not (isinstance(command, cmd.Waitable) and command.wait):
-            return await self._decide(log, command, facts)
+            return await self._decide(log, command, facts, guard)
         async with log.watched():
-            reply = await self._decide(log, command, facts)
+            reply = await self._decide(log, command, facts, guard)
             outcome = await waiting.outcome(self._claims, log, command, reply) if "seq" in reply else reply
         await self._store.spend.count(log.state)  # So that the caller's next `get_tenant` has it.
         return outcome
@@ -119,17 +126,21 @@ class Handlers:
             return await self._write(log, command)
         decisions.check_head(log.state, command)
         child_id, passed_on = routed
+        if isinstance(passed_on, cmd.Write):  # The parent will show how the wait ended.
+            passed_on = await guarding.as_stored(await self._store.guards.of(log.state), passed_on)
         await self.handle(child_id, passed_on, None)
         await self.attendant.look_up_child(log, child_id)
         return replies.Done(seq=log.state.seq)
 
-    async def _decide(self, log: SessionLog, command: cmd.Write, facts: decisions.Facts) -> JsonObject:
+    async def _decide(self, log: SessionLog, command: cmd.Write, facts: decisions.Facts, guard: Guard) -> JsonObject:
+        def decide(step: Step) -> tuple[bool, JsonObject]:
+            guarding.admit(step, guard)
+            return command.request_id in step.state.requests, decisions.decide(step, command, facts)
+
         if isinstance(command, cmd.Prompt | cmd.Steer | cmd.FollowUp) and command.files:
-            repeated, reply = await decide_with_files(self._store, log, command, facts)
+            repeated, reply = await decide_with_files(self._store, log, command, facts, guard)
         else:
-            repeated, reply = await log.commit(
-                lambda step: (command.request_id in step.state.requests, decisions.decide(step, command, facts))
-            )
+            repeated, reply = await log.commit(decide)
         # The first attempt may have died between its commit and its work item.
         if repeated or isinstance(command, cmd.ResumePending):
             for item in work.unclaimed(log.state):
@@ -211,7 +222,8 @@ class Handlers:
     async def _write_and_wind_down(self, log: SessionLog, command: cmd.Delete) -> None:
         """Close the session first. A worker that is slow to stop is fenced off by the deletion itself."""
         async with log.watched():
-            reply = await self._decide(log, command, await self._facts(log, command, None))
+            guard = await self._store.guards.of(log.state)
+            reply = await self._decide(log, command, await self._facts(log, command, None), guard)
             with suppress(TimeoutError):
                 async with asyncio.timeout(waiting.HOOK_WAIT_S):
                     await waiting.outcome(self._claims, log, command, reply)

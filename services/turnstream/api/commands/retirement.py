@@ -1,7 +1,5 @@
 """Retiring an agent. Its sessions stay as they are, and hosting the name again undoes it."""
 
-from cachetools import TTLCache
-
 from turnstream.api.listing.projection import Projection
 from turnstream.engine.commands.decisions import gives_work_to_own_agent
 from turnstream.engine.run.work import needs_agent
@@ -14,28 +12,22 @@ from turnstream.store import Store
 from turnstream.store.format.versions import Unreadable
 from turnstream.store.log.errors import Deleted, NotFound
 
-RECHECK_MS = 2_000
-"""How long an api replica goes on taking work for an agent that has just been retired."""
-_MAX_REMEMBERED = 4_096
-
 
 class RetiredAgents:
-    """Refuses work that no worker would ever take. An agent in use costs one read in every `RECHECK_MS`."""
+    """Refuses work that no worker would ever take. A replica learns of a retirement within `RECHECK_MS`."""
 
     def __init__(self, store: Store) -> None:
-        self._catalog = store.catalog
-        self._in_use = TTLCache[str, bool](_MAX_REMEMBERED, RECHECK_MS, store.clock)
+        self._catalog, self._guards = store.catalog, store.guards
 
     async def check(self, state: State, command: cmd.Write) -> None:
         name = state.agent
-        if name in self._in_use or not gives_work_to_own_agent(command) or command.request_id in state.requests:
+        if not gives_work_to_own_agent(command) or command.request_id in state.requests:
             return
-        if not await self._catalog.agents.get(name) and await self._catalog.retired.get(name):
+        if not await self._guards.registered(name) and await self._catalog.retired.get(name):
             raise CommandError(
                 "unknown_agent",
                 f"This session's agent, {name}, is retired. Host it again, or name another `agent` in the prompt.",
             )
-        self._in_use[name] = True
 
 
 async def check_can_retire(store: Store, name: str) -> None:

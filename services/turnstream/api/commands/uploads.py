@@ -8,6 +8,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from turnstream.agents.documents.attachments import read_files
+from turnstream.api.commands import guarding
 from turnstream.engine.commands import decisions
 from turnstream.engine.run import work
 from turnstream.engine.run.previews import MAX_WHOLE_CHARS
@@ -24,6 +25,7 @@ from turnstream.protocol.wire import JsonObject
 from turnstream.store import Store
 from turnstream.store.files.blob_writer import BlobWriter
 from turnstream.store.log.session_log import SessionLog
+from turnstream.store.tables.guards import Guard
 
 MAX_WHOLE_BYTES = 100_000
 """The files of one input that are sent whole have at most this many bytes, and `MAX_WHOLE_CHARS` of text."""
@@ -32,11 +34,12 @@ _UNKNOWN_TYPE = "application/octet-stream"
 
 
 async def decide_with_files(
-    store: Store, log: SessionLog, command: cmd.Prompt | cmd.Steer | cmd.FollowUp, facts: decisions.Facts
+    store: Store, log: SessionLog, command: cmd.Prompt | cmd.Steer | cmd.FollowUp, facts: decisions.Facts, guard: Guard
 ) -> tuple[bool, JsonObject]:
     """Whether the request was a repeat, and its reply."""
 
     def decide(step: Step) -> tuple[bool, JsonObject, Step]:
+        guarding.admit(step, guard)
         return command.request_id in step.state.requests, decisions.decide(step, command, facts), step
 
     state, files, blobs = await log.refresh(), command.files or [], BlobWriter(store, log)
@@ -60,7 +63,7 @@ async def _stored(blobs: BlobWriter, files: Iterable[File]) -> tuple[Upload, ...
     for file in files:
         data = b64decode(file.data)
         upload = Upload(
-            File(data="", mime_type=_type_of(file, data), name=file.name), await blobs.write(chunks_of(data))
+            File(data="", mime_type=_type_of(file, data), name=file.name), await blobs.write_guarded(chunks_of(data))
         )
         if len(data) <= room_bytes and upload.file.mime_type in IMAGE_SIGNATURES:
             if re.match(IMAGE_SIGNATURES[upload.file.mime_type], data):

@@ -7,17 +7,20 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
+from msgspec.structs import replace
 
 from turnstream.chores import chore
 from turnstream.engine.run import work
 from turnstream.engine.state import Effect, Report, SendCommand, Spawn, State, Verdict
 from turnstream.engine.waiting import children, effects, permits
+from turnstream.folders.chunks import checked
 from turnstream.protocol import commands as cmd
 from turnstream.protocol.errors import CommandError
 from turnstream.scheduling.alarm import Alarm
 from turnstream.scheduling.consumer import Consumer
 from turnstream.store import Store
 from turnstream.store.files.handover import commit_with_outputs
+from turnstream.store.files.logged import LoggedFolder
 from turnstream.store.format.versions import Damaged
 from turnstream.store.lifecycle import create, rebuild
 from turnstream.store.log.errors import Deleted, NotFound
@@ -83,10 +86,22 @@ class Attendant:
             await self._hear(parent, child, reported=False)
 
     async def _hear(self, parent: SessionLog, child: State, *, reported: bool) -> State:
-        hear = partial(
-            children.hear, child_id=child.session_id, progress=children.progress_of(child), reported=reported
-        )
+        progress = await self._as_stored(parent.state, children.progress_of(child))
+        hear = partial(children.hear, child_id=child.session_id, progress=progress, reported=reported)
         return await commit_with_outputs(self._store, parent, child, lambda step, copied: hear(step, returned=copied))
+
+    async def _as_stored(self, parent: State, progress: children.Progress) -> children.Progress:
+        """What a child says is from outside, for its parent. While no worker can judge it, this raises."""
+        if not (progress.answer or progress.open or progress.ended):
+            return progress
+        guard = await self._store.guards.of(parent)
+        try:
+            answer, opened, ended = await guard.value((progress.answer, progress.open, progress.ended), "result")
+        except CommandError as error:
+            if error.code == "unavailable":
+                raise
+            return children.withheld(progress)
+        return replace(progress, answer=answer, open=opened, ended=ended)
 
     async def _attend(self, item: Item) -> float | None:
         with self._store.bus.continuity.unbroken():  # What a restore has undone must not reach another session.
@@ -167,6 +182,19 @@ class Attendant:
             return f"No agent named {spawn.agent!r} is hosted."
         if spawn.files and not host.value.workspace:
             return "It has no workspace, and so cannot take `files`. Put what it needs in its task."
+        guard = self._store.guards.of_new(replace(parent, session_id=effect.target, run=None), host.value)
+        try:
+            task, metadata = await guard.value(spawn.prompt, "input"), await guard.value(parent.metadata, "metadata")
+            for file in spawn.files if guard.before_log else ():  # They are copied as they are, or not at all.
+                await guard.check_path(file.path)
+                chunks = LoggedFolder(self._store.contents, parent.session_id, parent.files).read(file)
+                async for _ in checked(guard.file(chunks), file.hash, file.path):
+                    pass
+        except CommandError as error:
+            if error.code == "unavailable":
+                raise
+            return "Its task or one of its files did not pass its before_log hook."
+        spawn, parent = replace(spawn, prompt=task), replace(parent, metadata=metadata)
         try:
             with suppress(Deleted):
                 await create.spawn(self._store, effect.target, spawn, parent, host.value)

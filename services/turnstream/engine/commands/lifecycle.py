@@ -2,6 +2,7 @@
 
 from turnstream.engine import notes
 from turnstream.engine.commands.imported.history import History
+from turnstream.engine.policy import GUARDS
 from turnstream.engine.run import work
 from turnstream.engine.state import Hook, Spawn, State
 from turnstream.engine.step import Step
@@ -31,7 +32,7 @@ def create(step: Step, session_id: str, command: cmd.Create, host: AgentInfo, hi
     )
     for message in history.stamped(step.now_ms, lambda: step.mint("i")):
         step.emit(ev.MessageImported(message=message))
-    schedule_hook(step, "session_start", host)
+    _start_under(step, host)
 
 
 def spawn(step: Step, session_id: str, effect: Spawn, parent: State, host: AgentInfo) -> None:
@@ -46,7 +47,7 @@ def spawn(step: Step, session_id: str, effect: Spawn, parent: State, host: Agent
             tenant=parent.tenant,
         )
     )
-    schedule_hook(step, "session_start", host)
+    _start_under(step, host)
     step.note(notes.TaskGiven(task=effect.task))
     child_files.receive(step, effect.files, parent)
     step.note(notes.RunOpened(id=step.mint("r"), traceparent=effect.traceparent))
@@ -60,7 +61,7 @@ def fork(step: Step, session_id: str, parent_id: str, host: AgentInfo | None) ->
     The parent is named by the caller: at a point that the parent itself inherited, the state has an ancestor's id.
     """
     step.emit(ev.SessionForked(session_id=session_id, parent=ev.SessionPoint(session_id=parent_id, seq=step.state.seq)))
-    schedule_hook(step, "session_start", host)
+    _start_under(step, host)
 
 
 def adopt(step: Step, session_id: str) -> None:
@@ -91,6 +92,17 @@ def check_unused(state: State, since_ms: int) -> None:
 def delete(step: Step, head_hash: str) -> None:
     """End the log for good. `head_hash` is that of its last commit so far."""
     step.emit(ev.SessionDeleted(head=step.state.seq, hash=head_hash))
+
+
+def mark_guarded(step: Step) -> None:
+    if not step.state.guarded:
+        step.note(notes.Guarded())
+
+
+def _start_under(step: Step, host: AgentInfo | None) -> None:
+    if host and GUARDS.intersection(host.hooks):
+        mark_guarded(step)
+    schedule_hook(step, "session_start", host)
 
 
 def schedule_hook(step: Step, hook: Hook, host: AgentInfo | None) -> None:

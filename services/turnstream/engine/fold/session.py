@@ -135,6 +135,11 @@ def _released(state: State, record: notes.Released) -> None:
 
 
 @on
+def _guarded(state: State, record: notes.Guarded) -> None:
+    state.guarded = True
+
+
+@on
 def _hook_due(state: State, record: notes.HookDue) -> None:
     run_id = run_of(state).id if record.hook == "run_end" else None
     state.hooks += (PendingHook(record.hook, record.agent, run_id),)

@@ -110,6 +110,7 @@ class State(Struct):
     updated_at: int = 0
     imported_at: int = 0
     seq: int = 0
+    guarded: bool = False  # It has met an agent with `before_log` or `post_answer`.
     format: int = 1  # The highest that any record so far needs.
 
     model: str | None = None

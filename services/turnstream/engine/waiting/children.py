@@ -109,6 +109,13 @@ def progress_of(state: State) -> Progress:
     )
 
 
+def withheld(progress: Progress) -> Progress:
+    """The progress of a child whose words may not be stored in its parent. The parent does not wait for more."""
+    reason = "What it said did not pass the before_log hook."
+    answer = ev.InputFinished(input_ids=[], outcome="failed", usage=NO_USAGE, error_message=reason)
+    return replace(progress, open=(), ended=(), answer=answer)
+
+
 def report(step: Step) -> None:
     """Have the parent told of what this step did to the session's task, if it did anything."""
     state = step.state

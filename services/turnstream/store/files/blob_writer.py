@@ -25,7 +25,15 @@ class BlobWriter:
         """By hash."""
 
     async def write(self, chunks: AsyncIterable[bytes]) -> Content:
-        """Store the bytes, less any known secret, unless the session has them."""
+        """Store the bytes, less any known secret and as `before_log` leaves them, unless the session has them."""
+        guard = await self._store.guards.of(self._log.state)
+        return await self.write_guarded(guard.file(chunks))
+
+    async def check_path(self, path: str) -> None:
+        await (await self._store.guards.of(self._log.state)).check_path(path)
+
+    async def write_guarded(self, chunks: AsyncIterable[bytes]) -> Content:
+        """As `write`, for bytes that have passed `before_log`."""
         store, session_id = self._store, self._log.session_id
         small, chunks = await peeked(SECRETS.remove_from_file(chunks), CHUNK_BYTES)
         if small is not None and (known := self.known(sha256(small).hexdigest())):

@@ -42,6 +42,7 @@ async def _copied(store: Parts, blobs: BlobWriter, parent: State, child: State) 
     try:
         for path, file in outputs_to_copy(parent, child).items():
             path = clean_path(path)  # It may have become too long.
+            await blobs.check_path(path)
             contents.append(content := await blobs.write(checked(source.read(file), file.hash, file.path)))
             copy = replace(file, path=path, hash=content.hash, size=content.size, seq=0)
             changes.append(FileChange(path, parent.files.hash_of(path), copy))

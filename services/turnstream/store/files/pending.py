@@ -78,6 +78,7 @@ class PendingFolder(Folder):
     ) -> FileInfo:
         self._prepare(path, if_hash)
         files.check_write(self._files(), path, 0)
+        await self.blobs.check_path(path)
         content = await self.blobs.write(self._counted(chunks))
         self._prepare(path, if_hash)
         files.check_write(self._files(), path, content.size)

@@ -13,6 +13,7 @@ from turnstream.store.tables.catalog import Catalog
 from turnstream.store.tables.contents import Contents
 from turnstream.store.tables.feed import Feed
 from turnstream.store.tables.file_bytes import FileBytes
+from turnstream.store.tables.guards import Guards
 from turnstream.store.tables.index import Index
 from turnstream.store.tables.pending_deletes import PendingDeletes
 from turnstream.store.tables.queues import Queues
@@ -32,6 +33,7 @@ class Parts(Protocol):
     contents: Contents
     feed: Feed
     file_bytes: FileBytes
+    guards: Guards
     index: Index
     pending_deletes: PendingDeletes
     room: Room

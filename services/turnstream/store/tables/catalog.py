@@ -8,6 +8,7 @@ from typing import Generic, NamedTuple, TypeVar
 import msgspec
 
 from turnstream.bus.streams import Stored, Streams
+from turnstream.engine.policy import GUARDS
 from turnstream.protocol.events import Outcome, SessionDeleted
 from turnstream.protocol.replies import AgentInfo, SessionInfo
 from turnstream.protocol.wire import Wire, encode
@@ -128,14 +129,20 @@ class Table(Generic[T]):
         with reading(key, "its entry in the catalog"):
             if self._has_version:
                 check_version(stored.data)
-            return Versioned(key, self._decoder.decode(stored.data), stored.seq)
+            return Versioned(key, self._decoded(stored.data), stored.seq)
+
+    def _encoded(self, value: T) -> bytes:
+        return encode(value)
+
+    def _decoded(self, data: bytes) -> T:
+        return self._decoder.decode(data)
 
     async def get(self, key: str) -> Versioned[T] | None:
         found = await self._streams.last(self._stream, self._prefix + key)
         return self.entry(key, found) if found else None
 
     async def put(self, key: str, value: T) -> None:
-        await self._streams.publish(self._prefix + key, encode(value))
+        await self._streams.publish(self._prefix + key, self._encoded(value))
 
     async def keep(self, key: str, value: T) -> None:
         """As `put`, but it writes only a change, and so works on a full store."""
@@ -145,7 +152,7 @@ class Table(Generic[T]):
     async def swap(self, key: str, value: T, revision: int) -> Versioned[T]:
         """Store the value if the key is at this revision (0: absent). Returns what is stored, either way."""
         while True:
-            if stored := await self._streams.swap(self._prefix + key, encode(value), revision):
+            if stored := await self._streams.swap(self._prefix + key, self._encoded(value), revision):
                 return Versioned(key, value, stored)
             if entry := await self.get(key):
                 return entry
@@ -153,7 +160,7 @@ class Table(Generic[T]):
 
     async def confirm(self, entry: Versioned[T]) -> bool:
         """Whether the entry is the latest. Only a write can tell, so it is written again."""
-        return bool(await self._streams.swap(self._prefix + entry.key, encode(entry.value), entry.revision))
+        return bool(await self._streams.swap(self._prefix + entry.key, self._encoded(entry.value), entry.revision))
 
     async def put_unless_outranked(self, key: str, value: T, rank: Callable[[T], int]) -> None:
         """Store the value, unless the key has one whose `rank` is higher."""
@@ -176,13 +183,26 @@ class Table(Generic[T]):
                 yield self.entry(found.subject.removeprefix(self._prefix), found)
 
 
+class _Agents(Table[AgentInfo]):
+    """An agent with guards is stored in a list of one, which a process that knows no guards cannot read.
+
+    So such a process can neither make a session for the agent nor take its place.
+    """
+
+    def _encoded(self, value: AgentInfo) -> bytes:
+        return encode([value] if GUARDS.intersection(value.hooks) else value)
+
+    def _decoded(self, data: bytes) -> AgentInfo:
+        return super()._decoded(data.removeprefix(b"[").removesuffix(b"]"))
+
+
 class Catalog:
     def __init__(self, streams: Streams, names: Names) -> None:
         self.locations = Table(streams, names, "catalog", "session", LogLocation)
         self.keys = Table(streams, names, "catalog", "key", str)
         self.cursors = Table(streams, names, "catalog", "cursor", Cursor)
         self.outcomes = Table(streams, names, "catalog", "outcome", LastOutcome)
-        self.agents = Table(streams, names, "registry", "agent", AgentInfo)
+        self.agents = _Agents(streams, names, "registry", "agent", AgentInfo)
         self.retired = Table(streams, names, "registry", "retired", AgentInfo)  # An entry in `agents` outranks it.
         self.marks = Table(streams, names, "registry", "mark", SweepMark)
         self.large_commits = Table(streams, names, "registry", "large", int)

@@ -1,12 +1,10 @@
 """The processes that answer NATS service discovery, and what they say of themselves."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 
-import msgspec
-
+from turnstream.bus import discovery
+from turnstream.bus.discovery import Replica
 from turnstream.cli.commands.doctor.findings import Finding
 from turnstream.client import Client
 from turnstream.protocol.formats import FORMAT
@@ -18,40 +16,10 @@ _QUIET_S = 1.0
 _MAX_NAMED = 20
 
 
-class Replica(msgspec.Struct):
-    """One service in one process."""
-
-    name: str
-    metadata: dict[str, str]
-
-    @property
-    def service(self) -> str:
-        return self.name.removeprefix("turnstream-")
-
-    @property
-    def format(self) -> int:
-        return int(self.metadata.get("format", 1))
-
-    def __str__(self) -> str:
-        return f"{self.service} on {self.metadata.get('host', 'an unknown host')}"
-
-
 async def discover(client: Client) -> list[Replica]:
-    found: list[Replica] = []
-    ours, loop = {f"turnstream-{service}" for service in SERVICES}, asyncio.get_running_loop()
-    replies = await client.nc.subscribe(inbox := client.nc.new_inbox())
-    await client.nc.publish("$SRV.STATS", reply=inbox)
-    deadline = loop.time() + _DISCOVERY_S
-    with suppress(TimeoutError):
-        async with asyncio.timeout_at(deadline) as timeout:
-            while data := (await replies.next_msg(None)).data:  # It is empty if nobody listens.
-                with suppress(msgspec.DecodeError):  # Any service in the account may answer.
-                    replica = msgspec.json.decode(data, type=Replica)
-                    if replica.name in ours and replica.metadata.get("namespace") == client.namespace:
-                        found.append(replica)
-                if not missing_services(found) and not timeout.expired():
-                    timeout.reschedule(min(deadline, loop.time() + _QUIET_S))
-    return found
+    return await discovery.discover(
+        client.nc, client.namespace, _DISCOVERY_S, lambda found: None if missing_services(found) else _QUIET_S
+    )
 
 
 def missing_services(replicas: Iterable[Replica]) -> list[str]:

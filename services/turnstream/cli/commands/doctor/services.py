@@ -7,9 +7,9 @@ import msgspec
 
 from turnstream.agents import Config
 from turnstream.agents.definition.digest import definition_digest
+from turnstream.bus.discovery import Replica
 from turnstream.cli.commands.doctor import processes, sessions
 from turnstream.cli.commands.doctor.findings import Finding, Status
-from turnstream.cli.commands.doctor.processes import Replica
 from turnstream.client import Client
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.messages import TextContent, UserMessage

@@ -47,7 +47,7 @@ class History:
             except (Unusable, CommandError) as error:
                 code = error.code if isinstance(error, CommandError) else "invalid_request"
                 raise CommandError(code, f"`messages[{index}]` cannot be taken. {str(error).rstrip('.')}.") from None
-        self.files = [file for turn in self._turns for file in getattr(turn.first, "files", None) or ()]
+        self.files = self._files()
         self.instructions = "\n\n".join(dict.fromkeys(text for text in self._system if text.strip()))
         validate(cmd.SetInstructions(instructions=self.instructions))
 
@@ -58,6 +58,19 @@ class History:
                 first = replace(first, input_id=new_input_id(), files=[next(files) for _ in first.files or ()] or None)
             yield replace(first, timestamp=now_ms)
             yield from (replace(result, timestamp=now_ms) for result in turn.results)
+
+    def replace_all(self, messages: Sequence[msg.ModelMessage], instructions: str) -> None:
+        """Take these in place of what `stamped` gave."""
+        self._turns, self.instructions = [], instructions
+        for message in messages:
+            if isinstance(message, msg.ToolResultMessage):
+                self._turns[-1].results.append(message)
+            else:
+                self._turns.append(_Turn(message))
+        self.files = self._files()
+
+    def _files(self) -> list[msg.File]:
+        return [file for turn in self._turns for file in getattr(turn.first, "files", None) or ()]
 
     def _add(self, message: JsonObject) -> None:
         if (role := message["role"]) not in ("system", "developer", "user", "assistant", "tool", "function"):
