@@ -129,10 +129,17 @@ class Chat:
         With `redo` the chat first goes back to just before the message. Otherwise an answer that waits for the user
         is stopped, or with `keep_approvals`, the message is refused if that answer waits for an approval.
         """
-        prompt = self._prompt(replace(said, regenerated=redo == "regenerate"), tools)
         blocked = self._blocker() is not None
         known = await self.find(said.id) if redo or blocked else self.transcript.by_message(said.id)
-        if known and known.said.digest == said.digest and (redo != "regenerate" or _is_same_attempt(known, said)):
+        logged = await self._with_uploads(known) if known else None
+        said = said.filled_from(logged) if logged else said
+        prompt = self._prompt(replace(said, regenerated=redo == "regenerate"), tools)
+        if (
+            known
+            and logged
+            and logged.digest == said.digest
+            and (redo != "regenerate" or _is_same_attempt(known, said))
+        ):
             return known
         if redo and known:
             self._rewound_at = await self._take_back(known)
@@ -153,6 +160,16 @@ class Chat:
         if exchange := self.transcript.by_input(input_id) or await self.find(said.id):
             return exchange
         raise CommandError("conflict", "This message was sent before, and has since been replaced. Give it a new id.")
+
+    async def _with_uploads(self, exchange: Exchange) -> Said:
+        """The exchange's message as it was posted, with the bytes of the uploads that the log only names."""
+        attachments = list(exchange.said.attachments)
+        for place, one in enumerate(attachments):
+            if one.path and not one.data:
+                body = {"path": one.path, "seq": exchange.said.seq}
+                file = await self._caller.client.request("read_file", body, self._session_id)
+                attachments[place] = one._replace(data=file["data"])
+        return replace(exchange.said, attachments=tuple(attachments))
 
     async def steer(self, said: Said) -> None:
         """Add a message to the answer in progress."""

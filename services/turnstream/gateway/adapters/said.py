@@ -1,7 +1,7 @@
 """What a user sends, whatever the protocol: a message, or the reply to something that the agent asked."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,11 +14,12 @@ from turnstream.protocol.wire import JsonObject, Wire, clip, encode
 
 
 class Attachment(NamedTuple):
-    """An image or a file, with `data` in base64."""
+    """An image or a file, with `data` in base64. A large upload comes from the log with a `path`, and no `data`."""
 
     mime_type: str
     data: str
     name: str | None = None
+    path: str | None = None
 
     @classmethod
     def from_url(cls, url: str, mime_type: str | None, name: str | None) -> "Attachment":
@@ -51,15 +52,29 @@ class Said:
     attempt: str | None = None
     regenerated: bool = False
     page_context: tuple[JsonObject, ...] = ()
+    seq: int | None = field(default=None, compare=False)  # Of the event that it is from, when its uploads were there.
 
     @classmethod
-    def from_log(cls, message: JsonObject) -> "Said":
+    def from_log(cls, message: JsonObject, seq: int | None = None) -> "Said":
         text, images = split_content(message["content"])
         text = without_page_context(text, message.get("metadata"))
-        files = [Attachment(file["mimeType"], file["data"], file.get("name")) for file in message.get("files", ())]
+        files = [
+            Attachment(file["mimeType"], file["data"], file.get("name"), file.get("path"))
+            for file in message.get("files", ())
+        ]
         ours = marks_of(message)
         message_id = str(ours.get("id", message["inputId"]))
-        return cls(message_id, text, (*images, *files), ours.get("attempt"), ours.get("regenerated") is True)
+        return cls(message_id, text, (*images, *files), ours.get("attempt"), ours.get("regenerated") is True, seq=seq)
+
+    def filled_from(self, logged: "Said") -> "Said":
+        """A page that has loaded its chat from us has no bytes for a large upload, and posts it back so."""
+        stored = [one for one in logged.attachments if one.path]
+        attachments = list(self.attachments)
+        for place, one in enumerate(attachments):
+            if found := next((file for file in stored if file.name == (one.name or "file")), None):
+                stored.remove(found)
+                attachments[place] = one if one.data else found
+        return replace(self, attachments=tuple(attachments))
 
     @cached_property
     def digest(self) -> str:

@@ -134,7 +134,11 @@ class Transcript:
         spoken = self._is_spoken(message)
         self.exchanges.append(
             Exchange(
-                message["inputId"], Said.from_log(message), event["time"], spoken=spoken, call_owners=self._call_owners
+                message["inputId"],
+                Said.from_log(message, event["seq"]),
+                event["time"],
+                spoken=spoken,
+                call_owners=self._call_owners,
             )
         )
         return self.exchanges[-1]
