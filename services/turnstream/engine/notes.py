@@ -380,6 +380,15 @@ class BlobsDropped(Note, frozen=True, kw_only=True, tag="_blobs_dropped"):
     uploads_until: int = 0
 
 
+class MemorySeen(Note, frozen=True, kw_only=True, tag="_memory_seen"):
+    """The model knows this version of a file in its memory."""
+
+    since_format: ClassVar[int] = 3
+
+    path: str
+    version: str
+
+
 AnyNote = (
     Claimed
     | Released
@@ -429,6 +438,7 @@ AnyNote = (
     | PathsChanged
     | FileToolsOffered
     | BlobsDropped
+    | MemorySeen
     | Archived
     | Woken
 )

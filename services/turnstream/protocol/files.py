@@ -19,8 +19,8 @@ from turnstream.protocol.wire import Wire
 UPLOADS, OUTPUTS = "/uploads", "/outputs"
 CUSTOMERS_FOLDERS = (f"{OUTPUTS}/", f"{UPLOADS}/")
 """How the paths begin that a customer's token reaches, in the order of a listing."""
-RESULTS, HISTORY, SKILLS = "/results", "/history", "/skills"
-MOUNT_POINTS = (RESULTS, HISTORY, SKILLS, "/memory")
+RESULTS, HISTORY, SKILLS, MEMORY = "/results", "/history", "/skills", "/memory"
+MOUNT_POINTS = (RESULTS, HISTORY, SKILLS, MEMORY)
 """The folders that show something else than the session's own files. None of those may lie in them."""
 
 CHANGING_FILE_TOOLS = ("write_file", "edit_file", "delete_file")

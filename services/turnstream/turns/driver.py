@@ -16,6 +16,7 @@ from turnstream.engine.loop import Action
 from turnstream.engine.policy import GUARDS
 from turnstream.engine.run import answers, inputs
 from turnstream.engine.run.answers import Answer
+from turnstream.engine.state import State
 from turnstream.engine.step import Step
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.messages import ToolCall, UserMessage
@@ -25,6 +26,7 @@ from turnstream.store.tables.guards import Guard
 from turnstream.turns import checking
 from turnstream.turns.answering import ask_model
 from turnstream.turns.batch import run_batch
+from turnstream.turns.memory import news_of_memory
 from turnstream.turns.prepare import PreparedCall, prepare, tools_for
 from turnstream.turns.runtime import AgentRuntime, Guest, answering
 
@@ -68,6 +70,8 @@ class Driver:
             case loop.ChooseModel():
                 await claim.unless_stopped(binding.choose_model(state, answering(self._guest, state)))
             case loop.CallModel():
+                if runtime.hosted.agent.memory:
+                    state = await self._show_memory()
                 if call := await claim.unless_stopped(prepare(state, runtime, self._guest, binding)):
                     return await self._answer(call)
             case loop.RunTools():
@@ -88,6 +92,13 @@ class Driver:
                 except GuestGone:
                     return await self._advance(loop.suspend)
         return await self._advance()
+
+    async def _show_memory(self) -> State:
+        claim, binding, state = self._claim, self._binding, self._claim.log.state
+        limit = binding.models(state, answering(self._guest, state)).policy.result_limit
+        if news := await claim.unless_stopped(news_of_memory(self._runtime.store, state, binding, limit)):
+            await claim.commit(news)
+        return claim.log.state
 
     async def _answer(self, call: PreparedCall) -> Action | None:
         claim, runtime = self._claim, self._runtime

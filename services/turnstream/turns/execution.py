@@ -34,6 +34,7 @@ from turnstream.protocol.wire import JsonObject, clip, encode, valid_text
 from turnstream.scheduling.claims import LaneClaim
 from turnstream.store.tables.guards import Guard
 from turnstream.telemetry import spans
+from turnstream.turns.memory import CallMemory
 from turnstream.turns.prepare import OfferedTools
 from turnstream.turns.runtime import AgentRuntime
 from turnstream.turns.workspace import CallWorkspace
@@ -78,8 +79,11 @@ class Execution(ClaimedContext):
         self.workspace: CallWorkspace | None = None
         if runtime.hosted.agent.workspace:
             callers = caller.workspace if caller else None
+            memory = None
+            if tools.memory:
+                memory = CallMemory(runtime.store, tools.memory, claim.log, call, self._check_running)
             self.workspace = CallWorkspace(
-                runtime.store, claim.log, claim.holder, self._check_running, callers, runtime.hosted.skills
+                runtime.store, claim.log, claim.holder, self._check_running, callers, runtime.hosted.skills, memory
             )
 
     @property

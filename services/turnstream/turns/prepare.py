@@ -19,6 +19,7 @@ from turnstream.engine.prompt.tokens import TOOL_FRAME_TOKENS, tokens_in
 from turnstream.engine.run import found_tools
 from turnstream.engine.run.answers import Answer
 from turnstream.engine.run.calls import MAX_CALLS, Check
+from turnstream.engine.run.memory import INSTRUCTIONS as MEMORY_INSTRUCTIONS
 from turnstream.engine.state import State
 from turnstream.protocol.messages import ThinkingLevel, ToolCall
 from turnstream.protocol.tools import FINAL_RESULT, SEARCH_TOOLS, Tool, ToolSpec
@@ -42,6 +43,7 @@ class OfferedTools:
     deps: Any = None
     outages: Sequence[str] = ()
     images: bool = False  # Whether the file tools may show the model pictures.
+    memory: str | None = None  # The name of the session's.
 
     @cached_property
     def specs(self) -> list[ToolSpec]:
@@ -144,9 +146,10 @@ async def instructions_for(state: State, runtime: AgentRuntime, guest: Guest | N
     visiting = answering(guest, state)
     own = visiting.instructions if visiting else await binding.instructions(state) or runtime.hosted.instructions
     workspace = WORKSPACE_INSTRUCTIONS if runtime.hosted.agent.workspace else ""
+    memory = MEMORY_INSTRUCTIONS if await binding.memory_name(state) else ""
     skills = await runtime.hosted.skills.instructions() if runtime.hosted.skills else ""
     return SECRETS.remove(
-        "\n\n".join(filter(None, [own, workspace, skills, state.instructions, run_of(state).instructions]))
+        "\n\n".join(filter(None, [own, workspace, skills, memory, state.instructions, run_of(state).instructions]))
     )
 
 
@@ -166,4 +169,6 @@ async def tools_for(state: State, runtime: AgentRuntime, guest: Guest | None, bi
     if output and FINAL_RESULT in tools:
         tools = {name: tool for name, tool in tools.items() if name != FINAL_RESULT}
     images = runtime.hosted.agent.workspace and binding.models(state, answering(guest, state)).policy.images
-    return OfferedTools(tools, state, output, await binding.open_deps(state), outages, images)
+    return OfferedTools(
+        tools, state, output, await binding.open_deps(state), outages, images, await binding.memory_name(state)
+    )

@@ -10,11 +10,22 @@ from turnstream.engine.step import Step
 from turnstream.engine.waiting.child_files import Given
 from turnstream.folders.folder import Folder, Mounts
 from turnstream.protocol.errors import CommandError
-from turnstream.protocol.files import HISTORY, RESULTS, SKILLS, UPLOADS, FileInfo, clean_path, is_within, no_such_file
+from turnstream.protocol.files import (
+    HISTORY,
+    MEMORY,
+    RESULTS,
+    SKILLS,
+    UPLOADS,
+    FileInfo,
+    clean_path,
+    is_within,
+    no_such_file,
+)
 from turnstream.store import Store
 from turnstream.store.files.log_views import HistoryFolder, ResultsFolder
 from turnstream.store.files.pending import PendingFolder
 from turnstream.store.log.session_log import SessionLog
+from turnstream.turns.memory import CallMemory
 
 MAX_GIVEN_FILES = 1_000
 
@@ -30,12 +41,15 @@ class CallWorkspace:
         check_running: Callable[[], None],
         caller: "CallWorkspace | None",
         skills: Folder | None,
+        memory: CallMemory | None,
     ) -> None:
-        self._store = store
+        self._store, self._memory = store, memory
         self.own: PendingFolder = PendingFolder(store, log, holder, check_running, caller.own if caller else None)
         mounted: dict[str, Folder] = {RESULTS: ResultsFolder(log), HISTORY: HistoryFolder(log)}
         if skills:
             mounted[SKILLS] = skills
+        if memory:
+            mounted[MEMORY] = memory.folder
         self.folder = Mounts(self.own, mounted)
         self._step: Step | None = None
 
@@ -59,6 +73,8 @@ class CallWorkspace:
     def changes_for(self, step: Step) -> files.Changes:
         """For the step that ends the call, or makes it wait."""
         self._step = step
+        if self._memory:
+            self._memory.note_seen(step)
         return self.own.changes
 
     def settle(self) -> None:

@@ -65,6 +65,14 @@ def _as_deps(value: object) -> object:
     return None if value is None else _as_function(value)
 
 
+def _as_memory(value: object) -> object:
+    if value is None or (isinstance(value, str) and value):
+        return value
+    if not callable(value):
+        raise ValueError('Give the metadata key that says whose memory it is, such as "user", or a function of (ctx)')
+    return _as_function(value)
+
+
 def _as_fallback(value: object) -> object:
     return _as_model(value or "")  # Only an agent's own model may be None.
 
@@ -85,6 +93,7 @@ def _as_hooks(value: object) -> tuple[Hooks, ...]:
 ModelChoice = Annotated[str | AnyModel | None, PlainValidator(_as_model)]
 ModelFunction = Callable[[SessionContext], str | AnyModel | Awaitable[str | AnyModel]]
 InstructionsFunction = Callable[[SessionContext], str | Awaitable[str | None] | None]
+MemoryFunction = Callable[[SessionContext], str | int | Awaitable[str | int | None] | None]
 Count = Annotated[int, Field(gt=0)]
 Amount = Annotated[int, Field(ge=0)]
 
@@ -126,8 +135,10 @@ class Agent(Settings, Generic[OutputT]):
     the account, those in `fallback` are asked, in order. `subagents` names the agents that it may hand tasks to, each
     of which it knows by its `description`. With `output_type` or `output_schema`, its answers are data of that shape.
 
-    `instructions`, `model` and `deps` may be functions, sync or async, of a `SessionContext`. One that raises, or takes
-    longer than `function_timeout_s`, fails that run.
+    `memory` is the metadata key whose value says which sessions share the folder `/memory`.
+
+    `instructions`, `model`, `memory` and `deps` may be functions, sync or async, of a `SessionContext`. One that
+    raises, or takes longer than `function_timeout_s`, fails that run.
     """
 
     name: Name
@@ -151,6 +162,7 @@ class Agent(Settings, Generic[OutputT]):
     ask_user: bool = False
     workspace: bool = False
     skills: ListOf[Annotated[Path, Field(strict=False)]] = ()
+    memory: Annotated[str | MemoryFunction | None, PlainValidator(_as_memory)] = None
     client_tools: bool = False
     thinking_level: ThinkingLevel = "off"
     steering_mode: QueueMode = "all"
@@ -179,11 +191,11 @@ class Agent(Settings, Generic[OutputT]):
 
     @model_validator(mode="before")
     @classmethod
-    def _skills_bring_a_workspace(cls, given: Any) -> Any:
-        if not (isinstance(given, dict) and given.get("skills")):
+    def _folders_bring_a_workspace(cls, given: Any) -> Any:
+        if not (isinstance(given, dict) and (key := next(filter(given.get, ("skills", "memory")), None))):
             return given
         if given.get("workspace") is False:
-            raise ValueError("The model reads skills as files. Take out `workspace = false`, or `skills`")
+            raise ValueError(f"The model reads its {key} as files. Take out `workspace = false`, or `{key}`")
         return {"workspace": True} | given
 
     @model_validator(mode="after")

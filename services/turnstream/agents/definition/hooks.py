@@ -32,7 +32,8 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 AdvisoryHook = Literal["session_start", "run_end", "session_end"]
 Source = (
-    Literal["message", "answer", "client_result", "denial", "arguments", "tools", "compaction", "file"] | texts.Source
+    Literal["message", "answer", "client_result", "denial", "arguments", "tools", "compaction", "file", "memory"]
+    | texts.Source
 )
 
 _PARAMETERS = {

@@ -85,6 +85,7 @@ def info_of(config: Config, agent: Agent) -> AgentInfo:
         hooks=sorted(HookRunner.of(agent.hooks).names),
         shell=agent.shell,
         workspace=agent.workspace,
+        memory=True if callable(agent.memory) else agent.memory,
         online=False,
         description=agent.description or None,
         client_tools=agent.client_tools,

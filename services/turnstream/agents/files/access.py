@@ -7,7 +7,7 @@ from typing import Protocol, runtime_checkable
 from turnstream.engine.prompt.tokens import CHARS_PER_TOKEN, weight
 from turnstream.folders.folder import Folder, Mounts
 from turnstream.protocol.errors import CommandError
-from turnstream.protocol.files import FileInfo, clean_prefix, no_such_file
+from turnstream.protocol.files import MEMORY, UPLOADS, FileInfo, clean_prefix, is_within, no_such_file
 from turnstream.protocol.messages import Content
 
 MAX_PAGE_CHARS = 16_000
@@ -41,6 +41,11 @@ class FileAccess:
 @runtime_checkable
 class HasFileAccess(Protocol):
     def _file_access(self) -> FileAccess: ...
+
+
+def needs_screening(path: str) -> bool:
+    """Whether the file may hold a user's words that this agent's hooks have not seen."""
+    return is_within(path, UPLOADS) or is_within(path, MEMORY)
 
 
 async def files_at(folder: Folder, path: str) -> list[FileInfo]:

@@ -4,12 +4,12 @@ from collections import Counter
 
 from turnstream.agents.documents.pictures import pdf_pictures
 from turnstream.agents.documents.readable import in_child_process
-from turnstream.agents.files.access import FileAccess, file_at, files_at
+from turnstream.agents.files.access import FileAccess, file_at, files_at, needs_screening
 from turnstream.agents.files.texts import Text, loading, text_in
 from turnstream.engine.prompt.tokens import weight
 from turnstream.folders.chunks import joined
 from turnstream.protocol.errors import CommandError
-from turnstream.protocol.files import UPLOADS, FileInfo, clean_prefix, is_within
+from turnstream.protocol.files import FileInfo, clean_prefix
 from turnstream.protocol.messages import Content, TextContent
 
 MAX_LISTED = 200
@@ -28,7 +28,7 @@ async def list_files(access: FileAccess, path: str = "/", offset: int = 0) -> li
     if not (shown := access.fitting(lines[offset : offset + MAX_LISTED])):
         return [TextContent(text=f"There are no {'more ' if lines else ''}files in {prefix}")]
     content: list[Content] = [TextContent(text="\n".join(shown))]
-    if any(is_within(line, UPLOADS) for line in shown):
+    if any(needs_screening(line) for line in shown):
         content = await access.screen(content)
     if (end := offset + len(shown)) < len(lines):
         notice = f"\n[{len(lines) - end:,} more follow. To go on, call list_files with offset={end}]"
@@ -59,7 +59,7 @@ async def read_file(access: FileAccess, path: str, offset: int = 0, limit: int |
         content, notes = [], [f"The text ends at offset {text.size}." if text.size else "The file is empty."]
     else:
         content, notes = await _page(access, file, text, offset, limit)
-    if content and is_within(file.path, UPLOADS):
+    if content and needs_screening(file.path):
         content = await access.screen(content)
     return [*content, TextContent(text=f"\n[{' '.join(notes)}]")] if notes else content
 

@@ -7,11 +7,11 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from typing import NamedTuple
 
-from turnstream.agents.files.access import FileAccess, files_at
+from turnstream.agents.files.access import FileAccess, files_at, needs_screening
 from turnstream.agents.files.reading import as_shown
 from turnstream.agents.files.texts import text_in
 from turnstream.protocol.errors import CommandError
-from turnstream.protocol.files import UPLOADS, FileInfo, clean_prefix, is_within, no_such_file
+from turnstream.protocol.files import FileInfo, clean_prefix, no_such_file
 from turnstream.protocol.messages import Content, TextContent
 
 MAX_MATCHES = 20
@@ -60,7 +60,7 @@ async def search_files(access: FileAccess, text: str, path: str = "/", offset: i
     if unread:
         names = ", ".join(path[:100] for path in unread[:_MAX_NAMED]) + (", …" if unread[_MAX_NAMED:] else "")
         found.append(TextContent(text=f"\n[Only the text of these was searched, and it may not be all: {names}]"))
-    if any(is_within(line, UPLOADS) for line in shown + unread):
+    if any(needs_screening(line) for line in shown + unread):
         found = await access.screen(found)
     if len(shown) < len(lines):
         notes.append(f"More matches follow. To go on, call search_files with offset={offset + len(shown)}")

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
+from uuid import UUID
 
 from turnstream.agents.calling.containment import CallFailed, guarded
 from turnstream.agents.calling.context import ContextFunction, SessionContext, evaluate
@@ -19,8 +20,9 @@ from turnstream.agents.mcp.server import Headers, McpServer, checked_headers
 from turnstream.engine.state import State
 from turnstream.protocol.commands import ClientTool
 from turnstream.protocol.errors import TurnstreamError
+from turnstream.protocol.limits import MAX_NAME_CHARS
 from turnstream.protocol.tools import GuestDefinition, GuestGone
-from turnstream.protocol.wire import clip
+from turnstream.protocol.wire import clip, valid_text
 from turnstream.providers import Model
 
 log = logging.getLogger(__name__)
@@ -31,7 +33,7 @@ class FunctionFailed(TurnstreamError):
 
 
 class RunBinding:
-    """The deps, the model and the MCP servers' headers hold for a run, until its session's metadata changes."""
+    """The deps, model, memory and MCP servers' headers hold for a run, until its session's metadata changes."""
 
     def __init__(self, agent: Agent, choices: ModelChoices) -> None:
         self._agent, self._choices = agent, choices
@@ -42,6 +44,7 @@ class RunBinding:
         self._hooks = HookRunner.of(agent.hooks)
         self._screened_tools: tuple[object, tuple[ClientTool, ...]] = (None, ())
         self._toolbox: tuple[object, RunToolbox] | None = None
+        self._memory: tuple[object, str | None] | None = None
 
     def models(self, state: State, guest: GuestDefinition | None = None) -> RunModels:
         """It neither waits nor changes anything, so the engine may ask in the middle of a decision."""
@@ -73,6 +76,17 @@ class RunBinding:
         if not callable(function := self._agent.instructions):
             return None
         return instructions_of(self._agent, await self._call("instructions", function, state, _as_text))
+
+    async def memory_name(self, state: State) -> str | None:
+        """Whose memory the session has. None if the agent keeps none, or nothing says whose. Raises FunctionFailed."""
+        if callable(choice := self._agent.memory):
+            if not self._memory or self._memory[0] != _occasion(state):
+                self._memory = _occasion(state), await self._call("memory", choice, state, _as_memory_name)
+            return self._memory[1]
+        try:
+            return _as_memory_name((state.metadata or {}).get(choice)) if choice else None
+        except TypeError as error:
+            raise FunctionFailed(f"The session's metadata {choice!r} cannot name its memory. {error}") from None
 
     async def toolbox(self, state: State, shared: Toolbox) -> RunToolbox:
         """Its `tools` raises FunctionFailed."""
@@ -130,6 +144,15 @@ def _occasion(state: State, run_id: str | None = None) -> tuple[str | None, obje
 
 def _as_headers(value: object) -> Headers | None:
     return None if value is None else checked_headers(value)
+
+
+def _as_memory_name(value: object) -> str | None:
+    """The id 42 and the text "42" are one user, since a token and `open_memory` can give only text."""
+    if value is None or value == "":
+        return None
+    if isinstance(value, bool) or not isinstance(value, str | int | UUID) or len(str(value)) > MAX_NAME_CHARS:
+        raise TypeError(f"Give text of up to {MAX_NAME_CHARS} characters, or a whole number.")
+    return valid_text(str(value))
 
 
 def _as_text(value: object) -> str:

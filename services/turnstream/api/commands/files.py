@@ -22,7 +22,7 @@ from turnstream.protocol import events as ev
 from turnstream.protocol import replies
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.files import check_size, clean_path, clean_prefix, no_workspace
-from turnstream.protocol.limits import MAX_PAGE, MAX_READ_BYTES
+from turnstream.protocol.limits import MAX_MEMORY_BYTES, MAX_PAGE, MAX_READ_BYTES
 from turnstream.protocol.wire import JsonObject, encode
 from turnstream.secrecy import SECRETS
 from turnstream.store import Store
@@ -132,7 +132,7 @@ class FileCommands:
                 "Send `data` that fits one message; after the first piece, with `upload` and `index`.",
             )
         check_size(command.index * max(len(command.data), _MIN_PIECE_BYTES) + len(command.data))
-        if log.state.memory and command.index * len(command.data) > memories.MAX_MEMORY_BYTES:
+        if log.state.memory and command.index * len(command.data) > MAX_MEMORY_BYTES:
             raise memories.memory_full()
         check_room((command.index + 1) * len(command.data), await self._store.tenants.room_for_files(log.state))
         if upload := command.upload:

@@ -4,7 +4,7 @@ import msgspec
 from msgspec import Struct
 
 from turnstream.engine import loop, notes
-from turnstream.engine.commands import input_commands, lifecycle, queued_inputs
+from turnstream.engine.commands import input_commands, lifecycle, memories, queued_inputs
 from turnstream.engine.file_map import Content
 from turnstream.engine.fold import fingerprint
 from turnstream.engine.prompt.suspects import refusals
@@ -166,6 +166,7 @@ def _carry_out(step: Step, command: cmd.Write, facts: Facts) -> Wire | None:
             step.emit(ev.EntryAppended(entry=ev.CustomEntry(custom_type=command.custom_type, data=command.data)))
         case cmd.WriteFile():
             assert facts.content and command.mime_type
+            memories.check_room(state, command.path, facts.content.size)
             written = files.write(step, command.path, facts.content, command.mime_type, command.if_hash, command.actor)
             return replies.Done(seq=written.seq)
         case cmd.DeleteFile():

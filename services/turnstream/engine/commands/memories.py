@@ -5,10 +5,10 @@ from turnstream.engine.step import Step
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol.errors import CommandError
+from turnstream.protocol.limits import MAX_MEMORY_BYTES
 
 AGENT = "_memory"
 """Every session names an agent. No worker is ever asked for this one."""
-MAX_MEMORY_BYTES = 10 * 2**20
 
 _TAKEN = ("write_file", "delete_file", "delete", "redact")
 

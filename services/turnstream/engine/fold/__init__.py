@@ -11,6 +11,7 @@ from turnstream.engine.fold import (  # noqa: F401
     children,
     files,
     inputs,
+    memory,
     outputs,
     recording,
     run,

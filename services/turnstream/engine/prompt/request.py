@@ -125,17 +125,19 @@ class RequestBuilder:
                 self._gap = True
             case UserMessage():
                 said = replace(message, content=_labelled(self._content(entry, index), message.actor))
-                self._add_said(self._with_files(said, entry, index) if message.files else said)
+                self._add_said(self._with_files(said, entry, index) if message.files else said, entry.memory)
             case BashExecutionMessage() if not message.exclude_from_context:
                 ending = "It was cancelled." if message.cancelled else f"Exit code: {message.exit_code}."
                 shown = clip_tokens(f"$ {message.command}\n{message.output}", limit)
-                self._add_said(_said(f"I ran a shell command.\n{shown}\n{ending}"))
+                self._add_said(_said(f"I ran a shell command.\n{shown}\n{ending}"), entry.memory)
             case CompactionSummaryMessage():
                 request = f"\n\nThe request then in progress:\n{clip_tokens(entry.request, limit // 4)}"
                 summary = f"Summary of the conversation so far:\n{message.summary}"
-                self._add_said(_said(summary + request if entry.request else summary))
+                self._add_said(_said(summary + request if entry.request else summary), entry.memory)
             case BranchSummaryMessage():
-                self._add_said(_said(f"Summary of a path that was tried from here, and left:\n{message.summary}"))
+                self._add_said(
+                    _said(f"Summary of a path that was tried from here, and left:\n{message.summary}"), entry.memory
+                )
         return index + 1
 
     def _with_files(self, message: UserMessage, entry: Entry, index: int) -> UserMessage:
@@ -161,8 +163,10 @@ class RequestBuilder:
     def _withholds(self, what: WithheldKind, entry: Entry) -> bool:
         return (what, entry.seq) in self.target.withheld
 
-    def _add_said(self, message: UserMessage) -> None:
-        """The note of a gap joins the next message, since some servers refuse two of the user's in a row."""
+    def _add_said(self, message: UserMessage, memory: str = "") -> None:
+        """The memory and the note of a gap join the message, since some servers refuse two of the user's in a row."""
+        if memory:
+            message = replace(message, content=[TextContent(text=memory), *message.content])
         if self._gap:
             message, self._gap = replace(message, content=[TextContent(text=_GAP), *message.content]), False
         self._drop_open_steps()
@@ -267,9 +271,9 @@ class RequestBuilder:
     def _shortened(self, entry: Entry, index: int) -> list[Content]:
         content = self._content(entry, index)
         text = "\n".join(block.text for block in content if isinstance(block, TextContent))
-        if (shown := clip_tokens(text, self.target.result_limit)) == text:
-            return content
-        return [TextContent(text=shown), *(block for block in content if isinstance(block, ImageContent))]
+        if (shown := clip_tokens(text, self.target.result_limit)) != text:
+            content = [TextContent(text=shown), *(block for block in content if isinstance(block, ImageContent))]
+        return [*content, TextContent(text=f"\n\n{entry.memory}")] if entry.memory else content
 
     def _content(self, entry: Entry, index: int) -> list[Content]:
         message = entry.message
