@@ -152,6 +152,8 @@ async def wait_and_retry(api, model):
     await api.call(session, "list_files")
     for name in ("read_file", "delete_file"):
         await api.call(session, name, path="/a")
+    memory = (await api.request("open_memory", {"name": "anna"}))["sessionId"]
+    await api.call(memory, "write_file", path="/MEMORY.md", data="YQ==")
     await api.request("list", {})
     await api.call(session, "unschedule", timerId="weekly")
     await api.call(session, "schedule", timerId="now", message="Hi.", afterS=0)
@@ -226,7 +228,7 @@ async def test_every_event_command_and_reply_of_real_services_fits_its_schema(na
         capabilities=[Capability(name="greeting", commands=[hello])],
         shell=True,
         record_requests=True,
-        workspace=True,
+        memory=lambda ctx: "anna",
         ask_user=True,
         client_tools=True,
         subagents=["picky"],

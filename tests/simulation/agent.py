@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tests.simulation.loop import PROCESS
 from turnstream.agents import Agent, Budget, Compaction, Hooks, Retry, tool
+from turnstream.protocol.errors import CommandError
 from turnstream.protocol.messages import Usage
 from turnstream.protocol.tools import Defer, ToolContext, ToolReply
 from turnstream.providers import LocalModel, ModelError
@@ -105,6 +106,21 @@ async def save_and_fail(ctx: ToolContext):
     return ToolReply(content="It failed.", is_error=True)
 
 
+@tool
+async def remember(ctx: ToolContext):
+    """It adds a line to a file of the memory, and begins again if another session was quicker."""
+    while True:
+        old = await ctx.files.list("/memory/lines")
+        text = (await ctx.files.read("/memory/lines")).decode() if old else ""
+        await asyncio.sleep(1)
+        try:
+            await ctx.files.write("/memory/lines", f"{text}{ctx.tool_call_id}\n", if_hash=old[0].hash if old else "")
+            return
+        except CommandError as error:
+            if error.code != "conflict":
+                raise
+
+
 class Improviser(LocalModel):
     """A prompt that is the names of tools, after a colon, has them called. Any other is answered by chance.
 
@@ -114,7 +130,7 @@ class Improviser(LocalModel):
 
     async def answer(self, request, draft):
         world, last = _world(), request.messages[-1]
-        rng, orders = world.rng, ORDERS.match(last.text) if request.tools and last.role == "user" else None
+        rng, orders = world.rng, ORDERS.match(last.content[-1].text) if request.tools and last.role == "user" else None
         ordered, offered = orders[1].split() if orders else [], [spec.name for spec in request.tools]
         _check_calls_are_answered(world, request.messages)
         await asyncio.sleep(rng.random() * 0.1)
@@ -194,7 +210,9 @@ _HOOKS = Hooks(
 _BUDGET = Budget(run_tokens=1_000)
 """The model reports no total, so this is never spent. But it is small enough that calls wait for their permits."""
 FILING = Agent(name="filing", model=Improviser(id="filing-model"), tools=[save, save_and_fail], workspace=True)
+REMEMBERING = Agent(name="remembering", model=Improviser(id="remembering-model"), tools=[remember], memory="user")
 AGENTS = [
+    REMEMBERING,
     FILING,
     _agent("default", subagents=["helper"]),
     _agent("hooked", subagents=["helper"], hooks=_HOOKS, budget=_BUDGET),

@@ -4,7 +4,7 @@ import asyncio
 import json
 from contextlib import suppress
 
-from tests.simulation import files, tenancy
+from tests.simulation import files, memory, tenancy
 from tests.simulation.invariants import ALWAYS, CHECKS, Log
 from tests.simulation.jetstream import Stream
 from tests.simulation.lasting import wait_id
@@ -50,6 +50,7 @@ async def audit(world):
     report([violation for check in CHECKS for violation in check(world, logs)])
     report(list(_leftovers(world, logs)))
     report([*files.changes_come_with_results(logs), *files.blobs_are_what_the_logs_name(world, logs)])
+    report(list(memory.each_line_is_added_once(world, logs)))
     report(await _wrongly_listed(world, logs))
     for host in world.hosts:
         if host.store and not host.dead:
@@ -173,9 +174,11 @@ def _leftovers(world, logs):
 
 async def _wrongly_listed(world, logs):
     caller = await Caller(world, "auditor").open()
-    pages = [await caller.read("", "list")]
-    while "cursor" in pages[-1]:
-        pages.append(await caller.read("", "list", cursor=pages[-1]["cursor"]))
+    pages = []
+    for memories in (False, True):
+        pages.append(await caller.read("", "list", memories=memories))
+        while "cursor" in pages[-1]:
+            pages.append(await caller.read("", "list", memories=memories, cursor=pages[-1]["cursor"]))
     listed = sorted((one["sessionId"], one["head"]) for page in pages for one in page["sessions"])
     expected = sorted((log.id, log.events[-1].fields["seq"]) for log in logs.values() if not log.deleted)
     return [] if listed == expected else [f"The list of sessions is {listed}, and not {expected}."]

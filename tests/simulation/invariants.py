@@ -138,6 +138,8 @@ def commands_take_effect_once(world, logs):
             if not all(one and one.own[0].fields.get("key") == body.get("key") for one in made):
                 yield f"{name} was answered with a session that is missing, or has another key."
             replies = [reply for reply in replies if reply["created"]]
+        elif request.command == "open_memory":  # That no two have one name is checked below, with the keys.
+            effects = [True] if all(reply["sessionId"] in logs for reply in replies) else []
         elif request.command == "fork":
             effects = {reply["sessionId"] for reply in replies}
             for fork in map(logs.get, effects):

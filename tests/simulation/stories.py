@@ -76,7 +76,20 @@ async def files(caller):
     await caller.write(await _fork(caller, session_id), "delete")
 
 
-STORIES = {story.__name__: story for story in (life, waits, children, endings, tenants, files)}
+async def memory(caller):
+    """Two sessions make a memory at once, and write one file. It is then shown, erased, and begun afresh."""
+    both = [await _create(caller, name, agent="remembering", metadata={"user": "anna"}) for name in ("one", "two")]
+    await asyncio.gather(
+        *(caller.write(one, "prompt", message=f"label-first{n}: remember", wait=True) for n, one in enumerate(both))
+    )
+    memory_id = (await caller.write("", "open_memory", name="anna"))["sessionId"]
+    await caller.write(memory_id, "write_file", path="/MEMORY.md", data="ZXVyb3M=")
+    await caller.write(both[0], "prompt", message="label-second", wait=True)
+    await caller.write(memory_id, "delete")
+    await caller.write(both[0], "prompt", message="label-third: remember", wait=True)
+
+
+STORIES = {story.__name__: story for story in (life, waits, children, endings, tenants, files, memory)}
 
 
 async def _create(caller, name="story", **fields):

@@ -1,0 +1,34 @@
+"""The release would take a memory for a conversation, and would not send the model what it was shown of one."""
+
+from base64 import b64encode
+
+import pytest
+
+from tests.side_by_side.agents import agent
+from tests.support.stack import Refused
+from turnstream.runtime import SERVICES
+
+pytestmark = pytest.mark.slow
+
+
+async def test_the_release_refuses_a_memory_and_a_session_that_was_shown_one_and_harms_neither(site):
+    services = await site.checkout(*SERVICES, agents=[agent(memory="user")])
+    memory = (await site.api.request("open_memory", {"name": "anna"}))["sessionId"]
+    empty = (await site.api.request("open_memory", {"name": "bob"}))["sessionId"]
+    await site.api.call(memory, "write_file", path="/MEMORY.md", data=b64encode(b"Wants euros.").decode())
+    session = await site.session("Hello.", metadata={"user": "anna"})
+    await services.aclose()
+
+    old = await site.release(*SERVICES)
+    for session_id in (memory, empty, session):
+        for command, body in [("prompt", {"message": "Hi."}), ("delete", {})]:
+            with pytest.raises(Refused, match="format 3"):
+                await site.api.call(session_id, command, **body)
+    assert (await site.api.request("create", {"key": "anna"}))["created"]
+    await old.aclose()
+
+    await site.checkout(*SERVICES, agents=[agent(memory="user")])
+    assert await site.api.request("open_memory", {"name": "anna"}) == {"sessionId": memory, "created": False}
+    assert "memory_shown" in [event["type"] for event in await site.api.events(session)]
+    for session_id in (memory, session):
+        await site.check(session_id, format=3)
