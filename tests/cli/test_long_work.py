@@ -15,6 +15,13 @@ def test_chat_asks_the_question_and_the_next_line_answers_it(cli):
     assert "The ask_user tool returned: M" in chat.out
 
 
+def test_chat_asks_the_question_and_the_approval_of_a_durable_tool(cli):
+    chat = cli("chat", stdin=f"{call('settle')}\n7\ny\n")
+
+    assert "Question: Which order?" in chat.out
+    assert "The settle tool returned: refunded 7" in chat.out
+
+
 async def test_a_wait_is_listed_and_resolved(cli, session):
     run = cli.start("run", "--session", session.id, call("ask_user", question="Which\x1b[2J?")).wait_for("Waiting")
     [wait] = [wait for wait in cli("waits", "--json").json_lines if wait["sessionId"] == session.id]

@@ -4,7 +4,7 @@ import pytest
 
 from tests.engine.story import HOST, Story, call
 from turnstream.engine import loop
-from turnstream.engine.run import calls, work
+from turnstream.engine.run import calls, nested, work
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol.errors import CommandError
@@ -46,12 +46,13 @@ def test_a_call_that_runs_again_repeats_neither_its_nested_calls_nor_its_entries
     story.user_says("Go.")
     story.model_says(call("a"))
     for _ in range(2):
-        nested = story.commit(lambda step: calls.start_nested(step, "a", "inner", {"n": 1}, ()))
-        story.tool_returns(nested.id, "Inner.")
+        inner = nested.Recall(story.state.run, story.state.run.calls["a"]).take("inner", {"n": 1})
+        inner = inner or story.commit(lambda step: nested.start(step, "a", "inner", {"n": 1}))
+        story.tool_returns(inner.id, "Inner.")
         story.commit(lambda step: calls.append_entry(step, "a", 0, ev.CustomEntry(custom_type="note")))
         story.crash_and_replay()
 
-    assert nested.result.text == "Inner."
+    assert inner.result.text == "Inner."
     assert (len(story.events(ev.ToolExecutionEnd)), len(story.events(ev.EntryAppended))) == (1, 1)
 
 

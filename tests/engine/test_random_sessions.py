@@ -11,7 +11,7 @@ from tests.engine.story import HOST, Story, call, through_json
 from turnstream.engine import loop
 from turnstream.engine.fold import apply, history
 from turnstream.engine.notes import Record, RefusedDropped
-from turnstream.engine.run import calls, inputs, work
+from turnstream.engine.run import calls, inputs, nested, work
 from turnstream.engine.state import State
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
@@ -146,7 +146,7 @@ class RandomSession(Story):
         if luck < 0.2 and not (chosen.approved or chosen.begun):
             self.tool_asks(chosen.id, self.random.choice([None, 1]))
         elif luck < 0.35:
-            self.commit(lambda step: calls.start_nested(step, chosen.id, "inner", {}, ()))
+            self.commit(lambda step: nested.start(step, chosen.id, "inner", {}))
         elif luck < 0.5:
             self.commit(lambda step: calls.begin_once(step, chosen.id))
         else:

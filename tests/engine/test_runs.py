@@ -4,10 +4,11 @@ import pytest
 
 from tests.engine.story import Story, call
 from turnstream.engine import loop
-from turnstream.engine.run import calls
+from turnstream.engine.run import nested
 from turnstream.protocol import commands as cmd
 from turnstream.protocol import events as ev
 from turnstream.protocol.errors import CommandError
+from turnstream.protocol.limits import MAX_CALL_DEPTH
 from turnstream.protocol.messages import ToolCall
 
 
@@ -61,7 +62,7 @@ def test_calls_with_missing_or_repeated_ids_each_get_their_own_id_and_key(story)
 def test_a_nested_call_has_its_parents_id_and_no_message_and_ends_with_its_parent(story):
     story.user_says("Go.")
     story.model_says(call("a"))
-    story.commit(lambda step: calls.start_nested(step, "a", "inner", {}, ()))
+    story.commit(lambda step: nested.start(step, "a", "inner", {}))
     story.tool_returns("a", "A")
 
     ends = [(e.tool_call_id, e.parent_tool_call_id, e.is_error) for e in story.events(ev.ToolExecutionEnd)]
@@ -72,11 +73,11 @@ def test_a_nested_call_has_its_parents_id_and_no_message_and_ends_with_its_paren
 def test_nesting_is_bounded(story):
     story.user_says("Go.")
     story.model_says(call("a"))
-    nested = story.state.run.calls["a"]
-    for _ in range(calls.MAX_DEPTH + 1):
-        nested = story.commit(lambda step, parent=nested: calls.start_nested(step, parent.id, "inner", {}, ()))
+    inner = story.state.run.calls["a"]
+    for _ in range(MAX_CALL_DEPTH + 1):
+        inner = story.commit(lambda step, parent=inner: nested.start(step, parent.id, "inner", {}))
 
-    assert nested.startswith("Not run")
+    assert inner.startswith("Not run")
 
 
 def test_an_aborted_answer_is_logged_and_never_sent_again(story):

@@ -15,6 +15,7 @@ from turnstream.engine.state import (
     RequestPart,
     Resolution,
     Task,
+    ValueForm,
 )
 from turnstream.protocol.commands import AbortQueue, ClientTool, GuestRef
 from turnstream.protocol.events import AnyLoggedEvent
@@ -110,6 +111,32 @@ class CallBegun(Note, frozen=True, kw_only=True, tag="_begun"):
     """An at-most-once call is about to have its effect."""
 
     tool_call_id: str
+
+
+class DurableBegun(Note, frozen=True, kw_only=True, tag="_durable"):
+    """A durable tool is about to make its first call. It runs with `args`, if they are not those that the log shows."""
+
+    since_format: ClassVar[int] = 3
+
+    tool_call_id: str
+    args: JsonObject | None = None
+
+
+class Parked(Note, frozen=True, kw_only=True, tag="_parked"):
+    """All of a durable tool's open calls wait, so it has been stopped until one of them goes on."""
+
+    since_format: ClassVar[int] = 3
+
+    tool_call_id: str
+
+
+class ValueGiven(Note, frozen=True, kw_only=True, tag="_value"):
+    """Where the result of this nested call has its value, for a script."""
+
+    since_format: ClassVar[int] = 3
+
+    tool_call_id: str
+    form: ValueForm
 
 
 class EntryCounted(Note, frozen=True, kw_only=True, tag="_entry"):
@@ -403,6 +430,9 @@ AnyNote = (
     | InputPromoted
     | RefusedDropped
     | CallBegun
+    | DurableBegun
+    | Parked
+    | ValueGiven
     | EntryCounted
     | Guarded
     | HookDue

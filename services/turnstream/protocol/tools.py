@@ -35,6 +35,9 @@ FINAL_RESULT = "final_result"
 SEARCH_TOOLS = "search_tools"
 """The tool through which a model finds those that are `on_demand`."""
 
+RUN_CODE = "run_code"
+"""The tool that runs a model's scripts."""
+
 TRACEPARENT_HEADER = "traceparent"
 TRACEPARENT = re.compile(r"00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
@@ -183,6 +186,10 @@ class Tool(ABC):
     spec: ToolSpec
     wait_kind: WaitKind = "result"
     """What a call waits for, if it defers."""
+    durable: bool = False
+    """Whether its own calls may wait, so that it is stopped and later run again."""
+    returns: JsonObject | None = None
+    """The JSON Schema of its value, if that is known."""
 
     @abstractmethod
     async def check(self, args: JsonObject) -> str | None:

@@ -10,8 +10,9 @@ from turnstream.engine.run import calls
 from turnstream.engine.state import Call
 from turnstream.engine.step import Step
 from turnstream.scheduling.claims import LaneClaim, cancel
-from turnstream.turns.execution import Execution, TakeIn
+from turnstream.turns.execution import Execution
 from turnstream.turns.prepare import OfferedTools
+from turnstream.turns.replay import TakeIn
 from turnstream.turns.runtime import AgentRuntime
 
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -16,9 +17,9 @@ from turnstream.agents.tools.results import error_reply, plain_json
 from turnstream.engine.commands import decisions
 from turnstream.engine.fold import fingerprint, run_of
 from turnstream.engine.policy import Policy
-from turnstream.engine.run import calls, files, found_tools, work
+from turnstream.engine.run import calls, files, found_tools, nested, work
 from turnstream.engine.run.files import Changes
-from turnstream.engine.state import Call, Run
+from turnstream.engine.state import Call, EndedCall
 from turnstream.engine.step import Step
 from turnstream.engine.validation import validate
 from turnstream.engine.waiting import approvals, attempts, children, waits
@@ -29,20 +30,19 @@ from turnstream.protocol.commands import AppendEntry, Schedule, Unschedule
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.files import Files, no_workspace
 from turnstream.protocol.messages import ToolCall, ToolResult
-from turnstream.protocol.tools import Defer, ToolReply, ToolRequest
+from turnstream.protocol.tools import Defer, Tool, ToolReply, ToolRequest
 from turnstream.protocol.wire import JsonObject, clip, encode, valid_text
 from turnstream.scheduling.claims import LaneClaim
+from turnstream.secrecy import SECRETS
 from turnstream.store.tables.guards import Guard
 from turnstream.telemetry import spans
 from turnstream.turns.memory import CallMemory
 from turnstream.turns.prepare import OfferedTools
+from turnstream.turns.replay import Parked, Replay, TakeIn
 from turnstream.turns.runtime import AgentRuntime
 from turnstream.turns.workspace import CallWorkspace
 
 T = TypeVar("T")
-
-TakeIn = Callable[[Step], None]
-"""Puts an outcome into a step."""
 
 _WITHHELD = "The result was withheld, since it did not pass the before_log hook. The tool may have run."
 
@@ -70,12 +70,13 @@ class Execution(ClaimedContext):
         super().__init__(request)
         self._claim, self._runtime, self._tools, self._call = claim, runtime, tools, call
         self._hooks, self.deps = runtime.hosted.hooks, tools.deps
-        self._batch_key, self._over = run.batch_key, False
-        self._nested: set[str] = set()
+        self._run_at_start, self._batch_key, self._over = run, run.batch_key, False
+        self._recall: nested.Recall | None = None
+        self.replay: Replay | None = None
         self._entries = self._commands = 0
         self._ran_with: JsonObject | None = None
         self._unconfirmed: CommandError | None = None
-        self._nesting = asyncio.Lock()
+        self._nesting, self._screening = asyncio.Lock(), asyncio.Lock()
         self.workspace: CallWorkspace | None = None
         if runtime.hosted.agent.workspace:
             callers = caller.workspace if caller else None
@@ -123,6 +124,11 @@ class Execution(ClaimedContext):
         if stage == "wait":
             return lambda step: waits.start(step, call.id, "result", call.args, Defer(), self._policy)
         args, outcome = await self._execute()
+        if isinstance(outcome, Parked):
+            return partial(self._park, delivered=outcome.delivered)
+        has_to_wait = isinstance(outcome, approvals.Request) or outcome.defer
+        if has_to_wait and not nested.may_wait(run_of(self._claim.log.state), call):
+            outcome = error_reply(nested.cannot_wait(call, for_approval=isinstance(outcome, approvals.Request)))
         if isinstance(outcome, approvals.Request):
             return lambda step: approvals.ask(step, call.id, args, outcome)
         if not outcome.defer:
@@ -141,6 +147,10 @@ class Execution(ClaimedContext):
         if "files" not in tool.spec.schema["properties"]:
             raise CommandError("invalid_request", "That agent cannot take `files`. Put what it needs in its task.")
         return await self.workspace.for_child(args["files"])
+
+    def _park(self, step: Step, delivered: int) -> None:
+        self._file_changes(step)  # They are dropped, since the tool makes them again.
+        nested.park(step, self._call.id, delivered)
 
     @property
     def _policy(self) -> Policy:
@@ -162,6 +172,7 @@ class Execution(ClaimedContext):
         duration_ms = round((monotonic() - began_at) * 1000)
 
         def end(step: Step) -> None:
+            nested.note_form(step, self._call.id, self._value_form)
             calls.end(
                 step, self._call.id, reply.result, reply.is_error, duration_ms, self._ran_with, self._file_changes(step)
             )
@@ -169,10 +180,10 @@ class Execution(ClaimedContext):
 
         return end
 
-    async def _execute(self) -> tuple[JsonObject, ToolReply | approvals.Request]:
+    async def _execute(self) -> tuple[JsonObject, ToolReply | approvals.Request | Parked]:
         """The arguments and the outcome, as they may be logged."""
         args, outcome = await self._attempt()
-        if not (guard := await self._guard()).before_log:
+        if isinstance(outcome, Parked) or not (guard := await self._guard()).before_log:
             return args, outcome
         try:  # `pre_tool_use` may have put in something that it looked up, which only the tool is to get.
             args = await guard.value(args, "input", besides=self._call.args)
@@ -193,7 +204,7 @@ class Execution(ClaimedContext):
         except CommandError:
             return error_reply(_WITHHELD)
 
-    async def _attempt(self) -> tuple[JsonObject, ToolReply | approvals.Request]:
+    async def _attempt(self) -> tuple[JsonObject, ToolReply | approvals.Request | Parked]:
         call, tool = self._call, self._tools.by_name.get(self._call.name)
         args, verdict = await self._before_hooks()
         if isinstance(verdict, ToolReply):
@@ -208,8 +219,8 @@ class Execution(ClaimedContext):
             await self._claim.confirm()
             with spans.executing_tool(self._claim.log.state, call) as span:
                 self.traceparent, self._ran_with = span.traceparent, args
-                reply = await tool.invoke(deepcopy(args), self)
-                if reply.is_error:
+                reply = await self._invoke(tool, args)
+                if isinstance(reply, ToolReply) and reply.is_error:
                     span.fail("tool_error")
         finally:
             self._over = True
@@ -217,7 +228,24 @@ class Execution(ClaimedContext):
         work.check_claim(self._claim.log.state, self._claim.lane, self._claim.holder)
         if self._unconfirmed:
             raise self._unconfirmed
-        return args, reply if reply.defer else await self._screen.result(self._shown(args), reply)
+        if isinstance(reply, Parked) or reply.defer:
+            return args, reply
+        screened = await self._screen.result(self._shown(args), reply)
+        if self._value_form == "details" and screened.result.content != reply.result.content:
+            self._value_form = None  # What a hook has taken out of the text must not reach a script as data.
+        return args, screened
+
+    async def _invoke(self, tool: Tool, args: JsonObject) -> ToolReply | Parked:
+        if not (tool.durable or self._call.durable):
+            return await tool.invoke(deepcopy(args), self)
+        try:
+            args = await self.as_logged(args)  # The next execution will have only these.
+        except CommandError:
+            return error_reply("Not run: the arguments did not pass the before_log hook.")
+        if self.workspace:
+            self.workspace.own.pin(self._call.files_at_start)
+        self.replay = Replay(self._claim, self._call, args, self._commit, self._nested_execution)
+        return await self.replay.run(tool.invoke(deepcopy(args), self), tool.spec.timeout_s)
 
     async def _before_hooks(self) -> tuple[JsonObject, str | approvals.Request | ToolReply | None]:
         args, stage = self._call.args, attempts.stage_of(self._call)
@@ -283,36 +311,56 @@ class Execution(ClaimedContext):
         await asyncio.sleep(0)  # A tool that reports in a tight loop must still let its reports out.
 
     async def call(self, name: str, /, **args: Any) -> ToolReply:
-        name, args = valid_text(name), await (await self._guard()).value(plain_json(args), "input", self._call.args)
-        async with self._nesting:
-            call = await self._commit(lambda step: calls.start_nested(step, self._call.id, name, args, self._nested))
-            if isinstance(call, str):
-                return error_reply(call)
-            self._nested.add(call.id)
-        run = run_of(self._claim.log.state) if call.result else await self._perform_nested(call)
+        name, args = valid_text(name), await self.as_logged(plain_json(args))
+        ended = await (self.replay.ask(name, args) if self.replay else self._call_now(name, args))
+        if isinstance(ended, str):
+            return error_reply(ended)
+        self.take_files(ended)
+        result = deepcopy(ended.result)  # The tool may change what it is given, and this is part of the state.
+        return ToolReply(content=result.content, details=result.details, is_error=ended.is_error)
+
+    async def as_logged(self, args: JsonObject) -> JsonObject:
+        """Arguments as the log would have them, which is how a replay must ask for them. Raises CommandError."""
+        async with self._screening:  # So that calls keep the order in which they were made.
+            args = await (await self._guard()).value(args, "input", self._call.args)
+        return SECRETS.remove(args) if SECRETS.may_be_in(encode(args)) else args
+
+    @property
+    def started_at(self) -> int:
+        """When the log has the call begin, in Unix ms."""
+        return self._call.started_at
+
+    def give_up(self, error: CommandError) -> None:
+        """The store is away, which is no result of the call. Another execution will make it."""
+        self._unconfirmed = error
+
+    def take_files(self, ended: EndedCall) -> None:
+        """From now on, show the tool what this call of its own has done to files."""
         if self.workspace:
-            self.workspace.own.forget(files.changed_by(run, call.id))
-        call = run.calls[call.id]  # A conflict between files may have changed the result.
-        assert call.result
-        return ToolReply(content=call.result.content, details=call.result.details, is_error=call.is_error)
+            self.workspace.own.take_logged(ended.changed_files)
 
-    async def _perform_nested(self, call: Call) -> Run:
-        """Returns the run, once it has the call's result."""
-        began_at = monotonic()
-        nested = Execution(self._claim, self._runtime, self._tools, call, self)
-        _, outcome = await nested._execute()
-        assert isinstance(outcome, ToolReply), "a nested call is never asked about"
-        if outcome.defer:
-            outcome = error_reply(f"{call.name} waits for its result, so only the model may call it.")
-        end = nested._ending(outcome, began_at)
+    async def _call_now(self, name: str, args: JsonObject) -> EndedCall | str:
+        """The call of a tool that is not durable, or why it was not made."""
+        async with self._nesting:
+            self._recall = self._recall or nested.Recall(self._run_at_start, self._call)
+            call: Call | EndedCall | str | None = self._recall.take(name, args)
+            if call is None:
+                call = await self._commit(partial(nested.start, caller_id=self._call.id, name=name, args=args))
+        if not isinstance(call, Call):
+            return call
+        execution = self._nested_execution(call)
+        take_in = await execution.perform()
 
-        def take_in(step: Step) -> Step:
-            end(step)
-            return step
+        def end(step: Step) -> EndedCall | None:
+            take_in(step)
+            return nested.ending_of(step.run, self._call.id, call.id)
 
-        step = await self._commit(take_in)
-        nested.settle()
-        return step.run
+        ended = await self._commit(end)
+        execution.settle()
+        return ended or "Stopped: the calling tool ended first."
+
+    def _nested_execution(self, call: Call) -> "Execution":
+        return Execution(self._claim, self._runtime, self._tools, call, self)
 
     async def append_entry(self, custom_type: str, data: Any) -> None:
         checked = msgspec.convert(plain_json({"customType": custom_type, "data": data}), AppendEntry)

@@ -22,7 +22,7 @@ from turnstream.engine.run.calls import MAX_CALLS, Check
 from turnstream.engine.run.memory import INSTRUCTIONS as MEMORY_INSTRUCTIONS
 from turnstream.engine.state import State
 from turnstream.protocol.messages import ThinkingLevel, ToolCall
-from turnstream.protocol.tools import FINAL_RESULT, SEARCH_TOOLS, Tool, ToolSpec
+from turnstream.protocol.tools import FINAL_RESULT, RUN_CODE, SEARCH_TOOLS, Tool, ToolSpec
 from turnstream.protocol.wire import JsonObject, clip, encode
 from turnstream.providers import Model, ModelRequest
 from turnstream.secrecy import SECRETS
@@ -168,6 +168,9 @@ async def tools_for(state: State, runtime: AgentRuntime, guest: Guest | None, bi
         output = CallersOutput(schema)
     if output and FINAL_RESULT in tools:
         tools = {name: tool for name, tool in tools.items() if name != FINAL_RESULT}
+    if runtime.scripts and not (guest and guest.answers(state)):
+        others = {name: tool for name, tool in tools.items() if name != RUN_CODE}
+        tools = {**others, RUN_CODE: runtime.scripts.tool(others, has_files=bool(runtime.hosted.agent.workspace))}
     images = runtime.hosted.agent.workspace and binding.models(state, answering(guest, state)).policy.images
     return OfferedTools(
         tools, state, output, await binding.open_deps(state), outages, images, await binding.memory_name(state)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from cachetools import TTLCache
 
@@ -34,10 +35,18 @@ def answering(guest: Guest | None, state: State) -> GuestDefinition | None:
     return guest.definition if guest and guest.answers(state) else None
 
 
+class Scripts(Protocol):
+    def tool(self, tools: Mapping[str, Tool], *, has_files: bool) -> Tool:
+        """`run_code`, for scripts that may call these tools."""
+
+
 class AgentRuntime:
     """What all runs of one hosted agent share."""
 
-    def __init__(self, store: Store, config: Config, providers: Providers, hosted: HostedAgent) -> None:
+    def __init__(
+        self, store: Store, config: Config, providers: Providers, hosted: HostedAgent, scripts: Scripts | None = None
+    ) -> None:
+        self.scripts = scripts if hosted.agent.code else None
         self.store, self.config, self.providers, self.hosted = store, config, providers, hosted
         self.choices = ModelChoices(config, hosted.agent)
         self._ask_user = {ASK_USER: ask_user_tool()} if hosted.agent.ask_user else {}

@@ -1,6 +1,7 @@
 """One durable consumer for each hosted agent, and fair turns for the sessions that have a tenant."""
 
 import asyncio
+import importlib.util
 import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -12,7 +13,7 @@ from turnstream.bus.streams import StoreFull
 from turnstream.chores import chore
 from turnstream.engine.policy import GUARDS
 from turnstream.pools import Holder, on_behalf_of
-from turnstream.protocol.errors import CommandError
+from turnstream.protocol.errors import CommandError, ConfigError
 from turnstream.providers import Providers
 from turnstream.scheduling.claims import Claims, LaneClaim
 from turnstream.scheduling.consumer import Consumer, Handler
@@ -24,7 +25,7 @@ from turnstream.store.tables.queues import Item
 from turnstream.telemetry import spans
 from turnstream.turns.driver import Driver
 from turnstream.turns.guard_service import check_no_older_process, serve_guards
-from turnstream.turns.runtime import AgentRuntime
+from turnstream.turns.runtime import AgentRuntime, Scripts
 from turnstream.turns.shell import run_shell
 from turnstream.turns.slash import serve_slash_commands
 
@@ -44,6 +45,7 @@ async def serve_turns(
         slots, epoch = Slots(config.workers.max_runs), store.bus.continuity.epoch
         if guarded := [name for name, agent in config.agents.items() if GUARDS & HookRunner.of(agent.hooks).names]:
             await check_no_older_process(store, guarded)
+        scripts = await _scripts(config, stack)
         try:
             for agent in config.agents.values():
                 hosted = await stack.enter_async_context(host(agent, store.bus.nc, store.names))
@@ -54,7 +56,7 @@ async def serve_turns(
                 except StoreFull as full:  # The process must start, so that sessions can be read and deleted.
                     logger.warning("The agent %s will be registered later. %s", agent.name, full)
                     epoch = _NEVER_REGISTERED
-                handlers[agent.name] = _handler(AgentRuntime(store, config, providers, hosted), claims)
+                handlers[agent.name] = _handler(AgentRuntime(store, config, providers, hosted, scripts), claims)
                 consumer = Consumer(store.streams, store.names, "turns", agent.name, handlers[agent.name], slots)
                 await consumer.start()
                 consumers.append(consumer)
@@ -69,6 +71,16 @@ async def serve_turns(
 async def _register(store: Store, config: Config, agent: Agent) -> None:
     await store.catalog.agents.keep(agent.name, info_of(config, agent))
     store.guards.announce()
+
+
+async def _scripts(config: Config, stack: AsyncExitStack) -> Scripts | None:
+    if not (name := next((agent.name for agent in config.agents.values() if agent.code), None)):
+        return None
+    if importlib.util.find_spec("pydantic_monty") is None:
+        raise ConfigError(f"The agent {name!r} has `code`, which needs a sandbox. Install turnstream[code].")
+    from turnstream.turns.code.tool import open_sandbox
+
+    return await stack.enter_async_context(open_sandbox())
 
 
 async def _keep_registered(store: Store, config: Config, epoch: int) -> None:

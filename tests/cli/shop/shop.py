@@ -3,7 +3,7 @@
 import asyncio
 from pathlib import Path
 
-from turnstream import Capability, tool
+from turnstream import Capability, ToolContext, tool
 
 
 async def add(a: int, b: int) -> int:
@@ -27,6 +27,13 @@ async def hold(until: str) -> str:
 async def refund(order: int) -> str:
     """Refund an order."""
     return f"refunded {order}"
+
+
+@tool(durable=True)
+async def settle(ctx: ToolContext) -> str:
+    """Ask which order, and refund it."""
+    order = await ctx.call("ask_user", question="Which order?")
+    return (await ctx.call("refund", order=int(order.text))).text
 
 
 def greet(args):

@@ -7,7 +7,7 @@ from a2a.client import A2ACardResolver, ClientConfig, create_client
 
 from tests.gateway.front_ends.clients import Chat, Thread
 from tests.gateway.support import SECRET, bearer
-from turnstream import Agent, Defer, Retry, tool, user_token
+from turnstream import Agent, Defer, Retry, ToolContext, tool, user_token
 
 BASE = "/v1/agents/default"
 PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
@@ -31,9 +31,15 @@ def agents(model, helper_model, refunds):
         """Start a long job."""
         return Defer()
 
+    @tool(durable=True)
+    async def settle(ctx: ToolContext) -> list[str]:
+        """Refund, ask, and hand over."""
+        replies = [await ctx.call("refund", amount=5), await ctx.call("ask_user", question="Which?")]
+        return [reply.text for reply in (*replies, await ctx.call("helper", task="Finish."))]
+
     settings = {"client_tools": True, "ask_user": True, "subagents": ["helper"], "retry": Retry(base_delay_ms=1)}
     return [
-        Agent(name="default", model=model, tools=[lookup, refund, job], **settings),
+        Agent(name="default", model=model, tools=[lookup, refund, job, settle], **settings),
         Agent(name="helper", description="Helps.", model=helper_model, tools=[refund], ask_user=True),
         Agent(name="typed", model=model, output_type=dict[str, int]),
     ]

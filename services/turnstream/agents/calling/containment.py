@@ -43,7 +43,7 @@ class CallFailed(TurnstreamError):
     """A user's code raised, or ran out of time."""
 
 
-async def guarded(work: Callable[[], Awaitable[T]], label: str, timeout_s: float) -> T:
+async def guarded(work: Callable[[], Awaitable[T]], label: str, timeout_s: float | None) -> T:
     """Do the work, and turn every way in which it can fail into `CallFailed`.
 
     Only the caller's own cancellation and `GuestGone` pass through. `label` is for the log, as in "The tool add".
@@ -111,7 +111,7 @@ class _Call:
         self.dropped = False
         """Set when the event loop is closing. The task then ends without waiting for the user's code."""
 
-    async def run(self, job: Coroutine[Any, Any, None], timeout_s: float) -> bool:
+    async def run(self, job: Coroutine[Any, Any, None], timeout_s: float | None) -> bool:
         """Returns whether the job ended in time."""
         context = contextvars.copy_context()
         context.run(_current_call.set, self)

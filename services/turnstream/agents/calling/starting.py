@@ -8,6 +8,7 @@ no `await` between that and its effect.
 from abc import abstractmethod
 from collections.abc import Sequence
 
+from turnstream.engine.state import ValueForm
 from turnstream.protocol.tools import ToolContext
 
 
@@ -17,6 +18,9 @@ class ClaimedContext(ToolContext):
     _found_tools: Sequence[str] = ()
     """What the call has found, if it is a search. That is logged with its result."""
 
+    _value_form: ValueForm | None = None
+    """Where the call's result has its value, if its tool knows."""
+
     @abstractmethod
     def _may_start(self) -> bool:
         """Whether the claim was confirmed just now. Any thread may ask."""
@@ -24,6 +28,11 @@ class ClaimedContext(ToolContext):
     @abstractmethod
     async def _confirm_claim(self) -> None:
         """Return when `_may_start` is true, or raise."""
+
+
+def report_form(ctx: ToolContext, form: ValueForm | None) -> None:
+    if isinstance(ctx, ClaimedContext):
+        ctx._value_form = form
 
 
 def may_start(ctx: ToolContext) -> bool:

@@ -24,7 +24,7 @@ from turnstream.protocol.errors import ConfigError
 from turnstream.protocol.files import FILE_TOOLS
 from turnstream.protocol.messages import QueueMode, ThinkingLevel
 from turnstream.protocol.subjects import Subjects
-from turnstream.protocol.tools import FINAL_RESULT, SEARCH_TOOLS, GuestDefinition, Tool
+from turnstream.protocol.tools import FINAL_RESULT, RUN_CODE, SEARCH_TOOLS, GuestDefinition, Tool
 from turnstream.protocol.wire import JsonObject, valid_text
 from turnstream.providers import AnyModel
 from turnstream.settings import ListOf, Name, Seconds, Settings, repeated
@@ -160,6 +160,7 @@ class Agent(Settings, Generic[OutputT]):
     hooks: Annotated[Hooks | Sequence[Hooks], PlainValidator(_as_hooks)] = ()
     subagents: ListOf[Name] = ()
     ask_user: bool = False
+    code: bool = False
     workspace: bool = False
     skills: ListOf[Annotated[Path, Field(strict=False)]] = ()
     memory: Annotated[str | MemoryFunction | None, PlainValidator(_as_memory)] = None
@@ -240,6 +241,8 @@ class Agent(Settings, Generic[OutputT]):
             raise ConfigError(f"The guest {self.name!r} has hooks, which would not run. Put them on the host agent.")
         async with toolbox_of(self, nc, subjects) as toolbox:
             tools = await toolbox.tools()
+            if self.code or any(tool.durable for tool in tools.values()):
+                raise ConfigError(f"The guest {self.name!r} cannot have code or durable tools. Host it, and name it.")
             definition = GuestDefinition(
                 name=self.name,
                 instructions=instructions_of(self),
@@ -274,6 +277,7 @@ def toolbox_of(agent: Agent, nc: Nats, subjects: Subjects) -> contextlib.Abstrac
 def tool_names(agent: Agent) -> list[str]:
     names = [*(tool.spec.name for tool in declared_tools(agent)), *[ASK_USER] * agent.ask_user, *agent.subagents]
     names += FILE_TOOLS if agent.workspace else ()
+    names += [RUN_CODE] * agent.code
     return [*names, SEARCH_TOOLS] if has_tools_on_demand(agent) else names
 
 

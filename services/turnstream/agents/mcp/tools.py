@@ -14,6 +14,7 @@ from mcp import types
 from mcp.types.methods import validate_server_result
 
 from turnstream.agents.calling.containment import describe
+from turnstream.agents.calling.starting import report_form
 from turnstream.agents.mcp.server import McpServer
 from turnstream.agents.tools.common import GuardedTool
 from turnstream.agents.tools.results import as_reply, plain_json
@@ -98,7 +99,9 @@ class McpTool(GuardedTool):
         return twin
 
     async def _run(self, args: JsonObject, ctx: ToolContext) -> ToolReply:
-        return as_reply(_reply(await self._call(self._name, args, ctx)))
+        reply = as_reply(_reply(await self._call(self._name, args, ctx)))
+        report_form(ctx, None if reply.details is None else "details")
+        return reply
 
 
 class KnownTools:

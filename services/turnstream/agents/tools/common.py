@@ -52,8 +52,9 @@ class GuardedTool(Tool):
     async def invoke(self, args: JsonObject, ctx: ToolContext) -> ToolReply:
         if problem := await self.check(args):
             return error_reply(problem)
+        timeout_s = None if self.durable else self.spec.timeout_s  # The worker times what lies between its calls.
         try:
-            return await guarded(lambda: self._run(args, ctx), f"The tool {self.spec.name}", self.spec.timeout_s)
+            return await guarded(lambda: self._run(args, ctx), f"The tool {self.spec.name}", timeout_s)
         except CallFailed as failure:
             # A traceback is for the tool's author. It says nothing about a server that is away, or a lost claim.
             cause = None if isinstance(failure.__cause__, _NOT_THE_TOOLS_FAULT) else failure.__cause__

@@ -5,6 +5,7 @@ import concurrent.futures
 import functools
 import inspect
 import types
+import typing
 from collections.abc import Awaitable, Callable
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
 
@@ -12,16 +13,16 @@ import pydantic
 
 from turnstream.agents.calling.containment import describe, when_call_is_over
 from turnstream.agents.calling.deps import with_deps
-from turnstream.agents.calling.starting import confirm_start, may_start
+from turnstream.agents.calling.starting import confirm_start, may_start, report_form
 from turnstream.agents.calling.threads import RunInThread, call, is_async
 from turnstream.agents.tools.common import GuardedTool, ToolOptions, ToolSettings
-from turnstream.agents.tools.results import as_reply
+from turnstream.agents.tools.results import as_reply, form_of
 from turnstream.agents.tools.signatures import GivenSignature, Signature
 from turnstream.folders.files import SyncFiles
 from turnstream.protocol.commands import TimerOptions
 from turnstream.protocol.errors import ConfigError
 from turnstream.protocol.messages import ToolResult
-from turnstream.protocol.tools import DepsT, ToolContext, ToolReply
+from turnstream.protocol.tools import Defer, DepsT, ToolContext, ToolReply
 from turnstream.protocol.wire import JsonObject
 
 P = ParamSpec("P")
@@ -93,6 +94,7 @@ class SyncToolContext(Generic[DepsT]):
 class FunctionOptions(ToolOptions, total=False):
     description: str
     schema: JsonObject
+    durable: bool
 
 
 class FunctionTool(GuardedTool, Generic[P, R]):
@@ -104,11 +106,15 @@ class FunctionTool(GuardedTool, Generic[P, R]):
         original = function.func if isinstance(function, functools.partial) else function
         functools.update_wrapper(self, original, updated=())
         fields: dict[str, Any] = {"description": inspect.getdoc(original) or "", **options}
-        schema = fields.pop("schema", None)
+        schema, self.durable = fields.pop("schema", None), bool(fields.pop("durable", False))
         name = getattr(original, "__name__", type(original).__name__) if name is None else name
         settings = ToolSettings(name=name, **fields)
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise ConfigError(f"The tool {settings.name!r} yields. Return its result, and use ctx.progress on the way.")
+        if self.durable and not is_async(function):
+            raise ConfigError(f"The durable tool {name!r} must be an `async def`, since a thread cannot be stopped.")
+        if self.durable and settings.at_most_once:
+            raise ConfigError(f"The durable tool {name!r} runs again. Put at_most_once on the tools that it calls.")
         self._function, self._options = function, options
         self._signature = _derived(function, name) if schema is None else _given(function, name, schema)
         self.spec = settings.spec(self._signature.schema)
@@ -118,6 +124,16 @@ class FunctionTool(GuardedTool, Generic[P, R]):
         if instance is None or list(inspect.signature(self._function).parameters)[:1] != ["self"]:
             return self
         return FunctionTool(types.MethodType(self._function, instance), self.spec.name, **self._options)
+
+    @functools.cached_property
+    def returns(self) -> JsonObject | None:  # type: ignore[override]
+        try:
+            hint = typing.get_type_hints(self._function)["return"]
+            if {hint, *typing.get_args(hint)} & {ToolReply, ToolResult, Defer}:
+                return None
+            return pydantic.TypeAdapter(hint).json_schema(mode="serialization")
+        except (KeyError, NameError, TypeError, pydantic.PydanticUserError):
+            return None
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._function(*args, **kwargs)
@@ -134,6 +150,10 @@ class FunctionTool(GuardedTool, Generic[P, R]):
         return None
 
     async def _run(self, args: JsonObject, ctx: ToolContext) -> ToolReply:
+        def reply_of(value: Any) -> ToolReply:
+            report_form(ctx, form_of(value, reply := as_reply(value)))
+            return reply
+
         async def work(deps: Any, run: RunInThread) -> ToolReply:
             ctx.deps = deps
             sync_ctx = None if is_async(self._function) else SyncToolContext(ctx)
@@ -142,7 +162,7 @@ class FunctionTool(GuardedTool, Generic[P, R]):
             if sync_ctx:
                 when_call_is_over(sync_ctx._end)
             await confirm_start(ctx)
-            return await call(functools.partial(sync_ctx._start, bound) if sync_ctx else bound, as_reply, run)
+            return await call(functools.partial(sync_ctx._start, bound) if sync_ctx else bound, reply_of, run)
 
         return await with_deps(ctx.deps, work)
 
@@ -184,6 +204,7 @@ def tool(
     `schema` and `description` replace those. With `schema`, the function gets the model's JSON, by keyword.
     `approval` makes each call wait for a person's yes, for up to `approval_timeout_s`.
     `at_most_once` reports a call that a crash interrupted as unknown, instead of running it again.
+    `durable` lets the tool's own calls wait. It then runs again from the top, and is given their logged results.
     `on_demand` keeps the tool out of the model's requests until `search_tools` has found it.
     """
     if function is None:

@@ -9,6 +9,7 @@ import msgspec
 import pydantic_core
 
 from turnstream.agents.calling.containment import call_is_over, describe
+from turnstream.engine.state import ValueForm
 from turnstream.protocol.limits import (
     MAX_DELAY_S,
     MAX_IMAGE_BYTES,
@@ -47,6 +48,15 @@ def as_reply(value: Any) -> ToolReply:
         notes.append(TextContent(text=f"\n[The result's details were left out: {error}]"))
     content = _cut_to_fit(content, MAX_RESULT_BYTES - _NOTES_BYTES - len(encode([details, notes]))) + notes
     return ToolReply(content=content, details=details, is_error=bool(reply.is_error))
+
+
+def form_of(value: Any, reply: ToolReply) -> ValueForm | None:
+    """Where `as_reply` has put a value that a function returned."""
+    if isinstance(value, ToolReply | ToolResult | Defer):
+        return None
+    if isinstance(value, str):
+        return "text"
+    return "json" if isinstance(value, int | float | None) or reply.text.startswith(("[", "{")) else "text"
 
 
 def error_reply(text: str) -> ToolReply:

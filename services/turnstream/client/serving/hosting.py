@@ -48,6 +48,8 @@ async def serve_tools(
             raise ConfigError(
                 f"{getattr(tool, '__name__', type(tool).__name__)} cannot be served. Decorate a function with @tool."
             )
+        if tool.durable:
+            raise ConfigError(f"The durable tool {tool.spec.name!r} cannot be served. Give it to a hosted agent.")
         if served.setdefault(subjects.tool(tool.spec.name), tool) is not tool:
             raise ConfigError(f"Two tools are named {tool.spec.name!r}. Rename one with tool(function, name=...).")
     server = ToolServer(nc, subjects, max_calls)

@@ -32,7 +32,9 @@ def _changes_held(state: State, record: notes.FileChangesHeld) -> None:
 
 @on
 def _paths_changed(state: State, record: notes.PathsChanged) -> None:
-    change_call(state, record.tool_call_id, changed_paths=record.paths)
+    call = run_of(state).calls[record.tool_call_id]
+    changed = {path: state.files.get(path) for path in record.paths}
+    change_call(state, call.id, changed_files=call.changed_files | changed)
 
 
 @on

@@ -13,6 +13,7 @@ from turnstream.engine.fold.history import message_of
 from turnstream.engine.prompt.tokens import estimate
 from turnstream.engine.state import (
     NO_USAGE,
+    Call,
     Entry,
     Run,
     State,
@@ -96,6 +97,14 @@ def add_to_origin(state: State, origin: str, usage: Usage) -> None:
 def take_background_call(state: State, child_id: str) -> ToolCall | None:
     state.background_calls = state.background_calls.copy()
     return state.background_calls.pop(child_id, None)
+
+
+def wake_callers(state: State, call: Call) -> None:
+    """The call has ended or can go on, so the durable tools above it have to run again."""
+    while caller := run_of(state).calls.get(call.parent or ""):
+        if caller.parked:
+            change_call(state, caller.id, parked=False)
+        call = caller
 
 
 def change_call(state: State, call_id: str, **changes: Any) -> None:

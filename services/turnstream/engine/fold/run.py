@@ -134,6 +134,7 @@ def _turn_ended(state: State, record: ev.TurnEnd) -> None:
         others = [call for call in run.calls.values() if call.parent is None and call.name != FINAL_RESULT]
         run.answer_is_final = not any(call.is_error for call in others)
     run.phase, run.calls = "between", {}
+    run.nested_calls = run.nested_bytes = 0
 
 
 @on

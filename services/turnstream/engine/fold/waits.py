@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from turnstream.engine import notes
-from turnstream.engine.fold.rules import change_call, fingerprint, on, remember, remember_answer, run_of
+from turnstream.engine.fold.rules import change_call, fingerprint, on, remember, remember_answer, run_of, wake_callers
 from turnstream.engine.state import Call, EndedWait, State, wait_id_of
 from turnstream.protocol import events as ev
 from turnstream.protocol.wire import encode
@@ -28,6 +28,7 @@ def _approval_resolved(state: State, record: ev.ApprovalResolved) -> None:
         edited, args = record.args is not None, call.args if record.args is None else record.args
         change_call(state, call.id, approved=record.decision == "approved", args=args)
         change_call(state, call.id, edited=edited or call.edited, newly_edited=edited)
+        change_call(state, call.id, files_at_start=state.files, started_at=record.time)
         remember_answer(state, record.approval_id, fingerprint(args), fingerprint(record.args))
 
 
@@ -81,6 +82,7 @@ def _close(state: State, ending: ev.ApprovalResolved | ev.WaitEnded, outcome: st
         return None
     [call] = [call for call in run_of(state).calls.values() if call.wait and wait_id_of(call.wait) == wait_id]
     change_call(state, call.id, wait=None)
+    wake_callers(state, call)
     return call
 
 

@@ -1,6 +1,6 @@
 """The tool calls of one answer: started in order, ended as they finish, answered together."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -14,8 +14,7 @@ from turnstream.protocol.messages import AssistantMessage, TextContent, ToolCall
 from turnstream.protocol.wire import JsonObject, encode
 
 MAX_CALLS = 1_000
-"""In one turn, nested ones included."""
-MAX_DEPTH = 8
+"""In one answer."""
 
 UNKNOWN_OUTCOME = (
     "The call was interrupted after it had begun, and is not safe to repeat. "
@@ -41,26 +40,6 @@ def _fault(answer: AssistantMessage, call: ToolCall, position: int) -> str | Non
     return f"Not run: a turn may make {MAX_CALLS:,} calls." if position >= MAX_CALLS else None
 
 
-def start_nested(step: Step, parent_id: str, name: str, args: JsonObject, taken: Collection[str]) -> Call | str:
-    """The call that a tool makes, or why it may not.
-
-    A tool that runs again after a crash gets back the calls that it made before, finished or not. `taken` are the ids
-    of those that this execution has been given already.
-    """
-    calls = step.run.calls
-    if parent_id not in calls or calls[parent_id].result:
-        return "Not run: the calling tool has already finished."
-    siblings = [call for call in calls.values() if call.parent == parent_id]
-    for call in siblings:
-        if call.id not in taken and (call.name, call.args) == (name, args):
-            return call
-    if len(calls) >= MAX_CALLS or parent_id.count("/") >= MAX_DEPTH:
-        return f"Not run: a turn may make {MAX_CALLS:,} calls, nested {MAX_DEPTH} deep."
-    call_id = f"{parent_id}/{len(siblings) + 1}"
-    step.emit(ev.ToolExecutionStart(tool_call_id=call_id, tool_name=name, args=args, parent_tool_call_id=parent_id))
-    return step.run.calls[call_id]
-
-
 def begin_once(step: Step, call_id: str) -> str | None:
     """Log that an at-most-once call begins, or return why it may not. Only its first attempt may."""
     call = step.run.calls.get(call_id)
@@ -74,7 +53,7 @@ def begin_once(step: Step, call_id: str) -> str | None:
 
 def append_entry(step: Step, call_id: str, position: int, entry: ev.CustomEntry) -> None:
     """Log a tool's entry, unless an earlier execution of the call has. `position` is 0 for its first entry."""
-    if position >= step.run.calls[call_id].entries:
+    if (call := step.run.calls.get(call_id)) and position >= call.entries:
         step.emit(ev.EntryAppended(entry=entry))
         step.note(notes.EntryCounted(tool_call_id=call_id))
 
@@ -92,9 +71,7 @@ def end(
     call = step.run.calls.get(call_id)
     if not call or call.result:
         return  # Its parent or an abort has ended it.
-    for child in step.run.calls.values():
-        if child.parent == call_id:
-            fail(step, child.id, UNKNOWN_OUTCOME if child.begun else "Stopped: the calling tool ended first.")
+    stop_nested(step, call)
     if not is_error and (changes.files or call.file_changes) and (refusal := files.apply(step, call, changes)):
         notice = f"None of this call's changes to files were saved. {refusal}\nApart from that, the call gave:\n"
         result, is_error = ToolResult(content=[TextContent(text=notice), *result.content], details=result.details), True
@@ -109,6 +86,27 @@ def end(
             parent_tool_call_id=call.parent,
         )
     )
+
+
+def stop_nested(step: Step, caller: Call) -> None:
+    for call in open_within(step.run, caller):
+        stop(step, call.id, "Stopped: the calling tool ended first.")
+
+
+def stop(step: Step, call_id: str, reason: str) -> None:
+    """End a nested call whose result is no longer wanted, and its wait with it."""
+    if not (call := step.run.calls.get(call_id)):
+        return
+    if isinstance(call.wait, ev.ApprovalRequested):
+        step.emit(ev.ApprovalResolved(approval_id=call.wait.approval_id, decision="aborted"))
+    elif call.wait:
+        step.emit(ev.WaitEnded(wait_id=call.wait.wait_id, reason="aborted"))
+    fail(step, call_id, UNKNOWN_OUTCOME if call.begun else reason)
+
+
+def open_within(run: Run, caller: Call) -> list[Call]:
+    """The open calls that this one has made."""
+    return [call for call in run.calls.values() if call.parent == caller.id] if caller.nested else []
 
 
 def _with_written(result: ToolResult, is_error: bool, given: Resolution | None) -> ToolResult:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from turnstream.engine import notes
 from turnstream.engine.file_map import Content, FileChange, FileMap
-from turnstream.engine.state import Call, Run
+from turnstream.engine.state import Call
 from turnstream.engine.step import Step
 from turnstream.protocol import events as ev
 from turnstream.protocol.errors import CommandError
@@ -90,12 +90,6 @@ def hold(step: Step, call_id: str, changes: Changes) -> None:
     if changes.files:
         keep(step, changes.contents)
         step.note(notes.FileChangesHeld(tool_call_id=call_id, changes=changes.files))
-
-
-def changed_by(run: Run, call_id: str) -> set[str]:
-    """The paths that a nested call, and the calls within it, have changed."""
-    within = (call for call in run.calls.values() if f"{call.id}/".startswith(f"{call_id}/"))
-    return {path for call in within for path in call.changed_paths}
 
 
 def restore(step: Step, past: FileMap) -> None:

@@ -19,7 +19,7 @@ MIN_ROOM = 20
 def record(step: Step, call_id: str, names: Sequence[str]) -> None:
     """Log what a call has found, just after its end. If a hook or an abort made it fail, it has found nothing."""
     call = step.run.calls.get(call_id)
-    if names and call and call.result and not call.is_error:
+    if names and call and call.result and not call.is_error:  # A nested call is gone, as the model sees none.
         step.note(notes.ToolsFound(names=tuple(names)))
 
 

@@ -1,10 +1,12 @@
 """The state of a run, with its inputs and its calls."""
 
+from collections.abc import Iterator
+from itertools import chain
 from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Struct
 
-from turnstream.engine.file_map import FileChange
+from turnstream.engine.file_map import NO_FILES, FileChange, FileMap
 from turnstream.protocol.commands import AbortQueue, ClientTool
 from turnstream.protocol.events import (
     ApprovalRequested,
@@ -14,7 +16,7 @@ from turnstream.protocol.events import (
     WaitEnded,
     WaitStarted,
 )
-from turnstream.protocol.files import CHANGING_FILE_TOOLS, FILE_TOOLS
+from turnstream.protocol.files import CHANGING_FILE_TOOLS, FILE_TOOLS, FileInfo
 from turnstream.protocol.formats import since
 from turnstream.protocol.messages import (
     AssistantMessage,
@@ -80,6 +82,46 @@ class Meaning(InNotes, frozen=True):
     defaults: dict[str, str]
 
 
+ValueForm = Literal["text", "json", "details"]
+"""Where a result has the value that its tool gave: as its text, as JSON in its text, or as its `details`."""
+
+
+class EndedCall(Struct, frozen=True):
+    """What is kept of a nested call, to answer its caller if that runs again."""
+
+    id: str
+    request: str  # The fingerprint of the tool's name and the arguments.
+    shown: str  # The same in words.
+    result: ToolResult
+    is_error: bool
+    ended_at: int
+    form: ValueForm | None = None
+    changed_files: dict[str, FileInfo | None] = {}
+
+
+_PAGE = 256
+
+
+class EndedCalls(Struct, frozen=True):
+    """A list in pages, so that adding to it copies little."""
+
+    pages: tuple[tuple[EndedCall, ...], ...] = ()
+
+    def __len__(self) -> int:
+        return (len(self.pages) - 1) * _PAGE + len(self.pages[-1]) if self.pages else 0
+
+    def __getitem__(self, position: int) -> EndedCall:
+        return self.pages[position // _PAGE][position % _PAGE]
+
+    def __iter__(self) -> Iterator[EndedCall]:
+        return chain.from_iterable(self.pages)
+
+    def plus(self, call: EndedCall) -> "EndedCalls":
+        if len(self) % _PAGE:
+            return EndedCalls((*self.pages[:-1], (*self.pages[-1], call)))
+        return EndedCalls((*self.pages, (call,)))
+
+
 class Call(Struct, frozen=True):
     """`args` are what the tool is to get. A hook or an approver may have made them differ from `model_args`."""
 
@@ -102,10 +144,22 @@ class Call(Struct, frozen=True):
     ended_wait_id: str | None = None
     resolution: Resolution | None = None  # It came before the wait began, or has yet to go through the hooks.
     file_changes: tuple[FileChange, ...] = ()  # Made before it began to wait, and to be logged with its result.
-    changed_paths: tuple[str, ...] = ()  # Of a nested call that has ended.
+    changed_files: dict[str, FileInfo | None] = {}  # What a nested call, and the calls within it, have logged.
+    files_at_start: FileMap = NO_FILES
+    started_at: int = 0
+    form: ValueForm | None = None
+    nested: int = 0  # How many calls it has made.
+    ended: EndedCalls = EndedCalls()  # Those of them that have ended, in that order.
+    durable: bool = False  # It has made calls as a durable tool.
+    parked: bool = False  # It can go on only when one of its calls does.
     result: ToolResult | None = None
     is_error: bool = False
     result_seq: int = 0
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether it is open, and needs no worker."""
+        return bool(self.wait or self.parked)
 
     @property
     def awaits_approval(self) -> bool:
@@ -135,7 +189,9 @@ class Run(Struct):
     answer: AssistantMessage | None = None
     answer_seq: int = 0
     answer_is_final: bool = False
-    calls: dict[str, Call] = {}
+    calls: dict[str, Call] = {}  # Those of the last answer, and the nested calls that are open.
+    nested_calls: int = 0  # In this turn.
+    nested_bytes: int = 0  # Of their arguments and results.
     batch_key: str = ""  # Names the last answer. The idempotency keys of its calls begin with it.
     whole_result_tokens: int | None = None  # Set if the model has the file tools. It gets a preview of a larger result.
 
@@ -183,7 +239,7 @@ class Run(Struct):
         runnable, has_read = list[Call](), False
         for call in self.open_calls:
             changes = self.whole_result_tokens is not None and call.name in CHANGING_FILE_TOOLS
-            if not call.wait and not (changes and has_read):
+            if not call.is_idle and not (changes and has_read):
                 runnable.append(call)
             if changes:
                 break

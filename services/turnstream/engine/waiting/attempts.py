@@ -27,6 +27,8 @@ def stage_of(call: Call) -> Stage:
         return "result"
     if call.resolution and call.begun:  # Its worker died after the job had answered, and it must not run twice.
         return "wait"
+    if call.durable:  # It has passed the hooks, and has to run again with the same arguments.
+        return "checks"
     if call.approved:  # What was approved runs exactly as it was shown, so the hooks see only what is new to them.
         return "edit" if call.newly_edited else "checks"
     return "hooks"
@@ -46,6 +48,4 @@ def admit(
         return fault
     if not spec:
         return f"Not run: only the model may call {call.name}."
-    if (request := approvals.required(call, args, spec, verdict)) and call.parent:
-        return f"Not run: {call.name} needs an approval, so only the model may call it."
-    return request
+    return None if call.durable else approvals.required(call, args, spec, verdict)

@@ -19,9 +19,12 @@ def are_open(state: State) -> bool:
 
 
 def answer(step: Step, command: cmd.Prompt | cmd.Steer | cmd.FollowUp) -> None:
-    """A caller's message answers the session's own questions, or else the oldest question of a sub-agent."""
-    if waits.questions(step.state):
+    """A caller's message answers the model's questions, or else the oldest of a tool, or else that of a sub-agent."""
+    own = waits.questions(step.state)
+    if any(not call.parent for call in own):
         waits.answer_questions(step, "The user's answer is the next message.", command.actor)
+    elif own:
+        waits.answer_tools_question(step, own[0], [TextContent(text=command.message)], command.actor)
     elif asked := _of_children(step.state):
         wait_id, actor = asked[0].wait_id, command.actor
         reply: cmd.Write
@@ -37,7 +40,8 @@ def end_for_timer(step: Step, timer: ev.TimerSet) -> None:
     """Behind an open question, "they have not answered yet" would wait for that very answer."""
     notice = "No answer has come yet. The message of a timer follows."
     for call in waits.questions(step.state):
-        waits.give_result(step, call, waits.text_resolution(notice), timer.timer_id)
+        # A tool would take any other result for the answer.
+        waits.give_result(step, call, waits.text_resolution(notice, is_error=bool(call.parent)), timer.timer_id)
     for question in _of_children(step.state):
         reply = cmd.Resolve(wait_id=question.wait_id, content=f"{notice}\n{timer.message}")
         ending = ev.WaitEnded(wait_id=question.wait_id, reason="resolved", timer_id=timer.timer_id)

@@ -63,6 +63,7 @@ def start(
     child_id: str | None = None,
 ) -> None:
     call = step.run.calls[call_id]
+    calls.stop_nested(step, call)
     if defer.data is not None and not call.resolution and not _has_room(step.state, defer.data):
         refusal = f"The call cannot wait: a session's open waits hold at most {MAX_OPEN_WAITS_BYTES:,} bytes of data."
         calls.fail(step, call_id, f"{refusal} Whatever it began may still be going on.")
@@ -79,11 +80,12 @@ def start(
             child_id=child_id,
         )
     )
-    if "post_tool_use" in policy.hooks:
+    asked_by_tool = kind == "question" and call.parent is not None
+    if "post_tool_use" in policy.hooks or (asked_by_tool and "user_prompt_submit" in policy.hooks):
         step.note(notes.ResultHooked(tool_call_id=call_id))
     if call.resolution:
         _give_callers_result(step, step.run.calls[call_id], call.resolution, policy.hooks)
-    elif kind == "question" and step.state.steering:
+    elif kind == "question" and step.state.steering and not asked_by_tool:
         # Waiting would keep from the model what the user has just said, which may well be the answer.
         answer_questions(step, "The user wrote again before this question reached them. Their message follows.")
 
@@ -145,9 +147,15 @@ def questions(state: State) -> list[Call]:
 
 
 def answer_questions(step: Step, text: str, actor: str | None = None) -> None:
-    """End the open questions, because a message is about to follow them."""
+    """End the model's open questions, because a message is about to follow them."""
     for call in questions(step.state):
-        give_result(step, call, text_resolution(text, actor=actor))
+        if not call.parent:
+            give_result(step, call, text_resolution(text, actor=actor))
+
+
+def answer_tools_question(step: Step, call: Call, content: list[Content], actor: str | None) -> None:
+    """A tool does not read the conversation, so it is given the message itself."""
+    _give_callers_result(step, call, Resolution(ToolResult(content=content), actor=actor), ())
 
 
 def text_resolution(
@@ -196,7 +204,8 @@ def _give_up(step: Step, call: Call, reason: Literal["expired", "aborted"]) -> N
 
 def _about_to_wait(state: State, wait_id: str) -> Call | None:
     """A running call that has handed its wait's id to a job, which was quicker than the call's own return."""
-    return next((call for call in state.run.runnable_calls if id_for(call) == wait_id), None) if state.run else None
+    running = [call for call in state.run.calls.values() if not (call.result or call.is_idle)] if state.run else []
+    return next((call for call in running if id_for(call) == wait_id), None)
 
 
 def _check_repeat(resolution: Resolution, outcome: str, same_answers: tuple[str, ...]) -> None:

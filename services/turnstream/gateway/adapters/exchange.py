@@ -76,7 +76,13 @@ class Call:
     child_id: str | None = None
     answered_by_user: bool = False
     result: Result | None = None
+    nested: dict[str, "Call"] = field(default_factory=dict)  # Its own open calls, which no front end is shown.
     kind: Literal["call"] = "call"
+
+    @property
+    def innermost(self) -> list["Call"]:
+        """The calls that it is held up by: itself, or those that it has made."""
+        return [inner for call in self.nested.values() for inner in call.innermost] or [self]
 
     @property
     def asks(self) -> str | None:
@@ -103,7 +109,7 @@ class Step:
     """A `broken` step failed or was aborted. If the model is asked again, the new step takes its place and its id.
 
     Two kinds of step are no model call: one with `steer` is a message that joined the run, and a `relayed` one holds
-    the call for which a sub-agent needs the user.
+    the call for which a sub-agent or a durable tool needs the user.
     """
 
     id: str
@@ -190,6 +196,7 @@ class Exchange:
         asking_children = {call.child_id for call in asking} - {None}
         return all(
             call.asks or (call.wait and (beside_other_waits or call.child_id in asking_children))
-            for call in self.calls
-            if not call.result
+            for outer in self.calls
+            if not outer.result
+            for call in outer.innermost
         )

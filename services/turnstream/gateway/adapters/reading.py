@@ -23,6 +23,7 @@ _Cursor = Annotated[int, msgspec.Meta(ge=1, le=2**53)] | None
 _FIRST_WINDOW = 64
 # These only repeat what other events hold, and are the largest.
 _REPEATS = frozenset({"turn_end", "agent_end", "queue_update", "tool_execution_start"})
+_OF_NESTED_CALLS = ("type", "seq", "toolCallId", "toolName", "parentToolCallId", "isError")
 
 Wanted = Callable[[str, Said], bool]
 """Whether the input with this id and message is the one to read back to."""
@@ -62,7 +63,8 @@ async def read_tail(
     while through > 0 and read < MAX_HISTORY_EVENTS:
         after = max(through - window, 0)
         page = [event async for event in _events_or_stubs(client, session_id, after, through)]
-        through, window, read = after, min(4 * window, MAX_PAGE), read + len(page)
+        through, window = after, min(4 * window, MAX_PAGE)
+        read += sum("parentToolCallId" not in event for event in page)  # One script may have more calls than the limit.
         for event in reversed(page):
             if found and _starts_run(events[-1]) and events[-1]["seq"] <= oldest_needed:
                 events += [event] * (event["type"] == "timer_fired")
@@ -95,5 +97,7 @@ async def _events_or_stubs(client: Client, session_id: str, after: int, through:
         page = (await client.request("get_events", {"after": after, "limit": through - after}, session_id))["events"]
         after = page[-1]["seq"] if page else through
         for event in page:
-            if event["type"] not in _REPEATS:
+            if "parentToolCallId" in event:  # Of a nested call, a front end needs to know only whether it is open.
+                yield {field: event[field] for field in _OF_NESTED_CALLS if field in event}
+            elif event["type"] not in _REPEATS:
                 yield event

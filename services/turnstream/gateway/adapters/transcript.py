@@ -31,6 +31,7 @@ class Transcript:
         self._answer_seq = 0
         self._timer_input_id: str | None = None
         self._calls: dict[str, Call] = {}  # Those of the last answer, by the id that the log gives them.
+        self._nested: dict[str, Call] = {}  # The open calls that tools have made.
         self._waiting: dict[str, Call] = {}  # By the id of the approval or the wait.
         self._held_back: list[Call] = []
 
@@ -60,6 +61,8 @@ class Transcript:
     def _in_view(self, event: JsonObject) -> JsonObject:
         """What the view shows, and the little more that it takes to make exchanges of it."""
         match event:
+            case {"type": "tool_execution_start" | "tool_execution_end", "parentToolCallId": _}:
+                return event  # It is used only to follow which calls are open.
             case {"type": "input_accepted" | "input_edited", "message": message}:
                 input_id = message["inputId"]
                 by_timer = input_id == self._timer_input_id or self._written.get(input_id, {}).get("byTimer")
@@ -175,6 +178,13 @@ class Transcript:
 
     def _apply_to_calls(self, exchange: Exchange, event: JsonObject) -> None:
         match event:
+            case {"type": "tool_execution_start", "toolCallId": call_id, "parentToolCallId": caller_id}:
+                if caller := self._calls.get(caller_id) or self._nested.get(caller_id):
+                    caller.nested[call_id] = self._nested[call_id] = Call(call_id, event["toolName"])
+            case {"type": "tool_execution_end", "toolCallId": call_id, "parentToolCallId": caller_id}:
+                if caller := self._calls.get(caller_id) or self._nested.get(caller_id):
+                    caller.nested.pop(call_id, None)
+                self._nested.pop(call_id, None)
             case {"type": "approval_requested"}:
                 if call := self._begin_wait(exchange, event, event["approvalId"], "approval"):
                     call.approval = Approval(event["approvalId"], why=event.get("reason"), again=bool(call.approval))
@@ -197,9 +207,16 @@ class Transcript:
                 call.result = Result(text, images, event["isError"], value)
 
     def _begin_wait(self, exchange: Exchange, event: JsonObject, wait_id: str, kind: str) -> Call | None:
-        owner = self._calls.get(event["toolCallId"])
+        nested = self._nested.get(event["toolCallId"])
+        owner = nested or self._calls.get(event["toolCallId"])
         if owner and ("childId" not in event or kind == "agent"):
             call = owner
+            if nested and kind in ("approval", "question", "client"):
+                # No step has a call that a tool makes. It is shown as one of its own, under the id of its wait.
+                call = Call(wait_id, event["toolName"], "{}", done=True)
+                _relay(exchange, call)
+            if nested:
+                nested.nested = {} if call is nested else {wait_id: call}
         elif kind in ("approval", "question"):
             # The call is a sub-agent's, and no step has it. It is shown as one of its own, under the id of its wait.
             call = Call(wait_id, event["toolName"], "{}", done=True)

@@ -5,9 +5,12 @@ the call ends, the engine logs none of its changes, so no update is lost.
 
 A nested call sees its caller's changes. Its own are logged with its own result, since it does not run again after a
 crash. They then take the place of the caller's changes to the same paths.
+
+A durable tool must read the same each time it runs. So it is shown the files as they were when its call began, with its
+own changes and those of its nested calls.
 """
 
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping
 
 from turnstream.engine.file_map import Content, FileChange, FileMap
 from turnstream.engine.run import files
@@ -42,6 +45,9 @@ class PendingFolder(Folder):
         self._written_bytes = 0
         self._base: FileMap | None = None
         self._view = log.state.files
+        self._pinned: FileMap | None = None
+        self.flush: Callable[[], Awaitable[None]] | None = None
+        """Writes what the tool holds back, before one of its nested calls looks at files."""
 
     @property
     def changes(self) -> files.Changes:
@@ -51,18 +57,24 @@ class PendingFolder(Folder):
             tuple(content for content in self.blobs.written.values() if content.hash in used),
         )
 
-    def forget(self, paths: Iterable[str]) -> None:
-        """A nested call has logged changes to these paths."""
-        for path in paths:
+    def pin(self, logged: FileMap) -> None:
+        self._pinned = logged
+
+    def take_logged(self, changed: Mapping[str, FileInfo | None]) -> None:
+        """A nested call has logged these changes."""
+        for path, file in changed.items():
+            self._pinned = self._pinned and self._pinned.with_file(path, file)
             self._changed.pop(path, None)
             self._first_seen.pop(path, None)
             self._base = None
 
     async def find(self, path: str) -> FileInfo | None:
+        await self._flush_callers()
         self._see(path)
         return self._files().get(path)
 
     async def list(self, prefix: str) -> list[FileInfo]:
+        await self._flush_callers()
         return self._files().listed(prefix)
 
     def read(self, file: FileInfo, offset: int = 0, length: int | None = None) -> AsyncIterator[bytes]:
@@ -76,6 +88,7 @@ class PendingFolder(Folder):
     async def write(
         self, path: str, chunks: AsyncIterable[bytes], mime_type: str, if_hash: str | None = None
     ) -> FileInfo:
+        await self._flush_callers()
         self._prepare(path, if_hash)
         files.check_write(self._files(), path, 0)
         await self.blobs.check_path(path)
@@ -87,9 +100,18 @@ class PendingFolder(Folder):
         return file
 
     async def delete(self, path: str, if_hash: str | None = None) -> None:
+        await self._flush_callers()
         self._prepare(path, if_hash)
         files.check_delete(self._files(), path)
         self._change(path, None)
+
+    async def _flush_callers(self) -> None:
+        if caller := self._caller:
+            await (caller.flush or caller._flush_callers)()
+
+    @property
+    def _logged(self) -> FileMap:
+        return self._pinned or self._log.state.files
 
     def _prepare(self, path: str, if_hash: str | None) -> None:
         """Refuse at once a change that the commit would refuse."""
@@ -97,22 +119,26 @@ class PendingFolder(Folder):
         check_unchanged(path, self._files().get(path), if_hash)
         if if_hash is not None and path not in self._changed:  # The tool has said itself which version it knows.
             self._first_seen.pop(path, None)
-        check_unchanged(path, self._log.state.files.get(path), self._see(path))
+        check_unchanged(path, self._logged.get(path), self._see(path))
 
     def _see(self, path: str) -> str:
         return self._first_seen.setdefault(path, self._logged_hash(path))
 
     def _logged_hash(self, path: str) -> str:
         """That of the logged version from which the one that this call is shown descends."""
-        if not (caller := self._caller):
-            return self._log.state.files.hash_of(path)
-        return caller._first_seen[path] if path in caller._changed else caller._logged_hash(path)
+        caller = self._caller
+        while caller and path not in caller._changed:
+            caller = caller._caller
+        return caller._first_seen[path] if caller else self._logged.hash_of(path)
 
     def _change(self, path: str, file: FileInfo | None) -> None:
         self._view, self._changed[path] = self._files().with_file(path, file), file
 
     def _files(self) -> FileMap:
-        if (base := self._caller._files() if self._caller else self._log.state.files) is not self._base:
+        return self._over(self._logged)
+
+    def _over(self, logged: FileMap) -> FileMap:
+        if (base := self._caller._over(logged) if self._caller else logged) is not self._base:
             self._base = self._view = base
             for path, file in self._changed.items():
                 self._view = self._view.with_file(path, file)
