@@ -173,7 +173,9 @@ async def _http(
         if "fanout" in only:
             from turnstream.gateway import gateway
 
-            app = await stack.enter_async_context(gateway(nc, store.names.namespace, bound.host, bound.port))
+            app = await stack.enter_async_context(
+                gateway(nc, store.names.namespace, bound.host, bound.port, store.guards)
+            )
         probes = Probes(nc, Metrics(store, claims, shares, config).scrape, app)
         await server.enter_async_context(serve_http(probes, listener))
         yield probes, str(bound)

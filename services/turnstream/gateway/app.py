@@ -30,6 +30,7 @@ from turnstream.gateway.routes import Routes
 from turnstream.gateway.streams.channels import Channels
 from turnstream.protocol.errors import CommandError, ConfigError
 from turnstream.protocol.subjects import Subjects
+from turnstream.store.tables.guards import Guards
 
 _INSPECTOR = Path(__file__).with_name("inspector")
 
@@ -45,7 +46,9 @@ _RETRY_FOR_S = 10
 
 
 @asynccontextmanager
-async def gateway(nc: Nats, namespace: str, host: str, port: int) -> AsyncIterator[ASGIApp]:
+async def gateway(
+    nc: Nats, namespace: str, host: str, port: int, guards: Guards | None = None
+) -> AsyncIterator[ASGIApp]:
     """The application to serve on this address. Leaving the block ends its event streams and waits.
 
     Its server must keep no access log, since an address may hold a token.
@@ -58,7 +61,7 @@ async def gateway(nc: Nats, namespace: str, host: str, port: int) -> AsyncIterat
     routes = Routes(client, channels, open_requests, secret).table()
     routes.append(OwnMemory(client, open_requests, secret).route())
     routes += FileRoutes(client, open_requests, secret).table()
-    routes += adapter_routes(Gateway(client, channels, open_requests, secret))
+    routes += adapter_routes(Gateway(client, channels, open_requests, secret, guards))
     files = StaticFiles(directory=_INSPECTOR)
 
     async def index(request: Request) -> Response:

@@ -13,6 +13,7 @@ import msgspec
 
 from turnstream.client import Client
 from turnstream.client.following.deltas import partial_in
+from turnstream.engine.state import State
 from turnstream.engine.validation import validate
 from turnstream.gateway.access.refusals import screened_refusals
 from turnstream.gateway.access.tokens import VIA_TOKEN
@@ -28,6 +29,7 @@ from turnstream.pools import Pool
 from turnstream.protocol.commands import Prompt
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import JsonObject, clip, encode
+from turnstream.store.tables.guards import Guards
 
 MAX_CHAT_ID_CHARS = 200
 
@@ -48,6 +50,7 @@ class Caller:
     client: Client
     channels: Channels
     read_slots: Pool
+    guards: Guards | None
     user: User
     agent: str
     headers: Mapping[str, str] | None = None
@@ -56,6 +59,21 @@ class Caller:
     @property
     def key_prefix(self) -> str:
         return self.user.key_prefix(self.agent)
+
+    async def with_stored_digest(self, said: Said, chat_id: str | None = None, session_id: str | None = None) -> Said:
+        """Ids are made from a message's digest, and are stored. So it must tell nothing that `before_log` takes out."""
+        with screened_refusals({}):
+            host = await self.guards.registered(self.agent) if self.guards else None
+            if said.stored_digest or not (self.guards and host and "before_log" in host.hooks):
+                return said
+            state = State(metadata=present(user=self.user.name, chat=chat_id), tenant=self.user.tenant)
+            if session_id:
+                found = await self.client.request("get_state", {}, session_id)
+                state.session_id, state.metadata = session_id, found.get("metadata")
+            prompt = _checked_prompt(said.fields())
+            text, files = await self.guards.of_new(state, host).value((prompt.message, prompt.files or []), "input")
+        attached = [one.data for one in prompt.images or ()] + [one.data for one in files]
+        return replace(said, stored_digest=digest_of(text.strip(), sorted(attached)))
 
     async def open(self, chat_id: str) -> "Chat":
         """The chat, with its last run read. It has no session until its first message."""
@@ -121,6 +139,9 @@ class Chat:
             await self.read(lambda found_id, _: found_id == input_id)
         return self.transcript.by_input(input_id)
 
+    async def with_stored_digest(self, said: Said) -> Said:
+        return await self._caller.with_stored_digest(said, self.id, self._session_id)
+
     async def say(
         self, said: Said, tools: Sequence[JsonObject] = (), redo: Redo | None = None, *, keep_approvals: bool = False
     ) -> Exchange:
@@ -133,6 +154,7 @@ class Chat:
         known = await self.find(said.id) if redo or blocked else self.transcript.by_message(said.id)
         logged = await self._with_uploads(known) if known else None
         said = said.filled_from(logged) if logged else said
+        said = await self.with_stored_digest(said)
         prompt = self._prompt(replace(said, regenerated=redo == "regenerate"), tools)
         if (
             known
@@ -323,10 +345,7 @@ class Chat:
     def _prompt(self, said: Said, tools: Sequence[JsonObject]) -> JsonObject:
         """It is checked here, so that a bad message stops no answer and takes none back."""
         prompt = said.fields() | present(tools=list(tools) or None, streamingBehavior="followUp")
-        try:
-            validate(msgspec.convert(prompt, Prompt))
-        except msgspec.ValidationError as error:
-            raise CommandError("invalid_request", f"The message cannot be sent: {clip(str(error), 300)}.") from None
+        _checked_prompt(prompt)
         return prompt
 
     async def _create(self) -> None:
@@ -402,3 +421,11 @@ def _resolve(output: Output) -> tuple[str, JsonObject]:
     images = [{"type": "image", "data": image.data, "mimeType": image.mime_type} for image in output.images]
     content = [{"type": "text", "text": text}, *images] if text and images else images or text
     return "resolve", present(waitId=output.wait_id, content=content, details=details, isError=output.is_error)
+
+
+def _checked_prompt(fields: JsonObject) -> Prompt:
+    try:
+        validate(prompt := msgspec.convert(fields, Prompt))
+    except msgspec.ValidationError as error:
+        raise CommandError("invalid_request", f"The message cannot be sent: {clip(str(error), 300)}.") from None
+    return prompt

@@ -52,6 +52,7 @@ class Said:
     attempt: str | None = None
     regenerated: bool = False
     page_context: tuple[JsonObject, ...] = ()
+    stored_digest: str | None = None  # Of what `before_log` makes of the message.
     seq: int | None = field(default=None, compare=False)  # Of the event that it is from, when its uploads were there.
 
     @classmethod
@@ -79,7 +80,9 @@ class Said:
     @cached_property
     def digest(self) -> str:
         """Of the content alone. It is the same for the message as it was posted, and as the log gives it back."""
-        return digest_of(self.text.strip(), sorted(attachment.data for attachment in self.attachments))
+        return self.stored_digest or digest_of(
+            self.text.strip(), sorted(attachment.data for attachment in self.attachments)
+        )
 
     def fields(self) -> JsonObject:
         """As the fields of `prompt`."""

@@ -21,6 +21,7 @@ from turnstream.gateway.streams.response import HEADERS, write
 from turnstream.pools import Pool
 from turnstream.protocol.errors import CommandError, ConfigError
 from turnstream.protocol.subjects import NAME
+from turnstream.store.tables.guards import Guards
 
 _URL_VARIABLE = "TURNSTREAM_HTTP_URL"
 _READS_AT_ONCE = 16
@@ -29,7 +30,10 @@ _READS_AT_ONCE = 16
 class Gateway:
     """What the adapters need of the gateway. All requests to one replica share it."""
 
-    def __init__(self, client: Client, channels: Channels, open_requests: OpenRequests, secret: str | None) -> None:
+    def __init__(
+        self, client: Client, channels: Channels, open_requests: OpenRequests, secret: str | None, guards: Guards | None
+    ) -> None:
+        self._guards = guards
         self._client, self._channels, self._secret, self.requests = client, channels, secret, open_requests
         self._read_slots = Pool("reads", _READS_AT_ONCE)
         self._customers_client = CustomersClient(client)
@@ -44,7 +48,7 @@ class Gateway:
         if not NAME.fullmatch(agent):
             raise CommandError("unknown_agent", f"No agent is named {agent[:80]!r}. Check the address.")
         client = self._client if user.view.kind == "full" else self._customers_client
-        return Caller(client, self._channels, self._read_slots, user, agent, trace_headers(request))
+        return Caller(client, self._channels, self._read_slots, self._guards, user, agent, trace_headers(request))
 
     def while_wanted(self, request: Request, caller: Caller) -> AbstractAsyncContextManager[None]:
         return self.requests.while_wanted(request, caller.user.expires_at_s - time.time())

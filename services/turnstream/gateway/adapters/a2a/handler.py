@@ -153,6 +153,8 @@ async def _take(caller: Caller, params: a2a.SendMessageRequest) -> tuple[Chat, E
         raise errors.PushNotificationNotSupportedError
     message, said = params.message, requests.said_in(params.message)
     if not message.task_id:
+        if not message.context_id:
+            said = await caller.with_stored_digest(said)
         # A context that is derived from the message makes a second copy of it find the first one's task.
         chat = await caller.open(message.context_id or digest_of(said.id, said.digest))
         return chat, await chat.say(said, keep_approvals=True)

@@ -73,6 +73,7 @@ async def _begin(caller: Caller, run: ag.RunAgentInput) -> AsyncGenerator[bytes,
 
 async def _say(chat: Chat, run: ag.RunAgentInput, said: Said) -> tuple[Exchange, bool]:
     """The message's exchange, and whether the client lacks any of what came before it."""
+    said = await chat.with_stored_digest(said)
     is_up_to_date = not chat.last or _has_all_of(chat.last, run)
     known = chat.transcript.by_message(said.id) if is_up_to_date else await chat.find(said.id)
     redo: Redo | None = "edit" if known and known.said.digest != said.digest else None
