@@ -22,9 +22,9 @@ class AllText(NamedTuple):
 
 async def all_text(data: bytes) -> AllText | None:
     """None if the file has none that can be read, as a picture. Raises CommandError."""
-    return (
-        AllText(data.decode(), is_document=False) if is_plain_text(data) else await in_child_process(_extracted, data)
-    )
+    if not is_pdf(data) and is_plain_text(data):
+        return AllText(data.decode(), is_document=False)
+    return await in_child_process(_extracted, data)
 
 
 def _extracted(data: bytes) -> AllText | None:
