@@ -161,13 +161,13 @@ class Secrets:
         async for chunk in chunks:
             rest += chunk
             if not is_sniffed and len(rest) >= _SNIFFED_BYTES:
-                encoding, is_sniffed = _encoding_of(rest), True
+                encoding, is_sniffed = text_encoding(rest), True
             if is_sniffed:
                 rest = finder.without_in_file(rest, encoding)
                 ready = max(0, len(rest) - held_bytes) if encoding else len(rest)
                 yield rest[:ready]
                 rest = rest[ready:]
-        yield rest if is_sniffed else finder.without_in_file(rest, _encoding_of(rest))
+        yield rest if is_sniffed else finder.without_in_file(rest, text_encoding(rest))
 
     def _cleaned(self, value: Any) -> Any:
         match value:
@@ -211,8 +211,8 @@ def _spellings(secret: Secret) -> _Spellings:
     return _Spellings(spellings, spellings, [_escaped(spelling) for spelling in spellings])
 
 
-def _encoding_of(start: bytes) -> str | None:
-    """How secrets are spelled in a file that begins so. None if it is not text."""
+def text_encoding(start: bytes) -> str | None:
+    """How text is spelled in a file that begins so. None if it is not text."""
     is_binary = b"\0" in start[:_SNIFFED_BYTES] or start.startswith(b"%PDF-")
     return {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}.get(start[:2], None if is_binary else "utf-8")
 

@@ -106,7 +106,7 @@ async def test_a_tool_that_was_running_at_the_export_runs_again_with_its_key(rig
 async def test_verify_finds_any_commit_edited_dropped_or_moved_and_import_then_stores_nothing(rig):
     session = await rig.session("one", call("repeat", text="two"))
     commits, lines = await rig.commits(session), await rig.export(session)
-    assert verify(lines) == (session, len(lines), *[(await rig.state(session))[field] for field in ("seq", "hash")])
+    assert verify(lines)[:4] == (session, len(lines), *[(await rig.state(session))[field] for field in ("seq", "hash")])
 
     for at in range(len(lines) - 1):
         edited = commits[at].replace(b'"time":1', b'"time":2', 1)

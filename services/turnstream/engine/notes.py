@@ -238,6 +238,14 @@ class ApprovalBound(Note, frozen=True, kw_only=True, tag="_bound"):
     meaning: Meaning
 
 
+class ApprovalWithdrawn(Note, frozen=True, kw_only=True, tag="_unapproved"):
+    """The arguments that were approved have been redacted. If the call has yet to run, it must be approved again."""
+
+    since_format: ClassVar[int] = 3
+
+    tool_call_id: str
+
+
 class OutputGiven(Note, frozen=True, kw_only=True, tag="_output"):
     """The answer has valid output. It finishes the inputs, unless another of the answer's calls fails."""
 
@@ -358,11 +366,15 @@ class ChainLinked(Note, frozen=True, kw_only=True, tag="_chain_linked"):
 
 
 class Archived(Note, frozen=True, kw_only=True, tag="_archived"):
-    """The last commit of a stream."""
+    """The last commit of a stream. With `heldUntil` a redaction has sealed it, and there may be work in progress."""
+
+    held_until: Annotated[int, since(3)] = 0
 
 
 class Woken(Note, frozen=True, kw_only=True, tag="_woken"):
-    """The first commit of a stream that goes on from segments."""
+    """The first commit of a stream that goes on from segments. After a redaction it names their `edition`."""
+
+    edition: Annotated[str, since(1)] = ""
 
 
 class ContentStored(Note, frozen=True, kw_only=True, tag="_content"):
@@ -447,6 +459,7 @@ AnyNote = (
     | Resolved
     | DenialHeld
     | ApprovalBound
+    | ApprovalWithdrawn
     | OutputGiven
     | RequestRecorded
     | EffectOwed

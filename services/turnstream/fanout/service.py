@@ -13,6 +13,7 @@ from turnstream.store.format.commits import Announcement
 from turnstream.store.format.versions import Unreadable
 from turnstream.store.log.errors import Deleted
 from turnstream.store.log.session_log import SessionLog
+from turnstream.store.redaction import feed
 from turnstream.store.tables.catalog import Cursor
 from turnstream.store.tables.feed import BURST_BYTES, BURST_EVENTS
 from turnstream.store.tables.queues import Item
@@ -81,6 +82,12 @@ async def fill(store: Store, session_id: str) -> None:
     batch: list[tuple[str, Announcement]] = []
     size = 0
     async for commit, events in chain.announcements(first, 0 if cursor.deleted else length):
+        if redactions := [event.seq for event in events if event.type == "redacted"]:
+            # The repeats go first, or a reader that is behind would meet later events before them.
+            await store.feed.publish(session_id, batch)
+            await log.refresh()
+            await feed.correct(store, log, redactions)
+            batch, size = [], 0
         batch += [(commit.hash, event) for event in events]
         size += sum([len(event.data) for event in events])
         if batch and (commit.number == length or len(batch) >= 4 * BURST_EVENTS or size >= 4 * BURST_BYTES):
@@ -91,6 +98,8 @@ async def fill(store: Store, session_id: str) -> None:
             if cursor.deleted:
                 await store.feed.erase(session_id)
                 return
+            if cursor != reached:  # Another process has gone further, perhaps past a redaction of what was just sent.
+                await feed.correct(store, log, (await log.refresh()).redactions)
             batch, size = [], 0
 
 

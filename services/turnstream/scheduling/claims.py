@@ -19,10 +19,12 @@ from turnstream.bus.core import Bus, NoAnswer
 from turnstream.bus.retry import RetryDeadline
 from turnstream.engine import loop, notes
 from turnstream.engine.notes import ReleaseReason
+from turnstream.engine.redaction.decisions import Caution
 from turnstream.engine.run import work
 from turnstream.engine.state import Lane, State
 from turnstream.engine.step import Step
 from turnstream.protocol.errors import CommandError
+from turnstream.protocol.events import TurnStart
 from turnstream.protocol.replies import PartialAnswer
 from turnstream.protocol.wire import encode
 from turnstream.scheduling.consumer import LEASE_S
@@ -51,6 +53,8 @@ class LaneClaim:
     def __init__(self, log: SessionLog, lane: Lane, agent: str, holder: str) -> None:
         self.log, self.lane, self.agent, self.holder = log, lane, agent, holder
         self.partial: Callable[[], PartialAnswer | None] = lambda: None
+        self.cautions: list[Caution] = []
+        """What has been redacted since the work in hand began."""
         self._claimed = False
         self._history = log.history
         self._wrote_at = -math.inf
@@ -66,15 +70,22 @@ class LaneClaim:
         return self.held and monotonic() - self._wrote_at <= FRESH_FOR_S
 
     async def commit(self, decide: Callable[[Step], T]) -> T:
+        heeded: list[Caution] = []
+
         def fenced(step: Step) -> tuple[T, Step]:
             if not self._claimed:
                 work.claim(step, self.lane, self.agent, self.holder)
             self._check(step.state)
-            return decide(step), step
+            result, heeded[:] = decide(step), self.cautions
+            for caution in heeded:
+                caution.heed(step)
+            return result, step
 
         began_at, due = monotonic(), work.Due(self.lane, self.agent)
         result, step = await self.log.commit(fenced, holding=due, retry_for_s=HOLDER_RETRY_FOR_S)
         self._claimed = True
+        if heeded and any(isinstance(record, TurnStart) for record in step.records):  # That turn has the new log.
+            self.cautions = self.cautions[len(heeded) :]
         if step.records:
             self._wrote_at = max(self._wrote_at, began_at)
         return result
@@ -199,6 +210,15 @@ class Claims:
             return msgspec.json.decode(answer, type=PartialAnswer) if answer else None
         return None
 
+    async def warn(self, holder: str, caution: Caution) -> bool:
+        """Have the holder keep what was redacted out of its commits. False if it does not say that it will."""
+        question = b"heed %s %s" % (holder.encode(), encode(caution))
+        with suppress(NoAnswer):
+            if len(question) <= self._bus.max_bytes:
+                subject = self._names.worker(holder.partition(".")[0])
+                return bool(await self._bus.request(subject, question, timeout_s=2 * PING_S))
+        return False
+
     async def _claim_and_perform(
         self, log: SessionLog, lane: Lane, agent: str, perform: Callable[[LaneClaim], Awaitable[None]]
     ) -> bool:
@@ -243,6 +263,11 @@ class Claims:
     async def _on_ping(self, message: Msg) -> None:
         question, _, holder = message.data.decode().partition(" ")
         answer = self._confirm_alive(message.data) or b""
-        if question == "partial" and (claim := self._claims.get(holder)) and (partial := claim.partial()):
+        holder, _, details = holder.partition(" ")
+        claim = self._claims.get(holder)
+        if question == "heed" and claim:
+            claim.cautions.append(msgspec.json.decode(details, type=Caution))
+            answer = b"yes"
+        if question == "partial" and claim and not claim.cautions and (partial := claim.partial()):
             answer = encode(partial)
         self._bus.publish(message.reply, answer if len(answer) <= self._bus.max_bytes else b"")

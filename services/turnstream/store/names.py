@@ -36,6 +36,10 @@ def nonce(length: int = 8) -> str:
     return secrets.token_bytes(length).translate(_AS_BASE32).decode()
 
 
+def salt() -> str:
+    return nonce(20)  # 100 bits.
+
+
 def new_session_id() -> str:
     return f"{secrets.choice(_ADJECTIVES.split())}-{secrets.choice(_NOUNS.split())}-{nonce(10)}"
 

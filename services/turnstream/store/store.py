@@ -152,8 +152,11 @@ class Store(Tables):
         return await self.archive(session_id)
 
     async def _wake(self, log: SessionLog) -> None:
-        async with self.live_limit.wakes.turn():
-            await archive.wake(self, log)
+        if log.state.sealed:
+            await archive.reopen(self, log)
+        else:
+            async with self.live_limit.wakes.turn():
+                await archive.wake(self, log)
 
     def _on_commit(self, log: SessionLog, commit: Commit, step: Step) -> None:
         self.live_limit.touched(log.session_id, busy=_is_busy(log))

@@ -110,7 +110,7 @@ def _watched_draft(claim: LaneClaim) -> Draft:
 
     async def publish(updates: list[AssistantMessageEvent]) -> None:
         nonlocal count
-        for update in updates:
+        for update in () if claim.cautions else updates:  # The model may be repeating what has just been redacted.
             event = MessageUpdate(
                 session_id=log.session_id,
                 time=log.clock(),

@@ -11,6 +11,7 @@ from turnstream.agents.tools.callers_output import check_output_schema
 from turnstream.api.commands import guarding, waiting
 from turnstream.api.commands.files import FileCommand, FileCommands
 from turnstream.api.commands.reading import Reader
+from turnstream.api.commands.redaction import Redactor
 from turnstream.api.commands.retirement import RetiredAgents
 from turnstream.api.commands.uploads import decide_with_files
 from turnstream.api.listing.paging import Pager
@@ -53,6 +54,7 @@ class Handlers:
         self.projection = Projection(store)
         self._pager = Pager(store, self.projection)
         self.attendant = Attendant(store, lambda session_id, command: self.handle(session_id, command, None))
+        self._redactor = Redactor(store, claims, self.attendant)
 
     async def handle(self, session_id: str, command: cmd.Command, traceparent: str | None) -> object:
         store = self._store
@@ -86,6 +88,8 @@ class Handlers:
                 return await self._files.handle(session_id, command)
             case cmd.Fork():
                 return await damage.fork(store, session_id, command)
+            case cmd.Redact():
+                return await self._redactor.redact(session_id, command)
             case cmd.Delete():
                 return await self._delete(session_id, command)
             case cmd.Approve() | cmd.Resolve():

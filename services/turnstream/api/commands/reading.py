@@ -1,6 +1,6 @@
 """The commands that read a session. None of them wakes it."""
 
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 import msgspec
 from cachetools import TTLCache
@@ -24,7 +24,7 @@ from turnstream.protocol.wire import encode
 from turnstream.scheduling.claims import Claims
 from turnstream.store import Store
 from turnstream.store.format.versions import Damaged
-from turnstream.store.log.errors import Deleted
+from turnstream.store.log.errors import Deleted, Rewritten
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.tables.feed import EVENT_REF, sendable
 
@@ -54,6 +54,11 @@ class Reader:
         self._blob_sizes: TTLCache[tuple[str, int], dict[str, int]] = TTLCache(maxsize=4, ttl=30)
 
     async def read(self, session_id: str, command: cmd.Command) -> object:
+        with suppress(Rewritten):
+            return await self._read(session_id, command)
+        return await self._read(session_id, command)
+
+    async def _read(self, session_id: str, command: cmd.Command) -> object:
         try:
             log = await self._store.logs.current(session_id)
         except Deleted as deleted:
@@ -136,14 +141,14 @@ class Reader:
 
     async def _commits(self, log: SessionLog, command: cmd.GetCommits, total: int) -> replies.CommitPage:
         page = _Page(command.limit, self._store.bus.max_bytes)
-        texts: list[str] = []
+        texts, redactions = list[str](), len(log.state.redactions)
         async with aclosing(log.chain.batches(command.after + 1, total)) as batches:
             async for batch in batches:
                 for commit in batch:
                     if not page.takes(len(encode(text := commit.data.decode(errors="replace")))):
-                        return replies.CommitPage(commits=texts, total=total)
+                        return replies.CommitPage(commits=texts, total=total, redactions=redactions)
                     texts.append(text)
-        return replies.CommitPage(commits=texts, total=total)
+        return replies.CommitPage(commits=texts, total=total, redactions=redactions)
 
     async def _republish(self, log: SessionLog, after: int) -> replies.Republished:
         """Only what has been on the feed, so that events still first appear in order."""

@@ -25,8 +25,9 @@ from turnstream.store.lifecycle.generations import ORPHAN_AFTER_MS
 from turnstream.store.log.chain import head_seq
 from turnstream.store.log.errors import Deleted
 from turnstream.store.names import Generation
+from turnstream.store.redaction import leftovers
 from turnstream.store.tables import segments
-from turnstream.store.tables.catalog import DELETED, NOWHERE, LogLocation, SweepMark, Versioned
+from turnstream.store.tables.catalog import DELETED, NOWHERE, Leftovers, LogLocation, SweepMark, Versioned
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +44,7 @@ _AT_ONCE = 16
 class Sweep:
     def __init__(self, store: Store, archive_after_s: float) -> None:
         self._store, self._archive_after_ms = store, int(archive_after_s * 1000)
+        self._sweeping_leftovers: asyncio.Task[None] | None = None
         self._forget()
 
     def _forget(self) -> None:
@@ -50,6 +52,8 @@ class Sweep:
         self._next_look: dict[StreamStat, int] = {}
         self._marks: dict[str, Versioned[SweepMark]] = {}
         self._marks_read = 0
+        self._leftovers: dict[str, Versioned[Leftovers]] = {}
+        self._leftovers_read = 0
         self._collector = Collector(self._store)
 
     async def run(self) -> None:
@@ -75,6 +79,9 @@ class Sweep:
             self._marks_read = mark.revision
             if mark.value.at_ms:
                 self._marks[mark.key] = mark
+        async for entry in store.catalog.leftovers.scan(self._leftovers_read):
+            self._leftovers_read, self._leftovers[entry.key] = entry.revision, entry
+        self._sweep_leftovers()
         with suppress(TimeoutError):
             async with asyncio.timeout(ERASE_SLICE_S):
                 for tombstone in await store.pending_deletes.all():
@@ -89,6 +96,22 @@ class Sweep:
                     await self._attempt(self._collector.collect(staged))
                 for stream in sorted({*await store.catalog.large_commits.keys()} - {stat.name for stat in stats}):
                     await self._attempt(self._remove_late_blobs(stream))
+
+    def _sweep_leftovers(self) -> None:
+        """Beside the rounds, since correcting a long session's feed takes more than a slice, and cannot be resumed."""
+
+        async def sweep(entry: Versioned[Leftovers]) -> None:
+            await leftovers.sweep(self._store, entry)
+            if self._leftovers.get(entry.key) == entry:
+                del self._leftovers[entry.key]
+
+        async def sweep_each() -> None:
+            for entry in due:
+                await self._attempt(sweep(entry))
+
+        due = [entry for entry in self._leftovers.values() if leftovers.due_at(entry.value) <= self._store.clock()]
+        if due and (not self._sweeping_leftovers or self._sweeping_leftovers.done()):
+            self._sweeping_leftovers = self._store.background(sweep_each())
 
     async def _attempt(self, job: Awaitable[None]) -> None:
         """Run a job, and only log its failure: the next round finds the same work again."""
@@ -204,6 +227,8 @@ class Sweep:
                 return  # The catalog is lost, and has yet to be rebuilt.
             if not entry:
                 await store.blobs.erase(session_id, keep_kind=delete.TOMBSTONE)
+                for listed in await store.index.entries_of(session_id):
+                    await store.index.remove(listed)
                 await store.catalog.marks.remove(mark)
             elif tombstone := entry.value.deleted:
                 await delete.erase(store, tombstone)

@@ -9,6 +9,7 @@ from turnstream.engine.file_map import Content
 from turnstream.engine.fold import fingerprint
 from turnstream.engine.prompt.suspects import refusals
 from turnstream.engine.run import answers, files, inputs, summaries, work
+from turnstream.engine.run.recording import NO_DIGEST
 from turnstream.engine.run.uploads import Upload
 from turnstream.engine.state import State
 from turnstream.engine.step import Step
@@ -63,7 +64,7 @@ def digest(command: cmd.Write) -> str:
 
 
 def check_repeat(command: cmd.Write, first_digest: str) -> None:
-    if digest(command) != first_digest:
+    if first_digest not in (digest(command), NO_DIGEST):
         raise reused_request_id()
 
 

@@ -64,6 +64,16 @@ def fork(step: Step, session_id: str, parent_id: str, host: AgentInfo | None) ->
     _start_under(step, host)
 
 
+def vouch_again(step: Step, later: ev.Redacted, seq: int, last_whole: int) -> None:
+    """A fork at `seq` inherits commits that were rewritten, but not the `later` event that vouches for them."""
+    seqs, commits = (
+        [one for one in later.seqs if one <= seq],
+        [one for one in later.commits if one.number <= last_whole],
+    )
+    if seqs or commits:
+        step.emit(ev.Redacted(seqs=seqs, commits=commits, actor=later.actor, reason=later.reason))
+
+
 def adopt(step: Step, session_id: str) -> None:
     """Make the step, which begins at the end of an exported log, the first of its import."""
     source = ev.SessionPoint(session_id=step.state.session_id, seq=step.state.seq)

@@ -102,8 +102,13 @@ def _deleted(state: State, record: ev.SessionDeleted) -> None:
 
 
 @on
+def _redacted(state: State, record: ev.Redacted) -> None:
+    state.redactions += (record.seq,)
+
+
+@on
 def _archived(state: State, record: notes.Archived) -> None:
-    state.archived = True
+    state.archived, state.held_until = True, record.held_until
 
 
 @on

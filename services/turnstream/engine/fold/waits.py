@@ -38,6 +38,11 @@ def _approval_bound(state: State, record: notes.ApprovalBound) -> None:
 
 
 @on
+def _approval_withdrawn(state: State, record: notes.ApprovalWithdrawn) -> None:
+    change_call(state, record.tool_call_id, approved=False)
+
+
+@on
 def _denial_held(state: State, record: notes.DenialHeld) -> None:
     change_call(state, record.tool_call_id, resolution=record.resolution)
 

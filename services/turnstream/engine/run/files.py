@@ -68,12 +68,14 @@ def apply(step: Step, call: Call, changes: Changes) -> str | None:
     """Log all the changes of a call that has succeeded. Or log none of them, and return why."""
     # Deletions go first, since they make room, and may free a name for a folder.
     wanted = sorted(changes.files or call.file_changes, key=lambda change: bool(change.file))
-    files = step.state.files
+    files, written = step.state.files, {content.hash for content in changes.contents}
     try:
         for change in wanted:
             check_unchanged(change.path, files.get(change.path), change.before)
             if change.file:
                 check_write(files, change.path, change.file.size)
+                if not (files.contents.get(change.file.hash) or change.file.hash in written):
+                    return f"The content of {change.path} has been redacted meanwhile."
             files = files.with_file(change.path, change.file)
     except CommandError as refusal:
         return refusal.message

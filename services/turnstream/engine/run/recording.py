@@ -23,6 +23,9 @@ from turnstream.protocol.wire import encode
 PIECES_PER_MESSAGE = 1_000
 """A piece's number is its message's seq times this, plus its position in `_strings_of`. Both are stored format."""
 
+NO_DIGEST = "redacted"
+"""Stands for a digest that a redaction has taken out, since it would let anyone guess what was erased."""
+
 _SHORTEST_CHARS = 8  # A reference to anything shorter saves nothing.
 _TAIL_CHARS = 48
 _JSON_STRING = re.compile(r'"([^"\\]*(?:\\.[^"\\]*)*)"')
@@ -33,7 +36,8 @@ _EDGE = re.compile(r"(?<=\\n|\. |\},)")
 def record(step: Step, body: bytes) -> str:
     """Note the request that the open answer was asked with, and return its hash."""
     text, state = body.decode(errors="replace"), step.state
-    step.note(notes.RequestRecorded(edits=_edits(_parts(text, state), state.request_parts + state.request_literals)))
+    known = state.request_parts + state.request_literals
+    step.note(notes.RequestRecorded(edits=edits_for(_parts(text, state), known)))
     return sha256(text.encode()).hexdigest()
 
 
@@ -43,11 +47,11 @@ def request_at(state: State) -> str:
     answer = last.message if last and last.seq == state.seq else None
     if not isinstance(answer, msg.AssistantMessage):
         raise CommandError("not_found", f"Event {state.seq} ends no answer. Give the seq of an answer's message_end.")
-    if not answer.request_hash:
+    if not (answer.request_hash and state.request_parts):
         raise CommandError("not_found", "This answer has no recorded request. Set `record_requests` for later ones.")
     pieces = dict(_pieces(state))
     text = "".join(part if isinstance(part, str) else pieces.get(part, "") for part in state.request_parts)
-    if sha256(text.encode()).hexdigest() != answer.request_hash:
+    if answer.request_hash not in (sha256(text.encode()).hexdigest(), NO_DIGEST):
         raise CommandError("failed", "The recorded request does not have its hash. Run `turnstream verify`.")
     return text
 
@@ -69,7 +73,7 @@ def _parts(text: str, state: State) -> list[RequestPart]:
     return [*parts, *filter(None, _EDGE.split(text[done:]))]
 
 
-def _edits(parts: list[RequestPart], known: tuple[RequestPart, ...]) -> list[RequestPart | tuple[int, int]]:
+def edits_for(parts: list[RequestPart], known: tuple[RequestPart, ...]) -> list[RequestPart | tuple[int, int]]:
     """The parts, with each run that `known` has too given as its start and its length there."""
     places = {part: place for place, part in reversed(list(enumerate(known)))}
     edits: list[RequestPart | tuple[int, int]] = []

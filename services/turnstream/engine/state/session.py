@@ -171,6 +171,8 @@ class State(Struct):
     closing: bool = False
     closed: bool = False
     archived: bool = False  # The last commit closed its stream.
+    held_until: int = 0  # If that was for a redaction: how long other writers wait for it.
+    redactions: tuple[int, ...] = ()  # The seq of each `redacted`.
     deleted: SessionDeleted | None = None
 
     def copy(self) -> "State":
@@ -183,6 +185,11 @@ class State(Struct):
     @property
     def at_boundary(self) -> bool:
         return self.seq > 0 and not (self.run or self.summary or self.shell)
+
+    @property
+    def sealed(self) -> bool:
+        """Whether a redaction has closed the stream. Unlike an archived one, the session may have work to do."""
+        return self.archived and bool(self.held_until)
 
     @property
     def active_run(self) -> Run | None:

@@ -32,7 +32,7 @@ from turnstream.store.format.versions import Damaged
 from turnstream.store.lifecycle import rebuild
 from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log.chain import head_seq
-from turnstream.store.log.errors import Deleted, NotFound, NotYetFound
+from turnstream.store.log.errors import Deleted, NotFound, NotYetFound, Rewritten
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.names import Shared
 from turnstream.store.tables.catalog import Cursor
@@ -158,7 +158,7 @@ class _Backup:
             with SpooledTemporaryFile(file.SPOOL_BYTES) as spool:
                 try:
                     found = await self._read_session(log, spool, leave_to)
-                except NotYetFound as cause:
+                except (NotYetFound, Rewritten) as cause:
                     await deadline.pause(cause)
                     continue
                 if not found or session_id in self._begun:
@@ -177,13 +177,15 @@ class _Backup:
     ) -> file.Session | file.Tombstone | None:
         """The log up to its head of this moment. The chain follows it through any archive or wake."""
         fed, verifier = await self._fed_until(log.session_id), Verifier()
-        count, fed_commits, damaged = 0, 0, False
+        count, fed_commits, rewrites, damaged = 0, 0, 0, False
         try:
             try:
-                await log.refresh()
+                if (await log.refresh()).sealed:  # A restore would take it for archived, and lose sight of its work.
+                    await log.apply_due()
                 length = log.length
             except Damaged:
                 length, damaged = await log.chain.length_despite_damage(), True
+            rewrites = log.chain.rewrites
             if log.state.spawned_by and log.state.spawned_by.session_id in leave_to:
                 return None
             async for commit in log.chain.one_by_one(length):
@@ -203,6 +205,7 @@ class _Backup:
                 await log.chain.locate()
             except Deleted as deleted:  # A restore erases the pieces that were copied.
                 return file.Tombstone(deleted.tombstone)
+            log.chain.check_not_rewritten(rewrites)
             logger.warning("A file is damaged, and is so in the backup too.", extra={"session_id": log.session_id})
         due = None if log.state.archived or damaged else due_header(log.state)
         cursor = Cursor(commit=min(fed_commits, count), seq=fed)

@@ -17,6 +17,7 @@ import msgspec
 from turnstream.engine import notes
 from turnstream.engine.file_map import Content
 from turnstream.protocol.errors import TurnstreamError
+from turnstream.protocol.events import RewrittenCommit
 from turnstream.protocol.wire import JsonObject
 from turnstream.store.format.commits import Commit, Envelope, is_event, parse
 from turnstream.store.format.contents import Piece
@@ -33,6 +34,7 @@ class Verified(NamedTuple):
     commits: int
     head: int
     hash: str
+    redacted: tuple[int, ...] = ()  # The numbers of the commits that were rewritten.
 
 
 class _Line(msgspec.Struct):
@@ -70,6 +72,8 @@ class Verifier:
         self._so_far = Verified("", 0, 0, "")
         self.contents: list[Content] = []
         """What the log's files have held so far."""
+        self._rewritten: dict[int, RewrittenCommit] = {}
+        self._vouched: dict[int, RewrittenCommit] = {}  # By the latest `redacted` that names each.
 
     def add(self, data: bytes) -> Commit:
         before, number = self._so_far, self._so_far.commits + 1
@@ -83,6 +87,10 @@ class Verifier:
             raise BrokenChain(f"Commit {number} does not go on from event {before.head}.")
         self.contents += [_content(record, number) for record in envelope.records if record["type"] == "_content"]
         commit = Commit(number, envelope.session_id or before.session_id, data)
+        if commit.hash != commit.digest:
+            self._rewritten[number] = RewrittenCommit(number=number, was=commit.hash, now=commit.digest)
+        for record in envelope.records:
+            self._vouched |= _vouched_by(record, number) if record["type"] == "redacted" else {}
         self._so_far = Verified(commit.origin, number, envelope.seq, commit.hash)
         if commit.hash == self._anchor:
             self._anchor = None
@@ -95,7 +103,22 @@ class Verifier:
             raise BrokenChain(
                 f"No commit has the hash {self._anchor}: the log was cut off or rewritten, or it is another log's."
             )
-        return self._so_far
+        for number in sorted(self._rewritten.keys() | self._vouched.keys()):
+            if self._rewritten.get(number) != self._vouched.get(number):
+                raise BrokenChain(
+                    f"Commit {number} was edited: it is not as a `redacted` event says that it was left. "
+                    f"The log is sound up to commit {number - 1}."
+                )
+        return self._so_far._replace(redacted=tuple(self._rewritten))
+
+
+def _vouched_by(record: JsonObject, number: int) -> dict[int, RewrittenCommit]:
+    """A commit vouches only for earlier ones. So the last that vouches for any is as it was written."""
+    with suppress(msgspec.ValidationError):
+        commits = msgspec.convert(record.get("commits"), list[RewrittenCommit])
+        if all(0 < one.number < number for one in commits):
+            return {one.number: one for one in commits}
+    raise BrokenChain(f"Commit {number} is malformed.")
 
 
 def _content(record: JsonObject, number: int) -> Content:

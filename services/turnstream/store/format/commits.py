@@ -5,6 +5,7 @@ that held them hold a reference: an index into this commit's bodies, or `[commit
 plain JSON, so that whatever copies events keeps the fields and types that it does not know.
 """
 
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from hashlib import blake2b, sha256
@@ -21,13 +22,20 @@ Known = dict[bytes, list[int]]
 """Where each body of the current run is stored, by its digest."""
 
 _MIN_BODY_BYTES = 12
+_WAS = re.compile(rb'\{"v":\d+,"was":"([0-9a-f]{64})"')
 
 
 class Envelope(Wire, frozen=True, kw_only=True):
-    """`seq` is the head after this commit. `sessionId` is present where a session or its fork or import begins."""
+    """`seq` is the head after this commit. `sessionId` is present where a session or its fork or import begins.
+
+    `was` is the hash of a commit that has since been redacted. `salt` is random, and a redaction replaces it, so that
+    nobody can guess what was erased from that hash.
+    """
 
     v: int
+    was: str | None = None
     id: str
+    salt: str | None = None
     prev: str
     seq: int
     time: int
@@ -55,6 +63,11 @@ class Commit:
 
     @cached_property
     def hash(self) -> str:
+        """What the next commit names as its `prev`. It stays the same when this one is redacted."""
+        return was[1].decode() if (was := _WAS.match(self.data)) else self.digest
+
+    @cached_property
+    def digest(self) -> str:
         return sha256(self.data).hexdigest()
 
     @cached_property
@@ -91,6 +104,8 @@ def pack(
     prev: str,
     seq: int,
     time: int,
+    salt: str | None = None,
+    was: str | None = None,
 ) -> tuple[bytes, Known]:
     """The commit's bytes, and the bodies that it adds."""
     bodies: list[Any] = []
@@ -134,7 +149,9 @@ def pack(
         stored.append(record)
     envelope = Envelope(
         v=version,
+        was=was,
         id=commit_id,
+        salt=salt,
         prev=prev,
         seq=seq,
         time=time,
@@ -153,6 +170,7 @@ class Unpacked(NamedTuple):
     missing: set[int]
     bodies: dict[int, Any]
     prev: str
+    refers_to: set[int]
 
     def known(self, number: int) -> Known:
         return {_digest(encode(body)): [number, index] for index, body in self.bodies.items()}
@@ -206,7 +224,7 @@ def unpack(commit: Commit, envelopes: Mapping[int, Envelope]) -> Unpacked:
                 del record["runId"]
         records.append(record)
     own = {index: body for (number, index), body in bodies.loaded.items() if number == commit.number}
-    return Unpacked(records, bodies.missing, own, envelope.prev)
+    return Unpacked(records, bodies.missing, own, envelope.prev, {number for number, _ in bodies.loaded})
 
 
 def cut_after(commit: Commit, seq: int) -> Commit:
@@ -225,6 +243,9 @@ def cut_after(commit: Commit, seq: int) -> Commit:
         visit_record(record, Visitor(note_use, note_use, note_use))
     # Bodies are in order of first use, and a message follows its parts.
     fields |= {"seq": seq, "records": records, "bodies": fields.get("bodies", [])[: max(used) + 1]}
+    fields.pop("was", None)  # This is a new commit, with a hash of its own.
+    if "salt" in fields:  # The same salt would let anyone guess what is redacted from the part that is left out.
+        fields["salt"] = sha256(fields["salt"].encode()).hexdigest()[:32]
     return Commit(commit.number, commit.origin, encode(fields))
 
 

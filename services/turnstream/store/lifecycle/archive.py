@@ -1,13 +1,17 @@
 """Moving an idle session's commits from its stream to segments, and giving it a stream again."""
 
+import asyncio
+from time import monotonic
+
 from msgspec.structs import replace
 
 from turnstream.engine import notes
 from turnstream.engine.commands import lifecycle
+from turnstream.engine.redaction.decisions import HOLD_MS
 from turnstream.engine.run import work
 from turnstream.store.format.commits import parse
 from turnstream.store.format.versions import Damaged
-from turnstream.store.lifecycle.generations import begin, mark, remove
+from turnstream.store.lifecycle.generations import begin, is_over, mark, queue_work, remove
 from turnstream.store.lifecycle.listed import for_catalog
 from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log import snapshots
@@ -17,15 +21,42 @@ from turnstream.store.tables.catalog import SweepMark
 
 SNAPSHOT_AFTER_BYTES = 8 * 1024
 """Less than this is as quick to fold again as a snapshot is to load."""
+_SEAL_POLL_S = 0.02
 
 
 async def wake(store: Parts, log: SessionLog) -> None:
     """Give an archived session a stream again, or find that someone has. The caller holds the log's lock."""
     await finish_archiving(store, log)
     if not log.chain.location.token and log.chain.location.base == log.length:
-        step = log.step(log.state)
-        step.note(notes.Woken())
-        await begin(store, log, step, log.chain.location.segments)
+        await _begin_after(store, log, log.chain.location.segments)
+
+
+async def reopen(store: Parts, log: SessionLog) -> None:
+    """Wait for the redaction that has sealed the log. If it seems to have died, go on with the log as it is.
+
+    The log is never archived in between, since only its stream would lead the sweep to its work after a crash.
+    """
+    chain, wait_ms = log.chain, min(HOLD_MS, log.state.held_until - store.clock())
+    give_up_at = monotonic() + wait_ms / 1000
+    while (length := await chain.length()) == log.length and monotonic() < give_up_at:
+        await asyncio.sleep(_SEAL_POLL_S)
+    location, revision, generation = chain.location, chain.revision, chain.generation
+    if length != log.length or (generation and location.base >= length):
+        return
+    writer = segments.SegmentWriter(store.blobs, log.session_id, location.edition)
+    async for batch in chain.batches(location.base + 1, length):
+        await writer.add(batch)
+    written = await writer.finish()
+    if chain.revision == revision and await _begin_after(store, log, location.segments + written):
+        await queue_work(store, log)
+    if generation and is_over(generation, chain.location):
+        await remove(store, generation, chain.location, written)
+
+
+async def _begin_after(store: Parts, log: SessionLog, earlier: list[segments.Segment]) -> bool:
+    step, edition = log.step(log.state), log.chain.location.edition
+    step.note(notes.Woken(edition=edition))
+    return await begin(store, log, step, earlier, edition=edition)
 
 
 async def archive(store: Parts, log: SessionLog) -> bool:
@@ -35,7 +66,7 @@ async def archive(store: Parts, log: SessionLog) -> bool:
     await log.commit(lambda step: lifecycle.archive(step) if step.state.seq <= fed else None)
     async with log.locked():
         await finish_archiving(store, log)
-    return log.state.archived
+    return log.state.archived and not log.state.sealed
 
 
 async def record_waiting(store: Parts, log: SessionLog, *, was_archived: bool = False) -> None:
@@ -53,12 +84,12 @@ async def finish_archiving(store: Parts, log: SessionLog) -> None:
     """If the stream has its closing commit, move it to segments. The caller holds the log's lock."""
     chain = log.chain
     location, revision, generation = chain.location, chain.revision, chain.generation
-    if not (generation and log.state.archived and log.length > location.base):
+    if not (generation and log.state.archived and log.length > location.base) or log.state.sealed:
         return
     # A short last segment is written anew with what follows it, so that frequent wakes do not pile segments up.
     tail = location.segments[-1] if location.segments else None
     tail = tail if tail and tail.size < segments.TARGET_BYTES and tail.origin == log.session_id else None
-    writer, prev, largest = segments.SegmentWriter(store.blobs, log.session_id), None, 0
+    writer, prev, largest = segments.SegmentWriter(store.blobs, log.session_id, location.edition), None, 0
     async for batch in chain.batches(tail.first if tail else location.base + 1, log.length):
         for commit in batch:
             if prev and parse(commit.data).prev != prev:

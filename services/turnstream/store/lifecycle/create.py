@@ -1,6 +1,8 @@
 """Creating and forking sessions. Each appears whole or not at all, and once for each `key` and `requestId`."""
 
+import asyncio
 from contextlib import suppress
+from time import monotonic
 
 from msgspec.structs import replace
 
@@ -11,19 +13,22 @@ from turnstream.engine.state import Spawn, State
 from turnstream.engine.step import Step
 from turnstream.folders.chunks import run_all
 from turnstream.protocol import commands as cmd
+from turnstream.protocol.events import SessionPoint
 from turnstream.protocol.replies import AgentInfo, Created
 from turnstream.store.format.commits import cut_after, parse
-from turnstream.store.lifecycle import generations
+from turnstream.store.lifecycle import delete, generations
 from turnstream.store.lifecycle.parts import Parts
-from turnstream.store.log.errors import Deleted
+from turnstream.store.log.errors import Deleted, Rewritten
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.names import new_session_id, nonce
-from turnstream.store.tables.catalog import Reservation, SweepMark, hashed, key_within
+from turnstream.store.tables.catalog import LogLocation, Reservation, SweepMark, hashed, key_within
 from turnstream.store.tables.segments import Segment, SegmentWriter
 from turnstream.store.tables.tenants import check_room
 
 ABANDONED_AFTER_MS = 3_600_000
 """Segments whose fork or import has not appeared by then are removed."""
+_FORK_WAIT_S = 1.0
+_MAX_REDACTIONS = 10
 
 
 async def create(store: Parts, command: cmd.Create, host: AgentInfo, history: History) -> Created:
@@ -73,13 +78,16 @@ async def _began_with(store: Parts, session_id: str, commit_id: str) -> bool:
 
 async def fork(store: Parts, parent: SessionLog, command: cmd.Fork) -> Created:
     with store.bus.continuity.unbroken():  # A restore would take away the segments that were copied so far.
-        if parent.in_doubt:
-            await parent.refresh()
-        return await _fork(store, parent, command)
+        for _ in range(_MAX_REDACTIONS):
+            if parent.in_doubt:
+                await parent.refresh()
+            with suppress(Rewritten):
+                return await _fork(store, parent, command)
+        raise Rewritten(parent.session_id)
 
 
 async def _fork(store: Parts, parent: SessionLog, command: cmd.Fork) -> Created:
-    scope, head = parent.session_id, parent.state
+    scope, head, rewrites = parent.session_id, parent.state, parent.chain.rewrites
     memories.check_command(head, command)
     if not (reserved := await _reserved(store, command, scope)):
         decisions.check_head(head, command)
@@ -91,30 +99,66 @@ async def _fork(store: Parts, parent: SessionLog, command: cmd.Fork) -> Created:
         return await fork(store, await store.logs.current(scope), command)
 
     session_id = reserved.session_id
-    if not await store.catalog.locations.get(session_id):
-        if past.files.stored_bytes:
-            check_room(past.files.stored_bytes, await store.tenants.room_for_files(head))
-        kept_until_ms = await expect_segments(store, session_id)
-        writer, log = SegmentWriter(store.blobs, session_id), store.logs.new(session_id)
-        number = await parent.chain.find(seq, parent.length)
-        prev = ""
-        async for batch in parent.chain.batches(1, number):
-            prev = parent.chain.check_links(batch, prev)  # The parent may have been loaded from a snapshot past damage.
-            store.room.take(sum(len(commit.data) for commit in batch))  # If it refuses, the sweep erases the rest.
-            await writer.add(commit for commit in batch if commit.number < number)
-        last = cut_after(batch[-1], seq)
-        await writer.add([last])
-        if last is batch[-1]:  # The fork has the notes that follow the event in its commit, and no later ones.
-            past = await parent.state_after(number)
-        if past.files.stored_bytes:
-            await run_all(store.contents.copy(scope, session_id, one) for one in past.files.contents.values())
-            await parent.refresh()  # This raises if a delete has cut the copies short.
-        log.length, log.hash = number, last.hash
-        host = await store.catalog.agents.get(past.agent)  # The parent may have moved to another agent since.
-        step = log.step(past)
-        lifecycle.fork(step, session_id, parent.session_id, host.value if host else None)
-        await begin(store, log, step, await writer.finish(), kept_until_ms)
+    while (entry := await store.catalog.locations.get(session_id)) and _is_abandoned(entry.value):
+        session_id = f"{session_id.rpartition('-')[0]}-{hashed(session_id)[:10]}"  # The same for every repeat.
+    if not entry:
+        try:
+            await _copy(store, parent, session_id, past, rewrites)
+        except (Rewritten, Deleted) as cause:
+            if isinstance(cause, Deleted) and cause.tombstone.session_id != session_id:
+                raise
+            await delete.abandon(store, session_id)
+            raise Rewritten(scope) from None
     return Created(session_id=session_id, created=True)
+
+
+async def _copy(store: Parts, parent: SessionLog, session_id: str, past: State, rewrites: int) -> None:
+    seq = past.seq
+    if past.files.stored_bytes:
+        check_room(past.files.stored_bytes, await store.tenants.room_for_files(parent.state))
+    kept_until_ms = await expect_segments(store, session_id)
+    # Before the copy, so that a redaction of the parent either finds this fork, or is noticed by it below.
+    point = SessionPoint(session_id=parent.session_id, seq=seq)
+    await store.index.add(State(session_id=session_id, agent=past.agent, parent=point))
+    writer, log = SegmentWriter(store.blobs, session_id), store.logs.new(session_id)
+    number = await parent.chain.find(seq, parent.length)
+    prev = ""
+    async for batch in parent.chain.batches(1, number):
+        prev = parent.chain.check_links(batch, prev)  # The parent may have been loaded from a snapshot past damage.
+        store.room.take(sum(len(commit.data) for commit in batch))  # If it refuses, the sweep erases the rest.
+        await writer.add(commit for commit in batch if commit.number < number)
+    last = cut_after(batch[-1], seq)
+    await writer.add([last])
+    if last is batch[-1]:  # The fork has the notes that follow the event in its commit, and no later ones.
+        past = await parent.state_after(number)
+    if past.files.stored_bytes:
+        await run_all(store.contents.copy(parent.session_id, session_id, one) for one in past.files.contents.values())
+        await parent.refresh()  # This raises if a delete has cut the copies short.
+    log.length, log.hash = number, last.hash
+    host = await store.catalog.agents.get(past.agent)  # The parent may have moved to another agent since.
+    step = log.step(past)
+    lifecycle.fork(step, session_id, parent.session_id, host.value if host else None)
+    for later in await parent.redacted_events(one for one in parent.state.redactions if one > seq):
+        lifecycle.vouch_again(step, later, seq, last_whole=number if last is batch[-1] else number - 1)
+    written = await writer.finish()
+    await parent.chain.locate()
+    parent.chain.check_not_rewritten(rewrites)
+    await begin(store, log, step, written, kept_until_ms)
+
+
+async def settle_fork(store: Parts, session_id: str) -> None:
+    """After its parent was redacted: return once the fork has appeared, or never will. Its maker then begins again."""
+    give_up_at = monotonic() + _FORK_WAIT_S
+    while not (entry := await store.catalog.locations.get(session_id)) and monotonic() < give_up_at:
+        await asyncio.sleep(0.05)
+    if not entry and not ((mark := await store.catalog.marks.get(session_id)) and not mark.value.commit):
+        return  # It is not being copied: it has just appeared, or the catalog has lost it.
+    if not entry or _is_abandoned(entry.value):
+        await delete.abandon(store, session_id)
+
+
+def _is_abandoned(location: LogLocation) -> bool:
+    return bool(location.deleted and delete.is_abandoned(location.deleted))
 
 
 async def expect_segments(store: Parts, session_id: str) -> int:

@@ -96,9 +96,25 @@ async def _erase(store: Parts, tombstone: SessionDeleted) -> None:
     with suppress(StoreFull):
         await store.file_bytes.forget(session_id)
     await _remove_copies(store, session_id)
+    if is_abandoned(tombstone):
+        return
     if not await store.streams.last(names.feed_stream, names.feed(session_id, tombstone.type)):
         event = Announcement(tombstone.type, tombstone.seq, tombstone.time, encode(tombstone))
         await store.feed.publish(session_id, [(tombstone.hash, event)])
+
+
+async def abandon(store: Parts, session_id: str) -> None:
+    """Keep a fork that is still being copied from ever appearing, and erase it. One that has appeared is left alone."""
+    tombstone = SessionDeleted(session_id=session_id, seq=0, time=store.clock(), head=0, hash="")
+    entry = await store.catalog.locations.swap(session_id, LogLocation(v=1, deleted=tombstone), 0)
+    if entry.value.deleted and is_abandoned(entry.value.deleted):
+        await _write_tombstone(store, entry.value.deleted)
+        await erase(store, entry.value.deleted)
+
+
+def is_abandoned(tombstone: SessionDeleted) -> bool:
+    """Whether the session never appeared, so that nobody is told of its end."""
+    return not tombstone.seq
 
 
 async def mark(store: Parts, session_id: str, at_ms: int) -> None:

@@ -14,6 +14,7 @@ from time import monotonic
 from turnstream.bus.core import NoAnswer
 from turnstream.bus.retry import RetryDeadline
 from turnstream.bus.streams import Conflict, StoreFull
+from turnstream.engine.run import work
 from turnstream.engine.step import Step
 from turnstream.protocol.errors import CommandError
 from turnstream.store.format.commits import Commit
@@ -36,7 +37,12 @@ def is_over(generation: Generation, location: LogLocation) -> bool:
 
 
 async def begin(
-    store: Parts, log: SessionLog, step: Step, earlier: list[segments.Segment], kept_until_ms: int = 0
+    store: Parts,
+    log: SessionLog,
+    step: Step,
+    earlier: list[segments.Segment],
+    kept_until_ms: int = 0,
+    edition: str = "",
 ) -> bool:
     """Make the step the first commit of a new stream. False if another generation went live instead.
 
@@ -44,7 +50,9 @@ async def begin(
     """
     chain, locations = log.chain, store.catalog.locations
     generation, revision = Generation(log.session_id, chain.location.generation + 1, nonce(12)), chain.revision
-    location = LogLocation(v=step.state.format, generation=generation.number, token=generation.token, segments=earlier)
+    location = LogLocation(
+        v=step.state.format, generation=generation.number, token=generation.token, segments=earlier, edition=edition
+    )
     commit, _ = log.encode_commit(step)
     stream = store.names.log_stream(generation)
 
@@ -79,6 +87,12 @@ async def begin(
     chain.remember(commit)
     log.on_committed(commit, step)
     return True
+
+
+async def queue_work(store: Parts, log: SessionLog) -> None:
+    """For a generation that follows a sealed one, in which workers found nothing to do."""
+    for item in work.unclaimed(log.state):
+        await store.queues.add(log.session_id, item)
 
 
 async def put_back(store: Parts, generation: Generation, commit: Commit, due: str) -> None:
@@ -126,12 +140,18 @@ async def remove(
 
     The stream goes last, since it is what the sweep finds after a crash.
     """
-    for segment in stored:
-        if segment.last <= location.base and segment not in location.segments:
-            await store.blobs.remove(generation.session_id, segments.KIND, segment.name)
+    await remove_replaced(store, generation.session_id, location, stored)
     if has_blobs:
         await store.blobs.remove_kind(generation.session_id, generation.token)
     await store.streams.drop(store.names.log_stream(generation))
+
+
+async def remove_replaced(store: Parts, session_id: str, location: LogLocation, stored: list[segments.Segment]) -> None:
+    """Those of a later edition stay, since the redaction that is writing them may yet put them in place."""
+    for segment in set(stored) - set(location.segments):
+        is_later = segments.edition_number(segment.edition) > segments.edition_number(location.edition)
+        if segment.last <= location.base and not is_later:
+            await store.blobs.remove(session_id, segments.KIND, segment.name)
 
 
 async def mark(store: Parts, session_id: str, new: SweepMark) -> None:

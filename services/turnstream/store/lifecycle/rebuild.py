@@ -24,7 +24,7 @@ from turnstream.store.log.errors import Deleted, Missing, NotFound
 from turnstream.store.names import Generation
 from turnstream.store.tables import segments
 from turnstream.store.tables.catalog import Cursor, LogLocation, Versioned, key_within
-from turnstream.store.tables.segments import Segment
+from turnstream.store.tables.segments import Segment, edition_number
 
 logger = logging.getLogger(__name__)
 
@@ -179,14 +179,18 @@ async def _find_location(
         first = await store.streams.at(stat.name, [1])
         if first and first[0].data:
             with reading(session_id, "the first commit of its stream"):
-                prev = parse(await store.logs.new(session_id).chain.body(generation, first[0])).prev
-            ends = [segment for segment in stored if prev.startswith(segment.hash)]
-            if (earlier := _lead_up_to(ends, stored) if prev else []) is not None:
-                return LogLocation(v=1, generation=generation.number, token=generation.token, segments=earlier)
-    if not (earlier := _lead_up_to(stored, stored)):
+                envelope = parse(await store.logs.new(session_id).chain.body(generation, first[0]))
+                edition = next((one.get("edition", "") for one in envelope.records if one["type"] == "_woken"), "")
+            last = max((segment.last for segment in stored if envelope.prev.startswith(segment.hash)), default=0)
+            if (earlier := _lead_up_to(last, edition, stored) if envelope.prev else []) is not None:
+                live = LogLocation(v=1, generation=generation.number, token=generation.token)
+                return replace(live, segments=earlier, edition=edition)
+    # An edition that went live has more commits than the one before it. So of two that end together, the older counts.
+    end = max(stored, key=lambda segment: (segment.last, -edition_number(segment.edition)), default=None)
+    if not (end and (earlier := _lead_up_to(end.last, end.edition, stored))):
         return None
     generation_number = max((store.names.generation_of(stat.name).number for stat in streams), default=0)
-    location = LogLocation(v=1, generation=generation_number, segments=earlier)
+    location = LogLocation(v=1, generation=generation_number, segments=earlier, edition=end.edition)
     try:
         state = await _state_in(store, session_id, location)
     except Damaged:
@@ -208,13 +212,20 @@ async def _state_in(store: Parts, session_id: str, location: LogLocation) -> Sta
     return log.state
 
 
-def _lead_up_to(ends: list[Segment], stored: list[Segment]) -> list[Segment] | None:
-    """The segments from the first commit to the latest of `ends`."""
-    by_last = {segment.last: segment for segment in sorted(stored, key=lambda segment: -segment.first)}
-    found = [max(ends, key=lambda segment: segment.last)] if ends else []
-    while found and found[-1].first - 1 in by_last:
-        found.append(by_last[found[-1].first - 1])
-    return found[::-1] if found and found[-1].first == 1 else None
+def _lead_up_to(last: int, edition: str, stored: list[Segment]) -> list[Segment] | None:
+    """The segments from the first commit to `last`. An edition keeps the first segments of earlier ones."""
+    by_last: dict[int, list[Segment]] = defaultdict(list)
+    for segment in sorted(stored, key=lambda segment: (-edition_number(segment.edition), segment.first)):
+        by_last[segment.last].append(segment)
+    found: list[Segment] = []
+    while last or not found:
+        number = edition_number(edition)
+        fitting = [one for one in by_last[last] if one.edition == edition or edition_number(one.edition) < number]
+        if not fitting:
+            return None
+        found.append(fitting[0])
+        last, edition = fitting[0].first - 1, fitting[0].edition
+    return found[::-1]
 
 
 def _index_fields(state: State) -> State:

@@ -23,7 +23,7 @@ from turnstream.protocol.wire import encode
 from turnstream.store.format.commits import Announcement, Commit, Envelope, Unpacked, announce, parse, unpack
 from turnstream.store.format.due_header import DUE_HEADER
 from turnstream.store.format.versions import Damaged, reading
-from turnstream.store.log.errors import BrokenLink, Deleted, Missing, NotFound, NotYetFound
+from turnstream.store.log.errors import BrokenLink, Deleted, Missing, NotFound, NotYetFound, Rewritten
 from turnstream.store.names import Generation
 from turnstream.store.tables import segments
 from turnstream.store.tables.catalog import NOWHERE, LogLocation, Versioned
@@ -57,6 +57,8 @@ class Chain:
         )
         self.location: LogLocation = NOWHERE
         self.revision = 0
+        self.rewrites = 0
+        """How often the log has been seen to move to another edition."""
         self._bus, self._continuity = tables.bus, tables.bus.continuity
         self._epoch, self._view = self._continuity.epoch, next(_views)
         self._located = False
@@ -65,7 +67,7 @@ class Chain:
 
     @property
     def view(self) -> int:
-        """A number that changes whenever a restore may have undone commits. What was read before is not used."""
+        """A number that changes whenever a restore or a redaction may have made what was read before untrue."""
         if self._epoch != self._continuity.epoch:
             self._epoch, self._missing_since = self._continuity.epoch, None
             self.doubt()
@@ -85,6 +87,8 @@ class Chain:
         if not self._is_located() or entry.revision >= self.revision:
             if entry.revision != self.revision:
                 self._missing_since = None
+            if self.revision and entry.value.edition != self.location.edition:
+                self._view, self.rewrites = next(_views), self.rewrites + 1
             self.location, self.revision, self._located = entry.value, entry.revision, True
         if self.location.deleted:
             raise Deleted(self.location.deleted)
@@ -160,12 +164,17 @@ class Chain:
 
         Batches grow while their commits are small, since a reader may want only the first few.
         """
-        wanted = 4
+        wanted, rewrites = 4, self.rewrites
         while first <= last:
             batch = await self.read(range(first, min(first + wanted, last + 1)))
+            self.check_not_rewritten(rewrites)
             first, size = first + wanted, sum([len(commit.data) for commit in batch])
             wanted = max(1, min(PIPELINE, 4 * wanted, wanted * BATCH_BYTES // max(size, 1)))
             yield batch
+
+    def check_not_rewritten(self, rewrites: int) -> None:
+        if rewrites != self.rewrites:
+            raise Rewritten(self.session_id)
 
     async def one_by_one(self, last: int) -> AsyncIterator[Commit]:
         """The commits from the first on. Unlike a batch, this gives every commit that precedes a missing one."""
@@ -208,7 +217,7 @@ class Chain:
 
     async def unpack(self, commits: list[Commit]) -> list[Unpacked]:
         envelopes: dict[int, Envelope] = {}
-        unpacked = []
+        unpacked, rewrites = [], self.rewrites
         for commit in commits:
             with reading(self.session_id, f"commit {commit.number}"):
                 envelopes[commit.number] = parse(commit.data)
@@ -216,6 +225,7 @@ class Chain:
                     if not all(0 < number < commit.number for number in whole.missing):
                         raise LookupError("A reference must be to an earlier commit.")
                     envelopes |= {other.number: parse(other.data) for other in await self.read(sorted(whole.missing))}
+                    self.check_not_rewritten(rewrites)
             unpacked.append(whole)
         return unpacked
 
@@ -252,7 +262,7 @@ class Chain:
                 try:
                     length = await self.length()
                     if length >= commit.number:  # An earlier attempt may be the commit that is in the way.
-                        return may_be_stored and (await self.read([commit.number]))[0].data == commit.data
+                        return may_be_stored and (await self.read([commit.number]))[0].hash == commit.hash
                     if doubted and not await self.has(commit.number - 1, prev, length):
                         return False
                 except CommandError as cause:

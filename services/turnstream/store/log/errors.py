@@ -34,6 +34,13 @@ class NotYetFound(Unreadable):
         )
 
 
+class Rewritten(CommandError):
+    """What has been read of the log so far may be of its last edition, and must not be joined with the rest."""
+
+    def __init__(self, session_id: str) -> None:
+        super().__init__("unavailable", f"The session {session_id} has just been redacted. Send the request again.")
+
+
 class Restored(CommandError):
     def __init__(self, session_id: str) -> None:
         super().__init__(

@@ -1,4 +1,4 @@
-"""Hearing of a restore that leaves the connection standing: one that replaces streams on a running server."""
+"""Hearing of what makes caches untrue: a redaction, and a restore that replaces streams on a running server."""
 
 from typing import get_args
 
@@ -13,6 +13,15 @@ _ADVISORY = "$JS.EVENT.ADVISORY.STREAM"
 
 def announce_restore(bus: Bus, names: Names) -> None:
     bus.publish(_restored(names))
+
+
+def announce_redaction(bus: Bus, names: Names, session_id: str) -> None:
+    """A cached log is checked before it is used, so this only gets the text out of every process's memory sooner."""
+    bus.publish(_redacted(names), session_id.encode())
+
+
+def _redacted(names: Names) -> str:
+    return f"{names.namespace}.redacted"
 
 
 def _restored(names: Names) -> str:
@@ -30,6 +39,7 @@ class RestoreWatch:
             await self._bus.subscribe(f"{_ADVISORY}.DELETED.*", self._on_deleted),
             await self._bus.subscribe(f"{_ADVISORY}.RESTORE_COMPLETE.*", self._on_stream_restored),
             await self._bus.subscribe(_restored(self._names), self._on_restored),
+            await self._bus.subscribe(_redacted(self._names), self._on_redacted),
         ]
 
     async def close(self) -> None:
@@ -46,6 +56,9 @@ class RestoreWatch:
     async def _on_stream_restored(self, message: Msg) -> None:
         if message.subject.rpartition(".")[2].startswith(self._prefix):
             self._bus.continuity.note_break()
+
+    async def _on_redacted(self, message: Msg) -> None:
+        self._logs.forget(message.data.decode(errors="replace"))
 
     async def _on_restored(self, _: Msg) -> None:
         self._bus.continuity.note_break()

@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -20,7 +20,7 @@ from turnstream.engine.run import work
 from turnstream.engine.state import State
 from turnstream.engine.step import Step
 from turnstream.protocol.errors import CommandError
-from turnstream.protocol.events import AnyLiveEvent
+from turnstream.protocol.events import AnyLiveEvent, Redacted
 from turnstream.protocol.wire import JsonObject, encode
 from turnstream.secrecy import SECRETS
 from turnstream.store.format import commits
@@ -29,8 +29,8 @@ from turnstream.store.format.due_header import due_header
 from turnstream.store.format.versions import Damaged, Unreadable, reading
 from turnstream.store.log import snapshots
 from turnstream.store.log.chain import Chain
-from turnstream.store.log.errors import BrokenLink, Deleted, Missing, Restored
-from turnstream.store.names import nonce
+from turnstream.store.log.errors import BrokenLink, Deleted, Missing, Restored, Rewritten
+from turnstream.store.names import nonce, salt
 from turnstream.store.tables.feed import sendable
 from turnstream.store.tables.tables import Tables
 
@@ -74,7 +74,7 @@ class SessionLog:
     ) -> None:
         self.chain, self.session_id, self.clock = chain, chain.session_id, clock
         self._bus, self._names, self._blobs = tables.bus, tables.names, tables.blobs
-        self._hooks, self._keep = hooks, keep
+        self._tables, self._hooks, self._keep = tables, hooks, keep
         self._lock = asyncio.Lock()
         self._notified = asyncio.Event()
         self._seen_in = chain.view
@@ -143,6 +143,10 @@ class SessionLog:
             await self.catch_up()
         for _ in range(MAX_RACES):
             self._check_not_deleted()
+            if self.state.sealed:  # Nothing is due in such a state, so no decision may be made from it.
+                await self._wake()
+                await self.catch_up()
+                continue
             before, step = self.state, self.step(self.state)
             try:
                 result = loop.decide_and_apply_due(step, decide)
@@ -154,9 +158,7 @@ class SessionLog:
                     if fresh:
                         return result, before
                 elif before.archived:
-                    with suppress(Interrupted), self._bus.continuity.unbroken():
-                        if not self.in_doubt:
-                            await self._hooks.wake(self)
+                    await self._wake()
                 else:
                     commit, added = self.encode_commit(step)
                     if await self._append(commit, added, step, retry_for_s):
@@ -171,6 +173,11 @@ class SessionLog:
             refused = [attempt for attempt in refused if attempt[0].number > self.length]
             fresh = True
         raise CommandError("unavailable", "Too many writers are racing for this session. Send the request again.")
+
+    async def _wake(self) -> None:
+        with suppress(Interrupted, Rewritten), self._bus.continuity.unbroken():
+            if not self.in_doubt:
+                await self._hooks.wake(self)
 
     async def _append(self, commit: Commit, added: Known, step: Step, retry_for_s: float) -> bool:
         view = self.chain.view
@@ -197,6 +204,7 @@ class SessionLog:
             version=step.format,
             number=number,
             commit_id=step.nonce,
+            salt=salt(),
             prev=self.hash,
             seq=step.state.seq,
             time=step.now_ms,
@@ -257,6 +265,27 @@ class SessionLog:
         self._keep(self)
 
     async def _catch_up(self) -> None:
+        try:
+            await self._fold_on()
+        except Rewritten:
+            await self._fold_anew()
+
+    async def _fold_anew(self) -> None:
+        """After a redaction. The history is the same, so running tasks keep their state until this one is whole."""
+        for attempt in range(MAX_RACES):
+            twin = SessionLog(self.chain, self._tables, self.clock, self._hooks, lambda _: None)
+            with suppress(Rewritten):
+                await twin._fold_on(from_snapshot=not attempt)
+                break
+        else:
+            raise Rewritten(self.session_id)
+        self._clear()
+        self.state, self.length, self.hash, self._known = twin.state, twin.length, twin.hash, twin._known
+        self.snapshot_bytes, self.bytes_since_snapshot = twin.snapshot_bytes, twin.bytes_since_snapshot
+        self._seen_in = twin._seen_in
+        self.notify()
+
+    async def _fold_on(self, *, from_snapshot: bool = True) -> None:
         chain, view = self.chain, self.chain.view
         if self.length:
             length = await chain.length()
@@ -267,6 +296,7 @@ class SessionLog:
                 view = chain.view
         if not self.length:
             length, saved = await asyncio.gather(chain.length(), snapshots.load(self._blobs, self.session_id))
+            saved = saved if from_snapshot else None
             if saved and saved[0].length > length:
                 length = await chain.length()
             if saved and await self._matches_log(saved[0], length):
@@ -289,6 +319,7 @@ class SessionLog:
         return await self.chain.has(snapshot.length, snapshot.hash, length)
 
     async def fold_to(self, length: int) -> None:
+        goes_on = self.length > 0
         async for batch in self.chain.batches(self.length + 1, length):
             state, known, prev = self.state.copy(), self._known.copy(), self.hash
             for commit, whole in zip(batch, await self.chain.unpack(batch), strict=True):
@@ -301,6 +332,8 @@ class SessionLog:
                 else:
                     known |= whole.known(commit.number)
                 prev = commit.hash
+            if goes_on and state.redactions != self.state.redactions:  # What was folded before may have been erased.
+                raise Rewritten(self.session_id)
             self._known = known
             self._move(batch[-1], state, sum(len(commit.data) for commit in batch))
 
@@ -309,14 +342,25 @@ class SessionLog:
         number = await self.chain.find(seq, self.length)
         return await self._replay(number, seq), (await self.chain.read([number]))[0]
 
+    async def event(self, seq: int) -> JsonObject:
+        """An event that has been folded."""
+        async with aclosing(self.chain.events_after(seq - 1, self.length)) as events:
+            return msgspec.json.decode((await anext(events))[1].data, type=JsonObject)
+
+    async def redacted_events(self, seqs: Iterable[int]) -> list[Redacted]:
+        return [msgspec.convert(await self.event(seq), Redacted) for seq in seqs]
+
     async def state_after(self, number: int) -> State:
         """The state at the end of this commit, which must be folded already."""
         return self.state if number == self.length else await self._replay(number)
 
     async def _replay(self, number: int, until_seq: int | None = None) -> State:
         state, first = State(), 1
-        if (saved := await snapshots.load(self._blobs, self.session_id)) and await self._matches_log(
-            saved[0], number - 1
+        saved = await snapshots.load(self._blobs, self.session_id)
+        if (
+            saved
+            and saved[0].state.redactions == self.state.redactions
+            and await self._matches_log(saved[0], number - 1)
         ):
             state, first = saved[0].state, saved[0].length + 1
         async for batch in self.chain.batches(first, number):

@@ -29,6 +29,7 @@ class LogLocation(Wire, frozen=True, kw_only=True):
     generation: int = 0
     token: str | None = None
     segments: list[Segment] = msgspec.field(default_factory=list)
+    edition: str = ""  # Of the segments that the last redaction wrote.
     archived: SessionInfo | None = None
     deleted: SessionDeleted | None = None
     has_outcome: bool = False  # The first release leaves `last_outcome` out of `archived`.
@@ -94,6 +95,15 @@ class SweepMark(Wire, frozen=True, kw_only=True):
     def is_deadline(self) -> bool:
         """Whether this is a deadline that an earlier release has stored as a mark."""
         return bool(self.at_ms) and 0 < self.commit < DELETED
+
+
+class Leftovers(Wire, frozen=True, kw_only=True):
+    """What a session's redactions have replaced, and how many `passes` the sweep has made to remove it."""
+
+    since_ms: int
+    passes: int = 0
+    streams: list[str] = msgspec.field(default_factory=list)
+    blobs: list[str] = msgspec.field(default_factory=list)
 
 
 class Versioned(NamedTuple, Generic[T]):
@@ -207,4 +217,5 @@ class Catalog:
         self.marks = Table(streams, names, "registry", "mark", SweepMark)
         self.large_commits = Table(streams, names, "registry", "large", int)
         """When a commit last began to write a blob, by the name of its stream. The blob may outlast that stream."""
+        self.leftovers = Table(streams, names, "registry", "redacted", Leftovers)
         self.reservations = Table(streams, names, "requests", "request", Reservation)

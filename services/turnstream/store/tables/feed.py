@@ -1,12 +1,12 @@
 """Putting events on the feed, in order."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import aclosing, suppress
 
 from turnstream.bus.core import NoAnswer
 from turnstream.bus.retry import RetryDeadline
-from turnstream.bus.streams import Conflict, Streams
+from turnstream.bus.streams import Conflict, Stored, Streams
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import EventStub
 from turnstream.protocol.subjects import HASH_HEADER
@@ -125,6 +125,16 @@ class Feed:
             "ce-type": f"turnstream.{event.type}",
             "ce-datacontenttype": "application/json",
         }
+
+    async def messages(self, session_id: str) -> AsyncIterator[Stored]:
+        stream, pattern, after = self._names.feed_stream, self._names.feed(session_id), 0
+        async with aclosing(self._streams.skim(stream, after, filter_subject=pattern)) as batches:
+            async for batch in batches:
+                for message in batch:
+                    yield message
+                after = batch[-1].seq
+        async for message in self._streams.scan(stream, pattern, after + 1):
+            yield message
 
     async def erase(self, session_id: str) -> None:
         """Erase the session's events, but for its `session_deleted`."""

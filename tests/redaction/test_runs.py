@@ -1,0 +1,140 @@
+"""A redaction in the middle of a run, which goes on."""
+
+import asyncio
+import json
+
+import pytest
+
+from tests.redaction.conftest import CARD, holders_of, redact
+from tests.store.rig import call
+from tests.support.stack import Refused
+from tests.support.waiting import until
+from turnstream import tool
+from turnstream.engine.redaction import decisions
+from turnstream.testing import Call
+
+
+class Gate:
+    def __init__(self):
+        self.entered, self.opened, self.entries = asyncio.Event(), asyncio.Event(), 0
+
+    async def enter(self):
+        self.entries += 1
+        self.entered.set()
+        await self.opened.wait()
+
+
+async def test_a_tool_that_is_running_ends_once_and_logs_nothing_of_the_text(rig, holders):
+    gate = Gate()
+
+    async def charge(card: str) -> str:
+        """Charge a card."""
+        await gate.enter()
+        return f"Charged {card}"
+
+    await rig.start(tools=[charge])
+    session = await rig.session()
+    running = asyncio.create_task(rig.run(session, call("charge", card=CARD)))
+    await gate.entered.wait()
+
+    await redact(rig, session)
+    gate.opened.set()
+
+    assert await running == "Heard 3 messages."
+    assert (gate.entries, rig.model.requests[-1].messages[-1].text) == (1, "Charged [redacted]")
+    await rig.feed(session)
+    assert await holders() == []
+
+
+async def test_an_answer_that_is_being_written_is_not_asked_for_twice_and_no_watcher_gets_the_text(rig, holders):
+    gate = Gate()
+
+    async def echo(request):
+        await gate.enter()
+        return f"Your card is {CARD}."
+
+    session = await rig.session()
+    rig.model.add(echo)
+    running = asyncio.create_task(rig.run(session, CARD))
+    await gate.entered.wait()
+
+    await redact(rig, session)
+    heard = await rig.api.listen(f"live.{session}.*")
+    gate.opened.set()
+
+    assert (await running, gate.entries) == ("Your card is [redacted].", 1)
+    await rig.feed(session)
+    assert heard
+    assert "4111" not in json.dumps(heard)
+    assert await holders() == []
+
+
+async def test_only_an_approval_whose_arguments_changed_is_asked_for_again(rig):
+    @tool(approval=True)
+    async def charge(card: str) -> str:
+        """Charge a card."""
+        return f"Charged {card}"
+
+    async def pending():
+        return (await rig.state(session))["pendingApprovals"]
+
+    await rig.start(tools=[charge])
+    session = await rig.session()
+    rig.model.add([Call("charge", card=CARD), Call("refund", order=7)])
+    await rig.api.call(session, "prompt", message="go")
+
+    async def both():
+        return len(found := await pending()) == 2 and {one["toolName"]: one for one in found}
+
+    before = await until(both, what="two approvals")
+
+    await redact(rig, session)
+
+    after = await both()
+    assert after["refund"] == before["refund"]
+    assert after["charge"]["args"] == {"card": "[redacted]"}
+    with pytest.raises(Refused, match="conflict"):
+        await rig.api.call(session, "approve", approvalId=before["charge"]["approvalId"], allow=True)
+    for one in after.values():
+        await rig.api.call(session, "approve", approvalId=one["approvalId"], allow=True)
+    assert (await rig.settled(session))["outcome"] == "completed"
+
+
+async def test_a_run_goes_on_by_itself_when_the_redaction_that_sealed_its_log_has_died(rig, monkeypatch):
+    monkeypatch.setattr(decisions, "HOLD_MS", 50)
+    await rig.start(only=("api", "fanout"))
+    session = await rig.session()
+    await rig.api.call(session, "prompt", message=CARD)
+    await (await rig.store.logs.current(session)).commit(decisions.seal)
+
+    await rig.start()
+
+    assert (await rig.settled(session))["text"] == "Heard 1 messages."
+    assert not (await rig.verify(session)).redacted
+
+
+async def test_a_sub_agent_and_a_recorded_request_lose_it_too(office):
+    from tests.support.stack import replica
+    from turnstream import Agent, connect
+    from turnstream.testing import ScriptedModel
+
+    helper = Agent(name="helper", description="Helps.", model=ScriptedModel(then=f"I checked {CARD}."))
+    model = ScriptedModel(Call("helper", task=f"Check {CARD}"), then="Done.")
+    instructions = f"Be brief. The house card is {CARD}. Be kind."
+    boss = Agent(name="default", model=model, subagents=["helper"], instructions=instructions, record_requests=True)
+    async with (
+        replica(office.url, office.namespace, boss, helper),
+        connect(office.url, namespace=office.namespace) as client,
+    ):
+        session = await client.create_session()
+        await session.run(f"Please check {CARD}")
+        await session.run("And thanks.")
+        answers = [message for message in await session.messages() if message.role == "assistant"]
+        bodies = [await session.get_request(answer.seq) for answer in answers]
+
+        assert len((await session.redact(CARD)).sessions) == 2
+
+        assert await holders_of(client._requester.nc, office.namespace) == []
+        for answer, body in zip(answers, bodies, strict=True):
+            assert await holders_of(client._requester.nc, office.namespace, answer.request_hash) == []
+            assert await session.get_request(answer.seq) == body.replace(CARD, "[redacted]")
