@@ -11,7 +11,14 @@ from contextlib import aclosing, suppress
 from turnstream.cli.commands.conversation import add_conversation_options, conversation, run_controls
 from turnstream.cli.options import existing_file, text_or_stdin
 from turnstream.cli.output.terminal import Screen, note, print_json
-from turnstream.cli.output.transcript import Transcript, approval_text, event_printer, wait_text, withheld_notice
+from turnstream.cli.output.transcript import (
+    Transcript,
+    approval_text,
+    event_printer,
+    output_notice,
+    wait_text,
+    withheld_notice,
+)
 from turnstream.client import Input, Session
 from turnstream.engine.validation import validate_files
 from turnstream.protocol.errors import CommandError
@@ -19,6 +26,7 @@ from turnstream.protocol.events import (
     AnyEvent,
     ApprovalRequested,
     ContextWithheld,
+    FileWritten,
     InputAccepted,
     InputFinished,
     MessageUpdate,
@@ -88,6 +96,8 @@ async def _run_to_the_end(session: Session, args: Namespace, show: Callable[[Any
                     note(f"Waiting: {wait_text(event)}. Answer with `{answer}`.")
                 elif isinstance(event, ContextWithheld) and not show:
                     note(withheld_notice(event))
+                elif isinstance(event, FileWritten) and not show and (notice := output_notice(event)):
+                    note(notice)
                 if show:
                     show(event)
     except (asyncio.CancelledError, BrokenPipeError):

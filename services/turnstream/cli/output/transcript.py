@@ -1,10 +1,12 @@
 """Two ways to show a session: as a conversation, and as its events."""
 
+import shlex
 from collections.abc import Callable, Iterable
 from datetime import datetime
 
 from turnstream.cli.output.terminal import Screen, compact_json, one_line, print_json
 from turnstream.protocol import events, messages
+from turnstream.protocol.files import OUTPUTS, is_within
 from turnstream.protocol.wire import JsonObject
 
 _GLIMPSE_CHARS = 200
@@ -48,6 +50,13 @@ def withheld_text(event: events.ContextWithheld) -> str:
 def withheld_notice(event: events.ContextWithheld) -> str:
     remedy = f"turnstream restore-withheld {event.session_id}"
     return f"Left out from now on, since {withheld_text(event)}. Undo that with `{remedy}`."
+
+
+def output_notice(event: events.FileWritten) -> str | None:
+    if not is_within(event.path, OUTPUTS):
+        return None
+    remedy = f"turnstream get-file {event.session_id} {shlex.quote(event.path)}"
+    return f"New output of {event.size:,} bytes. Fetch it with `{remedy}`."
 
 
 class Transcript:
@@ -177,6 +186,8 @@ def _remark(event: events.AnyEvent) -> str | None:
             return f"The timer {event.timer_id} was cancelled."
         case events.ContextWithheld():
             return withheld_notice(event)
+        case events.FileWritten():
+            return output_notice(event)
         case events.WithheldRestored():
             return "What was left out is sent again."
         case events.RunResumed():
