@@ -64,6 +64,16 @@ async def test_any_name_gets_a_path_of_its_own_and_a_repeat_adds_nothing(office)
     assert [file.path for file in await session.files.list()] == [f"/uploads/{name}" for name in expected]
 
 
+async def test_a_rewind_to_just_before_an_input_takes_its_files_back(office):
+    session = await office.open()
+    await session.run(attached(("a.csv", LEDGER), ("b.csv", "1")))
+    [accepted] = await office.events(session, "input_accepted")
+
+    await session.rewind(accepted["seq"] - 1)
+
+    assert await contents(session.files) == {}
+
+
 async def test_a_refused_or_cleared_input_leaves_no_file(office):
     session = await office.open()
     office.model.add([hold := Hold(), "Done."])

@@ -53,6 +53,7 @@ def prompt(
             message=message, output_schema=command.output_schema, instructions=command.instructions or None
         )
     )
+    uploads.write(step, message, stored)
     timers.cancel_on_input(step)
     return replies.Accepted(input_id=message.input_id, run_id=step.run.id, seq=accepted.seq, disposition="started")
 
@@ -61,7 +62,7 @@ def enqueue(step: Step, command: _Input, queue: ev.Queue, stored: Sequence[uploa
     """Queue a caller's message. If a question is open, the message answers it, and joins as a steer."""
     message, asking = _user_message(step, command, stored), questions.are_open(step.state)
     inputs.check_room(step.state, message)
-    accepted = inputs.enqueue(step, message, "steer" if asking else queue)
+    accepted = inputs.enqueue(step, message, "steer" if asking else queue, stored)
     questions.answer(step, uploads.for_child(command, message) if stored else command)
     timers.cancel_on_input(step)
     return replies.Queued(input_id=message.input_id, seq=accepted.seq)
@@ -133,7 +134,7 @@ def _user_message(step: Step, command: _Input, stored: Sequence[uploads.Upload])
         metadata=command.metadata,
         timestamp=step.now_ms,
     )
-    return uploads.add(step, message, stored) if stored else message
+    return uploads.told_of(step.state.files, message, stored) if stored else message
 
 
 def _note_who_answers(step: Step, command: cmd.Prompt | cmd.ResumePending) -> None:

@@ -54,8 +54,11 @@ def accept(step: Step, message: UserMessage, queue: ev.Queue) -> None:
         step.emit(ev.InputAccepted(message=message))
 
 
-def enqueue(step: Step, message: UserMessage, queue: ev.Queue) -> ev.InputAccepted:
+def enqueue(
+    step: Step, message: UserMessage, queue: ev.Queue, stored: Sequence[uploads.Upload] = ()
+) -> ev.InputAccepted:
     accepted = step.emit(ev.InputAccepted(message=message, queue=queue))
+    uploads.write(step, message, stored)
     if len(step.state.queued) <= LONG_QUEUE:
         update_queues(step, without=[])
     return accepted

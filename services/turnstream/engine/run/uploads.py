@@ -28,12 +28,11 @@ class Upload(NamedTuple):
     picture: ImageContent | None = None
 
 
-def add(step: Step, message: UserMessage, uploads: Sequence[Upload]) -> UserMessage:
-    """Log the files, and return the message that tells of them."""
-    told = []
+def told_of(present: FileMap, message: UserMessage, uploads: Sequence[Upload]) -> UserMessage:
+    """The message, with the path that each file is to have."""
+    told: list[File] = []
     for upload in uploads:
-        path = _free_path(step.state.files, upload.file.name)
-        files.write(step, path, upload.content, upload.file.mime_type, actor=message.actor)
+        path = _free_path(upload.file.name, present, [file.path for file in told])
         file = replace(upload.file, path=path, size=upload.content.size)
         if not file.data:
             # As its text, this is what hooks and summaries are shown too.
@@ -42,6 +41,13 @@ def add(step: Step, message: UserMessage, uploads: Sequence[Upload]) -> UserMess
         told.append(file)
     pictures = [upload.picture for upload in uploads if upload.picture]
     return replace(message, content=[*message.content, *pictures], files=told)
+
+
+def write(step: Step, message: UserMessage, uploads: Sequence[Upload]) -> None:
+    """Straight after the input's own event, so that a rewind to just before that takes the files back too."""
+    for file, upload in zip(message.files or (), uploads, strict=False):
+        assert file.path
+        files.write(step, file.path, upload.content, file.mime_type, actor=message.actor)
 
 
 def for_child(command: cmd.Prompt | cmd.Steer | cmd.FollowUp, message: UserMessage) -> cmd.Steer:
@@ -62,13 +68,13 @@ def withdraw(step: Step, message: UserMessage, kept: Iterable[File] = ()) -> Non
             files.delete(step, present.path)
 
 
-def _free_path(taken: FileMap, name: str) -> str:
+def _free_path(name: str, present: FileMap, chosen: Sequence[str | None]) -> str:
     """An upload never replaces a file, since an earlier message may speak of that one."""
     name = NOT_IN_A_NAME.sub("_", unicodedata.normalize("NFC", re.split(r"[/\\]", name)[-1])).strip()
     named = PurePosixPath(name if name.strip(".") else "file")
     stem, suffix = _cut(named.stem, _MAX_STEM_BYTES), _cut(named.suffix, _MAX_SUFFIX_BYTES)
     paths = (f"{UPLOADS}/{stem}{f'-{number}' if number > 1 else ''}{suffix}" for number in count(1))
-    return next(path for path in paths if not (taken.get(path) or taken.folders.get(path)))
+    return next(path for path in paths if not (path in chosen or present.get(path) or present.folders.get(path)))
 
 
 def _cut(text: str, limit_bytes: int) -> str:

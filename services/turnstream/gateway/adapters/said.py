@@ -53,16 +53,17 @@ class Said:
     regenerated: bool = False
     page_context: tuple[JsonObject, ...] = ()
     stored_digest: str | None = None  # Of what `before_log` makes of the message.
-    seq: int | None = field(default=None, compare=False)  # Of the event that it is from, when its uploads were there.
+    seq: int | None = field(default=None, compare=False)  # A point at which its uploads had been logged.
 
     @classmethod
-    def from_log(cls, message: JsonObject, seq: int | None = None) -> "Said":
+    def from_log(cls, message: JsonObject, accepted_at: int | None = None) -> "Said":
         text, images = split_content(message["content"])
         text = without_page_context(text, message.get("metadata"))
         files = [
             Attachment(file["mimeType"], file["data"], file.get("name"), file.get("path"))
             for file in message.get("files", ())
         ]
+        seq = accepted_at and accepted_at + len(files)  # Their events follow the input's own.
         ours = marks_of(message)
         message_id = str(ours.get("id", message["inputId"]))
         return cls(message_id, text, (*images, *files), ours.get("attempt"), ours.get("regenerated") is True, seq=seq)

@@ -138,7 +138,7 @@ class Transcript:
         self.exchanges.append(
             Exchange(
                 message["inputId"],
-                Said.from_log(message, event["seq"]),
+                Said.from_log(message, event["seq"] if event["type"] == "input_accepted" else None),
                 event["time"],
                 spoken=spoken,
                 call_owners=self._call_owners,
