@@ -4,6 +4,7 @@ import { Chat } from "@ai-sdk/react";
 import { DefaultChatTransport, convertFileListToFileUIParts, generateId } from "ai";
 
 const MAX_PAUSE_MS = 5000;
+const RECHECK_MS = 10_000;
 
 /** The gateway marks each copy of an answer that has more to come. */
 export const isUnfinished = (message) => message.parts.some((part) => part.type === "data-stale");
@@ -29,6 +30,7 @@ export class Conversation {
   #listeners = new Set();
   #turn = 0; // Each action takes a new turn, which ends the loading and following that the last one began.
   #accepted = 0; // How many posts the gateway has accepted.
+  #pages = 1; // How many pages of messages are on show.
 
   constructor(id) {
     this.#path = `/${encodeURIComponent(id)}`;
@@ -64,10 +66,10 @@ export class Conversation {
     const turn = await this.close();
     for (let pause = 250; turn === this.#turn; ) {
       try {
-        const page = await this.#load();
+        const page = await this.#loadShown();
         if (turn !== this.#turn) return;
         this.#show(page);
-        if (!page.messages.some(isUnfinished)) return;
+        if (!page.messages.some(isUnfinished)) return this.#recheckLater(turn);
         await this.chat.resumeStream();
         if (this.chat.error && this.chat.messages.some(isUnfinished)) throw this.chat.error;
         pause = 250;
@@ -122,6 +124,7 @@ export class Conversation {
       const { messages, before } = await this.#load(`?before=${asked}`);
       if (asked !== this.state.before) return; // A second click was quicker.
       this.chat.messages = [...messages, ...this.chat.messages];
+      this.#pages += 1;
       this.#set({ before });
     });
 
@@ -148,12 +151,26 @@ export class Conversation {
     return { messages: await response.json(), before: response.headers.get("Turnstream-Before") };
   }
 
+  /** Every page that is on show, since any message may have been redacted. */
+  async #loadShown() {
+    let { messages, before } = await this.#load();
+    for (let pages = 1; before && pages < this.#pages; pages += 1) {
+      const earlier = await this.#load(`?before=${before}`);
+      [messages, before] = [[...earlier.messages, ...messages], earlier.before];
+    }
+    return { messages, before };
+  }
+
+  /** An idle chat has no stream that could tell of a change, so a page that is in view asks now and then. */
+  #recheckLater(turn) {
+    setTimeout(() => {
+      if (turn === this.#turn) document.hidden ? this.#recheckLater(turn) : this.refresh();
+    }, RECHECK_MS);
+  }
+
   #show({ messages, before }) {
-    // Earlier pages stay, if they join on to this one.
-    const at = this.chat.messages.findIndex(({ id }) => id === messages[0]?.id);
-    const earlier = before && at > 0 ? this.chat.messages.slice(0, at) : [];
-    this.chat.messages = [...earlier, ...messages];
-    this.#set({ loaded: true, trouble: null, before: earlier.length ? this.state.before : before });
+    this.chat.messages = messages;
+    this.#set({ loaded: true, trouble: null, before });
     // If only the reply to a message was lost, the server has the message.
     this.state.unsent.filter((one) => messages.some(({ id }) => id === one.id)).forEach(this.discard);
   }

@@ -9,7 +9,10 @@ from contextlib import suppress
 from time import monotonic
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from turnstream.agents.documents.all_text import all_text
+from turnstream.api.commands import guarding
 from turnstream.api.upkeep.attendant import Attendant
 from turnstream.engine.commands.decisions import check_head, check_point
 from turnstream.engine.redaction import decisions
@@ -58,7 +61,7 @@ class Redactor:
             log = await self.store.logs.current(session_id)
             if not decisions.earlier_reply(log.state, command):
                 check_head(log.state, command)
-            family = _Family(self, command)
+            family = _Family(self, command := await self._guarded(log, command))
             await family.redact(session_id, await _target_in(log, command))
         if family.failure:
             raise CommandError(family.failure.code, f"The redaction is not complete. {family.failure.message}")
@@ -66,6 +69,17 @@ class Redactor:
             correction = self.store.background(self._correct_feed(family.with_leftovers))
             await (asyncio.shield(correction) if command.wait else asyncio.wait([correction], timeout=FEED_WAIT_S))
         return Redaction(sessions=[*family.changed.values()], kept=sorted(family.kept))
+
+    async def _guarded(self, log: SessionLog, command: cmd.Redact) -> cmd.Redact:
+        """The words that will be logged pass `before_log`. With none of its own, a redaction needs no worker."""
+        words = cmd.Redact(replacement=command.replacement, actor=command.actor, reason=command.reason)
+        if words == cmd.Redact():
+            return command
+        words = await guarding.as_stored(await self.store.guards.of(log.state), words)
+        decisions.check(
+            command := replace(command, replacement=words.replacement, actor=words.actor, reason=words.reason)
+        )
+        return command
 
     async def _correct_feed(self, session_ids: set[str]) -> None:
         """The fanout service does that as it reaches the `redacted` event, since only it can keep later events back."""

@@ -190,6 +190,8 @@ def _remark(event: events.AnyEvent) -> str | None:
             return output_notice(event)
         case events.WithheldRestored():
             return "What was left out is sent again."
+        case events.Redacted():
+            return f"Redacted. Events changed: {len(event.seqs):,}."
         case events.RunResumed():
             return "Another worker took the run over."
         case events.AgentSettled(aborted=True):

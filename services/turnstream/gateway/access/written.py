@@ -32,7 +32,7 @@ class WrittenInputs:
         """Remember what this event says, which spares a search of the log later."""
         self._first_time = self._first_time or event["time"]
         match event:
-            case {"type": "agent_settled"}:
+            case {"type": "agent_settled" | "redacted"}:
                 self._known.clear()
             case {"type": "timer_fired"}:
                 self._timer_input_id = event["inputId"]

@@ -31,6 +31,7 @@ const NOTES = {
   session_forked: ({ parent }) => ({ text: "Forked from", point: parent }),
   session_imported: ({ source }) => ({ text: `Imported from ${source.sessionId}` }),
   session_rewound: ({ toSeq, summary }) => ({ text: `Rewound to #${toSeq}`, body: summary }),
+  redacted: ({ actor, reason }) => ({ tone: "warn", text: actor ? `Redacted by ${actor}` : "Redacted", body: reason }),
   rewind_failed: ({ errorMessage }) => ({ tone: "bad", text: "The rewind did not finish", body: errorMessage }),
   context_withheld({ seqs, model, what, errorMessage }) {
     const places = seqs.map((seq) => `#${seq}`).join(", ");

@@ -23,6 +23,8 @@ export class Watch {
   /** Why it is not up to date. */
   fault;
   #headOnOpening = Infinity;
+  /** The head when the first event was loaded. A later redaction makes the loaded events untrue. */
+  #loadedAsOf;
   #progressAt;
   #source;
   #timer;
@@ -51,6 +53,7 @@ export class Watch {
     if (wentBack) return this.#onRestore();
     this.after ??= Math.max(0, this.state.seq - WINDOW_EVENTS);
     this.#headOnOpening = this.state.seq;
+    if (!this.events.length) this.#loadedAsOf = this.state.seq;
     this.#source = openEvents(this.sessionId, this.head);
     this.#source.onmessage = ({ data }) => this.#take(parse(data));
     // An EventSource does not say why it failed. The state that is read on resuming does.
@@ -96,6 +99,7 @@ export class Watch {
     this.#progressAt = Date.now();
     if (event.type === "log_restored") return this.#onRestore();
     if (event.seq > this.#headOnOpening + MAX_NEW_EVENTS) return this.reachBack(event.seq); // Frees the older ones.
+    if (event.type === "redacted" && event.seq > this.#loadedAsOf) return this.reachBack(this.after + WINDOW_EVENTS);
     if (event.seq) this.events.push(event);
     this.conversation.apply(event);
     redraw();
