@@ -99,7 +99,8 @@ async def test_a_client_has_its_session_and_nothing_else(deployment):
             session = await client.open_session(own.id)
             assert "message_update" in [event.type async for event in session.stream("hello")]
 
-            beyond = [f"turnstream.api.{own.id}.{command}" for command in ("bash", "delete", "fork", "republish")]
+            denied = ("bash", "delete", "fork", "redact", "republish", "set_metadata")
+            beyond = [f"turnstream.api.{own.id}.{command}" for command in denied]
             beyond += [f"turnstream.api.{other.id}.get_state", "turnstream.api.list", "turnstream.api.create"]
             for subject in [*beyond, f"turnstream.events.{own.id}.agent_end", "$JS.API.INFO", "_INBOX.x"]:
                 assert await refused(client.nc, "publish", subject), subject

@@ -12,11 +12,11 @@ pytestmark = pytest.mark.slow
 
 
 async def test_the_release_refuses_a_memory_and_a_session_that_was_shown_one_and_harms_neither(site):
-    services = await site.checkout(*SERVICES, agents=[agent(memory="user")])
+    services = await site.checkout(*SERVICES, agents=[agent(memory=lambda ctx: "anna")])
     memory = (await site.api.request("open_memory", {"name": "anna"}))["sessionId"]
     empty = (await site.api.request("open_memory", {"name": "bob"}))["sessionId"]
     await site.api.call(memory, "write_file", path="/MEMORY.md", data=b64encode(b"Wants euros.").decode())
-    session = await site.session("Hello.", metadata={"user": "anna"})
+    session = await site.session("Hello.")
     await services.aclose()
 
     old = await site.release(*SERVICES)
@@ -27,7 +27,7 @@ async def test_the_release_refuses_a_memory_and_a_session_that_was_shown_one_and
     assert (await site.api.request("create", {"key": "anna"}))["created"]
     await old.aclose()
 
-    await site.checkout(*SERVICES, agents=[agent(memory="user")])
+    await site.checkout(*SERVICES, agents=[agent()])
     assert await site.api.request("open_memory", {"name": "anna"}) == {"sessionId": memory, "created": False}
     assert "memory_shown" in [event["type"] for event in await site.api.events(session)]
     for session_id in (memory, session):
