@@ -65,6 +65,25 @@ async def test_the_outputs_of_a_child_in_the_background_come_with_its_report(off
     assert await session.files.read(re.search(r"/agents/\S+", event.message.text)[0], seq=event.seq) == b"42"
 
 
+async def test_a_long_report_from_the_background_is_previewed_like_any_result(office):
+    session, _ = await with_clerk(office, "a " * 8_000 + "needle" + " b" * 8_000)
+    office.model.add(Call("clerk", task="Sum.", background=True))
+    await session.run("Go.")
+    async for event in session.watch():
+        if event.type == "input_accepted" and event.message.metadata:
+            break
+    async for later in session.watch(event.seq):
+        if later.type == "agent_settled":
+            break
+
+    preview = office.model.requests[-1].messages[-1].text
+    [found] = await office.results(
+        session, Call("search_files", text="needle", path=re.search(r"/results/\S+", preview)[0])
+    )
+
+    assert ("needle" in preview, "a needle b" in found.text) == (False, True)
+
+
 @pytest.mark.parametrize(("workspace", "words"), [(True, "There is no file /missing"), (False, "cannot take `files`")])
 async def test_files_that_cannot_be_given_start_no_child(office, workspace, words):
     session, model = await with_clerk(office, workspace=workspace)

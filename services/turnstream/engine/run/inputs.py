@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from turnstream.engine import notes
 from turnstream.engine.policy import Policy
-from turnstream.engine.run import uploads
+from turnstream.engine.run import previews, uploads
 from turnstream.engine.state import NO_USAGE, Input, State
 from turnstream.engine.step import Step
 from turnstream.protocol import events as ev
@@ -113,7 +113,7 @@ def deliver(step: Step, policy: Policy) -> None:
     """Add to the conversation what is to join this turn."""
     state, run = step.state, step.run
     if run.prompt:
-        add_message(step, run.prompt.message)
+        _add_input(step, policy, run.prompt.message)
     if state.steering:
         joining = state.steering if policy.steering_mode == "all" else state.steering[:1]
     elif not run.unanswered:
@@ -124,11 +124,16 @@ def deliver(step: Step, policy: Policy) -> None:
     for group in [joining] if joining and len(state.queued) > LONG_QUEUE else [(item,) for item in joining]:
         update_queues(step, without=[item.id for item in group])
         for item in group:
-            add_message(step, item.message)
+            _add_input(step, policy, item.message)
+
+
+def _add_input(step: Step, policy: Policy, message: UserMessage) -> None:
+    step.emit(ev.MessageStart(message=as_repeated(message)))
+    step.emit(ev.MessageEnd(message=previews.as_delivered(step.state, policy, message)))
 
 
 def add_message(step: Step, message: Message) -> None:
-    step.emit(ev.MessageStart(message=as_repeated(message)))
+    step.emit(ev.MessageStart(message=message))
     step.emit(ev.MessageEnd(message=message))
 
 

@@ -7,16 +7,19 @@ That is decided once, when the turn ends, so that every later request has the sa
 import re
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from turnstream.engine import notes
 from turnstream.engine.policy import Policy
 from turnstream.engine.prompt.tokens import clip_tokens, tokens_in
-from turnstream.engine.state import Call, Run
+from turnstream.engine.state import Call, Run, State
 from turnstream.engine.step import Step
 from turnstream.protocol.files import FILE_TOOLS, RESULTS
-from turnstream.protocol.messages import Content, TextContent
+from turnstream.protocol.messages import Content, TextContent, UserMessage
 
 MAX_WHOLE_CHARS = 20_000
 PREVIEW_TOKENS = 500
+REPORT = "report"
 
 
 def prepare(step: Step, policy: Policy) -> None:
@@ -31,11 +34,26 @@ def as_shown(run: Run, call: Call) -> list[Content]:
     content, limit = call.result.content, run.whole_result_tokens
     if limit is None or call.name in FILE_TOOLS:
         return content
+    return _within(limit, content, result_name(call.result_seq, call.name))
+
+
+def as_delivered(state: State, policy: Policy, message: UserMessage) -> UserMessage:
+    """A sub-agent's report from the background is a result too. Its `message_start`, the last event, has all of it."""
+    if not (policy.workspace and is_report(state, message)):
+        return message
+    return replace(message, content=_within(policy.result_limit, message.content, result_name(state.seq, REPORT)))
+
+
+def is_report(state: State, message: UserMessage) -> bool:
+    return (message.metadata or {}).get("childId") in state.child_ids
+
+
+def _within(limit: int, content: list[Content], file_name: str) -> list[Content]:
     if len(text := whole_text(content)) <= MAX_WHOLE_CHARS and tokens_in(text) <= limit:
         return content
     notice = (
         f"[This result has {len(text):,} characters, and only its start and end follow. All of it is in the file "
-        f"{RESULTS}/{result_name(call.result_seq, call.name)} for you to use with search_files and read_file.]"
+        f"{RESULTS}/{file_name} for you to use with search_files and read_file.]"
     )
     preview = TextContent(text=f"{notice}\n{clip_tokens(text, min(PREVIEW_TOKENS, limit // 2))}")
     return [preview, *(block for block in content if not isinstance(block, TextContent))]

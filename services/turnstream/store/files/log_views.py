@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import aclosing
 from hashlib import sha256
 
@@ -10,11 +10,12 @@ import msgspec
 
 from turnstream.engine.fold import history
 from turnstream.engine.prompt.transcript import in_full
-from turnstream.engine.run.previews import result_name, whole_text
+from turnstream.engine.run.previews import REPORT, is_report, result_name, whole_text
 from turnstream.folders.chunks import chunks_of
 from turnstream.folders.folder import Folder
 from turnstream.protocol import events as ev
 from turnstream.protocol.files import FILE_TOOLS, FileInfo, no_such_file
+from turnstream.protocol.messages import Content, UserMessage
 from turnstream.store.log.session_log import SessionLog
 
 EVENTS_PER_PART = 1_000
@@ -65,20 +66,23 @@ class ResultsFolder(_LogView):
 
     async def list(self, prefix: str) -> list[FileInfo]:
         files = [
-            self._file(result_name(end.seq, end.tool_name), whole_text(end.result.content))
-            async for end in self._results(1, self._state.seq)
-            if end.tool_name not in FILE_TOOLS
+            self._file(result_name(seq, tool), whole_text(content))
+            async for seq, tool, content in self._results(1, self._state.seq)
+            if tool not in FILE_TOOLS
         ]
         return [file for file in files if file.path.startswith(prefix)]
 
     async def _text_at(self, seq: int) -> tuple[str, str] | None:
-        found = [end async for end in self._results(seq, seq)]
-        return (result_name(seq, found[0].tool_name), whole_text(found[0].result.content)) if found else None
+        found = [(result_name(seq, tool), whole_text(content)) async for _, tool, content in self._results(seq, seq)]
+        return found[0] if found else None
 
-    async def _results(self, first: int, last: int) -> AsyncIterator[ev.ToolExecutionEnd]:
-        async for event in self._events(first, last, ["tool_execution_end"]):
-            if isinstance(event, ev.ToolExecutionEnd) and not event.parent_tool_call_id:
-                yield event
+    async def _results(self, first: int, last: int) -> AsyncIterator[tuple[int, str, Sequence[Content]]]:
+        async for event in self._events(first, last, ["tool_execution_end", "message_start"]):
+            match event:
+                case ev.ToolExecutionEnd(parent_tool_call_id=None):
+                    yield event.seq, event.tool_name, event.result.content
+                case ev.MessageStart(message=UserMessage() as message) if is_report(self._state, message):
+                    yield event.seq, REPORT, message.content
 
 
 class HistoryFolder(_LogView):
