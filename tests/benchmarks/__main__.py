@@ -18,7 +18,7 @@ USUAL = [
     "children",
     "many_tools",
 ]
-SLOW = ["files", "capacity", "search", "timers", "tenants", "inspector", "many_users"]
+SLOW = ["files", "redact", "capacity", "search", "timers", "tenants", "inspector", "many_users"]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument(

@@ -111,6 +111,16 @@ def files_agree_with_results(seen):
         yield f"the files are {written}, and the results {results}"
 
 
+def what_was_redacted_is_gone(seen):
+    stored = "".join([*seen.commits, *(message.data.decode() for message in seen.feed)])
+    for one in seen.inputs:
+        if one.redacted and one.card in stored and not seen.forgotten.overlaps(one.sent_ms, one.over_ms):
+            yield f"{one.card} is still in the log or on the feed"
+    vouched = {one["number"]: one["now"] for event in seen.of("redacted") for one in event["commits"]}
+    if vouched != {n: _hash(commit) for n, commit in enumerate(seen.commits, 1) if "was" in json.loads(commit)}:
+        yield "the rewritten commits are not those that the log vouches for"
+
+
 def every_run_settles(seen):
     runs = Counter({event["runId"] for event in seen.events if "runId" in event})
     settled = Counter(event["runId"] for event in seen.of("agent_settled"))
@@ -139,7 +149,7 @@ def each_claim_has_one_writer(seen):
 
 
 def the_chain_verifies(seen):
-    hashes = ["", *map(_hash, seen.commits)]
+    hashes = ["", *map(_hash_in_chain, seen.commits)]
     for number, commit in enumerate(seen.commits):
         if json.loads(commit)["prev"] != hashes[number]:
             yield f"commit {number + 1} does not follow the one before"
@@ -153,7 +163,7 @@ def the_feed_equals_the_log(seen):
         return
     hashes = []
     for commit in seen.commits:
-        hashes += [_hash(commit)] * (json.loads(commit)["seq"] - len(hashes))
+        hashes += [_hash_in_chain(commit)] * (json.loads(commit)["seq"] - len(hashes))
     for message in seen.feed:
         seq = (event := message.json)["seq"]
         if event != seen.events[seq - 1] or message.headers["Turnstream-Hash"] != hashes[seq - 1]:
@@ -175,6 +185,7 @@ CONVERSATION_CHECKS = [
     no_input_is_lost_or_doubled,
     no_finished_tool_is_repeated,
     files_agree_with_results,
+    what_was_redacted_is_gone,
     a_tool_starts_under_a_fresh_claim,
     each_claim_has_one_writer,
 ]
@@ -191,6 +202,10 @@ def _pair(kind):
 
 def _hash(commit):
     return sha256(commit.encode()).hexdigest()
+
+
+def _hash_in_chain(commit):
+    return json.loads(commit).get("was") or _hash(commit)
 
 
 def _runs(seqs):

@@ -28,8 +28,13 @@ class Sent:
     accepted: dict | None = None
     accepted_ms: float = math.inf
     finished: dict | None = None
+    redacted: bool = False
     over_ms: float = math.inf
     """When the exchange that it was part of had ended."""
+
+    @property
+    def card(self):
+        return f"card-of-{self.text.split()[0]}-only"
 
 
 class _SessionForgotten(Exception):
@@ -79,6 +84,10 @@ class Load:
             inputs.append(await self._input(random, session_id, random.choice(["steer", "follow_up"])))
             # What was queued just too late for the run waits for the next, so there has to be one.
             inputs.append(await self._input(random, session_id, "prompt", streamingBehavior="followUp"))
+        if random.random() < 0.2:  # In the middle of the run.
+            await self._send(session_id, "redact", {"text": inputs[0][0].card})
+            inputs[0][0].redacted = True
+            self.counts["redact"] += 1
         for sent, body in inputs[::2]:
             sent.finished = await self._send(session_id, "prompt", body | {"wait": True})
         for sent, _ in inputs:
@@ -93,8 +102,8 @@ class Load:
     async def _input(self, random, session_id, command, **fields):
         tag = f"t{next(self._ids)}"
         text = f"{tag} {random.choice(PAUSES_MS)} {random.choice(TOOL_PLANS)}".strip()
-        body = {"message": text, "requestId": tag, **fields}
         self.inputs.append(sent := Sent(session_id, text, now_ms()))
+        body = {"message": text, "requestId": tag, "metadata": {"card": sent.card}, **fields}
         sent.accepted, sent.accepted_ms = await self._send(session_id, command, body), now_ms()
         self.counts[command] += 1
         self.counts["runs"] += sent.accepted.get("disposition") == "started"

@@ -38,6 +38,7 @@ PLANTED = {
     "reminders": {"turnstream.store.tables.reminders.Reminders.put": AsyncMock()},
     "cascade": {"turnstream.api.commands.handlers.Handlers._delete_children": AsyncMock()},
     "tenant-limits": {"turnstream.store.tables.tenants.Tenants.limits": AsyncMock(return_value=NO_LIMITS)},
+    "feed-correction": {"turnstream.store.redaction.feed.correct": AsyncMock()},
     "spend": {"turnstream.store.tables.spend.Spend.count": AsyncMock()},
     "inheritance": {"turnstream.store.lifecycle.create.spawn": _spawn_without_a_tenant},
 }

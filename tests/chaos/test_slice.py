@@ -59,3 +59,9 @@ async def test_the_checks_of_tenants_find_planted_faults(tmp_path):
         "a_cap_of_nothing_buys_nothing",
         "max_runs_holds",
     }
+
+
+async def test_the_check_of_redactions_finds_a_planted_fault(tmp_path):
+    report = await run_trial(replace(SLICE, runs=24, faults=0, errands=0, without=("feed-correction",)), tmp_path)
+
+    assert "what_was_redacted_is_gone" in {violation.partition(":")[0] for violation in report.violations}

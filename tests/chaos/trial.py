@@ -83,7 +83,9 @@ async def run_trial(plan, folder, progress=lambda text: None):
         report.violations += errands.failures
         report.figures["faults"] = faults.counts.total()
         report.figures.update({f"  {kind} {how}": count for (kind, how), count in sorted(faults.counts.items())})
-        report.figures.update({f"{name} acknowledged": load.counts[name] for name in ("prompt", "steer", "follow_up")})
+        report.figures.update(
+            {f"{name} acknowledged": load.counts[name] for name in ("prompt", "steer", "follow_up", "redact")}
+        )
         report.figures.update({"sessions deleted": len(load.deleted), "stale not_found": load.counts["stale reads"]})
         report.figures["errands"] = len(errands.begun)
         progress("\n".join([*report.violations, "Checking."]))

@@ -4,7 +4,7 @@ import asyncio
 import json
 from contextlib import suppress
 
-from tests.simulation import files, memory, tenancy
+from tests.simulation import files, memory, redaction, tenancy
 from tests.simulation.invariants import ALWAYS, CHECKS, Log
 from tests.simulation.jetstream import Stream
 from tests.simulation.lasting import wait_id
@@ -16,6 +16,7 @@ from turnstream.store import Store
 from turnstream.store.lifecycle.rebuild import rebuild_catalog
 from turnstream.store.log.errors import Deleted
 from turnstream.store.log.session_log import fold_records
+from turnstream.store.tables.segments import Segment
 
 CALM_WITHIN_S = 240
 SOON_S = 70
@@ -51,6 +52,8 @@ async def audit(world):
     report(list(_leftovers(world, logs)))
     report([*files.changes_come_with_results(logs), *files.blobs_are_what_the_logs_name(world, logs)])
     report(list(memory.each_line_is_added_once(world, logs)))
+    report(list(redaction.the_feed_has_no_old_copy(world, logs)))
+    report(list(redaction.nothing_holds_the_secret(world, "In the end")))
     report(await _wrongly_listed(world, logs))
     for host in world.hosts:
         if host.store and not host.dead:
@@ -149,11 +152,13 @@ def _leftovers(world, logs):
     yield from _unsettled_streams(world, places)
     for subject in _stream(world, "BLOBS").by_subject:
         _, _, session_id, kind, name, _ = subject.split(".")
-        if session_id not in logs or logs[session_id].deleted != (kind == "tombstone"):
+        # A fork that a redaction kept from appearing has a tombstone, and no log.
+        is_deleted = logs[session_id].deleted if session_id in logs else session_id in world.history.tombstones or None
+        if is_deleted != (kind == "tombstone"):
             yield f"A blob outlives its session: {subject}."
         elif only_a_death and kind not in ("tombstone", "snapshot", "file"):
             place = places[session_id]
-            if kind != place.get("token") and name not in ["_".join(map(str, one)) for one in place["segments"]]:
+            if kind != place.get("token") and name not in [Segment(*one).name for one in place["segments"]]:
                 yield f"A blob is of no use: {subject}."
     for subject in _stream(world, "REGISTRY").by_subject:
         if ".mark." in subject and "token" not in places.get(subject.rpartition(".")[2], ()):
@@ -242,6 +247,7 @@ def _coverage(logs):
         "session_forked": "forks",
         "session_imported": "imports",
         "session_deleted": "deletes",
+        "redacted": "redactions",
         "wait_ended": "waits",
         "timer_fired": "timers fired",
         "run_retried": "runs retried",

@@ -2,9 +2,8 @@
 
 import json
 from collections import Counter, defaultdict
-from hashlib import sha256
 
-from tests.simulation import lasting, tenancy
+from tests.simulation import lasting, redaction, tenancy
 from tests.simulation.agent import AT_MOST_ONCE, NEED_APPROVAL
 
 TROUBLE_LASTS_S = 8
@@ -99,7 +98,7 @@ def chains_verify(world, logs):
         for number, data in enumerate(log.commits, 1):
             if json.loads(data)["prev"] != previous:
                 yield f"{log.id}: the chain of hashes breaks at commit {number}."
-            previous = sha256(data).hexdigest()
+            previous = redaction.hash_in_chain(data)
         seqs = [record.fields["seq"] for record in log.records if record.is_event]
         if seqs != list(range(1, len(seqs) + 1)):
             yield f"{log.id}: events are not numbered 1, 2, 3."
@@ -145,6 +144,8 @@ def commands_take_effect_once(world, logs):
             for fork in map(logs.get, effects):
                 if not fork or not _is_fork_of(fork, log):
                     yield f"{name} was answered with a session that does not begin as its parent does."
+        elif request.command == "redact":  # It logs nothing where it finds nothing.
+            effects = [one for one in log.of("_answered") if one["requestId"] == body["requestId"]] or replies[:1]
         elif request.command == "delete":
             effects = log.of("session_deleted") or [None] * log.cut_short
         elif request.command in ("approve", "resolve"):  # A parent passes its child's on.
@@ -152,7 +153,11 @@ def commands_take_effect_once(world, logs):
             effects = [one for one in answers if one["requestId"] == body["requestId"]]
         elif "message" in body and request.command != "schedule":
             accepted = [one["message"] for one in log.of("input_accepted")]
-            effects = [one["inputId"] for one in accepted if one["content"][0]["text"] == body["message"]]
+            effects = [
+                one["inputId"]
+                for one in accepted
+                if one["content"][0]["text"] in (body["message"], body["message"].replace(redaction.SECRET, "gone"))
+            ]
             if any(reply["inputId"] not in effects for reply in replies if "inputId" in reply):
                 yield f"{name} was answered with an input that is not in the log."
         elif request.command == "append_entry":
@@ -176,6 +181,8 @@ def commands_take_effect_once(world, logs):
 def _is_fork_of(fork, parent):
     point = fork.own[0].fields["parent"]
     inherited, original = ([one.fields for one in log.records if one.is_event] for log in (fork, parent))
+    if any(one.type == "redacted" for one in parent.records + fork.records):  # It may have reached only one of them.
+        inherited, original = ([(one["type"], one["time"]) for one in events] for events in (inherited, original))
     return point["sessionId"] == parent.id and inherited[: point["seq"]] == original[: point["seq"]]
 
 
@@ -288,16 +295,18 @@ def the_feed_is_the_log(world, logs):
         yield f"{session_id} is on the feed, and never existed."
     for log in logs.values():
         events, first_seen = {record.fields["seq"]: record for record in log.events}, {}
+        redacted = {seq for event in log.of("redacted") for seq in event["seqs"]}
         for message in world.history.feed.get(log.id, ()):
             event = json.loads(message.data)
             record = events.get(event["seq"])
             if log.cut_short and event["type"] == "session_deleted":
                 continue
-            if not record or (record.type != event["type"] if "ref" in event else record.fields != event):
+            is_whole = "ref" not in event and event["seq"] not in redacted
+            if not record or (record.fields != event if is_whole else record.type != event["type"]):
                 yield f"{log.id}: event {event['seq']} on the feed is not the log's."
             elif record.type != "session_deleted":  # It overtakes what is being erased, and names the last hash.
                 first_seen.setdefault(event["seq"])
-                if message.headers["Turnstream-Hash"] != sha256(record.commit.data).hexdigest():
+                if message.headers["Turnstream-Hash"] != redaction.hash_in_chain(record.commit.data):
                     yield f"{log.id}: event {event['seq']} on the feed has the wrong hash."
         if list(first_seen) != list(events)[: len(first_seen) if log.deleted else None]:
             yield f"{log.id}: the feed has a gap, is out of order or is short: {len(first_seen)} of {len(events)}."
@@ -305,6 +314,7 @@ def the_feed_is_the_log(world, logs):
 
 ALWAYS = (
     chains_verify,
+    redaction.rewritten_commits_are_vouched_for,
     the_catalog_names_streams_that_exist,
     one_holder_at_a_time,
     no_healthy_worker_is_replaced,

@@ -1,6 +1,9 @@
 """The fixed scenarios, in each of which every write is tried as a fault. `agent.py` says how a message gives orders."""
 
 import asyncio
+from base64 import b64encode
+
+from tests.simulation.redaction import SECRET
 
 
 async def life(caller):
@@ -89,7 +92,27 @@ async def memory(caller):
     await caller.write(both[0], "prompt", message="label-third: remember", wait=True)
 
 
-STORIES = {story.__name__: story for story in (life, waits, children, endings, tenants, files, memory)}
+async def redaction(caller):
+    """A text is in metadata, a file, a prompt, a child and a fork. It is redacted as a fork and a prompt race that."""
+    session_id = await _create(caller, agent="filing", metadata={"card": SECRET})
+    await caller.write(session_id, "write_file", path="/card", data=b64encode(SECRET.encode()).decode())
+    await caller.write(session_id, "prompt", message=f"label-first{SECRET}: save", wait=True)
+    parent_id = await _create(caller, "parent")
+    await caller.write(parent_id, "set_metadata", metadata={"card": SECRET})
+    await caller.write(parent_id, "prompt", message="label-second: helper+slow")
+    point = (await caller.current_state(session_id))["seq"]
+    racing = asyncio.gather(
+        caller.write(session_id, "fork", seq=point), caller.write(session_id, "prompt", message="label-third: save")
+    )
+    await asyncio.sleep(0.01)
+    for each in (session_id, parent_id):
+        assert await caller.write(each, "redact", text=SECRET, replacement="gone", wait=True)
+    assert not caller.logs_that_hold(SECRET), "The text is still in a log, though its redaction was acknowledged."
+    await racing
+    await caller.write(session_id, "fork", seq=point)
+
+
+STORIES = {story.__name__: story for story in (life, waits, children, endings, tenants, files, memory, redaction)}
 
 
 async def _create(caller, name="story", **fields):

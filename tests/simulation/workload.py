@@ -107,6 +107,17 @@ class Caller:
             self._world.faults.counts["requests resent"] += 1
             await asyncio.sleep(0.3)
 
+    def logs_that_hold(self, text):
+        history = self._world.history
+        return [one for one in history.session_ids if text.encode() in b"".join(history.commits(one))]
+
+    async def redact_now_and_then(self, known, until):
+        """Tools' results have this text, so it comes back, and a log may be rewritten many times."""
+        while self._world.loop.now < until:
+            await asyncio.sleep(self._rng.uniform(0.2, 3))
+            if known:
+                await self.write(self._rng.choice(known), "redact", text=" is done.", replacement=" has ended.")
+
     async def answer_pending(self, session_id, allow=True):
         state = await self.read(session_id, "get_state") or {}
         for wait in (*state.get("pendingApprovals", ()), *state.get("waits", ())):

@@ -183,7 +183,7 @@ class World:
             archive_after_s=1 if crash else rng.choice((0.3, 1, 4, 86_400)), max_live_sessions=rng.choice((1, 2, 3, 50))
         ).model_copy(update={"cache_mb": rng.choice((0.002, 0.05, 64))})
         workers = Workers(max_runs=rng.choice((2, 100)), drain_s=rng.choice((0, 0.2, 5)))
-        self.has_tenants = seed % 2 == 1
+        self.has_tenants, self.redacts = seed % 2 == 1, seed % 3 == 2
         tenants = Tenants(max_runs=(1, 2, None)[seed // 2 % 3])
         if crash and crash.story == "tenants":
             workers, tenants = workers.model_copy(update={"max_runs": 2}), Tenants(max_runs=(3, None)[seed % 2])
@@ -205,6 +205,8 @@ class World:
             }
             known = []
             callers = [(await workload.Caller(self, f"caller{n}").open()).improvise(known, STORM_S) for n in range(3)]
+            if self.redacts:
+                callers.append(self.outsider.redact_now_and_then(known, STORM_S))
         self.waiters += map(asyncio.create_task, callers)
         while not self.crash and self.loop.now < STORM_S:
             await asyncio.sleep(0.5)
