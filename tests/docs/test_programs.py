@@ -24,6 +24,7 @@ PRINTED = {
         "gold\n",
         f"{DEMO} The audit tool returned: all in order\n",
     ],
+    "docs/guards.md": ["Charge [card], please.\n", "I cannot advise on that.\n"],
     "docs/testing.md": [""],  # It has assertions of its own.
     "docs/long-work.md": [
         f"{DEMO} The ship tool returned: Shipped with DHL.\n",
