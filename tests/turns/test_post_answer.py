@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+import sys
 
 import pytest
 
+import turnstream
 from tests.support.cards import CARD, has_card, stored
 from tests.support.desk import seen
 from tests.telemetry.test_spans import exported
@@ -205,3 +207,42 @@ async def test_pre_tool_use_may_answer_a_call_in_the_tools_place(desk):
     end = await session.logged("tool_execution_end")
     assert (end["isError"], end["result"]["details"]) == (False, {"cached": True})
     assert seen(desk.model.requests[-1])[-1] == "REFUNDED BEFORE."
+
+
+async def test_it_holds_for_a_guest_that_is_given_by_value(desk, nats_url):
+    await desk.serve(Agent(name="default", model=ScriptedModel(CARD), hooks=Hooks(post_answer=masked)))
+    async with turnstream.connect(nats_url, namespace=desk.namespace) as client:
+        session = await client.create_session()
+
+        assert (await session.run("Go.", agent=Agent(name="visitor"))).text == "[card]"
+
+
+DIES_WHILE_JUDGING = f"""
+import asyncio, os, sys
+import turnstream
+from turnstream.testing import ScriptedModel
+
+hooks = turnstream.Hooks(post_answer=lambda ctx, message: os._exit(7))
+agent = turnstream.Agent(name="default", model=ScriptedModel("{CARD}"), hooks=hooks)
+
+async def main():
+    async with turnstream.serve([agent], nats=sys.argv[1], namespace=sys.argv[2], only=["turns"]):
+        await asyncio.sleep(60)
+
+asyncio.run(main())
+"""
+
+
+@pytest.mark.slow
+async def test_a_worker_that_dies_with_an_answer_in_hand_leaves_nothing_of_it(desk, nats_url):
+    agent = Agent(name="default", model=ScriptedModel(CARD), hooks=Hooks(post_answer=no_cards))
+    await desk.serve(agent, only=["api", "fanout"])
+    session, heard = await desk.session(), await desk.listen("live.>")
+    await session.prompt(message="Go.")
+    worker = await asyncio.create_subprocess_exec(sys.executable, "-c", DIES_WHILE_JUDGING, nats_url, desk.namespace)
+    assert await worker.wait() == 7
+
+    await desk.serve(agent, only=["turns"])
+
+    assert (await session.logged("input_finished"))["errorCode"] == "blocked" and await session.events("run_resumed")
+    assert not has_card(heard) and not has_card(await stored(desk.nc, desk.namespace))
