@@ -20,7 +20,7 @@ from turnstream.testing import Call, Hold, Think
 __all__ = ["desk"]
 
 READS = {"get_state", "get_messages", "get_events", "get_commands", "read_file", "list_files"}
-BY_DEFAULT = READS | {"prompt", "steer", "follow_up", "abort"}
+BY_DEFAULT = READS | {"prompt", "steer", "follow_up", "abort", "rate"}
 GRANTABLE = BY_DEFAULT | set(
     "clear_queue abort_retry abort_bash resume_pending compact rewind set_session_name set_thinking_level "  # noqa: SIM905
     "set_model append_entry approve close delete execute_command resolve retry schedule unschedule edit_input "
@@ -28,7 +28,7 @@ GRANTABLE = BY_DEFAULT | set(
 )
 PLAIN_FIELDS = set(
     "requestId expectedSeq wait message images actor metadata streamingBehavior runId seq after limit "  # noqa: SIM905
-    "path offset length prefix cursor".split()
+    "path offset length prefix cursor inputId score comment".split()
 )
 NEW = {"aud": "turnstream"}
 KINDS = [

@@ -92,7 +92,7 @@ IN_THE_MESSAGE = re.compile(r"(prompt|steer|follow_up|edit_input|schedule)\.(ima
 FROM_THE_BACKEND = re.compile(r"create\..*|(prompt|set_instructions)\.instructions|prompt\.outputSchema|bash\.command")
 NOT_FOR_A_MODEL = re.compile(
     r".*\.(\w*Ids?|id|metadata|agent|guest|model|tenant|ref|cursor)|(list|get_\w+|put_blob|execute_command|append_entry)\..*"
-    r"|(approve|resolve)\.actor|resolve\.details|schedule\.(cron|timezone)|set_session_name\.name"
+    r"|(approve|resolve)\.actor|resolve\.details|schedule\.(cron|timezone)|set_session_name\.name|rate\..*"
 )
 
 

@@ -187,6 +187,18 @@ class Session:
         """Replace the text of a queued input."""
         await self._write(commands.EditInput(input_id=input_id, message=message, actor=actor, **options))
 
+    async def rate(
+        self,
+        input_id: str,
+        score: float,
+        *,
+        comment: str | None = None,
+        actor: str | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> None:
+        """Rate the answer to an input, from -1 (bad) to 1 (good)."""
+        await self._write(commands.Rate(input_id=input_id, score=score, comment=comment, actor=actor, **options))
+
     async def run_input(self, input_id: str, **options: Unpack[WriteOptions]) -> replies.Accepted:
         """Start a run with an input that was left in a queue, and return once that is logged."""
         return await self._send(commands.RunInput(input_id=input_id, **options), replies.Accepted)

@@ -20,6 +20,7 @@ _TEXT_LIMITS = {
     "args": 100_000,
     "custom_instructions": 100_000,
     "reason": 10_000,
+    "comment": 10_000,
     "search": limits.MAX_NAME_CHARS,
 } | dict.fromkeys(
     ("name", "key", "tenant", "actor", "request_id", "model", "custom_type", "id", "timer_id", "cron", "timezone"),

@@ -10,6 +10,7 @@ from turnstream.agents.documents.attachments import read_files
 from turnstream.agents.tools.callers_output import check_output_schema
 from turnstream.api.commands import guarding, waiting
 from turnstream.api.commands.files import FileCommand, FileCommands
+from turnstream.api.commands.inputs import has_input
 from turnstream.api.commands.reading import Reader
 from turnstream.api.commands.redaction import Redactor
 from turnstream.api.commands.retirement import RetiredAgents
@@ -176,6 +177,9 @@ class Handlers:
             case cmd.Approve() | cmd.Resolve():
                 entry = await self._store.catalog.agents.get(work.worker_agent(log.state))
                 return decisions.Facts(host=entry.value if entry else None)
+            case cmd.Rate():
+                await log.refresh()
+                return decisions.Facts(has_input=await has_input(log, command.input_id))
             case cmd.Rewind():
                 await log.refresh()
                 return decisions.Facts(past=await log.state_at(command.seq))

@@ -178,6 +178,15 @@ class SyncSession:
     def edit_input(
         self, input_id: str, message: str, *, actor: str | None = ..., **options: Unpack[WriteOptions]
     ) -> None: ...
+    def rate(
+        self,
+        input_id: str,
+        score: float,
+        *,
+        comment: str | None = ...,
+        actor: str | None = ...,
+        **options: Unpack[WriteOptions],
+    ) -> None: ...
     def run_input(self, input_id: str, **options: Unpack[WriteOptions]) -> replies.Accepted: ...
     def abort(
         self, *, run_id: str | None = ..., queue: commands.AbortQueue = ..., **options: Unpack[WriteOptions]

@@ -31,6 +31,7 @@ class Facts(Struct, frozen=True):
     uploads: tuple[Upload, ...] = ()  # Likewise the files of an input, if its agent has a workspace.
     traceparent: str | None = None
     by_tool: bool = False  # A tool of the run in progress sends the command, and not a caller.
+    has_input: bool = False  # The log holds the input that a `rate` names.
 
     @property
     def hooks(self) -> list[str]:
@@ -126,6 +127,8 @@ def _carry_out(step: Step, command: cmd.Write, facts: Facts) -> Wire | None:
             queued_inputs.edit(step, command)
         case cmd.RunInput():
             return queued_inputs.run(step, command, facts.traceparent)
+        case cmd.Rate():
+            _rate(step, command, facts.has_input)
         case cmd.ResumePending():
             return input_commands.resume(step, command)
         case cmd.Abort():
@@ -194,7 +197,17 @@ _ALLOWED_WHEN_CLOSED = (
     cmd.Approve,
     cmd.Resolve,
     cmd.Unschedule,
+    cmd.Rate,
 )
+
+
+def _rate(step: Step, command: cmd.Rate, has_input: bool) -> None:
+    if not has_input:
+        raise CommandError(
+            "not_found", f"The session has no input {command.input_id[:80]!r}. Give the `inputId` of a user's message."
+        )
+    comment = command.comment or None
+    step.emit(ev.AnswerRated(input_id=command.input_id, score=command.score, comment=comment, actor=command.actor))
 
 
 def _abort(step: Step, command: cmd.Abort) -> replies.Done:

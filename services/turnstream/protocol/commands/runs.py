@@ -1,8 +1,8 @@
-"""The commands that start, feed, continue and stop a run or a shell command."""
+"""The commands that start, feed, continue and stop a run or a shell command, and the one that rates an answer."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import field
+from msgspec import Meta, field
 
 from turnstream.protocol.commands.base import Allow, Command, Image, Label, Token, Waitable, Write, command
 from turnstream.protocol.events import Queue
@@ -103,6 +103,16 @@ class RunInput(Waitable, frozen=True, kw_only=True):
     """Start a run whose prompt is an input that was left in a queue."""
 
     input_id: str
+
+
+@command("rate", Done, tokens=Allow("inputId score comment actor", by_default=True))
+class Rate(Write, frozen=True, kw_only=True):
+    """Rate the answer to an input, from -1 (bad) to 1 (good). The model never sees it."""
+
+    input_id: str
+    score: Annotated[float, Meta(ge=-1, le=1)]
+    comment: str | None = None
+    actor: Label | None = None
 
 
 @command("abort", Done, tokens=Allow("wait runId", apart="queue", by_default=True))

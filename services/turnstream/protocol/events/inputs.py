@@ -58,4 +58,16 @@ class InputFinished(LoggedEvent, frozen=True, kw_only=True, tag="input_finished"
     citations: Annotated[list[Citation] | None, since(1)] = None
 
 
-AnyInputEvent = QueueUpdate | InputAccepted | InputEdited | InputFinished
+@shown("inputId score actor", log="comment")
+class AnswerRated(LoggedEvent, frozen=True, kw_only=True, tag="answer_rated"):
+    """What someone made of the answer to an input, from -1 to 1. It replaces that actor's earlier rating of it."""
+
+    since_format: ClassVar[int] = 1
+
+    input_id: str
+    score: float
+    comment: str | None = None
+    actor: str | None = None
+
+
+AnyInputEvent = QueueUpdate | InputAccepted | InputEdited | InputFinished | AnswerRated
