@@ -26,6 +26,7 @@ PRINTED = {
     ],
     "docs/guards.md": ["Charge [card], please.\n", "I cannot advise on that.\n"],
     "docs/testing.md": [""],  # It has assertions of its own.
+    "docs/redaction.md": ["My card is [redacted].\n"],
     "docs/long-work.md": [
         f"{DEMO} The ship tool returned: Shipped with DHL.\n",
         "Which size?\nSize M is on its way.\n",

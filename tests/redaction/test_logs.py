@@ -91,7 +91,7 @@ async def test_a_repeated_request_gets_the_first_reply_and_so_does_a_prompt_that
 
 @pytest.mark.parametrize(
     "fields",
-    [{"text": CARD, "seq": 2}, {"text": " a "}, {"text": "dact"}, {"seq": 1}, {"seq": 999}, {"replacement": " "}],
+    [{"text": CARD, "seq": 2}, {"text": " a "}, {"text": "dact"}, {"seq": 1}, {"seq": 999}],
 )
 async def test_a_request_that_could_do_harm_is_refused(rig, fields):
     session = await rig.session(CARD)

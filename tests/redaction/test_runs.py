@@ -5,13 +5,17 @@ import json
 
 import pytest
 
+from tests.providers.conftest import server  # noqa: F401
+from tests.providers.helpers import ANTHROPIC, CHAT, RESPONSES
 from tests.redaction.conftest import CARD, holders_of, redact
 from tests.store.rig import call
-from tests.support.stack import Refused
+from tests.support.desk import desk  # noqa: F401
+from tests.support.stack import Refused, replica
+from tests.support.validators import validate
 from tests.support.waiting import until
-from turnstream import tool
+from turnstream import Agent, connect, tool
 from turnstream.engine.redaction import decisions
-from turnstream.testing import Call
+from turnstream.testing import Call, ScriptedModel
 
 
 class Gate:
@@ -114,10 +118,6 @@ async def test_a_run_goes_on_by_itself_when_the_redaction_that_sealed_its_log_ha
 
 
 async def test_a_sub_agent_and_a_recorded_request_lose_it_too(office):
-    from tests.support.stack import replica
-    from turnstream import Agent, connect
-    from turnstream.testing import ScriptedModel
-
     helper = Agent(name="helper", description="Helps.", model=ScriptedModel(then=f"I checked {CARD}."))
     model = ScriptedModel(Call("helper", task=f"Check {CARD}"), then="Done.")
     instructions = f"Be brief. The house card is {CARD}. Be kind."
@@ -138,3 +138,28 @@ async def test_a_sub_agent_and_a_recorded_request_lose_it_too(office):
         for answer, body in zip(answers, bodies, strict=True):
             assert await holders_of(client._requester.nc, office.namespace, answer.request_hash) == []
             assert await session.get_request(answer.seq) == body.replace(CARD, "[redacted]")
+
+
+@pytest.mark.parametrize("api", [ANTHROPIC, CHAT, RESPONSES])
+@pytest.mark.parametrize("by", ["text", "seq"])
+async def test_the_next_request_is_valid_in_the_middle_of_a_turn_with_signed_thinking(desk, server, api, by):  # noqa: F811
+    @tool(approval=True)
+    async def charge(card: str) -> str:
+        """Charge a card."""
+        return "Charged."
+
+    calls = [{"name": "charge", "args": {"card": CARD}}]
+    server.script({"thinking": f"Use {CARD}.", "text": f"I charge {CARD}.", "tool_calls": calls}, {"text": "Done."})
+    session = await desk.start(model=server.config(api), tools=[charge], thinking_level="low")
+    await session.prompt(message="Charge my card.")
+    await session.logged("approval_requested")
+    answer = (await session.get_messages())["messages"][-1]
+
+    await session.redact(**({"text": CARD} if by == "text" else {"seq": answer["seq"]}), replacement="")
+    await session.redact(text="Charge my card.", replacement="")
+    [approval] = (await session.get_state())["pendingApprovals"]
+    await session.approve(approvalId=approval["approvalId"], allow=True)
+
+    assert (await session.logged("input_finished"))["outcome"] == "completed"
+    validate(api, server.requests[-1])
+    assert (len(server.requests), "4111" in json.dumps(server.requests[-1])) == (2, False)

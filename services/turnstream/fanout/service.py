@@ -99,7 +99,8 @@ async def fill(store: Store, session_id: str) -> None:
                 await store.feed.erase(session_id)
                 return
             if cursor != reached:  # Another process has gone further, perhaps past a redaction of what was just sent.
-                await feed.correct(store, log, (await log.refresh()).redactions)
+                await chain.locate()
+                await feed.correct(store, log, (await log.refresh()).redactions if chain.location.edition else ())
             batch, size = [], 0
 
 

@@ -29,8 +29,8 @@ HOLD_MS = 5_000
 def check(command: cmd.Redact) -> None:
     if [command.text, command.seq, command.path].count(None) != 2:
         raise CommandError("invalid_request", "Give exactly one of `text`, `seq` and `path`.")
-    if not command.replacement.strip() or len(command.replacement) > MAX_NAME_CHARS:
-        raise CommandError("invalid_request", f"Give a `replacement` of 1 to {MAX_NAME_CHARS} characters, not blank.")
+    if len(command.replacement) > MAX_NAME_CHARS:
+        raise CommandError("too_large", f"The `replacement` may have {MAX_NAME_CHARS} characters. Shorten it.")
     if command.text is None:
         return
     if len(command.text) > MAX_TEXT_CHARS:

@@ -13,6 +13,7 @@ from turnstream.engine.state import Spawn, State
 from turnstream.engine.step import Step
 from turnstream.folders.chunks import run_all
 from turnstream.protocol import commands as cmd
+from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import SessionPoint
 from turnstream.protocol.replies import AgentInfo, Created
 from turnstream.store.format.commits import cut_after, parse
@@ -104,8 +105,11 @@ async def _fork(store: Parts, parent: SessionLog, command: cmd.Fork) -> Created:
     if not entry:
         try:
             await _copy(store, parent, session_id, past, rewrites)
-        except (Rewritten, Deleted) as cause:
-            if isinstance(cause, Deleted) and cause.tombstone.session_id != session_id:
+        except CommandError as cause:
+            was_abandoned = isinstance(cause, Deleted) and cause.tombstone.session_id == session_id
+            if cause.code == "failed":  # A file that seems damaged may just have been redacted.
+                await parent.chain.locate()
+            if not was_abandoned and parent.chain.rewrites == rewrites:
                 raise
             await delete.abandon(store, session_id)
             raise Rewritten(scope) from None
