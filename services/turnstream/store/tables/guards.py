@@ -216,7 +216,8 @@ class Guards:
     async def of(self, state: State, *guests: str, as_worker: bool = False) -> Guard:
         """The guards of the session's agent, of a guest that answers its run, and of these further agents.
 
-        Whoever accepts a command marks the session if it has guards. So a worker reads nothing for an unmarked one.
+        Whoever accepts a command marks the session if it has guards. So a worker reads nothing for an unmarked one,
+        nor for an agent whose guards it has itself: an outage must not cost it a result that it has in hand.
         """
         hooks: dict[str, frozenset[str]] = {}
         for agent in filter(None, [*guests, worker_agent(state), state.agent]):
@@ -243,7 +244,7 @@ class Guards:
     async def _hooks_of(self, agent: str, state: State, *, as_worker: bool) -> frozenset[str]:
         hosted = self._hosted.get(agent)
         own = hosted.hooks if hosted else frozenset()
-        if as_worker and not state.guarded:
+        if as_worker and (own or not state.guarded):
             return own
         info = await self.registered(agent)
         if not info and state.guarded:  # Retiring an agent must not open its sessions to any text.
