@@ -23,6 +23,7 @@ Citation File ImageContent TextContent ToolResult
 ToolContext ToolReply Defer ClientTool
 Draft HttpProvider ModelError ModelRequest Price PriceTier Provider ProviderModel
 Model Storage Tenants Workers serve user_token
+RehearsalReport rehearse
 """
 
 

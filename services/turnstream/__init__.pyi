@@ -66,4 +66,6 @@ from turnstream.providers import Price as Price
 from turnstream.providers import PriceTier as PriceTier
 from turnstream.providers import Provider as Provider
 from turnstream.providers import ProviderModel as ProviderModel
+from turnstream.rehearsal import RehearsalReport as RehearsalReport
+from turnstream.rehearsal import rehearse as rehearse
 from turnstream.runtime import serve as serve

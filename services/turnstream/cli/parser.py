@@ -36,6 +36,7 @@ COMMANDS = {
     "erase-tenant": ("erase_tenant:declare_erase_tenant", "Erase all of a tenant's sessions and memories."),
     "token": ("token:declare_token", "Mint an expiring HTTP token for one session."),
     "user-token": ("user_token:declare_user_token", "Mint an expiring HTTP token for one user's chats."),
+    "rehearse": ("rehearse:declare_rehearse", "Try a changed agent on past sessions. It runs no tool."),
     "export": ("audit:declare_export", "Write a session's log as JSON Lines."),
     "import": ("audit:declare_import", "Make a session from an exported file."),
     "verify": ("audit:declare_verify", "Check the chain of hashes of a session or an exported file."),

@@ -26,7 +26,7 @@ from turnstream.protocol.tools import FINAL_RESULT, RUN_CODE, SEARCH_TOOLS, Tool
 from turnstream.protocol.wire import JsonObject, clip, encode
 from turnstream.providers import Model, ModelRequest
 from turnstream.secrecy import SECRETS
-from turnstream.turns.runtime import AgentRuntime, Guest, answering
+from turnstream.turns.runtime import AgentSetup, Guest, answering
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class PreparedCall:
         )
 
 
-async def prepare(state: State, runtime: AgentRuntime, guest: Guest | None, binding: RunBinding) -> PreparedCall:
+async def prepare(state: State, runtime: AgentSetup, guest: Guest | None, binding: RunBinding) -> PreparedCall:
     """Raises FunctionFailed or Blocked."""
     policy, models = await binding.choose_model(state, answering(guest, state))
     return PreparedCall(
@@ -141,7 +141,7 @@ async def prepare(state: State, runtime: AgentRuntime, guest: Guest | None, bind
     )
 
 
-async def instructions_for(state: State, runtime: AgentRuntime, guest: Guest | None, binding: RunBinding) -> str:
+async def instructions_for(state: State, runtime: AgentSetup, guest: Guest | None, binding: RunBinding) -> str:
     """The agent's own, the session's, and the run's: what changes least comes first."""
     visiting = answering(guest, state)
     own = visiting.instructions if visiting else await binding.instructions(state) or runtime.hosted.instructions
@@ -153,7 +153,7 @@ async def instructions_for(state: State, runtime: AgentRuntime, guest: Guest | N
     )
 
 
-async def tools_for(state: State, runtime: AgentRuntime, guest: Guest | None, binding: RunBinding) -> OfferedTools:
+async def tools_for(state: State, runtime: AgentSetup, guest: Guest | None, binding: RunBinding) -> OfferedTools:
     """Asked before each answer and each batch of calls. The order is stable, since tools begin a request's prefix."""
     if guest and guest.answers(state):
         tools, outages = guest.tools, []

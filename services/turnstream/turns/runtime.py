@@ -1,6 +1,6 @@
 """Who answers a run: the hosted agent, or a guest by value on its worker."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -14,6 +14,7 @@ from turnstream.agents.hosting.model_choices import ModelChoices
 from turnstream.agents.tools.search import Indexes, SearchTools
 from turnstream.agents.tools.waiting_tools import ASK_USER, ask_user_tool, subagent_tool
 from turnstream.engine.state import State
+from turnstream.protocol.replies import AgentInfo
 from turnstream.protocol.tools import SEARCH_TOOLS, GuestDefinition, Tool
 from turnstream.providers import Providers
 from turnstream.store import Store
@@ -40,14 +41,16 @@ class Scripts(Protocol):
         """`run_code`, for scripts that may call these tools."""
 
 
-class AgentRuntime:
-    """What all runs of one hosted agent share."""
+Registry = Callable[[str], Awaitable[AgentInfo | None]]
+"""Finds an agent that some process hosts, by its name."""
 
-    def __init__(
-        self, store: Store, config: Config, providers: Providers, hosted: HostedAgent, scripts: Scripts | None = None
-    ) -> None:
+
+class AgentSetup:
+    """What an agent's requests are prepared from. It has no store, so a rehearsal can use it too."""
+
+    def __init__(self, config: Config, hosted: HostedAgent, registry: Registry, scripts: Scripts | None) -> None:
         self.scripts = scripts if hosted.agent.code else None
-        self.store, self.config, self.providers, self.hosted = store, config, providers, hosted
+        self.config, self.hosted, self._registry = config, hosted, registry
         self.choices = ModelChoices(config, hosted.agent)
         self._ask_user = {ASK_USER: ask_user_tool()} if hosted.agent.ask_user else {}
         self._subagent_tools: TTLCache[str, Tool] = TTLCache(len(hosted.agent.subagents), ttl=60)
@@ -73,12 +76,25 @@ class AgentRuntime:
     async def _subagent_tool(self, name: str) -> Tool:
         """A sub-agent that another process hosts is described by the registry."""
         if not (tool := self._subagent_tools.get(name)):
-            registered = None if name in self.config.agents else await self.store.catalog.agents.get(name)
-            described = registered.value if registered else self.config.agents.get(name)
+            described = self.config.agents.get(name) or await self._registry(name)
             about, takes_files = (described.description, described.workspace) if described else ("", False)
             tool = subagent_tool(name, about or "", takes_files=bool(takes_files) and self.hosted.agent.workspace)
             self._subagent_tools[name] = tool
         return tool
+
+
+class AgentRuntime(AgentSetup):
+    """What all runs of one hosted agent share."""
+
+    def __init__(
+        self, store: Store, config: Config, providers: Providers, hosted: HostedAgent, scripts: Scripts | None = None
+    ) -> None:
+        super().__init__(config, hosted, self._registered, scripts)
+        self.store, self.providers = store, providers
+
+    async def _registered(self, name: str) -> AgentInfo | None:
+        entry = await self.store.catalog.agents.get(name)
+        return entry.value if entry else None
 
     async def fetch_guest(self, session_id: str, token: str) -> Guest:
         definition, tools = await fetch_guest(self.store.bus.nc, self.store.names, session_id, token)

@@ -45,7 +45,7 @@ async def serve_turns(
         slots, epoch = Slots(config.workers.max_runs), store.bus.continuity.epoch
         if guarded := [name for name, agent in config.agents.items() if GUARDS & HookRunner.of(agent.hooks).names]:
             await check_no_older_process(store, guarded)
-        scripts = await _scripts(config, stack)
+        scripts = await open_scripts(config, stack)
         try:
             for agent in config.agents.values():
                 hosted = await stack.enter_async_context(host(agent, store.bus.nc, store.names))
@@ -73,7 +73,7 @@ async def _register(store: Store, config: Config, agent: Agent) -> None:
     store.guards.announce()
 
 
-async def _scripts(config: Config, stack: AsyncExitStack) -> Scripts | None:
+async def open_scripts(config: Config, stack: AsyncExitStack) -> Scripts | None:
     if not (name := next((agent.name for agent in config.agents.values() if agent.code), None)):
         return None
     if importlib.util.find_spec("pydantic_monty") is None:

@@ -13,9 +13,9 @@ from turnstream.cli.hosting.services import open_store, service
 from turnstream.cli.options import add_common_options, connected, session_id
 from turnstream.cli.output.terminal import Progress, Screen, note, print_json
 from turnstream.client import Client
+from turnstream.client.commits import stored_commits
 from turnstream.engine.file_map import Content
 from turnstream.folders.chunks import checked
-from turnstream.protocol.errors import CommandError
 from turnstream.protocol.files import CONTENT_REF
 from turnstream.protocol.subjects import NAME
 from turnstream.store.format.audit import BrokenChain, Verifier, export_line, read_export, split_export
@@ -43,7 +43,7 @@ async def export(args: Namespace) -> None:
 async def _export_lines(client: Client, session_id: str, progress: Progress) -> AsyncIterator[bytes]:
     """A broken chain is exported as it is, to be looked into. It can never be imported, so its files are left out."""
     verifier: Verifier | None = Verifier()
-    async for commit in _stored_commits(client, session_id, progress):
+    async for commit in stored_commits(client._requester, session_id, progress):
         yield export_line(commit)
         try:
             if verifier:
@@ -64,20 +64,6 @@ def _stored_content(client: Client, session_id: str, content: Content) -> AsyncI
             offset += len(chunk)
 
     return checked(chunks(), content.hash, f"the file whose hash is {content.hash}")
-
-
-async def _stored_commits(client: Client, session_id: str, progress: Progress) -> AsyncIterator[bytes]:
-    """Yields the commits that existed at the start, so that the export of a busy session ends."""
-    done, total = 0, None
-    while total is None or done < total:
-        page = await client.request("get_commits", {"after": done}, session_id)
-        total = page["total"] if total is None else total
-        if not page["commits"] and done < total:
-            raise CommandError("conflict", f"The log of {session_id} ended at commit {done} of {total}. Try again.")
-        for commit in page["commits"][: total - done]:
-            yield commit.encode()
-            done += 1
-        progress(done, total)
 
 
 def declare_import(parser: ArgumentParser) -> None:
@@ -121,7 +107,7 @@ async def verify(args: Namespace) -> None:
                 check_end(pieces)
         else:
             async with service(args) as client:
-                async for commit in _stored_commits(client, args.target, progress):
+                async for commit in stored_commits(client._requester, args.target, progress):
                     verifier.add(commit)
                 for content in verifier.contents:
                     async for _ in _stored_content(client, args.target, content):

@@ -3,7 +3,7 @@
 import sys
 from argparse import ArgumentParser, Namespace
 from contextlib import aclosing
-from typing import get_args
+from typing import Any, get_args
 
 from turnstream.cli.hosting.services import service
 from turnstream.cli.options import add_common_options, iso_time, json_object, session_id, whole_number
@@ -22,7 +22,7 @@ from turnstream.protocol.messages import Message
 from turnstream.protocol.replies import SessionInfo, SessionState
 
 
-def declare_sessions(parser: ArgumentParser) -> None:
+def add_filters(parser: ArgumentParser) -> None:
     parser.add_argument("--agent", metavar="NAME", help="only this agent's")
     parser.add_argument("--key", help="only the one created with this key, within --tenant")
     parser.add_argument("--tenant", metavar="NAME", help="only this tenant's")
@@ -46,6 +46,16 @@ def declare_sessions(parser: ArgumentParser) -> None:
     parser.add_argument("--spawned-by", type=session_id, metavar="SESSION", help="only this session's sub-agents")
     parser.add_argument("--updated-after", type=iso_time, metavar="TIME", help="such as 2030-01-31 or 2030-01-31T09:00")
     parser.add_argument("--order", choices=get_args(Order), help="which time comes newest first; default: created")
+
+
+def filters_in(args: Namespace) -> dict[str, Any]:
+    """Those that were given, as keywords of `Client.sessions`."""
+    names = set(ListSessions.__struct_fields__) - {"limit"}
+    return {name: value for name, value in vars(args).items() if name in names and value is not None}
+
+
+def declare_sessions(parser: ArgumentParser) -> None:
+    add_filters(parser)
     parser.add_argument("--memories", action="store_true", help="list memories instead; --key is then a name")
     parser.add_argument("--limit", type=whole_number, default=50, metavar="N", help="default: 50; 0 lists all")
     add_common_options(parser, json_help="print one JSON object a session")
@@ -54,9 +64,7 @@ def declare_sessions(parser: ArgumentParser) -> None:
 
 async def list_sessions(args: Namespace) -> None:
     rows, count = [], 0
-    filters = {name: value for name, value in vars(args).items() if name in ListSessions.__struct_fields__}
-    del filters["limit"]
-    async with service(args) as client, aclosing(client.sessions(**filters)) as sessions:
+    async with service(args) as client, aclosing(client.sessions(**filters_in(args))) as sessions:
         async for info in sessions:
             if args.limit and count == args.limit:
                 note(f"These are the newest {count:,}. --limit 0 lists all.")

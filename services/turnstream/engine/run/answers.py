@@ -88,7 +88,7 @@ def finish(
 
 def _take(step: Step, policy: Policy, answer: Answer, check: calls.Check, output: outputs.Reader | None) -> None:
     """Go on from an answer that has arrived. Unless the agent allows it, an incomplete one fails its inputs."""
-    incomplete = _incomplete(answer)
+    incomplete = why_incomplete(answer)
     # A part of a number or of a text would pass as typed output.
     unusable = incomplete if output or not policy.allows_incomplete else None
     if unusable == "empty":
@@ -114,7 +114,7 @@ def _take(step: Step, policy: Policy, answer: Answer, check: calls.Check, output
         outputs.take(step, message, output)
 
 
-def _incomplete(answer: Answer) -> Incomplete | None:
+def why_incomplete(answer: Answer) -> Incomplete | None:
     """An answer with calls, or a paused one, is not the last, and so need not be whole."""
     if answer.stop_reason == "paused" or any(isinstance(block, ToolCall) for block in answer.content):
         return None

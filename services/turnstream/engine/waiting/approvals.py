@@ -36,11 +36,16 @@ def required(call: Call, args: JsonObject, spec: ToolSpec, by_hook: Request | No
         return request
     if fingerprint(args) != fingerprint(call.args):
         return request._replace(reason="A hook changed the arguments that were approved.")
-    if call.meaning and _applied(call.meaning, args) != _applied(meaning, args):
+    if has_changed(call, args, spec):
         defaults = {name: value for name, value in _defaults(spec.schema).items() if name not in args}
         also = f" It would also use the defaults {clip(encode(defaults).decode(), 2_000)}." if defaults else ""
         return request._replace(reason=f"The tool has changed since this call was shown.{also}")
     return None
+
+
+def has_changed(call: Call, args: JsonObject, spec: ToolSpec) -> bool:
+    """Whether the tool makes something else of these arguments than when the approval was asked for."""
+    return call.meaning is not None and _applied(call.meaning, args) != _applied(meaning_of(spec.schema), args)
 
 
 def meaning_of(schema: JsonObject) -> Meaning:

@@ -203,6 +203,20 @@ class _Bodies:
         )
 
 
+class Envelopes(dict[int, Envelope]):
+    """Those of a chain's commits up to number `last`. Each is parsed when it is first asked for."""
+
+    def __init__(self, chain: list[Commit], last: int) -> None:
+        self._chain, self._last = chain, last
+
+    def __contains__(self, number: object) -> bool:
+        return number in range(1, self._last + 1)
+
+    def __missing__(self, number: int) -> Envelope:
+        self[number] = parse(self._chain[number - 1].data)
+        return self[number]
+
+
 def unpack(commit: Commit, envelopes: Mapping[int, Envelope]) -> Unpacked:
     """The commit's records, whole. `envelopes` has the commit's own, and those of any that it refers to."""
     envelope, bodies = envelopes[commit.number], _Bodies(envelopes)

@@ -14,7 +14,7 @@ from turnstream.protocol.files import clean_path
 from turnstream.protocol.limits import MAX_WORKING_CHILDREN
 from turnstream.protocol.subjects import NAME
 from turnstream.store.format.audit import BrokenChain, Verified, Verifier, split_export
-from turnstream.store.format.commits import Commit, Envelope, parse, unpack
+from turnstream.store.format.commits import Commit, Envelopes, unpack
 from turnstream.store.format.contents import Piece, check_end, pieces_of
 from turnstream.store.lifecycle import create
 from turnstream.store.lifecycle.memories import find_memory
@@ -84,25 +84,11 @@ async def _store_contents(
     check_end(pieces)
 
 
-class _Envelopes(dict[int, Envelope]):
-    """Parses a commit when it is first asked for."""
-
-    def __init__(self, chain: list[Commit], last: int) -> None:
-        self._chain, self._last = chain, last
-
-    def __contains__(self, number: object) -> bool:
-        return number in range(1, self._last + 1)
-
-    def __missing__(self, number: int) -> Envelope:
-        self[number] = parse(self._chain[number - 1].data)
-        return self[number]
-
-
 def _fold(chain: list[Commit]) -> State:
     state = State()
     for commit in chain:
         try:
-            whole = unpack(commit, _Envelopes(chain, commit.number))
+            whole = unpack(commit, Envelopes(chain, commit.number))
             fold_records(state, whole.records)
             # These become parts of subjects.
             names = [commit.origin, state.agent, state.parent.session_id if state.parent else "-"]
