@@ -57,7 +57,7 @@ async def test_a_token_is_told_its_session_its_commands_and_their_fields(http, b
     assert (main.keys(), main["commands"].keys()) == ({"commands"}, {*ROOT_COMMANDS, *SESSION_COMMANDS})
     assert "args" in main["commands"]["approve"]
     assert "args" not in (await described(allow=["approve"]))["commands"]["approve"]
-    assert all(name.startswith("get_") for name in (await described(readOnly=True))["commands"])
+    assert all(name.startswith(("get_", "read_", "list_")) for name in (await described(readOnly=True))["commands"])
     assert await described(allow=["get_state"], actor="ann", view="chat") == {
         "commands": {"get_state": ["seq"]},
         "sessionId": session,

@@ -4,7 +4,7 @@ import re
 import time
 from dataclasses import dataclass
 from hashlib import sha256
-from urllib.parse import quote, unquote, urlencode
+from urllib.parse import quote, urlencode
 
 import jwt
 
@@ -13,7 +13,7 @@ from turnstream.protocol.errors import CommandError
 from turnstream.protocol.http import DEFAULT_TOKEN_TTL_S
 
 _AUDIENCE = "turnstream-file"
-_LINK = re.compile(r"https?://[^?]+?/v1/sessions/[\w-]+/files(?P<path>/[^?]+)(\?.*)?")
+_LINK = re.compile(r"https?://[^?]+?/v1/sessions/[\w-]+/files/.+")
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,8 @@ def check(secret: str, token: str, session_id: str, path: str, seq: int | None) 
         raise CommandError("forbidden", "The token is that of a link to another file. Use the link as it was given.")
 
 
-def path_in(url: str) -> str | None:
-    """The path of the file, if this is such a link."""
-    return unquote(match["path"]) if (match := _LINK.fullmatch(url)) else None
+def is_link(url: str) -> bool:
+    return bool(_LINK.fullmatch(url))
 
 
 def _digest(path: str, seq: int | None) -> str:

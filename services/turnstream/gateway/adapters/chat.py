@@ -15,6 +15,7 @@ from turnstream.client import Client
 from turnstream.client.following.deltas import partial_in
 from turnstream.engine.state import State
 from turnstream.engine.validation import validate
+from turnstream.gateway.access.links import Links
 from turnstream.gateway.access.refusals import screened_refusals
 from turnstream.gateway.access.tokens import VIA_TOKEN
 from turnstream.gateway.access.user_tokens import User
@@ -53,6 +54,7 @@ class Caller:
     guards: Guards | None
     user: User
     agent: str
+    links: Links
     headers: Mapping[str, str] | None = None
     call_owners: CallOwners | None = None
 
@@ -139,9 +141,6 @@ class Chat:
             await self.read(lambda found_id, _: found_id == input_id)
         return self.transcript.by_input(input_id)
 
-    async def with_stored_digest(self, said: Said) -> Said:
-        return await self._caller.with_stored_digest(said, self.id, self._session_id)
-
     async def say(
         self, said: Said, tools: Sequence[JsonObject] = (), redo: Redo | None = None, *, keep_approvals: bool = False
     ) -> Exchange:
@@ -154,7 +153,7 @@ class Chat:
         known = await self.find(said.id) if redo or blocked else self.transcript.by_message(said.id)
         logged = await self._with_uploads(known) if known else None
         said = said.filled_from(logged) if logged else said
-        said = await self.with_stored_digest(said)
+        said = await self._caller.with_stored_digest(said, self.id, self._session_id)
         prompt = self._prompt(replace(said, regenerated=redo == "regenerate"), tools)
         if (
             known
@@ -356,7 +355,7 @@ class Chat:
 
     async def _read(self, wanted: Wanted) -> tuple[Transcript, int]:
         if not self._session_id:
-            return Transcript(self._user.view), 0
+            return Transcript(self._user.view, link_to=self._link_to), 0
         async with self._caller.read_slots.turn():
             state = await self._send("get_state", {})
             oldest = min(event["seq"] for event in (state, *state["pendingApprovals"], *state.get("waits", ())))
@@ -372,10 +371,15 @@ class Chat:
 
         # An abort leaves inputs in the queue, so one may have been written before the tail begins.
         older = (ids_in("message_end") | set(queued_ids)) - ids_in("input_accepted")
-        transcript = Transcript(self._user.view, await self._written(older, seq), self._caller.call_owners)
+        written = await self._written(older, seq)
+        transcript = Transcript(self._user.view, written, self._caller.call_owners, self._link_to)
         for event in tail.events:
             transcript.apply(event)
         return transcript
+
+    def _link_to(self, path: str, seq: int | None) -> str:
+        assert self._session_id
+        return self._caller.links.to(self._session_id, path, seq)
 
     async def _written(self, input_ids: Collection[str], seq: int) -> dict[str, JsonObject]:
         assert self._session_id

@@ -100,6 +100,16 @@ class Call:
 
 Block = Prose | Call
 
+
+@dataclass
+class OutputFile:
+    """A file in `/outputs`, as an answer last wrote it. `call` is the one whose result came with it, if any."""
+
+    path: str
+    file: Attachment
+    call: Call | None = None
+
+
 CallOwners = dict[str, frozenset[str]]
 """For each call's id that a front end has, the ids of the exchanges, or of the messages, under which it has it."""
 
@@ -156,6 +166,7 @@ class Exchange:
     queued: bool = False
     steps: list[Step] = field(default_factory=list)
     ending: JsonObject | None = None
+    outputs: dict[str, OutputFile] = field(default_factory=dict)
     call_owners: CallOwners | None = field(default=None, repr=False, compare=False)
 
     @property
@@ -188,6 +199,14 @@ class Exchange:
     @property
     def asking(self) -> list[Call]:
         return [call for call in self.calls if call.asks]
+
+    def files_of(self, call: Call) -> tuple[Attachment, ...]:
+        return tuple(output.file for output in self.outputs.values() if output.call is call)
+
+    @property
+    def closing_outputs(self) -> list[OutputFile]:
+        """Those that no call has brought, such as the backend's. They are shown when the answer has ended."""
+        return [output for output in self.outputs.values() if self.ending and not output.call]
 
     def is_paused(self, *, beside_other_waits: bool = True) -> bool:
         """Whether the user is needed, and no call is running. Other calls may be waiting for a job or a sub-agent."""

@@ -1,41 +1,50 @@
 """What a user sends, whatever the protocol: a message, or the reply to something that the agent asked."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
 
+from turnstream.gateway.access.links import is_link
 from turnstream.protocol.errors import CommandError
+from turnstream.protocol.limits import MAX_IMAGE_BYTES
 from turnstream.protocol.messages import IMAGE_TYPES
 from turnstream.protocol.page_context import without_page_context
 from turnstream.protocol.wire import JsonObject, Wire, clip, encode
 
+LinkTo = Callable[[str, int | None], str]
+"""The link to the file at this path of the chat's session: as it is, or as it was at a seq."""
+
 
 class Attachment(NamedTuple):
-    """An image or a file, with `data` in base64. A large upload comes from the log with a `path`, and no `data`."""
+    """An image or a file, with `data` in base64. An output or a large upload has a `link`, and no `data`."""
 
     mime_type: str
     data: str
     name: str | None = None
     path: str | None = None
+    link: str | None = None
 
     @classmethod
     def from_url(cls, url: str, mime_type: str | None, name: str | None) -> "Attachment":
+        if is_link(url):
+            return cls(mime_type or "", "", name, link=url)
         head, _, data = url.partition(",")
         if not (head.startswith("data:") and head.endswith(";base64")):
-            raise CommandError("invalid_request", "The gateway fetches no URL. Send the file's own bytes, in base64.")
+            raise no_fetching()
         return cls(mime_type or head.removeprefix("data:").partition(";")[0], data, name)
 
     @property
     def url(self) -> str:
-        return f"data:{self.mime_type};base64,{self.data}"
+        return self.link or f"data:{self.mime_type};base64,{self.data}"
 
     @property
     def is_image(self) -> bool:
-        """Anything else goes as a file, and the service finds out what it is. An SVG image is text."""
-        return self.mime_type in IMAGE_TYPES
+        """Anything else goes as a file, as do a large image and SVG. The service finds out what it is."""
+        return self.mime_type in IMAGE_TYPES and len(self.data) * 3 // 4 <= MAX_IMAGE_BYTES
 
 
 @dataclass(frozen=True)
@@ -56,13 +65,10 @@ class Said:
     seq: int | None = field(default=None, compare=False)  # A point at which its uploads had been logged.
 
     @classmethod
-    def from_log(cls, message: JsonObject, accepted_at: int | None = None) -> "Said":
+    def from_log(cls, message: JsonObject, accepted_at: int | None = None, link_to: LinkTo | None = None) -> "Said":
         text, images = split_content(message["content"])
         text = without_page_context(text, message.get("metadata"))
-        files = [
-            Attachment(file["mimeType"], file["data"], file.get("name"), file.get("path"))
-            for file in message.get("files", ())
-        ]
+        files = [_attachment(file, link_to) for file in message.get("files", ())]
         seq = accepted_at and accepted_at + len(files)  # Their events follow the input's own.
         ours = marks_of(message)
         message_id = str(ours.get("id", message["inputId"]))
@@ -88,6 +94,8 @@ class Said:
     def fields(self) -> JsonObject:
         """As the fields of `prompt`."""
         attached = self.attachments
+        if any(one.link and not one.data for one in attached):
+            raise no_fetching()
         images = [{"type": "image", "data": a.data, "mimeType": a.mime_type} for a in attached if a.is_image]
         files = [
             {"data": a.data, "mimeType": a.mime_type, "name": a.name or "file"} for a in attached if not a.is_image
@@ -130,6 +138,15 @@ class Output(NamedTuple):
     value: object
     is_error: bool = False
     images: tuple[Attachment, ...] = ()
+
+
+def _attachment(file: JsonObject, link_to: LinkTo | None) -> Attachment:
+    link = link_to(file["path"], None) if link_to and "path" in file and not file["data"] else None
+    return Attachment(file["mimeType"], file["data"], file.get("name"), file.get("path"), link)
+
+
+def no_fetching() -> CommandError:
+    return CommandError("invalid_request", "The gateway fetches no URL. Send the file's own bytes, in base64.")
 
 
 def marks_of(message: JsonObject) -> JsonObject:

@@ -12,6 +12,7 @@ from starlette.types import Receive, Scope, Send
 
 from turnstream.client import Client
 from turnstream.gateway.access import user_tokens
+from turnstream.gateway.access.links import Links
 from turnstream.gateway.access.refusals import CustomersClient
 from turnstream.gateway.adapters.chat import Caller, cut_off
 from turnstream.gateway.open_requests import OpenRequests
@@ -38,8 +39,8 @@ class Gateway:
         self._read_slots = Pool("reads", _READS_AT_ONCE)
         self._customers_client = CustomersClient(client)
         self.needs_token = secret is not None
-        self.public_url = os.environ.get(_URL_VARIABLE, "").strip().rstrip("/")
-        if self.public_url and not re.fullmatch(r"https?://[^\s?#@]+", self.public_url):
+        self._public_url = os.environ.get(_URL_VARIABLE, "").strip().rstrip("/")
+        if self._public_url and not re.fullmatch(r"https?://[^\s?#@]+", self._public_url):
             raise ConfigError(f"{_URL_VARIABLE} is not valid. Give an address such as https://agents.example.com.")
 
     def admit(self, request: Request) -> Caller:
@@ -48,7 +49,10 @@ class Gateway:
         if not NAME.fullmatch(agent):
             raise CommandError("unknown_agent", f"No agent is named {agent[:80]!r}. Check the address.")
         client = self._client if user.view.kind == "full" else self._customers_client
-        return Caller(client, self._channels, self._read_slots, self._guards, user, agent, trace_headers(request))
+        links = Links(self._public_url or str(request.base_url).rstrip("/"), self._secret, user.expires_at_s)
+        return Caller(
+            client, self._channels, self._read_slots, self._guards, user, agent, links, trace_headers(request)
+        )
 
     def while_wanted(self, request: Request, caller: Caller) -> AbstractAsyncContextManager[None]:
         return self.requests.while_wanted(request, caller.user.expires_at_s - time.time())

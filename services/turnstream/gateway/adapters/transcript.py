@@ -4,11 +4,25 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Literal
 
-from turnstream.gateway.adapters.exchange import Approval, Block, Call, CallOwners, Exchange, Prose, Result, Step, Wait
-from turnstream.gateway.adapters.said import Said, marks_of, split_content
+from turnstream.gateway.adapters.exchange import (
+    Approval,
+    Block,
+    Call,
+    CallOwners,
+    Exchange,
+    OutputFile,
+    Prose,
+    Result,
+    Step,
+    Wait,
+)
+from turnstream.gateway.adapters.said import Attachment, LinkTo, Said, marks_of, split_content
 from turnstream.protocol.errors import CommandError
+from turnstream.protocol.files import OUTPUTS
 from turnstream.protocol.views import FULL, View, as_written
 from turnstream.protocol.wire import JsonObject, encode, parse_object
+
+MAX_SHOWN_OUTPUTS = 200
 
 _UNKNOWN: JsonObject = {"role": "user", "content": [], "unknown": True}
 
@@ -20,8 +34,13 @@ class Transcript:
     """
 
     def __init__(
-        self, view: View = FULL, written: Mapping[str, JsonObject] | None = None, call_owners: CallOwners | None = None
+        self,
+        view: View = FULL,
+        written: Mapping[str, JsonObject] | None = None,
+        call_owners: CallOwners | None = None,
+        link_to: LinkTo | None = None,
     ) -> None:
+        self._link_to = link_to
         self._call_owners = None if call_owners is None else dict(call_owners)
         self._view, self._written = view, dict(written or {})
         self.exchanges: list[Exchange] = []
@@ -57,6 +76,7 @@ class Transcript:
         if self.current:
             self._apply_to_answer(self.current, event)
             self._apply_to_calls(self.current, event)
+            self._apply_to_outputs(self.current, event)
 
     def _in_view(self, event: JsonObject) -> JsonObject:
         """What the view shows, and the little more that it takes to make exchanges of it."""
@@ -105,7 +125,7 @@ class Transcript:
                 if queue != "steer" or marks_of(message):
                     self._add_exchange(event).queued = True
             case {"type": "input_edited", "message": message} if edited := self.by_input(message["inputId"]):
-                edited.said = Said.from_log(message)
+                edited.said = Said.from_log(message, link_to=self._link_to)
             case {"type": "input_accepted"}:
                 self.current, self.run_id = self._add_exchange(event), event.get("runId")
                 self.current.boundary = event["seq"] - 1
@@ -113,7 +133,7 @@ class Transcript:
                 exchange = self.by_input(message["inputId"])
                 if not exchange and self.current and not self.current.ending:
                     step = _add_step(self.current, state="done")
-                    step.steer = Said.from_log(message) if self._is_spoken(message) else None
+                    step.steer = Said.from_log(message, link_to=self._link_to) if self._is_spoken(message) else None
                 else:
                     self.current = exchange or self._add_exchange(event)
                     self.current.queued, self.current.updated_at = False, event["time"]
@@ -138,7 +158,7 @@ class Transcript:
         self.exchanges.append(
             Exchange(
                 message["inputId"],
-                Said.from_log(message, event["seq"] if event["type"] == "input_accepted" else None),
+                Said.from_log(message, event["seq"] if event["type"] == "input_accepted" else None, self._link_to),
                 event["time"],
                 spoken=spoken,
                 call_owners=self._call_owners,
@@ -205,6 +225,20 @@ class Transcript:
                 text, images = split_content(result.get("content", []))
                 value = result.get("details") if call.answered_by_user else None
                 call.result = Result(text, images, event["isError"], value)
+
+    def _apply_to_outputs(self, exchange: Exchange, event: JsonObject) -> None:
+        """A file comes with the next result, since a remote tool writes by commands, which name no call."""
+        outputs = exchange.outputs
+        match event:
+            case {"type": "file_written", "path": path} if self._link_to and path.startswith(f"{OUTPUTS}/"):
+                if path in outputs or len(outputs) < MAX_SHOWN_OUTPUTS:
+                    name, link = path.rpartition("/")[2], self._link_to(path, event["seq"])
+                    outputs[path] = OutputFile(path, Attachment(event["mimeType"], "", name, path, link))
+            case {"type": "file_deleted", "path": path}:
+                outputs.pop(path, None)
+            case {"type": "tool_execution_end", "isError": False} if call := self._calls.get(event["toolCallId"]):
+                for output in () if call.answered_by_user else outputs.values():
+                    output.call = output.call or call
 
     def _begin_wait(self, exchange: Exchange, event: JsonObject, wait_id: str, kind: str) -> Call | None:
         nested = self._nested.get(event["toolCallId"])

@@ -152,6 +152,7 @@ async def _take(caller: Caller, params: a2a.SendMessageRequest) -> tuple[Chat, E
     if params.configuration.HasField("task_push_notification_config"):
         raise errors.PushNotificationNotSupportedError
     message, said = params.message, requests.said_in(params.message)
+    await requests.check_media(said, caller)
     if not message.task_id:
         if not message.context_id:
             said = await caller.with_stored_digest(said)

@@ -10,6 +10,7 @@ from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError
 from google.protobuf.json_format import MessageToDict
 
 from turnstream.agents.documents.readable import OFFICE_TYPES, is_plain_text
+from turnstream.gateway.adapters.chat import Caller
 from turnstream.gateway.adapters.exchange import Call
 from turnstream.gateway.adapters.said import Attachment, Decision, Said
 from turnstream.protocol.messages import IMAGE_TYPES, PDF
@@ -33,10 +34,15 @@ def said_in(message: a2a.Message) -> Said:
                 attachments.append(Attachment(part.media_type, b64encode(part.raw).decode(), part.filename or None))
             case "url":
                 attachments.append(Attachment.from_url(part.url, part.media_type, part.filename or None))
-    for one in attachments:
-        if _is_other_media(one):
-            raise ContentTypeNotSupportedError(f"A file's mediaType must be one of {', '.join(INPUT_MODES)}.")
     return Said(message.message_id, "\n".join(texts), tuple(attachments))
+
+
+async def check_media(said: Said, caller: Caller) -> None:
+    """An agent with a workspace takes any file."""
+    if any(map(_is_other_media, said.attachments)):
+        hosted = (await caller.client.request("agents"))["agents"]
+        if not any(agent["name"] == caller.agent and agent.get("workspace") for agent in hosted):
+            raise ContentTypeNotSupportedError(f"A file's mediaType must be one of {', '.join(INPUT_MODES)}.")
 
 
 def _is_other_media(file: Attachment) -> bool:

@@ -88,7 +88,8 @@ class _Application:
         hosted = (await caller.client.request("agents"))["agents"]
         if not (agent := next((one for one in hosted if one["name"] == caller.agent), None)):
             raise CommandError("unknown_agent", f"No agent named {caller.agent!r} is hosted. Check the address.")
-        url = (self._gateway.public_url or str(request.base_url).rstrip("/")) + _BASE.format(agent=caller.agent)
+        url = caller.links.base_url + _BASE.format(agent=caller.agent)
+        any_file = ["*/*"] if agent.get("workspace") else []
         description = agent.get("description") or f"The agent {caller.agent}."
         card = a2a.AgentCard(
             name=caller.agent,
@@ -99,8 +100,8 @@ class _Application:
                 for binding in ("JSONRPC", "HTTP+JSON")
             ],
             capabilities=a2a.AgentCapabilities(streaming=True, push_notifications=False),
-            default_input_modes=INPUT_MODES,
-            default_output_modes=["text/plain", "application/json"],
+            default_input_modes=[*INPUT_MODES, *any_file],
+            default_output_modes=["text/plain", "application/json", *any_file],
             skills=[a2a.AgentSkill(id=caller.agent, name=caller.agent, description=description, tags=["chat"])],
         )
         if self._gateway.needs_token:

@@ -7,8 +7,8 @@ from a2a.helpers import new_data_part
 from a2a.types import a2a_pb2 as a2a
 from a2a.utils.errors import TaskNotFoundError
 
-from turnstream.gateway.adapters.exchange import Call, Exchange
-from turnstream.gateway.adapters.said import Said, present
+from turnstream.gateway.adapters.exchange import Call, Exchange, OutputFile
+from turnstream.gateway.adapters.said import Attachment, Said, present
 from turnstream.protocol.wire import encode
 
 Update = a2a.TaskStatusUpdateEvent | a2a.TaskArtifactUpdateEvent
@@ -37,17 +37,23 @@ class TaskView:
         self._context_id, self._exchange = context_id, exchange
         self.id = f"{exchange.id}.{urlsafe_b64encode(context_id.encode()).decode().rstrip('=')}"
         self._sent_text, self._sent_state = "", a2a.TASK_STATE_UNSPECIFIED
+        self._sent_files: dict[str, OutputFile] = {}
 
     def task(self) -> a2a.Task:
         """The task as it stands. `updates` go on from it."""
         exchange, status = self._exchange, self._status()
         self._sent_text, self._sent_state = self._text(), status.state
+        self._sent_files = {}
         said = [exchange.said] * exchange.spoken + [step.steer for step in exchange.steps if step.steer]
         return a2a.Task(
             id=self.id,
             context_id=self._context_id,
             status=status,
-            artifacts=[*([self._answer(self._sent_text)] if self._sent_text else []), *self._output()],
+            artifacts=[
+                *([self._answer(self._sent_text)] if self._sent_text else []),
+                *self._output(),
+                *self._new_files(),
+            ],
             history=[self._message(one.id, a2a.ROLE_USER, _parts(one)) for one in said],
         )
 
@@ -58,6 +64,7 @@ class TaskView:
         self._sent_text, self._sent_state = text, status.state
         if changed and status.state == a2a.TASK_STATE_WORKING:
             yield self._status_update(status)
+        yield from (self._artifact_update(file, append=False, last=True) for file in self._new_files())
         if text != sent or (text and ended):
             append = bool(sent) and text.startswith(sent)
             yield self._artifact_update(self._answer(text[len(sent) :] if append else text), append, last=ended)
@@ -81,6 +88,16 @@ class TaskView:
         if "output" not in ending:
             return []
         return [a2a.Artifact(artifact_id="output", name="output", parts=[_data_part(ending["output"])])]
+
+    def _new_files(self) -> list[a2a.Artifact]:
+        """An artifact's id is its file's path, so a new version replaces the old."""
+        outputs, sent = self._exchange.outputs, self._sent_files
+        self._sent_files = dict(outputs)
+        return [
+            a2a.Artifact(artifact_id=path, name=output.file.name, parts=[_file_part(output.file)])
+            for path, output in outputs.items()
+            if sent.get(path) is not output
+        ]
 
     def _status(self) -> a2a.TaskStatus:
         exchange, parts = self._exchange, []
@@ -111,8 +128,14 @@ class TaskView:
 
 
 def _parts(said: Said) -> list[a2a.Part]:
-    files = [a2a.Part(raw=b64decode(one.data), media_type=one.mime_type, filename=one.name) for one in said.attachments]
+    files = list(map(_file_part, said.attachments))
     return [a2a.Part(text=said.text), *files] if said.text else files
+
+
+def _file_part(file: Attachment) -> a2a.Part:
+    if file.link:
+        return a2a.Part(url=file.link, media_type=file.mime_type, filename=file.name)
+    return a2a.Part(raw=b64decode(file.data), media_type=file.mime_type, filename=file.name)
 
 
 def _request(call: Call) -> list[a2a.Part]:

@@ -45,6 +45,8 @@ class Events:
     def finish(self, thread_id: str, run_id: str) -> Iterator[ag.BaseEvent]:
         exchange, ending = self._exchange, self._exchange.ending or {}
         interrupts = [_interrupt(call) for call in exchange.asking if call.asks != "client"]
+        for file in (messages.activity_of(exchange, output) for output in exchange.closing_outputs):
+            yield ag.ActivitySnapshotEvent(message_id=file.id, activity_type=file.activity_type, content=file.content)
         for child_id in self._subagents:
             ids = [call.wait.id for call in exchange.asking if call.wait and call.child_id == child_id]
             suspended = ag.SubagentFinishedSuspendedOutcome(interrupt_ids=ids or None)
@@ -107,7 +109,7 @@ class Events:
         if call.id not in self._results:
             message_id, content = (
                 messages.result_id(self._exchange, call),
-                messages.content_of(result.text, result.images),
+                messages.result_content(self._exchange, call),
             )
             yield ag.ToolCallResultEvent(message_id=message_id, tool_call_id=call.id, content=content, role="tool")
 

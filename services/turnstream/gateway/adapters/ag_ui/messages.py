@@ -1,15 +1,15 @@
 """Exchanges as AG-UI messages, for a snapshot. They have the ids that the events give them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 from ag_ui import core as ag
 
 from turnstream.gateway.adapters.cursor import block_id
-from turnstream.gateway.adapters.exchange import Call, Exchange, Step
+from turnstream.gateway.adapters.exchange import Call, Exchange, OutputFile, Step
 from turnstream.gateway.adapters.said import Attachment, Said
 
 
-def messages_of(exchange: Exchange, steps: Iterable[Step]) -> Iterator[ag.Message]:
+def messages_of(exchange: Exchange, steps: Sequence[Step]) -> Iterator[ag.Message]:
     if exchange.spoken:
         yield _user_message(exchange.said)
     for step in steps:
@@ -27,23 +27,39 @@ def messages_of(exchange: Exchange, steps: Iterable[Step]) -> Iterator[ag.Messag
             )
         for call in step.calls:
             if result := call.result:
-                content, error = content_of(result.text, result.images), result.text if result.is_error else None
+                content, error = result_content(exchange, call), result.text if result.is_error else None
                 yield ag.ToolMessage(id=result_id(exchange, call), tool_call_id=call.id, content=content, error=error)
+    if exchange.ending and len(steps) == len(exchange.steps):
+        yield from (activity_of(exchange, output) for output in exchange.closing_outputs)
+
+
+def result_content(exchange: Exchange, call: Call) -> str | list[ag.ContentPart]:
+    assert call.result
+    return _content_of(call.result.text, (*call.result.images, *exchange.files_of(call)))
+
+
+def activity_of(exchange: Exchange, output: OutputFile) -> ag.ActivityMessage:
+    """For a file that came with no call. The agent's own messages can hold only text."""
+    content = _part(output.file).model_dump(by_alias=True, exclude_none=True)
+    return ag.ActivityMessage(id=f"{exchange.id}-file-{output.path}", activity_type="file", content=content)
 
 
 def result_id(exchange: Exchange, call: Call) -> str:
     return f"{exchange.id}-{call.id}-result"
 
 
-def content_of(text: str, attachments: tuple[Attachment, ...]) -> str | list[ag.ContentPart]:
+def _content_of(text: str, attachments: tuple[Attachment, ...]) -> str | list[ag.ContentPart]:
     if not attachments:
         return text
     parts: list[ag.ContentPart] = [ag.TextPart(text=text)] if text else []
-    for one in attachments:
-        source, metadata = ag.DataSource(value=one.data, mime_type=one.mime_type), one.name and {"filename": one.name}
-        parts.append((ag.ImagePart if one.is_image else ag.DocumentPart)(source=source, metadata=metadata or None))
-    return parts
+    return [*parts, *map(_part, attachments)]
+
+
+def _part(file: Attachment) -> ag.ImagePart | ag.DocumentPart:
+    source = (ag.UrlSource if file.link else ag.DataSource)(value=file.link or file.data, mime_type=file.mime_type)
+    metadata = {"filename": file.name} if file.name else None
+    return (ag.ImagePart if file.is_image else ag.DocumentPart)(source=source, metadata=metadata)
 
 
 def _user_message(said: Said) -> ag.UserMessage:
-    return ag.UserMessage(id=said.id, content=content_of(said.text, said.attachments))
+    return ag.UserMessage(id=said.id, content=_content_of(said.text, said.attachments))

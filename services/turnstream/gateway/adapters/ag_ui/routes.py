@@ -73,10 +73,9 @@ async def _begin(caller: Caller, run: ag.RunAgentInput) -> AsyncGenerator[bytes,
 
 async def _say(chat: Chat, run: ag.RunAgentInput, said: Said) -> tuple[Exchange, bool]:
     """The message's exchange, and whether the client lacks any of what came before it."""
-    said = await chat.with_stored_digest(said)
     is_up_to_date = not chat.last or _has_all_of(chat.last, run)
     known = chat.transcript.by_message(said.id) if is_up_to_date else await chat.find(said.id)
-    redo: Redo | None = "edit" if known and known.said.digest != said.digest else None
+    redo: Redo | None = "edit" if known else None  # It is no edit if `say` finds the content to be the same.
     redo = "regenerate" if requests.wants_regeneration(run) else redo
     exchange = await chat.say(said, requests.client_tools(run), redo, keep_approvals=True)
     if exchange is known is chat.last and exchange.outcome == "failed" and exchange.said.attempt != run.run_id:

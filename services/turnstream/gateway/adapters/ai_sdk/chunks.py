@@ -1,11 +1,11 @@
 """An exchange as UI message chunks. It has no I/O."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from turnstream.gateway.adapters import cursor
 from turnstream.gateway.adapters.ai_sdk import messages
 from turnstream.gateway.adapters.exchange import Call, Exchange, Wait
-from turnstream.gateway.adapters.said import present
+from turnstream.gateway.adapters.said import Attachment, present
 from turnstream.protocol.ai_sdk import PostedMessage
 from turnstream.protocol.wire import JsonObject
 
@@ -27,6 +27,7 @@ class Chunks:
         parts = posted.calls if posted else {}
         self._cursor = cursor.Cursor(exchange, parts)
         self._in_step = False
+        self._files = {_without_token(part.url) for part in (posted.parts if posted else ()) if part.type == "file"}
         self._settled = {call_id for call_id, p in parts.items() if p.provider_executed and p.state in _FINAL_STATES}
         self._asked = {
             call_id for call_id, part in parts.items() if part.state == "input-available" and not part.provider_executed
@@ -53,6 +54,7 @@ class Chunks:
 
     def finish(self) -> Iterator[JsonObject]:
         exchange = self._exchange
+        yield from self._new_files(output.file for output in exchange.closing_outputs)
         yield from messages.ending_parts(exchange)
         yield from self._end_step()
         reason = {None: "tool-calls", "completed": "stop", "failed": "error"}.get(exchange.outcome, "other")
@@ -92,6 +94,14 @@ class Chunks:
             case cursor.Progressed(call) if call.id not in self._settled:
                 yield from self._approval(call)
                 yield from self._outcome(call)
+                yield from self._new_files(self._exchange.files_of(call))
+
+    def _new_files(self, files: Iterable[Attachment]) -> Iterator[JsonObject]:
+        """A chunk has no field for a file's name, and the client would show a repeated one twice."""
+        for file in files:
+            if _without_token(file.url) not in self._files:
+                named = {"turnstream": {"filename": file.name}}
+                yield {"type": "file", "mediaType": file.mime_type, "url": file.url, "providerMetadata": named}
 
     def _approval(self, call: Call) -> Iterator[JsonObject]:
         if not (approval := call.approval):
@@ -143,6 +153,10 @@ class Chunks:
         if self._in_step:
             self._in_step = False
             yield {"type": "finish-step"}
+
+
+def _without_token(link: str) -> str:
+    return link.partition("&token=")[0]
 
 
 def _input(call: Call) -> JsonObject:

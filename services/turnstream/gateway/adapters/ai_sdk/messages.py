@@ -21,6 +21,7 @@ def ui_messages(exchanges: list[Exchange], version: float, stale_ids: Collection
         if exchange.spoken:
             messages.append({"id": exchange.said.id, "role": "user", "parts": user_parts(exchange.said)})
         parts = [part for step in exchange.shown_steps for part in _step_parts(exchange, step, version)]
+        parts += [_file_part(output.file) for output in exchange.closing_outputs]
         parts += [STALE] if exchange.id in stale_ids else ending_parts(exchange)
         if parts:
             messages.append({"id": exchange.answer_id, "role": "assistant", "parts": parts})
@@ -85,6 +86,7 @@ def _step_parts(exchange: Exchange, step: Step, version: float) -> list[JsonObje
         elif block.text:
             parts.append({"type": "text" if block.kind == "text" else "reasoning", "text": block.text, "state": "done"})
     parts += source_parts(step) if step.state == "done" else []
+    parts += [_file_part(file) for call in step.calls for file in exchange.files_of(call)]
     return [{"type": "step-start"}, *parts] if parts and begins_ui_step(exchange, step) else parts
 
 
