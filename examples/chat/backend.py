@@ -3,7 +3,7 @@
     npm install && npm run build && python backend.py
 
 Then open http://127.0.0.1:8000. On the demo model, write `call refund {"order": 7}` for an approval, or `call search`
-for an answer that lasts long enough to reload the page or to stop it.
+for an answer that lasts long enough to reload the page or to stop it. `call report` makes a file to download.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ from starlette.responses import FileResponse, JSONResponse
 from starlette.routing import Route
 
 import turnstream
-from turnstream import Agent, tool
+from turnstream import Agent, ToolContext, tool
 
 HERE = Path(__file__).parent
 
@@ -34,6 +34,13 @@ async def search() -> str:
     """Search the archive."""
     await asyncio.sleep(10)
     return "Nothing was found."
+
+
+@tool
+async def report(ctx: ToolContext) -> str:
+    """Write a report of the refunds, for the user to download."""
+    await ctx.files.write("/outputs/refunds.csv", "order,amount\n7,25\n")
+    return "The report is ready."
 
 
 def application(gateway_url: str) -> Starlette:
@@ -54,7 +61,8 @@ def application(gateway_url: str) -> Starlette:
 async def main():
     os.environ.setdefault("TURNSTREAM_HTTP_TOKEN", secrets.token_hex(32))
     os.environ["TURNSTREAM_HTTP_ORIGINS"] = "http://127.0.0.1:8000, http://localhost:8000"
-    async with turnstream.serve([Agent(name="default", model="demo", tools=[refund, search])], http="127.0.0.1:8080"):
+    agent = Agent(name="default", model="demo", tools=[refund, search, report], workspace=True)
+    async with turnstream.serve([agent], http="127.0.0.1:8080"):
         await uvicorn.Server(uvicorn.Config(application("http://127.0.0.1:8080"), port=8000, access_log=False)).serve()
 
 

@@ -15,12 +15,20 @@ async function fetchOk(url, init) {
   return response;
 }
 
-/** A request to a route of the agent, with a fresh token. */
+/** A request to a route of the agent, or to a link that it gave, with a fresh token. */
 async function request(path, init = {}) {
   const { api, token } = await (await fetchOk("/token", { method: "POST" })).json();
   const headers = new Headers(init.headers);
   headers.set("Authorization", `Bearer ${token}`);
-  return fetchOk(api + path, { ...init, headers });
+  const isLink = URL.canParse(path) && new URL(path).origin === new URL(api).origin;
+  return fetchOk(isLink ? path : api + path, { ...init, headers });
+}
+
+/** Save a file. Its link works by itself too, but only for as long as the token that the chat was loaded with. */
+export async function save(link, name) {
+  const href = URL.createObjectURL(new Blob([await (await request(link)).blob()], { type: "application/octet-stream" }));
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
 const explain = (error) => (error instanceof TypeError ? "The server cannot be reached." : error.message);

@@ -1,5 +1,7 @@
 // How each part of a message is shown. To show another type of part, add it to PARTS.
 import { getToolName, isToolUIPart } from "ai";
+import { useState } from "react";
+import { save } from "./conversation.js";
 
 const INCOMPLETE = {
   stopped: "This answer was stopped.",
@@ -21,12 +23,7 @@ const CALL_STATES = {
 
 const PARTS = {
   text: ({ part }) => <p>{part.text}</p>,
-  file: ({ part }) =>
-    part.mediaType.startsWith("image/") ? (
-      <img src={part.url} alt={part.filename ?? "An attached image"} />
-    ) : (
-      <a className="chip" href={part.url} download={part.filename ?? "file"}>{part.filename ?? "File"}</a>
-    ),
+  file: FilePart,
   "source-url": ({ part }) => (
     <a className="chip" href={part.url} target="_blank" rel="noreferrer">Source: {part.title ?? part.url}</a>
   ),
@@ -42,6 +39,26 @@ export function Parts({ parts, conversation }) {
     const Part = isToolUIPart(part) ? Call : PARTS[part.type];
     return Part && <Part key={at} part={part} conversation={conversation} />;
   });
+}
+
+function FilePart({ part }) {
+  const [failed, setFailed] = useState(false);
+  const name = part.filename ?? part.providerMetadata?.turnstream?.filename ?? "file";
+  const isImage = part.mediaType.startsWith("image/");
+  const isStored = !part.url.startsWith("data:");
+  const download = (event) => {
+    event.preventDefault();
+    save(part.url, name).then(() => setFailed(false), () => setFailed(true));
+  };
+  return (
+    <>
+      {isImage && <img src={part.url} alt={name} />}
+      {(isStored || !isImage) && (
+        <a className="chip" href={part.url} download={name} onClick={isStored ? download : undefined}>{name}</a>
+      )}
+      {failed && <p className="mark">The file could not be fetched.</p>}
+    </>
+  );
 }
 
 function Call({ part, conversation }) {

@@ -73,7 +73,11 @@ async def site(chromium, nats_url, namespace, monkeypatch):
         await application(scope, receive, send)
 
     async with (
-        replica(nats_url, namespace, Agent(name="default", model=model, tools=[backend["refund"]])),
+        replica(
+            nats_url,
+            namespace,
+            Agent(name="default", model=model, tools=[backend["refund"], backend["report"]], workspace=True),
+        ),
         caller(nats_url, namespace) as bus,
         serving(serve) as origin,
         async_playwright() as playwright,
@@ -288,3 +292,25 @@ async def test_uploads_reach_the_model_and_they_and_the_sources_are_shown(site):
     await expect(page.get_by_role("link", name="Source: Winter")).to_have_attribute("href", url)
     await expect(page.locator("article.user img")).to_have_attribute("src", f"data:image/png;base64,{PNG}")
     assert "last,21" in site.model.requests[0].messages[0].text
+
+
+async def test_an_output_is_downloaded_live_and_after_a_reload_and_its_link_runs_nothing(site):
+    async def saved(page, action):
+        async with page.expect_download() as started:
+            await action
+        download = await started.value
+        return download.suggested_filename, (await download.path()).read_text()
+
+    page, name, html = await site.open(), "отчёт 1.html", "<script>document.title = 'ran'</script>"
+    report, link = ("refunds.csv", "order,amount\n7,25\n"), page.get_by_role("link", name="refunds.csv")
+    calls = [Call("report"), Call("write_file", path=f"/outputs/{name}", text=html)]
+    await site.say(page, "Report.", calls, [hold := Hold(), "Here."])
+    assert await saved(page, link.click()) == report
+    hold.release()
+    await expect(page.locator("article").last).to_contain_text("Here.")
+
+    await page.reload()
+    assert await saved(page, link.click()) == report
+    address = await page.get_by_role("link", name=name).get_attribute("href")
+    assert await saved(page, page.evaluate("(address) => { location.href = address; }", address)) == (name, html)
+    assert await page.title() != "ran"
