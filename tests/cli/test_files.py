@@ -1,17 +1,21 @@
 import random
 import shlex
+import socket
 
 import pytest
 
 from tests.cli.support import Cli, call
+from tests.docs.test_commands import shell
+from tests.support.pages import snippets
 
+CONFIG = '[agents.default]\nmodel = "demo"\nworkspace = true\n'
 NAME = "it's $(Q3) отчёт.txt"
 
 
 @pytest.fixture(scope="module")
 def cli(tmp_path_factory, nats_url):
     folder = tmp_path_factory.mktemp("files")
-    (folder / "turnstream.toml").write_text('[agents.default]\nmodel = "demo"\nworkspace = true\n')
+    (folder / "turnstream.toml").write_text(CONFIG)
     with Cli(folder, "--nats", nats_url, "--namespace", f"files-{random.getrandbits(48):x}") as cli:
         cli.start("serve").wait_for("Serving")
         yield cli
@@ -49,3 +53,18 @@ def test_run_and_chat_say_how_to_fetch_a_new_output(cli):
     assert (cli.folder / NAME).read_text() == "done"
     prompts = [call("write_file", path=path, text="x") for path in ("/outputs/b", "/private")]
     assert cli("chat", stdin="\n".join(prompts) + "\n").out.count("New output") == 1
+
+
+@pytest.mark.slow
+def test_the_manuals_commands_put_and_get_a_file(tmp_path, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    (tmp_path / "turnstream.toml").write_text(CONFIG)
+    with Cli(tmp_path) as cli:
+        cli.start("serve", "--http", address).wait_for("Serving")
+        monkeypatch.setenv("SESSION", cli("run", "--json", "Hi.").json["sessionId"])
+
+        printed = shell("\n".join(snippets("docs/files.md", "sh")).replace("127.0.0.1:8080", address), tmp_path)
+
+    assert '"size":10}amount\n25\n' in printed and "text/csv  /uploads/sales.csv" in printed
+    assert (tmp_path / "copy.csv").read_text() == "amount\n25\n"
