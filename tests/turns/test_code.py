@@ -4,13 +4,15 @@ import base64
 import json
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
 from pydantic import BaseModel
 
+from tests.support.stack import replica
 from tests.support.waiting import until
-from turnstream import Agent, Hooks, ToolContext, ToolReply, tool
+from turnstream import Agent, Hooks, McpServer, ToolContext, ToolReply, Workers, tool
 from turnstream.testing import Call, ScriptedModel
 from turnstream.turns.code import tool as code_tool
 
@@ -67,6 +69,30 @@ async def test_values_arrive_as_the_tools_gave_them(desk):
 
     code = "import asyncio\nf = get_value\nawait asyncio.gather(*[f(at=at) for at in range(7)], sum_())"
     assert json.loads(await run(desk, code)) == [*values, 9]
+
+
+@pytest.mark.slow
+async def test_structured_content_arrives_as_data_unless_a_hook_has_changed_the_text(desk):
+    def mask(ctx, call, reply):
+        hide = call.name == "fx__about" and ctx.metadata
+        return ToolReply(content="Hidden.", details=reply.details) if hide else None
+
+    server = McpServer(
+        name="fx", command=sys.executable, args=[str(Path(__file__).parents[1] / "agents/mcp_fixture.py")]
+    )
+    await desk.serve(coder(capabilities=[server], hooks=Hooks(post_tool_use=mask)))
+    masked = await desk.session(metadata={"hide": True})
+    await masked.run("await fx__about()")
+
+    assert await run(desk, "sorted(await fx__about())") == '["pid","variables"]'
+    assert (await masked.texts())[2] == "Hidden."
+
+
+async def test_a_script_that_waits_for_sub_agents_gives_up_its_worker_and_its_interpreter(desk, nats_url, monkeypatch):
+    monkeypatch.setattr(code_tool, "MAX_INTERPRETERS", 1)
+    helper = coder().model_copy(update={"name": "helper"})
+    async with replica(nats_url, desk.namespace, coder(subagents=["helper"]), helper, workers=Workers(max_runs=1)):
+        assert await run(desk, "[await helper(task='1 + 2') for _ in range(2)]") == '["Done.","Done."]'
 
 
 async def test_a_script_gets_only_what_the_hooks_leave(desk):
