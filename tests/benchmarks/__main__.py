@@ -16,6 +16,7 @@ USUAL = [
     "wake",
     "watchers",
     "children",
+    "durable",
     "many_tools",
 ]
 SLOW = ["files", "redact", "capacity", "search", "timers", "tenants", "inspector", "many_users"]

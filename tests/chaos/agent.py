@@ -25,7 +25,7 @@ class Obedient(LocalModel):
 
     async def answer(self, request, draft):
         orders = ORDER.findall("\n".join(message.text for message in request.messages if message.role == "user"))
-        if request.system != INSTRUCTIONS:
+        if not request.system.startswith(INSTRUCTIONS):
             await asyncio.sleep(0.3)
             await draft.say(f"The last order was {''.join(orders[-1:])}.")
             return

@@ -135,6 +135,22 @@ async def a_deleted_child(errand):
     await errand.until("agent_settled")
 
 
+async def a_script(errand):
+    """Its calls end in parallel, and it is replayed after an approval, at the least."""
+    await errand.prompt("run_code")
+    asked, *_ = await errand.until("approval_requested|agent_settled")
+    if "approvalId" in asked:
+        await asyncio.sleep(POLL_S)  # Time for the script to be stopped.
+        await errand.send("approve", approvalId=asked["approvalId"], allow=True)
+    await errand.until("agent_settled")
+    if (await errand.until("input_finished"))[0].get("errorCode") == "workers_lost":
+        return
+    *nested, script = await errand.until("tool_execution_end")
+    texts = [end["result"]["content"][0]["text"] for end in (*nested, script)]
+    if texts[-1] != f"[{','.join(texts[:4])}]" or len(nested) != 6:
+        raise AssertionError(f"the script's calls and the script itself ended as {texts}")
+
+
 async def a_tenant_at_its_cap(errand):
     await errand.prompt("")
     await errand.until("input_finished")
@@ -149,6 +165,7 @@ STORIES = (
     a_deleted_child,
     a_wait_that_expires,
     a_retry,
+    a_script,
     a_tenant_at_its_cap,
 )
 

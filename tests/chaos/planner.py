@@ -25,6 +25,28 @@ async def brief_job():
     return Defer(timeout_s=6)
 
 
+SCRIPT = """
+import asyncio
+order = []
+async def row(n):
+    order.append(await count(n=n))
+await asyncio.gather(*[row(n) for n in range(4)])
+await sign(order=order)
+await count(n=4)
+order
+"""
+
+
+@tool(approval=True)
+async def sign(order: list[int]):
+    """The script shows in what order its calls ended, so a replay in another order asks for another call."""
+
+
+async def count(n: int):
+    await asyncio.sleep(0.8 - 0.2 * n)
+    return n
+
+
 def make_agents(folder):
     class Planner(LocalModel):
         async def answer(self, request, draft):
@@ -38,9 +60,11 @@ def make_agents(folder):
             for position, order in enumerate(orders.removeprefix("outage").split()):
                 name, _, handed_on = order.partition("+")
                 arguments = {"question": "Which?"} if name == "ask_user" else {}
+                if name == "run_code":
+                    arguments = {"code": SCRIPT}
                 if name in ("helper", "background"):
                     name, arguments = "helper", {"task": f"{tag}: {handed_on}", "background": name == "background"}
                 await draft.call(name, arguments, id=f"call_{position}")
 
-    shared = {"model": Planner(id="planner"), "tools": [job, brief_job], "ask_user": True}
-    return [Agent(name="planner", subagents=["helper"], **shared), Agent(name="helper", **shared)]
+    shared = {"model": Planner(id="planner"), "tools": [job, brief_job, count, sign], "ask_user": True}
+    return [Agent(name="planner", subagents=["helper"], code=True, **shared), Agent(name="helper", **shared)]

@@ -35,6 +35,7 @@ PLANTED = {
     "confirmation": {"turnstream.scheduling.claims.FRESH_FOR_S": math.inf},
     "one-input": {"turnstream.engine.run.inputs.accept": _accept_twice},
     "one-child": {"turnstream.store.lifecycle.create.spawn": _spawn_twice},
+    "recall": {"turnstream.engine.run.nested.Recall.take": lambda *_: None},
     "reminders": {"turnstream.store.tables.reminders.Reminders.put": AsyncMock()},
     "cascade": {"turnstream.api.commands.handlers.Handlers._delete_children": AsyncMock()},
     "tenant-limits": {"turnstream.store.tables.tenants.Tenants.limits": AsyncMock(return_value=NO_LIMITS)},

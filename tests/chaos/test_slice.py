@@ -48,6 +48,13 @@ async def test_the_checks_of_waits_timers_and_children_find_planted_faults(tmp_p
     }
 
 
+async def test_the_check_of_a_script_finds_a_planted_fault(tmp_path):
+    report = await run_trial(replace(SLICE, runs=1, faults=0, callers=1, without=("recall",)), tmp_path)
+
+    [violation] = report.violations
+    assert "a_script" in violation
+
+
 async def test_the_checks_of_tenants_find_planted_faults(tmp_path):
     without = ("tenant-limits", "spend", "inheritance")
 

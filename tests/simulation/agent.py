@@ -4,6 +4,7 @@ import asyncio
 import re
 from typing import NamedTuple
 
+from tests.simulation.durable import errand
 from tests.simulation.loop import PROCESS
 from turnstream.agents import Agent, Budget, Compaction, Hooks, Retry, tool
 from turnstream.protocol.errors import CommandError
@@ -211,7 +212,14 @@ _BUDGET = Budget(run_tokens=1_000)
 """The model reports no total, so this is never spent. But it is small enough that calls wait for their permits."""
 FILING = Agent(name="filing", model=Improviser(id="filing-model"), tools=[save, save_and_fail], workspace=True)
 REMEMBERING = Agent(name="remembering", model=Improviser(id="remembering-model"), tools=[remember], memory="user")
+DURABLE = Agent(
+    name="durable",
+    model=Improviser(id="durable-model"),
+    tools=[errand, look, ask, pay, job],
+    hooks=Hooks(pre_tool_use=_pre_tool_use),
+)
 AGENTS = [
+    DURABLE,
     REMEMBERING,
     FILING,
     _agent("default", subagents=["helper"]),

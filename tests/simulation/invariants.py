@@ -3,7 +3,7 @@
 import json
 from collections import Counter, defaultdict
 
-from tests.simulation import lasting, redaction, tenancy
+from tests.simulation import durable, lasting, redaction, tenancy
 from tests.simulation.agent import AT_MOST_ONCE, NEED_APPROVAL
 
 TROUBLE_LASTS_S = 8
@@ -331,6 +331,7 @@ CHECKS = (
     the_feed_is_the_log,
     lasting.every_deadline_passes,
     lasting.a_result_reaches_its_call,
+    durable.every_replay_goes_the_same_way,
     lasting.a_call_makes_one_child,
     lasting.a_childs_answer_comes_once,
     lasting.no_child_is_orphaned,

@@ -112,7 +112,20 @@ async def redaction(caller):
     await caller.write(session_id, "fork", seq=point)
 
 
-STORIES = {story.__name__: story for story in (life, waits, children, endings, tenants, files, memory, redaction)}
+async def durable(caller):
+    """A durable tool's parallel calls, which wait for an approval and a job. Then another is aborted as it waits."""
+    session_id = await _create(caller, agent="durable")
+    await caller.write(session_id, "prompt", message="label-first: errand")
+    await _answer_until_idle(caller, session_id)
+    await caller.write(session_id, "prompt", message="label-second: errand")
+    while not (await caller.current_state(session_id))["pendingApprovals"]:
+        await asyncio.sleep(2)
+    await caller.write(session_id, "abort", wait=True)
+
+
+STORIES = {
+    story.__name__: story for story in (life, waits, children, endings, tenants, files, memory, redaction, durable)
+}
 
 
 async def _create(caller, name="story", **fields):

@@ -178,6 +178,7 @@ class World:
         self.hooks_fired, self.restarts, self.blocks = Counter(), True, []
         # Waits, timers and sub-agents raise a session's format, so some seeds go without.
         self.lasting = rng.random() < 0.7
+        self.replays = []
         self.calls = CALLS + LASTING_CALLS * self.lasting
         storage = Storage(
             archive_after_s=1 if crash else rng.choice((0.3, 1, 4, 86_400)), max_live_sessions=rng.choice((1, 2, 3, 50))
