@@ -98,6 +98,7 @@ async def test_each_kind_of_token_opens_exactly_its_commands_and_routes(desk, ht
     assert await let_through(http, routes, signed(await desk.session(), allow=[*GRANTABLE], **NEW)) == set()
     assert await let_through(http, routes, SECRET) == {url for _, url in routes}
     for_front_ends = {url for _, url in routes if url.startswith("/v1/agents/")}
+    for_front_ends |= {f"/v1/memory/{name}" for name in ("list_files", "read_file", "delete_file", "delete")}
     not_found = {files, f"{files}/default"}  # The session is not one of the user's chats.
     assert await let_through(http, routes, user_token("ann", ["default"])) == for_front_ends | not_found
 
