@@ -22,6 +22,7 @@ from turnstream.agents import Tenants as Tenants
 from turnstream.agents import Workers as Workers
 from turnstream.agents import command as command
 from turnstream.agents import tool as tool
+from turnstream.agents.definition.versions import split as split
 from turnstream.client import CancellationToken as CancellationToken
 from turnstream.client import Client as Client
 from turnstream.client import Feed as Feed

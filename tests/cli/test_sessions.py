@@ -35,6 +35,15 @@ async def test_tail_goes_from_the_log_to_what_happens_next(cli, session):
     assert session.id in every.out
 
 
+async def test_rate_logs_a_rating(cli, client, session):
+    input_id = (await session.run("What is 2 + 3?")).input_id
+
+    cli("rate", session.id, input_id, "-1", "--comment", "Too slow.", "--actor", "ann")
+
+    [rated] = (await client.request("get_events", {"types": ["answer_rated"]}, session.id))["events"]
+    assert (rated["inputId"], rated["score"], rated["comment"], rated["actor"]) == (input_id, -1, "Too slow.", "ann")
+
+
 async def test_a_fork_has_the_history_and_outlives_its_deleted_parent(cli, client, session):
     history, head = await session.messages(), (await session.point()).seq
     fork = await client.open_session(cli("fork", session.id).out.strip())

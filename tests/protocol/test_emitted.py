@@ -95,6 +95,7 @@ async def run_with_an_approval_and_a_retry(api, model):
     left = (await api.call(session, "follow_up", message="One more."))["inputId"]
     await api.call(session, "edit_input", inputId=left, message="Two more.", actor="bo")
     await api.call(session, "run_input", inputId=left, wait=True)
+    await api.call(session, "rate", inputId=left, score=-1, comment="Curt.", actor="bo")
     await api.call(session, "get_events", types=["input_edited"])
     await api.call(session, "resume_pending")
     return session

@@ -21,6 +21,7 @@ COMMANDS = {
     "delete-file": ("files:declare_delete_file", "Delete a session's file."),
     "fork": ("adjusting:declare_fork", "Copy a session's history into a new session."),
     "set": ("adjusting:declare_set", "Change a session's agent, metadata or instructions."),
+    "rate": ("rate:declare_rate", "Rate an answer, from -1 to 1."),
     "request": ("sessions:declare_request", "Print the exact request that led to an answer, if it was recorded."),
     "restore-withheld": ("adjusting:declare_restore_withheld", "Send a model again what its provider had refused."),
     "delete": ("adjusting:declare_delete", "Erase a session, and its events on the feed."),

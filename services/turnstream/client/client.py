@@ -178,6 +178,7 @@ class Client:
         durable: str | None = None,
         types: Iterable[type[EventT]],
         since: datetime | int | None = None,
+        follow: bool = True,
     ) -> Feed[EventT]: ...
     @overload
     def feed(
@@ -186,6 +187,7 @@ class Client:
         durable: str | None = None,
         types: Iterable[str | type[LoggedEvent]] | None = None,
         since: datetime | int | None = None,
+        follow: bool = True,
     ) -> Feed: ...
     def feed(
         self,
@@ -193,13 +195,15 @@ class Client:
         durable: str | None = None,
         types: Iterable[str | type[LoggedEvent]] | None = None,
         since: datetime | int | None = None,
+        follow: bool = True,
     ) -> Feed:
         """The logged events of all sessions, from the oldest kept, or from the time `since` (an int is Unix ms).
 
         NATS remembers how far a `durable` name has read, and shares its events among the readers that use it.
-        A name that it already knows goes on from there, whatever `since` is.
+        A name that it already knows goes on from there, whatever `since` is. Without `follow`, the feed ends
+        after the events that it held when the reading began.
         """
-        return Feed(self._requester, durable, types, since=since, jetstream_api=self._jetstream_api)
+        return Feed(self._requester, durable, types, since=since, follow=follow, jetstream_api=self._jetstream_api)
 
     def serve_tools(self, tools: Iterable[Tool]) -> AbstractAsyncContextManager[None]:
         """Answer for these tools as remote tools, inside `async with`."""

@@ -102,6 +102,9 @@ class Finished(Wire, frozen=True, kw_only=True):
     output: Any = None
     incomplete: Incomplete | None = None
     citations: list[Citation] | None = None
+    agent: str | None = None
+    agent_version: str | None = None
+    duration_ms: int | None = None
 
 
 @shown("pending")

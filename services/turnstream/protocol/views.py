@@ -163,7 +163,7 @@ def as_written(result: JsonObject) -> JsonObject:
 def an_outcome(fields: JsonObject, view: View) -> JsonObject:
     """A provider's error may name its address or quote a bill. Only a hook's reason for a block is for the user."""
     names = "inputIds outcome text citations output errorCode incomplete"
-    part = only(names, log="usage key metadata tenant")(fields, view)
+    part = only(names, log="usage key metadata tenant agent agentVersion durationMs")(fields, view)
     if view.kind == "chat" or "errorMessage" not in fields:
         return part
     code = fields.get("errorCode", "")

@@ -98,9 +98,10 @@ def _provider_name(model: Model) -> str:
     return _PROVIDERS.get(vendor, vendor) if bridged else _PROVIDERS.get(model.api, "turnstream")
 
 
-def _usage(draft: Draft) -> dict[str, int]:
+def _usage(draft: Draft) -> dict[str, float]:
     usage = draft.usage
-    return {
+    cost = {} if usage.cost is None else {"turnstream.cost": usage.cost}
+    return cost | {
         "gen_ai.usage.input_tokens": usage.input
         + usage.cache_read
         + usage.cache_write,  # OpenTelemetry counts them all.
@@ -118,7 +119,7 @@ def _span(state: State, operation: str, name: str, attributes: dict[str, Any], u
         yield Span(parent)
         return
 
-    from opentelemetry.trace import SpanKind
+    from opentelemetry.trace import SpanKind, get_current_span
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
     attributes |= {
@@ -126,10 +127,16 @@ def _span(state: State, operation: str, name: str, attributes: dict[str, Any], u
         "gen_ai.conversation.id": state.session_id,
         "gen_ai.agent.name": run.agent if run else state.agent,
     }
+    if state.tenant:
+        attributes["turnstream.tenant"] = state.tenant
     if run:
         attributes["turnstream.run.id"] = run.id
         enclosing_run, enclosing = _enclosing.get()
         parent = enclosing if enclosing_run == run.id else parent
+        if run.answer and run.answer.agent_version:
+            attributes["gen_ai.agent.version"] = run.answer.agent_version
+            if enclosing_run == run.id:  # The run's own span began before its version was known.
+                get_current_span().set_attribute("gen_ai.agent.version", run.answer.agent_version)
     if url:
         server = urlsplit(url)
         attributes["server.address"] = server.hostname

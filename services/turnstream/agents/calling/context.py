@@ -21,6 +21,7 @@ class SessionContext(Generic[DepsT]):
 
     `metadata` and `tenant` are the session's. `deps` is what the agent's function of that name gave, or else None.
     `page_context` is what an AG-UI page said that it showed, with the input that is being answered.
+    `version` is the agent's for this run. Only its functions for instructions, model and headers are told it.
     """
 
     session_id: str
@@ -30,6 +31,7 @@ class SessionContext(Generic[DepsT]):
     tenant: str | None = None
     deps: DepsT = field(default=None, repr=False)  # type: ignore[assignment]
     page_context: list[JsonObject] = field(default_factory=list)
+    version: str | None = field(default=None, kw_only=True)
 
     @classmethod
     def _of(cls, state: State, deps: Any = None) -> Self:

@@ -14,6 +14,7 @@ from turnstream.agents.calling.threads import accepts
 from turnstream.agents.definition.capabilities import Capability, Tools, as_tool, each
 from turnstream.agents.definition.hooks import Hooks
 from turnstream.agents.definition.toolbox import Toolbox, open_toolbox
+from turnstream.agents.definition.versions import checked_version
 from turnstream.agents.mcp.server import McpServer
 from turnstream.agents.tools.output import Output
 from turnstream.agents.tools.remote import RemoteTool
@@ -61,6 +62,12 @@ def _as_instructions(value: object) -> object:
     return value if isinstance(value, str) else _as_function(value)
 
 
+def _as_version(value: object) -> object:
+    if callable(value):
+        return _as_function(value)
+    return None if value is None else checked_version(value)
+
+
 def _as_deps(value: object) -> object:
     return None if value is None else _as_function(value)
 
@@ -94,6 +101,7 @@ ModelChoice = Annotated[str | AnyModel | None, PlainValidator(_as_model)]
 ModelFunction = Callable[[SessionContext], str | AnyModel | Awaitable[str | AnyModel]]
 InstructionsFunction = Callable[[SessionContext], str | Awaitable[str | None] | None]
 MemoryFunction = Callable[[SessionContext], str | int | Awaitable[str | int | None] | None]
+VersionFunction = Callable[[SessionContext], str | Awaitable[str]]
 Count = Annotated[int, Field(gt=0)]
 Amount = Annotated[int, Field(ge=0)]
 
@@ -145,7 +153,7 @@ class Agent(Settings, Generic[OutputT]):
     model: Annotated[str | AnyModel | ModelFunction | None, PlainValidator(_as_own_model)] = None
     fallback: Annotated[Sequence[str | AnyModel], each(_as_fallback)] = ()
     description: str = ""
-    version: Annotated[str, Field(min_length=1, max_length=128)] | None = None
+    version: Annotated[str | VersionFunction | None, PlainValidator(_as_version)] = None
     record_requests: bool = False
     instructions: Annotated[str | InstructionsFunction, PlainValidator(_as_instructions)] = ""
     deps: Annotated[ContextFunction | None, PlainValidator(_as_deps)] = None
@@ -220,9 +228,9 @@ class Agent(Settings, Generic[OutputT]):
         self, nc: Nats, subjects: Subjects
     ) -> AsyncIterator[tuple[GuestDefinition, Mapping[str, Tool]]]:
         """For the client, which cannot import this package."""
-        if self.deps or callable(self.instructions) or is_function(self.model):
+        if self.deps or callable(self.instructions) or is_function(self.model) or callable(self.version):
             raise ConfigError(
-                f"The guest {self.name!r} cannot have functions for instructions, model or deps. "
+                f"The guest {self.name!r} cannot have functions for instructions, model, version or deps. "
                 "Host it, or make an Agent with the values for this run."
             )
         if any(callable(server.headers) for server in mcp_servers(self)):

@@ -89,7 +89,7 @@ def _read(document: Table, folder: Path) -> Config:
 def _import_paths(agent: Table) -> dict[str, str]:
     """Instructions and a model may be text themselves, so a function for them is given as `{function = "path"}`."""
     paths = {field: agent.get(field) for field in ("output_type", "deps")}
-    for field in ("instructions", "model", "deps"):
+    for field in ("instructions", "model", "version", "deps"):
         if isinstance(value := agent.get(field), dict) and value.keys() == {"function"}:
             paths[field] = value["function"]
     return {field: path for field, path in paths.items() if isinstance(path, str)}

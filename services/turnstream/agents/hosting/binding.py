@@ -7,6 +7,8 @@ from functools import partial
 from typing import Any
 from uuid import UUID
 
+from msgspec import structs
+
 from turnstream.agents.calling.containment import CallFailed, guarded
 from turnstream.agents.calling.context import ContextFunction, SessionContext, evaluate
 from turnstream.agents.calling.deps import deps_for_run, with_deps
@@ -14,6 +16,7 @@ from turnstream.agents.calling.threads import RunInThread
 from turnstream.agents.definition.agent import Agent, instructions_of, is_function
 from turnstream.agents.definition.hooks import HookContext, HookRunner
 from turnstream.agents.definition.toolbox import RunToolbox, Toolbox
+from turnstream.agents.definition.versions import checked_version
 from turnstream.agents.hosting.model_choices import ModelChoices, RunModels
 from turnstream.agents.hosting.screening import Screen
 from turnstream.agents.mcp.server import Headers, McpServer, checked_headers
@@ -40,6 +43,7 @@ class RunBinding:
         self._bound_for: tuple[str | None, object] | None = None
         self._failure: FunctionFailed | None = None
         self._model: str | Model | None = None
+        self._version: str | None = None
         self.deps: Any = None
         self._hooks = HookRunner.of(agent.hooks)
         self._screened_tools: tuple[object, tuple[ClientTool, ...]] = (None, ())
@@ -48,13 +52,17 @@ class RunBinding:
 
     def models(self, state: State, guest: GuestDefinition | None = None) -> RunModels:
         """It neither waits nor changes anything, so the engine may ask in the middle of a decision."""
-        current = self._model is not None and self._bound_for == _occasion(state)
-        return self._choices.for_run(state, guest, self._model if current else None)
+        current = self._bound_for == _occasion(state)
+        policy, models = self._choices.for_run(state, guest, self._model if current else None)
+        if callable(self._agent.version) and not guest:
+            version = self._version if current else None
+            policy = structs.replace(policy, agent_version=version, awaits_choice=policy.awaits_choice or not version)
+        return RunModels(policy, models)
 
     async def open_deps(self, state: State, run_id: str | None = None) -> Any:
         """What to give to `with_deps`. `run_id` is that of a run which has ended, for its last hook."""
         if (occasion := _occasion(state, run_id)) != self._bound_for:
-            self._bound_for = self._failure = self._model = self.deps = None
+            self._bound_for = self._failure = self._model = self._version = self.deps = None
             if function := self._agent.deps:
                 ctx = replace(SessionContext._of(state), run_id=occasion[0])
                 try:
@@ -66,7 +74,16 @@ class RunBinding:
             raise self._failure
         return self.deps
 
+    async def version(self, state: State) -> str | None:
+        if not callable(function := self._agent.version):
+            return self._choices.version
+        await self.open_deps(state)
+        self._version = self._version or await self._call("version", function, state, checked_version)
+        return self._version
+
     async def choose_model(self, state: State, guest: GuestDefinition | None = None) -> RunModels:
+        if not guest:
+            await self.version(state)
         if self.models(state, guest).policy.awaits_choice and is_function(function := self._agent.model):
             self._model = await self._call("model", function, state, self._choices.usable)
         return self.models(state, guest)
@@ -122,6 +139,8 @@ class RunBinding:
 
     async def _call(self, name: str, function: ContextFunction, state: State, read: Callable[[Any], Any]) -> Any:
         ctx = SessionContext._of(state, await self.open_deps(state))
+        if name != "version":
+            ctx = replace(ctx, version=await self.version(state))
 
         async def work(deps: Any, run: RunInThread) -> Any:
             return read(await evaluate(function, replace(ctx, deps=deps), run))

@@ -29,7 +29,8 @@ class ModelChoices:
     def __init__(self, config: Config, agent: Agent) -> None:
         self._config, self._agent = config, agent
         self._default, self._fallback = config.model_name(agent), config.fallback_names(agent)
-        self._version = agent.version or definition_digest(config, agent)
+        self.version = None if callable(agent.version) else agent.version or definition_digest(config, agent)
+        """None if it is a function of the session."""
         self._own_policy = lru_cache(64)(self._policy)
         self._wrapped: LRUCache[int, Model] = LRUCache(1_024)
 
@@ -62,7 +63,7 @@ class ModelChoices:
         return _in_order(self._choices(name, state, None)) if name else None
 
     def _policy(self, choice: str | Model) -> tuple[Policy, Model | None]:
-        return policy_of(self._config, self._agent, choice, version=self._version)
+        return policy_of(self._config, self._agent, choice, version=self.version)
 
     def _choices(
         self, first: str | Model, state: State, guest: GuestDefinition | None

@@ -65,6 +65,8 @@ class FeedConsumer:
         if durable is None:
             self._wanted["inactive_threshold"] = _TEMPORARY_S * NANOSECONDS
         self._since, self._is_temporary = since, durable is None
+        self.backlog = 0
+        """How many messages had yet to be acknowledged, as of the last `ensure`."""
 
     async def ensure(self, *, starting: bool) -> JsonObject:
         """The consumer's configuration. It is made if it is missing, and a reader that is `starting` sets its types.
@@ -80,6 +82,9 @@ class FeedConsumer:
                         raise _TryAgain("A restore has not finished")  # It brings the consumer back, with its place.
                     info = await self._save(self._wanted | self._start())
                 config = await self._adopt(info["config"], starting)
+                if config != info["config"]:  # A wider filter has more messages.
+                    info = await self._request("INFO", self.name) or info
+                self.backlog = info["num_pending"] + info["num_ack_pending"]
             except _TryAgain as error:
                 if starting and isinstance(error, _NoStream):
                     raise CommandError("unavailable", f"{error}. Start `turnstream serve`, which makes it.") from None

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sys
 from collections import deque
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import suppress
@@ -47,6 +48,7 @@ class Feed(Generic[EventT]):
         types: Iterable[str | type[LoggedEvent]] | None,
         *,
         since: datetime | int | None = None,
+        follow: bool = True,
         jetstream_api: str = DEFAULT_PREFIX,
     ) -> None:
         if durable is not None and not NAME.fullmatch(durable):
@@ -56,7 +58,7 @@ class Feed(Generic[EventT]):
         self.hash: str | None = None
         """The hash of the commit that holds the current event."""
         self._requester = requester.for_reader("The feed reader", service_exists=True)
-        self._jetstream_api = jetstream_api
+        self._jetstream_api, self._follow = jetstream_api, follow
         self._types = _type_names(types)
         self._consumer = FeedConsumer(
             requester, jetstream_api, durable=durable, types=self._types, since=_start_time(since), lease_s=LEASE_S
@@ -91,13 +93,16 @@ class Feed(Generic[EventT]):
         await puller.open()
         renewals = start_chore(self._renew_leases)
         try:
-            while True:
-                await self._fetch(puller)
+            # Without `follow`, only what was there at the start is read, so that a busy feed ends too.
+            left = sys.maxsize if self._follow else consumer.backlog
+            while left > 0 and (self._follow or consumer.backlog):
+                await self._fetch(puller, left)
                 while self._unacknowledged:
                     if event := await self._event(self._unacknowledged[0]):
                         self.hash, self._handling = (self._unacknowledged[0].headers or {}).get(HASH_HEADER), True
                         yield cast(EventT, event)
                     await self._acknowledge()
+                    left -= 1
         finally:
             renewals.cancel()
             unhandled, self._unacknowledged, self._handling = self._unacknowledged, deque(), False
@@ -106,7 +111,7 @@ class Feed(Generic[EventT]):
                 for message in unhandled:
                     await message.nak()
 
-    async def _fetch(self, puller: Puller) -> None:
+    async def _fetch(self, puller: Puller, at_most: int) -> None:
         self._requester.check_open()
         if not self._requester.nc.is_connected:
             self._consumer_config = await self._consumer.ensure(starting=False)
@@ -115,7 +120,7 @@ class Feed(Generic[EventT]):
         # NATS refuses a pull that is past one of the consumer's limits.
         limits = [limit for name in ("max_batch", "max_ack_pending") if (limit := config.get(name, 0)) > 0]
         timeout_s = min(_FETCH_S, config.get("max_expires", 0) / NANOSECONDS or _FETCH_S)
-        await puller.pull(min([_BATCH, *limits]), wait_s=timeout_s)
+        await puller.pull(min([_BATCH, at_most, *limits]), wait_s=timeout_s)
         if not self._unacknowledged:
             self._requester.check_permitted(f"{self._jetstream_api}.CONSUMER", earlier_error)
             self._consumer_config = await self._consumer.ensure(starting=False)  # It may have been deleted.

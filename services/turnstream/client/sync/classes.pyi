@@ -81,7 +81,12 @@ class SyncClient:
     def get_tenant(self, tenant: str, *, month: str | None = ...) -> TenantInfo: ...
     @overload
     def feed(
-        self, *, durable: str | None = ..., types: Iterable[type[EventT]], since: datetime | int | None = ...
+        self,
+        *,
+        durable: str | None = ...,
+        types: Iterable[type[EventT]],
+        since: datetime | int | None = ...,
+        follow: bool = ...,
     ) -> SyncFeed[EventT]: ...
     @overload
     def feed(
@@ -90,6 +95,7 @@ class SyncClient:
         durable: str | None = ...,
         types: Iterable[str | type[LoggedEvent]] | None = ...,
         since: datetime | int | None = ...,
+        follow: bool = ...,
     ) -> SyncFeed: ...
     def serve_tools(self, tools: Iterable[Tool]) -> AbstractContextManager[None]: ...
     def request(

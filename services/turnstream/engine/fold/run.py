@@ -112,6 +112,7 @@ def _message_ended(state: State, record: ev.MessageEnd) -> None:
     state.context.append(entry_of(record))
     run.messages += (message,)
     if isinstance(message, UserMessage):
+        run.asked_at = run.asked_at if run.unanswered else message.timestamp
         run.request_seq = run.request_seq if run.unanswered else record.seq
         run.request = clip(f"{run.request}\n{message.text}".strip(), REQUEST_CHARS)
         run.prompt, run.unanswered = None, (*run.unanswered, message.input_id)

@@ -81,7 +81,7 @@ def clear(step: Step, only: Collection[str] | None = None) -> replies.Cleared:
     for item in steering + follow_up:
         uploads.withdraw(step, item.message)
     if cleared:
-        _finish(step, cleared, "cleared")
+        _finish(step, cleared, "cleared", min(item.message.timestamp for item in steering + follow_up))
     return replies.Cleared(steering=queue_texts(steering), follow_up=queue_texts(follow_up))
 
 
@@ -104,9 +104,11 @@ def screened(step: Step, message: UserMessage, verdict: UserMessage | str) -> No
 
 def refuse(step: Step, input_id: str, error: str, code: ev.FailureCode) -> None:
     """Fail an input that has not joined the conversation."""
-    if any(item.id == input_id for item in step.state.queued):
+    queued = next((item for item in step.state.queued if item.id == input_id), None)
+    refused = queued or (step.state.run.prompt if step.state.run else None)
+    if queued:
         update_queues(step, without=[input_id])
-    _finish(step, [input_id], "failed", error=error, code=code)
+    _finish(step, [input_id], "failed", refused.message.timestamp if refused else step.now_ms, error=error, code=code)
 
 
 def deliver(step: Step, policy: Policy) -> None:
@@ -163,6 +165,8 @@ def finish(step: Step, outcome: ev.Outcome, error: str | None = None, code: ev.F
             step,
             input_ids,
             outcome,
+            run.prompt.message.timestamp if run.prompt else run.asked_at,
+            agent_version=run.answer.agent_version if run.answer and not run.prompt else None,
             incomplete=incomplete,
             citations=citations,
             usage=run.input_usage,
@@ -177,7 +181,9 @@ def _finish(
     step: Step,
     input_ids: list[str],
     outcome: ev.Outcome,
+    accepted_at: int,
     *,
+    agent_version: str | None = None,
     usage: Usage = NO_USAGE,
     text: str | None = None,
     output: object = None,
@@ -200,6 +206,9 @@ def _finish(
             key=step.state.key,
             metadata=step.state.metadata,
             tenant=step.state.tenant,
+            agent=step.state.run.agent if step.state.run else step.state.agent,
+            agent_version=agent_version,
+            duration_ms=max(0, step.now_ms - accepted_at),  # The clocks of two processes may differ.
         )
     )
 

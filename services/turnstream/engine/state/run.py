@@ -181,6 +181,7 @@ class Run(Struct):
     unanswered: tuple[str, ...] = ()  # In the conversation, and not yet finished.
     request: str = ""  # The text of the unanswered inputs, which a compaction keeps word for word.
     request_seq: int = 0
+    asked_at: int = 0  # When the first of the unanswered inputs was accepted.
     outcome: Outcome = "completed"
     failure: InputFinished | None = None  # Set only in `State.failed_run`.
 

@@ -42,7 +42,10 @@ class InputEdited(LoggedEvent, frozen=True, kw_only=True, tag="input_edited"):
 
 @shown_by(an_outcome)
 class InputFinished(LoggedEvent, frozen=True, kw_only=True, tag="input_finished"):
-    """The final answer to these inputs, or why there is none. `key`, `metadata` and `tenant` are the session's."""
+    """The final answer to these inputs, or why there is none. `key`, `metadata` and `tenant` are the session's.
+
+    `durationMs` counts from when the first of them was accepted. `agentVersion` is that of the last answer, if any.
+    """
 
     input_ids: list[str]
     outcome: Outcome
@@ -56,6 +59,9 @@ class InputFinished(LoggedEvent, frozen=True, kw_only=True, tag="input_finished"
     output: Annotated[Any, since(2)] = None
     incomplete: Annotated[Incomplete | None, since(1)] = None
     citations: Annotated[list[Citation] | None, since(1)] = None
+    agent: Annotated[str | None, since(1)] = None
+    agent_version: Annotated[str | None, since(1)] = None
+    duration_ms: Annotated[int | None, since(1)] = None
 
 
 @shown("inputId score actor", log="comment")

@@ -1,0 +1,35 @@
+"""The report by version, and the feed that ends, which it reads."""
+
+import runpy
+
+import duckdb
+import pytest
+
+from tests.support.stack import ROOT
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.slow
+
+
+async def test_the_report_counts_each_answer_once_and_each_persons_latest_rating(programs, client, tmp_path):
+    assert [event async for event in client.feed(follow=False)] == []
+    session = await client.create_session()
+    first, second = await session.run("2 + 3?"), await session.run("4 + 4?")
+    for result, score, actor in [(first, -1, "ann"), (first, 1, "ann"), (first, 0.5, "bob"), (second, 0, "ann")]:
+        await session.rate(result.input_id, score, actor=actor)
+
+    async def has_all():
+        return len([event async for event in client.feed(types=["answer_rated"], follow=False)]) == 4
+
+    await until(has_all)
+    for _ in range(2):
+        await programs.run("version_report.py", tmp_path / "report.duckdb")
+
+    with duckdb.connect(tmp_path / "report.duckdb") as db:
+        [row] = db.sql(runpy.run_path(str(ROOT / "examples" / "version_report.py"))["REPORT"]).fetchall()
+    agent, version, _, answers, _, median_ms, failed, ratings, score = row
+    log = await session.events()
+    accepted, finished = ([one for one in log if one.type == kind] for kind in ("input_accepted", "input_finished"))
+    durations = [end.time - start.time for start, end in zip(accepted, finished, strict=True)]
+    assert version and (agent, version) == ("default", finished[0].agent_version)
+    assert (answers, median_ms, failed, ratings, score) == (2, sum(durations) / 2, 0, 3, 0.5)
