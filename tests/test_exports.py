@@ -22,7 +22,7 @@ SessionPoint
 Citation File ImageContent TextContent ToolResult
 ToolContext ToolReply Defer ClientTool
 Draft HttpProvider ModelError ModelRequest Price PriceTier Provider ProviderModel
-Model Storage Tenants Workers serve user_token
+Model Storage Tenants Workers serve split user_token
 RehearsalReport rehearse
 """
 

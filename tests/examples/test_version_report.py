@@ -5,10 +5,18 @@ import runpy
 import duckdb
 import pytest
 
+import turnstream
 from tests.support.stack import ROOT
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+async def client(programs):
+    """What `turnstream serve` hosts with no configuration."""
+    async with turnstream.serve(load_config(None).agents.values(), nats=programs.server.url) as client:
+        yield client
 
 
 async def test_the_report_counts_each_answer_once_and_each_persons_latest_rating(programs, client, tmp_path):

@@ -202,3 +202,14 @@ async def test_a_span_names_the_vendor_behind_the_bridge_and_counts_cache_writes
     [span] = exported()
     assert span.attributes["gen_ai.provider.name"] == name
     assert span.attributes["gen_ai.usage.cache_write.input_tokens"] == 7
+
+
+async def test_spans_have_the_version_the_tenant_and_the_cost(exported, api, nats_url, namespace):
+    model = ScriptedModel(["Done.", Usage(input=5, output=1, total_tokens=6, cost=0.25)])
+    async with replica(nats_url, namespace, Agent(name="default", model=model, version=lambda ctx: "v2")):
+        await api.call(await api.create(tenant="acme"), "prompt", message="Go.", wait=True)
+        await until(lambda: len(exported()) == 2)
+
+    chat, run = (span.attributes for span in exported())
+    assert {(one["gen_ai.agent.version"], one["turnstream.tenant"]) for one in (chat, run)} == {("v2", "acme")}
+    assert chat["turnstream.cost"] == 0.25

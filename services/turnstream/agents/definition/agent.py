@@ -145,8 +145,8 @@ class Agent(Settings, Generic[OutputT]):
 
     `memory` is the metadata key whose value says which sessions share the folder `/memory`.
 
-    `instructions`, `model`, `memory` and `deps` may be functions, sync or async, of a `SessionContext`. One that
-    raises, or takes longer than `function_timeout_s`, fails that run.
+    `instructions`, `model`, `version`, `memory` and `deps` may be functions, sync or async, of a `SessionContext`. One
+    that raises, or takes longer than `function_timeout_s`, fails that run.
     """
 
     name: Name
