@@ -8,6 +8,7 @@ import pytest
 import turnstream
 from tests.support.stack import ROOT
 from tests.support.waiting import until
+from turnstream.agents import load_config
 
 pytestmark = pytest.mark.slow
 
