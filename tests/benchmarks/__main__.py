@@ -19,7 +19,7 @@ USUAL = [
     "durable",
     "many_tools",
 ]
-SLOW = ["files", "redact", "capacity", "search", "timers", "tenants", "inspector", "many_users"]
+SLOW = ["files", "redact", "capacity", "search", "timers", "tenants", "inspector", "many_users", "rehearsal"]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument(
