@@ -83,18 +83,26 @@ async def test_changes_and_broken_waits_fail_it_in_each_form_of_the_report(cli, 
     assert "&lt;script&gt;" in page and "<script" not in page
 
 
-async def test_ctrl_c_reports_what_there_is(cli, alone, session, server):
-    await session.run("Hello.")
+async def test_exports_need_no_server(cli, session):
     cli("export", session.id, "-o", "one.jsonl")
+
+    report = cli("rehearse", "--config", SHOP, "one.jsonl", "--json", "--nats", "").json
+
+    assert (report["answers"], report["same"], report["cost"]) == (2, 2, None)
+
+
+async def test_ctrl_c_reports_what_there_is(cli, session, server):
+    await session.run("Hello.")
     server.script({"text": "Five."}, {"text": "Never ends.", "hold": "for ever"})
 
-    process = alone.start("rehearse", "--config", "new.toml", "one.jsonl", "--json")
+    process = cli.start("rehearse", "--config", "new.toml", "--search", session.id, "--json", "--html", "r.html")
     await until(lambda: len(server.requests) == 2)
     process.popen.send_signal(signal.SIGINT)
     report = (await asyncio.to_thread(process.finish, 130)).json
 
     assert (report["answers"], len(report["changed"]), report["skipped"]) == (3, 1, 2)
     assert report["skips"][0]["cause"] == "The rehearsal was interrupted."
+    assert "interrupted" in (cli.folder / "r.html").read_text()
 
 
 @pytest.mark.parametrize(

@@ -136,6 +136,18 @@ async def test_an_auditor_reads_sessions_and_the_feed(deployment, audit_consumer
         await until(acknowledged)
 
 
+async def test_an_auditor_can_rehearse(deployment):
+    async with as_role(deployment, "service") as service:
+        await (await service.create_session(tenant="rehearsed")).run("hello")
+    (config := deployment.folder / "new.toml").write_text("[agents.default]\nsubagents = ['elsewhere']\n")
+    auditor = {"TURNSTREAM_NATS_USER": "auditor", "TURNSTREAM_NATS_PASSWORD": SECRETS["AUDITOR_PASSWORD"]}
+    command = ["-m", "turnstream", "rehearse", "--json", "--config", str(config), "--tenant", "rehearsed"]
+
+    report = json.loads(run(deployment, *command, **auditor))
+
+    assert (report["answers"], report["same"]) == (1, 1)
+
+
 async def test_an_auditor_may_send_the_read_only_commands_and_no_other(deployment):
     subjects = {name: f"turnstream.api.{name}" for name in ROOT_COMMANDS}
     subjects |= {name: f"turnstream.api.some-session.{name}" for name in SESSION_COMMANDS}

@@ -1,13 +1,17 @@
 """What a rehearsal finds, and what it leaves alone."""
 
 import asyncio
+import socket
+import sys
+from types import SimpleNamespace
 
 import pytest
 from pydantic import BaseModel
 
 from tests.rehearsal.shop import A_DOLLAR, PRICE, asking, decided, exported, lookup, new_agent, refund
+from tests.support.pages import snippets
 from tests.support.waiting import until
-from turnstream import ConfigError, Hooks, RemoteTool, Retry, rehearse, tool
+from turnstream import ConfigError, Hooks, McpServer, RemoteTool, Retry, ToolContext, rehearse, tool
 from turnstream.rehearsal import running
 from turnstream.rehearsal.calling import MAX_FAILURES_IN_A_ROW
 from turnstream.testing import Call, ModelError, ScriptedModel, Stop
@@ -85,6 +89,97 @@ async def test_what_approvers_decided_is_set_against_the_new_calls(office, sessi
         edited.id: ("edited", False),
         approved.id: ("approved", True),
     }
+
+
+async def test_the_latest_ratings_of_an_input_are_the_verdict_on_its_answers(office, session):
+    await chatted(session, 3)
+    first, second, _ = [one["inputIds"][0] for one in await office.events(session, "input_finished")]
+    for input_id, score in ((first, -1), (second, -0.5), (first, 1)):
+        await session.rate(input_id, score, actor="ann")
+
+    report = await rehearse(new_agent(then=Call("lookup", order=1)), session)
+
+    assert [one.verdict for one in report.changed] == ["liked", "disliked", None]
+
+
+async def test_a_durable_tool_gets_the_verdict_on_its_calls_and_is_needed_while_they_wait(office):
+    @tool(durable=True)
+    async def settle(ctx: ToolContext) -> str:
+        """Settle a claim."""
+        return (await ctx.call("refund", order=7)).text
+
+    waiting = await office.open(settle, refund, workspace=False)
+    denied = await decided(office, Call("settle"), allow=False)
+    await asking(office, waiting, Call("settle"))
+
+    kept = await rehearse(new_agent(Call("settle"), tools=[settle, refund]), denied)
+    gone = await rehearse(new_agent(), waiting)
+
+    assert [(one.call.name, one.call.verdict) for one in kept.repeated] == [("settle", "denied")]
+    assert [(one.tool, one.reason.split(".")[0]) for one in gone.broken] == [
+        ("refund", "Its caller settle could not go on")
+    ]
+
+
+async def test_defaults_are_filled_in_at_any_depth(office):
+    class Line(BaseModel):
+        count: int = 1
+        parts: list["Line"] | None = None
+
+    async def order(lines: dict[str, Line]) -> str:
+        """Place an order."""
+        return "Placed."
+
+    session = await office.open(order, workspace=False)
+    await office.results(session, Call("order", lines={"a": {"parts": [{}]}}))
+    calls = [Call("order", lines={"a": {"count": 1, "parts": [{"count": count}]}}) for count in (1, 2)]
+
+    assert [(await rehearse(new_agent(call, tools=[order]), session)).same for call in calls] == [2, 1]
+
+
+async def test_a_function_that_fails_for_one_session_skips_only_that(office, session):
+    known = await office.client.create_session(metadata={"plan": "gold"})
+    agent = new_agent(instructions=lambda ctx: ctx.metadata["plan"])
+
+    report = await rehearse(agent, [await chatted(session, 1), await chatted(known, 1)])
+
+    assert (counts(report), report.skips[0].session) == ((2, 1, 0, 1), session.id)
+    assert "instructions function" in report.skips[0].cause
+
+
+async def test_a_callers_tools_reach_no_model_without_the_hook_that_checks_them(office):
+    session = await office.open(workspace=False, client_tools=True)
+    tools = [{"name": "locate", "description": "Where the user is.", "schema": {}}]
+    await office.client.request("prompt", {"message": "Go.", "tools": tools, "wait": True}, session.id)
+    agents = [new_agent(client_tools=True, hooks=hooks) for hooks in ([], Hooks(user_prompt_submit=lambda *_: None))]
+
+    assert [(await rehearse(agent, session)).skipped for agent in agents] == [0, 1]
+    assert (agents[0].model.requests[0].tools[-1].name, agents[1].model.requests) == ("locate", [])
+
+
+async def test_an_mcp_server_that_is_down_is_a_skip_and_a_user_who_never_signed_in_is_not(session):
+    down = McpServer(name="crm", command=sys.executable, args=["-c", "pass"])
+    await chatted(session, 1)
+
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        url = f"http://127.0.0.1:{unused.getsockname()[1]}/mcp"
+        personal = McpServer(name="mail", url=url, headers=lambda ctx: None)
+        reports = [await rehearse(new_agent(capabilities=[server]), session) for server in (down, personal)]
+
+    assert list(map(counts, reports)) == [(1, 0, 0, 1), (1, 1, 0, 0)]
+    assert "crm is unavailable" in reports[0].skips[0].cause
+
+
+async def test_the_manuals_regression_test_passes_until_a_decision_changes(session, tmp_path, monkeypatch):
+    (tmp_path / "tests/sessions").mkdir(parents=True)
+    await exported(await chatted(session, 1), tmp_path / "tests/sessions/refund.jsonl")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "shop", SimpleNamespace(agent=new_agent("Yes.", Call("lookup", order=1))))
+    exec(snippets("docs/changing.md", "python")[0], page := {})
+
+    await asyncio.to_thread(page["test_the_agent_decides_as_it_did"])
+    with pytest.raises(AssertionError):
+        await asyncio.to_thread(page["test_the_agent_decides_as_it_did"])
 
 
 async def test_typed_output_is_compared_as_data(office):

@@ -1,6 +1,7 @@
 """A rehearsal from start to end. Each log is read twice: to count its answers, and then to fold it, once."""
 
 import asyncio
+import logging
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -32,6 +33,8 @@ from turnstream.turns.prepare import PreparedCall
 from turnstream.turns.runtime import AgentSetup
 from turnstream.turns.service import open_scripts
 
+logger = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 SESSIONS_AT_ONCE = 8
@@ -56,7 +59,8 @@ async def rehearse(
     """
     config = Config.of([agent] if isinstance(agent, Agent) else agent, models)
     rehearsal = Rehearsal(config, judge=judge, twice=twice, max_cost=max_cost)
-    await rehearsal.read(sources_of([sessions] if isinstance(sessions, Session | str | PathLike) else sessions))
+    several = sessions if isinstance(sessions, Iterable) and not isinstance(sessions, str) else [sessions]
+    await rehearsal.read(sources_of(several))
     await rehearsal.run()
     return rehearsal.finish()
 
@@ -67,7 +71,7 @@ def sources_of(given: Iterable[Given]) -> list[Source]:
         if isinstance(one, Session):
             sources.append(one)
         elif not isinstance(one, str | PathLike):
-            raise ConfigError(f"Give a Session, or the path of an export, and not a {type(one).__name__}.")
+            raise ConfigError(f"Give Sessions from `open_session`, or paths of exports, not a {type(one).__name__}.")
         else:
             sources += sorted(Path(one).rglob("*.jsonl")) if Path(one).is_dir() else [Path(one)]
     return sources
@@ -186,6 +190,9 @@ class Rehearsal:
                     await self._compare(understudy(message.agent), moment, message, surveyed, seq)
                 except Skipped as cause:
                     self._skip(str(cause), surveyed.source)
+                except Exception as error:  # What has been paid for is still reported.
+                    logger.warning("An answer could not be compared.", exc_info=True)
+                    self._skip(f"The comparison raised {type(error).__name__}.", surveyed.source)
                 del surveyed.answers[seq]
                 count_one()
         except Skipped as cause:
@@ -206,8 +213,9 @@ class Rehearsal:
         self, understudy: Understudy, moment: State, message: AssistantMessage, surveyed: Survey, seq: int
     ) -> None:
         past, report = surveyed.answers[seq], self._report
-        call = await understudy.prepare(moment)
-        tools, before = call.tools, comparison.decision_in(message, past)
+        before = comparison.decision_in(message, past)
+        call = await understudy.prepare(moment, before)
+        tools = call.tools
         answers = [await understudy.answer(call) for _ in range(self._times)]
         afters = [decision for decision, _ in answers]
         named = {one.name for decision in (before, *afters) for one in decision.calls} & tools.by_name.keys()

@@ -44,14 +44,20 @@ class Understudy:
         self._setup, self._calls, self._cache = setup, calls, RequestCache()
         self._binding = RunBinding(setup.hosted.agent.model_copy(update={"hooks": ()}), setup.choices)
 
-    async def prepare(self, state: State) -> PreparedCall:
+    async def prepare(self, state: State, old: Decision) -> PreparedCall:
         """For an answer. Raises Skipped."""
         run, hosted = run_of(state), self._setup.hosted
         if run.guest_token:
             raise Skipped("A guest that was passed by value gave the answer, and its definition is not in the log.")
         if run.client_tools and hosted.agent.client_tools and "user_prompt_submit" in hosted.hooks.names:
             raise Skipped("The caller's tools have to pass `user_prompt_submit`, and a rehearsal runs no hook.")
-        return await self._prepare(state)
+        call = await self._prepare(state)
+        # A user may never have signed in to a server of their own, so its absence counts only if its tools were used.
+        if any(one.name not in call.tools.by_name for one in old.calls) and call.tools.outages:
+            raise Skipped(" ".join(call.tools.outages))
+        if outages := hosted.toolbox.outages():
+            raise Skipped(" ".join(outages))
+        return call
 
     async def _prepare(self, state: State) -> PreparedCall:
         state = state.copy()
@@ -62,8 +68,6 @@ class Understudy:
             raise Skipped(str(error)) from None
         if call.policy.fault:
             raise Skipped(call.policy.fault)
-        if call.tools.outages:
-            raise Skipped(call.tools.outages[0])
         return call
 
     async def answer(self, call: PreparedCall) -> tuple[Decision, Usage]:

@@ -27,7 +27,7 @@ MAX_REPORTED = 50
 
 
 class Toolbox:
-    """`tools` and `left_out` know only the MCP servers that all sessions share. `for_run` adds the others."""
+    """`tools`, `outages` and `left_out` know only the MCP servers that all sessions share. `for_run` adds the rest."""
 
     def __init__(
         self, own: Mapping[str, Tool], servers: Sequence[tuple[McpServer, "SharedAccess | _SignIn"]] = ()
@@ -37,6 +37,9 @@ class Toolbox:
 
     async def tools(self) -> Mapping[str, Tool]:
         return await RunToolbox(self._own, self._shared).tools()
+
+    def outages(self) -> list[str]:
+        return RunToolbox(self._own, self._shared).outages()
 
     def for_run(self, asking: Callable[[McpServer], "AskForHeaders"]) -> "RunToolbox":
         servers = [access(asking(server)) if callable(access) else access for server, access in self._servers]
