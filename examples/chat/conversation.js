@@ -126,6 +126,13 @@ export class Conversation {
 
   stop = () => this.#ask("The answer was not stopped.", () => request(`${this.#path}/stop`, { method: "POST" }));
 
+  rate = (message, score) =>
+    this.#ask("Your rating was not sent.", async () => {
+      const body = JSON.stringify({ messageId: message.id, score });
+      await request(`${this.#path}/rate`, { method: "POST", body, headers: { "Content-Type": "application/json" } });
+      await this.refresh();
+    });
+
   showEarlier = () =>
     this.#ask("The earlier messages were not loaded.", async () => {
       const asked = this.state.before;

@@ -2,7 +2,7 @@ import { useChat } from "@ai-sdk/react";
 import { useEffect, useRef, useState, useSyncExternalStore } from "react";
 import { createRoot } from "react-dom/client";
 import { Conversation, isUnfinished } from "./conversation.js";
-import { Parts } from "./parts.jsx";
+import { Parts, RatingButtons } from "./parts.jsx";
 
 function Page({ id }) {
   const [conversation] = useState(() => new Conversation(id));
@@ -15,6 +15,7 @@ function Page({ id }) {
 
   const log = useRef();
   const busy = status === "submitted" || status === "streaming";
+  const last = messages.at(-1);
   const unsent = state.unsent.filter((one) => !messages.some((message) => message.id === one.id));
 
   async function send(event) {
@@ -38,6 +39,9 @@ function Page({ id }) {
               <Parts parts={message.parts} conversation={conversation} />
             </article>
           ))}
+          {last?.role === "assistant" && !busy && !isUnfinished(last) && (
+            <RatingButtons message={last} conversation={conversation} />
+          )}
           {unsent.map((message) => (
             <article key={message.id} className="user">
               <Parts parts={message.parts} />

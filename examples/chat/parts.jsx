@@ -31,6 +31,7 @@ const PARTS = {
   "steering-message": ({ part }) => <blockquote><Parts parts={part.parts} /></blockquote>,
   "data-error": ({ part }) => <p className="mark">{part.data}</p>,
   "data-incomplete": ({ part }) => <p className="mark">{INCOMPLETE[part.data] ?? "This answer is not complete."}</p>,
+  "data-rating": ({ part }) => <p className="mark">You rated this answer {part.data.score > 0 ? "good" : "bad"}.</p>,
   "data-stale": () => <p className="more" role="img" aria-label="More is to come" />,
 };
 
@@ -58,6 +59,15 @@ function FilePart({ part }) {
       )}
       {failed && <p className="mark">The file could not be fetched.</p>}
     </>
+  );
+}
+
+export function RatingButtons({ message, conversation }) {
+  return (
+    <p>
+      <button onClick={() => conversation.rate(message, 1)}>Good answer</button>{" "}
+      <button onClick={() => conversation.rate(message, -1)}>Bad answer</button>
+    </p>
   );
 }
 

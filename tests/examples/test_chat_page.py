@@ -314,3 +314,17 @@ async def test_an_output_is_downloaded_live_and_after_a_reload_and_its_link_runs
     address = await page.get_by_role("link", name=name).get_attribute("href")
     assert await saved(page, page.evaluate("(address) => { location.href = address; }", address)) == (name, html)
     assert await page.title() != "ran"
+
+
+async def test_a_rating_is_logged_can_be_changed_and_is_shown_after_a_reload(site):
+    page = await site.open()
+    await site.say(page, "Hello.", "Hi.")
+
+    await button(page, "Good answer").click()
+    await expect(page.get_by_text("You rated this answer good.")).to_be_visible()
+    await button(page, "Bad answer").click()
+    await expect(page.get_by_text("You rated this answer bad.")).to_be_visible()
+    await page.reload()
+
+    await expect(page.get_by_text("You rated this answer bad.")).to_be_visible()
+    assert [(one["score"], one["actor"]) for one in await site.logged("answer_rated")] == [(1, "ann"), (-1, "ann")]

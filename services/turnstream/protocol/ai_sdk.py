@@ -1,6 +1,6 @@
 """What the AI SDK's `useChat` posts, as far as the gateway reads it. Other fields are ignored."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -52,3 +52,15 @@ class ChatRequest(Wire, frozen=True, kw_only=True):
     trigger: Literal["submit-message", "regenerate-message"] = "submit-message"
     message_id: str | None = None
     tools: dict[str, PostedTool] | None = None
+
+
+class Rating(Wire, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Rate an answer, from -1 (bad) to 1 (good). `messageId` is the id of one of its messages, or of its task."""
+
+    message_id: str
+    score: Annotated[float, msgspec.Meta(ge=-1, le=1)]
+    comment: str | None = None
+
+
+ROUTES = ("ai-sdk", "ai-sdk-7", "ai-sdk-7.1", "ag-ui", "a2a")
+"""Each of these takes a `Rating` at `/{chat}/rate`."""

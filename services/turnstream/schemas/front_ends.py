@@ -1,6 +1,6 @@
 """The OpenAPI paths of the routes for front ends. What another protocol defines is named here, and not repeated."""
 
-from turnstream.protocol.ai_sdk import ChatRequest
+from turnstream.protocol.ai_sdk import ROUTES, ChatRequest, Rating
 from turnstream.protocol.wire import JsonObject
 from turnstream.schemas.definitions import Definitions, summary
 
@@ -21,7 +21,14 @@ _A2A_OPERATIONS = [
 
 def front_end_paths(types: Definitions) -> JsonObject:
     paths = _ai_sdk(types, "ai-sdk") | _ai_sdk(types, "ai-sdk-7") | _ai_sdk(types, "ai-sdk-7.1") | _ag_ui() | _a2a()
+    paths |= {f"/{route}/{{chat}}/rate": {"post": _rate(types, route)} for route in ROUTES}
     return {_BASE + path: {"parameters": _path_parameters(_BASE + path), **item} for path, item in paths.items()}
+
+
+def _rate(types: Definitions, route: str) -> JsonObject:
+    refusal = {"description": "Why it was refused.", "content": {"text/plain": {"schema": {"type": "string"}}}}
+    name = f"{route.replace('-', '_').replace('.', '_')}_rate"
+    return _operation(name, summary(Rating), "It is logged.", _JSON, refusal) | _body(types.ref(Rating))
 
 
 def _ai_sdk(types: Definitions, route: str) -> JsonObject:

@@ -6,13 +6,16 @@ sends the commands. Each protocol's package only reads its own requests, and spe
 
 import asyncio
 import importlib
+from functools import partial
 from importlib.util import find_spec
 
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from turnstream.gateway.adapters.ai_sdk.routes import AiSdk
+from turnstream.gateway.adapters.ratings import rate
 from turnstream.gateway.adapters.serving import Gateway
+from turnstream.protocol.ai_sdk import ROUTES
 from turnstream.protocol.errors import CommandError
 
 __all__ = ["Gateway", "adapter_routes"]
@@ -23,6 +26,7 @@ _BASE = "/v1/agents/{agent}"
 def adapter_routes(gateway: Gateway) -> list[Route]:
     a2a = _OnFirstUse("a2a", gateway)
     return [
+        *(Route(f"{_BASE}/{one}/{{chat:path}}/rate", partial(rate, gateway), methods=["POST"]) for one in ROUTES),
         *AiSdk(gateway, version=6).routes(f"{_BASE}/ai-sdk"),
         *AiSdk(gateway, version=7).routes(f"{_BASE}/ai-sdk-7"),
         *AiSdk(gateway, version=7.1).routes(f"{_BASE}/ai-sdk-7.1"),

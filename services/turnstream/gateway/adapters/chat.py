@@ -128,6 +128,7 @@ class Chat:
         transcript = await self._transcript_of(tail, [], through)
         if with_partial and self._partial and not before:
             transcript.apply(self._partial)
+        await self.add_ratings(transcript.exchanges)
         return Page(transcript.exchanges, tail.before)
 
     async def find(self, message_id: str) -> Exchange | None:
@@ -139,7 +140,28 @@ class Chat:
     async def find_input(self, input_id: str) -> Exchange | None:
         if not self.transcript.by_input(input_id):
             await self.read(lambda found_id, _: found_id == input_id)
-        return self.transcript.by_input(input_id)
+        if exchange := self.transcript.by_input(input_id):
+            await self.add_ratings([exchange])
+        return exchange
+
+    async def rate(self, input_id: str, score: float, comment: str | None) -> None:
+        if not self._session_id:
+            raise CommandError("not_found", "This user has no such chat. Check its id.")
+        await self._send("rate", present(inputId=input_id, score=score, comment=comment, actor=self._user.name))
+
+    async def add_ratings(self, exchanges: list[Exchange]) -> None:
+        """A rating may come long after its answer, in another page or in a part that a rewind has left behind."""
+        ended = {one.id: one for one in exchanges if one.ending}
+        after = min((one.said.seq or 0 for one in ended.values()), default=self.transcript.seq)
+        while after < self.transcript.seq:
+            async with self._caller.read_slots.turn():
+                page = await self._send("get_events", {"after": after, "types": ["answer_rated"]})
+            for event in page["events"]:
+                if event.get("actor") == self._user.name and (exchange := ended.get(event.get("inputId"))):
+                    exchange.rating = present(score=event["score"], comment=event.get("comment"))
+            if page.get("next", after) <= after:
+                return
+            after = page["next"]
 
     async def say(
         self, said: Said, tools: Sequence[JsonObject] = (), redo: Redo | None = None, *, keep_approvals: bool = False

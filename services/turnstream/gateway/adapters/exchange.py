@@ -166,6 +166,7 @@ class Exchange:
     queued: bool = False
     steps: list[Step] = field(default_factory=list)
     ending: JsonObject | None = None
+    rating: JsonObject | None = None  # The `score` and `comment` that this user last gave it.
     outputs: dict[str, OutputFile] = field(default_factory=dict)
     call_owners: CallOwners | None = field(default=None, repr=False, compare=False)
 

@@ -81,6 +81,7 @@ class TaskView:
     def _answer(self, text: str) -> a2a.Artifact:
         exchange = self._exchange
         metadata = exchange.steps[-1].metadata if exchange.ending and exchange.steps else {}
+        metadata = metadata | present(rating=exchange.rating)
         return a2a.Artifact(artifact_id="answer", name="answer", parts=[a2a.Part(text=text)], metadata=metadata or None)
 
     def _output(self) -> list[a2a.Artifact]:

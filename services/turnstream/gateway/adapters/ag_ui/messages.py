@@ -6,7 +6,7 @@ from ag_ui import core as ag
 
 from turnstream.gateway.adapters.cursor import block_id
 from turnstream.gateway.adapters.exchange import Call, Exchange, OutputFile, Step
-from turnstream.gateway.adapters.said import Attachment, Said
+from turnstream.gateway.adapters.said import Attachment, Said, present
 
 
 def messages_of(exchange: Exchange, steps: Sequence[Step]) -> Iterator[ag.Message]:
@@ -22,8 +22,9 @@ def messages_of(exchange: Exchange, steps: Sequence[Step]) -> Iterator[ag.Messag
                 yield ag.AssistantMessage(id=block_id(step, at), content=block.text)
         calls = [ag.ToolCall(id=c.id, function=ag.FunctionCall(name=c.name, arguments=c.text)) for c in step.calls]
         if (text := step.answer_text) or calls:
+            metadata = step.metadata | present(rating=exchange.rating if step is exchange.steps[-1] else None)
             yield ag.AssistantMessage(
-                id=step.id, content=text or None, tool_calls=calls or None, metadata=step.metadata or None
+                id=step.id, content=text or None, tool_calls=calls or None, metadata=metadata or None
             )
         for call in step.calls:
             if result := call.result:

@@ -62,6 +62,7 @@ async def _begin(caller: Caller, run: ag.RunAgentInput) -> AsyncGenerator[bytes,
     else:
         return _only(_whole_run(run, [ag.MessagesSnapshotEvent(messages=[])]))
 
+    await chat.add_ratings([exchange])
     events, opening = Events(exchange, () if is_behind else requests.copy_of(exchange, run)), list[ag.BaseEvent]()
     if is_behind and said:
         # The client appends what it lacks, so its new message is taken out first, and then put back at the end.

@@ -37,6 +37,7 @@ def ending_parts(exchange: Exchange) -> list[JsonObject]:
     ending = exchange.ending or {}
     data = {"output": ending["output"]} if "output" in ending else {}
     data |= present(
+        rating=exchange.rating,
         error=exchange.error if exchange.outcome == "failed" and not exchange.incomplete else None,
         incomplete=exchange.incomplete or _NOT_COMPLETED.get(exchange.outcome),
     )

@@ -79,6 +79,7 @@ class AiSdk:
             exchanges = unfinished or exchanges[-1:]
         if not exchanges:
             return Response(status_code=204, headers={"Cache-Control": "no-store"})
+        await chat.add_ratings(exchanges)  # The replayed answer replaces the client's copy.
         return self._stream(caller, chat, exchanges, None, make_way=False)
 
     async def _messages(self, request: Request, caller: Caller) -> Response:
