@@ -24,6 +24,7 @@ ToolContext ToolReply Defer ClientTool
 Draft HttpProvider ModelError ModelRequest Price PriceTier Provider ProviderModel
 Model Storage Tenants Workers serve split user_token
 RehearsalReport rehearse
+FileInfo Files SyncFiles
 """
 
 

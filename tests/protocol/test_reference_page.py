@@ -72,7 +72,8 @@ def test_every_error_and_limit_is_listed_with_its_number():
 
 
 def without_ids(body):
-    return body | dict.fromkeys(body.keys() & {"sessionId", "runId", "inputId", "inputIds", "time"})
+    varying = {"sessionId", "runId", "inputId", "inputIds", "time", "agentVersion", "durationMs"}
+    return body | dict.fromkeys(body.keys() & varying)
 
 
 async def test_the_run_on_the_page_is_what_the_product_gives(nats_url, namespace):
