@@ -121,6 +121,21 @@ def test_the_runs_of_a_tools_timer_use_one_budget_and_those_of_a_callers_timer_o
     assert error_codes(parent)[-2:] == [None, code]
 
 
+def test_a_tools_recurring_timers_share_a_budget_that_is_renewed_once_a_day():
+    parent = Family(run_tokens=150).parent
+    parent.user_says("Remind me every day.")
+    for timer_id in "abc":
+        parent.tool_sends(cmd.Schedule(timer_id=timer_id, message="Look.", cron="0 9 * * *"))
+    spend(parent, 100)
+
+    for days in range(1, 4):
+        parent.time_passes(86_400_000)
+        while calling([parent]):
+            spend(parent, 100)
+        assert parent.state.usage.total_tokens == 100 + 200 * days
+        assert error_codes(parent)[-1] == "budget_exceeded"
+
+
 def test_the_timer_of_a_child_that_has_answered_still_uses_its_parents_budget():
     family, parent, [child] = fan_out(1, run_tokens=250)
     child.tool_sends(cmd.Schedule(timer_id="t", message="Look.", cron="* * * * *"))

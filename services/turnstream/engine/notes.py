@@ -348,6 +348,15 @@ class InputCaused(Note, frozen=True, kw_only=True, tag="_input_caused"):
     origin: str
 
 
+class BudgetRenewed(Note, frozen=True, kw_only=True, tag="_budget_renewed"):
+    """What descends from this run has its whole run budget again, from the time `at`."""
+
+    since_format: ClassVar[int] = 1
+
+    origin: str
+    at: int
+
+
 class TimerCaused(Note, frozen=True, kw_only=True, tag="_timer_caused"):
     """The timer that was just set descends from this run."""
 
@@ -474,6 +483,7 @@ AnyNote = (
     | PermitDecided
     | PermitsEnded
     | InputCaused
+    | BudgetRenewed
     | TimerCaused
     | ChainLinked
     | ContentStored

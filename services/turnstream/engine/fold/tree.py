@@ -83,6 +83,7 @@ def _settled(state: State, record: ev.AgentSettled) -> None:
         state.input_origins = {key: origin for key, origin in state.input_origins.items() if key in queued}
     going_on = state.origins_going_on
     state.origin_usage = {origin: usage for origin, usage in state.origin_usage.items() if origin in going_on}
+    state.budget_began_at = {origin: at for origin, at in state.budget_began_at.items() if origin in going_on}
 
 
 @on
@@ -93,6 +94,13 @@ def _input_caused(state: State, record: notes.InputCaused) -> None:
 @on
 def _timer_caused(state: State, record: notes.TimerCaused) -> None:
     state.timer_origins = state.timer_origins | {record.timer_id: record.origin}
+    state.budget_began_at = {record.origin: state.timers[record.timer_id].time} | state.budget_began_at
+
+
+@on
+def _budget_renewed(state: State, record: notes.BudgetRenewed) -> None:
+    state.origin_usage = {origin: usage for origin, usage in state.origin_usage.items() if origin != record.origin}
+    state.budget_began_at = state.budget_began_at | {record.origin: record.at}
 
 
 @on
@@ -149,6 +157,7 @@ def _child_removed(state: State, record: notes.ChildRemoved) -> None:
 @on
 def _forked(state: State, record: ev.SessionForked) -> None:
     state.permits, state.timer_origins, state.input_origins, state.origin_usage = {}, {}, {}, {}
+    state.budget_began_at = {}
 
 
 @on
