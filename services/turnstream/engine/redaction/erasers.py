@@ -43,6 +43,12 @@ class Eraser:
         self.taken_paths: set[str] = set()
         self._renamed: dict[str, str] = {}
 
+    def may_change(self, stored: bytes) -> bool:
+        """A quick look at a commit's bytes, which spares most commits the walk. It knows nothing of other commits."""
+        has_blocks_to_join = stored.count(b'"type":"text"') + stored.count(b'"type":"thinking"') > 1
+        has_files = b'"mimeType"' in stored or b'"_content"' in stored
+        return has_blocks_to_join or has_files or b'"_request"' in stored or self.finder.is_in(stored.decode())
+
     def erase(self, record: JsonObject) -> JsonObject:
         """The very same object if nothing is erased."""
         record = walk_record(record, self)
@@ -139,6 +145,9 @@ class MessageEraser(Eraser):
         self.uploads = frozenset(file["path"] for file in self.message.get("files", ()) if "path" in file)
         self._record: JsonObject = {"type": ""}
         self._in_its_turn = False
+
+    def may_change(self, stored: bytes) -> bool:
+        return True
 
     def erase(self, record: JsonObject) -> JsonObject:
         self._record, kind, message = record, record["type"], self.message

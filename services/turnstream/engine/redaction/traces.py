@@ -32,13 +32,15 @@ class LogEraser:
         self._old, self._new = State(), State()  # These hold only the parts of the last recorded request.
         self._erased_runs: dict[tuple[str, ...], list[str]] = {}
 
-    def erase(self, records: list[JsonObject]) -> list[JsonObject]:
-        """A record that does not change is returned as the very same object."""
+    def erase(self, records: list[JsonObject], *, search: bool = True) -> list[JsonObject]:
+        """A record that does not change is returned as the very same object. Without `search`, only digests go."""
         erased, found = [], False
         for record in records:
             if self._has_erased and record["type"] == "message_end":
                 self._voided |= {record["message"][name] for name in _DIGESTS if name in record["message"]}
-            new = self._recording(record) if record["type"] == "_request" else self._eraser.erase(record)
+            new = record
+            if search:
+                new = self._recording(record) if record["type"] == "_request" else self._eraser.erase(record)
             found, self._has_erased = found or new is not record, self._has_erased or new is not record
             erased.append(self._without_digests(new) if self._voided else new)
         # A command that changed nothing leaves only its digest, which may be of the text too.

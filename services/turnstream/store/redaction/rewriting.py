@@ -7,6 +7,7 @@ commit has the `redacted` event. So after a crash the log is either all old, or 
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from itertools import dropwhile
 from operator import is_
 
 from msgspec.structs import replace
@@ -30,7 +31,7 @@ from turnstream.store.format.commits import Commit, Known, Unpacked
 from turnstream.store.format.versions import Damaged, reading
 from turnstream.store.lifecycle import generations
 from turnstream.store.lifecycle.parts import Parts
-from turnstream.store.log.errors import BrokenLink, Rewritten
+from turnstream.store.log.errors import Rewritten
 from turnstream.store.log.session_log import MAX_KNOWN_BODIES, SessionLog, fold_records
 from turnstream.store.names import salt
 from turnstream.store.redaction import leftovers
@@ -128,24 +129,26 @@ class Rewrite:
         chain = self._log.chain
         async for batch in chain.batches(self._length + 1, length):
             self._check_edition()
-            for commit, whole in zip(batch, await chain.unpack(batch), strict=True):
-                if whole.prev != self._hash:  # Vouching for this commit would hide that it was tampered with.
-                    raise BrokenLink(chain.session_id, commit.number)
+            # Vouching for a commit that has been tampered with would hide that.
+            last_hash = chain.check_links(batch, self._hash)
+            wanted = batch if self._writer else [*dropwhile(lambda one: not self._eraser.may_change(one.data), batch)]
+            for commit, whole in zip(wanted, await chain.unpack(wanted), strict=True):
                 await self._take(commit, whole)
-                self._length, self._hash = commit.number, commit.hash
+            self._length, self._hash = batch[-1].number, last_hash
             await asyncio.sleep(0)  # Cached commits are read with no pause in which other sessions could go on.
 
     async def _take(self, commit: Commit, whole: Unpacked) -> None:
-        old = whole.records
-        records = self._records.erase(await self._files.erase(old))
+        # A commit refers to the bodies of earlier ones by their places, which a rewrite changes.
+        old, must_repack = whole.records, not self._rewritten.keys().isdisjoint(whole.refers_to)
+        search = must_repack or self._eraser.may_change(commit.data)
+        records = self._records.erase(await self._files.erase(old) if search else old, search=search)
         is_changed = len(records) != len(old) or not all(map(is_, records, old))
         if not self._writer:
             if not is_changed:
                 return
             await self._begin_copy(commit.number)
         assert self._writer
-        # A commit refers to the bodies of earlier ones by their places, which a rewrite changes.
-        if is_changed or not whole.refers_to.isdisjoint(self._rewritten):
+        if is_changed or must_repack:
             commit, added = await self._repacked(commit, records)
             events = zip(filter(commits.is_event, records), filter(commits.is_event, old), strict=True)
             self._seqs += [event["seq"] for event, was in events if event is not was]
