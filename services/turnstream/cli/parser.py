@@ -25,6 +25,7 @@ COMMANDS = {
     "request": ("sessions:declare_request", "Print the exact request that led to an answer, if it was recorded."),
     "restore-withheld": ("adjusting:declare_restore_withheld", "Send a model again what its provider had refused."),
     "delete": ("adjusting:declare_delete", "Erase a session, and its events on the feed."),
+    "redact": ("redact:declare_redact", "Erase a text, a message or a file from sessions, verifiably."),
     "memory": ("memory:declare_memory", "Print the session id of a memory, to read, change or erase it."),
     "approvals": ("approvals:declare_approvals", "List or answer the tool calls that wait for approval."),
     "waits": ("waits:declare_waits", "List the calls that wait for a result, an answer or a sub-agent."),

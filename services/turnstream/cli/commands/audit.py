@@ -114,9 +114,12 @@ async def verify(args: Namespace) -> None:
                         pass
     log = verifier.finish()
     if args.json:
-        print_json({"sessionId": log.session_id, "commits": log.commits, "head": log.head, "hash": log.hash})
+        found = {"sessionId": log.session_id, "commits": log.commits, "head": log.head, "hash": log.hash}
+        print_json(found | ({"redacted": list(log.redacted)} if log.redacted else {}))
         return
     Screen().line(f"{log.session_id} is intact: {log.commits:,} commits, {log.head:,} events, hash {log.hash}")
+    if log.redacted:
+        Screen().line(f"These commits were redacted, and the log vouches for it: {', '.join(map(str, log.redacted))}")
     if not args.hash:
         note("Only --hash, with a hash kept elsewhere, can show that the end was not cut off or rewritten.")
 
