@@ -148,7 +148,7 @@ async def test_the_next_request_is_valid_in_the_middle_of_a_turn_with_signed_thi
         """Charge a card."""
         return "Charged."
 
-    calls = [{"name": "charge", "args": {"card": CARD}}]
+    calls = [{"id": "call_1", "name": "charge", "args": {"card": CARD}}]
     server.script({"thinking": f"Use {CARD}.", "text": f"I charge {CARD}.", "tool_calls": calls}, {"text": "Done."})
     session = await desk.start(model=server.config(api), tools=[charge], thinking_level="low")
     await session.prompt(message="Charge my card.")
