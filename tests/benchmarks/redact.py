@@ -51,6 +51,6 @@ async def main(rounds):
                 print(
                     f"{where}: {redaction.result():.1f} s ({cpu_s:.1f} s of CPU) and {grown_mb:.0f} MB, "
                     f"then {feed_s:.1f} s for a repeat that waits for the feed. "
-                    f"Another session's run took {median(beside) * 1000:.0f} ms, and at most {max(beside) * 1000:.0f} ms",
+                    f"Other runs took {median(beside) * 1000:.0f} ms, and at most {max(beside) * 1000:.0f} ms",
                     flush=True,
                 )
