@@ -170,6 +170,14 @@ async def test_an_mcp_server_that_is_down_is_a_skip_and_a_user_who_never_signed_
     assert "crm is unavailable" in reports[0].skips[0].cause
 
 
+async def test_the_new_agent_chooses_the_version(session):
+    agent = new_agent(version=lambda ctx: "v2", instructions=lambda ctx: f"Be {ctx.version}.")
+
+    await rehearse(agent, await chatted(session, 1))
+
+    assert [request.system for request in agent.model.requests] == ["Be v2."]
+
+
 async def test_the_manuals_regression_test_passes_until_a_decision_changes(session, tmp_path, monkeypatch):
     (tmp_path / "tests/sessions").mkdir(parents=True)
     await exported(await chatted(session, 1), tmp_path / "tests/sessions/refund.jsonl")
