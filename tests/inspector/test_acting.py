@@ -6,6 +6,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.inspector.support import Wire, answers, button, composer, say
+from tests.support.waiting import until
 from turnstream import Agent, tool
 from turnstream.testing import Call, Hold, ModelError, ScriptedModel
 
@@ -44,15 +45,12 @@ async def test_a_write_whose_reply_is_lost_takes_effect_once(site):
         assert wire.lost == 1
 
         wire.limit = float("inf")
-        await composer(page).fill("The user sends this again.")
+        await composer(page).fill("No reply comes.")
         await composer(page).press("Enter")
-        await expect(page.get_by_role("alert")).to_contain_text("does not answer")
+        await expect(composer(page)).to_have_value("")  # The log shows that it has arrived.
         wire.losing = None
-        await page.reload()
-        await button(page, "Send").click()
-        await expect(composer(page)).to_have_value("")
         assert len(await site.logged(session, "input_accepted")) == 2
-        await say(page, "The user sends this again.")  # Typed anew, it is a new input.
+        await say(page, "No reply comes.")  # Typed anew, it is a new input.
         await expect(page.locator(".settled")).to_have_count(3)
 
         wire.losing = b"/fork "
@@ -65,22 +63,85 @@ async def test_a_write_whose_reply_is_lost_takes_effect_once(site):
         await page.close()
 
 
-async def test_a_steer_whose_reply_is_lost_is_not_sent_again_as_a_follow_up(site):
+async def test_a_send_is_pending_until_the_log_has_it_and_is_not_sent_twice_meanwhile(site):
     await site.serve(["Working", Hold()])
+    session = await site.api.create()
+    await site.api.call(session, "prompt", message="Plan it.")
+    await site.context.route("**/events?*", lambda _: None)  # The stream never opens.
     async with Wire.to(site) as wire:
-        page = await site.open(await site.api.create(), through=wire)
-        await say(page, "Plan it.")
+        page = await site.open(session, through=wire)
         wire.losing = b"/prompt "
         await composer(page).fill("By train.")
         await button(page, "Steer").click()
-        await expect(page.get_by_role("alert")).to_contain_text("does not answer")
+        await expect(page.locator(".sends")).to_contain_text("By train.No reply came")
         wire.losing = None
+        await page.reload()
 
+        for key in "x", "Backspace":
+            await composer(page).press(key)
         await button(page, "Follow up").click()
 
         await expect(composer(page)).to_have_value("")
-        await expect(page.locator(".queues li b")).to_have_text(["Steer"])
+        await expect(page.locator(".sends")).to_have_count(0)
+        assert len(await site.logged(session, "input_accepted")) == 2
         await page.close()
+
+
+async def test_a_lost_create_is_repeated_only_from_its_own_dialog(site):
+    await site.serve()
+    async with Wire.to(site) as wire:
+        page = await site.open(through=wire)
+        for gives_up, amount in (False, 1), (True, 3):
+            await button(page, "New session").click()
+            wire.losing = b"POST /v1/sessions "
+            await button(page, "Create").click()
+            await expect(page.get_by_role("dialog")).to_contain_text("does not answer")
+            wire.losing = None
+            if gives_up:
+                await button(page, "Cancel").click()
+                await button(page, "New session").click()
+            await button(page, "Create").click()
+            await expect(page.get_by_role("dialog")).to_be_hidden()
+            assert len((await site.api.request("list", {}))["sessions"]) == amount
+        await page.close()
+
+
+async def test_a_slow_double_click_forks_once_and_refusals_do_not_prolong_the_pause(site):
+    await site.serve()
+    page = await site.open(await site.api.create())
+    await expect(button(page, "Fork")).to_be_enabled()
+    spot = await centre(button(page, "Fork"))
+    await page.mouse.click(*spot)
+    await expect(page.locator(".note")).to_contain_text("Forked from")
+
+    await page.mouse.click(*spot)
+    await expect(page.get_by_role("alert")).to_contain_text("moved under the pointer")
+    assert len((await site.api.request("list", {}))["sessions"]) == 2
+
+    async def is_taken():
+        await page.mouse.click(*spot)
+        return len((await site.api.request("list", {}))["sessions"]) > 2
+
+    await until(is_taken)
+
+
+async def test_an_edit_outlives_its_input_and_a_dropped_input_can_still_be_read(site):
+    await site.serve("Done.", "Done.")
+    session = await site.api.create()
+    taken, dropped = [await site.api.call(session, "follow_up", message=text) for text in ("Taken.", "Dropped.")]
+    page = await site.open(session)
+    await button(page, "Edit").first.press("Enter")
+    await page.get_by_label("Queued text").fill("Mine.")
+
+    await site.api.call(session, "clear_queue", inputIds=[dropped["inputId"]])
+    await site.api.call(session, "run_input", inputId=taken["inputId"], wait=True)
+
+    await expect(page.locator(".note")).to_have_text("Dropped from the queueDropped.")
+    await expect(page.locator(".queues")).to_contain_text("your edit was not saved")
+    await expect(page.get_by_label("Queued text")).to_be_focused()
+    await button(page, "Use as a new message").click()
+    await expect(composer(page)).to_have_value("Mine.")
+    await expect(page.locator(".queues")).to_have_count(0)
 
 
 async def test_no_press_reaches_a_call_that_it_was_not_aimed_at(site, refund, refunded):

@@ -143,7 +143,10 @@ async def test_a_run_that_met_its_tenants_cap_shows_why_and_is_retried(site):
 
     await expect(card).to_contain_text("The budget is spent")
     await expect(card.locator(".spend")).to_contain_text(f"{spent:g} of 2At the cap")
-    await site.api.request("set_tenant", {"tenant": "acme", "monthlyCost": 500})
+    await expect(card).to_contain_text("fails again until the cap is raised")
+    await card.get_by_label("New monthly cap").fill("500")
+    await button(card, "Raise the cap").press("Enter")
+    await expect(card.locator(".spend")).to_contain_text("of 500")
     await button(card, "Retry").click()
     await expect(page.locator("#desk")).to_contain_text("No session's last run has failed.")
 
@@ -250,3 +253,62 @@ async def test_the_inbox_says_when_filters_hide_something_and_counts_only_what_w
 
     await expect(page.locator("#desk")).to_contain_text("Nothing waits for a person.")
     await expect(page.locator("#views .badge")).to_have_count(0)
+
+
+async def test_a_card_stays_when_its_session_leaves_the_page_and_an_emptied_page_turns_back(site):
+    oldest, *_ = await asked_to_refund(site, "Oldest", *map(str, range(49)))
+    page = await site.open(view="inbox")
+    card = page.locator(".card", has_text="Oldest")
+    await card.get_by_label("Reason").fill("Mine.")
+
+    await site.api.call(await site.api.create(name="Newest"), "prompt", message="Refund it.")
+    await expect(page.locator(".approval")).to_have_count(51)
+    await expect(card.get_by_label("Reason")).to_have_value("Mine.")
+
+    await button(page, "Next ›").click()  # noqa: RUF001
+    await expect(page.locator(".approval")).to_have_count(1)
+    await expect(page.locator("#views .badge")).to_have_text("50+")
+    await button(card, "Deny").press("Enter")
+    await expect(page.locator(".approval")).to_have_count(50)
+    assert (await site.logged(oldest, "approval_resolved"))[0]["reason"] == "Mine."
+
+
+async def test_a_card_that_another_answers_keeps_what_was_typed_until_it_is_dismissed(site):
+    [session] = await asked_to_refund(site, "Teapot")
+    page = await site.open(session)
+    await page.get_by_label("Reason").fill("Mine.")
+    await site.api.call(session, "abort")
+    await expect(page.locator(".card")).to_contain_text("No longer waiting")
+
+    await page.evaluate("{ const now = Date.now; Date.now = () => now() + 10_000 }")
+    await site.api.call(session, "set_session_name", name="Later")
+    await expect(page.locator("#heading h1")).to_have_text("Later")
+
+    await expect(page.get_by_label("Reason")).to_have_value("Mine.")
+    await button(page, "Dismiss").press("Enter")
+    await expect(page.locator(".card")).to_have_count(0)
+
+
+async def test_an_exact_key_is_found_in_any_tenant_and_a_link_to_a_list_drops_the_search(site):
+    await site.serve()
+    session = await site.api.create(name="Exact", key="T-1", tenant="acme")
+    await site.api.create(name="Longer", key="T-12", tenant="acme")
+    page = await site.open(session, key="T-1", search="t-")
+    await expect(names(page)).to_have_text(["Exact"])
+
+    for _ in range(21):
+        await site.api.call(session, "fork")
+    await page.goto(f"http://{site.address}/#session={session}&search=nothing")
+    await page.reload()
+    await page.get_by_role("link", name="List them all").click()
+    await expect(names(page)).to_have_count(21)
+
+
+async def test_a_failed_sub_agent_names_its_parent_and_says_where_a_retry_ends(site):
+    clerk = Agent(name="clerk", description="Pays.", model=ScriptedModel(ModelError("final", "No.")))
+    await site.serve(Call("clerk", task="Pay."), "Sorry.", subagents=["clerk"], others=[clerk])
+    await site.api.call(await site.api.create(name="Teapot"), "prompt", message="Go.", wait=True)
+    page = await site.open(view="failed")
+
+    await expect(page.locator(".failure").get_by_role("link", name="Teapot")).to_be_visible()
+    await expect(page.locator(".failure")).to_contain_text("The answer of a retry stays here")

@@ -1,10 +1,12 @@
 """The timeline, a run's totals and its waterfall."""
 
+import re
+
 import pytest
 from playwright.async_api import expect
 
 from tests.inspector.support import answers, button, fact, say
-from turnstream import Compaction, Retry, tool
+from turnstream import Agent, Compaction, Retry, tool
 from turnstream.protocol.messages import Usage
 from turnstream.testing import Call, ModelError, ScriptedModel
 
@@ -87,7 +89,7 @@ async def test_a_long_log_is_reached_anywhere_and_its_totals_do_not_depend_on_wh
     timeline, finder = page.get_by_role("listbox"), page.get_by_label("Filter, or go to a number")
 
     await expect(page.locator(".seq").last).to_have_text(str(last))
-    await expect(page.locator(".settled")).to_contain_text("1,210 tokens")
+    await expect(page.locator(".settled")).to_contain_text(re.compile(r"completed · [\d.]+ \w+ · 1,210 tokens"))
     assert await timeline.get_by_role("option").count() < 40
     await timeline.evaluate("list => list.scrollTo(0, 0)")
     await expect(timeline.get_by_role("option").first).to_contain_text("session_created")
@@ -106,6 +108,8 @@ async def test_a_long_log_is_reached_anywhere_and_its_totals_do_not_depend_on_wh
     await expect(page.locator(".bubble")).to_have_text(["Prompt 1."])
     await finder.fill("accepted")
     await expect(page.locator("#event-count")).to_have_text("32 events")
+    await finder.fill("answer 7.")
+    await expect(timeline.get_by_role("option")).to_contain_text(["message_endAnswer 7."])
 
     await page.get_by_role("link", name="Back to live").click()
     await expect(answers(page)).to_have_text(["Last."])
@@ -113,3 +117,60 @@ async def test_a_long_log_is_reached_anywhere_and_its_totals_do_not_depend_on_wh
         drawn = await page.locator(".call, .bubble").count()
         await button(page, "Show earlier").click()
         await page.wait_for_function("drawn => document.querySelectorAll('.call, .bubble').length > drawn", arg=drawn)
+
+
+async def test_a_wait_is_under_its_own_call_in_the_waterfall(site):
+    @tool(approval=True)
+    def refund() -> None:
+        pass
+
+    def look() -> None:
+        pass
+
+    await site.serve([Call("refund"), Call("look")], tools=[refund, look])
+    page = await site.open(await site.api.create(), tab="run")
+    await say(page, "Go.")
+
+    await expect(page.locator(".waterfall .preview")).to_have_text(["Queued", "scripted", "refund", "Approval", "look"])
+
+
+async def test_a_past_point_has_no_later_relatives_and_one_that_cannot_be_read_says_so(site):
+    clerk = Agent(name="clerk", description="Pays.", model=ScriptedModel(["Paid.", used(2, 0)], price=PRICE))
+    site.model = ScriptedModel(Call("clerk", task="Pay.", background=True), then=["Ok.", used(1, 0)], price=PRICE)
+    await site.serve(subagents=["clerk"], others=[clerk])
+    session = await site.api.create()
+    await site.api.call(session, "prompt", message="Go.", wait=True)
+    await site.state_with(session, lambda state: state["boundary"] and state["usage"]["input"] >= 4)
+    await site.api.call(session, "rewind", seq=1, summarize=True, wait=True)
+    await site.api.call(session, "fork")
+    page = await site.open(session)
+    await expect(fact(page, "Sub-agents")).to_contain_text("cost 0.002")
+    await expect(page.locator(".note").last).to_contain_text(re.compile(r"Rewound to #1 · .* cost 0.001"))
+    await expect(fact(page, "Forks")).to_be_visible()
+
+    await page.goto(f"http://{site.address}/#session={session}&seq=1")
+    await expect(page.locator("#banner")).to_contain_text("as it was at #1")
+    await expect(fact(page, "Sub-agents").or_(fact(page, "Forks"))).to_have_count(0)
+
+    await page.goto(f"http://{site.address}/#session={session}&seq=999")
+    await expect(page.locator("#banner")).to_contain_text("#999 cannot be shown")
+    await expect(page.locator("#reader")).to_be_hidden()
+    await expect(fact(page, "Point")).to_have_count(0)
+
+
+async def test_show_earlier_and_back_keep_the_place(site):
+    await site.serve()
+    history = [{"role": ("user", "assistant")[at % 2], "content": f"Line {at}."} for at in range(300)]
+    session, _ = await site.api.create(messages=history), await site.api.create(name="Other")
+    page = await site.open(session)
+    line = page.get_by_label("Conversation", exact=True).get_by_text
+
+    await button(page, "Show earlier").click()
+    await expect(line("Line 60.")).to_be_attached()
+    await expect(line("Line 180.")).to_be_in_viewport()
+
+    await line("Line 100.").scroll_into_view_if_needed()
+    await page.get_by_role("link", name="Other").click()
+    await expect(page.locator("#heading h1")).to_have_text("Other")
+    await page.go_back()
+    await expect(line("Line 100.")).to_be_in_viewport()

@@ -284,3 +284,15 @@ async def test_the_page_knows_every_type_of_logged_event(site):
     known = await page.evaluate("async () => [...(await import('/inspector/session/notes.js')).EVENT_TYPES]")
 
     assert {kind.__struct_config__.tag for kind in get_args(AnyLoggedEvent)} - set(known) == set()
+
+
+async def test_an_answer_can_be_read_exactly_as_it_was_written(site):
+    text = r"2*3*4 is in C:\app\__init__.py"
+    await site.serve(text)
+    page = await site.open(await site.api.create())
+    await say(page, "Where?")
+    await expect(answers(page).locator("em")).to_have_text("3")
+
+    await button(page, "Exact text").press("Enter")
+
+    await expect(answers(page)).to_have_text([text])

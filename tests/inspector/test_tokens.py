@@ -10,6 +10,8 @@ from turnstream.testing import Call, Think
 
 pytestmark = [pytest.mark.slow, pytest.mark.asyncio(loop_scope="module")]
 
+ALWAYS = ["Change the token", "Sign out"]
+
 
 @pytest.fixture(autouse=True)
 def _main_token(monkeypatch):
@@ -46,12 +48,12 @@ async def test_a_session_token_opens_its_session_and_gets_only_the_controls_that
     await expect(answers(page).locator("strong")).to_have_text(["Hello."])
     assert shown_session(page) == session
     await expect(page.locator(".approval")).to_contain_text('"order": 7')
-    await expect(buttons).to_have_text(["Change the token"])
+    await expect(buttons).to_have_text([*ALWAYS, "Exact text"])
     await expect(page.get_by_role("textbox")).to_have_count(0)
 
-    await buttons.click()
+    await buttons.first.click()
     await give(page, await minted(site, session))
-    await expect(buttons).to_have_text(["Change the token", "Abort", "Follow up", "Steer"])
+    await expect(buttons).to_have_text([*ALWAYS, "Exact text", "Abort", "Follow up", "Steer"])
 
     await buttons.first.click()
     await give(page, SECRET)
@@ -71,7 +73,7 @@ async def test_a_token_with_claims_gets_its_commands_its_actor_and_its_view(site
 
     await say(page, "Refund it.")
     await expect(page.locator(".approval")).to_contain_text('"order": 7')
-    await expect(page.get_by_role("button")).to_have_text(["Change the token", "Deny", "Approve", "Follow up", "Steer"])
+    await expect(page.get_by_role("button")).to_have_text([*ALWAYS, "Deny", "Approve", "Follow up", "Steer"])
     await button(page, "Approve").click()
 
     await expect(answers(page)).to_have_text(["One moment.", "Done."])
@@ -90,3 +92,33 @@ async def test_a_session_token_that_is_entered_in_another_session_opens_its_own(
 
     await expect(page.locator("#heading h1")).to_have_text("Own")
     await expect(page.get_by_role("dialog")).to_be_hidden()
+
+
+async def test_a_wrong_token_and_signing_out_leave_nothing_of_what_the_last_one_read(site):
+    await site.serve(Call("refund", order=7), tools=[refund])
+    await site.api.call(await site.api.create(name="Teapot"), "prompt", message="Hi.")
+    page = await site.open(view="inbox")
+    await give(page, SECRET)
+    await page.locator(".approval").get_by_label("Reason").fill("Private.")
+
+    await button(page, "Change the token").click()
+    await give(page, "wrong")
+    await expect(page.get_by_role("dialog")).to_contain_text("not valid")
+    await expect(page.locator("body")).not_to_contain_text("Teapot")
+    await give(page, SECRET)
+    await expect(page.locator(".approval")).to_be_visible()
+    await button(page, "Sign out").click()
+
+    await expect(page.get_by_role("dialog")).to_contain_text("TURNSTREAM_HTTP_TOKEN")
+    await expect(page.locator("body")).not_to_contain_text("Teapot")
+    assert await page.evaluate("sessionStorage.length") == 0
+
+
+async def test_a_token_that_cannot_resolve_is_shown_the_options_of_a_question(site):
+    await site.serve(Call("ask_user", question="Which?", options=["Red", "Blue"]), ask_user=True)
+    session = await site.api.create()
+    await site.api.call(session, "prompt", message="Hi.")
+    page = await site.open()
+    await give(page, await minted(site, session))
+
+    await expect(page.locator(".question li")).to_have_text(["Red", "Blue"])

@@ -2,14 +2,15 @@
 
 import { link } from "./core/address.js";
 import { isMeant } from "./core/aim.js";
-import { createSession, listAgents, setToken, write } from "./core/api.js";
+import { createSession, forgetLastCreate, getGrant, listAgents, setToken, write, writeAnew } from "./core/api.js";
 import { byId, h, render } from "./core/dom.js";
 import { redraw } from "./core/frame.js";
-import { askForToken, toast } from "./core/notices.js";
+import { askForToken, complain, toast } from "./core/notices.js";
 import { noteWrite } from "./core/remote.js";
 import { listings } from "./desk/listing.js";
+import { TENANT_BUTTONS } from "./desk/tenant.js";
 import { CARD_BUTTONS } from "./session/cards.js";
-import { sendDraft } from "./session/composer.js";
+import { COMPOSER_BUTTONS, sendDraft } from "./session/composer.js";
 import { QUEUE_BUTTONS } from "./session/queue.js";
 import { showRequest } from "./session/request.js";
 
@@ -19,30 +20,44 @@ function goTo({ sessionId }) {
   location.hash = link(sessionId);
 }
 
+/** Loading the page again leaves nothing of what the last token could read. */
+function reloadAt(hash) {
+  history.replaceState(null, "", hash);
+  location.reload();
+}
+
 /** One that returns `{focus}` moves the focus to the field of that draft. */
 const BUTTONS = {
   ...CARD_BUTTONS,
+  ...COMPOSER_BUTTONS,
   ...QUEUE_BUTTONS,
+  ...TENANT_BUTTONS,
   async new() {
     const option = ({ name, online }) =>
       h("option", { value: name, selected: name === "default" }, name, !online && " (no worker)");
     render(byId("new-form").elements.agent, (await listAgents()).map(option));
+    forgetLastCreate();
     byId("new-dialog").showModal();
   },
   fork: async ({ value }, { sessionId }) => goTo(await write(sessionId, "fork", { seq: Number(value) })),
   abort: (_, { sessionId, watch }) => write(sessionId, "abort", { runId: watch.state.runId }),
-  restore: (_, { sessionId }) => write(sessionId, "restore_withheld"),
+  restore: (_, { sessionId }) => writeAnew(sessionId, "restore_withheld"),
   retry(control) {
     // The id is that of this point of the log, so a reply that was lost cannot stand for the retry of a later failure.
     const { session, seq } = control.closest("[data-session]").dataset;
     return write(session, "retry", { requestId: `inspector-retry-${seq}` });
   },
-  unschedule: ({ value }, { sessionId }) => write(sessionId, "unschedule", { timerId: value }),
+  unschedule: ({ value }, { sessionId }) => writeAnew(sessionId, "unschedule", { timerId: value }),
   request: ({ value, dataset }, { sessionId }) => showRequest(sessionId, Number(value), dataset.hash),
   earlier: (_, open) => open.showEarlier(),
+  exact: ({ value }, open) => open.toggleExact(value),
   next: ({ value }) => listings[value].turn(true),
   previous: ({ value }) => listings[value].turn(false),
   token: () => askForToken(),
+  "sign-out"() {
+    sessionStorage.clear();
+    reloadAt("#");
+  },
   dismiss: (control) => control.closest("dialog").close(),
 };
 
@@ -52,18 +67,18 @@ const acting = new WeakSet();
 async function act(control, action) {
   if (acting.has(control)) return;
   acting.add(control);
-  toast();
+  complain();
   const [{ value, reason: error }] = await Promise.allSettled([(async () => action())()]);
   acting.delete(control);
   if (error?.needsToken) askForToken(error);
-  else if (error) toast(error.message);
+  else if (error) complain(error.message);
   noteWrite();
   redraw();
   if (value?.focus)
     requestAnimationFrame(() => document.querySelector(`[data-draft="${CSS.escape(value.focus)}"]`)?.focus());
 }
 
-export function listen({ openSession, onToken }) {
+export function listen(openSession) {
   document.addEventListener("click", (click) => {
     const control = click.target.closest("[data-action]");
     if (!control) return;
@@ -71,19 +86,19 @@ export function listen({ openSession, onToken }) {
     else toast(MOVED);
   });
 
-  onSubmit("composer", (_, submitter) => sendDraft(openSession().sessionId, submitter.value));
+  onSubmit("composer", (_, submitter) => sendDraft(openSession().watch, submitter.value));
 
   onSubmit("new-form", async (fields) => {
-    byId("new-dialog").close();
     goTo(await createSession(Object.fromEntries(Object.entries(fields).filter(([, value]) => value))));
+    byId("new-dialog").close();
     byId("new-form").reset();
   });
 
-  onSubmit("token-form", ({ token }) => {
+  onSubmit("token-form", async ({ token }) => {
     setToken(token.trim());
-    byId("token-form").reset();
     byId("token-dialog").close();
-    return onToken();
+    const { sessionId } = await getGrant().catch(() => ({})); // Drawing reads it too, and reports a refusal.
+    reloadAt(sessionId && sessionId !== openSession()?.sessionId ? link(sessionId) : location.hash);
   });
 }
 

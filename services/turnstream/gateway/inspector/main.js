@@ -7,12 +7,12 @@
 
 import { listen } from "./actions.js";
 import { address, link, linkWith } from "./core/address.js";
-import { getGrant } from "./core/api.js";
 import { byId } from "./core/dom.js";
 import { drawWith, redraw } from "./core/frame.js";
 import { mayBrowse, readGrant, seesLog } from "./core/grant.js";
 import { askForToken, markStale, toast } from "./core/notices.js";
-import { faultDuring, forgetAll } from "./core/remote.js";
+import { returnToPlace, seekSavedPlace } from "./core/place.js";
+import { faultDuring } from "./core/remote.js";
 import { drawFailed } from "./desk/failed.js";
 import { drawInbox } from "./desk/inbox.js";
 import { drawSessions } from "./desk/sessions.js";
@@ -32,31 +32,33 @@ function route(navigation) {
   const { session, seq, view } = address();
   if (session !== open?.sessionId) {
     open?.watch.pause();
-    open = session ? new SessionPage(session, onRestore) : undefined;
+    open = session ? new SessionPage(session, readAgain) : undefined;
     if (!document.hidden) open?.watch.resume();
   }
   if (open) open.seq = Math.max(0, Number.parseInt(seq)) || undefined;
-  const shows = open ? "session" : VIEWS.has(view) ? "desk" : "welcome";
-  document.body.dataset.shows = shows;
+  const shows = drawLayout();
   if (place !== (session ?? view)) {
     place = session ?? view;
     showPane(shows === "welcome" ? "sessions" : "main");
     if (navigation) byId(open ? "reader" : "desk").focus();
   }
+  seekSavedPlace();
   redraw();
 }
 
-function startAgain() {
+/** A restore or a redaction has changed the log, so nothing that was read of it can be kept. */
+function readAgain(notice) {
   open?.watch.pause();
   open = undefined;
-  forgetAll();
   route();
+  if (notice) toast(notice);
 }
 
-/** The log was put back from a backup, so nothing that was read of it can be kept. */
-function onRestore() {
-  startAgain();
-  toast("The session was restored from a backup, and has been read again.");
+function drawLayout() {
+  const { value: grant, error } = readGrant();
+  const hasDesk = VIEWS.has(address().view) && (grant ? mayBrowse() : !error?.isFinal);
+  document.body.dataset.shows = open ? "session" : hasDesk ? "desk" : "welcome";
+  return document.body.dataset.shows;
 }
 
 function draw() {
@@ -66,10 +68,11 @@ function draw() {
   if (grantError?.needsToken && !hasAskedForToken) askForToken(grantError);
   hasAskedForToken = Boolean(grantError?.needsToken);
 
+  drawLayout();
   const desk = !open && mayBrowse() && VIEWS.get(view);
   if (!open) document.title = desk ? `${desk.title} · turnstream` : "turnstream";
   byId("main-label").textContent = desk?.title ?? "Conversation";
-  byId("log-pane").hidden = byId("log-label").hidden = Boolean(grant) && !seesLog();
+  byId("log-pane").hidden = byId("log-label").hidden = Boolean(grant ?? grantError?.isFinal) && !seesLog();
   const watchFault = open?.watch.fault;
   const drawPane = (id, drawIt, otherFault) =>
     markStale(byId(id), faultDuring(drawIt) ?? otherFault, { withCause: id === "main-pane" });
@@ -77,6 +80,7 @@ function draw() {
   drawPane("log-pane", () => seesLog() && open?.drawLog(tab), watchFault);
   const listFault = mayBrowse() ? undefined : (watchFault ?? grantError);
   drawPane("sessions-pane", () => drawSessions({ view, open: open?.watch.state, grantError }), listFault);
+  returnToPlace();
 }
 
 function showPane(name) {
@@ -84,16 +88,7 @@ function showPane(name) {
   redraw();
 }
 
-listen({
-  openSession: () => open,
-  async onToken() {
-    open?.watch.pause();
-    const { sessionId } = await getGrant().catch(() => ({})); // Drawing reads it too, and reports a refusal.
-    if (sessionId && sessionId !== open?.sessionId) history.replaceState(null, "", link(sessionId));
-    hasAskedForToken = false;
-    startAgain();
-  },
-});
+listen(() => open);
 
 // On a narrow screen, a link brings up the pane that it changes.
 document.addEventListener("click", ({ target }) => {

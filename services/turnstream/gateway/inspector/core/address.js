@@ -14,4 +14,8 @@ export const linkTo = (place) => hashOf({ ...place, ...filters() });
 /** To this place, but for these changes. */
 export const linkWith = (changes) => hashOf({ ...address(), ...changes });
 
+/** To this place, with these filters and no others. */
+export const linkToList = (only) =>
+  hashOf({ ...Object.fromEntries(PLACE.map((name) => [name, address()[name]])), ...only });
+
 export const link = (session, seq) => linkTo({ session, seq });

@@ -16,10 +16,15 @@ const buttonAt = (event) => elementAt(event)?.closest("[data-guarded] button");
 
 const isRecent = (event) => event && performance.now() < event.timeStamp + STILL_MS;
 
+function aimAt(button) {
+  aimedAt = button;
+  refused = undefined;
+}
+
 function follow(event) {
   // A mouse stays where it was left. A finger that has been away for a while aims anew.
   const from = event.pointerType === "mouse" || isRecent(last) ? last : undefined;
-  if (buttonAt(event) !== buttonAt(from)) aimedAt = buttonAt(event);
+  if (buttonAt(event) !== buttonAt(from)) aimAt(buttonAt(event));
   last = event;
 }
 
@@ -27,9 +32,9 @@ function follow(event) {
 export function isMeant(click, button) {
   const isByKeyboard = click.detail === 0;
   if (isByKeyboard || button === aimedAt || !button.closest("[data-guarded]")) return true;
-  if (refused?.button === button && click.timeStamp > refused.at + SECOND_THOUGHT_MS) return true;
-  refused = { button, at: click.timeStamp };
-  return false;
+  if (refused?.button !== button) refused = { button, at: click.timeStamp };
+  if (click.timeStamp > refused.at + SECOND_THOUGHT_MS) aimAt(button);
+  return button === aimedAt;
 }
 
 /** Whether the pointer is moving about in this element, where nothing should then shift. */
@@ -41,7 +46,7 @@ addEventListener("wheel", () => (isWheeling = true), { passive: true });
 addEventListener(
   "scrollend",
   () => {
-    if (isWheeling) aimedAt = buttonAt(last); // The user has brought it there.
+    if (isWheeling) aimAt(buttonAt(last)); // The user has brought it there.
     isWheeling = false;
   },
   { capture: true },

@@ -22,7 +22,7 @@ class Refusal extends Error {
   }
 }
 
-/** The `requestId` of each write whose outcome is not known, by its path and body. */
+/** By its path, the last write whose outcome is not known: its `text` and its `requestId`. */
 const inDoubt = new Map();
 
 export const hasToken = () => Boolean(sessionStorage.getItem(TOKEN_KEY));
@@ -59,14 +59,14 @@ async function request(path, body, { timeoutMs = TIMEOUT_MS } = {}) {
 
 /** A write takes effect once, whether the browser sends it again by itself or the user does after an error. */
 async function writeOnce(path, body) {
-  const what = JSON.stringify([path, body]);
-  if (!inDoubt.has(what)) inDoubt.set(what, newRequestId());
+  const text = JSON.stringify(body);
+  if (inDoubt.get(path)?.text !== text) inDoubt.set(path, { text, requestId: newRequestId() });
   try {
-    const reply = await request(path, { requestId: inDoubt.get(what), ...body });
-    inDoubt.delete(what);
+    const reply = await request(path, { requestId: inDoubt.get(path).requestId, ...body });
+    inDoubt.delete(path);
     return reply;
   } catch (error) {
-    if (error.isFinal) inDoubt.delete(what);
+    if (error.isFinal) inDoubt.delete(path);
     throw error;
   }
 }
@@ -75,16 +75,24 @@ export const getGrant = () => request("v1/token", undefined, PROMPTLY);
 
 export const getTenant = (tenant) => request(`v1/tenants/${encodeURIComponent(tenant)}`);
 
+export const setCap = (tenant, monthlyCost) => request(`v1/tenants/${encodeURIComponent(tenant)}`, { monthlyCost });
+
 export const listAgents = async () => (await request("v1/agents")).agents;
 
 export const listSessions = (filters) => request(`v1/sessions?${query(filters)}`, undefined, PROMPTLY);
 
 export const createSession = (body) => writeOnce("v1/sessions", body);
 
+/** The next session is meant as a new one, even if it is just like one whose reply was lost. */
+export const forgetLastCreate = () => inDoubt.delete("v1/sessions");
+
 export const read = (sessionId, name, body = {}, options = {}) =>
   request(`${sessionPath(sessionId)}/${name}`, body, options);
 
 export const write = (sessionId, name, body = {}) => writeOnce(`${sessionPath(sessionId)}/${name}`, body);
+
+/** For a command that does no harm twice, and whose body does not tell a repeat from a later use. */
+export const writeAnew = (sessionId, name, body) => write(sessionId, name, { ...body, requestId: newRequestId() });
 
 export const parseMarkdown = async (texts) => (await request("inspector/markdown", { texts })).trees;
 

@@ -23,6 +23,12 @@ export function dropDraft(key) {
   sessionStorage.removeItem(PREFIX + key);
 }
 
+/** What follows `start` in each key that begins with it. */
+export const draftsUnder = (start) =>
+  [...Object.keys(sessionStorage), ...[...unsaved.keys()].map((key) => PREFIX + key)]
+    .filter((key) => key.startsWith(PREFIX + start))
+    .map((key) => key.slice(PREFIX.length + start.length));
+
 export const draftField = (selector, key, attributes) =>
   h(selector, { rows: 1, "data-key": key, "data-draft": key, ...attributes }, getDraft(key));
 

@@ -14,6 +14,14 @@ export function toast(message) {
   if (message) toastTimer = setTimeout(toast, TOAST_MS);
 }
 
+/** A toast would lie behind an open dialog, so a dialog has a line of its own for a refusal. */
+export function complain(message) {
+  for (const line of document.querySelectorAll(".complaint")) line.textContent = "";
+  const line = document.querySelector("dialog[open] .complaint");
+  if (line) line.textContent = message ?? "";
+  else toast(message);
+}
+
 export function askForToken(error) {
   byId("token-reason").textContent = error?.message ?? "";
   if (!byId("token-dialog").open) byId("token-dialog").showModal();

@@ -59,4 +59,6 @@ export function noteWrite() {
   writes += 1;
 }
 
-export const forgetAll = () => entries.clear();
+export function forgetAbout(sessionId) {
+  for (const key of entries.keys()) if (String(key).includes(sessionId)) entries.delete(key);
+}

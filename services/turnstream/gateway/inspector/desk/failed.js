@@ -11,14 +11,14 @@ const PAGE_SESSIONS = 30;
 const listing = new Listing("failed", PAGE_SESSIONS);
 
 export function drawFailed() {
-  const { sessions, hasMore, error } = listing.read({ ...listQuery(), lastOutcome: "failed" });
+  const { sessions, ...page } = listing.read({ ...listQuery(), lastOutcome: "failed" });
   const { states, unread, isRead } = readStates(sessions);
   const cards = states.filter((state) => state.failure).map((state) => failureCard(state, { namesSession: true }));
   render(byId("desk-heading"), h("h1", "Failed runs"), h("span.faint", "Retry goes on from where a run stopped."));
   render(byId("desk-items"), cards);
   render(
     byId("desk-footer"),
-    deskFooter({ error, hasMore, isRead, unread }, !cards.length && "No session's last run has failed."),
+    deskFooter({ ...page, isRead, unread }, !cards.length && "No session's last run has failed."),
     listing.pager(),
   );
 }

@@ -19,7 +19,7 @@ let drawnQuestion;
 /** `open` is the state of the open session, which is fresher than the list's. */
 export function drawSessions({ view, open, grantError }) {
   byId("filters").hidden = byId("views").hidden = !mayBrowse();
-  byId("change-token").hidden = !hasToken();
+  byId("token-controls").hidden = !hasToken();
   for (const control of document.querySelectorAll("[data-action=new]")) control.hidden = !may("create");
   byId("home").href = linkTo({});
   if (mayBrowse()) return drawList(view, open);

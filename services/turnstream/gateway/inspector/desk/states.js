@@ -5,17 +5,18 @@ import { read } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { titleOf } from "../core/format.js";
 import { refusal } from "../core/notices.js";
-import { remote } from "../core/remote.js";
+import { POLL_MS, remote } from "../core/remote.js";
 
 /**
- * The `states` of listed sessions. Each is read again only when the list shows that its log has grown.
+ * The `states` of listed sessions. Each is read again when its `head` moves, or if it has none, every few seconds.
  * A session that cannot be read is among the `unread`, and holds up no other.
  */
 export function readStates(sessions) {
   const readings = (sessions ?? []).map((session) => {
     const { sessionId, head: version } = session;
+    const everyMs = version === undefined ? POLL_MS : undefined;
     const load = () => read(sessionId, "get_state");
-    return { session, ...remote(`state:${sessionId}`, load, { version, showsError: true }) };
+    return { session, ...remote(`state:${sessionId}`, load, { version, everyMs, showsError: true }) };
   });
   return {
     states: readings.map(({ value }) => value).filter(Boolean),
@@ -25,13 +26,13 @@ export function readStates(sessions) {
 }
 
 /** What follows the cards. `emptyText` is given if there are none. */
-export function deskFooter({ error, hasMore, isRead, unread }, emptyText) {
+export function deskFooter({ error, hasMore, isLater, isRead, unread }, emptyText) {
   if (error?.isFinal) return refusal(error);
   if (emptyText && !isRead) return h("div.empty", "Loading…");
   const isEmpty = emptyText && !unread.length;
   return [
     unread.map(unreadLine),
-    isEmpty && h("div.empty", hasMore ? "Nothing on this page." : emptyText),
+    isEmpty && h("div.empty", hasMore || isLater ? "Nothing on this page." : emptyText),
     Object.keys(filters()).length && h("p.faint", "The list's filters apply."),
   ];
 }

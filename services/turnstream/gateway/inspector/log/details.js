@@ -13,7 +13,7 @@ const RECENT_EVENTS = 500;
 const problem = (error) => error?.isFinal && h("p.problem", error.message);
 
 const TABS = {
-  state: ({ state, seq, error }) => (state ? facts(state, !seq) : problem(error)),
+  state: ({ state, seq, log }) => state && facts(state, seq && { time: log.at(seq)?.time }),
 
   run: ({ loaded, log, seq }) => loaded && waterfall(loaded, (runId) => log.settledRun(runId), !seq),
 
@@ -36,5 +36,5 @@ export function drawDetails(chosen, point) {
   const tab = Object.hasOwn(TABS, chosen) ? chosen : "state";
   byId("tabs").elements.tab.value = tab;
   byId("details").ariaBusy = String(tab === "state" && !point.isCurrent);
-  render(byId("details"), TABS[tab](point));
+  render(byId("details"), point.error ? h("p.problem", point.error.message) : TABS[tab](point));
 }

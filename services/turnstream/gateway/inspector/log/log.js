@@ -47,10 +47,10 @@ export class Log {
     return parts.every(Boolean) ? parts.flat() : undefined;
   }
 
-  /** A function that brings the log's events of these types to `take`, in order, and says how far it has come. */
+  /** A function that brings the log's events of these types, or all, to `take`, in order, and says how far it has come. */
   scan(types, take) {
     const key = Symbol("scan");
-    const only = (events) => events.filter(({ type }) => types.includes(type)).forEach(take);
+    const only = (events) => events.filter(({ type }) => types?.includes(type) ?? true).forEach(take);
     let reached = 0;
     const readOn = async () => {
       const body = { after: reached, types: may("get_events", "types") ? types : undefined };

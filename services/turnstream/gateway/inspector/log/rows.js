@@ -1,4 +1,4 @@
-// What the timeline can list: every event, those of some types, or the runs.
+// What the timeline can list: every event, those that match a text, or the runs.
 // Each list has a `length`, a `summary`, the `rowAt` a position, and the `seqOf` a number that is typed.
 
 import { count, dateAndTime, joined, money, number, textOf } from "../core/format.js";
@@ -32,13 +32,12 @@ export function allEvents(log) {
 export function matchingEvents(log, text) {
   if (search?.log !== log || search.text !== text) {
     const rows = [];
-    const types = [...EVENT_TYPES].filter((type) => type.includes(text));
-    search = {
-      log,
-      text,
-      rows,
-      advance: log.scan(types.length ? types : [text], (event) => rows.push(eventRow(event))),
+    const take = (event) => {
+      const row = eventRow(event);
+      if (joined(row.label, row.gist).toLowerCase().includes(text)) rows.push(row);
     };
+    // The service picks out the events of one type much faster than the page can look through them all.
+    search = { log, text, rows, advance: log.scan(EVENT_TYPES.has(text) ? [text] : undefined, take) };
   }
   return listOf(search.rows, "event", search.advance() / log.head, (row) => row);
 }

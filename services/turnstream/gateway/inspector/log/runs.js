@@ -5,8 +5,8 @@ import { number, tokenParts } from "../core/format.js";
 const GIST_CHARS = 80;
 const NO_USAGE = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0, totalTokens: 0 };
 
-/** These are all that the totals need. */
-export const RUN_EVENTS = ["input_finished", "compaction_end", "agent_settled"];
+/** These are all that the totals and the durations need. */
+export const RUN_EVENTS = ["input_accepted", "run_retried", "agent_start", "input_finished", "compaction_end", "agent_settled"];
 
 export class Runs {
   /** Those that have settled, each with its `number` and the `seq` of its end. */

@@ -8,9 +8,10 @@ export function spansOf(events) {
   const open = new Map();
   for (const event of events) {
     const begin = (key, kind, label, parentKey) => {
-      const depth = open.has(parentKey) ? open.get(parentKey).depth + 1 : 0;
-      spans.push({ kind, label, depth, seq: event.seq, from: event.time });
-      open.set(key, spans.at(-1));
+      const parent = open.get(parentKey);
+      const span = { kind, label, depth: parent ? parent.depth + 1 : 0, seq: event.seq, from: event.time, inner: [] };
+      (parent?.inner ?? spans).push(span);
+      open.set(key, span);
     };
     const end = (key, hasFailed = false) => {
       if (open.has(key)) Object.assign(open.get(key), { to: event.time, hasFailed });
@@ -74,5 +75,7 @@ export function spansOf(events) {
         for (const key of open.keys()) end(key);
     }
   }
-  return spans;
+  return spans.flatMap(withInner);
 }
+
+const withInner = (span) => [span, ...span.inner.flatMap(withInner)];

@@ -33,7 +33,7 @@ export function drawTimeline(log, seq) {
   isFollowing ||= !seq && mustReveal;
   [selected, drawnLog] = [seq, log];
   const typed = finder.value.trim().toLowerCase();
-  const text = TYPED_NUMBER.test(typed) ? "" : typed;
+  const text = typed.match(TYPED_NUMBER)?.[1] ? "" : typed;
   list = mode.value === "runs" ? allRuns(log, text) : text ? matchingEvents(log, text) : allEvents(log);
   if (sought && list.seqOf?.(sought)) {
     select(list.seqOf(sought));

@@ -28,14 +28,15 @@ export function waterfall({ events, conversation }, wholeRun, isLive) {
   const all = spansOf(own);
   const spans = all.slice(-MAX_SPANS);
   const isCut = !run.isWhole || all.length > MAX_SPANS;
-  const from = isCut && spans.length ? spans[0].from : own[0].time;
+  const from = isCut && spans.length ? Math.min(...spans.map((span) => span.from)) : own[0].time;
   const to = Math.max(own.at(-1).time, !run.outcome && isLive ? Date.now() : 0);
   const whole = run.outcome && (run.isWhole ? run : wholeRun(runId));
+  const beganAt = run.isWhole ? run.beganAt : whole?.beganAt;
   const kinds = Object.keys(KINDS).filter((kind) => spans.some((span) => span.kind === kind));
   return [
     h(
       "p.run-total",
-      h("b", joined(run.outcome ?? "in progress", run.isWhole && duration(to - run.beganAt))),
+      h("b", joined(run.outcome ?? "in progress", beganAt && duration(to - beganAt))),
       whole && h("span", costOf(whole.usage)),
     ),
     whole && h("p.faint", `${count(whole.usage.totalTokens, "token")} (${runParts(whole)})`),

@@ -40,6 +40,12 @@ export class Cards {
     this.#growsUp = growsUp;
   }
 
+  /** What names each session that has a card. */
+  sessionsIn(scope) {
+    const sessions = scope === drawn.scope ? [...shown.values()].map(({ session }) => session) : [];
+    return [...new Map(sessions.map(({ sessionId, name, key }) => [sessionId, { sessionId, name, key }])).values()];
+  }
+
   /** Another `scope` starts afresh. Until `open` `isComplete`, no card is added or ended. */
   draw(scope, open, { isLive, namesSession = false, isComplete = true }) {
     if (scope !== drawn.scope) {
@@ -51,7 +57,7 @@ export class Cards {
     for (const [id, card] of shown) {
       if (openIds.has(id)) card.endedAt = undefined;
       else if (isComplete) card.endedAt ??= Date.now();
-      if (card.endedAt + LINGER_MS < Date.now() && !isAimingIn(this.#region)) forget(id);
+      if (card.endedAt + LINGER_MS < Date.now() && !isAimingIn(this.#region) && !hasUnsentText(card)) forget(id);
     }
     const batch = performance.now();
     for (const one of isComplete ? open : []) {
@@ -65,6 +71,9 @@ export class Cards {
     return cards.length;
   }
 }
+
+/** Such a card stays after someone else has answered it, until it is dismissed. */
+const hasUnsentText = ({ id, verdict }) => !verdict && Boolean(getDraft(`args:${id}`) || getDraft(`reply:${id}`));
 
 function forget(id) {
   shown.delete(id);
@@ -80,7 +89,6 @@ export function origin(session, time) {
 
 function view({ id, wait, session, verdict, endedAt }, isLive, namesSession) {
   const kind = wait.approvalId ? "approval" : wait.kind === "question" ? "question" : "job";
-  const { title, body, actions } = KINDS[kind](wait, id);
   const ending = verdict ?? (endedAt && "No longer waiting");
   const remarks = joined(
     wait.childId && `From ${wait.childId}`,
@@ -88,6 +96,7 @@ function view({ id, wait, session, verdict, endedAt }, isLive, namesSession) {
   );
   const isForBackend = wait.kind === "result" && !mayBrowse();
   const canAnswer = isLive && !isForBackend && may(kind === "approval" ? "approve" : "resolve");
+  const { title, body, actions } = KINDS[kind](wait, id, canAnswer);
   const card = h(
     `section.card.${ending ? "ended" : kind}`,
     { "data-key": id, "data-wait": id, "aria-label": `${kind}: ${wait.toolName}` },
@@ -96,7 +105,10 @@ function view({ id, wait, session, verdict, endedAt }, isLive, namesSession) {
     h("div.body", body),
     canAnswer && h("div.actions", actions),
   );
-  if (ending) for (const control of card.querySelectorAll("button, textarea")) control.disabled = true;
+  if (!ending) return card;
+  for (const control of card.querySelectorAll("button")) control.disabled = true;
+  for (const field of card.querySelectorAll("textarea")) field.readOnly = true;
+  if (hasUnsentText({ id, verdict })) card.querySelector("header").append(button("button.inline", "forget", "Dismiss"));
   return card;
 }
 
@@ -125,11 +137,12 @@ const KINDS = {
     };
   },
 
-  question({ args: { question = "", options } = {} }, id) {
+  question({ args: { question = "", options } = {} }, id, canAnswer) {
     const choice = (text, at) => button("button.choice", "choose", text, { value: text, "data-key": `choice-${at}` });
+    const item = (text) => h("li", text);
     return {
       title: "Question",
-      body: h("p.text", clip(question)),
+      body: [h("p.text", clip(question)), !canAnswer && options?.length && h("ul.options", options.map(item))],
       actions: [
         options?.length && h("div.choices", options.map(choice)),
         replyField(id, "Your answer"),
@@ -189,5 +202,6 @@ export const CARD_BUTTONS = {
     setDraft(`args:${id}`, stringify(shown.get(id).wait.args, 2));
     return { focus: `args:${id}` };
   },
+  forget: (control) => forget(idOf(control)),
   "unedit-args": (control) => dropDraft(`args:${idOf(control)}`),
 };

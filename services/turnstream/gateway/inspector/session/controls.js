@@ -5,24 +5,26 @@ import { button, byId, h, render } from "../core/dom.js";
 import { costOf, count, distance, status, titleOf } from "../core/format.js";
 import { may, mayBrowse } from "../core/grant.js";
 import { Cards, waitsOf } from "./cards.js";
-import { drawComposer } from "./composer.js";
+import { drawComposer, pendingSends } from "./composer.js";
 import { failureCard } from "./failure.js";
 import { queue } from "./queue.js";
 
 const cards = new Cards(byId("waiting"), { growsUp: true });
 
-/** `state` is that at `seq`, or at the head. */
-export function drawControls({ sessionId, fault, conversation }, seq, state) {
+/** `state` is that at `seq`, or at the head. A past point may have an `error`, or not be `isShown` yet. */
+export function drawControls(watch, { seq, state, error, isShown }) {
+  const { sessionId, fault, conversation } = watch;
   const isLive = Boolean(state && !seq && !state.closed && !fault?.isFinal);
   drawHeading(sessionId, seq, state);
   render(
     byId("banner"),
-    fault?.isFinal ? faultBanner(fault) : seq && pastBanner(seq),
+    fault?.isFinal ? faultBanner(fault) : seq && pastBanner(seq, isShown, error),
     state?.withheld && withheldBanner(state.withheld, isLive),
   );
   cards.draw(`${sessionId}/${seq && state?.seq}`, state ? waitsOf(state) : [], { isLive });
   render(
     byId("pending"),
+    isLive && pendingSends(watch),
     state?.failure && failureCard(state, { isLive }),
     state && queue(state, conversation.queued, isLive),
   );
@@ -36,6 +38,8 @@ function drawHeading(sessionId, seq, state) {
   const title = canFork ? "Make an independent session from this point" : "Choose a point with nothing in progress";
   const dueAt = !seq && state?.timers?.length && Math.min(...state.timers.map((timer) => timer.dueAt));
   const parent = mayBrowse() && state?.spawnedBy?.sessionId;
+  // Each session has a button of its own, so that the second click of a double one does not fork the fork.
+  const fork = { "data-key": `fork/${sessionId}`, value: state?.seq, disabled: !canFork, title };
   render(
     byId("heading"),
     h("h1.preview", name),
@@ -43,15 +47,18 @@ function drawHeading(sessionId, seq, state) {
     parent && h("a.aside", { href: link(parent) }, "↑ Parent"),
     dueAt && h("a.aside", { href: linkWith({ tab: "state" }) }, `Timer in ${distance(dueAt) ?? "under a minute"}`),
     h("span.aside.total", state?.usage && costOf(state.usage)),
-    may("fork") && button("button", "fork", "Fork", { value: state?.seq, disabled: !canFork, title }),
+    may("fork") && button("button", "fork", "Fork", fork),
   );
 }
 
 const faultBanner = ({ message, needsToken }) =>
   h("p", { "data-tone": "bad" }, message, needsToken && button("button", "token", "Enter a token"));
 
-const pastBanner = (seq) =>
-  h("p", `The session as it was at #${seq}.`, h("a", { href: linkWith({ seq: undefined }) }, "Back to live"));
+function pastBanner(seq, isShown, error) {
+  const back = h("a", { href: linkWith({ seq: undefined }) }, "Back to live");
+  if (error) return h("p", { "data-tone": "bad" }, `#${seq} cannot be shown. ${error.message}`, back);
+  return h("p", isShown ? `The session as it was at #${seq}.` : `Loading #${seq}…`, back);
+}
 
 function withheldBanner(withheld, isLive) {
   const amount = new Set(withheld.flatMap(({ seqs }) => seqs)).size;

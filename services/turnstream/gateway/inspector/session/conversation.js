@@ -7,13 +7,15 @@ import { may, mayBrowse, seesLog } from "../core/grant.js";
 import { json } from "../core/json.js";
 import { runParts } from "../log/runs.js";
 import { block, file, toolCall, unstarted } from "./blocks.js";
-import { linkTo, markdown } from "./markdown.js";
+import { linkTo, markdown, mayBeMarkdown } from "./markdown.js";
 
 const PAGE_ITEMS = 120;
 
 export class ConversationView {
   #limit = PAGE_ITEMS;
   #drawn = new Map();
+  /** The seqs of the answers that are shown as they were written, and not as Markdown. */
+  #exact = new Set();
   #wholeRun;
   hasHidden = false;
 
@@ -28,11 +30,17 @@ export class ConversationView {
     this.#limit += PAGE_ITEMS;
   }
 
-  /** `withheld` are the `context_withheld` events in force. */
-  draw(items, withheld = []) {
+  toggleExact(seq) {
+    if (!this.#exact.delete(seq)) this.#exact.add(seq);
+  }
+
+  /** `withheld` are the `context_withheld` events in force. The item at `soughtSeq` is drawn, however old it is. */
+  draw(items, withheld = [], soughtSeq = undefined) {
+    const soughtAt = soughtSeq ? items.findIndex(({ seq }) => seq === soughtSeq) : -1;
+    if (soughtAt >= 0) this.#limit = Math.max(this.#limit, items.length - soughtAt);
     const parent = byId("conversation");
     const drawn = new Map();
-    const surroundings = joined(location.hash, mayBrowse(), ...withheld.map(({ seq }) => seq));
+    const surroundings = joined(location.hash, mayBrowse(), [...this.#exact].join(), ...withheld.map(({ seq }) => seq));
     let next = null;
     for (const item of items.slice(-this.#limit).reverse()) {
       const key = `${item.seq}/${item.kind}`;
@@ -40,8 +48,9 @@ export class ConversationView {
       const node = old?.node ?? parent.insertBefore(h("article"), next);
       const isCurrent = old?.version === item.version && old.surroundings === surroundings && !old.isPending;
       if (!isCurrent) {
-        const content = [VIEWS[item.kind](item, this.#wholeRun), withheldSigns(item, withheld)];
-        patch(node, h(`article.${item.kind}`, { "data-left-behind": item.leftBehind }, content));
+        const how = { wholeRun: this.#wholeRun, isExact: this.#exact.has(item.seq) };
+        const content = [VIEWS[item.kind](item, how), withheldSigns(item, withheld)];
+        patch(node, h(`article.${item.kind}`, { "data-key": key, "data-left-behind": item.leftBehind }, content));
       }
       const isPending = !isCurrent && node.querySelector("[data-pending]");
       drawn.set(key, { node, version: item.version, surroundings, isPending });
@@ -64,16 +73,20 @@ const VIEWS = {
     h("div.bubble", message.content.map(block), message.files?.map(file)),
   ],
 
-  answer({ message, continues, calls, isImported, messageSeqs: [seq] }) {
+  answer({ seq: startSeq, message, firstAsked, continues, calls, isImported, messageSeqs: [seq] }, { isExact }) {
     const isGrowing = message.stopReason === "pending";
     const part = (one, at) => {
       if (one.type === "toolCall") return toolCall(calls.get(one.id) ?? unstarted(one));
-      return one.type === "text" ? markdown(one.text, isGrowing && at === message.content.length - 1) : block(one);
+      if (one.type !== "text" || isExact) return block(one);
+      return markdown(one.text, isGrowing && at === message.content.length - 1);
     };
     const title = "Show exactly what the model was sent for this answer";
+    const isFallback = firstAsked !== message.model;
+    const hasMarkdown = !isGrowing && message.content.some(({ text }) => text && mayBeMarkdown(text));
     const hasRequest = message.requestHash && may("get_request");
     return [
-      !continues && byline(message.agent, message, isImported),
+      (!continues || isFallback) && byline(message.agent, message, isImported),
+      isFallback && h("p.fallback", `${message.model} stood in for ${firstAsked}, which was not available.`),
       h("div.blocks", { "aria-busy": String(isGrowing) }, message.content.map(part)),
       ...(message.providerSteps ?? []).map(({ name, data }) =>
         h("details.unknown", h("summary", h("b", `Provider: ${name}`)), json(data)),
@@ -82,6 +95,7 @@ const VIEWS = {
       message.incomplete === "refused" && h("p.problem", "The model refused."),
       message.stopReason === "length" && h("p.problem", "Cut off by the output limit."),
       message.errorMessage && h("p.problem", clip(message.errorMessage)),
+      hasMarkdown && button("button.inline", "exact", "Exact text", { value: startSeq, "aria-pressed": String(isExact) }),
       hasRequest &&
         button("button.inline", "request", "Request", { value: seq, "data-hash": message.requestHash, title }),
     ];
@@ -104,10 +118,10 @@ const VIEWS = {
     return h("p", { "data-tone": tone }, clip(text), " ", target);
   },
 
-  settled({ seq, run }, wholeRun) {
+  settled({ seq, run }, { wholeRun }) {
     const whole = run.isWhole ? run : wholeRun(run.id);
     const tokens = whole?.usage.totalTokens && `${count(whole.usage.totalTokens, "token")} (${runParts(whole)})`;
-    const took = run.isWhole && duration(run.endedAt - run.beganAt);
+    const took = whole && duration(whole.endedAt - whole.beganAt);
     return [
       h("span", { "data-pending": !whole }, joined(run.outcome, took, tokens, whole && costOf(whole.usage))),
       seesLog() && h("a", { href: linkWith({ seq, tab: "run" }), "data-show": "log" }, "Waterfall"),

@@ -1,5 +1,6 @@
 // From events to the items of a conversation. The events may begin anywhere in a log.
 
+import { textOf } from "../core/format.js";
 import { Runs } from "../log/runs.js";
 import { noteFor, unknownNote } from "./notes.js";
 
@@ -11,6 +12,8 @@ export class Conversation {
   items = [];
   /** The messages of the queued inputs, by id. */
   queued = new Map();
+  /** The latest event of each input, by id. */
+  inputs = new Map();
   runs = new Runs();
   #version;
   #rewinds = [];
@@ -30,6 +33,7 @@ export class Conversation {
     switch (event.type) {
       case "input_accepted":
       case "input_edited":
+        this.inputs.set(event.message.inputId, event);
         if (event.queue || event.type === "input_edited") this.queued.set(event.message.inputId, event.message);
         else this.#prompt = this.#add("user", event, { message: event.message });
         break;
@@ -37,6 +41,7 @@ export class Conversation {
         for (const id of this.queued.keys()) if (!event.inputIds.includes(id)) this.queued.delete(id);
         break;
       case "input_finished":
+        if (event.outcome === "cleared") this.#noteDropped(event);
         if (event.output !== undefined) this.#add("output", event, { output: event.output });
         break;
       case "message_start":
@@ -94,12 +99,17 @@ export class Conversation {
     return item;
   }
 
+  #noteDropped(event) {
+    const texts = event.inputIds.map((id) => textOf(this.inputs.get(id)?.message.content ?? []));
+    this.#add("note", event, { text: "Dropped from the queue", body: texts.filter(Boolean).join("\n\n") });
+  }
+
   #beginAnswer(event) {
     const last = this.items.at(-1);
     const continues =
       last?.kind === "answer" && ["agent", "model"].every((key) => last.message[key] === event.message[key]);
     const message = { ...event.message, content: [] }; // A copy, since deltas change it.
-    this.#answer = this.#add("answer", event, { message, continues, calls: new Map() });
+    this.#answer = this.#add("answer", event, { message, firstAsked: message.model, continues, calls: new Map() });
   }
 
   #endMessage(event) {

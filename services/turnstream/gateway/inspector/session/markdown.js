@@ -20,11 +20,13 @@ const trees = new Map();
 const wanted = new Set();
 let isAsking = false;
 
+export const mayBeMarkdown = (text) => MAY_BE_MARKDOWN.test(text);
+
 /** While it has `data-pending`, it should be drawn again. */
 export function markdown(text, isGrowing) {
   // Of a text that still grows, the finished paragraphs are parsed, and the rest follows them as it is.
   const finished = isGrowing ? text.slice(0, text.lastIndexOf("\n\n") + 1) : text;
-  const needsParsing = finished.length <= MAX_CHARS && MAY_BE_MARKDOWN.test(finished);
+  const needsParsing = finished.length <= MAX_CHARS && mayBeMarkdown(finished);
   const isPending = needsParsing && !trees.has(finished);
   if (isPending) ask(finished);
   const parsed = isPending ? longestParsedStart(finished) : finished;

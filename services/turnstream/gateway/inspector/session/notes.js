@@ -5,9 +5,11 @@ import { stringify } from "../core/json.js";
 
 const retry = ({ attempt, maxAttempts, delayMs }) => `${attempt} of ${maxAttempts} after ${duration(delayMs)}`;
 
+const summaryCost = (usage) => usage && joined(`the summary took ${count(usage.totalTokens, "token")}`, costOf(usage));
+
 /** Each gives a `text` and perhaps a `tone`, with a `point` to go to or a `body` to unfold. */
 const NOTES = {
-  auto_retry_start: (event) => ({ tone: "warn", text: `Retry ${retry(event)}` }),
+  auto_retry_start: (event) => ({ tone: "warn", text: `Retry ${retry(event)}`, body: event.errorMessage }),
   summarization_retry_scheduled: (event) => ({
     tone: "warn",
     text: `Summary retry ${retry(event)}`,
@@ -18,8 +20,7 @@ const NOTES = {
     if (!result && !errorMessage && !aborted) return { text: "Compacted" }; // The token's view hides the rest.
     if (!result) return { tone: "bad", text: "Compaction did not finish", body: errorMessage };
     const { tokensBefore, usage, summary } = result;
-    const spent = `the summary took ${count(usage.totalTokens, "token")}`;
-    return { text: joined(`Compacted from ${count(tokensBefore, "token")}`, spent, costOf(usage)), body: summary };
+    return { text: joined(`Compacted from ${count(tokensBefore, "token")}`, summaryCost(usage)), body: summary };
   },
   input_finished({ outcome, errorMessage, errorCode }) {
     if (outcome === "failed") return { tone: "bad", text: `Failed: ${errorMessage ?? errorCode}` };
@@ -30,7 +31,10 @@ const NOTES = {
   run_retried: () => ({ text: "The failed run is retried" }),
   session_forked: ({ parent }) => ({ text: "Forked from", point: parent }),
   session_imported: ({ source }) => ({ text: `Imported from ${source.sessionId}` }),
-  session_rewound: ({ toSeq, summary }) => ({ text: `Rewound to #${toSeq}`, body: summary }),
+  session_rewound: ({ toSeq, summary, usage }) => ({
+    text: joined(`Rewound to #${toSeq}`, summaryCost(usage)),
+    body: summary,
+  }),
   redacted: ({ actor, reason }) => ({ tone: "warn", text: actor ? `Redacted by ${actor}` : "Redacted", body: reason }),
   rewind_failed: ({ errorMessage }) => ({ tone: "bad", text: "The rewind did not finish", body: errorMessage }),
   context_withheld({ seqs, model, what, errorMessage }) {

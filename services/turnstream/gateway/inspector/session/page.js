@@ -2,7 +2,8 @@
 
 import { read } from "../core/api.js";
 import { byId } from "../core/dom.js";
-import { remote } from "../core/remote.js";
+import { seekSavedPlace, soughtKey } from "../core/place.js";
+import { forgetAbout, remote } from "../core/remote.js";
 import { drawDetails } from "../log/details.js";
 import { Log, PAGE_EVENTS } from "../log/log.js";
 import { drawTimeline } from "../log/timeline.js";
@@ -20,30 +21,42 @@ export class SessionPage {
   #pastReach = WINDOW_EVENTS;
   #past;
 
-  constructor(sessionId, onRestore) {
+  constructor(sessionId, readAgain) {
+    forgetAbout(sessionId); // It may have been redacted since it was last open.
     this.sessionId = sessionId;
-    this.watch = new Watch(sessionId, onRestore);
+    this.watch = new Watch(sessionId, readAgain);
     this.#log = new Log(this.watch);
     this.#view = new ConversationView((runId) => this.#log.settledRun(runId));
+    byId("earlier").hidden = true;
     loadDraft(sessionId);
   }
 
   showEarlier() {
+    seekSavedPlace();
     this.#view.showMore();
-    if (this.#view.hasHidden) return;
+    if (!this.#view.hasHidden) this.#reachBack();
+  }
+
+  toggleExact(seq) {
+    this.#view.toggleExact(Number(seq));
+  }
+
+  #reachBack() {
     if (this.seq) this.#pastReach += WINDOW_EVENTS;
     else this.watch.reachBack(this.watch.after);
   }
 
   drawConversation() {
     const { watch, seq } = this;
-    const { state } = this.#state();
-    const loaded = this.#loaded();
-    drawControls(watch, seq, state);
-    if (loaded) this.#view.draw(loaded.conversation.items, state?.withheld);
-    byId("reader").hidden = !loaded && Boolean(watch.fault?.isFinal);
+    const { state, error, isCurrent } = this.#state();
+    const loaded = error ? undefined : this.#loaded();
+    const soughtSeq = Number.parseInt(soughtKey());
+    drawControls(watch, { seq, state, error, isShown: loaded && isCurrent });
+    if (loaded) this.#view.draw(loaded.conversation.items, state?.withheld, soughtSeq);
+    if (soughtSeq <= loaded?.after) this.#reachBack();
+    byId("reader").hidden = !loaded && Boolean(error ?? watch.fault?.isFinal);
     byId("conversation").ariaBusy = String(!loaded);
-    byId("earlier").hidden = !loaded || (!this.#view.hasHidden && !loaded.after);
+    if (loaded) byId("earlier").hidden = !this.#view.hasHidden && !loaded.after;
   }
 
   drawLog(tab) {
@@ -59,7 +72,7 @@ export class SessionPage {
     const { value, error, isCurrent } = remote(`past:${sessionId}`, () => read(sessionId, "get_state", { seq }), {
       version: seq,
     });
-    return { state: error ? undefined : (value ?? watch.state), error, isCurrent };
+    return error && isCurrent ? { error, isCurrent } : { state: value ?? watch.state, isCurrent };
   }
 
   /** The `events` past `after` that lead up to the point, and their `conversation`. Nothing while they load. */

@@ -1,10 +1,11 @@
 // The inputs that are queued, and what will become of each.
 
-import { write } from "../core/api.js";
+import { write, writeAnew } from "../core/api.js";
 import { button, h } from "../core/dom.js";
-import { draftField, dropDraft, getDraft, setDraft } from "../core/drafts.js";
+import { draftField, draftsUnder, dropDraft, getDraft, setDraft } from "../core/drafts.js";
 import { count, joined, textOf } from "../core/format.js";
 import { actor, may, mayBrowse } from "../core/grant.js";
+import { addToDraft } from "./composer.js";
 
 const PREVIEW_CHARS = 200;
 const MAX_ROWS = 50;
@@ -14,16 +15,33 @@ const FATES = {
   "Follow-up": { inRun: "Joins when the agent would stop", idle: "Runs once the next prompt is answered" },
 };
 
+const editKey = (sessionId, id) => `input:${sessionId}/${id}`;
+
+const editField = (sessionId, id) =>
+  draftField("textarea.field", editKey(sessionId, id), { "aria-label": "Queued text" });
+
+/** Of an input that a run has taken, or that someone has dropped, while it was being edited. */
+const lateEdit = (sessionId, id) =>
+  h(
+    "li",
+    { "data-key": id, "data-input": id },
+    h("span.problem", { role: "status" }, "This input has left the queue, so your edit was not saved."),
+    editField(sessionId, id),
+    button("button.quiet", "unedit-input", "Discard"),
+    may("prompt") && button("button", "reuse-input", "Use as a new message"),
+  );
+
 /** The state shortens long texts, so only one whose whole message is among the loaded `messages` can be edited. */
-export function queue({ steering, followUp, inputIds, runId, status }, messages, isLive) {
+export function queue({ sessionId, steering, followUp, inputIds, runId, status }, messages, isLive) {
   const inputs = [...steering.map((text) => ["Steer", text]), ...followUp.map((text) => ["Follow-up", text])];
-  if (!inputs.length) return undefined;
+  const late = isLive ? draftsUnder(editKey(sessionId, "")).filter((id) => !inputIds.includes(id)) : [];
+  if (!inputs.length && !late.length) return undefined;
 
   function row([kind, text], at) {
     const id = inputIds[at];
-    const isEditing = isLive && getDraft(`input:${id}`) !== undefined;
+    const isEditing = isLive && getDraft(editKey(sessionId, id)) !== undefined;
     const editor = () => [
-      draftField("textarea.field", `input:${id}`, { "aria-label": "Queued text" }),
+      editField(sessionId, id),
       button("button.quiet", "unedit-input", "Cancel"),
       button("button", "save-input", "Save"),
     ];
@@ -50,8 +68,12 @@ export function queue({ steering, followUp, inputIds, runId, status }, messages,
   return h(
     "section.queues",
     { "data-key": "queues", "aria-label": "Queued inputs" },
-    h("header", h("span.preview", heading), clear),
-    h("ul", inputs.slice(0, MAX_ROWS).map(row)),
+    inputs.length && h("header", h("span.preview", heading), clear),
+    h(
+      "ul",
+      late.map((id) => lateEdit(sessionId, id)),
+      inputs.slice(0, MAX_ROWS).map(row),
+    ),
   );
 }
 
@@ -67,16 +89,22 @@ export const QUEUE_BUTTONS = {
   "drop-input": (control, { sessionId }) => write(sessionId, "clear_queue", { inputIds: [idOf(control)] }),
   // Only those that are shown, and not one that someone else is queueing just now. A session token drops its own.
   clear: (_, { sessionId, watch }) =>
-    write(sessionId, "clear_queue", mayBrowse() ? { inputIds: watch.state.inputIds } : {}),
-  "edit-input"(control, { watch }) {
+    writeAnew(sessionId, "clear_queue", mayBrowse() ? { inputIds: watch.state.inputIds } : {}),
+  "edit-input"(control, { sessionId, watch }) {
     const id = idOf(control);
-    setDraft(`input:${id}`, textOf(watch.conversation.queued.get(id).content));
-    return { focus: `input:${id}` };
+    setDraft(editKey(sessionId, id), textOf(watch.conversation.queued.get(id).content));
+    return { focus: editKey(sessionId, id) };
   },
-  "unedit-input": (control) => dropDraft(`input:${idOf(control)}`),
+  "unedit-input": (control, { sessionId }) => dropDraft(editKey(sessionId, idOf(control))),
   async "save-input"(control, { sessionId }) {
-    const id = idOf(control);
-    await write(sessionId, "edit_input", { inputId: id, message: getDraft(`input:${id}`), actor: actor() });
-    dropDraft(`input:${id}`);
+    const key = editKey(sessionId, idOf(control));
+    await write(sessionId, "edit_input", { inputId: idOf(control), message: getDraft(key), actor: actor() });
+    dropDraft(key);
+  },
+  "reuse-input"(control, { sessionId }) {
+    const key = editKey(sessionId, idOf(control));
+    const text = getDraft(key);
+    dropDraft(key);
+    return addToDraft(sessionId, text);
   },
 };

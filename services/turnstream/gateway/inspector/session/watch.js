@@ -13,6 +13,7 @@ const STATE_INTERVAL_MS = 100;
 const RECONNECT_MS = 2_000;
 const PULSE_MS = 5_000;
 const STALLED_MS = 30_000;
+const RESTORED = "The session was restored from a backup, and has been read again.";
 
 export class Watch {
   events = [];
@@ -30,11 +31,12 @@ export class Watch {
   #timer;
   #paused = false;
   #reading = false;
-  #onRestore;
+  #readAgain;
 
-  constructor(sessionId, onRestore) {
+  /** `readAgain(notice)` is called when events that were read are no longer true. */
+  constructor(sessionId, readAgain) {
     this.sessionId = sessionId;
-    this.#onRestore = onRestore;
+    this.#readAgain = readAgain;
   }
 
   get head() {
@@ -50,7 +52,7 @@ export class Watch {
     this.#paused = false;
     const [wentBack] = await Promise.all([this.#logWentBack(), this.#readState()]);
     if (this.#paused || this.#source || this.fault) return;
-    if (wentBack) return this.#onRestore();
+    if (wentBack) return this.#readAgain(RESTORED);
     this.after ??= Math.max(0, this.state.seq - WINDOW_EVENTS);
     this.#headOnOpening = this.state.seq;
     if (!this.events.length) this.#loadedAsOf = this.state.seq;
@@ -97,9 +99,9 @@ export class Watch {
 
   #take(event) {
     this.#progressAt = Date.now();
-    if (event.type === "log_restored") return this.#onRestore();
+    if (event.type === "log_restored") return this.#readAgain(RESTORED);
     if (event.seq > this.#headOnOpening + MAX_NEW_EVENTS) return this.reachBack(event.seq); // Frees the older ones.
-    if (event.type === "redacted" && event.seq > this.#loadedAsOf) return this.reachBack(this.after + WINDOW_EVENTS);
+    if (event.type === "redacted" && event.seq > this.#loadedAsOf) return this.#readAgain();
     if (event.seq) this.events.push(event);
     this.conversation.apply(event);
     redraw();
