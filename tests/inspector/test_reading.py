@@ -15,6 +15,7 @@ from tests.support.picky import picky_model
 from turnstream import Compaction, ImageContent, Retry, ToolContext
 from turnstream.gateway import gateway
 from turnstream.protocol.events import AnyLoggedEvent
+from turnstream.protocol.messages import Citation, TextContent
 from turnstream.testing import Call, Hold, ModelError, Think
 
 pytestmark = [pytest.mark.slow, pytest.mark.asyncio(loop_scope="module")]
@@ -296,3 +297,31 @@ async def test_an_answer_can_be_read_exactly_as_it_was_written(site):
     await button(page, "Exact text").press("Enter")
 
     await expect(answers(page)).to_have_text([text])
+
+
+async def test_each_source_is_listed_once_with_its_passages_and_only_a_web_address_is_a_link(site):
+    winter = {"url": "https://ferries.example/winter", "title": "Winter"}
+    citations = [Citation(**winter, text="At 21"), Citation(**winter, text="Daily"), Citation(url="javascript:void(0)")]
+    await site.serve(TextContent(text="At 21.", citations=citations))
+    page = await site.open(await site.api.create())
+    await say(page, "When?")
+
+    sources = page.get_by_label("Sources")
+    await expect(sources.locator("li")).to_contain_text(["WinterAt 21Daily", "javascript:void(0)"])
+    await expect(sources.get_by_role("link")).to_have_attribute("href", winter["url"])
+
+
+async def test_an_answer_shows_its_version_and_each_actors_latest_rating(site):
+    await site.serve("Hello.", version="v2")
+    session = await site.api.create()
+    input_id = (await site.api.call(session, "prompt", message="Hi.", wait=True))["inputId"]
+    await site.api.call(session, "rate", inputId=input_id, score=-1, actor="ann", comment="Too short.")
+    page = await site.open(session)
+    await expect(page.locator(".version")).to_have_text("version v2")
+    await expect(page.locator(".note")).to_contain_text("Too short.")
+
+    for label, score in ("Bad", "-1"), ("Good", "+1"):
+        await button(page, f"Rate as {label}").press("Enter")
+        await expect(page.locator(".ratings")).to_have_text(f"Rated -1 by ann · Rated {score} by inspector")
+    await page.get_by_role("radio", name="Runs").check()
+    await expect(page.get_by_role("listbox").get_by_role("option")).to_contain_text(["v2 · Hello."])

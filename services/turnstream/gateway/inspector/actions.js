@@ -5,13 +5,16 @@ import { isMeant } from "./core/aim.js";
 import { createSession, forgetLastCreate, getGrant, listAgents, setToken, write, writeAnew } from "./core/api.js";
 import { byId, h, render } from "./core/dom.js";
 import { redraw } from "./core/frame.js";
+import { actor } from "./core/grant.js";
 import { askForToken, complain, toast } from "./core/notices.js";
 import { noteWrite } from "./core/remote.js";
 import { listings } from "./desk/listing.js";
 import { TENANT_BUTTONS } from "./desk/tenant.js";
+import { download } from "./files/content.js";
 import { CARD_BUTTONS } from "./session/cards.js";
 import { COMPOSER_BUTTONS, sendDraft } from "./session/composer.js";
 import { QUEUE_BUTTONS } from "./session/queue.js";
+import { askToRedact, redact } from "./session/redact.js";
 import { showRequest } from "./session/request.js";
 
 const MOVED = "Nothing was done, because that button had moved under the pointer. Check it, and press it again.";
@@ -49,6 +52,10 @@ const BUTTONS = {
   },
   unschedule: ({ value }, { sessionId }) => writeAnew(sessionId, "unschedule", { timerId: value }),
   request: ({ value, dataset }, { sessionId }) => showRequest(sessionId, Number(value), dataset.hash),
+  rate: ({ value, dataset }, { sessionId }) =>
+    writeAnew(sessionId, "rate", { inputId: dataset.input, score: Number(value), actor: actor() }),
+  redact: ({ dataset }, { sessionId }) => askToRedact(sessionId, dataset),
+  download: ({ value, dataset }, { sessionId }) => download(sessionId, value, Number(dataset.seq)),
   earlier: (_, open) => open.showEarlier(),
   exact: ({ value }, open) => open.toggleExact(value),
   next: ({ value }) => listings[value].turn(true),
@@ -87,6 +94,8 @@ export function listen(openSession) {
   });
 
   onSubmit("composer", (_, submitter) => sendDraft(openSession().watch, submitter.value));
+
+  onSubmit("redact-form", redact);
 
   onSubmit("new-form", async (fields) => {
     goTo(await createSession(Object.fromEntries(Object.entries(fields).filter(([, value]) => value))));

@@ -4,6 +4,7 @@
 // desk/     what spans sessions: the list and its filters, the inbox, failed runs
 // session/  the middle pane: a conversation, and all that acts on it
 // log/      the right pane: the timeline, and the state and the run at a point
+// files/    the files at a point, and memories
 
 import { listen } from "./actions.js";
 import { address, link, linkWith } from "./core/address.js";

@@ -1,6 +1,6 @@
-// The address says what is shown: #session=ID with &seq=N and &tab=, or #view=inbox. The list's filters go along.
+// The address says what is shown: #session=ID with &seq=, &tab= and &file=, or #view=inbox. Filters go along.
 
-const PLACE = ["session", "seq", "tab", "view"];
+const PLACE = ["session", "seq", "tab", "file", "view"];
 
 export const address = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 

@@ -94,6 +94,8 @@ export const write = (sessionId, name, body = {}) => writeOnce(`${sessionPath(se
 /** For a command that does no harm twice, and whose body does not tell a repeat from a later use. */
 export const writeAnew = (sessionId, name, body) => write(sessionId, name, { ...body, requestId: newRequestId() });
 
+export const bytesOf = (base64) => Uint8Array.from(atob(base64), (byte) => byte.charCodeAt(0));
+
 export const parseMarkdown = async (texts) => (await request("inspector/markdown", { texts })).trees;
 
 export const openEvents = (sessionId, after) =>

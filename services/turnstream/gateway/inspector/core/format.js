@@ -27,16 +27,18 @@ export const clock = new Intl.DateTimeFormat([], { timeStyle: "medium" }).format
 
 export const dateAndTime = new Intl.DateTimeFormat([], { dateStyle: "medium", timeStyle: "medium" }).format;
 
+export const size = (bytes) => (bytes < 1000 ? count(bytes, "byte") : `${number(Math.ceil(bytes / 1000))} kB`);
+
 export function duration(ms) {
-  const [unit, size] = UNITS.find(([, size]) => ms >= size) ?? ["s", 1000];
-  return ms < 1000 ? `${ms} ms` : `${(ms / size).toFixed(1)} ${unit}`;
+  const [unit, unitMs] = UNITS.find(([, unitMs]) => ms >= unitMs) ?? ["s", 1000];
+  return ms < 1000 ? `${ms} ms` : `${(ms / unitMs).toFixed(1)} ${unit}`;
 }
 
 /** How far a time is from now, either way. */
 export function distance(time) {
   const ms = Math.abs(Date.now() - time);
-  const [unit, size] = UNITS.find(([, size]) => ms >= size) ?? [];
-  return unit && `${Math.floor(ms / size)} ${unit}`;
+  const [unit, unitMs] = UNITS.find(([, unitMs]) => ms >= unitMs) ?? [];
+  return unit && `${Math.floor(ms / unitMs)} ${unit}`;
 }
 
 export const age = (time) => h("time", { title: dateAndTime(time) }, distance(time) ?? "now");
@@ -47,6 +49,8 @@ export const clip = (text, limit = MAX_TEXT_CHARS) =>
 export const joined = (...parts) => parts.filter(Boolean).join(" · ");
 
 export const textOf = (content) => content.map(({ type, text }) => (type === "text" ? text : "")).join("");
+
+export const rating = ({ score, actor }) => `Rated ${score > 0 ? "+" : ""}${score}${actor ? ` by ${actor}` : ""}`;
 
 export const titleOf = ({ name, key, sessionId }) => name ?? key ?? sessionId;
 

@@ -1,14 +1,17 @@
-// The session at a point: its state, its run, the event, or the messages.
+// The session at a point: its state, its run, its files, the event, or the messages.
 
 import { read } from "../core/api.js";
-import { byId, h, render } from "../core/dom.js";
+import { button, byId, h, render } from "../core/dom.js";
 import { may } from "../core/grant.js";
 import { json } from "../core/json.js";
 import { remote } from "../core/remote.js";
+import { files } from "../files/files.js";
 import { facts } from "./facts.js";
 import { waterfall } from "./waterfall.js";
 
 const RECENT_EVENTS = 500;
+
+const MESSAGE_EVENTS = ["message_end", "message_added", "message_imported"];
 
 const problem = (error) => error?.isFinal && h("p.problem", error.message);
 
@@ -17,9 +20,13 @@ const TABS = {
 
   run: ({ loaded, log, seq }) => loaded && waterfall(loaded, (runId) => log.settledRun(runId), !seq),
 
+  files,
+
   event({ log, seq = log.head }) {
     const event = seq && log.at(seq);
-    return event && json(event);
+    const canRedact = MESSAGE_EVENTS.includes(event?.type) && may("redact");
+    const redact = canRedact && button("button.danger", "redact", "Redact this message…", { "data-seq": seq });
+    return event && [redact, json(event)];
   },
 
   messages({ log: { sessionId, head }, seq = head }) {
@@ -33,7 +40,7 @@ const TABS = {
 };
 
 export function drawDetails(chosen, point) {
-  const tab = Object.hasOwn(TABS, chosen) ? chosen : "state";
+  const tab = Object.hasOwn(TABS, chosen) ? chosen : point.isMemory ? "files" : "state";
   byId("tabs").elements.tab.value = tab;
   byId("details").ariaBusy = String(tab === "state" && !point.isCurrent);
   render(byId("details"), point.error ? h("p.problem", point.error.message) : TABS[tab](point));

@@ -9,6 +9,7 @@ import { POLL_MS, remote } from "../core/remote.js";
 import { fill } from "../desk/listing.js";
 import { readStates } from "../desk/states.js";
 import { tenantSpend } from "../desk/tenant.js";
+import { memoryLink } from "../files/memory.js";
 
 const MAX_RELATIVES = 20;
 const MAX_BRANCHES = 120; // Each is a request.
@@ -27,6 +28,7 @@ export function facts(state, past) {
     Tokens: [number(usage.totalTokens), " ", h("span.faint", `(${tokenParts(usage)})`)],
     Cost: usage.cost !== undefined && money(usage.cost),
     Tenant: tenant && (past ? tenant : tenantSpend(tenant)),
+    Memory: mayBrowse() && memoryLink(state),
     Queued: state.inputIds.length && count(state.inputIds.length, "input"),
     Timers: timers?.length && timers.map((one) => timer(one, !past)),
     Withheld: withheld?.map(withholding),

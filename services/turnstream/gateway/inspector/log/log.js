@@ -1,6 +1,6 @@
 // Any part of a session's log, read when it is looked at. The newest events come from the watch.
 
-import { read } from "../core/api.js";
+import { bytesOf, read } from "../core/api.js";
 import { may } from "../core/grant.js";
 import { parse } from "../core/json.js";
 import { remote } from "../core/remote.js";
@@ -12,11 +12,14 @@ export class Log {
   #watch;
   #runs = new Runs();
   #runScan;
+  #fileEvents = [];
+  #fileScan;
 
   constructor(watch) {
     this.#watch = watch;
     this.sessionId = watch.sessionId;
     this.#runScan = this.scan(RUN_EVENTS, (event) => this.#runs.apply(event));
+    this.#fileScan = this.scan(["file_written", "file_deleted"], (event) => this.#fileEvents.push(event));
   }
 
   get head() {
@@ -75,6 +78,11 @@ export class Log {
     return { reached: this.#runScan(), runs: this.#runs };
   }
 
+  /** The events of files up to this seq. Nothing until the log has been read that far. */
+  fileEvents(upTo) {
+    return this.#fileScan() >= upTo ? this.#fileEvents.filter(({ seq }) => seq <= upTo) : undefined;
+  }
+
   /** Nothing until the log has been read as far as its end. */
   settledRun(runId) {
     if (!this.#runs.get(runId)?.outcome) this.#runScan();
@@ -103,7 +111,7 @@ async function readLarge(sessionId, ref) {
   const chunks = [];
   for (let offset = 0, size = 1; offset < size; offset += chunks.at(-1).length) {
     const chunk = await read(sessionId, "get_blob", { ref, offset });
-    chunks.push(Uint8Array.from(atob(chunk.data), (byte) => byte.charCodeAt(0)));
+    chunks.push(bytesOf(chunk.data));
     size = chunk.size;
   }
   return parse(await new Blob(chunks).text());

@@ -8,9 +8,9 @@ const GIST_CHARS = 80;
 
 const FAMILIES = [
   ["message", /^(message|input_accepted|input_edited|queue)/],
-  ["tool", /^(tool|bash|entry)/],
+  ["tool", /^(tool|bash|entry|file|memory)/],
   ["notice", /^(approval|wait|timer|auto_retry|summarization|compaction|run_|rewind|context_|withheld)/],
-  ["run", /^(agent_settled|input_finished|session)/],
+  ["run", /^(agent_settled|input_finished|answer_rated|session)/],
 ];
 
 /** The scan for the text that is in the filter. */
@@ -44,7 +44,7 @@ export function matchingEvents(log, text) {
 
 export function allRuns(log, text) {
   const { runs, reached } = log.runs();
-  const matches = ({ outcome, gist }) => joined(outcome, gist).toLowerCase().includes(text);
+  const matches = ({ outcome, version, gist }) => joined(outcome, version, gist).toLowerCase().includes(text);
   const list = listOf(text ? runs.settled.filter(matches) : runs.settled, "run", reached / log.head, runRow);
   return { ...list, seqOf: (typed) => (runs.settled[typed - 1] ?? (reached >= log.head && runs.settled.at(-1)))?.seq };
 }
@@ -56,12 +56,12 @@ const listOf = (items, noun, share, rowOf) => ({
   rowAt: (position) => rowOf(items[position]),
 });
 
-const runRow = ({ seq, number: mark, outcome, gist, usage, endedAt }) => ({
+const runRow = ({ seq, number: mark, outcome, version, gist, usage, endedAt }) => ({
   seq,
   mark: String(mark),
   label: outcome,
   family: { failed: "failure", completed: "tool" }[outcome] ?? "notice",
-  gist,
+  gist: joined(version, gist),
   figure: usage.cost === undefined ? number(usage.totalTokens) : money(usage.cost),
   title: joined(dateAndTime(endedAt), count(usage.totalTokens, "token")),
 });
@@ -86,7 +86,7 @@ function gistOf(event) {
     const blocks = Array.isArray(message.content) ? message.content : [];
     return message.command ?? message.errorMessage ?? (textOf(blocks) || message.role);
   }
-  const named = event.toolName ?? event.timerId ?? event.outcome ?? event.decision ?? event.command;
-  const caused = event.entry?.customType ?? event.errorMessage ?? event.reason;
+  const named = event.toolName ?? event.path ?? event.timerId ?? event.outcome ?? event.decision ?? event.command;
+  const caused = event.entry?.customType ?? event.errorMessage ?? event.reason ?? event.comment;
   return named ?? caused ?? event.name ?? event.agent ?? event.level ?? event.model;
 }

@@ -34,6 +34,7 @@ export class Runs {
       run.unreported = sum(run.unreported, event.result.usage);
     } else if (type === "input_finished") {
       run.gist = (event.errorMessage ?? event.text)?.slice(0, GIST_CHARS) ?? run.gist;
+      run.version = event.agentVersion ?? run.version;
       // This is the engine's total since the input before: answers, summaries and sub-agents. A dropped input has none.
       if (event.usage?.totalTokens) Object.assign(run, { usage: sum(run.usage, event.usage), unreported: NO_USAGE });
     } else if (type === "agent_settled") {

@@ -1,12 +1,13 @@
 // The parts of a message: text, images, thinking, files and tool calls.
 
-import { link } from "../core/address.js";
+import { link, linkWith } from "../core/address.js";
 import { h } from "../core/dom.js";
-import { clip, duration, joined, number } from "../core/format.js";
-import { mayBrowse } from "../core/grant.js";
+import { clip, count, duration, joined, size } from "../core/format.js";
+import { mayBrowse, seesLog } from "../core/grant.js";
 import { json, stringify } from "../core/json.js";
 
 const PREVIEW_CHARS = 200;
+const MAX_NESTED = 50;
 
 const AWAITED = { question: "an answer", agent: "the sub-agent", client: "the client" };
 
@@ -29,11 +30,13 @@ export function block(content) {
   }
 }
 
-/** It can only be saved. Opened in this page's origin, a file of a user's could run a script. */
-export function file({ name, mimeType, data }) {
-  const size = `${number(Math.ceil((data.length * 3) / 4 / 1000))} kB`;
-  const target = { href: `data:application/octet-stream;base64,${data}`, download: name ?? "file" };
-  return h("a.file", target, h("b.preview", name ?? "File"), h("span", joined(mimeType, size)));
+/** One in the workspace is previewed there. Another can only be saved: opened here, it could run a script. */
+export function file({ name, mimeType, data, path, size: bytes = atob(data).length }) {
+  const isInWorkspace = path && (seesLog() || !data);
+  const target = isInWorkspace
+    ? { href: linkWith({ tab: "files", file: path }), "data-show": "log" }
+    : { href: `data:application/octet-stream;base64,${data}`, download: name ?? "file" };
+  return h("a.file", target, h("b.preview", name ?? "File"), h("span", joined(mimeType, size(bytes))));
 }
 
 export const unstarted = ({ name, written, arguments: args }) => ({ name, written, args, nested: [], unstarted: true });
@@ -48,10 +51,12 @@ export function toolCall(call) {
   const texts = content.filter(({ type }) => type === "text").map(({ text }) => text);
   const [said] = texts;
   const childId = wait?.childId ?? result?.details?.childId;
+  const script = name === "run_code" && !isChanged && typeof args?.code === "string" ? args.code.trim() : undefined;
+  const asked = script ?? written ?? (args ? stringify(isChanged ? ranWith : args) : "");
   const summary = h(
     "summary",
     h("b", name),
-    h("code.preview", (written ?? (args ? stringify(isChanged ? ranWith : args) : "")).slice(0, PREVIEW_CHARS)),
+    h("code.preview", asked.slice(0, PREVIEW_CHARS)),
     h(
       "span.verdict",
       joined(isChanged && "edited", by(approval?.decision, approval), by(waitEnd?.reason, waitEnd), label),
@@ -61,8 +66,8 @@ export function toolCall(call) {
   const parts = [
     isChanged && [h("h3", "Ran with"), json(ranWith)],
     (written || args) && [
-      h("h3", isChanged ? "The model asked for" : "Arguments"),
-      written ? h("pre", clip(written)) : json(args),
+      h("h3", isChanged ? "The model asked for" : script ? "Script" : "Arguments"),
+      script || written ? h("pre", clip(script ?? written)) : json(args),
     ],
     said && [h("h3", end ? "Result" : "Progress"), texts.map((text) => h("pre", clip(text)))],
     end?.result?.details !== undefined && [h("h3", "Details"), json(end.result.details)],
@@ -72,9 +77,17 @@ export function toolCall(call) {
     { "data-state": state },
     h("details", summary, h("div.parts", parts)),
     typeof childId === "string" && mayBrowse() && h("a.child", { href: link(childId) }, "Open the sub-agent's session"),
-    nested.length && h("div.nested", nested.map(toolCall)),
+    nested.length && nestedCalls(nested),
     content.filter(({ type }) => type !== "text").map(block),
   );
+}
+
+/** A script can make thousands. Of the older ones, those that have not succeeded matter most. */
+function nestedCalls(calls) {
+  const troubled = calls.slice(0, -MAX_NESTED).filter(({ end }) => !end || end.isError);
+  const shown = [...troubled.slice(-MAX_NESTED), ...calls.slice(-MAX_NESTED)];
+  const left = calls.length - shown.length;
+  return h("div.nested", left && h("p.faint", `${count(left, "earlier call")}, in the log`), shown.map(toolCall));
 }
 
 function stateOf({ unstarted, approval, wait, waitEnd, end }) {

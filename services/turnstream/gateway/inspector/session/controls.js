@@ -4,6 +4,7 @@ import { link, linkWith } from "../core/address.js";
 import { button, byId, h, render } from "../core/dom.js";
 import { costOf, count, distance, status, titleOf } from "../core/format.js";
 import { may, mayBrowse } from "../core/grant.js";
+import { isMemory } from "../files/memory.js";
 import { Cards, waitsOf } from "./cards.js";
 import { drawComposer, pendingSends } from "./composer.js";
 import { failureCard } from "./failure.js";
@@ -28,7 +29,7 @@ export function drawControls(watch, { seq, state, error, isShown }) {
     state?.failure && failureCard(state, { isLive }),
     state && queue(state, conversation.queued, isLive),
   );
-  drawComposer(state, isLive);
+  drawComposer(state, isLive && !isMemory(sessionId));
 }
 
 function drawHeading(sessionId, seq, state) {
@@ -43,11 +44,12 @@ function drawHeading(sessionId, seq, state) {
   render(
     byId("heading"),
     h("h1.preview", name),
-    state && status(state),
+    state && (isMemory(sessionId) ? h("span.status", "memory") : status(state)),
     parent && h("a.aside", { href: link(parent) }, "↑ Parent"),
     dueAt && h("a.aside", { href: linkWith({ tab: "state" }) }, `Timer in ${distance(dueAt) ?? "under a minute"}`),
     h("span.aside.total", state?.usage && costOf(state.usage)),
-    may("fork") && button("button", "fork", "Fork", fork),
+    state && may("redact") && button("button.quiet", "redact", "Redact…"),
+    may("fork") && !isMemory(sessionId) && button("button", "fork", "Fork", fork),
   );
 }
 

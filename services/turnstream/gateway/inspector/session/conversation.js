@@ -2,14 +2,16 @@
 
 import { link, linkWith } from "../core/address.js";
 import { button, byId, h, patch } from "../core/dom.js";
-import { clip, clock, costOf, count, dateAndTime, duration, joined } from "../core/format.js";
+import { clip, clock, costOf, count, dateAndTime, duration, joined, rating } from "../core/format.js";
 import { may, mayBrowse, seesLog } from "../core/grant.js";
 import { json } from "../core/json.js";
+import { fileLink } from "../files/files.js";
 import { runParts } from "../log/runs.js";
 import { block, file, toolCall, unstarted } from "./blocks.js";
 import { linkTo, markdown, mayBeMarkdown } from "./markdown.js";
 
 const PAGE_ITEMS = 120;
+const PASSAGE_CHARS = 500;
 
 export class ConversationView {
   #limit = PAGE_ITEMS;
@@ -62,9 +64,22 @@ export class ConversationView {
   }
 }
 
-function sourcesOf({ content }) {
-  const named = content.flatMap(({ citations }) => citations ?? []).filter(({ url, title }) => url ?? title);
-  return [...new Map(named.map((one) => [one.url ?? one.title, one])).values()];
+/** Each source once, with the passages that were quoted from it. */
+function sources({ content }) {
+  const cited = content.flatMap(({ citations }) => citations ?? []);
+  const source = (citations) => {
+    const [{ url, title }] = citations;
+    const passages = new Set(citations.map(({ text }) => text).filter(Boolean));
+    const quotes = [...passages].map((text) => h("q", clip(text, PASSAGE_CHARS)));
+    return h("li", url ? linkTo(url, title ?? url) : title, quotes);
+  };
+  const bySource = Map.groupBy(cited, ({ url, title }) => url ?? title);
+  return cited.length && h("ol.sources", { "aria-label": "Sources" }, [...bySource.values()].map(source));
+}
+
+function rateButton(inputId, label, score) {
+  const attributes = { value: score, "data-key": label, "data-input": inputId, "aria-label": `Rate as ${label}` };
+  return button("button.inline", "rate", label, attributes);
 }
 
 const VIEWS = {
@@ -91,7 +106,7 @@ const VIEWS = {
       ...(message.providerSteps ?? []).map(({ name, data }) =>
         h("details.unknown", h("summary", h("b", `Provider: ${name}`)), json(data)),
       ),
-      ...sourcesOf(message).map(({ url, title }) => h("p", "Source: ", url ? linkTo(url, title ?? url) : title)),
+      sources(message),
       message.incomplete === "refused" && h("p.problem", "The model refused."),
       message.stopReason === "length" && h("p.problem", "Cut off by the output limit."),
       message.errorMessage && h("p.problem", clip(message.errorMessage)),
@@ -111,21 +126,25 @@ const VIEWS = {
     ];
   },
 
-  note({ tone, text, body, point }) {
+  note({ seq, tone, text, body, point, file: path }) {
+    if (path) return h("p", text, " ", seesLog() ? fileLink(path, seq, path) : path);
     if (body) return h("details", h("summary", { "data-tone": tone }, text), h("div.text", clip(body)));
     const place = point && `${point.sessionId} #${point.seq}`;
     const target = point && mayBrowse() ? h("a", { href: link(point.sessionId, point.seq) }, place) : place;
     return h("p", { "data-tone": tone }, clip(text), " ", target);
   },
 
-  settled({ seq, run }, { wholeRun }) {
+  settled({ seq, run, inputIds, ratings }, { wholeRun }) {
     const whole = run.isWhole ? run : wholeRun(run.id);
     const tokens = whole?.usage.totalTokens && `${count(whole.usage.totalTokens, "token")} (${runParts(whole)})`;
     const took = whole && duration(whole.endedAt - whole.beganAt);
+    const inputId = may("rate") && inputIds.at(-1);
     return [
       h("span", { "data-pending": !whole }, joined(run.outcome, took, tokens, whole && costOf(whole.usage))),
       seesLog() && h("a", { href: linkWith({ seq, tab: "run" }), "data-show": "log" }, "Waterfall"),
       h("a", { href: linkWith({ seq }), title: "Show the session at this point" }, `#${seq}`),
+      inputId && [rateButton(inputId, "Good", 1), rateButton(inputId, "Bad", -1)],
+      ratings.size && h("b.ratings", joined(...[...ratings.values()].map(rating))),
     ];
   },
 };
@@ -134,8 +153,8 @@ function byline(speaker, { model, agentVersion, timestamp }, isImported) {
   // A history does not say when its messages were written, and seldom by which model.
   if (isImported) return h("header.byline", h("b", speaker), h("span", "imported"));
   const time = h("time", { title: dateAndTime(timestamp) }, clock(timestamp));
-  const name = h("b", { title: agentVersion && `Version ${agentVersion}` }, speaker);
-  return h("header.byline", name, model && h("span", model), time);
+  const version = agentVersion && h("span.version", `version ${agentVersion}`);
+  return h("header.byline", h("b", speaker), version, model && h("span", model), time);
 }
 
 const WITHHELD_PARTS = { images: "Images withheld", files: "Files withheld", thinking: "Thinking withheld" };

@@ -19,6 +19,10 @@ export class Conversation {
   #rewinds = [];
   #answer;
   #shell;
+  /** By the id of each input that was answered, its run's `settled` item. */
+  #settled = new Map();
+  /** The ids of the inputs that this run has answered, and the ratings that came before its end. */
+  #answered = { inputIds: [], ratings: new Map() };
   #prompt;
 
   constructor(events = []) {
@@ -41,6 +45,7 @@ export class Conversation {
         for (const id of this.queued.keys()) if (!event.inputIds.includes(id)) this.queued.delete(id);
         break;
       case "input_finished":
+        if (event.outcome === "completed") this.#answered.inputIds.push(...event.inputIds);
         if (event.outcome === "cleared") this.#noteDropped(event);
         if (event.output !== undefined) this.#add("output", event, { output: event.output });
         break;
@@ -81,7 +86,10 @@ export class Conversation {
         this.#rewind(event);
         break;
       case "agent_settled":
-        this.#add("settled", event, { run: this.runs.get(event.runId) });
+        this.#settle(event);
+        break;
+      case "answer_rated":
+        this.#rate(event);
         break;
       case "message_added":
         if (event.message.role !== "bashExecution") this.#endMessage(event);
@@ -97,6 +105,19 @@ export class Conversation {
   #touch(item) {
     item.version = this.#version;
     return item;
+  }
+
+  #settle(event) {
+    const item = this.#add("settled", event, { run: this.runs.get(event.runId), ...this.#answered });
+    for (const inputId of item.inputIds) this.#settled.set(inputId, item);
+    this.#answered = { inputIds: [], ratings: new Map() };
+  }
+
+  /** It replaces that actor's earlier rating of the same answer. */
+  #rate(event) {
+    const { inputId, actor } = event;
+    const item = this.#settled.get(inputId) ?? (this.#answered.inputIds.includes(inputId) && this.#answered);
+    if (item) this.#touch(item).ratings.set(`${inputId}/${actor}`, event);
   }
 
   #noteDropped(event) {

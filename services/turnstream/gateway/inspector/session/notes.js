@@ -1,13 +1,13 @@
 // The events that show in a conversation as one line.
 
-import { costOf, count, dateAndTime, duration, joined } from "../core/format.js";
+import { costOf, count, dateAndTime, duration, joined, rating, size } from "../core/format.js";
 import { stringify } from "../core/json.js";
 
 const retry = ({ attempt, maxAttempts, delayMs }) => `${attempt} of ${maxAttempts} after ${duration(delayMs)}`;
 
 const summaryCost = (usage) => usage && joined(`the summary took ${count(usage.totalTokens, "token")}`, costOf(usage));
 
-/** Each gives a `text` and perhaps a `tone`, with a `point` to go to or a `body` to unfold. */
+/** Each gives a `text` and perhaps a `tone`, with a `point` or a `file` to go to, or a `body` to unfold. */
 const NOTES = {
   auto_retry_start: (event) => ({ tone: "warn", text: `Retry ${retry(event)}`, body: event.errorMessage }),
   summarization_retry_scheduled: (event) => ({
@@ -62,6 +62,10 @@ const NOTES = {
     body: instructions,
   }),
   metadata_changed: ({ metadata }) => ({ text: "Metadata changed", body: stringify(metadata, 2) }),
+  file_written: ({ path, size: bytes }) => ({ text: `Wrote ${size(bytes)} to`, file: path }),
+  file_deleted: ({ path }) => ({ text: "Deleted", file: path }),
+  memory_shown: ({ text }) => ({ text: "The model was shown its memory", body: text }),
+  answer_rated: (event) => event.comment && { text: `${rating(event)}, with a comment`, body: event.comment },
   session_closed: () => ({ text: "Closed" }),
 };
 

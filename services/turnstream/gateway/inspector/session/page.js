@@ -4,6 +4,7 @@ import { read } from "../core/api.js";
 import { byId } from "../core/dom.js";
 import { seekSavedPlace, soughtKey } from "../core/place.js";
 import { forgetAbout, remote } from "../core/remote.js";
+import { isMemory } from "../files/memory.js";
 import { drawDetails } from "../log/details.js";
 import { Log, PAGE_EVENTS } from "../log/log.js";
 import { drawTimeline } from "../log/timeline.js";
@@ -62,7 +63,7 @@ export class SessionPage {
   drawLog(tab) {
     const [log, seq, loaded] = [this.#log, this.seq, this.#loaded()];
     drawTimeline(log, seq);
-    drawDetails(tab, { log, seq, loaded, ...this.#state() });
+    drawDetails(tab, { log, seq, loaded, isMemory: isMemory(this.sessionId), ...this.#state() });
   }
 
   /** While a past state is being read, the one that was read before stands in. */
