@@ -16,7 +16,7 @@ from turnstream import Compaction, ImageContent, Retry, ToolContext
 from turnstream.gateway import gateway
 from turnstream.protocol.events import AnyLoggedEvent
 from turnstream.protocol.messages import Citation, TextContent
-from turnstream.testing import Call, Hold, ModelError, Think
+from turnstream.testing import Call, Hold, ModelError, ScriptedModel, Think
 
 pytestmark = [pytest.mark.slow, pytest.mark.asyncio(loop_scope="module")]
 
@@ -325,3 +325,14 @@ async def test_an_answer_shows_its_version_and_each_actors_latest_rating(site):
         await expect(page.locator(".ratings")).to_have_text(f"Rated -1 by ann · Rated {score} by inspector")
     await page.get_by_role("radio", name="Runs").check()
     await expect(page.get_by_role("listbox").get_by_role("option")).to_contain_text(["v2 · Hello."])
+
+
+async def test_a_fallbacks_answer_shows_why_each_model_before_it_failed(site):
+    site.model = ScriptedModel(ModelError("transient", "Overloaded."), id="first")
+    spares = [ScriptedModel(ModelError("transient", "Down."), id="second"), ScriptedModel("Here.", id="third")]
+    await site.serve(fallback=spares)
+    page = await site.open(await site.api.create())
+    await say(page, "Hi.")
+
+    await expect(answers(page)).to_have_text(["Here."])
+    await expect(page.locator(".fallback")).to_have_text(["first failed: Overloaded.", "second failed: Down."])

@@ -263,6 +263,13 @@ class UserMessage(_Message, frozen=True, kw_only=True, tag="user"):
         return text_of(self.content)
 
 
+class ModelFailure(Wire, frozen=True, kw_only=True):
+    """Why a model gave no answer, so that another was asked."""
+
+    model: str
+    error_message: str
+
+
 class AssistantMessage(_Message, frozen=True, kw_only=True, tag="assistant"):
     """A model's answer. `binding` is a digest of the request that its signed thinking belongs to.
 
@@ -284,6 +291,7 @@ class AssistantMessage(_Message, frozen=True, kw_only=True, tag="assistant"):
     incomplete: Annotated[Incomplete | None, since(1)] = None
     paused: Annotated[bool, since(3)] = False
     provider_steps: Annotated[list[ProviderStep] | None, since(3)] = None
+    passed_over: Annotated[list[ModelFailure] | None, since(1)] = None
 
     @property
     def text(self) -> str:

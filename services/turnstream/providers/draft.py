@@ -38,6 +38,7 @@ class Draft:
         self.stop_reason: Literal["stop", "length", "toolUse", "paused", "refused"] = "stop"
         self._writer = BlockWriter(_publish)  # Dialects write to this, since they stream blocks in any order.
         self._answered_by: Model | None = None  # The model whose answer, or whose failure, this is.
+        self._errors: list[tuple[Model, str]] = []  # Of each model that failed before it had written anything.
         self._payer: Payer | None = None
         self._taken = False  # The server has begun to work on the request, though it may have written nothing.
 

@@ -10,6 +10,7 @@ from turnstream.engine.prompt.size import measure
 from turnstream.engine.run import trials
 from turnstream.engine.run.answers import Answer, Failure
 from turnstream.protocol.events import AssistantMessageEvent, MessageUpdate
+from turnstream.protocol.messages import ModelFailure
 from turnstream.protocol.replies import PartialAnswer
 from turnstream.provider_door import ProviderDoor
 from turnstream.providers import Draft, LocalModel, Model, ModelError, ModelRequest
@@ -55,6 +56,9 @@ async def ask_model(claim: LaneClaim, call: PreparedCall, door: ProviderDoor, *,
         failure=failure,
         request=SECRETS.remove(bodies.get(id(model))),  # Before it is hashed.
         given_by=(model.api, model.id),
+        passed_over=[
+            ModelFailure(model=one.id, error_message=error) for one, error in draft._errors if one is not model
+        ],
         fixed_tokens=call.fixed_tokens,
         other_usage=door.usage(besides=draft.usage),
     )

@@ -50,7 +50,7 @@ async def checked(
 
 def unchecked(answer: Answer, guard: Guard) -> Answer:
     """What may be logged of an answer whose run was stopped before the guards had passed it."""
-    answer = _without_sources(replace(answer, request=None)) if guard.before_log else answer
+    answer = _without_sources(replace(answer, request=None, passed_over=())) if guard.before_log else answer
     return checked_answers.unpublished(answer) if guard.agents_with("post_answer") else answer
 
 
@@ -58,6 +58,8 @@ async def _outside_texts(answer: Answer, guard: Guard) -> Answer:
     """A provider's error, what its own tools have found, and the request, which has the instructions of a function."""
     if failure := answer.failure:
         answer = replace(answer, failure=replace(failure, message=await guard.error(failure.message)))
+    passed_over = [replace(one, error_message=await guard.error(one.error_message)) for one in answer.passed_over]
+    answer = replace(answer, passed_over=passed_over)
     if request := answer.request:
         answer = replace(answer, request=None)
         with suppress(CommandError):

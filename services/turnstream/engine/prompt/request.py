@@ -313,7 +313,7 @@ def _as_bound(message: ModelMessage) -> ModelMessage:
         return message
     content = [TextContent(text=block.text) if isinstance(block, TextContent) else block for block in message.content]
     usage = replace(message.usage, estimated=False)
-    return replace(message, content=content, usage=usage, incomplete=None, provider_steps=None)
+    return replace(message, content=content, usage=usage, incomplete=None, provider_steps=None, passed_over=None)
 
 
 def _first_with_images(context: list[Entry], target: Target) -> int:

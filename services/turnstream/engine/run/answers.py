@@ -20,6 +20,7 @@ from turnstream.protocol.messages import (
     AssistantMessage,
     ErrorKind,
     Incomplete,
+    ModelFailure,
     ProviderStep,
     StopReason,
     ToolCall,
@@ -52,6 +53,7 @@ class Answer(Struct, frozen=True):
     other_usage: Usage = NO_USAGE  # Of trials, and of models that failed before this one was asked.
     request: bytes | None = None  # What was sent, if it is to be recorded.
     provider_steps: Sequence[ProviderStep] = ()
+    passed_over: Sequence[ModelFailure] = ()
 
 
 NOTHING = Answer()
@@ -235,6 +237,7 @@ def _close(
         incomplete=incomplete,
         paused=stop_reason == "stop" and answer.stop_reason == "paused",
         provider_steps=list(answer.provider_steps) or None,
+        passed_over=list(answer.passed_over) or None,
     )
     step.emit(ev.MessageEnd(message=message))
     return message

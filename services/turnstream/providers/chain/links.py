@@ -120,6 +120,7 @@ class Providers:
                     error._has_fallback = any(map(self._is_healthy, waiting))
                     raise
                 failures.append((model, error, draft.usage))
+                draft._errors.append((model, error.message))
             else:
                 chain.unhealthy_until = 0
                 return

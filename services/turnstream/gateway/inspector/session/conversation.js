@@ -96,12 +96,11 @@ const VIEWS = {
       return markdown(one.text, isGrowing && at === message.content.length - 1);
     };
     const title = "Show exactly what the model was sent for this answer";
-    const isFallback = firstAsked !== message.model;
     const hasMarkdown = !isGrowing && message.content.some(({ text }) => text && mayBeMarkdown(text));
     const hasRequest = message.requestHash && may("get_request");
     return [
-      (!continues || isFallback) && byline(message.agent, message, isImported),
-      isFallback && h("p.fallback", `${message.model} stood in for ${firstAsked}, which was not available.`),
+      (!continues || firstAsked !== message.model) && byline(message.agent, message, isImported),
+      message.passedOver?.map(({ model, errorMessage }) => h("p.fallback", `${model} failed: ${clip(errorMessage)}`)),
       h("div.blocks", { "aria-busy": String(isGrowing) }, message.content.map(part)),
       ...(message.providerSteps ?? []).map(({ name, data }) =>
         h("details.unknown", h("summary", h("b", `Provider: ${name}`)), json(data)),
