@@ -72,7 +72,15 @@ async def desk(**browser_context):
             tracker = Agent(name="tracker", description="Follows parcels.", model=site.model)
             tools = [lookup_order, refund, print_label]
             async with site.services, site.context:
-                await site.serve(name="support", tools=tools, ask_user=True, subagents=["tracker"], others=[tracker])
+                await site.serve(
+                    name="support",
+                    tools=tools,
+                    ask_user=True,
+                    subagents=["tracker"],
+                    version="v7",
+                    workspace=True,
+                    others=[tracker],
+                )
                 yield site, await tickets(site)
 
 
