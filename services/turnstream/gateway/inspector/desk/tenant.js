@@ -21,7 +21,13 @@ export const capField = (tenant) =>
   h(
     "div.cap",
     { "data-key": "cap" },
-    h("input", { type: "number", min: 0, step: "any", "aria-label": "New monthly cap", placeholder: "New monthly cap" }),
+    h("input", {
+      type: "number",
+      min: 0,
+      step: "any",
+      "aria-label": "New monthly cap",
+      placeholder: "New monthly cap",
+    }),
     button("button", "raise-cap", "Raise the cap", { value: tenant }),
   );
 

@@ -45,7 +45,8 @@ export function changes(sessionId, earlier, later) {
   if (before.isCut || after.isCut) return [heading, faint("The file is too large to compare here.")];
   if (!diffs.has(after)) diffs.set(after, diff(before.text, after.text));
   const lines = diffs.get(after);
-  const line = ({ mark, text }) => h({ "+": "ins", "-": "del" }[mark] ?? "span", `${mark} ${text.replace(/\r?\n/, "")}`);
+  const line = ({ mark, text }) =>
+    h({ "+": "ins", "-": "del" }[mark] ?? "span", `${mark} ${text.replace(/\r?\n/, "")}`);
   return [
     heading,
     h("pre.diff", lines.slice(0, MAX_DIFF_LINES).map(line)),

@@ -6,7 +6,14 @@ const GIST_CHARS = 80;
 const NO_USAGE = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0, totalTokens: 0 };
 
 /** These are all that the totals and the durations need. */
-export const RUN_EVENTS = ["input_accepted", "run_retried", "agent_start", "input_finished", "compaction_end", "agent_settled"];
+export const RUN_EVENTS = [
+  "input_accepted",
+  "run_retried",
+  "agent_start",
+  "input_finished",
+  "compaction_end",
+  "agent_settled",
+];
 
 export class Runs {
   /** Those that have settled, each with its `number` and the `seq` of its end. */

@@ -67,7 +67,11 @@ export function drawComposer(state, isLive) {
 export async function sendDraft(watch, streamingBehavior) {
   const { sessionId, state } = watch;
   const fresh = { message: field.value, requestId: newRequestId(), triedAs: [], after: state.seq };
-  await deliver(sessionId, sendsOf(sessionId).find(({ message }) => message === field.value) ?? fresh, streamingBehavior);
+  await deliver(
+    sessionId,
+    sendsOf(sessionId).find(({ message }) => message === field.value) ?? fresh,
+    streamingBehavior,
+  );
   if (field.dataset.draft !== textKey(sessionId)) return;
   field.focus();
   byId("reader").scrollTop = 0;

@@ -109,7 +109,8 @@ const VIEWS = {
       message.incomplete === "refused" && h("p.problem", "The model refused."),
       message.stopReason === "length" && h("p.problem", "Cut off by the output limit."),
       message.errorMessage && h("p.problem", clip(message.errorMessage)),
-      hasMarkdown && button("button.inline", "exact", "Exact text", { value: startSeq, "aria-pressed": String(isExact) }),
+      hasMarkdown &&
+        button("button.inline", "exact", "Exact text", { value: startSeq, "aria-pressed": String(isExact) }),
       hasRequest &&
         button("button.inline", "request", "Request", { value: seq, "data-hash": message.requestHash, title }),
     ];

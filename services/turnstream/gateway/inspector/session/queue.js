@@ -71,6 +71,7 @@ export function queue({ sessionId, steering, followUp, inputIds, runId, status }
     inputs.length && h("header", h("span.preview", heading), clear),
     h(
       "ul",
+      { "data-key": "inputs" },
       late.map((id) => lateEdit(sessionId, id)),
       inputs.slice(0, MAX_ROWS).map(row),
     ),
