@@ -192,7 +192,11 @@ async def test_a_fork_is_found_behind_an_empty_page_of_the_list(site):
     fork = (await site.api.call(session, "fork"))["sessionId"]
     await site.context.route(
         lambda url: "parent=" in url and "cursor=" not in url,
-        lambda route: route.fulfill(json={"sessions": [], "cursor": "1000"}),
+        lambda route: route.fulfill(json={"sessions": [], "cursor": "next"}),
+    )
+    await site.context.route(
+        lambda url: "cursor=next" in url,
+        lambda route: route.continue_(url=route.request.url.replace("cursor=next", "")),
     )
     page = await site.open(session)
 
@@ -265,7 +269,7 @@ async def test_a_card_stays_when_its_session_leaves_the_page_and_an_emptied_page
     await expect(page.locator(".approval")).to_have_count(51)
     await expect(card.get_by_label("Reason")).to_have_value("Mine.")
 
-    await button(page, "Next ›").click()  # noqa: RUF001
+    await button(page.locator("#desk"), "Next ›").click()  # noqa: RUF001
     await expect(page.locator(".approval")).to_have_count(1)
     await expect(page.locator("#views .badge")).to_have_text("50+")
     await button(card, "Deny").press("Enter")
