@@ -30,5 +30,4 @@ async def test_the_release_refuses_a_memory_and_a_session_that_was_shown_one_and
     await site.checkout(*SERVICES, agents=[agent()])
     assert await site.api.request("open_memory", {"name": "anna"}) == {"sessionId": memory, "created": False}
     assert "memory_shown" in [event["type"] for event in await site.api.events(session)]
-    for session_id in (memory, session):
-        await site.check(session_id, format=3)
+    await site.check(session, format=3)

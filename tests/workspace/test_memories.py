@@ -91,6 +91,21 @@ async def test_its_state_stops_growing_and_old_versions_stay_readable(office, mo
     assert await contents(memory.files) == {"/a": b"29", "/kept": b"Kept."}
 
 
+@pytest.mark.parametrize("what", [{"path": "/a"}, {"text": "4111-2222"}], ids=["path", "text"])
+async def test_redact_reaches_the_versions_that_its_state_has_forgotten(office, monkeypatch, what):
+    monkeypatch.setattr("turnstream.engine.file_map.RECENT_VERSIONS", 1)
+    await office.open()
+    memory = await office.client.open_memory("anna")
+    texts = ["Card 4111-2222.", *(f"Card 4111-2222, {number}." for number in range(6)), "Card 4111-2222."]
+    written = [await memory.files.write("/a", text) for text in texts]
+    await office.client.request("redact", what | {"wait": True}, memory.id)
+
+    for file in written:
+        assert b"4111" not in await memory.files.read("/a", seq=file.seq)
+    for blob in await office.blobs(memory.id):
+        assert b"4111" not in await office.store.contents.piece(memory.id, blob, 0)
+
+
 async def test_a_user_token_lists_reads_and_erases_its_own_and_no_other(office, monkeypatch):
     monkeypatch.setenv("TURNSTREAM_HTTP_TOKEN", SECRET)
     session = await office.open(memory="user")

@@ -265,3 +265,17 @@ def test_memory_brings_a_workspace():
     for settings in ({"memory": True}, {"memory": ""}, {"memory": "user", "workspace": False}):
         with pytest.raises(ConfigError, match="memory"):
             Agent(name="a", **settings)
+
+
+async def test_what_is_redacted_from_it_is_gone_from_every_version_and_from_a_session_that_is_redacted_too(office):
+    session, memory = await anna(office, notes="Card 4111-2222. Wants euros.")
+    await sent(office, session)
+    await office.results(session, Call("edit_file", path=INDEX, old="euros", new="yen"))
+    for holder in (memory, session):
+        await office.client.request("redact", {"text": "4111-2222", "replacement": "XXX", "wait": True}, holder.id)
+
+    assert await memory.files.read("/MEMORY.md", seq=2) == b"Card XXX. Wants euros."
+    text = await sent(office, session)
+    assert "4111" not in text and "Card XXX. Wants yen." in text
+    [result] = await office.results(session, Call("write_file", path=INDEX, text="Wants yen."))
+    assert not result.is_error and (await office.client.open_memory("anna")).id == memory.id

@@ -1,10 +1,9 @@
 """Drops the blobs that were staged and never logged, because their writer died, gave up or was refused."""
 
-from contextlib import aclosing
-
 from turnstream.engine.file_map import FileMap
 from turnstream.engine.run import files
 from turnstream.engine.step import Step
+from turnstream.store.format.commits import parse
 from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log.errors import Deleted
 from turnstream.store.log.session_log import SessionLog
@@ -51,7 +50,7 @@ class Collector:
         try:
             log = await store.logs.cached(staging.session_id)
             given_up, is_kept = await log.commit(decide)
-            if given_up and log.state.files.has_forgotten and await _ever_named(log, blob):
+            if given_up and log.state.files.has_forgotten and blob in await blobs_named_by(log):
                 given_up, is_kept = False, True
             await store.file_bytes.count(log.state)  # The writer may have died before it could.
         except Deleted:
@@ -70,10 +69,10 @@ class Collector:
         return blobs
 
 
-async def _ever_named(log: SessionLog, blob: str) -> bool:
-    """A blob's name is random, so only the commit that took it in has that text."""
-    async with aclosing(log.chain.batches(1, log.length)) as batches:
-        async for batch in batches:
-            if any(blob.encode() in commit.data for commit in batch):
-                return True
-    return False
+async def blobs_named_by(log: SessionLog) -> set[str]:
+    """A memory's state forgets old versions, and then only its commits tell."""
+    named = {content.blob for content in log.state.files.contents.values()}
+    async for batch in log.chain.batches(1, log.length if log.state.files.has_forgotten else 0):
+        for commit in batch:
+            named |= {one["content"]["blob"] for one in parse(commit.data).records if one["type"] == "_content"}
+    return named

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from turnstream.engine.file_map import Content
+from turnstream.engine.file_map import NO_FILES, Content
 from turnstream.engine.redaction.erasers import Eraser
 from turnstream.engine.redaction.finder import Finder
 from turnstream.engine.redaction.walk import with_changes
 from turnstream.folders.chunks import chunks_of, joined
 from turnstream.protocol.errors import CommandError
+from turnstream.protocol.files import FileInfo
 from turnstream.protocol.wire import JsonObject
 from turnstream.secrecy import text_encoding
 from turnstream.store.lifecycle.parts import Parts
@@ -62,6 +63,9 @@ class FileEraser:
         eraser.taken_paths = {file.path for file in log.state.files.by_path.values()}
         self._contents: dict[str, Content] = {}
         self._named: set[str] = set()  # The hashes that the rewritten log has a `_content` for.
+        self._memory = NO_FILES  # Of a memory's rewritten log, so far.
+        self._blobs: dict[str, Content] = {}  # A memory may have several for one hash.
+        self._kept_blobs: set[str] = set()
         self._searched: dict[str, _Version] = {}
         self._searched_documents: set[str] = set()
         self._blank: _Version | None = None
@@ -70,7 +74,7 @@ class FileEraser:
 
     @property
     def dropped(self) -> list[Content]:
-        return [content for content in self._contents.values() if content.hash not in self._named]
+        return [content for blob, content in self._blobs.items() if blob not in self._kept_blobs]
 
     async def erase(self, records: list[JsonObject]) -> list[JsonObject]:
         if self._searches:
@@ -79,7 +83,8 @@ class FileEraser:
             return records
         for record in records:
             if record["type"] == "_content":
-                self._contents[record["content"]["hash"]] = msgspec.convert(record["content"], Content)
+                content = msgspec.convert(record["content"], Content)
+                self._contents[content.hash] = self._blobs[content.blob] = content
         erased = [await self._erased(record) if _may_name_files(record) else record for record in records]
         pairs = zip(records, erased, strict=True)
         self.changed_versions += sum(new is not old and old["type"] == "file_written" for old, new in pairs)
@@ -96,7 +101,23 @@ class FileEraser:
         self._named |= {one["content"]["hash"] for one in erased if one["type"] == "_content"}
         missing = [one for one in needed if one not in self._named and one in self._contents]
         self._named.update(missing)
-        return [{"type": "_content", "content": msgspec.to_builtins(self._contents[one])} for one in missing] + erased
+        erased = [{"type": "_content", "content": msgspec.to_builtins(self._contents[one])} for one in missing] + erased
+        self._kept_blobs |= {one["content"]["blob"] for one in erased if one["type"] == "_content"}
+        if self._log.state.memory:
+            self._forget_as_the_fold_will(erased)
+        return erased
+
+    def _forget_as_the_fold_will(self, records: list[JsonObject]) -> None:
+        """A memory's state forgets old versions, so bytes that come back after that need a `_content` again."""
+        files = self._memory
+        for record in records:
+            if record["type"] == "_content":
+                files = files.with_content(msgspec.convert(record["content"], Content))
+            elif record["type"] == "file_written":
+                files = files.with_file(record["path"], msgspec.convert(record, FileInfo)).forgetting_old_versions()
+            elif record["type"] == "file_deleted":
+                files = files.with_file(record["path"], None)
+        self._memory, self._named = files, {content.hash for content in files.contents.values()}
 
     async def _erased(self, value: Any) -> Any:
         """A copy in which each version of a file, wherever it is named, is the erased one."""
@@ -172,6 +193,7 @@ class FileEraser:
             await contents.staged.remove(staged)
         else:
             self.staged.append(staged)
+            self._blobs[content.blob] = content
         return self._contents.setdefault(content.hash, known or content)
 
 

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from turnstream.store.files.collector import blobs_named_by
 from turnstream.store.lifecycle import generations
 from turnstream.store.lifecycle.delete import PASSES_AFTER_MS
 from turnstream.store.lifecycle.parts import Parts
@@ -43,7 +44,7 @@ async def remove(store: Parts, session_id: str, leftovers: Leftovers) -> None:
                 await generations.remove(store, generation, location, [])
         await snapshots.remove_outdated(store.blobs, session_id)
         await snapshots.remove_unredacted(store.blobs, state)
-        for blob in set(leftovers.blobs) - {content.blob for content in state.files.contents.values()}:
+        for blob in set(leftovers.blobs) - await blobs_named_by(log):
             await store.contents.drop(session_id, blob)
         if not leftovers.passes:  # A transfer is soon gone by itself, and a later one belongs to somebody's request.
             await store.transfers.erase(session_id)
