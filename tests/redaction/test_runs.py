@@ -158,7 +158,7 @@ async def test_the_next_request_is_valid_in_the_middle_of_a_turn_with_signed_thi
     await session.redact(**({"text": CARD} if by == "text" else {"seq": answer["seq"]}), replacement="")
     await session.redact(text="Charge my card.", replacement="")
     [approval] = (await session.get_state())["pendingApprovals"]
-    await session.approve(approvalId=approval["approvalId"], allow=True)
+    await session.approve(approvalId=approval["approvalId"], allow=True, args={"card": "on file"})
 
     assert (await session.logged("input_finished"))["outcome"] == "completed"
     validate(api, server.requests[-1])
