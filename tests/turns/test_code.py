@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from tests.support.stack import replica
 from tests.support.waiting import until
-from turnstream import Agent, Hooks, McpServer, ToolContext, ToolReply, Workers, tool
+from turnstream import Agent, Block, Hooks, McpServer, ToolContext, ToolReply, Workers, tool
 from turnstream.testing import Call, ScriptedModel
 from turnstream.turns.code import tool as code_tool
 
@@ -251,3 +251,18 @@ async def test_a_script_calls_a_tool_for_each_of_thousands_of_rows(desk):
     code = "import asyncio\nlen(await asyncio.gather(*[account(id=n) for n in range(3_000)]))"
 
     assert await run(desk, code) == "3000"
+
+
+async def test_what_a_script_says_of_a_users_files_passes_the_hook(desk):
+    def screen(ctx, message):
+        if ctx.source != "file":
+            return None
+        return Block("No.") if "forbidden" in message.text else message.text.replace("4242", "[card]")
+
+    await desk.serve(coder(workspace=True, hooks=Hooks(user_prompt_submit=screen)))
+    files = {"/uploads/card": b"4242", "/uploads/bad": b"forbidden", "/uploads/in/4242": b"", "/own": b"4242"}
+
+    assert await run(desk, "open('/uploads/card').read()", files) == "[card]"
+    assert await run(desk, "import os\nos.listdir('/uploads/in')", files) == '["[card]"]'
+    assert "withheld by a hook" in await run(desk, "raise ValueError(open('/uploads/bad').read())", files)
+    assert await run(desk, "open('/own').read()", files) == "4242"

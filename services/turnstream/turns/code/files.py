@@ -8,6 +8,7 @@ from typing import Any
 from pydantic_monty import MontyFileHandle, ScanEntry, StatResult
 
 from turnstream.agents.documents.readable import readable
+from turnstream.agents.files.access import needs_screening
 from turnstream.folders.files import FolderFiles
 from turnstream.folders.folder import Folder
 from turnstream.protocol.errors import CommandError
@@ -28,6 +29,8 @@ class ScriptFiles:
         self._appended: dict[str, bytearray] = {}
         self._made = {"/", UPLOADS, OUTPUTS}  # A folder exists only through its files, but a script expects more.
         self._lock = asyncio.Lock()
+        self.needs_screening = False
+        """Whether the script has read a user's words that the hooks have not seen, in a file or in its name."""
 
     async def flush(self) -> None:
         async with self._lock:
@@ -121,6 +124,7 @@ class ScriptFiles:
         is_file: dict[str, bool] = {}
         for parts in (name.split("/") for name in await self._below(path)):
             is_file |= {"/".join(parts[: at + 1]): at + 1 == len(parts) for at in range(len(parts[:max_depth]))}
+        self.needs_screening |= any(needs_screening(f"{path.rstrip('/')}/{name}") for name in is_file if is_file[name])
         return [ScanEntry(name, not file, file, False) for name, file in [("", False), *is_file.items()]]
 
     async def _size(self, path: str) -> int:
@@ -128,6 +132,7 @@ class ScriptFiles:
 
     async def _read(self, path: str) -> bytes:
         _check_size(path, await self._size(path))
+        self.needs_screening |= needs_screening(path)
         return bytes(self._appended[path]) if path in self._appended else await self._files.read(path)
 
     async def _write(self, path: str, data: bytes) -> None:
