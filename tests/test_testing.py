@@ -1,11 +1,14 @@
 import asyncio
+import os
+from pathlib import Path
 
 import pytest
 
+import turnstream
 from turnstream.protocol.messages import TextContent, Usage, UserMessage, text_of
 from turnstream.protocol.tools import ToolContext
 from turnstream.providers import Draft, ModelRequest
-from turnstream.testing import Call, Hold, ModelError, RecordingContext, ScriptedModel, Think
+from turnstream.testing import Call, Hold, ModelError, MovableClock, RecordingContext, ScriptedModel, Think
 
 
 async def ask(model, text="hello", draft=None):
@@ -66,3 +69,11 @@ async def test_the_context_records_what_a_tool_and_its_nested_calls_do():
     assert [update.text for update in ctx.updates] == ["working"]
     assert ctx.calls == [("inner", {"n": 1}), ("missing", {})]
     assert ctx.entries == [("inner", "test-key/1")]
+
+
+@pytest.mark.parametrize(("model", "options"), [(ScriptedModel(), {}), (None, {"clock": MovableClock()})])
+async def test_a_test_leaves_the_users_data_folder_alone(model, options):
+    async with turnstream.serve([turnstream.Agent(name="default", model=model)], **options) as client:
+        await client.create_session()
+
+    assert not Path(os.environ["XDG_DATA_HOME"]).exists()

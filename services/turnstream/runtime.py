@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppres
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, NoReturn
 
 import nats.errors
@@ -28,7 +29,7 @@ from turnstream.local import local_server
 from turnstream.protocol.errors import CommandError, ConfigError
 from turnstream.protocol.formats import FORMAT
 from turnstream.protocol.subjects import DEFAULT_NAMESPACE
-from turnstream.providers import AnyModel, Providers
+from turnstream.providers import AnyModel, LocalModel, Providers
 from turnstream.scheduling.claims import Claims
 from turnstream.scheduling.shares import Shares
 from turnstream.secrecy import SECRETS
@@ -136,10 +137,14 @@ async def serve(
     """Host these agents for the length of the block, and yield a client.
 
     Without `nats`, a server of our own runs on loopback, storing under `data` or in the user's data folder.
-    In a test, `clock` may be a `turnstream.testing.MovableClock`.
+    In a test, `clock` may be a `turnstream.testing.MovableClock`. With such a clock or a `ScriptedModel`, the default
+    is a temporary folder, so that a test never answers your real sessions or fires their timers.
     """
     config = Config.of(agents, models, storage, workers, tenants)
     async with AsyncExitStack() as stack:
+        is_scripted = any(isinstance(model, LocalModel) and model.is_for_tests for model in config.models.values())
+        if not (nats or data) and (is_scripted or clock is not system_clock):
+            data = stack.enter_context(TemporaryDirectory(prefix="turnstream-", ignore_cleanup_errors=True))
         url = nats or await stack.enter_async_context(local_server(Path(data) if data else None))
         options = options if nats else NatsOptions()
         nc = await open_connection(url, name="turnstream", options=options)

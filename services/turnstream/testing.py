@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from hashlib import sha256
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import msgspec
 from pydantic import PrivateAttr
@@ -82,6 +82,7 @@ class ScriptedModel(LocalModel):
     """
 
     id: str = "scripted"
+    is_for_tests: ClassVar[bool] = True
     _answers: deque[_Answer] = PrivateAttr()
     _then: _Answer | None = PrivateAttr()
     _requests: list[ModelRequest] = PrivateAttr(default_factory=list)

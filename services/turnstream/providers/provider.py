@@ -1,7 +1,7 @@
 """The protocol of whatever answers a model call."""
 
 from abc import abstractmethod
-from typing import Literal, Protocol, runtime_checkable
+from typing import ClassVar, Literal, Protocol, runtime_checkable
 
 from turnstream.providers.draft import Draft
 from turnstream.providers.models import Model
@@ -27,6 +27,7 @@ class LocalModel(Model):
     """A model that answers in this process."""
 
     api: Literal["local"] = "local"  # type: ignore[assignment]  # No configuration file can name it.
+    is_for_tests: ClassVar[bool] = False
 
     @property
     def model(self) -> Model:
