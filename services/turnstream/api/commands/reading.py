@@ -23,6 +23,7 @@ from turnstream.protocol.messages import Message
 from turnstream.protocol.wire import encode
 from turnstream.scheduling.claims import Claims
 from turnstream.store import Store
+from turnstream.store.format.audit import BrokenChain, Verifier
 from turnstream.store.format.versions import Damaged
 from turnstream.store.log.errors import Deleted, Rewritten
 from turnstream.store.log.session_log import SessionLog
@@ -67,10 +68,12 @@ class Reader:
             last = deleted.tombstone
             return {"events": [last] if command.after < last.seq else [], "head": last.seq}
         except Damaged:
-            if not isinstance(command, cmd.GetCommits):
-                raise
-            log = self._store.logs.handle(session_id)  # `verify` and `export` need the commits as they are stored.
-            return await self._commits(log, command, await log.chain.length())
+            log = self._store.logs.handle(session_id)  # `verify` and `export` need what is stored, as it is.
+            if isinstance(command, cmd.GetCommits):
+                return await self._commits(log, command, await log.chain.length())
+            if isinstance(command, cmd.GetBlob) and command.ref.startswith(CONTENT_REF):
+                return await self._content(log, command)
+            raise
         match command:
             case cmd.GetState():
                 return await self._state(log, command.seq)
@@ -185,8 +188,21 @@ class Reader:
         key, blob = (log.session_id, log.chain.view), command.ref.removeprefix(CONTENT_REF)
         if blob not in (sizes := self._blob_sizes.get(key, {})):
             sizes = self._blob_sizes[key] = {one.blob: one.size for one in log.state.files.contents.values()}
+        if blob not in sizes:  # A memory's state forgets old versions, and a damaged session has no state.
+            sizes = self._blob_sizes[key] = await _logged_blob_sizes(log)
         if blob not in sizes:
             raise CommandError("not_found", f"There is no blob {command.ref!r}. Use one that the log names.")
         length = self._transfers.chunk_bytes
         chunks = self._store.contents.read(log.session_id, blob, sizes[blob], command.offset, length)
         return replies.BlobChunk(data=await joined(chunks), size=sizes[blob])
+
+
+async def _logged_blob_sizes(log: SessionLog) -> dict[str, int]:
+    """The size of each file's blob that the log names, as far as its chain of hashes holds."""
+    verifier = Verifier()
+    with suppress(BrokenChain):
+        async with aclosing(log.chain.batches(1, await log.chain.length())) as batches:
+            async for batch in batches:
+                for commit in batch:
+                    verifier.add(commit.data)
+    return {content.blob: content.size for content in verifier.contents}

@@ -16,6 +16,7 @@ from turnstream.client import Client
 from turnstream.client.commits import stored_commits
 from turnstream.engine.file_map import Content
 from turnstream.folders.chunks import checked
+from turnstream.protocol.errors import CommandError
 from turnstream.protocol.files import CONTENT_REF
 from turnstream.protocol.subjects import NAME
 from turnstream.store.format.audit import BrokenChain, Verifier, export_line, read_export, split_export
@@ -31,17 +32,29 @@ def declare_export(parser: ArgumentParser) -> None:
 
 
 async def export(args: Namespace) -> None:
+    damaged: list[str] = []
     with written_whole(args.output) as file, Progress("Exporting", "commits") as progress:
         async with service(args) as client:
-            async for line in _export_lines(client, args.session, progress):
+            async for line in _export_lines(client, args.session, progress, damaged):
                 if file.isatty():
                     Screen().write(line.decode())
                 else:
                     file.write(line)
+    if damaged:
+        raise CommandError(
+            "failed",
+            f"The export has all that can be read, but cannot be imported: {len(damaged):,} of its files' versions "
+            f"are missing or damaged, the first with the hash {damaged[0]}. Restore them from a backup.",
+        )
 
 
-async def _export_lines(client: Client, session_id: str, progress: Progress) -> AsyncIterator[bytes]:
-    """A broken chain is exported as it is, to be looked into. It can never be imported, so its files are left out."""
+async def _export_lines(
+    client: Client, session_id: str, progress: Progress, damaged: list[str]
+) -> AsyncIterator[bytes]:
+    """A broken chain is exported as it is, to be looked into. It can never be imported, so its files are left out.
+
+    The hash of each file that cannot be read whole is added to `damaged`.
+    """
     verifier: Verifier | None = Verifier()
     async for commit in stored_commits(client._requester, session_id, progress):
         yield export_line(commit)
@@ -51,8 +64,13 @@ async def _export_lines(client: Client, session_id: str, progress: Progress) -> 
         except BrokenChain:
             verifier = None
     for content in verifier.contents if verifier else ():
-        async for chunk in _stored_content(client, session_id, content):
-            yield piece_line(Piece(content.blob, chunk))
+        try:
+            async for chunk in _stored_content(client, session_id, content):
+                yield piece_line(Piece(content.blob, chunk))
+        except CommandError as error:
+            if error.code != "failed":
+                raise
+            damaged.append(content.hash)
 
 
 def _stored_content(client: Client, session_id: str, content: Content) -> AsyncIterator[bytes]:

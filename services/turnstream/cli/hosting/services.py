@@ -45,8 +45,11 @@ def require_key(config: "Config", model_name: str) -> None:
 
 async def open_store(client: Client, args: Namespace) -> "Store":
     from turnstream.store import Store
+    from turnstream.store.tables.tenants import Limits
 
-    return await Store.open(client.nc, client.namespace, replicas=load(args).storage.replicas)
+    config = load(args)
+    limits = Limits(**config.tenants.model_dump())
+    return await Store.open(client.nc, client.namespace, replicas=config.storage.replicas, tenant_limits=limits)
 
 
 async def check_may_host(client: Client, args: Namespace, config: "Config") -> None:

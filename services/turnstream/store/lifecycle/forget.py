@@ -48,6 +48,7 @@ async def _forget(store: Parts, session_id: str) -> None:
         await store.spend.forget(account, counted)
     for entry in entries + links:
         await index.remove(entry)
+    await store.file_bytes.remove(session_id)
     if cursor:
         await catalog.cursors.remove(cursor)
     if location:

@@ -23,6 +23,7 @@ from turnstream.store.log.session_log import fold_records
 from turnstream.store.names import new_session_id
 from turnstream.store.tables.catalog import key_within
 from turnstream.store.tables.segments import SegmentWriter
+from turnstream.store.tables.tenants import check_room
 
 _BATCH = 256
 
@@ -37,6 +38,8 @@ async def import_session(store: Parts, lines: Iterable[bytes | Piece], progress:
         raise BrokenChain("The log is of a deleted session, so there is nothing to go on from.")
     if state.memory and state.key and (present := await find_memory(store, state.key, state.tenant)):
         raise CommandError("conflict", f"This memory exists, as {present.session_id}. Delete that to replace it.")
+    if state.files.stored_bytes:
+        check_room(state.files.stored_bytes, await store.tenants.room_for_files(State(tenant=state.tenant)))
     with store.bus.continuity.unbroken():  # A restore would take away the segments that were copied so far.
         return await _store(store, chain, source, state, verifier.contents, pieces, progress)
 
