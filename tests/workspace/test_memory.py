@@ -279,3 +279,38 @@ async def test_what_is_redacted_from_it_is_gone_from_every_version_and_from_a_se
     assert "4111" not in text and "Card XXX. Wants yen." in text
     [result] = await office.results(session, Call("write_file", path=INDEX, text="Wants yen."))
     assert not result.is_error and (await office.client.open_memory("anna")).id == memory.id
+
+
+@pytest.mark.parametrize("notes", ["euros", None])
+async def test_a_durable_tool_reads_again_what_it_read_before_it_waited(office, notes):
+    paid, stops = [], []
+
+    @tool(approval=True)
+    async def pay(seen: list[str]) -> None:
+        paid.append(seen)
+
+    async def other() -> str:
+        await until(lambda: stops)
+        return "Done."
+
+    @tool(durable=True)
+    async def work(ctx: ToolContext) -> str:
+        try:
+            for _ in range(2):
+                found = [*await ctx.files.list("/memory/"), *await ctx.files.list("/results/")]
+                await ctx.call("pay", seen=[(await ctx.files.read(file.path)).decode() for file in found])
+        except asyncio.CancelledError:
+            stops.append(1)
+            raise
+        return (await ctx.files.read(INDEX)).decode()
+
+    session, memory = await anna(office, work, pay, other, notes=notes)
+    results = asyncio.ensure_future(office.results(session, Call("work"), Call("other")))
+    for number, currency in enumerate(["yen", "pounds"], 1):
+        await until(lambda number=number: len(stops) >= number or results.done())
+        await memory.files.write("/MEMORY.md", currency)
+        for asked in (await session.get_state()).pending_approvals:
+            await session.approve(asked.approval_id, allow=True)
+
+    assert (await results)[0].text == "pounds"
+    assert paid == [[notes] if notes else [], ["yen"]]

@@ -10,6 +10,7 @@ from turnstream.engine.state import (
     Hook,
     Lane,
     Meaning,
+    MemoryLook,
     Permit,
     PermitStatus,
     RequestPart,
@@ -437,6 +438,15 @@ class MemorySeen(Note, frozen=True, kw_only=True, tag="_memory_seen"):
     version: str
 
 
+class MemoryLooked(Note, frozen=True, kw_only=True, tag="_memory_looked"):
+    """What a durable tool saw of its memory before the calls that it now makes. It sees the same when it runs again."""
+
+    since_format: ClassVar[int] = 3
+
+    tool_call_id: str
+    looks: tuple[MemoryLook, ...]
+
+
 AnyNote = (
     Claimed
     | Released
@@ -492,6 +502,7 @@ AnyNote = (
     | FileToolsOffered
     | BlobsDropped
     | MemorySeen
+    | MemoryLooked
     | Archived
     | Woken
 )

@@ -242,9 +242,9 @@ class Execution(ClaimedContext):
             args = await self.as_logged(args)  # The next execution will have only these.
         except CommandError:
             return error_reply("Not run: the arguments did not pass the before_log hook.")
-        if self.workspace:
-            self.workspace.own.pin(self._call.files_at_start)
         self.replay = Replay(self._claim, self._call, args, self._commit, self._nested_execution)
+        if self.workspace:
+            self.workspace.pin(self._call, self.replay)
         return await self.replay.run(tool.invoke(deepcopy(args), self), tool.spec.timeout_s)
 
     async def _before_hooks(self) -> tuple[JsonObject, str | approvals.Request | ToolReply | None]:

@@ -74,6 +74,7 @@ class Replay:
         self._running: dict[str, tuple[Attempt, asyncio.Task[TakeIn]]] = {}
         self._finished: list[str] = []
         self._delivered = 0
+        self.memory_looks = list(self._caller.memory_looks)
         self._parallel = self._closed = self._news = False
         self._began_at = self._moved_at = self._busy_at = self._loop.time()
         self._linger_s: float | None = None
@@ -186,6 +187,7 @@ class Replay:
                 calls.stop(step, call_id, "Stopped: the calling tool cancelled it.")
             if new:
                 nested.begin_durable(step, self._call_id, self._args)
+                nested.note_looks(step, self._call_id, self.memory_looks)
             room = nested.room(step.run.calls[self._call_id])
             return [nested.start(step, self._call_id, request.name, request.args) for request in new[:room]]
 

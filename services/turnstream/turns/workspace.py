@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from turnstream.agents.files.access import files_at
 from turnstream.engine.run import files
+from turnstream.engine.state import Call
 from turnstream.engine.step import Step
 from turnstream.engine.waiting.child_files import Given
 from turnstream.folders.folder import Folder, Mounts
@@ -23,9 +24,11 @@ from turnstream.protocol.files import (
 )
 from turnstream.store import Store
 from turnstream.store.files.log_views import HistoryFolder, ResultsFolder
+from turnstream.store.files.memory_looks import MemoryLooks
 from turnstream.store.files.pending import PendingFolder
 from turnstream.store.log.session_log import SessionLog
 from turnstream.turns.memory import CallMemory
+from turnstream.turns.replay import Replay
 
 MAX_GIVEN_FILES = 1_000
 
@@ -45,13 +48,21 @@ class CallWorkspace:
     ) -> None:
         self._store, self._memory = store, memory
         self.own: PendingFolder = PendingFolder(store, log, holder, check_running, caller.own if caller else None)
-        mounted: dict[str, Folder] = {RESULTS: ResultsFolder(log), HISTORY: HistoryFolder(log)}
+        self._results = ResultsFolder(log)
+        mounted: dict[str, Folder] = {RESULTS: self._results, HISTORY: HistoryFolder(log)}
         if skills:
             mounted[SKILLS] = skills
         if memory:
             mounted[MEMORY] = memory.folder
         self.folder = Mounts(self.own, mounted)
         self._step: Step | None = None
+
+    def pin(self, call: Call, replay: Replay) -> None:
+        """A durable tool must read the same each time that it runs."""
+        self.own.pin(call.files_at_start)
+        self._results.pin()
+        if self._memory:
+            self._memory.folder.looks = MemoryLooks(replay.memory_looks, lambda: replay.is_catching_up)
 
     async def for_child(self, paths: Sequence[str]) -> Given:
         """The files that a sub-agent is to be given. It has mounted folders of its own, so ours go in its /uploads."""

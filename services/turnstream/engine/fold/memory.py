@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from turnstream.engine import notes
-from turnstream.engine.fold.rules import on, remember
+from turnstream.engine.fold.rules import change_call, on, remember, run_of
 from turnstream.engine.prompt.tokens import failed, tokens_in
 from turnstream.engine.state import State
 from turnstream.protocol import events as ev
@@ -33,6 +33,12 @@ def _shown(state: State, record: ev.MemoryShown) -> None:
 @on
 def _seen(state: State, record: notes.MemorySeen) -> None:
     state.memory_seen = remember(state.memory_seen, record.path, record.version)
+
+
+@on
+def _looked(state: State, record: notes.MemoryLooked) -> None:
+    call = run_of(state).calls[record.tool_call_id]
+    change_call(state, call.id, memory_looks=call.memory_looks + record.looks)
 
 
 @on

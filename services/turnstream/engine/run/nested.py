@@ -10,12 +10,13 @@ and safe when it does not:
 """
 
 from collections import defaultdict, deque
+from collections.abc import Sequence
 
 from turnstream.engine import notes
 from turnstream.engine.fold import fingerprint
 from turnstream.engine.fold.calls import in_words, request_of
 from turnstream.engine.run import calls
-from turnstream.engine.state import Call, EndedCall, Run, ValueForm
+from turnstream.engine.state import Call, EndedCall, MemoryLook, Run, ValueForm
 from turnstream.engine.step import Step
 from turnstream.protocol import events as ev
 from turnstream.protocol.limits import MAX_CALL_DEPTH, MAX_NESTED_BYTES, MAX_NESTED_CALLS
@@ -81,6 +82,12 @@ def begin_durable(step: Step, call_id: str, args: JsonObject) -> None:
     if not (call := step.run.calls[call_id]).durable:
         changed = fingerprint(args) != fingerprint(call.args)
         step.note(notes.DurableBegun(tool_call_id=call_id, args=args if changed else None))
+
+
+def note_looks(step: Step, call_id: str, looks: Sequence[MemoryLook]) -> None:
+    """This goes with nested calls, which may depend on what was seen. `looks` begins with those that the log has."""
+    if new := looks[len(step.run.calls[call_id].memory_looks) :]:
+        step.note(notes.MemoryLooked(tool_call_id=call_id, looks=tuple(new)))
 
 
 def room(caller: Call) -> int:

@@ -122,6 +122,14 @@ class EndedCalls(Struct, frozen=True):
         return EndedCalls((*self.pages, (call,)))
 
 
+class MemoryLook(Struct, frozen=True):
+    """From its look with this `number` on, a durable tool saw its memory at `seq`. With no `memory_id` it had none."""
+
+    number: int
+    memory_id: str | None
+    seq: int
+
+
 class Call(Struct, frozen=True):
     """`args` are what the tool is to get. A hook or an approver may have made them differ from `model_args`."""
 
@@ -146,6 +154,7 @@ class Call(Struct, frozen=True):
     file_changes: tuple[FileChange, ...] = ()  # Made before it began to wait, and to be logged with its result.
     changed_files: dict[str, FileInfo | None] = {}  # What a nested call, and the calls within it, have logged.
     files_at_start: FileMap = NO_FILES
+    memory_looks: tuple[MemoryLook, ...] = ()
     started_at: int = 0
     form: ValueForm | None = None
     nested: int = 0  # How many calls it has made.

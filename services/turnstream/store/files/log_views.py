@@ -8,7 +8,7 @@ from hashlib import sha256
 
 import msgspec
 
-from turnstream.engine.fold import history
+from turnstream.engine.fold import history, run_of
 from turnstream.engine.prompt.transcript import in_full
 from turnstream.engine.run.previews import REPORT, is_report, result_name, whole_text
 from turnstream.folders.chunks import chunks_of
@@ -64,10 +64,16 @@ class _LogView(Folder):
 class ResultsFolder(_LogView):
     """Each result that the model was given. Those of the file tools only repeat other files, and are not listed."""
 
+    _listed_until: int | None = None
+
+    def pin(self) -> None:
+        """List no result of the calls that are running, since those end while a durable tool waits."""
+        self._listed_until = run_of(self._state).answer_seq
+
     async def list(self, prefix: str) -> list[FileInfo]:
         files = [
             self._file(result_name(seq, tool), whole_text(content))
-            async for seq, tool, content in self._results(1, self._state.seq)
+            async for seq, tool, content in self._results(1, self._listed_until or self._state.seq)
             if tool not in FILE_TOOLS
         ]
         return [file for file in files if file.path.startswith(prefix)]

@@ -23,6 +23,7 @@ from turnstream.protocol.errors import CommandError
 from turnstream.protocol.files import ABSENT, MEMORY, FileInfo, check_unchanged, no_such_file
 from turnstream.protocol.limits import MAX_MEMORY_BYTES
 from turnstream.store.files.blob_writer import BlobWriter
+from turnstream.store.files.memory_looks import MemoryLooks
 from turnstream.store.lifecycle.memories import find_memory, open_memory
 from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log.session_log import SessionLog
@@ -60,6 +61,8 @@ class MemoryFolder(Folder):
         """The version that each path had when the call first asked for it."""
         self.left: dict[str, str] = {}
         """The version that the call's last change left at each path."""
+        self.looks: MemoryLooks | None = None
+        """A durable tool's."""
 
     async def find(self, path: str) -> FileInfo | None:
         shown = await self._files_for(path)
@@ -68,8 +71,9 @@ class MemoryFolder(Folder):
         return self._handed_out(shown, path)
 
     async def list(self, prefix: str) -> list[FileInfo]:
-        log = await self._current()
-        now = log.state.files if log else NO_FILES
+        if then := await self._seen_before():
+            return [file for one in then.listed(prefix) if (file := self._handed_out(then, one.path))]
+        now = self._log.state.files if self._log else NO_FILES
         shown = [(await self._before_next_change(file.path) or now, file.path) for file in now.listed(prefix)]
         return [file for files_then, path in shown if (file := self._handed_out(files_then, path))]
 
@@ -129,6 +133,8 @@ class MemoryFolder(Folder):
         seq, step = await log.commit(decide)
         after, path = (step.state if step.state.seq == seq else await log.state_at(seq)).files, command.path
         self._changes[path] += 1
+        if self.looks:
+            self.looks.note_change(log.session_id, seq)
         self._first_seen[path], self.left[path] = after.hash_of(path), version_of(after, path)
         return step, after
 
@@ -163,8 +169,17 @@ class MemoryFolder(Folder):
         return self._log
 
     async def _files_for(self, path: str) -> FileMap:
-        log = await self._current()
-        return await self._before_next_change(path) or (log.state.files if log else NO_FILES)
+        if then := await self._seen_before():
+            return then
+        now = self._log.state.files if self._log else NO_FILES
+        return await self._before_next_change(path) or now
+
+    async def _seen_before(self) -> FileMap | None:
+        """Look at the memory. Returns its files if an earlier execution has settled what this look is to show."""
+        if self.looks:
+            return await self.looks.take(self._current)
+        await self._current()
+        return None
 
     async def _before_next_change(self, path: str) -> FileMap | None:
         """The files just before the call's next change to this path, if an earlier execution has made it."""
