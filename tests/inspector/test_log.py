@@ -98,7 +98,9 @@ async def test_a_long_log_is_reached_anywhere_and_its_totals_do_not_depend_on_wh
     await finder.fill("run 20")
     await finder.press("Enter")
     await expect(answers(page).last).to_have_text("Answer 20.")
-    await expect(timeline.get_by_role("option", selected=True)).to_have_text("20completedAnswer 20.20")
+    await expect(timeline.get_by_role("option", selected=True)).to_have_text(
+        re.compile(r"^20completedAnswer 20\. · \w+20$")
+    )
     await expect(page.locator("#event-count")).to_have_text("31 runs")
     await page.keyboard.press("ArrowUp")
     await expect(page.locator("#details")).to_contain_text("19 tokens")

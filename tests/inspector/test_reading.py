@@ -292,7 +292,7 @@ async def test_an_answer_can_be_read_exactly_as_it_was_written(site):
     await site.serve(text)
     page = await site.open(await site.api.create())
     await say(page, "Where?")
-    await expect(answers(page).locator("em")).to_have_text("3")
+    await expect(answers(page).locator("em")).to_have_text(["3", "init"])
 
     await button(page, "Exact text").press("Enter")
 
@@ -324,7 +324,7 @@ async def test_an_answer_shows_its_version_and_each_actors_latest_rating(site):
         await button(page, f"Rate as {label}").press("Enter")
         await expect(page.locator(".ratings")).to_have_text(f"Rated -1 by ann · Rated {score} by inspector")
     await page.get_by_role("radio", name="Runs").check()
-    await expect(page.get_by_role("listbox").get_by_role("option")).to_contain_text(["v2 · Hello."])
+    await expect(page.get_by_role("listbox").get_by_role("option")).to_contain_text(["Hello. · v2"])
 
 
 async def test_a_fallbacks_answer_shows_why_each_model_before_it_failed(site):

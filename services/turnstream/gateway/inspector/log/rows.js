@@ -61,7 +61,7 @@ const runRow = ({ seq, number: mark, outcome, version, gist, usage, endedAt }) =
   mark: String(mark),
   label: outcome,
   family: { failed: "failure", completed: "tool" }[outcome] ?? "notice",
-  gist: joined(version, gist),
+  gist: joined(gist, version),
   figure: usage.cost === undefined ? number(usage.totalTokens) : money(usage.cost),
   title: joined(dateAndTime(endedAt), count(usage.totalTokens, "token")),
 });

@@ -68,7 +68,7 @@ export function queue({ sessionId, steering, followUp, inputIds, runId, status }
   return h(
     "section.queues",
     { "data-key": "queues", "aria-label": "Queued inputs" },
-    inputs.length && h("header", h("span.preview", heading), clear),
+    inputs.length && h("header", { "data-key": "heading" }, h("span.preview", heading), clear),
     h(
       "ul",
       { "data-key": "inputs" },
