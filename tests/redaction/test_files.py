@@ -1,6 +1,7 @@
 """Redaction in a session's files, and in the files of its messages."""
 
 import io
+import re
 import zipfile
 from hashlib import sha256
 
@@ -86,3 +87,15 @@ async def test_the_files_of_a_message_lose_it(office, workspace, by):
     texts = [file.text.strip() for file in (await session.messages())[0].files or ()]
     assert texts == (["Card [redacted]", "Dear [redacted]"] if by == "text" else [])
     assert (await session.run("More.")).text == "Done."
+
+
+@pytest.mark.parametrize("what", [{"text": CARD}, {"path": "/uploads/big.txt"}], ids=["text", "path"])
+async def test_the_digest_of_a_prompt_goes_with_an_upload_that_its_message_only_names(office, what):
+    session = await office.open()
+    await session.run(Input("See this.", files=[File.of("big.txt", "word " * 30_000 + CARD)]))
+    commits = (await office.client.request("get_commits", {}, session.id))["commits"]
+    [digest] = re.findall(r'"digest":"(\w+)"', next(one for one in commits if "input_accepted" in one))
+
+    await session.redact(**what)
+
+    assert await holders(office) == await holders(office, digest) == []

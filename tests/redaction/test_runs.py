@@ -13,7 +13,7 @@ from tests.support.desk import desk  # noqa: F401
 from tests.support.stack import Refused, replica
 from tests.support.validators import validate
 from tests.support.waiting import until
-from turnstream import Agent, connect, tool
+from turnstream import Agent, File, connect, tool
 from turnstream.engine.redaction import decisions
 from turnstream.testing import Call, ScriptedModel
 
@@ -163,3 +163,24 @@ async def test_the_next_request_is_valid_in_the_middle_of_a_turn_with_signed_thi
     assert (await session.logged("input_finished"))["outcome"] == "completed"
     validate(api, server.requests[-1])
     assert (len(server.requests), "4111" in json.dumps(server.requests[-1])) == (2, False)
+
+
+@pytest.mark.parametrize("secret", ["Pin 913", "4111111111111111", "In the file"])
+async def test_what_is_erased_whole_leaves_the_recorded_requests_too(desk, server, secret):  # noqa: F811
+    async def charge(card: int) -> str:
+        """Charge a card."""
+        return "Charged."
+
+    calls = [{"id": "call_1", "name": "charge", "args": {"card": 4111111111111111}}]
+    server.script({"tool_calls": calls}, {"text": "Done."}, {"text": "More."})
+    session = await desk.start(model=server.config(ANTHROPIC), tools=[charge], record_requests=True, workspace=True)
+    await session.run("Pin 913", files=[File.of("a.txt", "In the file").raw])
+    asked, called, *_ = (await session.get_messages())["messages"]
+    what = {"Pin 913": {"seq": asked["seq"]}, "In the file": {"path": "/uploads/a.txt"}}
+
+    await session.redact(**what.get(secret, {"seq": called["seq"]}), wait=True)
+
+    assert await holders_of(desk.nc, desk.namespace, secret) == []
+    await session.run("Go on.")
+    last = (await session.get_messages())["messages"][-1]
+    assert json.loads((await session.get_request(seq=last["seq"]))["body"]) == server.requests[-1]

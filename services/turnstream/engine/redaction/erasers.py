@@ -41,6 +41,8 @@ class Eraser:
         self.documents: dict[str, str] = {}
         """The text that takes the place of a message's file, by the hash of that file."""
         self.taken_paths: set[str] = set()
+        self.finds_every_copy = bool(texts)
+        """Whether the texts are all that is to be erased, and not only parts of a message or a file."""
         self._renamed: dict[str, str] = {}
 
     def may_change(self, stored: bytes) -> bool:
@@ -142,6 +144,7 @@ class MessageEraser(Eraser):
         calls = [block for block in self.message.get("content", ()) if block["type"] == "toolCall"]
         quotes = {text for text in _texts_of(self.message) if len(text) >= SHORTEST_QUOTE and text not in replacement}
         super().__init__(sorted(quotes), replacement, tuple(call["id"] for call in calls))
+        self.finds_every_copy = False
         self.uploads = frozenset(file["path"] for file in self.message.get("files", ()) if "path" in file)
         self._record: JsonObject = {"type": ""}
         self._in_its_turn = False

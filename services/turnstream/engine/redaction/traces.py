@@ -32,9 +32,12 @@ class LogEraser:
         self._old, self._new = State(), State()  # These hold only the parts of the last recorded request.
         self._erased_runs: dict[tuple[str, ...], list[str]] = {}
 
-    def erase(self, records: list[JsonObject], *, search: bool = True) -> list[JsonObject]:
-        """A record that does not change is returned as the very same object. Without `search`, only digests go."""
-        erased, found = [], False
+    def erase(self, records: list[JsonObject], *, search: bool = True, in_files: bool = False) -> list[JsonObject]:
+        """A record that does not change is returned as the very same object. Without `search`, only digests go.
+
+        `in_files` says that something has been erased from the files that this commit writes.
+        """
+        erased, found = [], in_files
         for record in records:
             if self._has_erased and record["type"] == "message_end":
                 self._voided |= {record["message"][name] for name in _DIGESTS if name in record["message"]}
@@ -69,7 +72,9 @@ class LogEraser:
         is_in_step = (self._old.request_parts, self._old.request_literals) == (new.request_parts, new.request_literals)
         apply(self._old, note)
         parts: list[RequestPart] = []
-        for kind, group in groupby(self._old.request_parts, type):
+        # A message or a file is spelled in a request as its dialect likes, so it cannot be found there for certain.
+        is_dropped = self._has_erased and not self._eraser.finds_every_copy
+        for kind, group in groupby(() if is_dropped else self._old.request_parts, type):
             run = tuple(group)
             parts += self._erased_run(cast(tuple[str, ...], run)) if kind is str else run
         if not is_in_step or tuple(parts) != self._old.request_parts:

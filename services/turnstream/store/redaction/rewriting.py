@@ -141,7 +141,8 @@ class Rewrite:
         # A commit refers to the bodies of earlier ones by their places, which a rewrite changes.
         old, must_repack = whole.records, not self._rewritten.keys().isdisjoint(whole.refers_to)
         search = must_repack or self._eraser.may_change(commit.data)
-        records = self._records.erase(await self._files.erase(old) if search else old, search=search)
+        records = await self._files.erase(old) if search else old
+        records = self._records.erase(records, search=search, in_files=records != old)
         is_changed = len(records) != len(old) or not all(map(is_, records, old))
         if not self._writer:
             if not is_changed:
