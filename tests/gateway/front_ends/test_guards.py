@@ -86,11 +86,18 @@ async def test_no_stored_id_is_made_from_the_number_and_a_resend_is_no_edit(clie
     await again.run()
     assert len(model.requests) == 1
 
-    request = a2a_message(text)
-    await Task().read((await clients.peer()).send_message(request))
-
     everything = (await stored(bus.nc, bus.namespace)).decode(errors="replace")
     for said, is_stored in (text, False), ("Take [card].", True):
         digest = digest_of(said, [])
         assert (digest_of("m", digest, 0) in everything) == is_stored
-        assert (digest_of(request.message.message_id, digest) in everything) == is_stored
+
+
+async def test_an_a2a_context_tells_nothing_of_its_first_message_and_a_reused_id_gets_another(clients, model):
+    model.add("One.", "Two.")
+    peer, first, other = await clients.peer(), a2a_message("Pin 1234."), a2a_message("Hello.")
+    other.message.message_id = first.message.message_id
+
+    tasks = [await Task().read(peer.send_message(one)) for one in (first, other, first, other)]
+
+    assert [task.text for task in tasks] == ["One.", "Two.", "One.", "Two."]
+    assert tasks[0].context_id == digest_of(first.message.message_id) != tasks[1].context_id

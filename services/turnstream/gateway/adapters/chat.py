@@ -137,6 +137,11 @@ class Chat:
             self._read_whole = not self.transcript.by_message(message_id)
         return self.transcript.by_message(message_id)
 
+    async def has_another(self, said: Said) -> bool:
+        """Whether a message with other content has this one's id."""
+        known = await self.find(said.id) if self._session_id else None
+        return bool(known and (await self._with_uploads(known)).digest != said.digest)
+
     async def find_input(self, input_id: str) -> Exchange | None:
         if not self.transcript.by_input(input_id):
             await self.read(lambda found_id, _: found_id == input_id)

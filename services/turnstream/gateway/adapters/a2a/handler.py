@@ -154,10 +154,13 @@ async def _take(caller: Caller, params: a2a.SendMessageRequest) -> tuple[Chat, E
     message, said = params.message, requests.said_in(params.message)
     await requests.check_media(said, caller)
     if not message.task_id:
+        # A context that is derived from the message makes a second copy of it find the first one's task.
+        chat = await caller.open(message.context_id or digest_of(said.id))
         if not message.context_id:
             said = await caller.with_stored_digest(said)
-        # A context that is derived from the message makes a second copy of it find the first one's task.
-        chat = await caller.open(message.context_id or digest_of(said.id, said.digest))
+            # No redaction can take a digest out of a context's id, so the content counts only if an id is used twice.
+            if await chat.has_another(said):
+                chat = await caller.open(digest_of(said.id, said.digest))
         return chat, await chat.say(said, keep_approvals=True)
     chat, exchange = await _find(caller, message.task_id)
     if message.context_id not in ("", chat.id):
