@@ -64,7 +64,7 @@ class InputFinished(LoggedEvent, frozen=True, kw_only=True, tag="input_finished"
     duration_ms: Annotated[int | None, since(1)] = None
 
 
-@shown("inputId score actor", log="comment")
+@shown("inputId score actor")  # A comment may be a note of the staff's about this very customer.
 class AnswerRated(LoggedEvent, frozen=True, kw_only=True, tag="answer_rated"):
     """What someone made of the answer to an input, from -1 to 1. It replaces that actor's earlier rating of it."""
 
