@@ -48,6 +48,19 @@ async def test_a_durable_reader_goes_on_where_it_stopped(api, client, publish):
     assert seen == [(seq, f"hash{seq}") for seq in range(1, 51)]
 
 
+async def test_a_durable_reader_that_does_not_follow_gets_what_is_new_each_time(api, client, publish):
+    async def catch_up():
+        async with asyncio.timeout(10):
+            feed = client.feed(durable="nightly", types=["agent_start", "session_closed"], follow=False)
+            return [event.seq async for event in feed]
+
+    await publish(*[api.commit("agent_start") for _ in range(40)], api.commit("turn_start"))
+    assert await catch_up() == list(range(1, 41))
+    assert await catch_up() == []
+    await publish(api.commit("agent_start"))
+    assert await catch_up() == [42]
+
+
 async def test_an_event_whose_handler_raised_comes_again(api, client, publish):
     await publish(api.commit(), api.commit())
 

@@ -9,6 +9,9 @@ import turnstream
 from tests.support.stack import ROOT
 from tests.support.waiting import until
 from turnstream.agents import load_config
+from turnstream.protocol.events import InputFinished
+from turnstream.protocol.messages import Usage
+from turnstream.protocol.wire import encode
 
 pytestmark = pytest.mark.slow
 
@@ -42,3 +45,16 @@ async def test_the_report_counts_each_answer_once_and_each_persons_latest_rating
     durations = [end.time - start.time for start, end in zip(accepted, finished, strict=True)]
     assert version and (agent, version) == ("default", finished[0].agent_version)
     assert (answers, median_ms, failed, ratings, score) == (2, sum(durations) / 2, 0, 3, 0.5)
+
+
+def test_the_report_adds_up_the_cost_of_each_version():
+    with duckdb.connect() as db:
+        db.execute("CREATE TABLE events (key TEXT PRIMARY KEY, session TEXT, seq BIGINT, e JSON)")
+        for seq, (version, outcome, cost) in enumerate(
+            [("a", "completed", 0.25), ("a", "failed", 0.5), ("b", "completed", None)]
+        ):
+            event = InputFinished(input_ids=[f"i{seq}"], outcome=outcome, usage=Usage(cost=cost), agent_version=version)
+            db.execute("INSERT INTO events VALUES (?, 's', ?, ?)", [str(seq), seq, encode(event).decode()])
+        report = db.sql(runpy.run_path(str(ROOT / "examples" / "version_report.py"))["REPORT"])
+
+        assert report.select("version, cost, failed").fetchall() == [("a", 0.75, 1), ("b", None, 0)]

@@ -36,6 +36,7 @@ BODIES = {
     "steer": INPUT,
     "follow_up": INPUT,
     "edit_input": {"message": CARD, "actor": CARD},
+    "rate": {"score": 1, "comment": CARD, "actor": CARD},
     "bash": {"command": f"echo {CARD}"},
     "compact": {"customInstructions": CARD},
     "set_session_name": {"name": CARD},
@@ -77,6 +78,8 @@ async def ready_for(session, command):
     match command:
         case "edit_input":
             return {"inputId": (await session.follow_up(message="Later."))["inputId"]}
+        case "rate":
+            return {"inputId": (await session.run("Hello."))["inputId"]}
         case "approve":
             await session.prompt(message="Refund.")
             return {"approvalId": (await session.logged("approval_requested"))["approvalId"]}

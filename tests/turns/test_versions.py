@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 from turnstream import ConfigError, SessionContext, split
+from turnstream.agents import load_config
 from turnstream.testing import ScriptedModel
 
 
@@ -50,3 +51,15 @@ async def test_a_version_function_that_gives_no_version_fails_only_that_run(desk
     assert "The version function" in (await session.run())["errorMessage"]
     await session.set_metadata(metadata={"side": "v2"})
     assert (await session.run())["text"] == "Done."
+
+
+by_side = split({"v2": 1})
+
+
+async def test_a_file_names_the_version_function(desk, tmp_path):
+    (tmp_path / "t.toml").write_text('[agents.default]\nversion = {function = "tests.turns.test_versions:by_side"}')
+    session = await desk.start(version=load_config(tmp_path / "t.toml").agents["default"].version)
+
+    await session.run()
+
+    assert (await session.logged("input_finished"))["agentVersion"] == "v2"
