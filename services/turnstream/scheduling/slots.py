@@ -90,7 +90,8 @@ class Slots:
 
     def _end_reserve(self) -> None:
         self._reserved = None
-        self._has_backlog &= not self._free  # A slot was theirs to take, so another process has taken their items.
+        # The consumers left a reserved slot unused, so another process must have taken their backlog.
+        self._has_backlog &= not self._free
         self.on_free()
 
     def _call_next(self) -> None:

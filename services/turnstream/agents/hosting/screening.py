@@ -51,7 +51,7 @@ class Screen:
         """The result of a call that has waited."""
         content, denied = given.result.content, given.source == "denial"
         try:
-            content = await self._said(content, given.source, given.actor) if given.source else content
+            content = await self._submit(content, given.source, given.actor) if given.source else content
         except Blocked as blocked:
             notice = f"{DENIED} The reason was withheld." if denied else "The user's reply was withheld by a hook."
             return ToolReply(content=notice, details={"blocked": str(blocked)}, is_error=True)
@@ -62,12 +62,12 @@ class Screen:
 
     async def text(self, text: str, source: Source) -> str:
         """Raises Blocked."""
-        return text_of(await self._said([TextContent(text=text)], source))
+        return text_of(await self._submit([TextContent(text=text)], source))
 
     async def upload(self, content: list[Content]) -> list[Content]:
         """What a file tool is about to show of a user's files."""
         try:
-            return await self._said(content, "file")
+            return await self._submit(content, "file")
         except Blocked:
             raise CommandError("forbidden", "This part of the user's files was withheld by a hook.") from None
 
@@ -82,7 +82,7 @@ class Screen:
             raise Blocked(f"The user_prompt_submit hook left the {source} as JSON that cannot be used.") from None
         return masked
 
-    async def _said(self, content: list[Content], source: Source, actor: str | None = None) -> list[Content]:
+    async def _submit(self, content: list[Content], source: Source, actor: str | None = None) -> list[Content]:
         message = UserMessage(content=content, input_id="", actor=actor, timestamp=self._now_ms)
         verdict = await self._hooks.user_prompt_submit(dataclasses.replace(self._ctx, source=source), message)
         if isinstance(verdict, Block):

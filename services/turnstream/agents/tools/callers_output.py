@@ -14,7 +14,7 @@ from turnstream.agents.tools.output import Output, spec_for
 from turnstream.agents.tools.quick_checks import TooSlow, quickly
 from turnstream.agents.tools.schemas import CHECK_S, checkers
 from turnstream.engine.run.answers import Answer
-from turnstream.engine.run.outputs import Reader, Reading
+from turnstream.engine.run.outputs import OutputReader, Reading
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.messages import ToolCall, text_of
 from turnstream.protocol.tools import FINAL_RESULT
@@ -26,7 +26,7 @@ class CallersOutput:
         self.schema, self.spec = schema, spec_for(schema)
 
 
-async def reader_for(output: Output | CallersOutput, answer: Answer) -> Reader | None:
+async def reader_for(output: Output | CallersOutput, answer: Answer) -> OutputReader | None:
     """The engine cannot wait, so all that it may ask about this answer is checked beforehand."""
     calls = [block for block in answer.content if isinstance(block, ToolCall)]
     offers: list[str | JsonObject] = [call.arguments for call in calls if call.name == FINAL_RESULT]

@@ -11,7 +11,7 @@ from turnstream.agents.tools.callers_output import check_output_schema
 from turnstream.api.commands import guarding, waiting
 from turnstream.api.commands.files import FileCommand, FileCommands
 from turnstream.api.commands.inputs import has_input
-from turnstream.api.commands.reading import Reader
+from turnstream.api.commands.reading import SessionReader
 from turnstream.api.commands.redaction import Redactor
 from turnstream.api.commands.retirement import RetiredAgents
 from turnstream.api.commands.uploads import decide_with_files
@@ -50,7 +50,7 @@ ERASE_WAIT_S = 2.0
 class Handlers:
     def __init__(self, store: Store, claims: Claims) -> None:
         self._store, self._claims, self._transfers = store, claims, store.transfers
-        self._reader, self._retired = Reader(store, claims), RetiredAgents(store)
+        self._reader, self._retired = SessionReader(store, claims), RetiredAgents(store)
         self._files = FileCommands(store)
         self.projection = Projection(store)
         self._pager = Pager(store, self.projection)

@@ -46,7 +46,7 @@ class _Page:
         return taken
 
 
-class Reader:
+class SessionReader:
     def __init__(self, store: Store, claims: Claims) -> None:
         self._store, self._claims, self._transfers = store, claims, store.transfers
         self._pages = Pool("pages", PAGES_AT_ONCE)

@@ -93,10 +93,10 @@ class RequestBuilder:
         last = self._messages[-1] if self._messages else None
         if self._gap:
             self._drop_open_steps()
-            return [*self._messages, _said(_GAP)]
+            return [*self._messages, _user_text(_GAP)]
         if not last or (isinstance(last, AssistantMessage) and not last.paused):
             self._drop_open_steps()
-            return [*self._messages, _said("Continue.")]
+            return [*self._messages, _user_text("Continue.")]
         return self._messages.copy()
 
     def binding_of(self, answer: Iterable[AssistantContent]) -> str | None:
@@ -118,25 +118,26 @@ class RequestBuilder:
             case AssistantMessage(incomplete=str(why)) if _is_asked_again(context, index):
                 # The model starts afresh: if it went on from a cut, the rest would pass for the whole answer.
                 if why == "empty":
-                    self._add_said(_said(_NO_TEXT))
+                    self._add_user(_user_text(_NO_TEXT))
             case AssistantMessage():
                 return index + 1 if failed(message) else self._add_answer(context, index, message)
             case _ if self._withholds("messages", entry):
                 self._gap = True
             case UserMessage():
                 said = replace(message, content=_labelled(self._content(entry, index), message.actor))
-                self._add_said(self._with_files(said, entry, index) if message.files else said, entry.memory)
+                self._add_user(self._with_files(said, entry, index) if message.files else said, entry.memory)
             case BashExecutionMessage() if not message.exclude_from_context:
                 ending = "It was cancelled." if message.cancelled else f"Exit code: {message.exit_code}."
                 shown = clip_tokens(f"$ {message.command}\n{message.output}", limit)
-                self._add_said(_said(f"I ran a shell command.\n{shown}\n{ending}"), entry.memory)
+                self._add_user(_user_text(f"I ran a shell command.\n{shown}\n{ending}"), entry.memory)
             case CompactionSummaryMessage():
                 request = f"\n\nThe request then in progress:\n{clip_tokens(entry.request, limit // 4)}"
                 summary = f"Summary of the conversation so far:\n{message.summary}"
-                self._add_said(_said(summary + request if entry.request else summary), entry.memory)
+                self._add_user(_user_text(summary + request if entry.request else summary), entry.memory)
             case BranchSummaryMessage():
-                self._add_said(
-                    _said(f"Summary of a path that was tried from here, and left:\n{message.summary}"), entry.memory
+                self._add_user(
+                    _user_text(f"Summary of a path that was tried from here, and left:\n{message.summary}"),
+                    entry.memory,
                 )
         return index + 1
 
@@ -163,7 +164,7 @@ class RequestBuilder:
     def _withholds(self, what: WithheldKind, entry: Entry) -> bool:
         return (what, entry.seq) in self.target.withheld
 
-    def _add_said(self, message: UserMessage, memory: str = "") -> None:
+    def _add_user(self, message: UserMessage, memory: str = "") -> None:
         """The memory and the note of a gap join the message, since some servers refuse two of the user's in a row."""
         if memory:
             message = replace(message, content=[TextContent(text=memory), *message.content])
@@ -191,8 +192,8 @@ class RequestBuilder:
         """A result whose call is withheld is still worth reading, but no provider takes it as a result."""
         assert isinstance(entry.message, ToolResultMessage)
         if not self._withholds("messages", entry):
-            heading = _said(f"A tool {'failed' if entry.message.is_error else 'returned'}:")
-            self._add_said(replace(heading, content=heading.content + self._shortened(entry, index)))
+            heading = _user_text(f"A tool {'failed' if entry.message.is_error else 'returned'}:")
+            self._add_user(replace(heading, content=heading.content + self._shortened(entry, index)))
 
     def _add_answer(self, context: list[Entry], index: int, answer: AssistantMessage) -> int:
         end, results = index + 1, {}
@@ -235,7 +236,7 @@ class RequestBuilder:
             blocks.insert(0, TextContent(text=f"[The agent {answer.agent} answered:]\n"))
         if self._gap or not self._messages:
             words, self._gap = _GAP if self._gap else "Continue.", False
-            self._add_said(_said(words))
+            self._add_user(_user_text(words))
         if not takes_steps:
             self._drop_open_steps()
         sent = with_parts(
@@ -243,7 +244,7 @@ class RequestBuilder:
         )
         self._messages += [replace(sent, agent_version=None, request_hash=None), *replies]
         if answer.paused and not (takes_steps and answer.api != "openai-chat") and _is_asked_again(context, index):
-            self._add_said(_said("Continue."))  # Only the model that paused goes on unasked.
+            self._add_user(_user_text("Continue."))  # Only the model that paused goes on unasked.
         return end
 
     def _distinct_call(self, call: ToolCall, seq: int, *, signed: bool) -> ToolCall:
@@ -359,5 +360,5 @@ def _labelled(content: list[Content], actor: str | None) -> list[Content]:
     return [TextContent(text=label), *content]
 
 
-def _said(text: str) -> UserMessage:
+def _user_text(text: str) -> UserMessage:
     return UserMessage(content=[TextContent(text=text)], input_id="", timestamp=0)

@@ -77,7 +77,7 @@ def begin(step: Step, api: str, model: str, agent_version: str | None) -> None:
 
 
 def finish(
-    step: Step, policy: Policy, answer: Answer, check: calls.Check, output: outputs.Reader | None = None
+    step: Step, policy: Policy, answer: Answer, check: calls.Check, output: outputs.OutputReader | None = None
 ) -> None:
     _note_costs(step, answer)
     if step.run.abort:
@@ -88,7 +88,7 @@ def finish(
         _take(step, policy, answer, check, output)
 
 
-def _take(step: Step, policy: Policy, answer: Answer, check: calls.Check, output: outputs.Reader | None) -> None:
+def _take(step: Step, policy: Policy, answer: Answer, check: calls.Check, output: outputs.OutputReader | None) -> None:
     """Go on from an answer that has arrived. Unless the agent allows it, an incomplete one fails its inputs."""
     incomplete = why_incomplete(answer)
     # A part of a number or of a text would pass as typed output.

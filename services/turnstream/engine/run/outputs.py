@@ -22,13 +22,13 @@ class Reading(NamedTuple):
     problem: str | None = None
 
 
-class Reader(Protocol):
+class OutputReader(Protocol):
     def from_arguments(self, args: JsonObject) -> Reading: ...
 
     def from_text(self, text: str) -> Reading: ...
 
 
-def take(step: Step, answer: AssistantMessage, reader: Reader) -> None:
+def take(step: Step, answer: AssistantMessage, reader: OutputReader) -> None:
     """Take the output of an answer whose calls have been started. One that only calls other tools has none yet."""
     if not answer.tool_calls:
         _conclude(step, reader.from_text(answer.text), None)
@@ -49,7 +49,7 @@ def given_up(run: Run) -> str | None:
     return f"The model gave no valid output in {run.output_refusals} attempts. The last: {run.output_problem}"
 
 
-def _end_call(step: Step, call: ToolCall, reader: Reader, *, alone: bool) -> Reading:
+def _end_call(step: Step, call: ToolCall, reader: OutputReader, *, alone: bool) -> Reading:
     if not_run := step.run.calls[call.id].result:
         return Reading(problem=not_run.text)
     reading = reader.from_arguments(call.arguments)

@@ -54,7 +54,7 @@ class Message(_Line, tag="message"):
     headers: dict[str, str] = {}
 
 
-class Reader(_Line, tag="reader"):
+class FeedConsumer(_Line, tag="reader"):
     """A durable consumer, which has handled the messages that stand before this line."""
 
     config: JsonObject
@@ -86,7 +86,7 @@ class End(_Line, tag="end"):
     sha256: str
 
 
-Line = Header | Feed | Stream | Message | Reader | Session | StoredCommit | Tombstone | End
+Line = Header | Feed | Stream | Message | FeedConsumer | Session | StoredCommit | Tombstone | End
 
 
 class Counts(Struct, rename="camel"):
@@ -105,7 +105,7 @@ class Counts(Struct, rename="camel"):
                 self.deleted += 1
             case Message() if line.subject.startswith("events."):
                 self.feed_messages += 1
-            case Reader():
+            case FeedConsumer():
                 self.readers += 1
 
 

@@ -124,7 +124,7 @@ class _Restore:
                     case file.Message():
                         self._burst.append(line)
                         self._burst_bytes += len(line.data)
-                    case file.Reader():
+                    case file.FeedConsumer():
                         config = self._with_our_subjects(line.config, old_prefix)
                         await Readers(store.streams, store.names.feed_stream).add_after(self._last_seq, config)
                     case file.Session():

@@ -102,10 +102,10 @@ class _Backup:
         self._write(file.Feed((await streams.config(stream))["max_age"] / 1e9))
         async for message in self._messages(stream, self._feed_end):
             while positions and positions[-1].seq < message.seq:
-                self._write(file.Reader(positions.pop().config))
+                self._write(file.FeedConsumer(positions.pop().config))
             self._write_message(message)
         while positions:
-            self._write(file.Reader(positions.pop().config))
+            self._write(file.FeedConsumer(positions.pop().config))
 
     async def _copy_table(self, shared: Shared) -> None:
         streams, stream = self._store.streams, self._store.names.stream(shared)

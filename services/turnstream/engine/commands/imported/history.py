@@ -93,9 +93,9 @@ class History:
             for result in [block for block in blocks if isinstance(block, Result)]:
                 self._add_result(result)
             said = [block for block in blocks if not isinstance(block, Result)]
-            self._add_said(said, text_in(message, "name", default=""))
+            self._add_user(said, text_in(message, "name", default=""))
 
-    def _add_said(self, blocks: Sequence[Block], name: str = "") -> None:
+    def _add_user(self, blocks: Sequence[Block], name: str = "") -> None:
         files = [block for block in blocks if isinstance(block, msg.File)]
         validate_files(files)
         unsent = [block.data for block in blocks if isinstance(block, msg.ProviderStep)]
@@ -178,7 +178,7 @@ class History:
             )
         )
         if files := [block for block in blocks if isinstance(block, msg.File)]:  # A result cannot hold files.
-            self._add_said([*files, msg.TextContent(text=f"[These files are from the result of {call.name}.]")])
+            self._add_user([*files, msg.TextContent(text=f"[These files are from the result of {call.name}.]")])
 
 
 def _refuse_unread_content(message: JsonObject) -> None:

@@ -40,7 +40,7 @@ class Events:
 
     def advance(self) -> Iterator[ag.BaseEvent]:
         for change in self._cursor.advance():
-            yield from self._spell(change)
+            yield from self._events_for(change)
 
     def finish(self, thread_id: str, run_id: str) -> Iterator[ag.BaseEvent]:
         exchange, ending = self._exchange, self._exchange.ending or {}
@@ -68,7 +68,7 @@ class Events:
             thread_id=thread_id, run_id=run_id, outcome=outcome, result=result, usage=usage, metadata=metadata
         )
 
-    def _spell(self, change: cursor.Change) -> Iterator[ag.BaseEvent]:
+    def _events_for(self, change: cursor.Change) -> Iterator[ag.BaseEvent]:
         match change:
             case cursor.Opened(piece):
                 yield from _open(piece)

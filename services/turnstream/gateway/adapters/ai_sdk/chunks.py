@@ -50,7 +50,7 @@ class Chunks:
 
     def advance(self) -> Iterator[JsonObject]:
         for change in self._cursor.advance():
-            yield from self._spell(change)
+            yield from self._chunks_for(change)
 
     def finish(self) -> Iterator[JsonObject]:
         exchange = self._exchange
@@ -62,7 +62,7 @@ class Chunks:
             yield {"type": "abort"}
         yield {"type": "finish", "finishReason": _INCOMPLETE_REASONS.get(exchange.incomplete or "", reason)}
 
-    def _spell(self, change: cursor.Change) -> Iterator[JsonObject]:
+    def _chunks_for(self, change: cursor.Change) -> Iterator[JsonObject]:
         match change:
             case cursor.Began(step) if messages.begins_ui_step(self._exchange, step):
                 yield from self._begin_step()
