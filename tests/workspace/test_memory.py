@@ -314,3 +314,43 @@ async def test_a_durable_tool_reads_again_what_it_read_before_it_waited(office, 
 
     assert (await results)[0].text == "pounds"
     assert paid == [[notes] if notes else [], ["yen"]]
+
+
+async def test_a_script_that_fails_does_not_leave_the_file_that_it_opened_empty(office):
+    session, memory = await anna(office, notes="Wants euros.", code=True)
+
+    [failed] = await office.results(session, Call("run_code", code=f"open({INDEX!r}, 'w').write(str(1 / 0))"))
+
+    assert "ZeroDivisionError" in failed.text
+    assert await memory.files.read("/MEMORY.md") == b"Wants euros."
+
+
+async def test_a_script_replaces_only_what_it_or_the_model_has_seen(office):
+    session, memory = await anna(office, code=True)
+    await memory.files.write("/list", "a")
+
+    [refused] = await office.results(session, Call("run_code", code="open('/memory/list', 'w').write('b')"))
+    assert "you have not seen" in refused.text
+    code = "old = open('/memory/list').read()\nopen('/memory/list', 'w').write(old + 'b')"
+    await office.results(session, Call("run_code", code=code))
+
+    assert await memory.files.read("/list") == b"ab"
+
+
+async def test_what_a_script_appends_before_and_after_a_wait_is_all_kept(office):
+    @tool(approval=True)
+    async def pay() -> None: ...
+
+    session, memory = await anna(office, pay, code=True)
+    code = "log = open('/memory/log', 'a')\nlog.write('a')\nawait list_files()\nawait pay()\nlog.write('b')"
+    results = asyncio.ensure_future(office.results(session, Call("run_code", code=code)))
+
+    async def is_parked():
+        run = (await office.store.logs.current(session.id)).state.run
+        return run and any(call.parked for call in run.calls.values())
+
+    await until(is_parked)
+    await session.approve((await session.get_state()).pending_approvals[0].approval_id, allow=True)
+    await results
+
+    assert await memory.files.read("/log") == b"ab"

@@ -13,6 +13,7 @@ from turnstream.engine.step import Step
 from turnstream.folders.chunks import joined
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.files import ABSENT
+from turnstream.protocol.tools import RUN_CODE
 from turnstream.store import Store
 from turnstream.store.files.logged import LoggedFolder
 from turnstream.store.files.memory import MemoryFolder, version_of
@@ -63,7 +64,7 @@ class CallMemory:
 
     def __init__(self, store: Store, name: str, log: SessionLog, call: Call, check_running: Callable[[], None]) -> None:
         self._tool, self._known = call.name, log.state.memory_seen
-        is_blind = call.name in ("write_file", "delete_file")
+        is_blind = call.name in ("write_file", "delete_file", RUN_CODE)
         known = self._known if is_blind else None
         self.folder = MemoryFolder(store, name, log, call.idempotency_key, check_running, known)
 

@@ -38,7 +38,8 @@ def version_of(files: FileMap, path: str) -> str:
 class MemoryFolder(Folder):
     """`call_key` is the call's idempotency key, and `check_running` raises once the call is over.
 
-    With `known`, a file may be replaced only if it has the version that is given there.
+    With `known`, a file may be replaced only if it has the version that is given there, or one that the call
+    has read or written.
     """
 
     def __init__(
@@ -51,7 +52,8 @@ class MemoryFolder(Folder):
         known: Mapping[str, str] | None = None,
     ) -> None:
         self._store, self._name, self._call_key, self._check_running = store, name, call_key, check_running
-        self._session, self._tenant, self._known = session, session.state.tenant, known
+        self._session, self._tenant = session, session.state.tenant
+        self._known = None if known is None else dict(known)
         self._log: SessionLog | None = None
         self._lock = asyncio.Lock()
         self._changes = Counter[str]()
@@ -82,6 +84,7 @@ class MemoryFolder(Folder):
         if file.hash not in self._contents:
             raise damaged(MEMORY + file.path)
         memory_id, content = self._contents[file.hash]
+        self._know(file.path, content.blob)
         return self._store.contents.read(memory_id, content.blob, content.size, offset, length)
 
     async def write(
@@ -136,7 +139,12 @@ class MemoryFolder(Folder):
         if self.looks:
             self.looks.note_change(log.session_id, seq)
         self._first_seen[path], self.left[path] = after.hash_of(path), version_of(after, path)
+        self._know(path, self.left[path])
         return step, after
+
+    def _know(self, path: str, version: str) -> None:
+        if self._known is not None:
+            self._known[path] = version
 
     def _check(self, now: FileMap, command: cmd.WriteFile | cmd.DeleteFile, if_hash: str | None) -> None:
         """The engine would refuse most of this too, but would name the path without its mount point."""

@@ -1,7 +1,8 @@
 """A script's `open`, `pathlib` and `os`, over the session's files. No path ever reaches the host's file system."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -12,7 +13,7 @@ from turnstream.agents.files.access import needs_screening
 from turnstream.folders.files import FolderFiles
 from turnstream.folders.folder import Folder
 from turnstream.protocol.errors import CommandError
-from turnstream.protocol.files import OUTPUTS, UPLOADS, clean_path, folders_of
+from turnstream.protocol.files import MEMORY, OUTPUTS, UPLOADS, clean_path, folders_of, is_within
 
 MAX_BYTES = 64_000_000
 """Of one file that a script reads or writes, and of all that it is appending to."""
@@ -22,19 +23,32 @@ _ERRORS: dict[str, type[OSError]] = {"not_found": FileNotFoundError, "forbidden"
 
 
 class ScriptFiles:
-    """Appends are held back, since a script may add a line at a time, and each write stores the whole file."""
+    """Appends are held back, since a script may add a line at a time, and each write stores the whole file.
+
+    A write to a memory takes effect at once, and a replay knows it by its number. So what is held back for a memory is
+    written only at points that every execution passes, and opening a file there does not empty it yet.
+    """
 
     def __init__(self, folder: Folder) -> None:
         self._folder, self._files = folder, FolderFiles(folder)
         self._appended: dict[str, bytearray] = {}
+        self._for_memory: dict[str, bytearray] = {}
         self._made = {"/", UPLOADS, OUTPUTS}  # A folder exists only through its files, but a script expects more.
         self._lock = asyncio.Lock()
         self.needs_screening = False
         """Whether the script has read a user's words that the hooks have not seen, in a file or in its name."""
 
     async def flush(self) -> None:
+        """The session's own files."""
         async with self._lock:
-            await self._flush()
+            await self._flush(self._appended)
+
+    async def flush_memory(self, *, is_last: bool) -> None:
+        """Raises OSError. Until the end, a file that is open and still empty keeps what it had."""
+        async with self._lock:
+            with _as_os_errors():
+                for path in [path for path, data in self._for_memory.items() if data or is_last]:
+                    await self._write(path, bytes(self._for_memory.pop(path)))
 
     async def forget(self, paths: Iterable[str]) -> None:
         """A nested call has changed these."""
@@ -44,13 +58,9 @@ class ScriptFiles:
 
     async def perform(self, operation: str, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         """Raises OSError."""
-        try:
-            async with self._lock:
+        async with self._lock:
+            with _as_os_errors():
                 return await self._perform(operation, _path(args[0]), args[1:], options)
-        except CommandError as error:
-            if error.code == "unavailable":
-                raise  # A script that caught this would go another way than its replay.
-            raise _ERRORS.get(error.code, OSError)(error.message) from None
 
     async def _perform(self, operation: str, path: str, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         match operation.removeprefix("Path."):
@@ -58,6 +68,8 @@ class ScriptFiles:
                 handle = MontyFileHandle(path, args[0])
                 if handle.mode[0] == "r":
                     await self._size(path)
+                elif handle.mode[0] == "w" and is_within(path, MEMORY) and await self._is_file(path):
+                    self._for_memory[path] = bytearray()
                 elif handle.mode[0] == "w" or not await self._folder.find(path):
                     await self._write(path, b"")
                 return handle
@@ -127,38 +139,51 @@ class ScriptFiles:
         self.needs_screening |= any(needs_screening(f"{path.rstrip('/')}/{name}") for name in is_file if is_file[name])
         return [ScanEntry(name, not file, file, False) for name, file in [("", False), *is_file.items()]]
 
+    def _held(self, path: str) -> dict[str, bytearray]:
+        return self._for_memory if is_within(path, MEMORY) else self._appended
+
     async def _size(self, path: str) -> int:
-        return len(self._appended[path]) if path in self._appended else (await self._folder.get(path)).size
+        return len(held[path]) if path in (held := self._held(path)) else (await self._folder.get(path)).size
 
     async def _read(self, path: str) -> bytes:
         _check_size(path, await self._size(path))
         self.needs_screening |= needs_screening(path)
-        return bytes(self._appended[path]) if path in self._appended else await self._files.read(path)
+        return bytes(held[path]) if path in (held := self._held(path)) else await self._files.read(path)
 
     async def _write(self, path: str, data: bytes) -> None:
         _check_size(path, len(data))
         await self._files.write(path, data)
-        self._appended.pop(path, None)
+        self._held(path).pop(path, None)
 
     async def _delete(self, path: str) -> None:
         await self._files.delete(path)
-        self._appended.pop(path, None)
+        self._held(path).pop(path, None)
 
     async def _append(self, path: str, data: bytes) -> None:
-        if path not in self._appended:
-            if len(self._appended) >= _MAX_APPENDED:
-                await self._flush()
+        if path not in (held := self._held(path)):
+            if len(held) >= _MAX_APPENDED:
+                await self._flush(held)
             before = await self._read(path) if await self._is_file(path) else b""
             await self._write(path, before)  # So that a path which cannot be written fails on this line.
-            self._appended[path] = bytearray(before)
-        _check_size(path, len(self._appended[path]) + len(data))
-        self._appended[path] += data
-        if sum(map(len, self._appended.values())) > MAX_BYTES:
-            await self._flush()
+            held[path] = bytearray(before)
+        _check_size(path, len(held[path]) + len(data))
+        held[path] += data
+        if sum(map(len, held.values())) > MAX_BYTES:
+            await self._flush(held)
 
-    async def _flush(self) -> None:
-        for path, data in list(self._appended.items()):
+    async def _flush(self, held: dict[str, bytearray]) -> None:
+        for path, data in list(held.items()):
             await self._write(path, bytes(data))
+
+
+@contextmanager
+def _as_os_errors() -> Iterator[None]:
+    try:
+        yield
+    except CommandError as error:
+        if error.code == "unavailable":
+            raise  # A script that caught this would go another way than its replay.
+        raise _ERRORS.get(error.code, OSError)(error.message) from None
 
 
 def _path(given: object) -> str:

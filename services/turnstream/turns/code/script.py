@@ -64,8 +64,21 @@ class Script:
             await self._take_next()
         if self._files:
             await self._files.flush()
+        if refusal := await self._flush_memory(is_last=True):
+            return error_reply(self._after_printed(str(refusal)))
         text = last if isinstance(last, str) else "" if last is None else encode(last).decode()
         return as_reply(self._after_printed(text) or "The script printed nothing, and its last line has no value.")
+
+    async def _flush_memory(self, *, is_last: bool) -> OSError | None:
+        try:
+            if self._files:
+                await self._files.flush_memory(is_last=is_last)
+        except OSError as refusal:
+            return refusal
+        except CommandError as error:
+            self._execution.give_up(error)
+            raise
+        return None
 
     def _print(self, _: str, text: str) -> None:
         if (room := MAX_PRINTED_CHARS - self._printed_chars) > 0:
@@ -101,6 +114,8 @@ class Script:
             args = await _converted(stop.kwargs)
         except ValueError as error:
             return {"exception": ValueError(str(error))}
+        if refusal := await self._flush_memory(is_last=False):
+            return {"exception": refusal}
         # Calls that have yet to start are held in the worker's memory, where the log's limits do not see them.
         self._open, self._asked_bytes = self._open + 1, self._asked_bytes + len(encode(args))
         if self._open > MAX_NESTED_CALLS or self._asked_bytes > MAX_NESTED_BYTES:
