@@ -133,11 +133,15 @@ async def verify(args: Namespace) -> None:
     log = verifier.finish()
     if args.json:
         found = {"sessionId": log.session_id, "commits": log.commits, "head": log.head, "hash": log.hash}
-        print_json(found | ({"redacted": list(log.redacted)} if log.redacted else {}))
+        redacted = {"redacted": log.redacted, "redactedSinceHash": log.redacted_since}
+        print_json(found | {name: list(numbers) for name, numbers in redacted.items() if numbers})
         return
     Screen().line(f"{log.session_id} is intact: {log.commits:,} commits, {log.head:,} events, hash {log.hash}")
     if log.redacted:
         Screen().line(f"These commits were redacted, and the log vouches for it: {', '.join(map(str, log.redacted))}")
+    if log.redacted_since:
+        numbers = ", ".join(map(str, log.redacted_since))
+        Screen().line(f"These were redacted after your hash was kept. Check that someone asked for it: {numbers}")
     if not args.hash:
         note("Only --hash, with a hash kept elsewhere, can show that the end was not cut off or rewritten.")
 

@@ -54,7 +54,8 @@ async def redact(args: Namespace) -> None:
         if not args.json:
             redaction.show()
     if args.json:
-        print_json({"sessions": [one.raw for one in redaction.changed], "kept": sorted(redaction.kept)})
+        kept = sorted({name for names in redaction.kept.values() for name in names})
+        print_json({"sessions": [one.raw for one in redaction.changed], "kept": kept, "keptIn": redaction.kept})
     elif not redaction.changed:
         Screen().line(f"Nothing was found to erase. Sessions searched: {redaction.searched:,}.")
 
@@ -74,7 +75,7 @@ class _Redaction:
     def __init__(self, args: Namespace, text: str | None) -> None:
         self._args, self._text = args, text
         self.changed: list[RedactedSession] = []
-        self.kept: set[str] = set()
+        self.kept: dict[str, list[str]] = {}  # By session.
         self.searched = 0
 
     async def apply(self, client: Client, session: str) -> None:
@@ -83,7 +84,7 @@ class _Redaction:
             self._text, seq=args.seq, path=args.path, replacement=args.replacement, actor=args.actor, reason=args.reason
         )
         self.changed += done.sessions
-        self.kept.update(done.kept)
+        self.kept |= {session: done.kept} if done.kept else {}
         self.searched += 1
 
     async def apply_to_all(self, client: Client, filters: dict[str, Any]) -> None:
@@ -109,5 +110,5 @@ class _Redaction:
     def show(self) -> None:
         for one in self.changed:
             Screen().line(f"{one.session_id} is redacted. Events changed: {one.events:,}. Files: {one.files:,}.")
-        if self.kept:
-            note(f"These could not be changed, and may still hold it: {one_line(', '.join(sorted(self.kept)))}.")
+        for session, kept in self.kept.items():
+            note(f"In {session}, these could not be changed, and may still hold it: {one_line(', '.join(kept))}.")

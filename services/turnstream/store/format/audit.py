@@ -35,6 +35,7 @@ class Verified(NamedTuple):
     head: int
     hash: str
     redacted: tuple[int, ...] = ()  # The numbers of the commits that were rewritten.
+    redacted_since: tuple[int, ...] = ()  # Those whose content the anchor does not prove, as it was kept before that.
 
 
 class _Line(msgspec.Struct):
@@ -74,6 +75,8 @@ class Verifier:
         """What the log's files have held so far."""
         self._rewritten: dict[int, RewrittenCommit] = {}
         self._vouched: dict[int, RewrittenCommit] = {}  # By the latest `redacted` that names each.
+        self._is_past_anchor = False
+        self._vouched_since: set[int] = set()
 
     def add(self, data: bytes) -> Commit:
         before, number = self._so_far, self._so_far.commits + 1
@@ -90,10 +93,12 @@ class Verifier:
         if commit.hash != commit.digest:
             self._rewritten[number] = RewrittenCommit(number=number, was=commit.hash, now=commit.digest)
         for record in envelope.records:
-            self._vouched |= _vouched_by(record, number) if record["type"] == "redacted" else {}
+            if record["type"] == "redacted":
+                self._vouched |= (vouched := _vouched_by(record, number))
+                self._vouched_since.update(vouched if self._is_past_anchor else ())
         self._so_far = Verified(commit.origin, number, envelope.seq, commit.hash)
         if commit.hash == self._anchor:
-            self._anchor = None
+            self._anchor, self._is_past_anchor = None, True
         return commit
 
     def finish(self) -> Verified:
@@ -109,7 +114,7 @@ class Verifier:
                     f"Commit {number} was edited: it is not as a `redacted` event says that it was left. "
                     f"The log is sound up to commit {number - 1}."
                 )
-        return self._so_far._replace(redacted=tuple(self._rewritten))
+        return self._so_far._replace(redacted=tuple(self._rewritten), redacted_since=tuple(sorted(self._vouched_since)))
 
 
 def _vouched_by(record: JsonObject, number: int) -> dict[int, RewrittenCommit]:
