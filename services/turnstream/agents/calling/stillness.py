@@ -1,7 +1,7 @@
 """Whether a function's tasks are all waiting for each other, and none for a sleep, a thread or a socket.
 
-asyncio has no public way to ask that. The two private things that are used here are in every supported Python, and
-tests/turns/test_durable.py fails if one of them goes.
+asyncio has no public way to ask that, so this reads a task's `_fut_waiter` and a `gather`'s `_children`. Were they to
+go, no function would seem still, and one that waits would only be stopped later. The tests of this module would fail.
 """
 
 import asyncio
@@ -43,11 +43,21 @@ def _is_blocked(task: asyncio.Task[Any], is_expected: Callable[[object], bool]) 
     awaited = getattr(task, "_fut_waiter", None)
     if awaited is None or awaited.done():
         return False
-    if is_expected(awaited) or isinstance(awaited, asyncio.Task) or hasattr(awaited, "_children"):  # As `gather` has.
-        return True
+    if hasattr(awaited, "_children") or is_expected(awaited) or isinstance(awaited, asyncio.Task):
+        return _ends_with_tasks(awaited, is_expected)
     innermost: Any = task.get_coro()
     while hasattr(getattr(innermost, "cr_await", None), "cr_frame"):
         innermost = innermost.cr_await
     if not (frame := getattr(innermost, "cr_frame", None)):
         return False
-    return frame.f_globals.get("__name__") in _WAITS_FOR_TASKS and frame.f_code.co_name != "sleep"
+    module, function = frame.f_globals.get("__name__"), frame.f_code.co_name
+    if (module, function) == ("asyncio.tasks", "wait_for"):  # This is also how a library waits for a server's reply.
+        return _ends_with_tasks(frame.f_locals.get("fut"), is_expected)
+    return module in _WAITS_FOR_TASKS and function != "sleep"
+
+
+def _ends_with_tasks(awaited: object, is_expected: Callable[[object], bool]) -> bool:
+    """A `gather` may also hold the future of a thread."""
+    if (gathered := getattr(awaited, "_children", None)) is not None:
+        return all(one.done() or _ends_with_tasks(one, is_expected) for one in gathered)
+    return is_expected(awaited) or isinstance(awaited, asyncio.Task)
