@@ -4,33 +4,32 @@ Nothing is kept between requests. Each command's `requestId` is derived from the
 is sent twice, to any two replicas, takes effect once.
 """
 
-from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
+from collections.abc import AsyncGenerator, Collection, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
-import msgspec
-
-from turnstream.client import Client
 from turnstream.client.following.deltas import partial_in
-from turnstream.engine.state import State
-from turnstream.engine.validation import validate
-from turnstream.gateway.access.links import Links
 from turnstream.gateway.access.refusals import screened_refusals
 from turnstream.gateway.access.tokens import VIA_TOKEN
-from turnstream.gateway.access.user_tokens import User
 from turnstream.gateway.access.written import WrittenInputs
-from turnstream.gateway.adapters.exchange import CallOwners, Exchange
+from turnstream.gateway.adapters.caller import Caller, checked_prompt
+from turnstream.gateway.adapters.exchange import Exchange
 from turnstream.gateway.adapters.reading import Tail, Wanted, read_page, read_tail
-from turnstream.gateway.adapters.said import Decision, Output, Said, digest_of, marks_of, present
+from turnstream.gateway.adapters.said import (
+    Decision,
+    Output,
+    Said,
+    as_approve,
+    as_resolve,
+    digest_of,
+    marks_of,
+    present,
+)
 from turnstream.gateway.adapters.transcript import Transcript
-from turnstream.gateway.streams.channels import Channels
 from turnstream.gateway.streams.watching import watch
-from turnstream.pools import Pool
-from turnstream.protocol.commands import Prompt
 from turnstream.protocol.errors import CommandError
-from turnstream.protocol.wire import JsonObject, clip, encode
-from turnstream.store.tables.guards import Guards
+from turnstream.protocol.wire import JsonObject
 
 MAX_CHAT_ID_CHARS = 200
 
@@ -44,51 +43,6 @@ class Page(NamedTuple):
     before: int | None
 
 
-@dataclass(frozen=True)
-class Caller:
-    """Who asks which agent, and the means to do it. `read_slots` bounds how many histories a replica reads at once."""
-
-    client: Client
-    channels: Channels
-    read_slots: Pool
-    guards: Guards | None
-    user: User
-    agent: str
-    links: Links
-    headers: Mapping[str, str] | None = None
-    call_owners: CallOwners | None = None
-
-    @property
-    def key_prefix(self) -> str:
-        return self.user.key_prefix(self.agent)
-
-    async def with_stored_digest(self, said: Said, chat_id: str | None = None, session_id: str | None = None) -> Said:
-        """Ids are made from a message's digest, and are stored. So it must tell nothing that `before_log` takes out."""
-        with screened_refusals({}):
-            host = await self.guards.registered(self.agent) if self.guards else None
-            if said.stored_digest or not (self.guards and host and "before_log" in host.hooks):
-                return said
-            state = State(metadata=present(user=self.user.name, chat=chat_id), tenant=self.user.tenant)
-            if session_id:
-                found = await self.client.request("get_state", {}, session_id)
-                state.session_id, state.metadata = session_id, found.get("metadata")
-            prompt = _checked_prompt(said.fields())
-            text, files = await self.guards.of_new(state, host).value((prompt.message, prompt.files or []), "input")
-        attached = [one.data for one in prompt.images or ()] + [one.data for one in files]
-        return replace(said, stored_digest=digest_of(text.strip(), sorted(attached)))
-
-    async def open(self, chat_id: str) -> "Chat":
-        """The chat, with its last run read. It has no session until its first message."""
-        if not 0 < len(chat_id) <= MAX_CHAT_ID_CHARS:
-            raise CommandError("invalid_request", f"A chat's id must have from 1 to {MAX_CHAT_ID_CHARS} characters.")
-        query = present(key=self.key_prefix + chat_id, tenant=self.user.tenant)
-        found = (await self.client.request("list", query))["sessions"]
-        own = [session["sessionId"] for session in found if session.get("tenant") == self.user.tenant]
-        chat = Chat(self, chat_id, own[0] if own else None)
-        await chat.read(lambda *_: True)
-        return chat
-
-
 class Chat:
     def __init__(self, caller: Caller, chat_id: str, session_id: str | None) -> None:
         self._caller, self._user, self.id, self._session_id = caller, caller.user, chat_id, session_id
@@ -96,6 +50,18 @@ class Chat:
         self._rewound_at = 0
         self._read_whole = False
         self._partial: JsonObject | None = None
+
+    @classmethod
+    async def open(cls, caller: Caller, chat_id: str) -> "Chat":
+        """The chat, with its last run read. It has no session until its first message."""
+        if not 0 < len(chat_id) <= MAX_CHAT_ID_CHARS:
+            raise CommandError("invalid_request", f"A chat's id must have from 1 to {MAX_CHAT_ID_CHARS} characters.")
+        query = present(key=caller.key_prefix + chat_id, tenant=caller.user.tenant)
+        found = (await caller.client.request("list", query))["sessions"]
+        own = [session["sessionId"] for session in found if session.get("tenant") == caller.user.tenant]
+        chat = cls(caller, chat_id, own[0] if own else None)
+        await chat.read(lambda *_: True)
+        return chat
 
     @property
     def last(self) -> Exchange | None:
@@ -235,7 +201,7 @@ class Chat:
         ]
         if decisions:
             self.check_may_approve()
-        for command, body in [*map(_approve, decisions), *map(_resolve, outputs)]:
+        for command, body in [*map(as_approve, decisions), *map(as_resolve, outputs)]:
             try:
                 await self._send(command, body | present(actor=self._user.name))
             except CommandError as error:
@@ -371,7 +337,7 @@ class Chat:
     def _prompt(self, said: Said, tools: Sequence[JsonObject]) -> JsonObject:
         """It is checked here, so that a bad message stops no answer and takes none back."""
         prompt = said.fields() | present(tools=list(tools) or None, streamingBehavior="followUp")
-        _checked_prompt(prompt)
+        checked_prompt(prompt)
         return prompt
 
     async def _create(self) -> None:
@@ -436,27 +402,3 @@ def _is_same_attempt(known: Exchange, said: Said) -> bool:
     if said.attempt:
         return said.attempt == known.said.attempt
     return known.said.regenerated and not known.ending and not known.is_paused()
-
-
-def _approve(decision: Decision) -> tuple[str, JsonObject]:
-    args = decision.args if decision.approved else None
-    return "approve", present(
-        approvalId=decision.approval_id, allow=decision.approved, reason=decision.reason, args=args
-    )
-
-
-def _resolve(output: Output) -> tuple[str, JsonObject]:
-    text, details = (
-        (output.value, None) if isinstance(output.value, str) else (encode(output.value).decode(), output.value)
-    )
-    images = [{"type": "image", "data": image.data, "mimeType": image.mime_type} for image in output.images]
-    content = [{"type": "text", "text": text}, *images] if text and images else images or text
-    return "resolve", present(waitId=output.wait_id, content=content, details=details, isError=output.is_error)
-
-
-def _checked_prompt(fields: JsonObject) -> Prompt:
-    try:
-        validate(prompt := msgspec.convert(fields, Prompt))
-    except msgspec.ValidationError as error:
-        raise CommandError("invalid_request", f"The message cannot be sent: {clip(str(error), 300)}.") from None
-    return prompt

@@ -140,6 +140,22 @@ class Output(NamedTuple):
     images: tuple[Attachment, ...] = ()
 
 
+def as_approve(decision: Decision) -> tuple[str, JsonObject]:
+    args = decision.args if decision.approved else None
+    return "approve", present(
+        approvalId=decision.approval_id, allow=decision.approved, reason=decision.reason, args=args
+    )
+
+
+def as_resolve(output: Output) -> tuple[str, JsonObject]:
+    text, details = (
+        (output.value, None) if isinstance(output.value, str) else (encode(output.value).decode(), output.value)
+    )
+    images = [{"type": "image", "data": image.data, "mimeType": image.mime_type} for image in output.images]
+    content = [{"type": "text", "text": text}, *images] if text and images else images or text
+    return "resolve", present(waitId=output.wait_id, content=content, details=details, isError=output.is_error)
+
+
 def _attachment(file: JsonObject, link_to: LinkTo | None) -> Attachment:
     link = link_to(file["path"], None) if link_to and "path" in file and not file["data"] else None
     return Attachment(file["mimeType"], file["data"], file.get("name"), file.get("path"), link)

@@ -14,7 +14,8 @@ from turnstream.client import Client
 from turnstream.gateway.access import user_tokens
 from turnstream.gateway.access.links import Links
 from turnstream.gateway.access.refusals import CustomersClient
-from turnstream.gateway.adapters.chat import Caller, cut_off
+from turnstream.gateway.adapters.caller import Caller
+from turnstream.gateway.adapters.chat import cut_off
 from turnstream.gateway.open_requests import OpenRequests
 from turnstream.gateway.responses import token_of, trace_headers
 from turnstream.gateway.streams.channels import Channels

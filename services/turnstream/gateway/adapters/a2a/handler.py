@@ -13,7 +13,8 @@ from a2a.utils import task as paging
 
 from turnstream.gateway.adapters.a2a import requests
 from turnstream.gateway.adapters.a2a.tasks import TaskView, Update, split_id
-from turnstream.gateway.adapters.chat import MAX_CHAT_ID_CHARS, Caller, Chat
+from turnstream.gateway.adapters.caller import Caller
+from turnstream.gateway.adapters.chat import MAX_CHAT_ID_CHARS, Chat
 from turnstream.gateway.adapters.exchange import Exchange
 from turnstream.gateway.adapters.said import Output, Said, digest_of, present
 from turnstream.protocol.errors import CommandError
@@ -128,7 +129,7 @@ class Handler(RequestHandler):
         total, newest = 0, list[_Listed]()
         with _visit(context) as visit:
             for context_id in [params.context_id] if params.context_id else await _contexts(visit.caller):
-                chat = await visit.caller.open(context_id)
+                chat = await Chat.open(visit.caller, context_id)
                 found, seen = await _tasks_after(chat, params, after, size + 1)
                 total, newest = total + seen, newest + found
                 newest = sorted(newest, key=lambda one: one.place.sort_key(), reverse=True)[: size + 1]
@@ -155,12 +156,12 @@ async def _take(caller: Caller, params: a2a.SendMessageRequest) -> tuple[Chat, E
     await requests.check_media(said, caller)
     if not message.task_id:
         # A context that is derived from the message makes a second copy of it find the first one's task.
-        chat = await caller.open(message.context_id or digest_of(said.id))
+        chat = await Chat.open(caller, message.context_id or digest_of(said.id))
         if not message.context_id:
             said = await caller.with_stored_digest(said)
             # No redaction can take a digest out of a context's id, so the content counts only if an id is used twice.
             if await chat.has_another(said):
-                chat = await caller.open(digest_of(said.id, said.digest))
+                chat = await Chat.open(caller, digest_of(said.id, said.digest))
         return chat, await chat.say(said, keep_approvals=True)
     chat, exchange = await _find(caller, message.task_id)
     if message.context_id not in ("", chat.id):
@@ -197,7 +198,7 @@ async def _continue(chat: Chat, exchange: Exchange, message: a2a.Message, said: 
 async def _find(caller: Caller, task_id: str) -> tuple[Chat, Exchange]:
     context_id, input_id = split_id(task_id)
     if len(context_id) <= MAX_CHAT_ID_CHARS:
-        chat = await caller.open(context_id)
+        chat = await Chat.open(caller, context_id)
         if exchange := await chat.find_input(input_id):
             return chat, exchange
     raise errors.TaskNotFoundError

@@ -15,7 +15,8 @@ from starlette.types import ASGIApp
 from turnstream.gateway.adapters.ag_ui import requests
 from turnstream.gateway.adapters.ag_ui.events import Events
 from turnstream.gateway.adapters.ag_ui.messages import messages_of
-from turnstream.gateway.adapters.chat import Caller, Chat, Page, Redo
+from turnstream.gateway.adapters.caller import Caller
+from turnstream.gateway.adapters.chat import Chat, Page, Redo
 from turnstream.gateway.adapters.exchange import Exchange
 from turnstream.gateway.adapters.said import Said
 from turnstream.gateway.adapters.serving import AnswerStream, Gateway
@@ -50,7 +51,7 @@ def application(gateway: Gateway) -> ASGIApp:
 async def _begin(caller: Caller, run: ag.RunAgentInput) -> AsyncGenerator[bytes, None]:
     """Send the commands for what is new in the request, and return the events that answer it."""
     caller = replace(caller, call_owners=requests.call_owners(run))
-    chat, said = await caller.open(run.thread_id), requests.said_in(run)
+    chat, said = await Chat.open(caller, run.thread_id), requests.said_in(run)
     if before := requests.wanted_page(run):
         return _only(_earlier_page(run, await chat.page(before)))
     await chat.reply(requests.replies_in(run, chat.transcript.asking, chat.transcript.current))

@@ -10,7 +10,8 @@ from starlette.routing import Route
 from turnstream.gateway.adapters.ai_sdk import requests
 from turnstream.gateway.adapters.ai_sdk.chunks import Chunks
 from turnstream.gateway.adapters.ai_sdk.messages import STALE, ui_messages
-from turnstream.gateway.adapters.chat import Caller, Chat
+from turnstream.gateway.adapters.caller import Caller
+from turnstream.gateway.adapters.chat import Chat
 from turnstream.gateway.adapters.exchange import Exchange
 from turnstream.gateway.adapters.reading import EARLIER_HEADER, page_cursor
 from turnstream.gateway.adapters.serving import AnswerStream, Gateway
@@ -54,7 +55,7 @@ class AiSdk:
     async def _send(self, request: Request, caller: Caller) -> Response:
         async with self._gateway.requests.body(request) as body, self._gateway.while_wanted(request, caller):
             posted = requests.parse(body)
-            chat, continued = await caller.open(posted.id), requests.continued_by(posted)
+            chat, continued = await Chat.open(caller, posted.id), requests.continued_by(posted)
             if continued:
                 exchange = await chat.find_input(continued.id.removesuffix("-answer"))
                 await chat.reply(requests.replies_in(posted, chat.transcript.exchanges))
@@ -68,7 +69,7 @@ class AiSdk:
 
     async def _resume(self, request: Request, caller: Caller) -> Response:
         async with self._gateway.while_wanted(request, caller):
-            chat = await caller.open(request.path_params["chat"])
+            chat = await Chat.open(caller, request.path_params["chat"])
         exchanges = chat.reachable(chat.transcript.exchanges)
         unfinished = [one for one in exchanges if not one.ending]
         if request.query_params.get("finished") != "true":
@@ -85,7 +86,7 @@ class AiSdk:
     async def _messages(self, request: Request, caller: Caller) -> Response:
         several = self._takes_several
         async with self._gateway.while_wanted(request, caller):
-            chat = await caller.open(request.path_params["chat"])
+            chat = await Chat.open(caller, request.path_params["chat"])
             page = await chat.page(page_cursor(request.query_params.get("before")), with_partial=several)
         exchanges = chat.reachable(page.exchanges) if several else []
         stale_ids = {one.id for one in exchanges if not (one.ending or one.is_paused(beside_other_waits=False))}
@@ -94,7 +95,7 @@ class AiSdk:
 
     async def _stop(self, request: Request, caller: Caller) -> Response:
         async with self._gateway.while_wanted(request, caller):
-            await (await caller.open(request.path_params["chat"])).stop()
+            await (await Chat.open(caller, request.path_params["chat"])).stop()
         return reply({})
 
     def _stream(
