@@ -10,13 +10,14 @@ and the change is then not made again. So a tool that adds a line, or counts, do
 import asyncio
 from collections import Counter
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
+from hashlib import sha256
 
 from turnstream.engine.commands import decisions, memories
 from turnstream.engine.file_map import NO_FILES, Content, FileMap
 from turnstream.engine.fold import fingerprint
 from turnstream.engine.run import files
 from turnstream.engine.step import Step
-from turnstream.folders.chunks import damaged
+from turnstream.folders.chunks import damaged, joined
 from turnstream.folders.folder import Folder
 from turnstream.protocol import commands as cmd
 from turnstream.protocol.errors import CommandError
@@ -94,7 +95,11 @@ class MemoryFolder(Folder):
             self._check_running()
             guard = await self._store.guards.of(self._session.state)  # A memory has no agent, and so no hooks.
             await guard.check_path(path)
-            log = await self._current() or await self._opened()
+            if await self._was_made_and_erased(path):
+                data = await joined(_within_limit(chunks))
+                return FileInfo(path=path, hash=sha256(data).hexdigest(), size=len(data), mime_type=mime_type, seq=0)
+            log = self._log or await self._opened()
+            await self._count_as_look()
             command = cmd.WriteFile(
                 path=path, mime_type=mime_type, actor=self._session.session_id, request_id=self._request_id(path)
             )
@@ -111,10 +116,27 @@ class MemoryFolder(Folder):
 
     async def delete(self, path: str, if_hash: str | None = None) -> None:
         async with self._lock:
-            if not (log := await self._current()):
+            if await self._was_made_and_erased(path):
+                return
+            log = self._log
+            await self._count_as_look()
+            if not log:
                 raise no_such_file(MEMORY + path)
             command = cmd.DeleteFile(path=path, actor=self._session.session_id, request_id=self._request_id(path))
             await self._commit(log, command, if_hash)
+
+    async def _was_made_and_erased(self, path: str) -> bool:
+        """Whether to leave out the next change. The `requestId` that would show it as a repeat was erased with it."""
+        log = await self._current()
+        is_known = log and self._request_id(path) in log.state.requests
+        if is_known or not (self.looks and self.looks.skip_if_erased(log)):
+            return False
+        self._changes[path] += 1
+        return True
+
+    async def _count_as_look(self) -> None:
+        if self.looks:
+            await self.looks.take(self._current)
 
     async def _commit(
         self,
