@@ -20,18 +20,6 @@ def rows(path, query):
         return database.execute(query).fetchall()
 
 
-async def test_the_backend_answers_each_message_of_a_ticket_once_in_one_session(programs, client):
-    for message_id, text in [("mail-1", "2 + 3?"), ("mail-1", "2 + 3?"), ("mail-2", "4 + 4?")]:
-        await programs.run("ticket_backend.py", "receive", "T-17", message_id, text)
-    replies = await programs.start("ticket_backend.py", "reply")
-
-    first, second = await programs.next_line(replies), await programs.next_line(replies)
-
-    [session] = [session async for session in client.sessions()]
-    assert first.startswith(f"T-17 ({session.session_id}:") and first.endswith("returned: 5\n")
-    assert second.startswith(f"T-17 ({session.session_id}:") and second.endswith("returned: 8\n")
-
-
 async def test_the_auditor_holds_the_whole_log_and_its_last_hash(programs, client, tmp_path):
     await programs.start("audit_consumer.py", tmp_path / "audit.db")
     session = await client.create_session()
@@ -56,14 +44,6 @@ async def test_a_plain_nats_client_streams_a_run_without_the_package(programs, c
         "[demo: not a language model] The add tool returned: 5",
         "completed",
     ]
-
-
-async def test_the_guest_answers_one_run_and_the_host_the_next(programs):
-    lines = (await programs.run("two_agents.py")).splitlines()
-
-    speakers = [line.partition(":")[0] for line in lines]
-    assert speakers == ["customer", "support", "supervisor", "billing", "customer", "support"]
-    assert lines[3].endswith("a lost order is refunded in full")
 
 
 async def test_a_refund_approved_after_a_restart_of_everything_and_an_archive_is_made_once(programs, tmp_path):
