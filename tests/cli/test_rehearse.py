@@ -6,7 +6,7 @@ import uuid
 
 import pytest
 
-from tests.cli.support import SHOP, call
+from tests.cli.support import SHOP, Cli, call
 from tests.support.model_server import ModelServer
 from tests.support.waiting import until
 
@@ -118,3 +118,10 @@ def test_what_cannot_be_rehearsed_fails_with_its_cause(cli, arguments, said):
     process = cli("rehearse", *arguments, status=1)
 
     assert said in process.out + process.err
+
+
+async def test_it_starts_no_service_on_a_deployment_that_has_none_running(server, tmp_path, nats_url, namespace):
+    with Cli(tmp_path, "--nats", nats_url, "--namespace", namespace) as cli:
+        refused = await asyncio.to_thread(cli, "rehearse", "--config", "new.toml", status=1)
+
+    assert "No turnstream service answers" in refused.err

@@ -194,6 +194,7 @@ async def send_the_other_commands(api, session):
         "set_model": {"model": "ollama/other"},
         "append_entry": {"customType": "note", "data": [1]},
         "execute_command": {"name": "hello", "args": "you"},
+        "redact": {"text": "Quickly", "actor": "bo", "reason": "asked for", "wait": True},
         **{
             name: {}
             for name in ("abort", "abort_retry", "abort_bash", "get_commands", "get_events", "republish", "fork")

@@ -9,7 +9,7 @@ from typing import Any
 from turnstream.cli.commands.sessions import add_filters, filters_in
 from turnstream.cli.files import written_whole
 from turnstream.cli.hosting.services import load, service
-from turnstream.cli.options import add_common_options, config_path, whole_number
+from turnstream.cli.options import add_common_options, config_path, connected, named_server, whole_number
 from turnstream.cli.output.rehearsal import print_report
 from turnstream.cli.output.rehearsal_page import report_page
 from turnstream.cli.output.terminal import Progress, note, print_json
@@ -48,7 +48,9 @@ async def rehearse(args: Namespace) -> int:
     rehearsal = Rehearsal(load(args), judge=args.judge, twice=args.twice, max_cost=args.max_cost)
     interruption = None
     async with AsyncExitStack() as stack:
-        client = None if args.exports else await stack.enter_async_context(service(args))
+        # An api service also fires timers and archives sessions, so none is started on a deployment's server.
+        connect = connected if named_server(args) else service
+        client = None if args.exports else await stack.enter_async_context(connect(args))
         # Opened now, so that a wrong path is found before anything is spent.
         page = stack.enter_context(written_whole(args.html)) if args.html else None
         try:
