@@ -1,7 +1,7 @@
 """The state of a session as a whole."""
 
 from copy import copy
-from typing import Literal
+from typing import Annotated, Literal
 
 from msgspec import Struct
 
@@ -20,6 +20,7 @@ from turnstream.protocol.events import (
     TimerSet,
     WaitStarted,
 )
+from turnstream.protocol.formats import since
 from turnstream.protocol.messages import (
     BashExecutionMessage,
     Message,
@@ -48,7 +49,7 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     message: Message
     tokens: int
     request: str = ""
-    memory: str = ""
+    memory: Annotated[str, since(3)] = ""
 
 
 class Summary(Struct):
