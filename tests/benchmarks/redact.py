@@ -64,7 +64,9 @@ async def main(rounds):
             client, store = Client(system.api.nc, NAMESPACE), await Store.open(system.api.nc, NAMESPACE)
             began, session_id = time.perf_counter(), await seed(system.api, store, TURNS)
             await system.restart()
-            await system.api.request(f"{session_id}.prompt", {"message": "The last order.", "wait": True}, timeout_s=300)
+            await system.api.request(
+                f"{session_id}.prompt", {"message": "The last order.", "wait": True}, timeout_s=300
+            )
 
             async def until_fed():
                 head = (await system.api.call(session_id, "get_state"))["seq"]

@@ -13,6 +13,7 @@ from tests.store.test_audit import verify
 from tests.support.stack import Refused, replica
 from tests.support.waiting import until
 from turnstream import Agent
+from turnstream.bus.streams import PIPELINE
 from turnstream.store.format.audit import BrokenChain, export_line
 from turnstream.store.lifecycle.rebuild import rebuild_catalog
 
@@ -22,7 +23,7 @@ async def session_with_card(rig):
     return await rig.session(*prompts, key="ticket-1", name=f"Card {CARD}", metadata={"cards": {CARD: [CARD]}})
 
 
-@pytest.mark.parametrize("kind", ["live", "archived", "closed", "imported", "long"])
+@pytest.mark.parametrize("kind", ["live", "archived", "closed", "imported", "long", "read in bulk"])
 async def test_the_text_is_gone_from_every_stream_and_all_else_is_as_it_was(rig, spare, kind):
     session = await session_with_card(rig)
     await rig.api.call(session, "schedule", timerId="t", message=f"Charge {CARD}", afterS=3_600)
@@ -33,6 +34,11 @@ async def test_the_text_is_gone_from_every_stream_and_all_else_is_as_it_was(rig,
         for _ in range(3):
             await rig.run(session, call("repeat", text=CARD, times=30_000))
             await rig.archive(session)
+    if kind == "read in bulk":
+        await rig.archive(session)
+        await rig.run(session, call("repeat", text=CARD, times=60_000))  # Too large for a message of the stream.
+        for number in range(5 * PIPELINE):
+            await rig.api.call(session, "schedule", timerId="u", message=f"Order {number}, {CARD}", afterS=3_600)
     if kind == "archived":
         await rig.archive(session)
     if kind == "imported":

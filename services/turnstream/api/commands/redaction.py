@@ -36,6 +36,8 @@ from turnstream.store.redaction.rewriting import Rewrite
 REWRITES_AT_ONCE = 16
 FEED_WAIT_S = 2.0
 """How long a redaction that was not asked to wait gives the feed before it replies."""
+FEED_WAIT_EVENTS = 20_000
+"""The feed of a longer session cannot be corrected in that time, so it is given none."""
 FANOUT_WAIT_S = 5.0
 """After this, and a millisecond for each commit, the api service corrects the feed in place of the fanout service."""
 _MAX_RACES = 10
@@ -67,7 +69,10 @@ class Redactor:
             raise CommandError(family.failure.code, f"The redaction is not complete. {family.failure.message}")
         if family.with_leftovers:
             correction = self.store.background(self._correct_feed(family.with_leftovers))
-            await (asyncio.shield(correction) if command.wait else asyncio.wait([correction], timeout=FEED_WAIT_S))
+            if command.wait:
+                await asyncio.shield(correction)
+            elif all(done.seq <= FEED_WAIT_EVENTS for done in family.changed.values()):
+                await asyncio.wait([correction], timeout=FEED_WAIT_S)
         return Redaction(sessions=[*family.changed.values()], kept=sorted(family.kept))
 
     async def _guarded(self, log: SessionLog, command: cmd.Redact) -> cmd.Redact:

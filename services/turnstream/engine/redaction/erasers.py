@@ -3,21 +3,21 @@
 from base64 import b64decode, b64encode
 from collections.abc import Iterator
 from hashlib import sha256
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
 from turnstream.engine import notes
 from turnstream.engine.fold.history import message_of
 from turnstream.engine.redaction.finder import Finder
-from turnstream.engine.redaction.walk import walk_as, walk_json, walk_record, with_changes
+from turnstream.engine.redaction.walk import Walk, walk_as, walk_json, walk_record, with_changes
 from turnstream.engine.state import SendCommand
 from turnstream.protocol import events as ev
 from turnstream.protocol.commands import SESSION_COMMANDS
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.messages import PDF, File, ImageContent, TextContent, ThinkingContent, ToolCall
 from turnstream.protocol.page_context import page_context_of
-from turnstream.protocol.wire import JsonObject
+from turnstream.protocol.wire import JsonObject, encode
 
 SHORTEST_QUOTE = 8
 """A shorter text may well stand by chance in a binary file, or in what another message says."""
@@ -29,6 +29,7 @@ _SIGNATURES: dict[type, str] = {
     ToolCall: "thoughtSignature",
 }
 _QUOTING_NOTES = ("_effect", "_restored")
+_REMEMBERED_MESSAGES, _REMEMBERED_MESSAGE_BYTES = 32, 64 * 1024
 
 
 class Eraser:
@@ -44,6 +45,7 @@ class Eraser:
         self.finds_every_copy = bool(texts)
         """Whether the texts are all that is to be erased, and not only parts of a message or a file."""
         self._renamed: dict[str, str] = {}
+        self._erased_messages: dict[bytes, JsonObject | None] = {}  # None for one that stays as it is.
 
     def may_change(self, stored: bytes) -> bool:
         """A quick look at a commit's bytes, which spares most commits the walk. It knows nothing of other commits."""
@@ -58,6 +60,17 @@ class Eraser:
 
     def text(self, text: str) -> str:
         return self.finder.replaced(text)
+
+    def whole_message(self, fields: JsonObject, walk: Walk) -> JsonObject:
+        """A run's events repeat each message. What becomes of one with files depends on the documents read so far."""
+        data, erased = encode(fields), self._erased_messages
+        if len(data) > _REMEMBERED_MESSAGE_BYTES or b'"mimeType"' in data:
+            return cast(JsonObject, walk(fields, self))
+        if data not in erased:
+            if len(erased) >= _REMEMBERED_MESSAGES:
+                erased.clear()
+            erased[data] = None if (new := walk(fields, self)) is fields else new
+        return erased[data] or fields
 
     def identifier(self, name: str, value: str) -> None:
         if name in _CHOSEN_BY_CALLERS and self.text(value) is not value:
@@ -178,6 +191,10 @@ class MessageEraser(Eraser):
     def text(self, text: str) -> str:
         """Elsewhere, the same words belong to other messages."""
         return super().text(text) if self._record["type"] in _QUOTING_NOTES else text
+
+    def whole_message(self, fields: JsonObject, walk: Walk) -> JsonObject:
+        """What becomes of a message depends on the record that holds it."""
+        return cast(JsonObject, walk(fields, self))
 
     def struct(self, kind: type, before: JsonObject, after: JsonObject) -> JsonObject:
         if before.get("role") == self.message["role"] and self._is_a_copy(before):

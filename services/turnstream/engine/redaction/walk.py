@@ -50,6 +50,9 @@ class Visitor(Protocol):
     def struct(self, kind: type, before: JsonObject, after: JsonObject) -> JsonObject:
         """Has the last word on an object, whose strings have been visited."""
 
+    def whole_message(self, fields: JsonObject, walk: "Walk") -> JsonObject:
+        """Walks the message, unless it knows the result already."""
+
 
 Walk = Callable[[Any, Visitor], Any]
 
@@ -108,6 +111,8 @@ def _walk_for_struct(kind: type[Struct]) -> Walk:
                 after = after | {name: new}
         return visitor.struct(kind, fields, after)
 
+    if info.tag_field == "role":
+        return lambda fields, visitor: visitor.whole_message(fields, walk)
     return walk
 
 

@@ -169,8 +169,12 @@ class Unpacked(NamedTuple):
     records: list[JsonObject]
     missing: set[int]
     bodies: dict[int, Any]
-    prev: str
+    envelope: Envelope
     refers_to: set[int]
+
+    @property
+    def prev(self) -> str:
+        return self.envelope.prev
 
     def known(self, number: int) -> Known:
         return {_digest(encode(body)): [number, index] for index, body in self.bodies.items()}
@@ -238,7 +242,7 @@ def unpack(commit: Commit, envelopes: Mapping[int, Envelope]) -> Unpacked:
                 del record["runId"]
         records.append(record)
     own = {index: body for (number, index), body in bodies.loaded.items() if number == commit.number}
-    return Unpacked(records, bodies.missing, own, envelope.prev, {number for number, _ in bodies.loaded})
+    return Unpacked(records, bodies.missing, own, envelope, {number for number, _ in bodies.loaded})
 
 
 def cut_after(commit: Commit, seq: int) -> Commit:

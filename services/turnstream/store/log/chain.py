@@ -3,7 +3,7 @@
 import asyncio
 from bisect import bisect_left
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from copy import copy
 from hashlib import sha256
 from itertools import count
@@ -12,6 +12,7 @@ from time import monotonic
 import msgspec
 from cachetools import LRUCache
 
+from turnstream.bus.bulk import read_between
 from turnstream.bus.continuity import Interrupted
 from turnstream.bus.core import NoAnswer
 from turnstream.bus.retry import RETRY_FOR_S, RetryDeadline
@@ -167,10 +168,38 @@ class Chain:
         wanted, rewrites = 4, self.rewrites
         while first <= last:
             batch = await self.read(range(first, min(first + wanted, last + 1)))
+            if len(batch) == PIPELINE:  # Cached commits are read with no pause in which other sessions could go on.
+                await asyncio.sleep(0)
             self.check_not_rewritten(rewrites)
             first, size = first + wanted, sum([len(commit.data) for commit in batch])
             wanted = max(1, min(PIPELINE, 4 * wanted, wanted * BATCH_BYTES // max(size, 1)))
             yield batch
+
+    async def in_bulk(self, first: int, last: int) -> AsyncGenerator[list[Commit], None]:
+        """As `batches`, and faster for a reader that wants them all."""
+        rewrites = self.rewrites
+        async with aclosing(self._read_ahead(first, last)) as ends:
+            async for end in ends:
+                async for batch in self.batches(first, end):
+                    self.check_not_rewritten(rewrites)
+                    yield batch
+                first = max(first, end + 1)
+
+    async def _read_ahead(self, first: int, last: int) -> AsyncGenerator[int, None]:
+        """Fills the cache from the stream, and yields how far it has come. `read` fetches whatever it leaves out."""
+        yield min(last, self.location.base)
+        view, base, generation = self.view, self.location.base, self.generation
+        after = max(0, first - 1 - base)
+        if generation and self._is_located() and last - base - after > 4 * PIPELINE:
+            batches = read_between(self._streams, self._names.log_stream(generation), after, last - base)
+            with suppress(NoStream):
+                async with aclosing(batches):
+                    async for batch in batches:
+                        for one in batch:
+                            if not one.header(BLOB_HEADER):
+                                self.remember(Commit(base + one.seq, self.session_id, one.data), view)
+                        yield min(last, base + batch[-1].seq)
+        yield last
 
     def check_not_rewritten(self, rewrites: int) -> None:
         if rewrites != self.rewrites:

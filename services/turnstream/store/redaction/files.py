@@ -43,7 +43,7 @@ class _Version(NamedTuple):
 
 async def versions_of(log: SessionLog, paths: frozenset[str]) -> frozenset[str]:
     found = set()
-    async for batch in log.chain.batches(1, log.length if paths else 0):
+    async for batch in log.chain.in_bulk(1, log.length if paths else 0):
         for commit in batch:
             if b'"file_written"' in commit.data:
                 records = msgspec.json.decode(commit.data)["records"]

@@ -7,7 +7,8 @@ commit has the `redacted` event. So after a crash the log is either all old, or 
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from itertools import dropwhile
+from contextlib import aclosing
+from itertools import takewhile
 from operator import is_
 
 from msgspec.structs import replace
@@ -27,11 +28,11 @@ from turnstream.protocol.replies import RedactedSession
 from turnstream.protocol.wire import JsonObject
 from turnstream.store.files.collector import UPLOAD_LASTS_MS
 from turnstream.store.format import commits
-from turnstream.store.format.commits import Commit, Known, Unpacked
+from turnstream.store.format.commits import Commit, Envelope, Known, Unpacked
 from turnstream.store.format.versions import Damaged, reading
 from turnstream.store.lifecycle import generations
 from turnstream.store.lifecycle.parts import Parts
-from turnstream.store.log.errors import Rewritten
+from turnstream.store.log.errors import BrokenLink, Rewritten
 from turnstream.store.log.session_log import MAX_KNOWN_BODIES, SessionLog, fold_records
 from turnstream.store.names import salt
 from turnstream.store.redaction import leftovers
@@ -44,6 +45,8 @@ Warn = Callable[[str, decisions.Caution], Awaitable[bool]]
 
 _CATCH_UP_ROUNDS = 4
 _MAX_RACES = 20
+_COMMITS_BETWEEN_PAUSES = 8
+"""A run of another session takes dozens of turns of the event loop, and waits for this many commits in each."""
 
 
 class Rewrite:
@@ -126,16 +129,21 @@ class Rewrite:
         return [lane for lane in state.claims if lane not in warned]
 
     async def _read_to(self, length: int) -> None:
+        """It checks each link, since vouching for a commit that has been tampered with would hide that."""
         chain = self._log.chain
-        async for batch in chain.batches(self._length + 1, length):
-            self._check_edition()
-            # Vouching for a commit that has been tampered with would hide that.
-            last_hash = chain.check_links(batch, self._hash)
-            wanted = batch if self._writer else [*dropwhile(lambda one: not self._eraser.may_change(one.data), batch)]
-            for commit, whole in zip(wanted, await chain.unpack(wanted), strict=True):
-                await self._take(commit, whole)
-            self._length, self._hash = batch[-1].number, last_hash
-            await asyncio.sleep(0)  # Cached commits are read with no pause in which other sessions could go on.
+        async with aclosing(chain.in_bulk(self._length + 1, length)) as batches:
+            async for batch in batches:
+                self._check_edition()
+                clean = [] if self._writer else [*takewhile(lambda one: not self._eraser.may_change(one.data), batch)]
+                prev, wanted = chain.check_links(clean, self._hash), batch[len(clean) :]
+                for commit, whole in zip(wanted, await chain.unpack(wanted), strict=True):
+                    if whole.prev != prev:
+                        raise BrokenLink(self._log.session_id, commit.number)
+                    await self._take(commit, whole)
+                    prev = commit.hash
+                    if not commit.number % _COMMITS_BETWEEN_PAUSES:
+                        await asyncio.sleep(0)
+                self._length, self._hash = batch[-1].number, prev
 
     async def _take(self, commit: Commit, whole: Unpacked) -> None:
         # A commit refers to the bodies of earlier ones by their places, which a rewrite changes.
@@ -150,7 +158,7 @@ class Rewrite:
             await self._begin_copy(commit.number)
         assert self._writer
         if is_changed or must_repack:
-            commit, added = await self._repacked(commit, records)
+            commit, added = await self._repacked(commit, whole.envelope, records)
             events = zip(filter(commits.is_event, records), filter(commits.is_event, old), strict=True)
             self._seqs += [event["seq"] for event, was in events if event is not was]
         else:
@@ -163,10 +171,9 @@ class Rewrite:
             self._known |= whole.known(commit.number) if added is None else added
         await self._writer.add([commit])
 
-    async def _repacked(self, commit: Commit, records: list[JsonObject]) -> tuple[Commit, Known]:
+    async def _repacked(self, commit: Commit, old: Envelope, records: list[JsonObject]) -> tuple[Commit, Known]:
         if commit.hash != commit.digest:
             await self._check_vouched(commit)
-        old = commits.parse(commit.data)
         data, added = commits.pack(
             records,
             self._known,
@@ -202,7 +209,7 @@ class Rewrite:
         # The last segment is not kept, since archiving may replace it at any moment.
         self._kept = [segment for segment in log.chain.location.segments[:-1] if segment.last < first_changed]
         self._writer = SegmentWriter(store.blobs, log.session_id, self._edition)
-        async for batch in log.chain.batches(self._kept[-1].last + 1 if self._kept else 1, first_changed - 1):
+        async for batch in log.chain.in_bulk(self._kept[-1].last + 1 if self._kept else 1, first_changed - 1):
             await self._writer.add(batch)
         if first_changed > 1:
             self._state = (await log.state_after(first_changed - 1)).copy()
