@@ -70,6 +70,7 @@ async def test_bad_input_is_refused_by_its_cause_and_changes_nothing(desk):
 async def test_a_bad_create_or_list_is_refused_and_makes_no_session(desk):
     session = await desk.start()
 
+    assert "a path that begins with /" in await refusal(session.read_file(path="a.txt"))
     assert "unknown_agent" in await refusal(desk.create(agent="nobody"))
     assert "sessionId" in await refusal(desk.create(sessionId="mine"))
     assert "too_large" in await refusal(desk.create(key="k" * 1_000))
@@ -81,12 +82,13 @@ async def test_a_bad_create_or_list_is_refused_and_makes_no_session(desk):
 @pytest.mark.parametrize("session_id", ["no-such-session", "é" * 200])
 async def test_every_command_says_that_an_unknown_session_is_not_found(desk, session_id):
     await desk.start()
-    values = {"seq": 1, "allow": True, "level": "low", "data": "aGk=", "metadata": {}}
+    values = {"seq": 1, "allow": True, "level": "low", "data": "aGk=", "metadata": {}, "path": "/a", "score": 1}
+    one_of = {"schedule": {"afterS": 1}, "write_file": {"data": "aGk="}, "redact": {"text": "a text"}}
 
     for name, kind in SESSION_COMMANDS.items():
         required = [field.encode_name for field in msgspec.structs.fields(kind) if field.required]
         body = {field: values.get(field, "x") for field in required}
-        body |= {"afterS": 1} if name == "schedule" else {}
+        body |= one_of.get(name, {})
         assert (await refusal(getattr(Session(desk, session_id), name)(**body))).startswith("not_found"), name
 
 

@@ -89,10 +89,14 @@ ROUTES = {
     "compact.customInstructions": compacted,
 }
 IN_THE_MESSAGE = re.compile(r"(prompt|steer|follow_up|edit_input|schedule)\.(images|files|actor)")
-FROM_THE_BACKEND = re.compile(r"create\..*|(prompt|set_instructions)\.instructions|prompt\.outputSchema|bash\.command")
+READ_AS_A_FILE = re.compile(r"write_file\.(path|mimeType)")  # What the file tools show of an upload passes the hook.
+FROM_THE_BACKEND = re.compile(
+    r"(create|redact|open_memory)\..*|(prompt|set_instructions)\.instructions|prompt\.outputSchema|bash\.command"
+)
 NOT_FOR_A_MODEL = re.compile(
     r".*\.(\w*Ids?|id|metadata|agent|guest|model|tenant|ref|cursor)|(list|get_\w+|put_blob|execute_command|append_entry)\..*"
     r"|(approve|resolve)\.actor|resolve\.details|schedule\.(cron|timezone)|set_session_name\.name|rate\..*"
+    r"|(list_files|read_file|delete_file|put_piece)\..*|write_file\.(upload|ifHash|actor)"
 )
 
 
@@ -111,7 +115,7 @@ def test_every_text_of_every_command_has_a_route_below_or_a_reason_to_need_none(
         for field in msgspec.inspect.type_info(command).fields
         if holds_text(field.type)
     ]
-    excused = IN_THE_MESSAGE, FROM_THE_BACKEND, NOT_FOR_A_MODEL
+    excused = IN_THE_MESSAGE, READ_AS_A_FILE, FROM_THE_BACKEND, NOT_FOR_A_MODEL
     left = {field for field in fields if not any(reason.fullmatch(field) for reason in excused)}
 
     assert left == {route.partition(",")[0] for route in ROUTES}

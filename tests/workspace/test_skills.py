@@ -87,5 +87,5 @@ def test_skills_bring_a_workspace_and_lie_beside_the_configuration(tmp_path):
     agent = load_config(tmp_path / "turnstream.toml").agents["default"]
 
     assert (agent.workspace, list(agent.skills)) == (True, [tmp_path.resolve() / "skills"])
-    with pytest.raises(ConfigError, match="reads skills as files"):
+    with pytest.raises(ConfigError, match="reads its skills as files"):
         Agent(name="a", skills=[tmp_path], workspace=False)

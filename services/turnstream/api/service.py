@@ -165,7 +165,8 @@ def _key(request: Request) -> bytes:
 
 def _explained(error: str, name: str, kind: type[cmd.Command]) -> str:
     """A validation error, with the values that the field takes, or else the fields that the command takes."""
-    pattern = "YYYY-MM" if error.endswith("`$.month`") else "1 to 64 letters, digits, hyphens and underscores"
+    shapes = {"`$.month`": "YYYY-MM", "`$.path`": "a path that begins with /"}
+    pattern = shapes.get(error.rpartition(" ")[2], "1 to 64 letters, digits, hyphens and underscores")
     cause = clip(re.sub(r"`str` matching regex '.*'", pattern, error), 300)
     for field in msgspec.structs.fields(kind):
         if error.endswith(f"`$.{field.encode_name}`") and (choices := _literals(field.type)):

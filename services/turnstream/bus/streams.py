@@ -159,6 +159,11 @@ class Streams:
     async def config(self, name: str) -> dict[str, Any]:
         return (await self._api(f"STREAM.INFO.{name}", None)).config or {}
 
+    async def check_replicas(self, probe_name: str, replicas: int) -> None:
+        """Raises if NATS cannot keep that many. It creates a stream, since a lone 2.10 server accepts any update."""
+        await self._api(f"STREAM.CREATE.{probe_name}", {"name": probe_name, "num_replicas": replicas})
+        await self.drop(probe_name)
+
     async def add_replicas(self, name: str, at_least: int) -> None:
         config = await self.config(name)
         if config["num_replicas"] < at_least:

@@ -195,7 +195,7 @@ async def test_a_message_reads_only_the_end_of_a_long_chat_and_a_history_is_boun
 async def test_every_path_for_front_ends_in_the_openapi_document_is_served_and_needs_a_token(http):
     paths = json.loads((ROOT / "schemas" / "openapi.json").read_bytes())["paths"]
     routes = [(method, path) for path, item in paths.items() for method in item if "tags" in item[method]]
-    assert len(routes) == 21
+    assert len(routes) == 26
     for method, path in routes:
         url = path.format(agent="default", chat="c", task="t")
         response = await http.request(method, url, headers={"A2A-Version": "1.0"})

@@ -47,6 +47,7 @@ async def _raise(tables: Tables, replicas: int) -> None:
     """The feed goes last, so that the next process finishes the job if this one dies. Sessions keep their streams."""
     streams, names = tables.streams, tables.names
     try:
+        await streams.check_replicas(f"{names.feed_stream}_REPLICAS_{replicas}", replicas)
         for name in (*map(names.stream, get_args(Shared)), names.feed_stream):
             with suppress(NoStream):
                 await streams.add_replicas(name, replicas)
