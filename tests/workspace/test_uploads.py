@@ -7,6 +7,7 @@ import pytest
 
 from tests.workspace.conftest import contents, refusal
 from turnstream import Block, File, Hooks, Input
+from turnstream.protocol.messages import ImageContent
 from turnstream.protocol.wire import encode
 from turnstream.testing import Call, Hold
 
@@ -38,6 +39,17 @@ async def test_each_file_is_stored_with_its_input_and_only_a_small_one_is_sent(o
     assert len(sent(office)) < 1_000
     assert len(encode(await office.events(session, "input_accepted", "message_end"))) < 5_000
     assert await office.has_blobs(session.id, 3)
+
+
+async def test_images_are_saved_for_tools_and_the_model_still_sees_them(office):
+    session, pictures = await office.open(), [b"\x89PNG\r\n\x1a\n" + bytes(size) for size in (10, 150_000)]
+    images = [ImageContent(data=b64encode(data).decode(), mime_type="image/png") for data in pictures]
+
+    await session.run(Input("Look.", images=images))
+
+    assert await contents(session.files) == {"/uploads/image.png": pictures[0], "/uploads/image-2.png": pictures[1]}
+    assert [block for block in office.model.requests[-1].messages[-1].content if block.type == "image"] == images
+    assert "/uploads/image-2.png (150,008 bytes)" in sent(office)
 
 
 @pytest.mark.slow

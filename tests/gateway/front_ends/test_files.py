@@ -161,6 +161,23 @@ async def test_an_upload_of_the_ai_sdk_is_a_link_in_the_history_and_can_be_regen
     assert "fetches no URL" in (await send(message | {"id": "n", "parts": [private]})).text
 
 
+async def test_a_picture_is_saved_and_its_message_is_known_when_repeated_or_regenerated(http, bus, model, session_of):
+    async def send(message, **fields):
+        body = {"id": "c", "messages": [message], "trigger": "submit-message"} | fields
+        return (await http.post(f"{BASE}/ai-sdk", json=body, timeout=60)).text
+
+    model.add("First.", "Second.")
+    url = "data:image/png;base64," + base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(5)).decode()
+    message = {"id": "m", "role": "user", "parts": [{"type": "file", "mediaType": "image/png", "url": url}]}
+    assert "First." in await send(message)
+    loaded = (await http.get(f"{BASE}/ai-sdk/c/messages")).json()[0]
+
+    assert [part["url"] for part in loaded["parts"]] == [url]
+    assert "First." in await send(message, messageId="m")
+    assert "Second." in await send(loaded, trigger="regenerate-message")
+    assert await uploads(bus, await session_of()) == {"/uploads/image.png": 13}
+
+
 @pytest.mark.parametrize("size", SIZES)
 async def test_an_upload_of_ag_ui_is_not_taken_for_an_edit_when_its_run_is_posted_again(
     http, bus, model, session_of, size

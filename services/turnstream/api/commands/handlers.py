@@ -142,7 +142,7 @@ class Handlers:
             guarding.admit(step, guard)
             return command.request_id in step.state.requests, decisions.decide(step, command, facts)
 
-        if isinstance(command, cmd.Prompt | cmd.Steer | cmd.FollowUp) and command.files:
+        if isinstance(command, cmd.Prompt | cmd.Steer | cmd.FollowUp) and (command.files or command.images):
             repeated, reply = await decide_with_files(self._store, log, command, facts, guard)
         else:
             repeated, reply = await log.commit(decide)

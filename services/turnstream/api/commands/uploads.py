@@ -1,4 +1,4 @@
-"""Inputs that have files. In a workspace those are stored before the commit that names them, and otherwise read."""
+"""Inputs that have files or images. A workspace stores them before the commit that names them. Else files are read."""
 
 import re
 from base64 import b64decode
@@ -47,11 +47,13 @@ async def decide_with_files(
     with store.bus.continuity.unbroken():  # A restore would take the blobs away.
         if not (host and host.value.workspace):
             validate_files(files)
-            command = replace(command, files=await read_files(files))
+            command = replace(command, files=await read_files(files)) if files else command
         elif command.request_id not in state.requests:
             # A trial of the decision spares the store the blobs of an input that would be refused.
             decisions.decide(log.step(state), replace(command, files=None), facts)
-            facts = replace(facts, uploads=await _stored(blobs, files))
+            stored = await _stored(blobs, files)
+            copies = [await _copy_of(blobs, image) for image in command.images or ()]
+            facts = replace(facts, uploads=(*stored, *copies))
         repeated, reply, step = await log.commit(decide)
     if facts.uploads:
         await blobs.settle(step.state)
@@ -80,6 +82,12 @@ async def _stored(blobs: BlobWriter, files: Iterable[File]) -> tuple[Upload, ...
                     )
         uploads.append(upload)
     return tuple(uploads)
+
+
+async def _copy_of(blobs: BlobWriter, image: ImageContent) -> Upload:
+    """For tools to open. The image itself stays in the message, so the model sees it whatever its size."""
+    file = File(data="", mime_type=image.mime_type, name=f"image.{image.mime_type.removeprefix('image/')}")
+    return Upload(file, await blobs.write_guarded(chunks_of(b64decode(image.data))))
 
 
 def _type_of(file: File, data: bytes) -> str:

@@ -63,7 +63,7 @@ def enqueue(step: Step, command: _Input, queue: ev.Queue, stored: Sequence[uploa
     message, asking = _user_message(step, command, stored), questions.are_open(step.state)
     inputs.check_room(step.state, message)
     accepted = inputs.enqueue(step, message, "steer" if asking else queue, stored)
-    questions.answer(step, uploads.for_child(command, message) if stored else command)
+    questions.answer(step, uploads.for_child(command, message) if stored and command.files else command)
     timers.cancel_on_input(step)
     return replies.Queued(input_id=message.input_id, seq=accepted.seq)
 

@@ -52,7 +52,7 @@ def write(step: Step, message: UserMessage, uploads: Sequence[Upload]) -> None:
 
 def for_child(command: cmd.Prompt | cmd.Steer | cmd.FollowUp, message: UserMessage) -> cmd.Steer:
     """An input that answers a sub-agent's question. That agent is sent only the files that any agent can take."""
-    told = message.files or []
+    told = (message.files or [])[: len(command.files or ())]  # The rest are copies of the images, which it is sent.
     notices = [f"[The file {file.name!r} is with the agent that gave you your task.]" for file in told if not file.data]
     whole = [File(data=file.data, mime_type=file.mime_type, name=file.name) for file in told if file.data]
     text = "\n".join([command.message, *notices]).strip()

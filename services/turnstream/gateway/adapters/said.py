@@ -68,8 +68,9 @@ class Said:
     def from_log(cls, message: JsonObject, accepted_at: int | None = None, link_to: LinkTo | None = None) -> "Said":
         text, images = split_content(message["content"])
         text = without_page_context(text, message.get("metadata"))
-        files = [_attachment(file, link_to) for file in message.get("files", ())]
-        seq = accepted_at and accepted_at + len(files)  # Their events follow the input's own.
+        logged = message.get("files", ())
+        files = [_attachment(file, link_to) for file in logged if not _is_copy(file, images)]
+        seq = accepted_at and accepted_at + len(logged)  # Their events follow the input's own.
         ours = marks_of(message)
         message_id = str(ours.get("id", message["inputId"]))
         return cls(message_id, text, (*images, *files), ours.get("attempt"), ours.get("regenerated") is True, seq=seq)
@@ -154,6 +155,12 @@ def as_resolve(output: Output) -> tuple[str, JsonObject]:
     images = [{"type": "image", "data": image.data, "mimeType": image.mime_type} for image in output.images]
     content = [{"type": "text", "text": text}, *images] if text and images else images or text
     return "resolve", present(waitId=output.wait_id, content=content, details=details, isError=output.is_error)
+
+
+def _is_copy(file: JsonObject, images: tuple[Attachment, ...]) -> bool:
+    """A workspace saves each image as a file too. The user attached it once."""
+    sizes = [len(image.data.rstrip("=")) * 3 // 4 for image in images if image.mime_type == file["mimeType"]]
+    return not file["data"] and file.get("size") in sizes
 
 
 def _attachment(file: JsonObject, link_to: LinkTo | None) -> Attachment:
