@@ -8,8 +8,9 @@ import pytest
 from pydantic import BaseModel
 
 from tests.support.desk import refusal
+from tests.support.stack import replica
 from tests.support.waiting import until
-from turnstream import Agent, Block, Budget, ConfigError, Defer, Hooks, ToolContext, tool
+from turnstream import Agent, Block, Budget, ConfigError, Defer, Hooks, ToolContext, Workers, tool
 from turnstream.engine.run import nested
 from turnstream.protocol.messages import Usage
 from turnstream.testing import Call, ScriptedModel
@@ -379,6 +380,18 @@ async def test_a_tool_fans_out_to_200_sub_agents_and_merges_their_typed_results(
     await until(lambda: session.events("agent_settled"), timeout_s=120)
 
     assert json.loads(await result(session)) == list(range(200))
+
+
+@pytest.mark.parametrize(("max_runs", "is_replayed"), [(100, False), (1, True)])
+async def test_a_tool_stays_for_its_sub_agents_only_on_a_worker_with_slots_to_spare(
+    desk, nats_url, bank, monkeypatch, max_runs, is_replayed
+):
+    monkeypatch.setattr(replay, "CHILD_LINGER_S", 600)
+    agents = bank.agent(fan_out(2), subagents=["closer"]), closer()
+
+    async with replica(nats_url, desk.namespace, *agents, workers=Workers(max_runs=max_runs, drain_s=0)):
+        assert json.loads(await result(await bank.begin(desk))) == [0, 1]
+    assert (bank.executions > 1) == is_replayed
 
 
 async def test_the_sub_agents_of_a_tool_share_the_runs_budget(desk, bank):

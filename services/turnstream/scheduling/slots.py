@@ -24,7 +24,7 @@ class Slots:
     """
 
     def __init__(self, limit: int) -> None:
-        self._free = limit
+        self._limit = self._free = limit
         self._consumers = 0
         self._line: deque[asyncio.Future[None]] = deque()
         self._head_start: asyncio.TimerHandle | None = None
@@ -33,6 +33,10 @@ class Slots:
         self._reserved: asyncio.TimerHandle | None = None
         self.on_free: Callable[[], None] = lambda: None
         """Called when a tenant may be able to take a slot."""
+
+    def has_spare(self) -> bool:
+        """Whether so many are free that one may be held for a wait."""
+        return 2 * self._free > self._limit
 
     def join(self) -> None:
         self._consumers += 1

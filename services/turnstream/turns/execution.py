@@ -242,7 +242,7 @@ class Execution(ClaimedContext):
             args = await self.as_logged(args)  # The next execution will have only these.
         except CommandError:
             return error_reply("Not run: the arguments did not pass the before_log hook.")
-        self.replay = Replay(self._claim, self._call, args, self._commit, self._nested_execution)
+        self.replay = Replay(self._claim, self._call, args, self._commit, self._nested_execution, self._runtime.slots)
         if self.workspace:
             self.workspace.pin(self._call, self.replay)
         return await self.replay.run(tool.invoke(deepcopy(args), self), tool.spec.timeout_s)

@@ -13,9 +13,11 @@ from turnstream.engine.fold import run_of
 from turnstream.engine.run import calls, nested
 from turnstream.engine.state import Call, EndedCall, Run
 from turnstream.engine.step import Step
+from turnstream.protocol.events import WaitStarted
 from turnstream.protocol.tools import ToolReply
 from turnstream.protocol.wire import JsonObject
 from turnstream.scheduling.claims import LaneClaim, cancel
+from turnstream.scheduling.slots import Slots
 
 TakeIn = Callable[[Step], None]
 """Puts an outcome into a step."""
@@ -24,6 +26,8 @@ LOOK_S = 0.02
 """How soon after its last move a function is looked at, to see if it can go on."""
 MAX_LINGER_S = 5.0
 """A tool that took long to replay keeps its worker for longer, up to this, in case a wait is about to end."""
+CHILD_LINGER_S = 2.0
+"""A sub-agent often answers soon. A worker with slots to spare waits so long for that, which saves a replay."""
 OWN_WORK_S = 10.0
 """While all its calls wait, a function that seems busy with something else is stopped after so long."""
 DIFFERS_AFTER_S = 2.0
@@ -64,7 +68,9 @@ class Replay:
         args: JsonObject,
         commit: Callable[[Callable[[Step], Any]], Coroutine[Any, Any, Any]],
         attempt: Callable[[Call], Attempt],
+        slots: Slots,
     ) -> None:
+        self._slots = slots
         self._claim, self._call_id, self._args, self._commit, self._attempt = claim, call.id, args, commit, attempt
         self._recall = nested.Recall(self._run, self._caller)
         self._family, self._loop = TaskFamily(), asyncio.get_running_loop()
@@ -236,6 +242,8 @@ class Replay:
         if (quiet_s := now - self._moved_at) < LOOK_S:
             return None
         if self._recall.is_complete and nested.only_waits(self._run, self._caller, self._delivered):
+            if quiet_s < CHILD_LINGER_S and self._may_stay_for_child():
+                return None
             if quiet_s >= OWN_WORK_S or (quiet_s >= (self._linger_s or 0) and self._is_still()):
                 return Parked(self._delivered)
             return None
@@ -244,6 +252,13 @@ class Replay:
             if now - self._busy_at >= DIFFERS_AFTER_S:
                 return error_reply(self._difference())
         return self._checked(error_reply(f"Timed out after {timeout_s:g} s.")) if quiet_s >= timeout_s else None
+
+    def _may_stay_for_child(self) -> bool:
+        """A tenant's run never stays: it counts against the tenant's `max_runs`, so it could keep its child out."""
+        if self._claim.log.state.tenant or not self._slots.has_spare():
+            return False
+        waits = (call.wait for call in calls.open_within(self._run, self._caller))
+        return any(isinstance(wait, WaitStarted) and wait.kind == "agent" for wait in waits)
 
     def _is_still(self) -> bool:
         return self._family.is_still(lambda awaited: isinstance(awaited, _Answer))

@@ -17,6 +17,7 @@ from turnstream.engine.state import State
 from turnstream.protocol.replies import AgentInfo
 from turnstream.protocol.tools import SEARCH_TOOLS, GuestDefinition, Tool
 from turnstream.providers import Providers
+from turnstream.scheduling.slots import Slots
 from turnstream.store import Store
 
 
@@ -87,10 +88,16 @@ class AgentRuntime(AgentSetup):
     """What all runs of one hosted agent share."""
 
     def __init__(
-        self, store: Store, config: Config, providers: Providers, hosted: HostedAgent, scripts: Scripts | None = None
+        self,
+        store: Store,
+        config: Config,
+        providers: Providers,
+        hosted: HostedAgent,
+        slots: Slots,
+        scripts: Scripts | None = None,
     ) -> None:
         super().__init__(config, hosted, self._registered, scripts)
-        self.store, self.providers = store, providers
+        self.store, self.providers, self.slots = store, providers, slots
 
     async def _registered(self, name: str) -> AgentInfo | None:
         entry = await self.store.catalog.agents.get(name)

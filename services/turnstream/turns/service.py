@@ -56,7 +56,8 @@ async def serve_turns(
                 except StoreFull as full:  # The process must start, so that sessions can be read and deleted.
                     logger.warning("The agent %s will be registered later. %s", agent.name, full)
                     epoch = _NEVER_REGISTERED
-                handlers[agent.name] = _handler(AgentRuntime(store, config, providers, hosted, scripts), claims)
+                runtime = AgentRuntime(store, config, providers, hosted, slots, scripts)
+                handlers[agent.name] = _handler(runtime, claims)
                 consumer = Consumer(store.streams, store.names, "turns", agent.name, handlers[agent.name], slots)
                 await consumer.start()
                 consumers.append(consumer)
