@@ -61,6 +61,7 @@ async def offers(hosted, name):
 
 # One story a transport, because each start of a server costs a second or two.
 @pytest.mark.parametrize("transport", ["stdio", "http"])
+@pytest.mark.slow
 async def test_a_servers_tools_work_and_outlive_its_death(nc, subjects, http, transport, monkeypatch, tmp_path):
     monkeypatch.setenv("FIXTURE_TOKEN", "open-sesame")
     monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")

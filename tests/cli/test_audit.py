@@ -1,7 +1,10 @@
+import pytest
+
 from tests.cli.support import Cli
 from tests.support.waiting import until
 
 
+@pytest.mark.slow
 async def test_an_export_verifies_and_imports_elsewhere_but_not_once_changed(cli, session, nats_url, namespace):
     head_hash = (await session.get_state()).hash
     cli("export", session.id, "-o", "log.jsonl")

@@ -8,6 +8,8 @@ import turnstream
 from tests.cli.support import SHOP, Cli, call
 from turnstream.agents import Agent, Storage
 
+pytestmark = pytest.mark.slow
+
 
 async def test_a_running_services_agent_is_not_replaced_by_the_folders(cli, client):
     (cli.folder / "turnstream.toml").write_text("[agents.default]\n")

@@ -10,6 +10,8 @@ from tests.cli.support import SHOP, Cli, call
 from tests.support.model_server import ModelServer
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "<script>alert(1)</script>\x1b[2J"
 
 

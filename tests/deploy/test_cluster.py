@@ -15,6 +15,8 @@ from tests.support.waiting import until
 from turnstream import CommandError, NatsOptions
 from turnstream.protocol.commands import READ_ONLY_COMMANDS, ROOT_COMMANDS, SESSION_COMMANDS
 
+pytestmark = pytest.mark.slow
+
 
 @asynccontextmanager
 async def as_role(deployment, role, node=0, **options):

@@ -10,6 +10,8 @@ import pytest
 from tests.support.pages import snippets
 from tests.support.stack import ROOT
 
+pytestmark = pytest.mark.slow
+
 ANSWER = "The add tool returned: 5"
 PRINTED = [[ANSWER, "idle"], ["tool_execution_end", '"outcome":"completed"'], [ANSWER, "/compact"], ["intact", "hello"]]
 
@@ -31,7 +33,6 @@ def test_the_commands_of_the_command_line_page_work_with_no_set_up(script, parts
     assert [part for part in parts if part not in printed] == []
 
 
-@pytest.mark.slow
 def test_the_first_command_of_the_readme_kills_a_worker_and_gets_the_answer():
     demo, _these_tests = snippets("README.md", "sh")[0].splitlines()
 

@@ -184,6 +184,7 @@ def test_depth_is_bounded():
     assert "nest at most" in deepest.model_sees()[-1]
 
 
+@pytest.mark.slow
 def test_the_number_at_work_is_bounded():
     family = Family()
     family.parent.user_says("Go.")

@@ -46,6 +46,7 @@ async def test_a_plain_nats_client_streams_a_run_without_the_package(programs, c
     ]
 
 
+@pytest.mark.slow
 async def test_a_refund_approved_after_a_restart_of_everything_and_an_archive_is_made_once(programs, tmp_path):
     async def start_everything():
         services = await programs.start("-m", "turnstream", "serve", "--config", "refund/turnstream.toml")

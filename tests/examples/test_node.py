@@ -13,6 +13,8 @@ from turnstream import Agent, RemoteTool
 from turnstream.agents import load_config
 from turnstream.runtime import running
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "node"
 
 

@@ -59,6 +59,7 @@ def test_a_delta_has_no_message_on_the_wire():
     assert fields.keys() == {"type", "sessionId", "time", "runId", "after", "index", "assistantMessageEvent"}
 
 
+@pytest.mark.slow
 def test_the_openapi_document_passes_its_standard_validator():
     openapi_spec_validator.validate(load("openapi.json"))
 
@@ -80,6 +81,7 @@ def asyncapi_faults():
 
 
 @pytest.mark.timeout(300)
+@pytest.mark.slow
 def test_the_asyncapi_document_passes_the_official_parser(asyncapi_faults):
     ours = load("asyncapi.json")
     broken = {"asyncapi": "3.0.0", "info": ours["info"], "operations": {"feed": ours["operations"]["feed"]}}

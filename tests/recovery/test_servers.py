@@ -11,6 +11,8 @@ from tests.support.nats import NatsCluster, NatsServer
 from turnstream.bus.server import check_server_version
 from turnstream.protocol.errors import ConfigError
 
+pytestmark = pytest.mark.slow
+
 EVERYTHING = "api,turns,compaction,fanout"
 
 

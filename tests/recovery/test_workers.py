@@ -85,6 +85,7 @@ async def test_a_frozen_worker_is_replaced_and_writes_nothing_when_it_wakes(site
     assert [event["entry"]["data"] for event in await site.events(session, "entry_appended")] == [successor.process.pid]
 
 
+@pytest.mark.slow
 async def test_a_tool_slower_than_the_lease_runs_once_though_another_worker_is_sent_its_session(site):
     await site.start("turns", "turns")
     session, namespace = await site.session(), site.api.namespace
@@ -125,6 +126,7 @@ async def test_a_worker_with_a_blocked_loop_keeps_its_run_until_it_is_frozen(sit
     await until(lambda: "The tool hogging blocked the event loop" in blocked.log.read_text(), what="the warning")
 
 
+@pytest.mark.slow
 async def test_a_run_that_kills_its_workers_fails_visibly_and_the_session_goes_on(site):
     await site.start("turns")
     session = await site.session()

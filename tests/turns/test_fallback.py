@@ -36,6 +36,7 @@ async def test_an_answer_that_breaks_off_is_given_again_by_the_next_model(desk):
     assert (await session.logged("auto_retry_start"))["delayMs"] == 0
 
 
+@pytest.mark.slow
 async def test_a_fallback_with_a_smaller_window_has_the_history_compacted_for_it(desk):
     def small(request):
         return ModelError("overflow", "Too long.") if len("".join(seen(request))) > 8_000 else "Short."

@@ -50,6 +50,7 @@ async def uploads(bus, session):
 
 
 @pytest.mark.parametrize(("sdk", "route", "view"), [("ai", "ai-sdk-7.1", None), ("ai6", "ai-sdk", "chat")])
+@pytest.mark.slow
 async def test_the_ai_sdk_shows_an_output_live_and_in_the_history(clients, http, model, sdk, route, view):
     model.add(WRITE, [hold := Hold(), "Here."], Call("report", text="draft"), Call("report", text="c,d"), "Again.")
     chat = await clients.chat(sdk, route, headers=(headers := token(view=view)))
