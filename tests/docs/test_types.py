@@ -16,7 +16,7 @@ cache_dir = {ROOT / ".mypy_cache" / "manual"}
 check_untyped_defs = True
 follow_imports = silent
 disable_error_code = name-defined
-[mypy-a2a.*,agents.*,langchain.*,langchain_core.*,langgraph.*,mcp.*,pydantic_ai.*]
+[mypy-a2a.*,agents.*,langchain.*,langchain_core.*,langgraph.*,mcp.*,pydantic_ai.*,shop]
 follow_imports = skip
 ignore_missing_imports = True
 """
