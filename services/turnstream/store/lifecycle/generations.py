@@ -16,6 +16,7 @@ from turnstream.bus.retry import RetryDeadline
 from turnstream.bus.streams import Conflict, StoreFull
 from turnstream.engine.run import work
 from turnstream.engine.step import Step
+from turnstream.folders.chunks import run_all
 from turnstream.protocol.errors import CommandError
 from turnstream.store.format.commits import Commit
 from turnstream.store.format.due_header import due_header
@@ -148,10 +149,12 @@ async def remove(
 
 async def remove_replaced(store: Parts, session_id: str, location: LogLocation, stored: list[segments.Segment]) -> None:
     """Those of a later edition stay, since the redaction that is writing them may yet put them in place."""
-    for segment in set(stored) - set(location.segments):
-        is_later = segments.edition_number(segment.edition) > segments.edition_number(location.edition)
-        if segment.last <= location.base and not is_later:
-            await store.blobs.remove(session_id, segments.KIND, segment.name)
+    edition = segments.edition_number(location.edition)
+    await run_all(
+        store.blobs.remove(session_id, segments.KIND, segment.name)
+        for segment in set(stored) - set(location.segments)
+        if segment.last <= location.base and segments.edition_number(segment.edition) <= edition
+    )
 
 
 async def mark(store: Parts, session_id: str, new: SweepMark) -> None:
