@@ -71,13 +71,18 @@ async def archive(store: Parts, log: SessionLog) -> bool:
 
 async def record_waiting(store: Parts, log: SessionLog, *, was_archived: bool = False) -> None:
     """Store what an archived session waits for: a reminder of its deadline, and a mark if its run waits."""
-    state, session_id, catalog = log.state, log.session_id, store.catalog
+    state, session_id = log.state, log.session_id
     if at_ms := work.next_look_ms(state, store.clock()):
         await store.queues.add(session_id, work.Due("wait", at_ms=at_ms))
     if work.waits_for_others(state):
         await mark(store, session_id, SweepMark(commit=log.length))
-    elif was_archived and (old := await catalog.marks.get(session_id)) and old.value.commit < log.length:
-        await catalog.marks.remove(old)
+    elif was_archived:
+        await _remove_mark(store, session_id, up_to_commit=log.length - 1)
+
+
+async def _remove_mark(store: Parts, session_id: str, up_to_commit: int) -> None:
+    if (old := await store.catalog.marks.get(session_id)) and old.value.commit <= up_to_commit:
+        await store.catalog.marks.remove(old)
 
 
 async def finish_archiving(store: Parts, log: SessionLog) -> None:
@@ -114,6 +119,9 @@ async def finish_archiving(store: Parts, log: SessionLog) -> None:
     chain.move_to(await store.catalog.locations.swap(log.session_id, archived, revision))
     if chain.location.token == generation.token:
         return
+    if chain.location.generation > location.generation:
+        # This process was slow, and the session has woken since. So a mark that was just written is out of date.
+        await _remove_mark(store, log.session_id, up_to_commit=log.length)
     # The size counts too, since the first release leaves no sign that it has begun a blob.
     has_blobs = largest > store.blobs.chunk_bytes or await chain.has_begun_a_blob(generation)
     await remove(store, generation, chain.location, [tail, *written] if tail else written, has_blobs=has_blobs)
