@@ -73,7 +73,7 @@ class Outside:
 async def main(folder):
     model = ScriptedModel(then=next_step, price=Price(input=3, output=15))
     async with turnstream.serve(agents(model, day_s=1), data=folder) as client:
-        outside, closed = Outside(client.nc), set()
+        outside, closed, researchers = Outside(client.nc), set(), set()
         desk = await open_desk(client, outside)
         for ticket in TICKETS:
             await outside.send(ticket, "first", "My lamp is broken.")
@@ -83,7 +83,8 @@ async def main(folder):
                 closed.add(event.session_id)
             elif event.kind == "agent":
                 print(f"The researcher works in the session {event.child_id}.")
-            if len(closed) == len(TICKETS):
+                researchers.add(event.child_id)
+            if len(closed - researchers) == len(TICKETS):  # Closing a ticket closes its researcher too.
                 break
         desk.cancel()
         for shop in TICKETS.values():

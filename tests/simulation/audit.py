@@ -160,9 +160,15 @@ def _leftovers(world, logs):
             place = places[session_id]
             if kind != place.get("token") and name not in [Segment(*one).name for one in place["segments"]]:
                 yield f"A blob is of no use: {subject}."
-    for subject in _stream(world, "REGISTRY").by_subject:
-        if ".mark." in subject and "token" not in places.get(subject.rpartition(".")[2], ()):
-            yield f"A mark remains: {subject}."
+    # A deposed leader can hide a waiting run's mark from the archiver, which would have removed it. Such a mark has no
+    # time, so the sweep never acts on it, and it goes when its session is deleted.
+    was_misled = world.faults.counts["reads answered by a deposed leader"]
+    for mark in _stream(world, "REGISTRY").messages.values():
+        place = places.get(mark.subject.rpartition(".")[2], ())
+        if ".mark." not in mark.subject or "token" in place:
+            continue
+        if not (was_misled and "archived" in place and "atMs" not in json.loads(mark.data)):
+            yield f"A mark remains: {mark.subject}."
     yield from (f"A reminder remains: {subject}." for subject in _stream(world, "REMINDERS").by_subject)
     keys = _table(world, "key")
     for log in logs.values():
