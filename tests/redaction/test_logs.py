@@ -95,6 +95,25 @@ async def test_a_repeated_request_gets_the_first_reply_and_so_does_a_prompt_that
     assert (await rig.state(session))["seq"] == first["sessions"][0]["seq"]
 
 
+async def test_a_repeated_request_leaves_what_came_after_the_first(rig, holders):
+    session = await rig.session(CARD)
+    first = await redact(rig, session, requestId="r")
+    await rig.run(session, f"Again: {CARD}")
+
+    assert await redact(rig, session, requestId="r") == first
+    assert await holders()
+    assert await redact(rig, session, requestId="another") != first
+    assert await holders() == []
+
+
+async def test_a_request_id_that_is_used_again_hides_no_earlier_text(rig, holders):
+    session = await rig.session(f"{CARD} and Jo Bloggs")
+    await redact(rig, session, text="Jo Bloggs", requestId="r")
+    await redact(rig, session, requestId="r")
+
+    assert await holders() == []
+
+
 @pytest.mark.parametrize(
     "fields",
     [{"text": CARD, "seq": 2}, {"text": " a "}, {"text": "dact"}, {"seq": 1}, {"seq": 999}],

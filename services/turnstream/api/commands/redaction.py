@@ -63,7 +63,7 @@ class Redactor:
             log = await self.store.logs.current(session_id)
             if not decisions.earlier_reply(log.state, command):
                 check_head(log.state, command)
-            family = _Family(self, command := await self._guarded(log, command))
+            family = _Family(self, session_id, command := await self._guarded(log, command))
             await family.redact(session_id, await _target_in(log, command))
         if family.failure:
             raise CommandError(family.failure.code, f"The redaction is not complete. {family.failure.message}")
@@ -120,7 +120,8 @@ async def _document_text(data: bytes) -> str | None:
 class _Family:
     """One request's way through a session, its sub-agents and its forks."""
 
-    def __init__(self, redactor: Redactor, command: cmd.Redact) -> None:
+    def __init__(self, redactor: Redactor, root_id: str, command: cmd.Redact) -> None:
+        self._root_id = root_id
         self._redactor, self._store, self._command = redactor, redactor.store, command
         self._clean_until: dict[str, int] = {}
         self.changed: dict[str, RedactedSession] = {}
@@ -211,7 +212,18 @@ class _Family:
         eraser = MessageEraser(target.event, replacement) if target.event else Eraser([*target.texts], replacement)
         whole = WholeFiles(target.paths, target.hashes)
         files = FileEraser(self._store, log, eraser, whole, _document_text, searches=bool(target.texts))
-        done = await Rewrite(self._store, log, eraser, files).run(self._command, self._redactor.claims.warn)
+        rewrite = Rewrite(self._store, log, eraser, files, before_seq=self._done_at(log))
+        done = await rewrite.run(self._command, self._redactor.claims.warn)
         self._clean_until[log.session_id] = done.seq if done else head
         self.kept |= eraser.kept
         return done
+
+    def _done_at(self, log: SessionLog) -> int:
+        """The `seq` at which an earlier copy of the request took effect, or 0. A repeat leaves what came later.
+
+        A sub-agent is searched to its end all the same, for what its parent sent it before being rewritten.
+        """
+        if log.state.spawned_by and log.session_id != self._root_id:
+            return 0
+        done = decisions.earlier_reply(log.state, self._command)
+        return done.seq if done and done.session_id == log.session_id else 0

@@ -50,10 +50,14 @@ _COMMITS_BETWEEN_PAUSES = 8
 
 
 class Rewrite:
-    """Nothing is written unless something is found. It raises `Rewritten` if another redaction gets in first."""
+    """Nothing is written unless something is found. It raises `Rewritten` if another redaction gets in first.
 
-    def __init__(self, store: Parts, log: SessionLog, eraser: Eraser, files: FileEraser) -> None:
+    With `before_seq`, a find counts only if it lies before that event.
+    """
+
+    def __init__(self, store: Parts, log: SessionLog, eraser: Eraser, files: FileEraser, before_seq: int = 0) -> None:
         self._store, self._log, self._eraser, self._files = store, log, eraser, files
+        self._before_seq = before_seq
         self._records = LogEraser(eraser)
         self._old_edition = log.chain.location.edition
         self._edition = segments.next_edition(self._old_edition)
@@ -146,6 +150,8 @@ class Rewrite:
                 self._length, self._hash = batch[-1].number, prev
 
     async def _take(self, commit: Commit, whole: Unpacked) -> None:
+        if not self._writer and 0 < self._before_seq <= whole.envelope.seq:
+            return
         # A commit refers to the bodies of earlier ones by their places, which a rewrite changes.
         old, must_repack = whole.records, not self._rewritten.keys().isdisjoint(whole.refers_to)
         search = must_repack or self._eraser.may_change(commit.data)
