@@ -149,6 +149,27 @@ async def test_an_archive_that_spans_a_break_drops_no_stream(rig, monkeypatch):
     assert len(await rig.live_streams(session)) == 1
 
 
+async def test_a_snapshot_that_was_begun_before_a_break_is_not_stored(rig, monkeypatch):
+    await rig.start(only=["turns", "api"])
+    session = await rig.session("one")
+    await rig.start(only=[])
+    log, put, tried = await rig.store.logs.current(session), rig.store.blobs.put, asyncio.Event()
+
+    async def break_then_put(*args):
+        rig.store.bus.continuity.note_break()
+        try:
+            await put(*args)
+        finally:
+            tried.set()
+
+    monkeypatch.setattr(rig.store.blobs, "put", break_then_put)
+    monkeypatch.setattr("turnstream.store.log.session_log.SNAPSHOT_AFTER_BYTES", 0)
+    await log.commit(rename("new"))
+    await tried.wait()
+
+    assert await snapshots.load(rig.store.blobs, session) is None
+
+
 async def test_a_write_left_in_the_clients_buffer_is_not_sent_after_a_reconnect(rig):
     bus, subject = rig.store.bus, rig.store.names.subject("registry", "left", "over")
     bus.nc._pending.append(f"PUB {subject} {bus._inbox}.0 0\r\n\r\n".encode())

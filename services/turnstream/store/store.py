@@ -9,6 +9,7 @@ from typing import Any, Self
 from nats.aio.client import Client as Connection
 
 from turnstream.bus.capacity import Capacity
+from turnstream.bus.continuity import Interrupted
 from turnstream.bus.core import Bus
 from turnstream.bus.server import check_jetstream, check_server_version
 from turnstream.bus.streams import Streams, TooManyStreams
@@ -170,7 +171,12 @@ class Store(Tables):
         for observe in self.observers:
             observe(step)
         if log.wants_snapshot:
-            self.background(log.save_snapshot())
+            self.background(self._save_snapshot(log))
+
+    async def _save_snapshot(self, log: SessionLog) -> None:
+        """A restore may undo the session. A snapshot that arrived after it would be a copy that no delete reaches."""
+        with suppress(Interrupted), self.bus.continuity.unbroken():
+            await log.save_snapshot()
 
     def _finished(self, task: "asyncio.Task[None]") -> None:
         self._tasks.discard(task)
