@@ -251,7 +251,7 @@ async def test_every_event_command_and_reply_of_real_services_fits_its_schema(na
         await fit_a_backend(api, model)
         await send_the_other_commands(api, session)
         stub = await send_what_is_too_large(api)
-        commits = (await api.call(session, "get_commits"))["commits"]
+        commits = (await api.call(await api.create(), "get_commits"))["commits"]
         await import_session(services.store, [commit.encode() for commit in commits], lambda _: None)
         await api.call(session, "close", wait=True)
         await until(lambda: any(event["type"] == "session_closed" for event in feed), what="the feed")

@@ -44,6 +44,7 @@ async def test_after_a_kill_only_the_interrupted_call_runs_again_and_with_the_sa
     assert len(await site.events(session, "entry_appended")) == len(await site.events(session, "run_resumed")) == 1
 
 
+@pytest.mark.slow
 async def test_after_a_kill_an_at_most_once_call_and_a_shell_command_are_reported_as_unknown(site):
     [victim] = await site.start("turns")
     session, ran = await site.session(), site.folder / "ran"
@@ -63,6 +64,7 @@ async def test_after_a_kill_an_at_most_once_call_and_a_shell_command_are_reporte
     assert (len(site.executions("once")), ran.read_text()) == (1, "ran\n")
 
 
+@pytest.mark.slow
 async def test_a_frozen_worker_is_replaced_and_writes_nothing_when_it_wakes(site):
     workers = await site.start("turns", "turns")
     session = await site.session()

@@ -95,6 +95,7 @@ async def test_a_link_opens_one_version_of_one_file_for_as_long_as_the_users_tok
         assert (await clicked(other, method)).status_code in (401, 403), other
 
 
+@pytest.mark.slow
 async def test_ag_ui_shows_an_output_in_its_calls_result_and_the_backends_as_an_activity(
     clients, bus, model, session_of
 ):
