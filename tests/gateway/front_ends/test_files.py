@@ -118,6 +118,7 @@ async def test_ag_ui_shows_an_output_in_its_calls_result_and_the_backends_as_an_
     await loaded.say("Thanks.")
 
 
+@pytest.mark.slow
 async def test_a2a_shows_an_output_as_an_artifact_that_a_new_version_replaces(clients, model):
     model.add(Call("report", text="draft"), WRITE, "Here.")
     peer = await clients.peer()
@@ -195,6 +196,7 @@ async def test_an_upload_of_ag_ui_is_not_taken_for_an_edit_when_its_run_is_poste
 
 
 @pytest.mark.parametrize("size", SIZES)
+@pytest.mark.slow
 async def test_a2a_takes_an_upload_of_any_type(clients, model, size):
     model.add("Got it.")
     peer, data = await clients.peer(), base64.b64decode(encoded(size))
