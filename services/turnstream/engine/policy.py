@@ -99,6 +99,8 @@ def in_asking_order(state: State, choices: list[tuple[Policy, _Model]]) -> list[
     A run that has moved to a fallback stays there, which keeps its prompt cache and its signed thinking. The
     conversation is compacted to fit a smaller fallback only after an overflow, when no larger model has answered.
     """
+    if len(choices) == 1:
+        return choices
     chosen, is_configured = choices[0][0], choices[0][1] is not None
     if not (is_configured and state.run and (last := state.run.answer)) or last.error_kind in ("transient", "final"):
         return choices

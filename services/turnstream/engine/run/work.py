@@ -60,7 +60,10 @@ def due(state: State) -> list[Due]:
 
 
 def due_for(state: State, lane: Lane, agent: str) -> Due | None:
-    return next((item for item in due(state) if item.lane == lane and item.agent == agent), None)
+    for item in due(state):
+        if item.lane == lane and item.agent == agent:
+            return item
+    return None
 
 
 def unclaimed(state: State) -> list[Due]:
@@ -137,7 +140,7 @@ def _due_turn(state: State) -> Due | None:
     if run and not state.summary:
         if run.suspended:
             return Due("wait")
-        if run.open_calls and not run.runnable_calls:
+        if run.calls and run.open_calls and not run.runnable_calls:
             return Due("wait")
         if (permit := state.own_permit) and permit.status in ("asked", "passed"):
             return Due("wait")

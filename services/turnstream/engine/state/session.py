@@ -205,6 +205,8 @@ class State(Struct):
 
     @property
     def own_permit(self) -> Permit | None:
+        if not self.permits:
+            return None
         return next((permit for permit in self.permits.values() if not permit.child_id), None)
 
     @property

@@ -27,6 +27,13 @@ class FrameSplitter:
 
         frames = []
         for line in lines:
+            if not line:
+                if self._data_bytes > MAX_FRAME_BYTES:
+                    raise _too_large()
+                if data := b"\n".join(self._data).strip():
+                    frames.append((self._event, data))
+                self._event, self._data, self._data_bytes = b"", [], 0
+                continue
             name, _, value = line.removeprefix(BOM_UTF8).partition(b":")
             if name in (b"data", b"error"):
                 self._data.append(value)
@@ -35,16 +42,12 @@ class FrameSplitter:
                     self._event = name
             elif name == b"event":
                 self._event = value.strip()
-            elif not line:
-                self._check_size(0)
-                if data := b"\n".join(self._data).strip():
-                    frames.append((self._event, data))
-                self._event, self._data, self._data_bytes = b"", [], 0
-        self._check_size(len(self._unfinished_line))
+        if self._data_bytes + len(self._unfinished_line) > MAX_FRAME_BYTES:
+            raise _too_large()
         return frames
 
-    def _check_size(self, more_bytes: int) -> None:
-        if self._data_bytes + more_bytes > MAX_FRAME_BYTES:
-            raise ModelError(
-                "final", f"The model server sent a frame of over {MAX_FRAME_BYTES:,} bytes. Check the model's base_url."
-            )
+
+def _too_large() -> ModelError:
+    return ModelError(
+        "final", f"The model server sent a frame of over {MAX_FRAME_BYTES:,} bytes. Check the model's base_url."
+    )

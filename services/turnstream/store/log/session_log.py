@@ -219,9 +219,9 @@ class SessionLog:
         self._announce(commit, step)
 
     def _announce(self, commit: Commit, step: Step) -> None:
-        bus, names = self._bus, self._names
+        bus, names, max_bytes = self._bus, self._names, self._bus.max_bytes
         for event in commit.announcements or ():
-            bus.publish(names.live(self.session_id, event.type), sendable(self.session_id, event, bus.max_bytes))
+            bus.publish(names.live(self.session_id, event.type), sendable(self.session_id, event, max_bytes))
         bus.publish(names.head(self.session_id), b"%d" % commit.number)
         self._keep(self)
         self._hooks.on_commit(self, commit, step)
