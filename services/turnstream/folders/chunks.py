@@ -12,7 +12,7 @@ from turnstream.protocol.files import FileData
 T = TypeVar("T")
 
 READ_BYTES = 2**20
-AT_ONCE = 4
+AT_ONCE = 2
 """How many pieces of one file are on their way at once. More would hold up other sessions' messages."""
 
 
