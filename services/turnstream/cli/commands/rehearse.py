@@ -48,9 +48,11 @@ async def rehearse(args: Namespace) -> int:
     rehearsal = Rehearsal(load(args), judge=args.judge, twice=args.twice, max_cost=args.max_cost)
     interruption = None
     async with AsyncExitStack() as stack:
-        # An api service also fires timers and archives sessions, so none is started on a deployment's server.
-        connect = connected if named_server(args) else service
-        client = None if args.exports else await stack.enter_async_context(connect(args))
+        client = None
+        if not args.exports:
+            # An api service also fires timers and archives sessions, so none is started on a deployment's server.
+            connect = connected if named_server(args) else service
+            client = await stack.enter_async_context(connect(args))
         # Opened now, so that a wrong path is found before anything is spent.
         page = stack.enter_context(written_whole(args.html)) if args.html else None
         try:
