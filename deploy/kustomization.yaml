@@ -15,4 +15,4 @@ configMapGenerator:
 images:
   - name: turnstream
     newName: turnstream  # Where you pushed the image.
-    newTag: 0.2.0
+    newTag: 0.3.0
