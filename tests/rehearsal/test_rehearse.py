@@ -222,6 +222,17 @@ async def test_a_judge_compares_only_texts_that_differ_and_an_unclear_verdict_is
     assert judge.requests[1].messages[0].text == '{"request":"Question 2","oldAnswer":"Done.","newAnswer":"No."}'
 
 
+async def test_a_judge_compares_the_text_beside_calls_and_its_failure_hides_no_denied_call(office, session):
+    call = Call("refund", order=7)
+    denied = await decided(office, call, allow=False)
+    judges = ScriptedModel("DIFFERENT: it promises a voucher."), ScriptedModel("Hard to say.")
+
+    changed, unclear = [await rehearse(new_agent(["You get a voucher too.", call]), denied, judge=j) for j in judges]
+
+    assert [(one.kind, one.judge_says) for one in changed.changed] == [("text", "it promises a voucher.")]
+    assert (unclear.skipped, [one.call.verdict for one in unclear.repeated]) == (1, ["denied"])
+
+
 @pytest.mark.parametrize(
     ("first", "second", "found"),
     [
@@ -323,6 +334,24 @@ async def test_comparing_nothing_is_no_success(session, tmp_path):
 
     assert (counts(other), other.ok, (await rehearse(new_agent(), tmp_path)).ok) == ((1, 0, 0, 1), False, False)
     assert "No agent named default" in other.skips[0].cause
+
+
+@pytest.mark.parametrize(("answers", "failures", "ok"), [(2, 1, True), (3, 2, False), (20, 2, True), (20, 3, False)])
+async def test_a_few_skips_pass_and_over_a_tenth_do_not(session, answers, failures, ok):
+    agent = new_agent(*[ModelError("final", "Too long.")] * failures)
+
+    report = await rehearse(agent, await chatted(session, answers))
+
+    assert (report.skipped, report.ok, "a tenth" in (report.incomplete or "")) == (failures, ok, not ok)
+
+
+async def test_a_limit_on_cost_fails_it_if_even_one_answer_is_left_out(session):
+    await chatted(session, 3)
+
+    cut, whole = [await rehearse(new_agent(then=["Done.", A_DOLLAR], price=PRICE), session, max_cost=n) for n in (2, 3)]
+
+    assert (counts(cut), cut.ok, "stopped early" in cut.incomplete) == ((3, 2, 0, 1), False, True)
+    assert (counts(whole), whole.ok, whole.incomplete) == ((3, 3, 0, 0), True, None)
 
 
 async def test_an_answer_that_a_fork_inherited_is_compared_once(session):

@@ -82,6 +82,7 @@ class RehearsalReport(Struct, rename="camel"):
     """Each of the `answers` is counted once: in `same`, `changed`, `noise` or `skipped`.
 
     A session that cannot be read counts as one answer. `cost` is what the rehearsal spent, or None with no prices.
+    `incomplete` says why too little was compared for the rehearsal to pass.
     `usage_before` and `usage_after` are the old and the new agent's, for one answer to each moment that was compared.
     """
 
@@ -89,6 +90,7 @@ class RehearsalReport(Struct, rename="camel"):
     same: int = 0
     skipped: int = 0
     cost: float | None = None
+    incomplete: str | None = None
     changed: list[Change] = []
     broken: list[OpenWait] = []
     repeated: list[Repeat] = []
@@ -104,5 +106,5 @@ class RehearsalReport(Struct, rename="camel"):
 
     @property
     def ok(self) -> bool:
-        """Something was compared, no decision changed, and nothing that waits would break."""
-        return bool(self.compared) and not (self.changed or self.broken)
+        """Enough was compared, no decision changed, and nothing that waits would break."""
+        return not (self.incomplete or self.changed or self.broken)

@@ -154,6 +154,7 @@ class Rehearsal:
         report.skips = sorted(self._skips.values(), key=lambda skip: -skip.count)
         report.skipped = sum(skip.count for skip in report.skips)
         report.answers, report.cost = report.compared + report.skipped, self._calls.usage.cost
+        report.incomplete = _why_incomplete(report)
         for found in (report.changed, report.noise, report.repeated, report.broken, report.affected):
             found.sort(key=lambda one: (one.session_id, one.seq))
         return report
@@ -222,15 +223,15 @@ class Rehearsal:
         schemas = Schemas(
             {name: tools.by_name[name].spec.schema for name in named}, tools.output.schema if tools.output else None
         )
-        differences = [await self._difference(before, after, schemas, call) for after in afters]
-
-        report.usage_before += message.usage
-        report.usage_after += answers[0][1]
         pairings = [comparison.pair(before, after, schemas) for after in afters]
         still_run = [old for pairing in pairings for old, new in pairing.kept if not new.problem]
         for old in before.calls:
             if old.verdict in ("denied", "edited") and any(old is one for one in still_run):
                 report.repeated.append(Repeat(session_id=surveyed.session_id, seq=seq, call=old))
+        differences = [await self._difference(before, after, schemas, call) for after in afters]
+
+        report.usage_before += message.usage
+        report.usage_after += answers[0][1]
         index, found = next(((index, one) for index, one in enumerate(differences) if one), (0, None))
         if not found:
             report.same += 1
@@ -260,7 +261,8 @@ class Rehearsal:
         self, before: Decision, after: Decision, schemas: Schemas, call: PreparedCall
     ) -> Difference | None:
         found = comparison.difference(before, after, schemas)
-        if found or not self._judge or before.calls or schemas.output:
+        is_typed_output = schemas.output and not before.calls
+        if found or not self._judge or is_typed_output:
             return found
         return await judged(self._calls, self._judge, call.policy, run_of(call.state).request, before.text, after.text)
 
@@ -271,9 +273,24 @@ class Rehearsal:
 
     def _skip(self, cause: str, source: Source) -> None:
         # A provider's errors may each have an id of their own. The causes that stop a rehearsal are always named.
-        if cause not in self._skips and len(self._skips) >= MAX_CAUSES and not cause.startswith("The rehearsal"):
+        if cause not in self._skips and len(self._skips) >= MAX_CAUSES and not _is_a_stop(cause):
             cause = "Other causes."
         self._skips.setdefault(cause, Skip(cause, 0, label(source))).count += 1
+
+
+def _is_a_stop(cause: str) -> bool:
+    return cause.startswith("The rehearsal")
+
+
+def _why_incomplete(report: RehearsalReport) -> str | None:
+    """One session's trouble is only a skip. But the answers that a stop leaves out were never tried."""
+    if not report.compared:
+        return "Nothing was compared, so this says nothing of the new agent."
+    if any(_is_a_stop(skip.cause) for skip in report.skips):
+        return "It stopped early. Deal with the cause, or choose fewer sessions."
+    if report.skipped > max(1, report.answers // 10):
+        return "Over a tenth of the answers were skipped. Deal with the causes, or choose other sessions."
+    return None
 
 
 async def _moments(surveyed: Survey, state: State) -> AsyncIterator[tuple[State, int, AssistantMessage]]:

@@ -54,10 +54,17 @@ def summary(report: RehearsalReport, *, judged: bool) -> list[str]:
     lines = [f"Answers: {report.answers:,}. {counts}."]
     lines += [f"Skipped {skip.count:,}, first in {skip.session}: {skip.cause}" for skip in report.skips]
     if not report.compared:
-        return [*lines, "Nothing was compared, so this says nothing of the new agent."]
+        return lines
     lines.append(f"The old agent used {_used(report.usage_before)}. The new one used {_used(report.usage_after)}.")
     lines += [] if report.cost is None else [f"The rehearsal cost {report.cost:,.4f} in all."]
     return lines if judged else [*lines, "Texts were not compared. --judge MODEL compares them."]
+
+
+def outcome(report: RehearsalReport) -> str:
+    faults = ["A decision has changed."] if report.changed else []
+    faults += ["Something that waits would break."] if report.broken else []
+    faults += [report.incomplete] if report.incomplete else []
+    return " ".join(["Passed." if report.ok else "Failed.", *faults])
 
 
 def print_report(report: RehearsalReport, *, judged: bool) -> None:
@@ -74,6 +81,7 @@ def print_report(report: RehearsalReport, *, judged: bool) -> None:
         screen.line()
     for line in summary(report, judged=judged):
         screen.line(one_line(line, 500))
+    screen.line(outcome(report), "bold" if report.ok else "red")
 
 
 def _column(side: str, items: list[str], width: int) -> Iterator[str]:
