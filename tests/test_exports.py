@@ -65,6 +65,23 @@ def test_the_modules_of_types_can_be_imported_from(name):
     assert importlib.import_module(f"turnstream.{name}") is getattr(turnstream, name)
 
 
+@pytest.mark.parametrize("name", ["messages", "replies"])
+def test_every_message_and_reply_is_a_public_name(name):
+    home = importlib.import_module(f"turnstream.protocol.{name}")
+    own = {key for key, kind in vars(home).items() if isinstance(kind, type) and kind.__module__ == home.__name__}
+
+    assert {key for key in own if not key.startswith("_")} <= set(vars(getattr(turnstream, name)))
+
+
+@pytest.mark.parametrize(
+    ("name", "others"), [("events", ["EVENT_TYPES", "typed_event"]), ("messages", []), ("replies", [])]
+)
+def test_the_modules_of_types_offer_no_helper_of_the_protocol(name, others):
+    public = [key for key in vars(getattr(turnstream, name)) if not key.startswith("_")]
+
+    assert sorted(key for key in public if key.isupper() or key[0].islower()) == others
+
+
 def test_a_type_checker_sees_the_same_objects_as_a_program():
     seen = {}
     exec(Path(turnstream.__file__).with_suffix(".pyi").read_text(), {}, seen)

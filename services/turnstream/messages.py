@@ -1,3 +1,31 @@
-"""Messages and their content."""
+"""Messages and their content. A name that is listed here is public, and stays."""
 
-from turnstream.protocol.messages import *  # noqa: F403
+from turnstream.protocol.messages import AnswerPart as AnswerPart
+from turnstream.protocol.messages import AssistantContent as AssistantContent
+from turnstream.protocol.messages import AssistantMessage as AssistantMessage
+from turnstream.protocol.messages import BashExecutionMessage as BashExecutionMessage
+from turnstream.protocol.messages import BranchSummaryMessage as BranchSummaryMessage
+from turnstream.protocol.messages import Citation as Citation
+from turnstream.protocol.messages import CompactionSummaryMessage as CompactionSummaryMessage
+from turnstream.protocol.messages import Content as Content
+from turnstream.protocol.messages import ErrorKind as ErrorKind
+from turnstream.protocol.messages import Extracted as Extracted
+from turnstream.protocol.messages import File as File
+from turnstream.protocol.messages import ImageContent as ImageContent
+from turnstream.protocol.messages import Incomplete as Incomplete
+from turnstream.protocol.messages import Message as Message
+from turnstream.protocol.messages import ModelFailure as ModelFailure
+from turnstream.protocol.messages import ModelMessage as ModelMessage
+from turnstream.protocol.messages import ProviderStep as ProviderStep
+from turnstream.protocol.messages import QueueMode as QueueMode
+from turnstream.protocol.messages import StopReason as StopReason
+from turnstream.protocol.messages import TextContent as TextContent
+from turnstream.protocol.messages import ThinkingContent as ThinkingContent
+from turnstream.protocol.messages import ThinkingLevel as ThinkingLevel
+from turnstream.protocol.messages import ToolCall as ToolCall
+from turnstream.protocol.messages import ToolResult as ToolResult
+from turnstream.protocol.messages import ToolResultMessage as ToolResultMessage
+from turnstream.protocol.messages import UnknownContent as UnknownContent
+from turnstream.protocol.messages import UnknownMessage as UnknownMessage
+from turnstream.protocol.messages import Usage as Usage
+from turnstream.protocol.messages import UserMessage as UserMessage

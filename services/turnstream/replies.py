@@ -1,3 +1,40 @@
-"""What commands answer."""
+"""What commands answer. A name that is listed here is public, and stays."""
 
-from turnstream.protocol.replies import *  # noqa: F403
+from turnstream.protocol.replies import Accepted as Accepted
+from turnstream.protocol.replies import AgentInfo as AgentInfo
+from turnstream.protocol.replies import AgentList as AgentList
+from turnstream.protocol.replies import BashResult as BashResult
+from turnstream.protocol.replies import BlobChunk as BlobChunk
+from turnstream.protocol.replies import Cleared as Cleared
+from turnstream.protocol.replies import CommandList as CommandList
+from turnstream.protocol.replies import CommandOutput as CommandOutput
+from turnstream.protocol.replies import CommitPage as CommitPage
+from turnstream.protocol.replies import Created as Created
+from turnstream.protocol.replies import Done as Done
+from turnstream.protocol.replies import ErrorDetail as ErrorDetail
+from turnstream.protocol.replies import ErrorReply as ErrorReply
+from turnstream.protocol.replies import EventPage as EventPage
+from turnstream.protocol.replies import FileContent as FileContent
+from turnstream.protocol.replies import FilePage as FilePage
+from turnstream.protocol.replies import Finished as Finished
+from turnstream.protocol.replies import MessagePage as MessagePage
+from turnstream.protocol.replies import NothingPending as NothingPending
+from turnstream.protocol.replies import PartialAnswer as PartialAnswer
+from turnstream.protocol.replies import PieceStored as PieceStored
+from turnstream.protocol.replies import Queued as Queued
+from turnstream.protocol.replies import RecordedRequest as RecordedRequest
+from turnstream.protocol.replies import RedactedSession as RedactedSession
+from turnstream.protocol.replies import Redaction as Redaction
+from turnstream.protocol.replies import Reference as Reference
+from turnstream.protocol.replies import Republished as Republished
+from turnstream.protocol.replies import Resumed as Resumed
+from turnstream.protocol.replies import ResumedAndFinished as ResumedAndFinished
+from turnstream.protocol.replies import Scheduled as Scheduled
+from turnstream.protocol.replies import SessionInfo as SessionInfo
+from turnstream.protocol.replies import SessionPage as SessionPage
+from turnstream.protocol.replies import SessionState as SessionState
+from turnstream.protocol.replies import SlashCommandInfo as SlashCommandInfo
+from turnstream.protocol.replies import Status as Status
+from turnstream.protocol.replies import TenantInfo as TenantInfo
+from turnstream.protocol.replies import Uploaded as Uploaded
+from turnstream.protocol.replies import Written as Written

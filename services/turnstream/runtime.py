@@ -142,7 +142,7 @@ async def serve(
     """
     config = Config.of(agents, models, storage, workers, tenants)
     async with AsyncExitStack() as stack:
-        is_scripted = any(isinstance(model, LocalModel) and model.is_for_tests for model in config.models.values())
+        is_scripted = any(isinstance(model, LocalModel) and model._is_for_tests for model in config.models.values())
         if not (nats or data) and (is_scripted or clock is not system_clock):
             data = stack.enter_context(TemporaryDirectory(prefix="turnstream-", ignore_cleanup_errors=True))
         url = nats or await stack.enter_async_context(local_server(Path(data) if data else None))

@@ -82,7 +82,7 @@ class ScriptedModel(LocalModel):
     """
 
     id: str = "scripted"
-    is_for_tests: ClassVar[bool] = True
+    _is_for_tests: ClassVar[bool] = True
     _answers: deque[_Answer] = PrivateAttr()
     _then: _Answer | None = PrivateAttr()
     _requests: list[ModelRequest] = PrivateAttr(default_factory=list)

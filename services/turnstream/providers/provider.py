@@ -27,7 +27,7 @@ class LocalModel(Model):
     """A model that answers in this process."""
 
     api: Literal["local"] = "local"  # type: ignore[assignment]  # No configuration file can name it.
-    is_for_tests: ClassVar[bool] = False
+    _is_for_tests: ClassVar[bool] = False
 
     @property
     def model(self) -> Model:

@@ -1,4 +1,7 @@
-"""Every command. Each is declared by `@command` in the file of its topic, and these tables are derived from that."""
+"""Every command. Each is declared by `@command` in the file of its topic, and these tables are derived from that.
+
+The star imports save a second list of them. None of these names is public.
+"""
 
 # ruff: noqa: F403, F405
 from turnstream.protocol.commands.base import *

@@ -2,6 +2,7 @@
 
 An event is declared in the file of its topic: its type, its format (`formats.py`) and what customers are shown of it
 (`views.py`). The union that ends each file names it for type checkers, and all else is derived from that.
+The star imports save a second list. They make nothing public: `turnstream/events.py` does that.
 """
 
 # ruff: noqa: F403, F405
@@ -16,17 +17,8 @@ from turnstream.protocol.events.inputs import *
 from turnstream.protocol.events.runs import *
 from turnstream.protocol.events.session import *
 from turnstream.protocol.events.waits import *
-from turnstream.protocol.messages import AssistantMessage as AssistantMessage
-from turnstream.protocol.messages import BashExecutionMessage as BashExecutionMessage
-from turnstream.protocol.messages import Message as Message
-from turnstream.protocol.messages import ThinkingLevel as ThinkingLevel
-from turnstream.protocol.messages import ToolResult as ToolResult
-from turnstream.protocol.messages import ToolResultMessage as ToolResultMessage
-from turnstream.protocol.messages import Usage as Usage
-from turnstream.protocol.messages import UserMessage as UserMessage
 from turnstream.protocol.tolerant import read, read_unknown
-from turnstream.protocol.wire import JsonObject as JsonObject
-from turnstream.protocol.wire import Wire as Wire
+from turnstream.protocol.wire import JsonObject
 
 # The unknown events are left out of these unions, so that a program that tells the known ones apart keeps its types.
 AnyLoggedEvent = AnyContextEvent | AnyFileEvent | AnyInputEvent | AnyRunEvent | AnySessionEvent | AnyWaitEvent
