@@ -9,6 +9,12 @@ const RECHECK_MS = 10_000;
 /** The gateway marks each copy of an answer that has more to come. */
 export const isUnfinished = (message) => message.parts.some((part) => part.type === "data-stale");
 
+/** The ids of the approvals that an answer waits for. */
+export const openApprovals = (message) =>
+  message.parts.filter((part) => part.state === "approval-requested").map((part) => part.approval.id);
+
+const scoreOf = (message) => message.parts.find((part) => part.type === "data-rating")?.data.score;
+
 async function fetchOk(url, init) {
   const response = await fetch(url, init);
   if (!response.ok) throw new Error((await response.text()) || `The server replied with ${response.status}.`);
@@ -24,7 +30,7 @@ async function request(path, init = {}) {
   return fetchOk(isLink ? path : api + path, { ...init, headers });
 }
 
-/** Save a file. Its link works by itself too, but only for as long as the token that the chat was loaded with. */
+/** Save a file. Its link works by itself too, but it expires soon after the chat was loaded. */
 export async function save(link, name) {
   const href = URL.createObjectURL(new Blob([await (await request(link)).blob()], { type: "application/octet-stream" }));
   Object.assign(document.createElement("a"), { href, download: name }).click();
@@ -38,7 +44,8 @@ export class Conversation {
   #listeners = new Set();
   #turn = 0; // Each action takes a new turn, which ends the loading and following that the last one began.
   #accepted = 0; // How many posts the gateway has accepted.
-  #pages = 1; // How many pages of messages are on show.
+  #reach; // Pages are loaded until their `before` is this or less, so new messages push no old ones out of sight.
+  #wasDone; // Says whether the server's messages show that the action that failed last has taken effect after all.
 
   constructor(id) {
     this.#path = `/${encodeURIComponent(id)}`;
@@ -61,7 +68,7 @@ export class Conversation {
     this.chat = new Chat({ id, transport });
     // `trouble` is why the chat is not up to date, and `notice` is why the user's last action failed.
     const unsent = JSON.parse(sessionStorage.getItem(this.#path) ?? "[]");
-    this.state = { loaded: false, before: null, unsent, trouble: null, notice: null };
+    this.state = { loaded: false, before: 0, unsent, trouble: null, notice: null };
   }
 
   subscribe = (listener) => {
@@ -96,18 +103,26 @@ export class Conversation {
     return turn;
   };
 
+  /** Resolves to whether the message is now kept here, so that the form can be emptied. */
   write = async (text, files) => {
-    const parts = [...(await convertFileListToFileUIParts(files)), ...(text ? [{ type: "text", text }] : [])];
-    const message = { id: generateId(), role: "user", parts };
+    const attached = await convertFileListToFileUIParts(files).catch(() => null);
+    if (!attached) {
+      this.#fail("A file could not be read. Choose it again.");
+      return false;
+    }
+    const message = { id: generateId(), role: "user", parts: [...attached, ...(text ? [{ type: "text", text }] : [])] };
     this.#keepUnsent([...this.state.unsent, message]);
     this.send(message);
+    return true;
   };
 
   /** A message keeps its id, so it is answered once however often it is sent. */
   send = (message) =>
-    this.#post("Your message was not sent.", async (wasAccepted) => {
-      await this.chat.sendMessage(message);
-      if (!wasAccepted()) this.chat.messages = this.chat.messages.filter(({ id }) => id !== message.id);
+    this.#post({
+      failure: "Your message was not sent.",
+      wasDone: (messages) => messages.some(({ id }) => id === message.id),
+      action: () => this.chat.sendMessage(message),
+      undo: () => (this.chat.messages = this.chat.messages.filter(({ id }) => id !== message.id)),
     });
 
   /** Take a message off the list of those that were not sent. */
@@ -116,60 +131,71 @@ export class Conversation {
     this.#set({ notice: null });
   };
 
-  decide = (id, approved) =>
-    this.#post("Your decision was not sent.", async (wasAccepted) => {
-      const undecided = this.chat.messages;
-      await this.chat.addToolApprovalResponse({ id, approved });
-      await this.chat.sendMessage();
-      if (!wasAccepted()) this.chat.messages = undecided;
+  decide = (id, approved) => {
+    const undecided = this.chat.messages;
+    return this.#post({
+      failure: "Your decision was not sent.",
+      wasDone: (messages) => !messages.flatMap(openApprovals).includes(id),
+      action: async () => {
+        await this.chat.addToolApprovalResponse({ id, approved });
+        await this.chat.sendMessage();
+      },
+      undo: () => (this.chat.messages = undecided),
     });
+  };
 
-  stop = () => this.#ask("The answer was not stopped.", () => request(`${this.#path}/stop`, { method: "POST" }));
+  stop = () => {
+    const wasDone = (messages) => !messages.some(isUnfinished);
+    return this.#ask("stop", {}, { failure: "The answer was not stopped.", wasDone });
+  };
 
-  rate = (message, score) =>
-    this.#ask("Your rating was not sent.", async () => {
-      const body = JSON.stringify({ messageId: message.id, score });
-      await request(`${this.#path}/rate`, { method: "POST", body, headers: { "Content-Type": "application/json" } });
-      await this.refresh();
-    });
+  rate = ({ id: messageId }, score) => {
+    const wasDone = (messages) => messages.some((one) => one.id === messageId && scoreOf(one) === score);
+    return this.#ask("rate", { messageId, score }, { failure: "Your rating was not sent.", wasDone });
+  };
 
-  showEarlier = () =>
-    this.#ask("The earlier messages were not loaded.", async () => {
-      const asked = this.state.before;
-      const { messages, before } = await this.#load(`?before=${asked}`);
-      if (asked !== this.state.before) return; // A second click was quicker.
-      this.chat.messages = [...messages, ...this.chat.messages];
-      this.#pages += 1;
-      this.#set({ before });
-    });
+  showEarlier = () => {
+    this.#reach = this.state.before - 1;
+    return this.refresh();
+  };
 
   /** An action that is one plain request. */
-  async #ask(failure, action) {
+  async #ask(route, fields, { failure, wasDone }) {
     this.#set({ notice: null });
-    await action().catch((error) => this.#set({ notice: `${failure} ${explain(error)}` }));
+    const init = { method: "POST", body: JSON.stringify(fields), headers: { "Content-Type": "application/json" } };
+    await request(`${this.#path}/${route}`, init).catch((error) => this.#fail(`${failure} ${explain(error)}`, wasDone));
+    // Meanwhile the user may have left this chat, or sent a message, whose request a refresh would cancel.
+    if (this.#listeners.size && this.chat.status !== "submitted") await this.refresh();
   }
 
-  /** An action to which the gateway replies with an answer. */
-  async #post(failure, action) {
+  /** An action to which the gateway replies with an answer. The SDK shows it at once, so a failure must undo it. */
+  async #post({ action, undo, failure, wasDone }) {
     const turn = await this.close();
     const accepted = this.#accepted;
-    const wasAccepted = () => this.#accepted > accepted;
     this.#set({ notice: null, trouble: null });
-    await action(wasAccepted);
+    await action();
+    const wasAccepted = this.#accepted > accepted;
+    if (!wasAccepted) undo();
     if (turn !== this.#turn) return;
-    if (!wasAccepted() && this.chat.error) this.#set({ notice: `${failure} ${explain(this.chat.error)}` });
+    if (!wasAccepted && this.chat.error) this.#fail(`${failure} ${explain(this.chat.error)}`, wasDone);
     await this.refresh();
+  }
+
+  #fail(notice, wasDone) {
+    this.#wasDone = wasDone;
+    this.#set({ notice });
   }
 
   async #load(query = "") {
     const response = await request(`${this.#path}/messages${query}`);
-    return { messages: await response.json(), before: response.headers.get("Turnstream-Before") };
+    return { messages: await response.json(), before: Number(response.headers.get("Turnstream-Before")) };
   }
 
   /** Every page that is on show, since any message may have been redacted. */
   async #loadShown() {
     let { messages, before } = await this.#load();
-    for (let pages = 1; before && pages < this.#pages; pages += 1) {
+    this.#reach ??= before;
+    while (before > this.#reach) {
       const earlier = await this.#load(`?before=${before}`);
       [messages, before] = [[...earlier.messages, ...messages], earlier.before];
     }
@@ -186,8 +212,9 @@ export class Conversation {
   #show({ messages, before }) {
     this.chat.messages = messages;
     this.#set({ loaded: true, trouble: null, before });
-    // If only the reply to a message was lost, the server has the message.
-    this.state.unsent.filter((one) => messages.some(({ id }) => id === one.id)).forEach(this.discard);
+    // If only the reply to an action was lost, the server's messages show that it was done.
+    this.#keepUnsent(this.state.unsent.filter((one) => !messages.some(({ id }) => id === one.id)));
+    if (this.#wasDone?.(messages)) this.#set({ notice: null });
   }
 
   #keepUnsent(unsent) {

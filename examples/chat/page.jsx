@@ -1,7 +1,8 @@
 import { useChat } from "@ai-sdk/react";
+import { generateId } from "ai";
 import { useEffect, useRef, useState, useSyncExternalStore } from "react";
 import { createRoot } from "react-dom/client";
-import { Conversation, isUnfinished } from "./conversation.js";
+import { Conversation, isUnfinished, openApprovals } from "./conversation.js";
 import { Parts, RatingButtons } from "./parts.jsx";
 
 function Page({ id }) {
@@ -14,6 +15,7 @@ function Page({ id }) {
   }, [conversation]);
 
   const log = useRef();
+  const [isReadingFiles, setReadingFiles] = useState(false);
   const busy = status === "submitted" || status === "streaming";
   const last = messages.at(-1);
   const unsent = state.unsent.filter((one) => !messages.some((message) => message.id === one.id));
@@ -23,8 +25,10 @@ function Page({ id }) {
     const form = event.target;
     const text = form.message.value.trim();
     if (!text && !form.files.files.length) return;
-    await conversation.write(text, form.files.files);
-    form.reset();
+    setReadingFiles(true);
+    if (await conversation.write(text, form.files.files)) form.reset();
+    setReadingFiles(false);
+    form.message.focus();
     log.current.scrollTop = 0; // The log is laid out from its end.
   }
 
@@ -33,13 +37,16 @@ function Page({ id }) {
       <div className="log" role="log" aria-label="Chat" aria-busy={busy} tabIndex={0} ref={log}>
         <div>
           {!state.loaded && !state.trouble && <p>Loading…</p>}
-          {state.before && <button onClick={conversation.showEarlier}>Earlier messages</button>}
+          {state.before > 0 && (
+            <button disabled={status === "submitted"} onClick={conversation.showEarlier}>Earlier messages</button>
+          )}
           {messages.map((message) => (
             <article key={message.id} className={message.role}>
               <Parts parts={message.parts} conversation={conversation} />
+              {state.unsent.some((one) => one.id === message.id) && <p><small>Sending…</small></p>}
             </article>
           ))}
-          {last?.role === "assistant" && !busy && !isUnfinished(last) && (
+          {last?.role === "assistant" && !busy && !isUnfinished(last) && !openApprovals(last).length && (
             <RatingButtons message={last} conversation={conversation} />
           )}
           {unsent.map((message) => (
@@ -63,7 +70,7 @@ function Page({ id }) {
       <form onSubmit={send}>
         <input name="message" aria-label="Message" placeholder='call refund {"order": 7}' autoComplete="off" />
         <input name="files" aria-label="Files" type="file" multiple />
-        <button disabled={busy || !state.loaded}>Send</button>
+        <button disabled={busy || isReadingFiles || !state.loaded}>Send</button>
         <button type="button" disabled={!busy && !messages.some(isUnfinished)} onClick={conversation.stop}>Stop</button>
       </form>
     </>
@@ -72,7 +79,7 @@ function Page({ id }) {
 
 // The chat's id is in the address, so a reload or a link comes back to the same chat.
 function chatId() {
-  if (!location.hash) history.replaceState(null, "", `#${crypto.randomUUID()}`);
+  if (!location.hash) history.replaceState(null, "", `#${generateId()}`);
   try {
     return decodeURIComponent(location.hash.slice(1));
   } catch {

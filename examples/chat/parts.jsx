@@ -31,7 +31,7 @@ const PARTS = {
   "steering-message": ({ part }) => <blockquote><Parts parts={part.parts} /></blockquote>,
   "data-error": ({ part }) => <p className="mark">{part.data}</p>,
   "data-incomplete": ({ part }) => <p className="mark">{INCOMPLETE[part.data] ?? "This answer is not complete."}</p>,
-  "data-rating": ({ part }) => <p className="mark">You rated this answer {part.data.score > 0 ? "good" : "bad"}.</p>,
+  "data-rating": ({ part }) => <p><small>You rated this answer {part.data.score > 0 ? "good" : "bad"}.</small></p>,
   "data-stale": () => <p className="more" role="img" aria-label="More is to come" />,
 };
 
@@ -75,14 +75,16 @@ function Call({ part, conversation }) {
   const { state, approval } = part;
   const asks = state === "approval-requested";
   const why = asks ? approval.requestReason : approval?.reason;
+  // The second click of a double one could land on the next call's button.
+  const decide = (approved) => (click) => click.detail < 2 && conversation.decide(approval.id, approved);
   return (
     <div className="call">
       <code>{getToolName(part)} {JSON.stringify(part.input)}</code> <b>{CALL_STATES[state]}</b>
       {why && <p>{why}</p>}
       {asks && (
         <p>
-          <button onClick={() => conversation.decide(approval.id, true)}>Approve</button>{" "}
-          <button onClick={() => conversation.decide(approval.id, false)}>Deny</button>
+          <button onClick={decide(true)}>Approve</button>{" "}
+          <button onClick={decide(false)}>Deny</button>
         </p>
       )}
     </div>

@@ -1,5 +1,6 @@
 """The example page, with the stock useChat, in real Chromium. The gateway is on another origin."""
 
+import asyncio
 import base64
 import runpy
 import shutil
@@ -98,6 +99,11 @@ def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
 
 
+async def lose_reply(route):
+    await route.fetch()
+    await route.abort()
+
+
 async def shows(page, *texts):
     await expect(page.locator("article")).to_have_text(texts)
 
@@ -171,10 +177,6 @@ async def test_what_is_done_offline_is_marked_as_not_sent_and_can_be_done_again(
 
 
 async def test_a_message_whose_reply_was_lost_is_shown_and_answered_once(site):
-    async def lose_reply(route):
-        await route.fetch()
-        await route.abort()
-
     page = await site.open()
     await page.route("**/ai-sdk-7.1", lose_reply)
 
@@ -253,14 +255,15 @@ async def test_earlier_messages_stay_when_another_is_sent(site, monkeypatch):
     await site.say(page, "One.", "A.")
     await shows(page, "One.", "A.")
     await site.say(page, "Two.", "B.")
-    await shows(page, "One.", "A.", "Two.", "B.")
+    await button(page, "Good answer").click()  # The page loads the chat again to show the rating.
+    await shows(page, "One.", "A.", "Two.", rated := "B.You rated this answer good.")
     await page.reload()
-    await shows(page, "Two.", "B.")
+    await shows(page, "Two.", rated)
 
     await button(page, "Earlier messages").click()
     await site.say(page, "Three.", "C.")
 
-    await shows(page, "One.", "A.", "Two.", "B.", "Three.", "C.")
+    await shows(page, "One.", "A.", "Two.", rated, "Three.", "C.")
 
 
 async def test_a_narrow_page_follows_the_answer_and_never_scrolls_sideways(site):
@@ -328,3 +331,81 @@ async def test_a_rating_is_logged_can_be_changed_and_is_shown_after_a_reload(sit
 
     await expect(page.get_by_text("You rated this answer bad.")).to_be_visible()
     assert [(one["score"], one["actor"]) for one in await site.logged("answer_rated")] == [(1, "ann"), (-1, "ann")]
+
+
+async def test_an_action_whose_reply_was_lost_is_not_said_to_have_failed(site):
+    async def press(name, address, outcome):
+        await page.route(address, lose_reply, times=1)
+        async with page.expect_event("requestfailed", lambda request: request.method == "POST"):
+            await button(page, name).click()
+        await expect(page.locator("article").last).to_contain_text(outcome)
+        await expect(page.get_by_role("alert")).to_have_count(0)
+
+    page = await site.open()
+    await site.say(page, "Refund it.", Call("refund", order=7), "Refunded.")
+    await press("Approve", "**/ai-sdk-7.1", "Refunded.")
+    await press("Bad answer", "**/rate", "You rated this answer bad.")
+    await site.say(page, "Go on.", ["For ever ", Hold()])
+    await expect(page.locator("article").last).to_contain_text("For ever")
+    await press("Stop", "**/stop", "This answer was stopped.")
+
+
+async def test_a_message_is_marked_until_the_gateway_has_it(site):
+    page, posts = await site.open(), asyncio.Queue()
+    await page.route("**/ai-sdk-7.1", posts.put)
+
+    await site.say(page, "Hello.", "Hi.")
+
+    await shows(page, "Hello.Sending…")
+    await (await posts.get()).continue_()
+    await shows(page, "Hello.", "Hi.")
+
+
+async def test_a_second_press_while_a_file_is_read_sends_nothing_more(site):
+    page = await site.open()
+    site.model.add("Seen.", "Seen again.")
+    await page.get_by_label("Files").set_input_files({"name": "a.txt", "mimeType": "text/plain", "buffer": b"Text."})
+
+    await button(page, "Send").evaluate("async (send) => { send.click(); await null; send.click(); }")
+
+    await expect(button(page, "Good answer")).to_be_visible()
+    await shows(page, "a.txt", "Seen.")
+
+
+async def test_a_file_that_cannot_be_read_is_reported_and_the_text_is_kept(site, tmp_path):
+    page, file = await site.open(), tmp_path / "gone.txt"
+    file.write_text("Text.")
+    await page.get_by_label("Files").set_input_files(file)
+    file.unlink()
+
+    await site.say(page, "Read it.")
+
+    await expect(page.get_by_role("alert")).to_have_text("A file could not be read. Choose it again.")
+    await expect(page.get_by_label("Message")).to_have_value("Read it.")
+
+
+async def test_a_double_click_does_not_approve_the_next_call_and_a_waiting_answer_is_not_rated(site):
+    page = await site.open()
+    await site.say(page, "Refund both.", Call("refund", order=7), Call("refund", order=8), "Done.")
+    await button(page, "Approve").click()
+    await expect(page.locator(".call").last).to_contain_text('{"order":8} Needs your approval')
+    await expect(button(page, "Send")).to_be_enabled()
+    await expect(button(page, "Good answer")).to_have_count(0)
+
+    await button(page, "Approve").dispatch_event("click", {"detail": 2})
+    await button(page, "Deny").press("Enter")
+
+    await expect(page.locator(".call b")).to_have_text(["Done", "Not run"])
+
+
+async def test_markup_stays_text_and_an_open_page_drops_what_is_redacted(site):
+    page, markup = await site.open(), "<img src=x onerror=alert(1)> **2*3**"
+    await page.clock.install()
+    await site.say(page, f"{markup} Card 4111.", f"{markup} Noted.")
+    await shows(page, f"{markup} Card 4111.", f"{markup} Noted.")
+    [accepted] = await site.logged("input_accepted")
+
+    await site.bus.call(accepted["sessionId"], "redact", text="Card 4111", wait=True)
+    await page.clock.fast_forward(10_000)
+
+    await shows(page, f"{markup} [redacted].", f"{markup} Noted.")
