@@ -5,9 +5,6 @@ from tests.support.pages import snippets
 PRINTED = [
     "Total: 2500000\n",
     "b'PAY THE RENT'\nb'pay the rent'\n",
-    "True\n",
-    "Reconcile the bank first.\n",
-    "All in order.\n",
 ]
 
 

@@ -1,4 +1,4 @@
-"""docs/protocol.md against the types, and against a real run."""
+"""docs/protocol.md and docs/limits.md against the types, and against a real run."""
 
 import json
 import re
@@ -17,7 +17,8 @@ from turnstream.protocol.errors import STATUS
 from turnstream.protocol.events import EVENT_TYPES, LiveEvent
 from turnstream.runtime import running
 
-PAGE = (Path(__file__).parents[2] / "docs" / "protocol.md").read_text(encoding="utf-8")
+DOCS = Path(__file__).parents[2] / "docs"
+PAGE = (DOCS / "protocol.md").read_text(encoding="utf-8")
 
 
 def section(title):
@@ -67,7 +68,7 @@ def test_every_command_is_listed_with_its_body_and_reply():
 
 def test_every_error_and_limit_is_listed_with_its_number():
     assert {code: int(rows("Commands")[code][0]) for code in STATUS} == STATUS
-    numbers = set(re.findall(r"\d(?:[\d,]*\d)?", section("Limits")))
+    numbers = set(re.findall(r"\d(?:[\d,]*\d)?", (DOCS / "limits.md").read_text(encoding="utf-8")))
     assert {f"{value:,}" for name, value in vars(limits).items() if name.startswith("MAX_")} <= numbers
 
 

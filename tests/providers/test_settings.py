@@ -74,5 +74,5 @@ def test_the_manuals_tables_for_other_providers_load(tmp_path):
 
 
 def test_the_manuals_provider_answers_through_its_wrapper(capfd):
-    exec(snippets("docs/models.md", "python")[1], {"__name__": "__main__"})
+    exec(snippets("docs/providers.md", "python")[0], {"__name__": "__main__"})
     assert capfd.readouterr().out == "Hello 1\n"
