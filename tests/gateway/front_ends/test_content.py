@@ -11,7 +11,7 @@ from tests.gateway.front_ends.clients import Task, a2a_message, tool_parts
 from tests.gateway.front_ends.site import BASE, heard
 from turnstream.gateway.adapters.a2a.tasks import TaskView
 from turnstream.gateway.adapters.exchange import Exchange
-from turnstream.gateway.adapters.said import Said
+from turnstream.gateway.adapters.from_user import Said
 from turnstream.testing import Call
 
 pytestmark = pytest.mark.slow

@@ -11,7 +11,7 @@ from tests.support.cards import CARD, has_card, stored
 from tests.support.stack import caller, replica
 from turnstream import Agent, Block, Hooks
 from turnstream.gateway import gateway
-from turnstream.gateway.adapters.said import digest_of
+from turnstream.gateway.adapters.from_user import digest_of
 
 pytestmark = pytest.mark.slow
 

@@ -12,7 +12,7 @@ from turnstream.gateway.access.links import Links
 from turnstream.gateway.access.refusals import screened_refusals
 from turnstream.gateway.access.user_tokens import User
 from turnstream.gateway.adapters.exchange import CallOwners
-from turnstream.gateway.adapters.said import Said, digest_of, present
+from turnstream.gateway.adapters.from_user import Said, digest_of, present
 from turnstream.gateway.streams.channels import Channels
 from turnstream.pools import Pool
 from turnstream.protocol.commands import Prompt

@@ -15,8 +15,7 @@ from turnstream.gateway.access.tokens import VIA_TOKEN
 from turnstream.gateway.access.written import WrittenInputs
 from turnstream.gateway.adapters.caller import Caller, checked_prompt
 from turnstream.gateway.adapters.exchange import Exchange
-from turnstream.gateway.adapters.reading import Tail, Wanted, read_page, read_tail
-from turnstream.gateway.adapters.said import (
+from turnstream.gateway.adapters.from_user import (
     Decision,
     Output,
     Said,
@@ -26,6 +25,7 @@ from turnstream.gateway.adapters.said import (
     marks_of,
     present,
 )
+from turnstream.gateway.adapters.reading import Tail, Wanted, read_page, read_tail
 from turnstream.gateway.adapters.transcript import Transcript
 from turnstream.gateway.streams.watching import watch
 from turnstream.protocol.errors import CommandError

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from turnstream.gateway.adapters.exchange import Block, Call, Exchange, Step
-from turnstream.gateway.adapters.said import Said
+from turnstream.gateway.adapters.from_user import Said
 
 
 @dataclass

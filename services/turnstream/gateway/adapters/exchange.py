@@ -7,7 +7,7 @@ of *steps*, one for each model call, and a step is a list of blocks: prose or ca
 from dataclasses import dataclass, field
 from typing import Literal
 
-from turnstream.gateway.adapters.said import Attachment, Said, present
+from turnstream.gateway.adapters.from_user import Attachment, Said, present
 from turnstream.protocol.messages import INCOMPLETE_WORDS
 from turnstream.protocol.wire import JsonObject
 

@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from turnstream.client import Client
-from turnstream.gateway.adapters.said import Said
+from turnstream.gateway.adapters.from_user import Said
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.limits import MAX_PAGE
 from turnstream.protocol.wire import JsonObject, encode

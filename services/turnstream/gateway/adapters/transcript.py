@@ -16,7 +16,7 @@ from turnstream.gateway.adapters.exchange import (
     Step,
     Wait,
 )
-from turnstream.gateway.adapters.said import Attachment, LinkTo, Said, marks_of, split_content
+from turnstream.gateway.adapters.from_user import Attachment, LinkTo, Said, marks_of, split_content
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.files import OUTPUTS
 from turnstream.protocol.views import FULL, View, as_written

@@ -16,7 +16,7 @@ from turnstream.gateway.adapters.a2a.tasks import TaskView, Update, split_id
 from turnstream.gateway.adapters.caller import Caller
 from turnstream.gateway.adapters.chat import MAX_CHAT_ID_CHARS, Chat
 from turnstream.gateway.adapters.exchange import Exchange
-from turnstream.gateway.adapters.said import Output, Said, digest_of, present
+from turnstream.gateway.adapters.from_user import Output, Said, digest_of, present
 from turnstream.protocol.errors import CommandError
 
 MAX_LISTED_CONTEXTS = 50

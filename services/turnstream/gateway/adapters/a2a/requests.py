@@ -12,7 +12,7 @@ from google.protobuf.json_format import MessageToDict
 from turnstream.agents.documents.readable import OFFICE_TYPES, is_plain_text
 from turnstream.gateway.adapters.caller import Caller
 from turnstream.gateway.adapters.exchange import Call
-from turnstream.gateway.adapters.said import Attachment, Decision, Said
+from turnstream.gateway.adapters.from_user import Attachment, Decision, Said
 from turnstream.protocol.messages import IMAGE_TYPES, PDF
 from turnstream.protocol.wire import JsonObject
 

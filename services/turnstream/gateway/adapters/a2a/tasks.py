@@ -8,7 +8,7 @@ from a2a.types import a2a_pb2 as a2a
 from a2a.utils.errors import TaskNotFoundError
 
 from turnstream.gateway.adapters.exchange import Call, Exchange, OutputFile
-from turnstream.gateway.adapters.said import Attachment, Said, present
+from turnstream.gateway.adapters.from_user import Attachment, Said, present
 from turnstream.protocol.wire import encode
 
 Update = a2a.TaskStatusUpdateEvent | a2a.TaskArtifactUpdateEvent

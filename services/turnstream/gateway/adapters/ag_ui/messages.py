@@ -6,7 +6,7 @@ from ag_ui import core as ag
 
 from turnstream.gateway.adapters.cursor import block_id
 from turnstream.gateway.adapters.exchange import Call, Exchange, OutputFile, Step
-from turnstream.gateway.adapters.said import Attachment, Said, present
+from turnstream.gateway.adapters.from_user import Attachment, Said, present
 
 
 def messages_of(exchange: Exchange, steps: Sequence[Step]) -> Iterator[ag.Message]:

@@ -6,8 +6,8 @@ from ag_ui import core as ag
 from pydantic import ValidationError
 
 from turnstream.gateway.adapters.exchange import Call, CallOwners, Exchange
+from turnstream.gateway.adapters.from_user import Attachment, Decision, Output, Said
 from turnstream.gateway.adapters.reading import page_cursor
-from turnstream.gateway.adapters.said import Attachment, Decision, Output, Said
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import JsonObject, clip
 

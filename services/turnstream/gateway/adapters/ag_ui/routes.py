@@ -18,7 +18,7 @@ from turnstream.gateway.adapters.ag_ui.messages import messages_of
 from turnstream.gateway.adapters.caller import Caller
 from turnstream.gateway.adapters.chat import Chat, Page, Redo
 from turnstream.gateway.adapters.exchange import Exchange
-from turnstream.gateway.adapters.said import Said
+from turnstream.gateway.adapters.from_user import Said
 from turnstream.gateway.adapters.serving import AnswerStream, Gateway
 from turnstream.gateway.responses import status_of
 from turnstream.gateway.streams.response import HEADERS

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from turnstream.gateway.adapters import cursor
 from turnstream.gateway.adapters.ai_sdk import messages
 from turnstream.gateway.adapters.exchange import Call, Exchange, Wait
-from turnstream.gateway.adapters.said import Attachment, present
+from turnstream.gateway.adapters.from_user import Attachment, present
 from turnstream.protocol.ai_sdk import PostedMessage
 from turnstream.protocol.wire import JsonObject
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 import msgspec
 
 from turnstream.gateway.adapters.exchange import Call, Exchange, Result, Step
-from turnstream.gateway.adapters.said import Attachment, Said, present
+from turnstream.gateway.adapters.from_user import Attachment, Said, present
 from turnstream.protocol.wire import JsonObject
 
 STALE: JsonObject = {"type": "data-stale", "id": "stale", "data": True}

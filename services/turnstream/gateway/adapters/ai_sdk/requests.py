@@ -4,7 +4,7 @@ import msgspec
 
 from turnstream.gateway.adapters.chat import Redo
 from turnstream.gateway.adapters.exchange import Exchange
-from turnstream.gateway.adapters.said import Attachment, Decision, Output, Said
+from turnstream.gateway.adapters.from_user import Attachment, Decision, Output, Said
 from turnstream.protocol.ai_sdk import ChatRequest, PostedApproval, PostedMessage, PostedPart
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import JsonObject, clip
