@@ -11,7 +11,7 @@ from tests.gateway.front_ends.clients import Task, a2a_message, tool_parts
 from tests.gateway.front_ends.site import BASE, heard
 from turnstream.gateway.adapters.a2a.tasks import TaskView
 from turnstream.gateway.adapters.exchange import Exchange
-from turnstream.gateway.adapters.from_user import Said
+from turnstream.gateway.adapters.from_user import UserInput
 from turnstream.testing import Call
 
 pytestmark = pytest.mark.slow
@@ -77,7 +77,7 @@ async def test_a2a_gives_as_text_what_protobuf_would_round_or_refuse(clients, mo
 
 def test_a_task_can_be_read_however_deep_its_output_nests():
     ending = {"outcome": "completed", "output": json.loads('{"a":' * 60 + "1" + "}" * 60)}
-    sent = a2a.StreamResponse(task=TaskView("c", Exchange("i", Said("m", "Go."), 0, ending=ending)).task())
+    sent = a2a.StreamResponse(task=TaskView("c", Exchange("i", UserInput("m", "Go."), 0, ending=ending)).task())
 
     assert ParseDict(MessageToDict(sent), a2a.StreamResponse()) == sent
 

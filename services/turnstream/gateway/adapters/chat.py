@@ -18,7 +18,7 @@ from turnstream.gateway.adapters.exchange import Exchange
 from turnstream.gateway.adapters.from_user import (
     Decision,
     Output,
-    Said,
+    UserInput,
     as_approve,
     as_resolve,
     digest_of,
@@ -99,14 +99,14 @@ class Chat:
 
     async def find(self, message_id: str) -> Exchange | None:
         if not (self.transcript.by_message(message_id) or self._read_whole):
-            await self.read(lambda _, said: said.id == message_id)
+            await self.read(lambda _, user_input: user_input.id == message_id)
             self._read_whole = not self.transcript.by_message(message_id)
         return self.transcript.by_message(message_id)
 
-    async def has_another(self, said: Said) -> bool:
+    async def has_another(self, user_input: UserInput) -> bool:
         """Whether a message with other content has this one's id."""
-        known = await self.find(said.id) if self._session_id else None
-        return bool(known and (await self._with_uploads(known)).digest != said.digest)
+        known = await self.find(user_input.id) if self._session_id else None
+        return bool(known and (await self._with_uploads(known)).digest != user_input.digest)
 
     async def find_input(self, input_id: str) -> Exchange | None:
         if not self.transcript.by_input(input_id):
@@ -123,7 +123,7 @@ class Chat:
     async def add_ratings(self, exchanges: list[Exchange]) -> None:
         """A rating may come long after its answer, in another page or in a part that a rewind has left behind."""
         ended = {one.id: one for one in exchanges if one.ending}
-        after = min((one.said.seq or 0 for one in ended.values()), default=self.transcript.seq)
+        after = min((one.user_input.seq or 0 for one in ended.values()), default=self.transcript.seq)
         while after < self.transcript.seq:
             async with self._caller.read_slots.turn():
                 page = await self._send("get_events", {"after": after, "types": ["answer_rated"]})
@@ -135,7 +135,12 @@ class Chat:
             after = page["next"]
 
     async def say(
-        self, said: Said, tools: Sequence[JsonObject] = (), redo: Redo | None = None, *, keep_approvals: bool = False
+        self,
+        user_input: UserInput,
+        tools: Sequence[JsonObject] = (),
+        redo: Redo | None = None,
+        *,
+        keep_approvals: bool = False,
     ) -> Exchange:
         """The exchange of this message, which begins now unless the log has it.
 
@@ -143,16 +148,16 @@ class Chat:
         is stopped, or with `keep_approvals`, the message is refused if that answer waits for an approval.
         """
         blocked = self._blocker() is not None
-        known = await self.find(said.id) if redo or blocked else self.transcript.by_message(said.id)
+        known = await self.find(user_input.id) if redo or blocked else self.transcript.by_message(user_input.id)
         logged = await self._with_uploads(known) if known else None
-        said = said.filled_from(logged) if logged else said
-        said = await self._caller.with_stored_digest(said, self.id, self._session_id)
-        prompt = self._prompt(replace(said, regenerated=redo == "regenerate"), tools)
+        user_input = user_input.filled_from(logged) if logged else user_input
+        user_input = await self._caller.with_stored_digest(user_input, self.id, self._session_id)
+        prompt = self._prompt(replace(user_input, regenerated=redo == "regenerate"), tools)
         if (
             known
             and logged
-            and logged.digest == said.digest
-            and (redo != "regenerate" or _is_same_attempt(known, said))
+            and logged.digest == user_input.digest
+            and (redo != "regenerate" or _is_same_attempt(known, user_input))
         ):
             return known
         if redo and known:
@@ -162,7 +167,7 @@ class Chat:
                 raise CommandError("busy", "The last answer waits for an approval. Answer or cancel that first.")
             await self._make_way(blocker)
         await self._create()
-        request_id = digest_of(said.id, said.digest, self._rewound_at if redo else 0)
+        request_id = digest_of(user_input.id, user_input.digest, self._rewound_at if redo else 0)
         try:
             input_id = (await self._send("prompt", prompt | {"requestId": request_id}))["inputId"]
         except CommandError as error:
@@ -171,23 +176,26 @@ class Chat:
             input_id = ""  # The message was sent before, with other tools or in another attempt.
         await (self.read(lambda *_: True) if redo else self._catch_up())
         self._read_whole = False
-        if exchange := self.transcript.by_input(input_id) or await self.find(said.id):
+        if exchange := self.transcript.by_input(input_id) or await self.find(user_input.id):
             return exchange
         raise CommandError("conflict", "This message was sent before, and has since been replaced. Give it a new id.")
 
-    async def _with_uploads(self, exchange: Exchange) -> Said:
+    async def _with_uploads(self, exchange: Exchange) -> UserInput:
         """The exchange's message as it was posted, with the bytes of the uploads that the log only names."""
-        attachments = list(exchange.said.attachments)
+        attachments = list(exchange.user_input.attachments)
         for place, one in enumerate(attachments):
             if one.path and not one.data:
-                body = {"path": one.path, "seq": exchange.said.seq}
+                body = {"path": one.path, "seq": exchange.user_input.seq}
                 file = await self._caller.client.request("read_file", body, self._session_id)
                 attachments[place] = one._replace(data=file["data"])
-        return replace(exchange.said, attachments=tuple(attachments))
+        return replace(exchange.user_input, attachments=tuple(attachments))
 
-    async def steer(self, said: Said) -> None:
+    async def steer(self, user_input: UserInput) -> None:
         """Add a message to the answer in progress."""
-        prompt = self._prompt(said, ()) | {"streamingBehavior": "steer", "requestId": digest_of("steer", said.id)}
+        prompt = self._prompt(user_input, ()) | {
+            "streamingBehavior": "steer",
+            "requestId": digest_of("steer", user_input.id),
+        }
         prompt["metadata"] = {VIA_TOKEN: True}  # With its usual marks, the message would begin an exchange of its own.
         await self._send("prompt", prompt)
         await self._catch_up()
@@ -334,9 +342,9 @@ class Chat:
         done = await self._send("rewind", {"seq": exchange.boundary, "requestId": digest_of("rewind", exchange.id)})
         return int(done["seq"])
 
-    def _prompt(self, said: Said, tools: Sequence[JsonObject]) -> JsonObject:
+    def _prompt(self, user_input: UserInput, tools: Sequence[JsonObject]) -> JsonObject:
         """It is checked here, so that a bad message stops no answer and takes none back."""
-        prompt = said.fields() | present(tools=list(tools) or None, streamingBehavior="followUp")
+        prompt = user_input.fields() | present(tools=list(tools) or None, streamingBehavior="followUp")
         checked_prompt(prompt)
         return prompt
 
@@ -397,8 +405,8 @@ def _not_own() -> CommandError:
     return CommandError("forbidden", "This message is someone else's. A token changes only its own.")
 
 
-def _is_same_attempt(known: Exchange, said: Said) -> bool:
+def _is_same_attempt(known: Exchange, user_input: UserInput) -> bool:
     """Two requests to regenerate may look the same. They are then one for as long as the first is being answered."""
-    if said.attempt:
-        return said.attempt == known.said.attempt
-    return known.said.regenerated and not known.ending and not known.is_paused()
+    if user_input.attempt:
+        return user_input.attempt == known.user_input.attempt
+    return known.user_input.regenerated and not known.ending and not known.is_paused()

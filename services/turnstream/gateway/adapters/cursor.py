@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from turnstream.gateway.adapters.exchange import Block, Call, Exchange, Step
-from turnstream.gateway.adapters.from_user import Said
+from turnstream.gateway.adapters.from_user import UserInput
 
 
 @dataclass
@@ -59,7 +59,7 @@ class Withdrawn(NamedTuple):
 
 
 class Steered(NamedTuple):
-    said: Said
+    user_input: UserInput
 
 
 class Restated(NamedTuple):

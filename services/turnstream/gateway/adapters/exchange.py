@@ -7,7 +7,7 @@ of *steps*, one for each model call, and a step is a list of blocks: prose or ca
 from dataclasses import dataclass, field
 from typing import Literal
 
-from turnstream.gateway.adapters.from_user import Attachment, Said, present
+from turnstream.gateway.adapters.from_user import Attachment, UserInput, present
 from turnstream.protocol.messages import INCOMPLETE_WORDS
 from turnstream.protocol.wire import JsonObject
 
@@ -127,7 +127,7 @@ class Step:
     state: Literal["streaming", "done", "broken"] = "streaming"
     incomplete: str | None = None
     citations: list[JsonObject] = field(default_factory=list)
-    steer: Said | None = None
+    steer: UserInput | None = None
     relayed: bool = False
 
     @property
@@ -159,7 +159,7 @@ class Exchange:
     """
 
     id: str
-    said: Said
+    user_input: UserInput
     updated_at: int
     boundary: int | None = None
     spoken: bool = True

@@ -48,7 +48,7 @@ class Attachment(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Said:
+class UserInput:
     """A user's message. The log keeps the `id` that the front end gave it in the message's metadata.
 
     `attempt` tells apart the requests that ask for an answer to the same message. `regenerated` is whether this one
@@ -65,7 +65,9 @@ class Said:
     seq: int | None = field(default=None, compare=False)  # A point at which its uploads had been logged.
 
     @classmethod
-    def from_log(cls, message: JsonObject, accepted_at: int | None = None, link_to: LinkTo | None = None) -> "Said":
+    def from_log(
+        cls, message: JsonObject, accepted_at: int | None = None, link_to: LinkTo | None = None
+    ) -> "UserInput":
         text, images = split_content(message["content"])
         text = without_page_context(text, message.get("metadata"))
         logged = message.get("files", ())
@@ -75,7 +77,7 @@ class Said:
         message_id = str(ours.get("id", message["inputId"]))
         return cls(message_id, text, (*images, *files), ours.get("attempt"), ours.get("regenerated") is True, seq=seq)
 
-    def filled_from(self, logged: "Said") -> "Said":
+    def filled_from(self, logged: "UserInput") -> "UserInput":
         """A page that has loaded its chat from us has no bytes for a large upload, and posts it back so."""
         stored = [one for one in logged.attachments if one.path]
         attachments = list(self.attachments)
@@ -173,7 +175,7 @@ def no_fetching() -> CommandError:
 
 
 def marks_of(message: JsonObject) -> JsonObject:
-    """What `Said.fields` put in a logged message's metadata. It is empty for a message from anywhere else."""
+    """What `UserInput.fields` put in a logged message's metadata. It is empty for a message from anywhere else."""
     marks = message.get("metadata", {}).get("frontEnd")
     return marks if isinstance(marks, dict) else {}
 

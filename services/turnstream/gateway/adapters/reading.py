@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from turnstream.client import Client
-from turnstream.gateway.adapters.from_user import Said
+from turnstream.gateway.adapters.from_user import UserInput
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.limits import MAX_PAGE
 from turnstream.protocol.wire import JsonObject, encode
@@ -25,7 +25,7 @@ _FIRST_WINDOW = 64
 _REPEATS = frozenset({"turn_end", "agent_end", "queue_update", "tool_execution_start"})
 _OF_NESTED_CALLS = ("type", "seq", "toolCallId", "toolName", "parentToolCallId", "isError")
 
-Wanted = Callable[[str, Said], bool]
+Wanted = Callable[[str, UserInput], bool]
 """Whether the input with this id and message is the one to read back to."""
 
 
@@ -81,7 +81,7 @@ async def read_tail(
             events.append(event)
             if not found and (event["type"] == "input_accepted" or _starts_run(event)):
                 message = event["message"]
-                found = size_bytes > max_bytes or wanted(message["inputId"], Said.from_log(message))
+                found = size_bytes > max_bytes or wanted(message["inputId"], UserInput.from_log(message))
     return Tail(events[::-1], rewound_at, through + 1 if through else None)
 
 

@@ -16,7 +16,7 @@ from turnstream.gateway.adapters.exchange import (
     Step,
     Wait,
 )
-from turnstream.gateway.adapters.from_user import Attachment, LinkTo, Said, marks_of, split_content
+from turnstream.gateway.adapters.from_user import Attachment, LinkTo, UserInput, marks_of, split_content
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.files import OUTPUTS
 from turnstream.protocol.views import FULL, View, as_written
@@ -55,7 +55,7 @@ class Transcript:
         self._held_back: list[Call] = []
 
     def by_message(self, message_id: str) -> Exchange | None:
-        return next((one for one in reversed(self.exchanges) if one.said.id == message_id), None)
+        return next((one for one in reversed(self.exchanges) if one.user_input.id == message_id), None)
 
     def by_input(self, input_id: str) -> Exchange | None:
         return next((one for one in reversed(self.exchanges) if one.id == input_id), None)
@@ -125,7 +125,7 @@ class Transcript:
                 if queue != "steer" or marks_of(message):
                     self._add_exchange(event).queued = True
             case {"type": "input_edited", "message": message} if edited := self.by_input(message["inputId"]):
-                edited.said = Said.from_log(message, link_to=self._link_to)
+                edited.user_input = UserInput.from_log(message, link_to=self._link_to)
             case {"type": "input_accepted"}:
                 self.current, self.run_id = self._add_exchange(event), event.get("runId")
                 self.current.boundary = event["seq"] - 1
@@ -133,7 +133,9 @@ class Transcript:
                 exchange = self.by_input(message["inputId"])
                 if not exchange and self.current and not self.current.ending:
                     step = _add_step(self.current, state="done")
-                    step.steer = Said.from_log(message, link_to=self._link_to) if self._is_spoken(message) else None
+                    step.steer = (
+                        UserInput.from_log(message, link_to=self._link_to) if self._is_spoken(message) else None
+                    )
                 else:
                     self.current = exchange or self._add_exchange(event)
                     self.current.queued, self.current.updated_at = False, event["time"]
@@ -158,7 +160,7 @@ class Transcript:
         self.exchanges.append(
             Exchange(
                 message["inputId"],
-                Said.from_log(message, event["seq"] if event["type"] == "input_accepted" else None, self._link_to),
+                UserInput.from_log(message, event["seq"] if event["type"] == "input_accepted" else None, self._link_to),
                 event["time"],
                 spoken=spoken,
                 call_owners=self._call_owners,
@@ -338,5 +340,5 @@ def _distinct_id(exchange: Exchange, step: Step, call_id: str) -> str:
     own_id = f"{step.id}-{len(step.blocks)}"
     if (owners := exchange.call_owners) is not None:
         holders = owners.setdefault(call_id, frozenset({exchange.id}))
-        taken = taken or own_id in owners or holders.isdisjoint({exchange.id, exchange.said.id})
+        taken = taken or own_id in owners or holders.isdisjoint({exchange.id, exchange.user_input.id})
     return own_id if taken else call_id

@@ -16,7 +16,7 @@ from turnstream.gateway.adapters.a2a.tasks import TaskView, Update, split_id
 from turnstream.gateway.adapters.caller import Caller
 from turnstream.gateway.adapters.chat import MAX_CHAT_ID_CHARS, Chat
 from turnstream.gateway.adapters.exchange import Exchange
-from turnstream.gateway.adapters.from_user import Output, Said, digest_of, present
+from turnstream.gateway.adapters.from_user import Output, UserInput, digest_of, present
 from turnstream.protocol.errors import CommandError
 
 MAX_LISTED_CONTEXTS = 50
@@ -152,47 +152,47 @@ async def _take(caller: Caller, params: a2a.SendMessageRequest) -> tuple[Chat, E
     paging.validate_history_length(params.configuration)
     if params.configuration.HasField("task_push_notification_config"):
         raise errors.PushNotificationNotSupportedError
-    message, said = params.message, requests.said_in(params.message)
-    await requests.check_media(said, caller)
+    message, user_input = params.message, requests.user_input_in(params.message)
+    await requests.check_media(user_input, caller)
     if not message.task_id:
         # A context that is derived from the message makes a second copy of it find the first one's task.
-        chat = await Chat.open(caller, message.context_id or digest_of(said.id))
+        chat = await Chat.open(caller, message.context_id or digest_of(user_input.id))
         if not message.context_id:
-            said = await caller.with_stored_digest(said)
+            user_input = await caller.with_stored_digest(user_input)
             # No redaction can take a digest out of a context's id, so the content counts only if an id is used twice.
-            if await chat.has_another(said):
-                chat = await Chat.open(caller, digest_of(said.id, said.digest))
-        return chat, await chat.say(said, keep_approvals=True)
+            if await chat.has_another(user_input):
+                chat = await Chat.open(caller, digest_of(user_input.id, user_input.digest))
+        return chat, await chat.say(user_input, keep_approvals=True)
     chat, exchange = await _find(caller, message.task_id)
     if message.context_id not in ("", chat.id):
         raise errors.InvalidParamsError("The task is not of this contextId. Give its own, or none.")
     if exchange.ending:
         raise errors.UnsupportedOperationError("The task has ended. Send the message with its contextId and no taskId.")
-    await _continue(chat, exchange, message, said)
+    await _continue(chat, exchange, message, user_input)
     return chat, exchange
 
 
-async def _continue(chat: Chat, exchange: Exchange, message: a2a.Message, said: Said) -> None:
+async def _continue(chat: Chat, exchange: Exchange, message: a2a.Message, user_input: UserInput) -> None:
     """A message to an open task answers its approvals or its question, or else joins the work."""
     question = next((call.wait for call in exchange.asking if call.asks == "question"), None)
     if verdicts := requests.verdicts_in(message):
         chat.check_may_approve()
         decisions = requests.decisions(verdicts, exchange.asking)
-        if decisions and await chat.bind(said.id, [decision.approval_id for decision in decisions]):
+        if decisions and await chat.bind(user_input.id, [decision.approval_id for decision in decisions]):
             await chat.reply(decisions)
-    elif question and not said.attachments:
-        if await chat.bind(said.id, [question.id]):
-            await chat.reply([Output(question.id, said.text)])
+    elif question and not user_input.attachments:
+        if await chat.bind(user_input.id, [question.id]):
+            await chat.reply([Output(question.id, user_input.text)])
     elif exchange.queued:
         raise errors.UnsupportedOperationError("The task waits behind another. Send the message once it is working.")
-    elif not await chat.bind(said.id, []):
+    elif not await chat.bind(user_input.id, []):
         return
     elif exchange.asking and not question:
         raise errors.InvalidParamsError(
             'The task waits for an approval. Send the data part {"approved": true} or false.'
         )
     else:
-        await chat.steer(said)
+        await chat.steer(user_input)
 
 
 async def _find(caller: Caller, task_id: str) -> tuple[Chat, Exchange]:

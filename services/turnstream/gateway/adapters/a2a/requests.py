@@ -12,14 +12,14 @@ from google.protobuf.json_format import MessageToDict
 from turnstream.agents.documents.readable import OFFICE_TYPES, is_plain_text
 from turnstream.gateway.adapters.caller import Caller
 from turnstream.gateway.adapters.exchange import Call
-from turnstream.gateway.adapters.from_user import Attachment, Decision, Said
+from turnstream.gateway.adapters.from_user import Attachment, Decision, UserInput
 from turnstream.protocol.messages import IMAGE_TYPES, PDF
 from turnstream.protocol.wire import JsonObject
 
 INPUT_MODES = ("text/plain", "application/json", PDF, *IMAGE_TYPES, *OFFICE_TYPES.values())
 
 
-def said_in(message: a2a.Message) -> Said:
+def user_input_in(message: a2a.Message) -> UserInput:
     """Data parts reach the model as JSON text."""
     if message.role != a2a.ROLE_USER:
         raise InvalidParamsError("The message's role must be ROLE_USER.")
@@ -34,12 +34,12 @@ def said_in(message: a2a.Message) -> Said:
                 attachments.append(Attachment(part.media_type, b64encode(part.raw).decode(), part.filename or None))
             case "url":
                 attachments.append(Attachment.from_url(part.url, part.media_type, part.filename or None))
-    return Said(message.message_id, "\n".join(texts), tuple(attachments))
+    return UserInput(message.message_id, "\n".join(texts), tuple(attachments))
 
 
-async def check_media(said: Said, caller: Caller) -> None:
+async def check_media(user_input: UserInput, caller: Caller) -> None:
     """An agent with a workspace takes any file."""
-    if any(map(_is_other_media, said.attachments)):
+    if any(map(_is_other_media, user_input.attachments)):
         hosted = (await caller.client.request("agents"))["agents"]
         if not any(agent["name"] == caller.agent and agent.get("workspace") for agent in hosted):
             raise ContentTypeNotSupportedError(f"A file's mediaType must be one of {', '.join(INPUT_MODES)}.")

@@ -8,7 +8,7 @@ from a2a.types import a2a_pb2 as a2a
 from a2a.utils.errors import TaskNotFoundError
 
 from turnstream.gateway.adapters.exchange import Call, Exchange, OutputFile
-from turnstream.gateway.adapters.from_user import Attachment, Said, present
+from turnstream.gateway.adapters.from_user import Attachment, UserInput, present
 from turnstream.protocol.wire import encode
 
 Update = a2a.TaskStatusUpdateEvent | a2a.TaskArtifactUpdateEvent
@@ -44,7 +44,7 @@ class TaskView:
         exchange, status = self._exchange, self._status()
         self._sent_text, self._sent_state = self._text(), status.state
         self._sent_files = {}
-        said = [exchange.said] * exchange.spoken + [step.steer for step in exchange.steps if step.steer]
+        user_input = [exchange.user_input] * exchange.spoken + [step.steer for step in exchange.steps if step.steer]
         return a2a.Task(
             id=self.id,
             context_id=self._context_id,
@@ -54,7 +54,7 @@ class TaskView:
                 *self._output(),
                 *self._new_files(),
             ],
-            history=[self._message(one.id, a2a.ROLE_USER, _parts(one)) for one in said],
+            history=[self._message(one.id, a2a.ROLE_USER, _parts(one)) for one in user_input],
         )
 
     def updates(self) -> Iterator[Update]:
@@ -128,9 +128,9 @@ class TaskView:
         )
 
 
-def _parts(said: Said) -> list[a2a.Part]:
-    files = list(map(_file_part, said.attachments))
-    return [a2a.Part(text=said.text), *files] if said.text else files
+def _parts(user_input: UserInput) -> list[a2a.Part]:
+    files = list(map(_file_part, user_input.attachments))
+    return [a2a.Part(text=user_input.text), *files] if user_input.text else files
 
 
 def _file_part(file: Attachment) -> a2a.Part:

@@ -82,10 +82,10 @@ class Events:
                 yield ag.CustomEvent(name="citations", value={"messageId": step.id, "citations": step.citations})
             case cursor.Withdrawn(_, pieces):
                 yield self._snapshot([piece.id for piece in pieces if piece.kind == "thinking"])
-            case cursor.Steered(said):
-                yield ag.TextMessageStartEvent(message_id=said.id, role="user")
-                yield ag.TextMessageContentEvent(message_id=said.id, delta=said.text or " ")
-                yield ag.TextMessageEndEvent(message_id=said.id)
+            case cursor.Steered(user_input):
+                yield ag.TextMessageStartEvent(message_id=user_input.id, role="user")
+                yield ag.TextMessageContentEvent(message_id=user_input.id, delta=user_input.text or " ")
+                yield ag.TextMessageEndEvent(message_id=user_input.id)
             case cursor.Restated(call):
                 step = next(step for step in self._exchange.steps if any(one is call for one in step.calls))
                 piece = cursor.Piece(call.id, step.id, call.kind, call.name)

@@ -6,12 +6,12 @@ from ag_ui import core as ag
 
 from turnstream.gateway.adapters.cursor import block_id
 from turnstream.gateway.adapters.exchange import Call, Exchange, OutputFile, Step
-from turnstream.gateway.adapters.from_user import Attachment, Said, present
+from turnstream.gateway.adapters.from_user import Attachment, UserInput, present
 
 
 def messages_of(exchange: Exchange, steps: Sequence[Step]) -> Iterator[ag.Message]:
     if exchange.spoken:
-        yield _user_message(exchange.said)
+        yield _user_message(exchange.user_input)
     for step in steps:
         if step.steer:
             yield _user_message(step.steer)
@@ -62,5 +62,5 @@ def _part(file: Attachment) -> ag.ImagePart | ag.DocumentPart:
     return (ag.ImagePart if file.is_image else ag.DocumentPart)(source=source, metadata=metadata)
 
 
-def _user_message(said: Said) -> ag.UserMessage:
-    return ag.UserMessage(id=said.id, content=_content_of(said.text, said.attachments))
+def _user_message(user_input: UserInput) -> ag.UserMessage:
+    return ag.UserMessage(id=user_input.id, content=_content_of(user_input.text, user_input.attachments))

@@ -6,7 +6,7 @@ from ag_ui import core as ag
 from pydantic import ValidationError
 
 from turnstream.gateway.adapters.exchange import Call, CallOwners, Exchange
-from turnstream.gateway.adapters.from_user import Attachment, Decision, Output, Said
+from turnstream.gateway.adapters.from_user import Attachment, Decision, Output, UserInput
 from turnstream.gateway.adapters.reading import page_cursor
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import JsonObject, clip
@@ -21,13 +21,13 @@ def parse(body: JsonObject) -> ag.RunAgentInput:
         raise CommandError("invalid_request", f"{problem}. Send a RunAgentInput of AG-UI 1.0.") from None
 
 
-def said_in(run: ag.RunAgentInput) -> Said | None:
+def user_input_in(run: ag.RunAgentInput) -> UserInput | None:
     """The user's message, if the conversation ends with one."""
     spoken = [message for message in run.messages if message.role not in ("system", "developer", "activity")]
     if not spoken or not isinstance(last := spoken[-1], ag.UserMessage):
         return None
     shown = tuple({"description": item.description, "value": item.value} for item in run.context or ())
-    return Said(last.id, *_split(last.content), attempt=run.run_id, page_context=shown)
+    return UserInput(last.id, *_split(last.content), attempt=run.run_id, page_context=shown)
 
 
 def wants_regeneration(run: ag.RunAgentInput) -> bool:
@@ -45,19 +45,19 @@ def client_tools(run: ag.RunAgentInput) -> list[JsonObject]:
 def call_owners(run: ag.RunAgentInput) -> CallOwners:
     """An answer's messages have ids that begin with that of their exchange, and follow the user's message."""
     owners: CallOwners = {}
-    said_id = ""
+    user_input_id = ""
     for message in run.messages:
         if isinstance(message, ag.UserMessage):
-            said_id = message.id
+            user_input_id = message.id
         elif isinstance(message, ag.AssistantMessage):
             for call in message.tool_calls or ():
-                owners[call.id] = owners.get(call.id, frozenset()) | {said_id, message.id.rpartition("-")[0]}
+                owners[call.id] = owners.get(call.id, frozenset()) | {user_input_id, message.id.rpartition("-")[0]}
     return owners
 
 
 def copy_of(exchange: Exchange, run: ag.RunAgentInput) -> Sequence[ag.Message]:
     """The client's copy of an answer. Earlier answers are left out, since their calls may have had the same ids."""
-    own = (at for at, message in enumerate(run.messages) if message.id == exchange.said.id)
+    own = (at for at, message in enumerate(run.messages) if message.id == exchange.user_input.id)
     return run.messages[next(own, -1) + 1 :]
 
 

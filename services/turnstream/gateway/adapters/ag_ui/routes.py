@@ -18,7 +18,7 @@ from turnstream.gateway.adapters.ag_ui.messages import messages_of
 from turnstream.gateway.adapters.caller import Caller
 from turnstream.gateway.adapters.chat import Chat, Page, Redo
 from turnstream.gateway.adapters.exchange import Exchange
-from turnstream.gateway.adapters.from_user import Said
+from turnstream.gateway.adapters.from_user import UserInput
 from turnstream.gateway.adapters.serving import AnswerStream, Gateway
 from turnstream.gateway.responses import status_of
 from turnstream.gateway.streams.response import HEADERS
@@ -51,36 +51,38 @@ def application(gateway: Gateway) -> ASGIApp:
 async def _begin(caller: Caller, run: ag.RunAgentInput) -> AsyncGenerator[bytes, None]:
     """Send the commands for what is new in the request, and return the events that answer it."""
     caller = replace(caller, call_owners=requests.call_owners(run))
-    chat, said = await Chat.open(caller, run.thread_id), requests.said_in(run)
+    chat, user_input = await Chat.open(caller, run.thread_id), requests.user_input_in(run)
     if before := requests.wanted_page(run):
         return _only(_earlier_page(run, await chat.page(before)))
     await chat.reply(requests.replies_in(run, chat.transcript.asking, chat.transcript.current))
     exchange = chat.last
-    if said and not (exchange and any(step.steer and step.steer.id == said.id for step in exchange.steps)):
-        exchange, is_behind = await _say(chat, run, said)
+    if user_input and not (exchange and any(step.steer and step.steer.id == user_input.id for step in exchange.steps)):
+        exchange, is_behind = await _say(chat, run, user_input)
     elif exchange:
-        is_behind = all(message.id != exchange.said.id for message in run.messages)
+        is_behind = all(message.id != exchange.user_input.id for message in run.messages)
     else:
         return _only(_whole_run(run, [ag.MessagesSnapshotEvent(messages=[])]))
 
     await chat.add_ratings([exchange])
     events, opening = Events(exchange, () if is_behind else requests.copy_of(exchange, run)), list[ag.BaseEvent]()
-    if is_behind and said:
+    if is_behind and user_input:
         # The client appends what it lacks, so its new message is taken out first, and then put back at the end.
         opening.append(ag.MessagesSnapshotEvent(messages=[]))
     if is_behind or not events.follows_on:
-        opening.append(events.restart(replay=bool(said) or not exchange.ending or exchange.said.attempt == run.run_id))
+        opening.append(
+            events.restart(replay=bool(user_input) or not exchange.ending or exchange.user_input.attempt == run.run_id)
+        )
     return _stream(chat, exchange, events, run, opening)
 
 
-async def _say(chat: Chat, run: ag.RunAgentInput, said: Said) -> tuple[Exchange, bool]:
+async def _say(chat: Chat, run: ag.RunAgentInput, user_input: UserInput) -> tuple[Exchange, bool]:
     """The message's exchange, and whether the client lacks any of what came before it."""
     is_up_to_date = not chat.last or _has_all_of(chat.last, run)
-    known = chat.transcript.by_message(said.id) if is_up_to_date else await chat.find(said.id)
+    known = chat.transcript.by_message(user_input.id) if is_up_to_date else await chat.find(user_input.id)
     redo: Redo | None = "edit" if known else None  # It is no edit if `say` finds the content to be the same.
     redo = "regenerate" if requests.wants_regeneration(run) else redo
-    exchange = await chat.say(said, requests.client_tools(run), redo, keep_approvals=True)
-    if exchange is known is chat.last and exchange.outcome == "failed" and exchange.said.attempt != run.run_id:
+    exchange = await chat.say(user_input, requests.client_tools(run), redo, keep_approvals=True)
+    if exchange is known is chat.last and exchange.outcome == "failed" and exchange.user_input.attempt != run.run_id:
         await chat.retry(run.run_id)
     return exchange, not (known or is_up_to_date)
 

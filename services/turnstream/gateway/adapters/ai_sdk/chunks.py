@@ -89,8 +89,8 @@ class Chunks:
                 yield from self._withdraw()
                 if self._version < 7.1:
                     yield from self._begin_step()
-            case cursor.Steered(said) if self._version >= 7.1:
-                yield {"type": "steering-message", "id": said.id, "parts": messages.user_parts(said)}
+            case cursor.Steered(user_input) if self._version >= 7.1:
+                yield {"type": "steering-message", "id": user_input.id, "parts": messages.user_parts(user_input)}
             case cursor.Progressed(call) if call.id not in self._settled:
                 yield from self._approval(call)
                 yield from self._outcome(call)

@@ -6,7 +6,7 @@ from contextlib import suppress
 import msgspec
 
 from turnstream.gateway.adapters.exchange import Call, Exchange, Result, Step
-from turnstream.gateway.adapters.from_user import Attachment, Said, present
+from turnstream.gateway.adapters.from_user import Attachment, UserInput, present
 from turnstream.protocol.wire import JsonObject
 
 STALE: JsonObject = {"type": "data-stale", "id": "stale", "data": True}
@@ -19,7 +19,7 @@ def ui_messages(exchanges: list[Exchange], version: float, stale_ids: Collection
     messages = []
     for exchange in exchanges:
         if exchange.spoken:
-            messages.append({"id": exchange.said.id, "role": "user", "parts": user_parts(exchange.said)})
+            messages.append({"id": exchange.user_input.id, "role": "user", "parts": user_parts(exchange.user_input)})
         parts = [part for step in exchange.shown_steps for part in _step_parts(exchange, step, version)]
         parts += [_file_part(output.file) for output in exchange.closing_outputs]
         parts += [STALE] if exchange.id in stale_ids else ending_parts(exchange)
@@ -28,8 +28,11 @@ def ui_messages(exchanges: list[Exchange], version: float, stale_ids: Collection
     return messages
 
 
-def user_parts(said: Said) -> list[JsonObject]:
-    return [*map(_file_part, said.attachments), *([{"type": "text", "text": said.text}] if said.text else [])]
+def user_parts(user_input: UserInput) -> list[JsonObject]:
+    return [
+        *map(_file_part, user_input.attachments),
+        *([{"type": "text", "text": user_input.text}] if user_input.text else []),
+    ]
 
 
 def ending_parts(exchange: Exchange) -> list[JsonObject]:
@@ -60,7 +63,7 @@ def source_parts(step: Step) -> list[JsonObject]:
 def output_of(result: Result) -> object:
     """A tool that returns an object or a list has it logged as JSON text, and a page wants the value."""
     if result.images:
-        return user_parts(Said("", result.text, result.images))
+        return user_parts(UserInput("", result.text, result.images))
     if result.value is None and result.text.startswith(("{", "[")):
         with suppress(msgspec.DecodeError, RecursionError):
             return msgspec.json.decode(result.text)

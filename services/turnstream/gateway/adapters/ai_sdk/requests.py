@@ -4,7 +4,7 @@ import msgspec
 
 from turnstream.gateway.adapters.chat import Redo
 from turnstream.gateway.adapters.exchange import Exchange
-from turnstream.gateway.adapters.from_user import Attachment, Decision, Output, Said
+from turnstream.gateway.adapters.from_user import Attachment, Decision, Output, UserInput
 from turnstream.protocol.ai_sdk import ChatRequest, PostedApproval, PostedMessage, PostedPart
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.wire import JsonObject, clip
@@ -35,12 +35,12 @@ def redo_of(request: ChatRequest) -> Redo | None:
     return "edit" if request.message_id == request.messages[-1].id else None
 
 
-def said_in(request: ChatRequest) -> Said:
+def user_input_in(request: ChatRequest) -> UserInput:
     last = request.messages[-1]
     text = "\n".join(part.text for part in last.parts if part.type == "text")
     files = [Attachment.from_url(p.url, p.media_type, p.filename) for p in last.parts if p.type == "file"]
     # The id of the answer to replace is new each time, so it tells a second click from a second copy.
-    return Said(last.id, text, tuple(files), attempt=None if request.message_id == last.id else request.message_id)
+    return UserInput(last.id, text, tuple(files), attempt=None if request.message_id == last.id else request.message_id)
 
 
 def client_tools(request: ChatRequest) -> list[JsonObject]:

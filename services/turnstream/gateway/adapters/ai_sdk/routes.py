@@ -60,9 +60,9 @@ class AiSdk:
                 exchange = await chat.find_input(continued.id.removesuffix("-answer"))
                 await chat.reply(requests.replies_in(posted, chat.transcript.exchanges))
             else:
-                said = requests.said_in(posted)
+                user_input = requests.user_input_in(posted)
                 await chat.reply(requests.replies_in(posted, chat.transcript.exchanges))
-                exchange = await chat.say(said, requests.client_tools(posted), requests.redo_of(posted))
+                exchange = await chat.say(user_input, requests.client_tools(posted), requests.redo_of(posted))
         if not exchange:
             raise CommandError("invalid_request", "The last message is no answer of this chat. Send a user's message.")
         return self._stream(caller, chat, [exchange], continued, make_way=True)
