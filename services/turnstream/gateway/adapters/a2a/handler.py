@@ -14,7 +14,8 @@ from a2a.utils import task as paging
 from turnstream.gateway.adapters.a2a import requests
 from turnstream.gateway.adapters.a2a.tasks import TaskView, Update, split_id
 from turnstream.gateway.adapters.caller import Caller
-from turnstream.gateway.adapters.chat import MAX_CHAT_ID_CHARS, Chat
+from turnstream.gateway.adapters.chat import Chat
+from turnstream.gateway.adapters.chat_log import MAX_CHAT_ID_CHARS
 from turnstream.gateway.adapters.exchange import Exchange
 from turnstream.gateway.adapters.from_user import Output, UserInput, digest_of, present
 from turnstream.protocol.errors import CommandError

@@ -16,7 +16,8 @@ from turnstream.gateway.adapters.ag_ui import requests
 from turnstream.gateway.adapters.ag_ui.events import Events
 from turnstream.gateway.adapters.ag_ui.messages import messages_of
 from turnstream.gateway.adapters.caller import Caller
-from turnstream.gateway.adapters.chat import Chat, Page, Redo
+from turnstream.gateway.adapters.chat import Chat, Redo
+from turnstream.gateway.adapters.chat_log import Page
 from turnstream.gateway.adapters.exchange import Exchange
 from turnstream.gateway.adapters.from_user import UserInput
 from turnstream.gateway.adapters.serving import AnswerStream, Gateway
