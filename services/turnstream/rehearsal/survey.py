@@ -29,7 +29,7 @@ class Survey:
 
 async def survey(source: Source) -> Survey:
     """Raises Skipped."""
-    reader = _Reader(Survey(source))
+    reader = _Surveyor(Survey(source))
     with reading():
         async for record in records_in(source):
             reader.take(record)
@@ -48,7 +48,7 @@ def drop_copies(surveys: list[Survey]) -> None:
                     seen.add(answer.identity)
 
 
-class _Reader:
+class _Surveyor:
     def __init__(self, found: Survey) -> None:
         self.survey = found
         self._unfinished: list[PastAnswer] = []  # Since an input last finished.

@@ -222,7 +222,7 @@ class _Frame(Part):
     error: Any = None
 
 
-class Reader(StreamReader[_Frame]):
+class MessagesReader(StreamReader[_Frame]):
     decoder = msgspec.json.Decoder(_Frame)
     known_events = frozenset(
         {"message_start", "message_delta", "message_stop", "error"}
@@ -319,3 +319,6 @@ class Reader(StreamReader[_Frame]):
                 cache_read=usage.cache_read_input_tokens or known.cache_read,
                 cache_write=usage.cache_creation_input_tokens or known.cache_write,
             )
+
+
+stream_reader = MessagesReader

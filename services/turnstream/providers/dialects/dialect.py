@@ -143,10 +143,11 @@ def _merged(ours: JsonObject, extra: JsonObject) -> JsonObject:
 
 
 class Dialect(Protocol):
+    """What the module of each dialect has."""
+
     PATH: str
 
-    @property
-    def Reader(self) -> type[StreamReader[Any]]: ...
+    def stream_reader(self, request: ModelRequest, draft: Draft) -> StreamReader[Any]: ...
 
     def headers(self, key: str) -> dict[str, str]: ...
 

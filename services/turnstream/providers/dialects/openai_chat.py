@@ -213,7 +213,7 @@ class _Chunk(Part):
     error: Any = None
 
 
-class Reader(StreamReader[_Chunk]):
+class ChatCompletionReader(StreamReader[_Chunk]):
     decoder = msgspec.json.Decoder(_Chunk)
     known_events = ()
 
@@ -352,3 +352,6 @@ def _joined(details: list[JsonObject]) -> list[JsonObject]:
             pieces = [fields | {kind.removeprefix("reasoning."): "".join(map(_detail_text, pieces))}]
         whole += pieces
     return whole
+
+
+stream_reader = ChatCompletionReader

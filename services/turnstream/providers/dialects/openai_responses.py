@@ -177,7 +177,7 @@ _OUR_ITEMS = ("message", "reasoning", "function_call")
 _ADDED, _DONE = "response.output_item.added", "response.output_item.done"
 
 
-class Reader(StreamReader[_Frame]):
+class ResponsesReader(StreamReader[_Frame]):
     decoder = msgspec.json.Decoder(_Frame)
     known_events = _TEXT | _THINKING | _ENDS | {_ARGUMENTS, _ADDED, _DONE, "error"}
 
@@ -277,3 +277,6 @@ class Reader(StreamReader[_Frame]):
 
 def _text_of(parts: list[JsonObject] | None, separator: str) -> str:
     return separator.join(str(part.get("text") or part.get("refusal") or "") for part in parts or ())
+
+
+stream_reader = ResponsesReader

@@ -63,7 +63,7 @@ class HttpProvider:
 
 async def _attempt(endpoint: Endpoint, model: Model, request: ModelRequest, body: bytes, draft: Draft) -> None:
     dialect = DIALECTS[model.api]
-    reader = dialect.Reader(request, draft)
+    reader = dialect.stream_reader(request, draft)
     headers = dialect.headers(model.key()) | all_headers(model)
     if request.traceparent:
         headers[TRACEPARENT_HEADER] = request.traceparent
