@@ -14,6 +14,7 @@ from tests.support.nats import free_port
 from tests.support.waiting import until
 from turnstream.agents import Agent, McpServer, host
 from turnstream.agents.mcp import client
+from turnstream.agents.mcp.endpoint import Endpoint
 from turnstream.testing import RecordingContext
 
 
@@ -114,3 +115,21 @@ async def test_a_subscription_to_changes_that_ends_is_made_again(nc, subjects, m
         await until(lambda: len(subscriptions) == 2)
         await RecordingContext().run(tools["fx__grow"])
         await until(lambda: offers(hosted, "fx__grown"), timeout_s=client.REFRESH_S / 3)
+
+
+async def test_a_connection_whose_task_fails_is_opened_again(nc, subjects, monkeypatch, caplog):
+    connect, attempts = Endpoint.connect, []
+
+    def cancelled_at_first(*args):
+        attempts.append(args)
+        if len(attempts) == 1:
+            raise asyncio.CancelledError  # As when the SDK awaits a task of its own that was cancelled.
+        return connect(*args)
+
+    monkeypatch.setattr(Endpoint, "connect", cancelled_at_first)
+    monkeypatch.setattr("turnstream.chores.RESTART_AFTER_S", 0)
+    server = McpServer(name="fx", command=sys.executable, args=[FIXTURE])
+    async with host(Agent(name="a", capabilities=[server]), nc, subjects) as hosted:
+        await until(lambda: offers(hosted, "fx__grow"), timeout_s=60)
+
+    assert "will be started again" in caplog.text

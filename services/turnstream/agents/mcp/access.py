@@ -9,7 +9,8 @@ from functools import partial
 from mcp import types
 
 from turnstream.agents.calling.containment import CallFailed
-from turnstream.agents.mcp.client import Endpoint, McpConnection, Unauthorized
+from turnstream.agents.mcp.client import McpConnection
+from turnstream.agents.mcp.endpoint import Endpoint, Unauthorized
 from turnstream.agents.mcp.pool import ConnectionPool
 from turnstream.agents.mcp.server import Headers, McpServer, secrets_in
 from turnstream.agents.mcp.tools import McpTool

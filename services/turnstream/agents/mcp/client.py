@@ -3,31 +3,22 @@
 import asyncio
 import contextlib
 import contextvars
-import json
 import logging
-import os
-import sys
 from collections.abc import AsyncIterator
-from functools import cached_property
-from ssl import SSLContext
 
-import httpx2
 import mcp
 import pydantic
 from mcp import types
-from mcp.client.oauth import OAuthError
-from mcp.client.stdio import stdio_client
-from mcp.client.streamable_http import streamable_http_client
 from mcp.client.subscriptions import ListenNotSupportedError
 from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from turnstream.agents.calling.containment import CallFailed, describe
 from turnstream.agents.calling.starting import confirm_start
-from turnstream.agents.mcp.server import Headers, McpServer, secrets_in
-from turnstream.agents.mcp.tools import KnownTools, McpTool, isolate_malformed_tools
-from turnstream.protocol.errors import ConfigError
-from turnstream.protocol.limits import MAX_REQUEST_BYTES
+from turnstream.agents.mcp.endpoint import Endpoint, Unauthorized
+from turnstream.agents.mcp.server import Headers, secrets_in
+from turnstream.agents.mcp.tools import McpTool
+from turnstream.chores import start_chore
 from turnstream.protocol.tools import ToolContext
 from turnstream.protocol.wire import JsonObject, clip
 from turnstream.secrecy import SECRETS
@@ -49,26 +40,6 @@ MAX_PAGES = 100
 _SHORT_LIST = 20
 _FAILURES_BEFORE_RECONNECT = 3
 _FIRST_PAUSE_S = 0.1
-
-
-class Unauthorized(OAuthError):
-    """The server answered a request with 401, and so did not act on it. The SDK hands this to the request's caller."""
-
-    def __init__(self) -> None:
-        super().__init__("it refused the credentials, with HTTP 401")
-
-
-class Endpoint:
-    """What all connections to one server share."""
-
-    def __init__(self, server: McpServer) -> None:
-        self.server, self.known_tools = server, KnownTools(server)
-        self.variables = {name: _secret(server, name) for name in [*server.pass_env, server.token_env] if name}
-        SECRETS.add(server._secrets())
-
-    @cached_property
-    def tls(self) -> SSLContext:
-        return httpx2.create_ssl_context()
 
 
 class McpConnection:
@@ -114,7 +85,8 @@ class McpConnection:
 
     def open(self) -> asyncio.Task[None]:
         """One task owns the connection, because the SDK's cancel scopes must be left by the task that entered them."""
-        return asyncio.create_task(self._keep_connected(), context=contextvars.Context())  # It outlives its first run.
+        # The connection outlives the run that opens it, so it must not inherit that run's context variables.
+        return contextvars.Context().run(start_chore, self._keep_connected)
 
     async def settle(self) -> None:
         """Wait, within bounds, for the first attempt to connect, and for a list of tools that is known to be due."""
@@ -232,7 +204,7 @@ class McpConnection:
             try:
                 async with (
                     asyncio.timeout(CONNECT_S) as connecting,
-                    self._connect() as client,
+                    self._endpoint.connect(self._headers, self._on_message, self._on_refusal) as client,
                     self._subscribed(client),
                 ):
                     try:
@@ -277,6 +249,9 @@ class McpConnection:
         if isinstance(message, types.ToolListChangedNotification):
             self._on_change()
 
+    def _on_refusal(self, refused: bool) -> None:
+        self.refused = refused
+
     def _on_change(self) -> None:
         if self._up_to_date.is_set():
             self._relist_by = asyncio.get_running_loop().time() + RELIST_S
@@ -304,75 +279,16 @@ class McpConnection:
                 await asyncio.sleep(pause_s)
                 pause_s = min(2 * pause_s, REFRESH_S / 6)
 
-        listener = asyncio.create_task(listen())
+        listener = start_chore(listen)
         try:
             yield
         finally:
             listener.cancel()
 
-    @contextlib.asynccontextmanager
-    async def _connect(self) -> AsyncIterator[mcp.Client]:
-        server, variables = self.server, self._endpoint.variables
-        async with contextlib.AsyncExitStack() as stack:
-            if server.url:
-                token = {"authorization": f"Bearer {variables[server.token_env]}"} if server.token_env else {}
-                http = httpx2.AsyncClient(
-                    headers={**token, **self._headers},
-                    timeout=httpx2.Timeout(WAIT_S, read=None, pool=None),
-                    verify=self._endpoint.tls,
-                    event_hooks={"response": [self._on_response]},
-                )
-                transport = streamable_http_client(
-                    server.url,
-                    http_client=await stack.enter_async_context(http),
-                    max_sse_event_size=MAX_REQUEST_BYTES,
-                    keep_open_on_network_error=True,
-                )
-            else:
-                process = mcp.StdioServerParameters(
-                    command=str(server.command),
-                    args=list(server.args),
-                    cwd=server.cwd,
-                    env={**server.env, **variables},
-                )
-                # The child needs a real file descriptor, and a notebook or a test may have replaced sys.stderr.
-                transport = stdio_client(process, errlog=sys.__stderr__ or sys.stderr)
-            client = mcp.Client(
-                transport,
-                cache=None,
-                validate_tool_results=False,
-                message_handler=self._on_message,
-                middleware=[isolate_malformed_tools],
-            )
-            yield await stack.enter_async_context(client)
-
-    async def _on_response(self, response: httpx2.Response) -> None:
-        """The SDK would hide a 401 among other failures. One for a stream or a notification says nothing of a call."""
-        request = response.request
-        if response.status_code == 401 and request.method == "POST":
-            if {"id", "method"} <= json.loads(request.content).keys():
-                self.refused = True
-                raise Unauthorized
-        elif request.method == "POST":
-            self.refused = False
-
     async def _refresh_list(self, client: mcp.Client) -> None:
         self._look_again.clear()
         changes = self._changes
-        by_name: dict[str, types.Tool] = {}
-        cursors: list[str | None] = [None]
-        # An empty cursor is a cursor. But some servers send one on their last page, and then refuse it or start again.
-        while len(cursors) <= MAX_PAGES:
-            try:
-                page = await client.list_tools(cursor=cursors[-1])
-            except MCPError as error:
-                if cursors[-1] != "" or isinstance(error, ConnectionClosedError):
-                    raise
-                break
-            by_name = {described.name: described for described in page.tools} | by_name
-            if page.next_cursor in cursors:
-                break
-            cursors.append(page.next_cursor)
+        by_name = await _all_tools(client)
         self._renew_secrets()
         listed = await asyncio.to_thread(self._endpoint.known_tools.read, [by_name[name] for name in sorted(by_name)])
         if listed != self._listed:
@@ -401,12 +317,19 @@ def _is_answer(error: Exception) -> bool:
     return isinstance(error, MCPError | pydantic.ValidationError) and not lost
 
 
-def _secret(server: McpServer, variable: str) -> str:
-    value = os.environ.get(variable, "")
-    if variable == server.token_env:
-        value = value.strip()
-        if not (value.isascii() and value.isprintable()):
-            raise ConfigError(f"{variable} holds characters that no token has. Set it to the bare token.")
-    if not value:
-        raise ConfigError(f"The MCP server {server.name!r} needs the environment variable {variable}. Set it.")
-    return value
+async def _all_tools(client: mcp.Client) -> dict[str, types.Tool]:
+    by_name: dict[str, types.Tool] = {}
+    cursors: list[str | None] = [None]
+    # An empty cursor is a cursor. But some servers send one on their last page, and then refuse it or start again.
+    while len(cursors) <= MAX_PAGES:
+        try:
+            page = await client.list_tools(cursor=cursors[-1])
+        except MCPError as error:
+            if cursors[-1] != "" or isinstance(error, ConnectionClosedError):
+                raise
+            break
+        by_name = {described.name: described for described in page.tools} | by_name
+        if page.next_cursor in cursors:
+            break
+        cursors.append(page.next_cursor)
+    return by_name

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from turnstream.agents.calling.containment import CallFailed
 from turnstream.agents.mcp import client
-from turnstream.agents.mcp.client import Endpoint, McpConnection
+from turnstream.agents.mcp.client import McpConnection
+from turnstream.agents.mcp.endpoint import Endpoint
 from turnstream.agents.mcp.server import Headers
 from turnstream.pools import Held, Pool
 
