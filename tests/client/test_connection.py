@@ -28,7 +28,8 @@ async def test_an_unreachable_server_is_one_line_without_the_password(caplog):
         ("nats://a:1,nats://b:2", "nats://a:1,nats://b:2"),
         ("tls://token@a:1", "tls://a:1"),
         ("ann:p,w/d@x@a:1", "a:1"),
-        ("nats://ann:secret@a:1,nats://ann:secret@b:2", "nats://b:2"),
+        ("nats://ann:secret@a:1,nats://ann:secret@b:2", "nats://a:1,nats://b:2"),
+        ("nats://ann:p,w@a:1, tls://token@b:2,nats://c:3", "nats://a:1,tls://b:2,nats://c:3"),
     ],
 )
 def test_a_url_is_shown_without_its_credentials(url, shown):

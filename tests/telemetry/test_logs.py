@@ -50,6 +50,16 @@ async def test_a_log_that_is_no_terminal_is_json_lines_with_the_session_and_no_s
     assert "never-logged" not in text and "hunter2" not in text
 
 
+async def test_the_first_line_names_every_nats_server_and_none_of_their_credentials(nats_url, namespace, tmp_path):
+    (config := tmp_path / "turnstream.toml").write_text("[agents.default]")
+    shown = f"{nats_url},{nats_url}"
+    urls = shown.replace("://", "://ann:hunter2@")
+    with ServiceProcess(urls, namespace, config, env={"TURNSTREAM_NATS": urls}) as service:
+        await until(lambda: "Serving" in service.log.read_text(), timeout_s=60)
+
+    assert f"{namespace} on {shown}." in service.log.read_text()
+
+
 @pytest.mark.parametrize(("flags", "is_json"), [([], False), (["--json"], True)])
 def test_a_terminal_gets_text_unless_json_is_asked_for(nats_url, namespace, tmp_path, flags, is_json):
     screen, terminal = pty.openpty()

@@ -77,7 +77,12 @@ def domain_api(domain: str | None) -> str:
 
 def redact(url: str) -> str:
     """A URL, or several with commas between, without credentials."""
-    # Everything up to the last @ goes, since a password may itself hold a comma or a slash.
+    # A comma begins the next URL only before a scheme, since a password may hold a comma too.
+    return ",".join(map(_redact_one, re.split(r",\s*(?=(?:nats|tls|wss?)://)", url)))
+
+
+def _redact_one(url: str) -> str:
+    # Everything up to the last @ goes, since a password may itself hold a slash or an @.
     head, at, hosts = url.rpartition("@")
     scheme, separator, _ = head.partition("://")
     return f"{scheme}://{hosts}" if at and separator and scheme.isalpha() else hosts
