@@ -4,7 +4,7 @@ WORKDIR /source
 COPY LICENSE README.md constraints.txt pyproject.toml ./
 COPY services services
 RUN python -m venv /opt/turnstream \
- && /opt/turnstream/bin/pip install --no-cache-dir --constraint constraints.txt ".[a2a,mcp,otel]"
+ && /opt/turnstream/bin/pip install --no-cache-dir --constraint constraints.txt ".[a2a,code,mcp,otel,pydantic-ai]"
 
 FROM python:3.11-slim
 COPY --from=build /opt/turnstream /opt/turnstream

@@ -46,7 +46,8 @@ x-service: &service
   security_opt: ["no-new-privileges:true"]
   ulimits: {nofile: 65536}
   healthcheck:
-    test: [CMD, python, -c, "from urllib.request import urlopen; urlopen('http://127.0.0.1:8080/readyz')"]
+    # One line for a shell, since podman 4.3 splits each argument of a list at its spaces.
+    test: python -c "from urllib.request import urlopen; urlopen('http://127.0.0.1:8080/readyz')"
     interval: 10s
     start_period: 1m
 

@@ -41,7 +41,7 @@ spec:
             failureThreshold: 6
           resources:
             requests: {cpu: 250m, memory: 256Mi}
-            limits: {memory: 1Gi}
+            limits: {memory: 6Gi}  # Four files may be converted at once, in 1 GiB each. That must not kill the pod.
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 
@@ -11,6 +12,7 @@ from tests.store.rig import call, rigged
 from tests.support.nats import NatsServer
 from tests.support.pages import snippets
 from turnstream import Agent, CommandError, NatsOptions
+from turnstream.agents.calling.child_processes import MEMORY_BYTES, PROCESSES
 from turnstream.runtime import SERVICES
 
 
@@ -68,6 +70,19 @@ def test_kubernetes_runs_the_commands_and_sets_the_variables_that_compose_does()
     [nats] = [container(one) for one in manifests("nats.yaml") if one["kind"] == "StatefulSet"]
     assert (nats["image"], nats["command"]) == (compose["nats-1"]["image"], compose["nats-1"]["command"])
     assert {variable["name"] for variable in nats["env"]} >= compose["nats-1"]["environment"].keys()
+
+
+def test_a_pod_has_the_memory_for_all_the_files_that_it_may_convert_at_once():
+    [shared] = manifests("every-service.yaml")
+    limit_gib = int(container(shared)["resources"]["limits"]["memory"].removesuffix("Gi"))
+    assert limit_gib * 2**30 > PROCESSES * MEMORY_BYTES
+
+
+def test_the_image_has_the_extras_that_the_manual_teaches():
+    manual = "".join(page.read_text() for page in (DEPLOY.parent / "docs").glob("*.md"))
+    taught = {name for names in re.findall(r"turnstream\[([\w,-]+)\]", manual) for name in names.split(",")}
+    [installed] = re.findall(r'"\.\[(.+)\]"', (DEPLOY / "Dockerfile").read_text())
+    assert set(installed.split(",")) == taught
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs the openssl command")
