@@ -26,7 +26,7 @@ from turnstream.store.names import Names
 from turnstream.store.tables.catalog import Table, Versioned
 
 _REMEMBERED = 20_000
-RECENT_SESSIONS = 16
+RECENT_SESSIONS = 64
 """How many sessions a total goes on naming. Counting one of those again takes one write, and no entry."""
 _OPEN_MONTHS = 2
 """A session is counted within seconds of spending, so only its last months can have anything uncounted."""

@@ -5,6 +5,7 @@ import math
 from contextlib import suppress
 
 import msgspec
+from cachetools import LRUCache
 from msgspec.structs import replace
 
 from turnstream.bus.streams import Streams
@@ -18,10 +19,12 @@ from turnstream.protocol.wire import Wire
 from turnstream.store.names import Names
 from turnstream.store.tables.catalog import Table, hashed
 from turnstream.store.tables.file_bytes import FileBytes
+from turnstream.store.tables.shared_reads import SharedReads
 from turnstream.store.tables.spend import Spend
 from turnstream.store.tables.tabs import Tab, Tabs
 
 _REMEMBERED_REQUESTS = 16
+_REMEMBERED_TENANTS = 10_000
 _TAB_WAIT_S = 5
 
 
@@ -44,6 +47,9 @@ class Tenants:
         self._table = Table(streams, names, "registry", "tenant", Limits)
         self._spend, self._file_bytes, self._defaults = spend, file_bytes, defaults
         self.tabs: Tabs = {}
+        self._standings = SharedReads[tuple[list[Tab], TenantInfo]]()
+        self._had_cap: LRUCache[str, bool] = LRUCache(_REMEMBERED_TENANTS)
+        """Only a hint. For these tenants the limits and the total are read at once, and not one after the other."""
 
     async def limits(self, of_id: str) -> Limits:
         """Those in force for the tenant with this `tenant_id`."""
@@ -84,14 +90,21 @@ class Tenants:
 
     async def under_cap(self, state: State, now_ms: int) -> TenantInfo | None:
         """How the session's tenant stands, with the calls that have ended in this process. None if it has no cap."""
-        limits = await self.limits(tenant_id(state.tenant)) if state.tenant else NO_LIMITS
-        if not state.tenant or (cap := limits.monthly_cost) is None:
+        if not (tenant := state.tenant):
+            return None
+        if not self._had_cap.get(tenant) and (await self.limits(tenant_id(tenant))).monthly_cost is None:
             return None
         await self._spend.count(state)
         month = month_of(now_ms)
+
+        async def read() -> tuple[list[Tab], TenantInfo]:
+            return list(self.tabs.get(tenant, ())), await self.info(tenant, month)
+
         while True:
-            tabs = list(self.tabs.get(state.tenant, ()))
-            counted = _info(state.tenant, month, limits, await self._spend.total(state.tenant, month))
+            tabs, counted = await self._standings.get((tenant, month), read)
+            self._had_cap[tenant] = counted.monthly_cost is not None
+            if (cap := counted.monthly_cost) is None:
+                return None
             cost = counted.cost + sum(tab.cost for tab in tabs)
             if not counted.cost < cap <= cost:
                 return counted
