@@ -126,8 +126,12 @@ class LaneClaim:
 
     async def unless_stopped(self, job: Coroutine[Any, Any, T]) -> T | None:
         task = asyncio.create_task(job)
-        task.add_done_callback(self.log.notify)
         try:
+            self._check(self.log.state)
+            if not (self.log.may_be_behind or work.stopping(self.log.state, self.lane)):
+                await asyncio.sleep(0)  # Most jobs end at once, and then there is no need to watch the log.
+            if not task.done():
+                task.add_done_callback(self.log.notify)
             return task.result() if await self.until(task.done) else None
         finally:
             await cancel([task])

@@ -1,5 +1,6 @@
 """What is due in a session, and who holds it. A claim in the log is the fence: only its holder may write results."""
 
+from functools import lru_cache
 from hashlib import sha256
 from typing import Literal, NamedTuple
 from zlib import crc32
@@ -34,6 +35,7 @@ class Superseded(Exception):
     """The claim that a worker was writing under is no longer its own."""
 
 
+@lru_cache(maxsize=1024)
 def tenant_id(tenant: str) -> str:
     """Stands for a tenant's name, which is any text, in subjects and headers."""
     return sha256(tenant.encode()).hexdigest()[:32]
@@ -44,7 +46,8 @@ def due(state: State) -> list[Due]:
         return [Due("erase")]
     if state.archived:
         return [Due("archive")]
-    found = [turn] if (turn := _due_turn(state)) else []
+    whose = tenant_id(state.tenant) if state.tenant else ""
+    found = [turn] if (turn := _due_turn(state, whose)) else []
     if at_ms := deadline_ms(state):
         found = [*(item for item in found if item.lane != "wait"), Due("wait", at_ms=at_ms)]
     if state.summary:
@@ -52,10 +55,7 @@ def due(state: State) -> list[Due]:
             Due("summary", worker_agent(state) if state.summary.in_run else state.agent, state.summary.retry_at)
         )
     if state.shell:
-        found.append(Due("shell", state.agent))
-    if state.tenant:
-        whose = tenant_id(state.tenant)
-        return [item._replace(tenant_id=whose) if item.lane in ("turn", "shell") else item for item in found]
+        found.append(Due("shell", state.agent, tenant_id=whose))
     return found
 
 
@@ -131,12 +131,12 @@ def worker_agent(state: State) -> str:
     return state.run.agent if state.run and not state.run.guest_token else state.agent
 
 
-def _due_turn(state: State) -> Due | None:
+def _due_turn(state: State, whose: str = "") -> Due | None:
     if hook := ready_hook(state):
-        return Due("turn", hook.agent)
+        return Due("turn", hook.agent, tenant_id=whose)
     run = state.run
     if run and run.abort:
-        return Due("turn", worker_agent(state))
+        return Due("turn", worker_agent(state), tenant_id=whose)
     if run and not state.summary:
         if run.suspended:
             return Due("wait")
@@ -144,9 +144,9 @@ def _due_turn(state: State) -> Due | None:
             return Due("wait")
         if (permit := state.own_permit) and permit.status in ("asked", "passed"):
             return Due("wait")
-        return Due("turn", worker_agent(state), max(run.retry_at, run.start_at))
+        return Due("turn", worker_agent(state), max(run.retry_at, run.start_at), whose)
     # A hook is running. If its worker dies, someone has to release the claim.
-    return Due("turn", state.agent) if "turn" in state.claims else None
+    return Due("turn", state.agent, tenant_id=whose) if "turn" in state.claims else None
 
 
 def status(state: State) -> Status:

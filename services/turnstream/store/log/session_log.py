@@ -95,6 +95,11 @@ class SessionLog:
         """Whether a restore may have come since the last folded commit was seen in the store."""
         return self._seen_in != self.chain.view
 
+    @property
+    def may_be_behind(self) -> bool:
+        """Whether there is a reason to read the log again."""
+        return self._announced_length > self.length or self.in_doubt
+
     def check_history(self, history: int) -> None:
         """For a task that has acted on this log for a while. `history` is what it was when the task began."""
         if history != self.history:
@@ -395,7 +400,7 @@ class SessionLog:
 
     async def wait_for_change(self, check_after_s: float = HEAD_CHECK_S) -> None:
         """Wait until the state may have changed, or `notify` is called."""
-        if self._announced_length <= self.length and not self.in_doubt:
+        if not self.may_be_behind:
             try:
                 async with asyncio.timeout(check_after_s):
                     await self._notified.wait()
