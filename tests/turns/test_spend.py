@@ -286,3 +286,23 @@ async def test_racing_counters_that_die_between_any_two_writes_count_each_call_o
 
         assert (await store.spend.total(ACME, "2031-01")).cost == 30
         await store.close()
+
+
+async def test_a_total_is_raised_with_no_read_unless_another_process_has_changed_it(nats_url, namespace, monkeypatch):
+    async with caller(nats_url, namespace) as api:
+        store, reads = await Store.open(api.nc, namespace), []
+        last = store.streams.last
+
+        def state(session, calls):
+            return State(session, tenant=ACME, spent={"2031-01": Usage(total_tokens=calls, cost=calls)})
+
+        await store.spend.count(state("a", 1))
+        monkeypatch.setattr(store.streams, "last", lambda *args: reads.append(args) or last(*args))
+        await store.spend.count(state("a", 2))
+        assert not reads
+
+        await Spend(store.streams, store.names).count(state("b", 10))
+        await store.spend.count(state("a", 3))
+
+        assert (await store.spend.total(ACME, "2031-01")).cost == 13
+        await store.close()

@@ -159,18 +159,23 @@ class Table(Generic[T]):
         if not (entry := await self.get(key)) or entry.value != value:
             await self.put(key, value)
 
+    async def try_swap(self, key: str, value: T, revision: int) -> Versioned[T] | None:
+        """As `swap`, with no read. None if the key is at another revision, perhaps by an earlier attempt of this."""
+        stored = await self._streams.swap(self._prefix + key, self._encoded(value), revision)
+        return Versioned(key, value, stored) if stored else None
+
     async def swap(self, key: str, value: T, revision: int) -> Versioned[T]:
         """Store the value if the key is at this revision (0: absent). Returns what is stored, either way."""
         while True:
-            if stored := await self._streams.swap(self._prefix + key, self._encoded(value), revision):
-                return Versioned(key, value, stored)
+            if stored := await self.try_swap(key, value, revision):
+                return stored
             if entry := await self.get(key):
                 return entry
             revision = 0
 
     async def confirm(self, entry: Versioned[T]) -> bool:
         """Whether the entry is the latest. Only a write can tell, so it is written again."""
-        return bool(await self._streams.swap(self._prefix + entry.key, self._encoded(entry.value), entry.revision))
+        return bool(await self.try_swap(*entry))
 
     async def put_unless_outranked(self, key: str, value: T, rank: Callable[[T], int]) -> None:
         """Store the value, unless the key has one whose `rank` is higher."""

@@ -26,6 +26,7 @@ from turnstream.store.names import Names
 from turnstream.store.tables.catalog import Table, Versioned
 
 _REMEMBERED = 20_000
+_REMEMBERED_TOTALS = 256
 RECENT_SESSIONS = 64
 """How many sessions a total goes on naming. Counting one of those again takes one write, and no entry."""
 _OPEN_MONTHS = 2
@@ -35,6 +36,9 @@ _OPEN_MONTHS = 2
 class _Total(msgspec.Struct, frozen=True):
     usage: Usage
     latest: dict[str, Usage] = {}
+
+    def names_with_less(self, spent: dict[str, Usage]) -> bool:
+        return all(each in self.latest and _size(self.latest[each]) < _size(usage) for each, usage in spent.items())
 
 
 @dataclass
@@ -53,6 +57,7 @@ class Spend:
         """A copy of each total that its entries no longer add up to. A backup has these, and not the totals."""
         self._batches: WeakValueDictionary[str, _Batch] = WeakValueDictionary()
         self._counted: LRUCache[tuple[int, str], dict[str, Usage]] = LRUCache(_REMEMBERED)
+        self._last_seen: LRUCache[tuple[int, str], Versioned[_Total]] = LRUCache(_REMEMBERED_TOTALS)
 
     async def total(self, tenant: str, month: str) -> Usage:
         return (await self._read(_account(tenant, month))).value.usage
@@ -103,28 +108,37 @@ class Spend:
                     del waiting[each]
 
     async def _add(self, account: str, spent: dict[str, Usage]) -> None:
-        entries, deadline = self._entries(account), RetryDeadline()
-        while True:
-            _, total, revision = await self._read(account)
-            unnamed = [each for each in spent if each not in total.latest]
-            found = await asyncio.gather(*map(entries.get, unnamed))
-            read = [entry or Versioned(each, NO_USAGE, 0) for each, entry in zip(unnamed, found, strict=True)]
-            counted = total.latest | {entry.key: entry.value for entry in read}
-            if not (more := {each: usage for each, usage in spent.items() if _size(usage) > _size(counted[each])}):
-                return
-            earlier = [(each, usage) for each, usage in total.latest.items() if each not in more]
-            dropped = max(0, len(earlier) + len(more) - RECENT_SESSIONS)
+        key, deadline = (self._streams.bus.continuity.epoch, account), RetryDeadline()
+        # If the total is as this process last saw it, and names these sessions, the write needs no read before it.
+        last = self._last_seen.pop(key, None)
+        stored = await self._raise(last, spent) if last and last.value.names_with_less(spent) else None
+        while not stored:
+            if not (stored := await self._raise(await self._read(account), spent)):
+                await deadline.pause("other processes keep changing the tenant's total")
+        if stored.revision:
+            self._last_seen[key] = stored
+
+    async def _raise(self, before: Versioned[_Total], spent: dict[str, Usage]) -> Versioned[_Total] | None:
+        """Returns the total that has this spend, or None if `before` was out of date."""
+        account, total, revision = before
+        entries, unnamed = self._entries(account), [each for each in spent if each not in total.latest]
+        found = await asyncio.gather(*map(entries.get, unnamed))
+        read = [entry or Versioned(each, NO_USAGE, 0) for each, entry in zip(unnamed, found, strict=True)]
+        counted = total.latest | {entry.key: entry.value for entry in read}
+        if not (more := {each: usage for each, usage in spent.items() if _size(usage) > _size(counted[each])}):
+            return before
+        earlier = [(each, usage) for each, usage in total.latest.items() if each not in more]
+        dropped = max(0, len(earlier) + len(more) - RECENT_SESSIONS)
+        if unnamed or dropped:
             # A leader that has been replaced may answer with an old entry, and a call would then count twice.
             _, *confirmed = await asyncio.gather(
                 self._write_entries(entries, dict(earlier[:dropped])),
                 *(entries.confirm(entry) for entry in read if entry.key in more),
             )
-            raised = _Total(
-                sum((more[each] - counted[each] for each in more), total.usage), dict(earlier[dropped:]) | more
-            )
-            if all(confirmed) and (await self._totals.swap(account, raised, revision)).value == raised:
-                return
-            await deadline.pause("other processes keep changing the tenant's total")
+            if not all(confirmed):
+                return None
+        usage = sum((more[each] - counted[each] for each in more), total.usage)
+        return await self._totals.try_swap(account, _Total(usage, dict(earlier[dropped:]) | more), revision)
 
     async def _read(self, account: str) -> Versioned[_Total]:
         """A total that is missing, as after a restore, is the sum of the entries. Counting each log adds the rest."""
