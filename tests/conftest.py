@@ -15,6 +15,14 @@ def pytest_addoption(parser):
         action="store_true",
         help="run the shared NATS server in a container (needs Docker) instead of as a local process",
     )
+    parser.addoption(
+        "--compose-override",
+        action="append",
+        default=[],
+        type=os.path.abspath,
+        metavar="FILE",
+        help="a further Compose file for the test of deploy/compose.yaml, with what your container engine needs",
+    )
 
 
 @pytest.fixture(scope="module")
