@@ -23,11 +23,11 @@ from turnstream.scheduling.slots import Slots
 from turnstream.store import Store
 from turnstream.store.tables.queues import Item
 from turnstream.telemetry import spans
+from turnstream.turns.agent_requests import serve_agent_requests
 from turnstream.turns.driver import Driver
 from turnstream.turns.guard_service import check_no_older_process, serve_guards
 from turnstream.turns.runtime import AgentRuntime, Scripts
 from turnstream.turns.shell import run_shell
-from turnstream.turns.slash import serve_slash_commands
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ async def serve_turns(
         try:
             for agent in config.agents.values():
                 hosted = await stack.enter_async_context(host(agent, store.bus.nc, store.names))
-                await stack.enter_async_context(serve_slash_commands(store, hosted))
+                await stack.enter_async_context(serve_agent_requests(store, hosted))
                 await stack.enter_async_context(serve_guards(store, hosted))
                 try:
                     await _register(store, config, agent)

@@ -21,7 +21,7 @@ ANSWER_ROOM_BYTES = 64
 
 
 @asynccontextmanager
-async def serve_slash_commands(store: Store, hosted: HostedAgent) -> AsyncIterator[None]:
+async def serve_agent_requests(store: Store, hosted: HostedAgent) -> AsyncIterator[None]:
     bus, transfers = store.bus, store.transfers
     tasks: set[asyncio.Task[None]] = set()
 
