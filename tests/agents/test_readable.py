@@ -14,6 +14,7 @@ PDF = b"%PDF-1.7\n%\xe2\xe3\n1 0 obj\n<<>>\nendobj\n"
     ("text", "encoding", "guessed"),
     [
         (GERMAN, "cp1252", True),
+        ("id;total\r\n1;12 €\r\n2;13 €\r\n", "cp1252", True),
         (GERMAN, "utf-16", False),
         ("id,due\r\n7,2026-01-31\r\n", "utf-16-le", True),
         ("id,name\r\n" * 30_000 + GERMAN, "cp1252", True),

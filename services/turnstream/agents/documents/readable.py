@@ -125,14 +125,18 @@ def _unpacked_size(data: bytes) -> int | None:
 def _decoded(data: bytes) -> Extracted:
     import chardet
 
-    guess = chardet.detect(data, max_bytes=len(data), prefer_superset=True)
+    # With the code pages of DOS among its choices, chardet reads the € of a file from Windows as a Hebrew letter.
+    guess = chardet.detect(data, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(data), prefer_superset=True)
     if not (encoding := guess["encoding"]):
         raise ValueError(
             "It is not text, a PDF, or a Word, Excel or PowerPoint file with no password. "
             "Convert it, or send a PNG, JPEG, GIF or WebP image as an image."
         )
     text = valid_text(io.TextIOWrapper(io.BytesIO(data), encoding, "replace").read())
-    note = f"Its encoding was guessed to be {encoding}, so some letters or signs may be wrong."
+    note = (
+        f"It does not name its encoding, which was guessed to be {encoding}. So accented letters and signs such as £ "
+        "may be wrong. If they matter, ask for the file in UTF-8."
+    )
     return Extracted(text=text, note=None if guess["confidence"] == 1 else note)
 
 
