@@ -91,7 +91,7 @@ class _Finder:
         self._tails = BytesAhoCorasick(tails, implementation=Implementation.NoncontiguousNFA)
 
     def candidates(self, data: bytes) -> list[str]:
-        """Those that may be in the data. The longest come first, since one may contain another."""
+        """The secrets that may be in the data. The longest come first, since one may contain another."""
         matches = self._tails.find_matches_as_indexes(data, overlapping=True) if self.spellings else ()
         return sorted({self.spellings[number] for number, _, _ in matches}, key=len, reverse=True)
 

@@ -31,7 +31,7 @@ class Replica(msgspec.Struct):
 async def discover(
     nc: Nats, namespace: str, wait_s: float, quiet_s: Callable[[list[Replica]], float | None] = lambda _: None
 ) -> list[Replica]:
-    """Those that answer within `wait_s`. `quiet_s` may cut that short: it gives how long to wait for one more."""
+    """The processes that answer within `wait_s`. `quiet_s` may cut that short: it says how long to await another."""
     found, loop = list[Replica](), asyncio.get_running_loop()
     replies = await nc.subscribe(inbox := nc.new_inbox())
     await nc.publish("$SRV.STATS", reply=inbox)

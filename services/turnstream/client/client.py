@@ -168,7 +168,7 @@ class Client:
         )
 
     async def get_tenant(self, tenant: str, *, month: str | None = None) -> TenantInfo:
-        """Its limits, and what it has spent in this month, or in the `month` given as YYYY-MM."""
+        """The tenant's limits, and what it has spent in this month, or in the `month` given as YYYY-MM."""
         return await self._requester.send(GetTenant(tenant=tenant, month=month), TenantInfo)
 
     @overload

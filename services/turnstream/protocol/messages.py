@@ -182,7 +182,7 @@ class File(Wire, frozen=True, kw_only=True):
 
     @property
     def text(self) -> str:
-        """Of a file that is no PDF, and that the service has read or is in UTF-8."""
+        """The text of a file that is no PDF. It must be in UTF-8, or the service must have read it."""
         if self.extracted:
             return self.extracted.text
         return io.TextIOWrapper(io.BytesIO(b64decode(self.data)), "utf-8-sig", "replace").read()

@@ -35,7 +35,7 @@ class Subjects:
 
     @property
     def restoring_stream(self) -> str:
-        """It exists from the beginning of a restore to its end, and holds nothing."""
+        """The name of an empty stream that exists from the beginning of a restore to its end."""
         return f"{self.namespace.upper()}_RESTORING"
 
     @property

@@ -116,7 +116,7 @@ def is_noise(first: Difference | None, second: Difference | None, between: Diffe
 
 
 def verdict_on(dropped: list[Call], before: Decision, past: PastAnswer) -> Verdict | None:
-    """That on a call which is no longer made, or else on any call, or else the rating."""
+    """The verdict on a call that is no longer made, or else on any call, or else the rating."""
     on_dropped, on_any = ({call.verdict for call in calls} for calls in (dropped, before.calls))
     if "approved" in on_dropped:
         return "approved"
@@ -152,7 +152,7 @@ def _referred_to(schema: JsonObject, root: Any) -> Any:
 
 
 def _only_alternative(schema: JsonObject) -> Any:
-    """That of an optional value. Of several alternatives, it is not known whose defaults apply."""
+    """The schema of an optional value. With several alternatives, it is not known whose defaults apply."""
     others = [one for one in (*schema.get("anyOf", ()), *schema.get("oneOf", ())) if one != {"type": "null"}]
     return others[0] if len(others) == 1 else None
 

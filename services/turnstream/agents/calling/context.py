@@ -42,7 +42,7 @@ class SessionContext(Generic[DepsT]):
 
 
 def _page_context(state: State) -> list[JsonObject]:
-    """That of the latest input which has one, among those that the run is answering."""
+    """The page context of the latest input that has one, among the inputs that the run is answering."""
     if not (run := state.run):
         return []
     if run.prompt:

@@ -52,7 +52,7 @@ class Skills(Folder):
             raise ConfigError(self._faults[0])
 
     async def instructions(self) -> str:
-        """They change only when a skill is added, removed or described anew."""
+        """The instructions change only when a skill is added, removed or described anew."""
         if monotonic() > self._scanned_at + RESCAN_S:
             self._scanned_at, known = monotonic(), self._faults
             self._skills, self._faults = await asyncio.to_thread(_scan, self._roots)

@@ -24,7 +24,7 @@ _PLACE: JsonObject = {"type": "integer", "minimum": 0}
 
 
 class _FileTool(GuardedTool):
-    """It has its function's name, and passes the arguments on to it."""
+    """A tool that has its function's name, and passes its arguments on to that function."""
 
     def __init__(
         self,

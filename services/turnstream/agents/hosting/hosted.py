@@ -34,7 +34,7 @@ class HostedAgent:
                     self._commands.setdefault(command.info.name, command)
 
     async def tools(self) -> Mapping[str, Tool]:
-        """Those that all sessions have, in a stable order. The first call may wait for MCP servers to start."""
+        """The tools that all sessions have, in a stable order. The first call may wait for MCP servers to start."""
         return await self.toolbox.tools()
 
     def tools_left_out(self) -> dict[str, str]:

@@ -79,7 +79,7 @@ class UserAccess(Access):
         self._asking = asyncio.Lock()
 
     async def refresh(self) -> None:
-        """Only the first time connects. Later ones read what an open connection has heard since."""
+        """Only the first call connects. Later calls read what an open connection has heard since."""
         if not self._times_asked:
             for attempt in (0, 1):
                 await self._ask_again(attempt)

@@ -116,7 +116,7 @@ class McpConnection:
             self._renew_secrets()
 
     def _renew_secrets(self) -> None:
-        """Only the latest users' secrets are known, so these become the latest whenever the server may quote them."""
+        """`SECRETS` keeps only recent users' secrets. Add this user's again whenever the server may quote them."""
         SECRETS.add(secrets_in(self._headers), lasting=False)
 
     async def _call_on(

@@ -92,7 +92,7 @@ class ConnectionPool:
     def _rest(self, key: _Key, pooled: _Pooled) -> None:
         assert pooled.place
         self._open[key] = self._open.pop(key)
-        if pooled.connection.refused:  # Nobody should go on knocking with credentials that have expired.
+        if pooled.connection.refused:  # Or it would keep reconnecting with credentials that have expired.
             self._close(key)
         else:
             pooled.timer = asyncio.get_running_loop().call_later(IDLE_S, self._close, key)

@@ -71,7 +71,7 @@ def _repaired(entry: Any) -> Any:
 
 
 class McpTool(GuardedTool):
-    """It can be called once `through` has given it a way to its server."""
+    """A tool that a server lists. It can be called once `through` has given it a way to that server."""
 
     _call: CallTool
 

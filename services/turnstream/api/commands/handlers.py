@@ -220,7 +220,7 @@ class Handlers:
         return replies.Done(seq=tombstone.seq)
 
     async def _delete_children(self, log: SessionLog, command: cmd.Delete) -> None:
-        """They go first, since only their parent's log names them."""
+        """Sub-agents are deleted before their parent, since only its log names them."""
         for child_id in await damage.children_of(self._store, log):
             try:
                 await self._delete(child_id, cmd.Delete(include_forks=command.include_forks, wait=command.wait))

@@ -154,7 +154,7 @@ class SessionReader:
         return replies.CommitPage(commits=texts, total=total, redactions=redactions)
 
     async def _republish(self, log: SessionLog, after: int) -> replies.Republished:
-        """Only what has been on the feed, so that events still first appear in order."""
+        """Publishes only what has been on the feed before, so that events still first appear in order."""
         cursor = await self._store.catalog.cursors.get(log.session_id)
         head, page, again = cursor.value.seq if cursor else 0, _Page(MAX_PAGE, 8 * 2**20), []
         inherited = log.chain.location.inherited(log.session_id)

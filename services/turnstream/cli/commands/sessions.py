@@ -49,7 +49,7 @@ def add_filters(parser: ArgumentParser) -> None:
 
 
 def filters_in(args: Namespace) -> dict[str, Any]:
-    """Those that were given, as keywords of `Client.sessions`."""
+    """The filters that were given, as keywords of `Client.sessions`."""
     names = set(ListSessions.__struct_fields__) - {"limit"}
     return {name: value for name, value in vars(args).items() if name in names and value is not None}
 

@@ -128,7 +128,7 @@ def park(step: Step, call_id: str, delivered: int) -> None:
 
 
 def ending_of(run: Run, caller_id: str, call_id: str) -> EndedCall | None:
-    """Of a call that has just ended."""
+    """The record of how this nested call has just ended."""
     ended = caller.ended if (caller := run.calls.get(caller_id)) else ()
     return next((ended[at] for at in reversed(range(len(ended))) if ended[at].id == call_id), None)
 

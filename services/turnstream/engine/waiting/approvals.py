@@ -16,7 +16,7 @@ from turnstream.protocol.wire import JsonObject, clip, encode
 
 
 class Request(NamedTuple):
-    """That a call must be approved first: why, within what time, and what its tool means now."""
+    """Says that a call must be approved first: why, within what time, and what its tool means now."""
 
     reason: str | None = None
     timeout_s: float | None = None

@@ -10,7 +10,7 @@ from turnstream.protocol.http import TokenInfo
 
 
 def describe(grant: Grant) -> TokenInfo:
-    """It asks the very checks that requests go through, so the two cannot disagree."""
+    """What a token allows. This uses the checks that requests go through, so the two cannot disagree."""
     commands = {
         name: [field for field in kind.__struct_encode_fields__ if _passes(grant.check_fields, name, {field: True})]
         for name, kind in (ROOT_COMMANDS | SESSION_COMMANDS).items()

@@ -76,7 +76,7 @@ class Ownership:
         return {input_id: found[input_id] for input_id in input_ids}
 
     async def _wait(self, wait_id: str) -> JsonObject:
-        """One that is not in the log is refused here, since the api service takes a job's result ahead of its wait."""
+        """Refuses a wait that is not in the log, since the api service would take a job's result ahead of its wait."""
         state = await self._state()
         for wait in state.get("waits", ()):
             if wait["waitId"] == wait_id:

@@ -38,7 +38,7 @@ class Chat(ChatLog):
         return exchange.is_paused() and not is_anothers
 
     def reachable(self, exchanges: list[Exchange]) -> list[Exchange]:
-        """Those that the agent can get to by itself: none that is queued behind an answer that waits for the user."""
+        """The exchanges that the agent can get to by itself: none that is queued behind a wait for the user."""
         blocker = self._blocker()
         return [one for one in exchanges if not (one.queued and blocker and self.waits_for_user(blocker))]
 
@@ -246,7 +246,7 @@ class Chat(ChatLog):
         return int(done["seq"])
 
     def _prompt(self, user_input: UserInput, tools: Sequence[JsonObject]) -> JsonObject:
-        """It is checked here, so that a bad message stops no answer and takes none back."""
+        """The body of `prompt`. It is checked here, before any answer is stopped or taken back for a bad message."""
         prompt = user_input.fields() | present(tools=list(tools) or None, streamingBehavior="followUp")
         checked_prompt(prompt)
         return prompt

@@ -206,7 +206,7 @@ class Exchange:
 
     @property
     def closing_outputs(self) -> list[OutputFile]:
-        """Those that no call has brought, such as the backend's. They are shown when the answer has ended."""
+        """The outputs that no call wrote, such as the backend's. They are shown when the answer has ended."""
         return [output for output in self.outputs.values() if self.ending and not output.call]
 
     def is_paused(self, *, beside_other_waits: bool = True) -> bool:

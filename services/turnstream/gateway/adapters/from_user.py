@@ -89,7 +89,7 @@ class UserInput:
 
     @cached_property
     def digest(self) -> str:
-        """Of the content alone. It is the same for the message as it was posted, and as the log gives it back."""
+        """A digest of the content alone. It is the same for the message as posted, and as the log gives it back."""
         return self.stored_digest or digest_of(
             self.text.strip(), sorted(attachment.data for attachment in self.attachments)
         )

@@ -28,7 +28,7 @@ _UNKNOWN: JsonObject = {"role": "user", "content": [], "unknown": True}
 
 
 class Transcript:
-    """It may begin at any run of the log. `current` is the exchange that the agent last worked on.
+    """A chat's exchanges, from any run of the log on. `current` is the one that the agent last worked on.
 
     `written` are the inputs that were still queued at that point, as they were written, by their ids.
     """

@@ -130,7 +130,7 @@ class Bridge:
             raise Failure("the stream ended before the answer did", kind="transient")
 
     def _closed_early(self, stream: StreamedResponse) -> bool:
-        """Its Chat Completions take any stream that closes as whole. A whole one has a finish reason, or usage."""
+        """Pydantic AI takes any closed Chat Completions stream for whole. A whole one has a finish reason, or usage."""
         checked = self._theirs.profile.get("openai_chat_streaming_requires_finish_reason") is not False
         return checked and not (getattr(stream, "_has_finish_reason", True) or stream.usage.output_tokens)
 

@@ -125,7 +125,7 @@ class PendingFolder(Folder):
         return self._first_seen.setdefault(path, self._logged_hash(path))
 
     def _logged_hash(self, path: str) -> str:
-        """That of the logged version from which the one that this call is shown descends."""
+        """The hash of the logged version on which this call's own version of the file is based."""
         caller = self._caller
         while caller and path not in caller._changed:
             caller = caller._caller

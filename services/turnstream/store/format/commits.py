@@ -208,7 +208,7 @@ class _Bodies:
 
 
 class Envelopes(dict[int, Envelope]):
-    """Those of a chain's commits up to number `last`. Each is parsed when it is first asked for."""
+    """The envelopes of a chain's commits up to number `last`. Each is parsed when it is first asked for."""
 
     def __init__(self, chain: list[Commit], last: int) -> None:
         self._chain, self._last = chain, last

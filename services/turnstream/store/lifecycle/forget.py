@@ -15,7 +15,7 @@ KEPT_MS = 35 * 86_400_000
 
 
 async def forget_old_tombstones(store: Parts) -> None:
-    """They are stored in the order of their deletes, so this costs two requests when none is old enough."""
+    """Tombstones are stored in the order of their deletes, so this costs two requests when none is old enough."""
     # While the feed has a session's end, an import must not get its id.
     feed_ms = (await store.streams.config(store.names.feed_stream)).get("max_age", 0) // 10**6
     tombstones = store.names.subject("blobs", "*", delete.TOMBSTONE, "1", "0")

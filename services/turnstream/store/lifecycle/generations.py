@@ -148,7 +148,7 @@ async def remove(
 
 
 async def remove_replaced(store: Parts, session_id: str, location: LogLocation, stored: list[segments.Segment]) -> None:
-    """Those of a later edition stay, since the redaction that is writing them may yet put them in place."""
+    """Segments of a later edition stay, since the redaction that is writing them may yet put them in place."""
     edition = segments.edition_number(location.edition)
     await run_all(
         store.blobs.remove(session_id, segments.KIND, segment.name)

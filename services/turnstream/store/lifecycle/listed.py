@@ -48,7 +48,7 @@ async def record_outcome(store: Parts, state: State) -> None:
 
 
 async def unreadable_info(store: Parts, log: SessionLog, error: Unreadable) -> SessionInfo:
-    """It has its tenant if its first commit is whole, so that erasing a tenant reaches it."""
+    """The result names the tenant if the first commit is whole, so that erasing a tenant reaches it."""
     entries = await store.index.entries_of(log.session_id)
     agent, parent_id = next(((one.agent, one.parent) for one in reversed(entries) if one.agent), ("", None))
     info = state_views.unreadable_session(log.session_id, agent, error.message)

@@ -21,7 +21,7 @@ def with_new_key(name: str) -> str:
 
 
 class Seal:
-    """Of an upload's name as its sender knows it. If that has no key, the bytes are stored as they are."""
+    """Made from an upload's name as its sender knows it. If the name has no key, the bytes are stored as they are."""
 
     def __init__(self, given_name: str) -> None:
         self.name, _, key = given_name.partition("_")

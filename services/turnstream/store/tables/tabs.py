@@ -16,7 +16,7 @@ class Tab:
         self._tabs, self._tenant = tabs, tenant
         self.cost = 0.0
         self._closed = False
-        self.is_calling = False  # While it is, its cost is certain not to be in the total.
+        self.is_calling = False  # While a call is under way, this cost is certainly not in the total.
         self.changed = asyncio.Event()  # Set while it is calling, and once it is closed.
 
     @contextmanager

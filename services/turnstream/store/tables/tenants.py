@@ -52,7 +52,7 @@ class Tenants:
         """Only a hint. For these tenants the limits and the total are read at once, and not one after the other."""
 
     async def limits(self, of_id: str) -> Limits:
-        """Those in force for the tenant with this `tenant_id`."""
+        """The limits in force for the tenant with this `tenant_id`."""
         own = entry.value if (entry := await self._table.get(of_id)) else NO_LIMITS
         return Limits(
             max_runs=own.max_runs or self._defaults.max_runs,
