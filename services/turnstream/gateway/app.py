@@ -21,9 +21,9 @@ from turnstream.gateway.access.tokens import SECRET_REMEDY, read_secret
 from turnstream.gateway.adapters import Gateway, adapter_routes
 from turnstream.gateway.adapters.reading import EARLIER_HEADER
 from turnstream.gateway.files.routes import FileRoutes
-from turnstream.gateway.guard import Guard, allowed_hosts, allowed_origins, is_loopback
 from turnstream.gateway.holders import Holders
 from turnstream.gateway.open_requests import OpenRequests
+from turnstream.gateway.origins import OriginCheck, allowed_hosts, allowed_origins, is_loopback
 from turnstream.gateway.own_memory import OwnMemory
 from turnstream.gateway.responses import refusal
 from turnstream.gateway.routes import Routes
@@ -70,7 +70,7 @@ async def gateway(
     app = Starlette(
         routes=[*routes, Route("/", index), Mount("/inspector", files)],
         middleware=[
-            Middleware(Guard, hosts, origins, has_token=secret is not None),
+            Middleware(OriginCheck, hosts, origins, has_token=secret is not None),
             Middleware(
                 CORSMiddleware,
                 allow_origins=list(origins),

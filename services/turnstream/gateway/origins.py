@@ -65,7 +65,7 @@ def _listed(variable: str, pattern: re.Pattern[str], example: str) -> list[re.Ma
     return matches
 
 
-class Guard:
+class OriginCheck:
     """Refuses a foreign `Host` or `Origin`, and puts the safety headers on every response."""
 
     def __init__(self, app: ASGIApp, hosts: Collection[str], origins: Collection[str], has_token: bool) -> None:
