@@ -108,5 +108,5 @@ async def _count_spend(store: Store, log: SessionLog, length: int) -> None:
     """A writer counts what it logs, unless it dies first. This makes up for that, before the cursor moves past it."""
     if log.state.tenant or not log.length:
         with suppress(Unreadable, Deleted):
-            is_current = log.length >= length > 0 and not log.in_doubt
+            is_current = log.length >= length > 0 and not log.needs_recheck
             await store.spend.count(log.state if is_current else await log.refresh())

@@ -56,7 +56,7 @@ class LaneClaim:
         self.cautions: list[Caution] = []
         """What has been redacted since the work in hand began."""
         self._claimed = False
-        self._history = log.history
+        self._resets = log.resets
         self._wrote_at = -math.inf
         self._confirming = asyncio.Lock()
 
@@ -138,7 +138,7 @@ class LaneClaim:
 
     def _check(self, state: State) -> None:
         """Raise if the claim is lost. A restored log may still show it, but lacks the worker's later commits."""
-        if self._history != self.log.history:
+        if self._resets != self.log.resets:
             raise work.Superseded
         work.check_claim(state, self.lane, self.holder)
 

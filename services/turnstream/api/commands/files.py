@@ -121,7 +121,7 @@ class FileCommands:
     async def _files_at(self, log: SessionLog, seq: int | None) -> FileMap:
         if seq is None or seq == log.state.seq:
             return log.state.files
-        if not (found := self._past.get(key := (log.session_id, log.chain.view, seq))):
+        if not (found := self._past.get(key := (log.session_id, log.chain.epoch, seq))):
             found = self._past[key] = (await log.state_at(seq)).files
         return found
 

@@ -176,7 +176,7 @@ class SessionReader:
         digits = command.ref.removeprefix(EVENT_REF)
         if not digits.isdigit() or not 0 < (seq := int(digits)) <= log.state.seq:
             raise CommandError("not_found", f"There is no blob {command.ref!r}. Use the `ref` of a stub.")
-        if not (data := self._large_events.get(key := (log.session_id, log.chain.view, seq))):
+        if not (data := self._large_events.get(key := (log.session_id, log.chain.epoch, seq))):
             number = await log.chain.find(seq, log.length)
             [(_, events)] = [found async for found in log.chain.announcements(number, number)]
             data = self._large_events[key] = next(event.data for event in events if event.seq == seq)
@@ -185,7 +185,7 @@ class SessionReader:
         )
 
     async def _content(self, log: SessionLog, command: cmd.GetBlob) -> replies.BlobChunk:
-        key, blob = (log.session_id, log.chain.view), command.ref.removeprefix(CONTENT_REF)
+        key, blob = (log.session_id, log.chain.epoch), command.ref.removeprefix(CONTENT_REF)
         if blob not in (sizes := self._blob_sizes.get(key, {})):
             sizes = self._blob_sizes[key] = {one.blob: one.size for one in log.state.files.contents.values()}
         if blob not in sizes:  # A memory's state forgets old versions, and a damaged session has no state.

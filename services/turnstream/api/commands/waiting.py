@@ -23,10 +23,10 @@ SLOWEST_HEAD_CHECK_S = 30.0
 
 async def outcome(claims: Claims, log: SessionLog, command: cmd.Waitable, reply: JsonObject) -> Wire:
     """Wait for the command's work to end. The caller must be inside `log.watched()`."""
-    waiting, began_at, history = Waiting(command, reply), monotonic(), log.history
+    waiting, began_at, resets = Waiting(command, reply), monotonic(), log.resets
     seen, number = reply["seq"] - 1, await log.chain.find(reply["seq"], log.length)
     while (waited_s := monotonic() - began_at) < MAX_WAIT_S:
-        log.check_history(history)
+        log.check_not_reset(resets)
         state, length = log.state, log.length
         async for _, events in log.chain.announcements(number, length):
             for event in events:

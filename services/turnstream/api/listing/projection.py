@@ -187,7 +187,7 @@ class Projection:
     async def _info_from_log(self, session_id: str, number: int) -> tuple[SessionInfo | None, int]:
         log = self._store.logs.handle(session_id)
         try:
-            if log.length < number or log.in_doubt:  # What this process has written needs no read.
+            if log.length < number or log.needs_recheck:  # What this process has written needs no read.
                 await log.refresh()
         except (NotFound, Deleted):
             return None, self._live.get(session_id, 0)

@@ -80,7 +80,7 @@ async def _began_with(store: Parts, session_id: str, commit_id: str) -> bool:
 async def fork(store: Parts, parent: SessionLog, command: cmd.Fork) -> Created:
     with store.bus.continuity.unbroken():  # A restore would take away the segments that were copied so far.
         for _ in range(_MAX_REDACTIONS):
-            if parent.in_doubt:
+            if parent.needs_recheck:
                 await parent.refresh()
             with suppress(Rewritten):
                 return await _fork(store, parent, command)

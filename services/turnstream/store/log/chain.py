@@ -38,9 +38,9 @@ MISSING_GRACE_S = 0.3
 """A commit that seems to be missing may be moving from its stream to the archive, so it is looked for this long."""
 
 CommitCache = LRUCache[tuple[str, int, int], Commit]
-"""By session, view and number."""
+"""By session, epoch and number."""
 
-_views = count(1)
+_epochs = count(1)
 
 
 class _CommitMoved(LookupError):
@@ -61,22 +61,22 @@ class Chain:
         self.rewrites = 0
         """How often the log has been seen to move to another edition."""
         self._bus, self._continuity = tables.bus, tables.bus.continuity
-        self._epoch, self._view = self._continuity.epoch, next(_views)
+        self._bus_epoch, self._epoch = self._continuity.epoch, next(_epochs)
         self._located = False
         self._missing_since: float | None = None
         self._last_missed_at, self._last_missed = 0.0, 0  # The number of a commit, or 0 for the stream.
 
     @property
-    def view(self) -> int:
-        """A number that changes whenever a restore or a redaction may have made what was read before untrue."""
-        if self._epoch != self._continuity.epoch:
-            self._epoch, self._missing_since = self._continuity.epoch, None
-            self.doubt()
-        return self._view
+    def epoch(self) -> int:
+        """Changes with the bus's epoch, and whenever else a restore or a redaction may have changed this log."""
+        if self._bus_epoch != self._continuity.epoch:
+            self._bus_epoch, self._missing_since = self._continuity.epoch, None
+            self.begin_epoch()
+        return self._epoch
 
-    def doubt(self) -> None:
-        """Begin a new view, in which the location and the commits are read again."""
-        self._view, self._located = next(_views), False
+    def begin_epoch(self) -> None:
+        """Stop trusting the cache: the location and the commits are read again."""
+        self._epoch, self._located = next(_epochs), False
 
     @property
     def generation(self) -> Generation | None:
@@ -89,14 +89,14 @@ class Chain:
             if entry.revision != self.revision:
                 self._missing_since = None
             if self.revision and entry.value.edition != self.location.edition:
-                self._view, self.rewrites = next(_views), self.rewrites + 1
+                self._epoch, self.rewrites = next(_epochs), self.rewrites + 1
             self.location, self.revision, self._located = entry.value, entry.revision, True
         if self.location.deleted:
             raise Deleted(self.location.deleted)
 
     async def locate(self) -> None:
         if not (entry := await self._catalog.locations.get(self.session_id)):
-            self.doubt()
+            self.begin_epoch()
             raise NotFound(self.session_id)
         self.move_to(entry)
 
@@ -112,16 +112,16 @@ class Chain:
         """How many commits there are now."""
         just_located = False
         while True:
-            view, location, generation = self.view, self.location, self.generation
+            epoch, location, generation = self.epoch, self.location, self.generation
             if self._located and generation:
                 last = await self._last_message(generation)
-                if view != self.view:
+                if epoch != self.epoch:
                     just_located = False
                 # A stream that is closed may have a successor, and one that is erased must not be read.
                 elif last and (just_located or last.header(DUE_HEADER) not in ("archive", "erase")):
                     self._found(0)
                     number = location.base + last.seq
-                    cached = self._cache.get((self.session_id, view, number))
+                    cached = self._cache.get((self.session_id, epoch, number))
                     if not last.header(BLOB_HEADER) and not (cached and cached.data == last.data):
                         self.remember(Commit(number, self.session_id, last.data))
                     return number
@@ -142,15 +142,15 @@ class Chain:
 
     async def read(self, numbers: Iterable[int]) -> list[Commit]:
         """The commits with these numbers, which must exist."""
-        view = self.view
-        found = {number: self._cache.get((self.session_id, view, number)) for number in numbers}
+        epoch = self.epoch
+        found = {number: self._cache.get((self.session_id, epoch, number)) for number in numbers}
         while missing := [number for number, commit in found.items() if not commit]:
             if not self._is_located():
                 await self.locate()
-            view, revision = self.view, self.revision
+            epoch, revision = self.epoch, self.revision
             try:
                 for commit in await self._fetch(missing):
-                    self.remember(commit, view)
+                    self.remember(commit, epoch)
                     if commit.number in found:
                         found[commit.number] = commit
                     self._found(commit.number)
@@ -188,7 +188,7 @@ class Chain:
     async def _read_ahead(self, first: int, last: int) -> AsyncGenerator[int, None]:
         """Fills the cache from the stream, and yields how far it has come. `read` fetches whatever it leaves out."""
         yield min(last, self.location.base)
-        view, base, generation = self.view, self.location.base, self.generation
+        epoch, base, generation = self.epoch, self.location.base, self.generation
         after = max(0, first - 1 - base)
         if generation and self._is_located() and last - base - after > 4 * PIPELINE:
             batches = read_between(self._streams, self._names.log_stream(generation), after, last - base)
@@ -197,7 +197,7 @@ class Chain:
                     async for batch in batches:
                         for one in batch:
                             if not one.header(BLOB_HEADER):
-                                self.remember(Commit(base + one.seq, self.session_id, one.data), view)
+                                self.remember(Commit(base + one.seq, self.session_id, one.data), epoch)
                         yield min(last, base + batch[-1].seq)
         yield last
 
@@ -265,7 +265,7 @@ class Chain:
             unpacked = dict(zip(unread, await self.unpack(unread), strict=True))
             for commit in batch:
                 events = announce(unpacked[commit].records) if commit in unpacked else commit.announcements or []
-                key = self.session_id, self.view, commit.number
+                key = self.session_id, self.epoch, commit.number
                 # An imported history is one commit, and each page of it must not unpack all of it again.
                 if commit in unpacked and len(events) > MAX_PAGE and self._cache.get(key) is commit:
                     with_events = copy(commit)
@@ -282,17 +282,17 @@ class Chain:
     async def append(self, commit: Commit, due: str, prev: str, seen_in: int, retry_for_s: float = RETRY_FOR_S) -> bool:
         """Store the commit, unless another has its number, or the one before it is not `prev`.
 
-        The caller saw `prev` in the view `seen_in`. While that lasts, the server's check of the sequence is enough.
+        The caller saw `prev` in the epoch `seen_in`. While that lasts, the server's check of the sequence is enough.
         """
         deadline, may_be_stored = RetryDeadline(retry_for_s), False
         while True:
-            if may_be_stored or seen_in != self.view:
-                doubted, seen_in = seen_in != self.view, self.view
+            if may_be_stored or seen_in != self.epoch:
+                is_new_epoch, seen_in = seen_in != self.epoch, self.epoch
                 try:
                     length = await self.length()
                     if length >= commit.number:  # An earlier attempt may be the commit that is in the way.
                         return may_be_stored and (await self.read([commit.number]))[0].hash == commit.hash
-                    if doubted and not await self.has(commit.number - 1, prev, length):
+                    if is_new_epoch and not await self.has(commit.number - 1, prev, length):
                         return False
                 except CommandError as cause:
                     if cause.code != "unavailable" or isinstance(cause, Interrupted):
@@ -300,7 +300,7 @@ class Chain:
                     seen_in = 0
                     await deadline.pause(cause)
                     continue
-            if seen_in != self.view:
+            if seen_in != self.epoch:
                 continue
             if not (generation := self.generation) or commit.number <= self.location.base:
                 return False
@@ -339,13 +339,13 @@ class Chain:
         """Whether a large commit was ever begun. Its writer may have died or lost a race, so the log cannot tell."""
         return await self._blobs.get(self.session_id, generation.token, _BLOBS_BEGUN) is not None
 
-    def remember(self, commit: Commit, view: int = 0) -> None:
-        """Cache a commit that was read or written in this view; by default, the present one."""
+    def remember(self, commit: Commit, epoch: int = 0) -> None:
+        """Cache a commit that was read or written in this epoch; by default, the present one."""
         if self._cache.getsizeof(commit) <= self._cache.maxsize:
-            self._cache[self.session_id, view or self.view, commit.number] = commit
+            self._cache[self.session_id, epoch or self.epoch, commit.number] = commit
 
     def _is_located(self) -> bool:
-        return self.view == self._view and self._located
+        return self.epoch == self._epoch and self._located
 
     async def _last_message(self, generation: Generation) -> Stored | None:
         with suppress(NoStream):
@@ -365,7 +365,7 @@ class Chain:
         if missing_for_s < MISSING_GRACE_S:
             await asyncio.sleep(0.01 + missing_for_s / 2)
             return
-        self.doubt()
+        self.begin_epoch()
         may_come_back = self._bus.clustered and missing_for_s < RETRY_FOR_S
         what = f"commit {number} is missing" if number else "its stream is missing"
         raise (NotYetFound if may_come_back else Missing)(self.session_id, what)

@@ -32,7 +32,7 @@ class Logs:
     async def cached(self, session_id: str) -> SessionLog:
         """The session's log as this process last saw it, unless a restore may have come between."""
         log = self.handle(session_id)
-        if not log.length or log.in_doubt:
+        if not log.length or log.needs_recheck:
             await log.refresh()
         return log
 
@@ -47,10 +47,10 @@ class Logs:
         chain = Chain(session_id, self._tables, self._commits)
         return SessionLog(chain, self._tables, self._clock, self._hooks, self.keep)
 
-    def doubt(self, deleted: Generation) -> None:
+    def on_stream_deleted(self, deleted: Generation) -> None:
         """Have the log of a deleted stream read afresh, since a restore may bring it back with other commits."""
         if (log := self._in_use.get(deleted.session_id)) and log.chain.generation == deleted:
-            log.chain.doubt()
+            log.chain.begin_epoch()
 
     def keep(self, log: SessionLog) -> None:
         """Cache the log. Its objects, and a worker's encoded copy of them, take a few times their stored size."""

@@ -50,8 +50,8 @@ class RestoreWatch:
         stream = message.subject.rpartition(".")[2]
         if stream in self._shared:
             self._bus.continuity.note_break()
-        elif stream.startswith(f"{self._prefix}LOG_"):  # Every archive deletes one, so only its session is doubted.
-            self._logs.doubt(self._names.generation_of(stream))
+        elif stream.startswith(f"{self._prefix}LOG_"):  # Every archive deletes one, so recheck only that session.
+            self._logs.on_stream_deleted(self._names.generation_of(stream))
 
     async def _on_stream_restored(self, message: Msg) -> None:
         if message.subject.rpartition(".")[2].startswith(self._prefix):

@@ -77,10 +77,10 @@ class SessionLog:
         self._tables, self._hooks, self._keep = tables, hooks, keep
         self._lock = asyncio.Lock()
         self._notified = asyncio.Event()
-        self._seen_in = chain.view
+        self._seen_in = chain.epoch
         self._searched_at = 0  # The catalog's revision when the log was last looked for elsewhere.
-        self.history = 0
-        """Goes up when the store turns out to hold another history than the one that was folded."""
+        self.resets = 0
+        """How often the store has turned out to hold another history than the one that was folded."""
         self._clear()
 
     def _clear(self) -> None:
@@ -91,18 +91,18 @@ class SessionLog:
         self._announced_length = 0
 
     @property
-    def in_doubt(self) -> bool:
+    def needs_recheck(self) -> bool:
         """Whether a restore may have come since the last folded commit was seen in the store."""
-        return self._seen_in != self.chain.view
+        return self._seen_in != self.chain.epoch
 
     @property
     def may_be_behind(self) -> bool:
         """Whether there is a reason to read the log again."""
-        return self._announced_length > self.length or self.in_doubt
+        return self._announced_length > self.length or self.needs_recheck
 
-    def check_history(self, history: int) -> None:
-        """For a task that has acted on this log for a while. `history` is what it was when the task began."""
-        if history != self.history:
+    def check_not_reset(self, resets: int) -> None:
+        """For a task that has acted on this log for a while. `resets` is what it was when the task began."""
+        if resets != self.resets:
             raise Restored(self.session_id)
 
     async def refresh(self) -> State:
@@ -144,7 +144,7 @@ class SessionLog:
         """
         fresh, refused = False, list[tuple[Commit, Step, T, State]]()
         # A restore may have emptied the log while this waited for the lock.
-        if not self.length or (self.in_doubt and (self.state.archived or self.state.deleted)):
+        if not self.length or (self.needs_recheck and (self.state.archived or self.state.deleted)):
             await self.catch_up()
         for _ in range(MAX_RACES):
             self._check_not_deleted()
@@ -181,15 +181,15 @@ class SessionLog:
 
     async def _wake(self) -> None:
         with suppress(Interrupted, Rewritten), self._bus.continuity.unbroken():
-            if not self.in_doubt:
+            if not self.needs_recheck:
                 await self._hooks.wake(self)
 
     async def _append(self, commit: Commit, added: Known, step: Step, retry_for_s: float) -> bool:
-        view = self.chain.view
+        epoch = self.chain.epoch
         if not await self.chain.append(commit, due_header(step.state), self.hash, self._seen_in, retry_for_s):
             return False
         self._known |= added
-        self._seen_in = view
+        self._seen_in = epoch
         self.on_committed(commit, step)
         return True
 
@@ -261,10 +261,10 @@ class SessionLog:
                 if isinstance(damage, Missing) and self._searched_at != self.chain.revision:
                     self._searched_at = self.chain.revision
                     await self._hooks.heal(self.chain)
-                self.chain.doubt()  # A restore looks the same from a cache, so look again without it.
+                self.chain.begin_epoch()  # A restore looks the same from a cache, so look again without it.
                 await self._catch_up()
         except Unreadable:
-            self.chain.doubt()  # So that no write takes the part that was folded for the whole.
+            self.chain.begin_epoch()  # So that no write takes the part that was folded for the whole.
             self._keep(self)
             raise
         self._keep(self)
@@ -291,14 +291,16 @@ class SessionLog:
         self.notify()
 
     async def _fold_on(self, *, from_snapshot: bool = True) -> None:
-        chain, view = self.chain, self.chain.view
+        chain, epoch = self.chain, self.chain.epoch
         if self.length:
             length = await chain.length()
             # Further commits prove by their `prev` that they follow ours, and a deposed leader may answer with too few.
-            must_check = self.in_doubt or length == self.length or (length < self.length and not self._bus.clustered)
+            must_check = (
+                self.needs_recheck or length == self.length or (length < self.length and not self._bus.clustered)
+            )
             if must_check and not await chain.has(self.length, self.hash, length):
                 self._start_over()
-                view = chain.view
+                epoch = chain.epoch
         if not self.length:
             length, saved = await asyncio.gather(chain.length(), snapshots.load(self._blobs, self.session_id))
             saved = saved if from_snapshot else None
@@ -308,15 +310,15 @@ class SessionLog:
                 snapshot, self.snapshot_bytes = saved
                 self.state, self.length, self.hash = snapshot.state, snapshot.length, snapshot.hash
         await self.fold_to(length)
-        self._seen_in = view
+        self._seen_in = epoch
 
     def _start_over(self) -> None:
         logger.warning(
             "The log is not the one that was cached, as after a restore.", extra={"session_id": self.session_id}
         )
         self._clear()
-        self.chain.doubt()
-        self.history += 1
+        self.chain.begin_epoch()
+        self.resets += 1
         self.notify()
 
     async def _matches_log(self, snapshot: snapshots.Snapshot, length: int) -> bool:
@@ -385,7 +387,7 @@ class SessionLog:
         """For a job that acts on the state without a commit to check it. It raises `Interrupted` after a break."""
         async with self._lock:
             with self._bus.continuity.unbroken():
-                if self.in_doubt:
+                if self.needs_recheck:
                     await self.catch_up()
                 yield
 
