@@ -37,6 +37,9 @@ async def test_files_are_listed_compared_and_downloaded_at_any_point(site):
     await write(site, session, "/outputs/a #1.txt", b"one\n2\n3\n4\n5\n6\n7\n9\n")
     await expect(page.locator(".diff > *")).to_have_text(["- 1", "+ one", "2", "3", "…", "6", "7", "- 8", "9"])
 
+    await write(site, session, "/outputs/a #1.txt", b"one\n2\n3\n4\n5\n6\n7\n9\n")
+    await expect(details(page)).to_contain_text("No line differs.")
+
     await details(page).get_by_role("link", name=f"#{first}").click()
     await expect(page.locator("pre.content")).to_have_text("1 2 3 4 5 6 7 8 9")
     async with page.expect_download() as download:

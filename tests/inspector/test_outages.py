@@ -20,6 +20,7 @@ async def test_a_page_catches_up_after_a_restart_and_says_when_its_session_is_go
     await site.api.call(session, "prompt", message="One.", wait=True)
     page, inbox = await site.open(session), await site.open(view="inbox")
     await expect(answers(page)).to_have_text(["Before."])
+    await expect(page.locator("#sessions a")).to_have_count(1)
     await expect(inbox.locator("#desk")).to_contain_text("Nothing waits")
 
     await site.services.aclose()

@@ -122,3 +122,17 @@ async def test_a_token_that_cannot_resolve_is_shown_the_options_of_a_question(si
     await give(page, await minted(site, session))
 
     await expect(page.locator(".question li")).to_have_text(["Red", "Blue"])
+
+
+async def test_the_token_is_in_no_address_that_the_page_asks_for(site):
+    await site.serve("Héllo.\u2028Again.")
+    session, addresses = await site.api.create(), []
+    site.context.on("request", lambda request: addresses.append(request.url))
+    page = await site.open(session)
+    await give(page, SECRET)
+
+    await say(page, "Hi.")
+
+    await expect(answers(page)).to_have_text(["Héllo.\u2028Again."])
+    assert any("/events?" in address for address in addresses)
+    assert [address for address in addresses if SECRET in address] == []

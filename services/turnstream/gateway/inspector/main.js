@@ -51,6 +51,7 @@ function route(navigation) {
 function readAgain(notice) {
   open?.watch.pause();
   open = undefined;
+  byId("request-dialog").close();
   route();
   if (notice) toast(notice);
 }

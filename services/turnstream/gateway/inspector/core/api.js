@@ -4,6 +4,7 @@ import { parse } from "./json.js";
 
 const TOKEN_KEY = "turnstream-token";
 const TIMEOUT_MS = 30_000;
+const DATA = "data: "; // The gateway writes each event on one line that begins with this.
 const NO_TOKEN = "Enter the gateway's TURNSTREAM_HTTP_TOKEN, or a session token.";
 
 /**
@@ -36,13 +37,14 @@ const query = (fields) => new URLSearchParams(Object.entries(fields).filter(([, 
 
 const sessionPath = (sessionId) => `v1/sessions/${encodeURIComponent(sessionId)}`;
 
+const authorization = () => (hasToken() ? { Authorization: `Bearer ${sessionStorage.getItem(TOKEN_KEY)}` } : {});
+
 async function request(path, body, { timeoutMs = TIMEOUT_MS } = {}) {
-  const token = sessionStorage.getItem(TOKEN_KEY);
   let response, text;
   try {
     response = await fetch(path, {
       method: body ? "POST" : "GET",
-      headers: { "Content-Type": "application/json", ...(token && { Authorization: `Bearer ${token}` }) },
+      headers: { "Content-Type": "application/json", ...authorization() },
       body: JSON.stringify(body),
       signal: AbortSignal.timeout(timeoutMs),
     });
@@ -50,7 +52,7 @@ async function request(path, body, { timeoutMs = TIMEOUT_MS } = {}) {
   } catch {
     throw new Refusal(0, "The gateway does not answer. Check that turnstream is running.");
   }
-  if (response.status === 401 && !token) throw new Refusal(401, NO_TOKEN); // The gateway's own words are for programs.
+  if (response.status === 401 && !hasToken()) throw new Refusal(401, NO_TOKEN); // Its own words are for programs.
   const reply = response.headers.get("Content-Type")?.includes("json") && parse(text); // A proxy's page is not JSON.
   if (response.ok && reply) return reply;
   const { message = `The gateway answered ${response.status}.`, code } = reply?.error ?? {};
@@ -98,7 +100,20 @@ export const bytesOf = (base64) => Uint8Array.from(atob(base64), (byte) => byte.
 
 export const parseMarkdown = async (texts) => (await request("inspector/markdown", { texts })).trees;
 
-export const openEvents = (sessionId, after) =>
-  new EventSource(
-    `${sessionPath(sessionId)}/events?after=${after}&${query({ token: sessionStorage.getItem(TOKEN_KEY) })}`,
-  );
+/**
+ * The events past `after`, until the stream ends, fails or is aborted. It is read with `fetch`, since an EventSource
+ * would need the token in its address, which a proxy may log.
+ */
+export async function* streamEvents(sessionId, after, signal) {
+  const options = { headers: authorization(), cache: "no-store", signal };
+  const response = await fetch(`${sessionPath(sessionId)}/events?after=${after}`, options).catch(() => undefined);
+  if (!response?.ok) return;
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let unfinished = "";
+  for (let text; (text = (await reader.read().catch(() => ({}))).value); ) {
+    const lines = text.split("\n");
+    lines[0] = unfinished + lines[0];
+    unfinished = lines.pop();
+    for (const line of lines) if (line.startsWith(DATA)) yield parse(line.slice(DATA.length));
+  }
+}

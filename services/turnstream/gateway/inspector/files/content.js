@@ -43,6 +43,7 @@ export function changes(sessionId, earlier, later) {
   if (before?.text === undefined || after?.text === undefined) return undefined;
   const heading = h("h3", `Changes since #${earlier.seq}`);
   if (before.isCut || after.isCut) return [heading, faint("The file is too large to compare here.")];
+  if (before.text === after.text) return [heading, faint("No line differs.")];
   if (!diffs.has(after)) diffs.set(after, diff(before.text, after.text));
   const lines = diffs.get(after);
   const line = ({ mark, text }) =>

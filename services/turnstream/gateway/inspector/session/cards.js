@@ -61,7 +61,8 @@ export class Cards {
     }
     const batch = performance.now();
     for (const one of isComplete ? open : []) {
-      if (!shown.has(one.id) && shown.size < MAX_CARDS) shown.set(one.id, { ...one, batch });
+      if (shown.has(one.id)) Object.assign(shown.get(one.id), one); // A redaction changes what a card asks.
+      else if (shown.size < MAX_CARDS) shown.set(one.id, { ...one, batch });
     }
     const cards = [...shown.values()].sort((one, other) => (this.#growsUp ? other.batch - one.batch : 0));
     render(

@@ -1,8 +1,7 @@
 // One session, kept up to date: its events, its conversation and its state at the head.
 
-import { openEvents, PROMPTLY, read } from "../core/api.js";
+import { PROMPTLY, read, streamEvents } from "../core/api.js";
 import { redraw } from "../core/frame.js";
-import { parse } from "../core/json.js";
 import { askForToken } from "../core/notices.js";
 import { Conversation } from "./fold.js";
 
@@ -27,7 +26,8 @@ export class Watch {
   /** The head when the first event was loaded. A later redaction makes the loaded events untrue. */
   #loadedAsOf;
   #progressAt;
-  #source;
+  /** Aborts the stream, while one is open. */
+  #stream;
   #timer;
   #paused = false;
   #reading = false;
@@ -51,15 +51,13 @@ export class Watch {
   async resume() {
     this.#paused = false;
     const [wentBack] = await Promise.all([this.#logWentBack(), this.#readState()]);
-    if (this.#paused || this.#source || this.fault) return;
+    if (this.#paused || this.#stream || this.fault) return;
     if (wentBack) return this.#readAgain(RESTORED);
     this.after ??= Math.max(0, this.state.seq - WINDOW_EVENTS);
     this.#headOnOpening = this.state.seq;
     if (!this.events.length) this.#loadedAsOf = this.state.seq;
-    this.#source = openEvents(this.sessionId, this.head);
-    this.#source.onmessage = ({ data }) => this.#take(parse(data));
-    // An EventSource does not say why it failed. The state that is read on resuming does.
-    this.#source.onerror = () => this.#fail(new Error("The connection was lost."));
+    this.#stream = new AbortController();
+    this.#listen(this.#stream.signal);
     this.#progressAt = Date.now();
     this.#timer = setInterval(() => this.#pulse(), PULSE_MS);
   }
@@ -67,8 +65,8 @@ export class Watch {
   pause() {
     this.#paused = true;
     clearTimeout(this.#timer);
-    this.#source?.close();
-    this.#source = undefined;
+    this.#stream?.abort();
+    this.#stream = undefined;
   }
 
   /** Start again, from some way before this seq. */
@@ -78,6 +76,19 @@ export class Watch {
     this.events = [];
     this.conversation = new Conversation();
     this.resume();
+  }
+
+  async #listen(signal) {
+    for await (const event of streamEvents(this.sessionId, this.head, signal)) {
+      if (signal.aborted) return;
+      try {
+        this.#take(event);
+      } catch (error) {
+        reportError(error); // One event that the page cannot show must not hold up the rest.
+      }
+    }
+    // The state that is read on resuming says why.
+    if (!signal.aborted) this.#fail(new Error("The connection was lost."));
   }
 
   /** A stream is silent both when nothing happens and when its server hangs. The state tells which. */
