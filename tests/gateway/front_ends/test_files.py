@@ -71,7 +71,7 @@ async def test_the_ai_sdk_shows_an_output_live_and_in_the_history(clients, http,
     assert loaded[0]["url"] == live["url"]
 
 
-async def test_a_link_opens_one_version_of_one_file_for_as_long_as_the_users_token(http, model, session_of):
+async def test_a_link_opens_one_version_of_one_file_for_an_hour_or_less_with_the_users_token(http, model, session_of):
     model.add(WRITE, "Here.")
     message = {"id": "m", "role": "user", "parts": [{"type": "text", "text": "Report."}]}
     await http.post(f"{BASE}/ai-sdk", json={"id": "c", "messages": [message], "trigger": "submit-message"})
@@ -81,6 +81,9 @@ async def test_a_link_opens_one_version_of_one_file_for_as_long_as_the_users_tok
 
     assert (await clicked(link)).text == (await clicked(link, headers=token())).text == "a,b"
     assert claims["exp"] <= time.time() + 60
+    [later] = file_parts((await http.get(f"{BASE}/ai-sdk/c/messages", headers=token(ttl_s=86_400))).json())
+    lasting = jwt.decode(httpx.URL(later["url"]).params["token"], options={"verify_signature": False})
+    assert claims["exp"] < lasting["exp"] <= time.time() + 3_600
     assert (await clicked(link, headers=token("bo"))).status_code == 404
     for method, other in [
         ("GET", link.copy_remove_param("token")),

@@ -18,7 +18,7 @@ _LINK = re.compile(r"https?://[^?]+?/v1/sessions/[\w-]+/files/.+")
 
 @dataclass(frozen=True)
 class Links:
-    """Makes one caller's links, which expire with its token. The main token never does, so its links last an hour."""
+    """Makes one caller's links, which expire with its token, or after an hour, since links get passed on and logged."""
 
     base_url: str
     secret: str | None
@@ -28,7 +28,7 @@ class Links:
         """With `seq`, it leads to the file as it was then."""
         query = {} if seq is None else {"seq": str(seq)}
         if self.secret:
-            expires_at_s = time.time() + DEFAULT_TOKEN_TTL_S if self.expires_at_s == float("inf") else self.expires_at_s
+            expires_at_s = min(self.expires_at_s, time.time() + DEFAULT_TOKEN_TTL_S)
             claims = {"aud": _AUDIENCE, "sub": session_id, "exp": int(expires_at_s), "file": _digest(path, seq)}
             query["token"] = jwt.encode(claims, self.secret, "HS256")
         return f"{self.base_url}/v1/sessions/{session_id}/files{quote(path)}?{urlencode(query)}".removesuffix("?")
