@@ -1,4 +1,4 @@
-"""`redact` on a session of 10,000 turns, and what a short run of another session takes meanwhile."""
+"""`redact` on a session of 10,000 turns, with its feed, and what a short run of another session takes meanwhile."""
 
 import asyncio
 import os
@@ -11,7 +11,7 @@ import psutil
 
 from tests.benchmarks.rig import NAMESPACE, model_process, rig
 from tests.support.waiting import until
-from turnstream import Client
+from turnstream import Client, Session
 from turnstream.store import Store
 
 TURNS = 10_000
@@ -22,6 +22,7 @@ TEXTS = {
     "nowhere": "no such text",
     "in every turn": "4111 1111 1111 1111",
     "in the first turn": "Order 0,",
+    "in the middle turn": "Order 5000,",
     "in the last turn": "The last order",
 }
 
@@ -58,6 +59,10 @@ async def timed(job):
     return time.perf_counter() - began
 
 
+def cpu_s(pid):
+    return sum(psutil.Process(pid).cpu_times()[:2])
+
+
 async def main(rounds):
     with model_process("--no-record") as model_url:
         async with rig(model_url, more=SETTINGS, context_window=20_000, fsync=False) as system:
@@ -83,17 +88,16 @@ async def main(rounds):
                 await system.restart()
                 other, beside = await client.create_session(), []
                 await other.run("Hello.")
-                process = psutil.Process(system.service.process.pid)
-                before_s, before_mb = sum(process.cpu_times()[:2]), system.rss_mb()
-                request = system.api.request(f"{session_id}.redact", {"text": text}, timeout_s=300)
-                redaction = asyncio.create_task(timed(request))
+                pids = system.service.process.pid, system.server.pid
+                before_s, before_mb = [cpu_s(pid) for pid in pids], system.rss_mb()
+                redaction = asyncio.create_task(timed(Session(client._requester, session_id).redact(text)))
                 while not redaction.done():
                     beside.append(await timed(other.run("Hello.")))
                     await asyncio.wait([redaction], timeout=0.5)
-                cpu_s, grown_mb = sum(process.cpu_times()[:2]) - before_s, system.rss_mb() - before_mb
+                ours_s, nats_s = (cpu_s(pid) - before for pid, before in zip(pids, before_s, strict=True))
                 print(
-                    f"{where}: {redaction.result():.1f} s ({cpu_s:.1f} s of CPU) and {grown_mb:.0f} MB, "
-                    f"then {await timed(until_fed()):.1f} s for the feed. "
+                    f"{where}: {redaction.result():.1f} s ({ours_s:.1f} s of CPU, and {nats_s:.1f} s in NATS) "
+                    f"and {system.rss_mb() - before_mb:.0f} MB. "
                     f"Other runs took {median(beside) * 1000:.0f} ms, and at most {max(beside) * 1000:.0f} ms. "
                     f"The load is {os.getloadavg()[0]:.1f}",
                     flush=True,

@@ -27,6 +27,20 @@ class Readers:
         self._streams, self._stream = streams, stream
 
     async def positions(self) -> list[ConsumerPosition]:
+        return [_position_of(info) for info in await self._infos() if info["config"].get("durable_name")]
+
+    async def would_skip_at_purge(self, prefix: str) -> bool:
+        """Whether purging the subjects that begin so could make a consumer miss other messages.
+
+        nats-server 2.10 moves a consumer past all that it purges, if even one of its filters lies within the purge's.
+        """
+        try:
+            infos = await self._infos()
+        except CommandError:
+            return True
+        return any(one.startswith(prefix) for info in infos for one in info["config"].get("filter_subjects") or ())
+
+    async def _infos(self) -> list[JsonObject]:
         infos: list[JsonObject] = []
         while True:
             page = await self._request(f"LIST.{self._stream}", {"offset": len(infos)})
@@ -36,7 +50,7 @@ class Readers:
                 )
             infos += page["consumers"] or []
             if not page["consumers"] or len(infos) >= page["total"]:
-                return [_position_of(info) for info in infos if info["config"].get("durable_name")]
+                return infos
 
     async def add_after(self, seq: int, config: JsonObject) -> None:
         """Make a consumer that begins after `seq`, the stream's last message. One that exists is left alone."""

@@ -339,6 +339,10 @@ class Streams:
         else:
             await self._api(f"STREAM.PURGE.{stream}", {"filter": pattern})
 
+    async def purge_through(self, stream: str, pattern: str, seq: int) -> None:
+        """Remove every match up to this sequence, in one step. Nothing is overwritten."""
+        await self._api(f"STREAM.PURGE.{stream}", {"filter": pattern, "seq": seq + 1})
+
     async def ensure_consumer(self, stream: str, name: str, **config: Any) -> dict[str, Any]:
         """Create the consumer unless it exists, and return its settings, which the server's limits may have lowered."""
         reply = await self._api(f"CONSUMER.INFO.{stream}.{name}", None, allow=(NO_CONSUMER,))

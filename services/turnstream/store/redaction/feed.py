@@ -3,6 +3,9 @@
 A message on the feed cannot be edited. So the session's events are published again from the first that has changed, and
 only then are the old messages removed, the latest first. A reader that is behind thus misses none, and still meets them
 in order. For one that is ahead they are repeats, with the `idempotency_key` that they had.
+
+Finding and removing messages one by one takes several times as long as publishing them. So if there are many, the whole
+session is published again, and one purge removes all that was there before.
 """
 
 import asyncio
@@ -11,6 +14,7 @@ from contextlib import aclosing
 
 import msgspec
 
+from turnstream.bus.readers import Readers
 from turnstream.bus.streams import PIPELINE
 from turnstream.engine.fold import fingerprint
 from turnstream.protocol.wire import split
@@ -20,6 +24,9 @@ from turnstream.store.log.chain import head_seq
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.tables.feed import BURST_BYTES, BURST_EVENTS
 
+MAX_REMOVALS = 2_000
+"""If more events follow the first that has changed, the whole session is replaced."""
+
 
 async def has_reached(store: Parts, log: SessionLog) -> bool:
     """Whether the fanout service has passed the session's last `redacted`, and so has corrected the feed."""
@@ -28,10 +35,38 @@ async def has_reached(store: Parts, log: SessionLog) -> bool:
 
 
 async def correct(store: Parts, log: SessionLog, redactions: Collection[int]) -> None:
-    """`redactions` are the seqs of `redacted` events. It does nothing if the feed already agrees with the log."""
+    """`redactions` are the seqs of `redacted` events. A repeat is harmless."""
     changed = {seq for event in await log.redacted_events(redactions) for seq in event.seqs}
     if not changed:
         return
+    last = max(redactions) - 1
+    if last - min(changed) > MAX_REMOVALS and not store.streams.overwrites_erased:
+        with store.bus.continuity.unbroken():
+            if await _replace_all(store, log, last):
+                return
+    await _replace_from_first_stale(store, log, changed)
+
+
+async def _replace_all(store: Parts, log: SessionLog, last: int) -> bool:
+    """`last` is the event before a `redacted`. False if the feed has lost its start, or has gone on past that."""
+    streams, stream, session_id = store.streams, store.names.feed_stream, log.session_id
+    pattern, inherited = store.names.feed(session_id), log.chain.location.inherited(session_id)
+    first, old_until = inherited.seq + 1 if inherited else 1, await streams.last_seq(stream)
+    oldest, cursor = await streams.next(stream, pattern, 1), await store.catalog.cursors.get(session_id)
+    if not (oldest and cursor) or head_seq(oldest) != first or cursor.value.deleted or cursor.value.seq > last:
+        return False
+    async for message in streams.scan(stream, store.names.feed(session_id, "redacted")):
+        if head_seq(message) > last:  # Another process is ahead, and has yet to move the cursor.
+            return False
+    await _publish_again(store, log, first, last)
+    if await Readers(streams, stream).would_skip_at_purge(store.names.feed(session_id, "")):
+        return False
+    await streams.purge_through(stream, pattern, old_until)
+    return True
+
+
+async def _replace_from_first_stale(store: Parts, log: SessionLog, changed: set[int]) -> None:
+    """It does nothing if the feed already agrees with the log."""
     first, places, copies = min(changed), list[tuple[int, int]](), dict[int, set[str]]()
     async for message in store.feed.messages(log.session_id):
         if (seq := head_seq(message)) >= first and not message.subject.endswith(".session_deleted"):

@@ -19,6 +19,8 @@ RETENTION_S = 7 * 86_400
 BURST_EVENTS = 128
 BURST_BYTES = 512 * 1024
 MAX_REPEAT_BYTES = 256 * 1024
+_ANEW_PER_ACK = 16
+"""Of events that are published again, only one in so many is acknowledged, which proves those before it too."""
 
 _REPEATS = frozenset({"message_start", "turn_end", "agent_end"})
 """Events that only repeat what a `message_end` holds. Large ones go on the feed as stubs, to save its disk."""
@@ -62,19 +64,22 @@ class Feed:
         while self._takes_batches and events and (stored := await self._publish_batch(session_id, events, salt)):
             events = events[stored:]
         while events:
-            answers = await asyncio.gather(*self._send_burst(session_id, events, salt), return_exceptions=True)
-            for answer in answers:
+            sent, stored = self._send_burst(session_id, events, salt, _ANEW_PER_ACK if anew else 1), 0
+            for number, answer in zip(sent, await asyncio.gather(*sent.values(), return_exceptions=True), strict=True):
                 try:
                     if isinstance(answer, BaseException):
                         raise answer
                     self._streams.acknowledged(answer)
-                    events = events[1:]
+                    stored = number
                 except (Conflict, NoAnswer) as cause:
-                    if answer is answers[0]:
+                    if not stored:
                         await deadline.pause(cause)
-                    if isinstance(answer, bytes) and isinstance(cause, NoAnswer):
-                        salt = nonce()  # Some servers go on refusing an id that they once refused.
+                    # Some servers go on refusing an id that they once refused. And a message that was stored with no
+                    # acknowledgement would be dropped as a duplicate, so that the next could not follow it.
+                    if number > stored + 1 or (isinstance(answer, bytes) and isinstance(cause, NoAnswer)):
+                        salt = nonce()
                     break
+            events = events[stored:]
 
     async def _publish_batch(self, session_id: str, events: Sequence[tuple[str, Announcement]], salt: str) -> int:
         """Returns how many are known to be stored. The server refuses a batch if it has just seen any of its events."""
@@ -89,14 +94,19 @@ class Feed:
         return 0
 
     def _send_burst(
-        self, session_id: str, events: Sequence[tuple[str, Announcement]], salt: str
-    ) -> list["asyncio.Future[bytes]"]:
-        sent: list[asyncio.Future[bytes]] = []
+        self, session_id: str, events: Sequence[tuple[str, Announcement]], salt: str, per_ack: int
+    ) -> dict[int, "asyncio.Future[bytes]"]:
+        """The acknowledgements, by their messages' numbers. The first is a request, so a restore stops the burst."""
+        sent: dict[int, asyncio.Future[bytes]] = {}
         pipelined, previous = self._stands_alone and not self._streams.bus.clustered, ""
-        for subject, data, headers in self._burst(session_id, events if pipelined else events[:1], salt):
+        burst = list(self._burst(session_id, events if pipelined else events[:1], salt))
+        for number, (subject, data, headers) in enumerate(burst, 1):
             if previous:
                 headers["Nats-Expected-Last-Msg-Id"] = previous
-            sent.append(self._streams.send(subject, data, headers))
+            if number in (1, len(burst)) or not number % per_ack:
+                sent[number] = self._streams.send(subject, data, headers)
+            else:
+                self._streams.bus.publish(subject, data, headers=headers)
             previous = headers["Nats-Msg-Id"]
         return sent
 
