@@ -31,6 +31,23 @@ async def client(desk, nats_url, namespace):
         yield client
 
 
+async def test_it_redacts_by_text_and_by_seq(client):
+    def program():
+        session = client.create_session()
+        session.run("My card is 4111 1111.")
+
+        [done] = session.redact("4111 1111", actor="dana").sessions
+        asked, answer = session.messages()
+        assert (done.session_id, asked.text) == (session.id, "My card is [redacted].")
+        session.redact(seq=answer.seq, replacement="Gone.")
+        assert session.messages()[1].text == "Gone."
+        assert "4111 1111" not in repr(list(client.feed(follow=False)))
+        with pytest.raises(CommandError, match="exactly one"):
+            session.redact()
+
+    await asyncio.to_thread(program)
+
+
 async def test_every_kind_of_method_has_its_twin(client, desk):
     @tool
     def remote():

@@ -95,23 +95,31 @@ async def test_a_repeated_request_gets_the_first_reply_and_so_does_a_prompt_that
     assert (await rig.state(session))["seq"] == first["sessions"][0]["seq"]
 
 
-async def test_a_repeated_request_leaves_what_came_after_the_first(rig, holders):
-    session = await rig.session(CARD)
-    first = await redact(rig, session, requestId="r")
-    await rig.run(session, f"Again: {CARD}")
+@pytest.mark.parametrize(
+    ("before", "first", "after"),
+    [(f"{CARD} and Jo Bloggs", "Jo Bloggs", "Thanks."), ("I am Jo Bloggs", "Jo Bloggs", CARD), (CARD, CARD, CARD)],
+    ids=["another text", "another text that came since", "the same text that came since"],
+)
+async def test_a_request_id_that_is_used_again_is_refused_if_the_text_is_there(rig, holders, before, first, after):
+    session = await rig.session(before)
+    await redact(rig, session, text=first, requestId="r")
+    await rig.run(session, after)
+    commits = await rig.commits(session)
 
-    assert await redact(rig, session, requestId="r") == first
-    assert await holders()
-    assert await redact(rig, session, requestId="another") != first
+    with pytest.raises(Refused, match=r"conflict.*new `requestId`"):
+        await redact(rig, session, requestId="r")
+
+    assert await rig.commits(session) == commits
+    await redact(rig, session, requestId="another")
     assert await holders() == []
 
 
-async def test_a_request_id_that_is_used_again_hides_no_earlier_text(rig, holders):
-    session = await rig.session(f"{CARD} and Jo Bloggs")
-    await redact(rig, session, text="Jo Bloggs", requestId="r")
-    await redact(rig, session, requestId="r")
+@pytest.mark.parametrize("place", [0, 1, 2], ids=["prompt", "call", "result"])
+async def test_a_repeated_request_for_a_message_gets_the_first_reply(rig, place):
+    session = await rig.session(call("repeat", text="913"), "thanks")
+    seq = (await rig.api.call(session, "get_messages"))["messages"][place]["seq"]
 
-    assert await holders() == []
+    assert await redact(rig, session, seq=seq, requestId="r") == await redact(rig, session, seq=seq, requestId="r")
 
 
 @pytest.mark.parametrize(

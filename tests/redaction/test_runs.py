@@ -140,6 +140,28 @@ async def test_a_sub_agent_and_a_recorded_request_lose_it_too(office):
             assert await session.get_request(answer.seq) == body.replace(CARD, "[redacted]")
 
 
+@pytest.mark.parametrize(("place", "secret"), [(1, "Pin 913"), (2, "No.")], ids=["task", "answer"])
+async def test_a_short_message_goes_from_its_own_sub_agent_and_the_same_words_stay_elsewhere(office, place, secret):
+    model = ScriptedModel(then="No.")
+    helper = Agent(name="helper", description="Helps.", model=model, record_requests=True)
+    script = [Call("helper", task="Pin 913"), "Done."]
+    boss = Agent(name="default", model=ScriptedModel(*script * 3), subagents=["helper"])
+    async with (
+        replica(office.url, office.namespace, boss, helper),
+        connect(office.url, namespace=office.namespace) as client,
+    ):
+        session, nc = await client.create_session(), client._requester.nc
+        await session.run("Check it.")
+
+        assert len((await session.redact(seq=(await session.messages())[place].seq)).sessions) == 2
+        assert await holders_of(nc, office.namespace, secret) == []
+
+        await session.run("Once more.")
+        await session.run("And again.")
+        assert len((await session.redact(seq=(await session.messages())[4 + place].seq)).sessions) == 2
+        assert secret in repr((await session.messages())[8:])
+
+
 @pytest.mark.parametrize("api", [ANTHROPIC, CHAT, RESPONSES])
 @pytest.mark.parametrize("by", ["text", "seq"])
 async def test_the_next_request_is_valid_in_the_middle_of_a_turn_with_signed_thinking(desk, server, api, by):  # noqa: F811

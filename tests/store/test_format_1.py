@@ -4,9 +4,11 @@ import json
 
 import pytest
 
+from tests.redaction.conftest import holders_of
 from tests.store import raw
 from tests.store.format_1.make import FOLDER, NAMESPACE
 from tests.store.rig import rigged
+from tests.store.test_audit import verify
 from tests.support.nats import NatsServer
 from tests.support.stack import caller
 from turnstream.store.lifecycle.rebuild import rebuild_catalog
@@ -55,3 +57,22 @@ async def test_the_sample_reads_as_it_did_and_every_session_goes_on(sample):
     await sample.api.call(IDS["waiting"], "approve", approvalId=approval["approvalId"], allow=True)
     await sample.settled(IDS["waiting"])
     assert sample.model.requests[-1].messages[-1].text == "refunded 7"
+
+
+@pytest.mark.parametrize("sample", ["whole"], indirect=True)
+async def test_its_sessions_can_be_redacted_and_still_verify_with_their_old_hashes(sample):
+    texts = {"live": "to repeat", "archived": "Hello.", "woken": "Before.", "waiting": "call refund", "fork": "Forked"}
+    for part, text in texts.items():
+        assert await holders_of(sample.nc, NAMESPACE, text), part
+
+        await sample.api.call(IDS[part], "redact", text=text, wait=True)
+
+        *kept, redacted = await sample.events(IDS[part])
+        assert kept == json.loads(json.dumps(EXPECTED[part]["events"]).replace(text, "[redacted]")), part
+        assert (redacted["type"], await holders_of(sample.nc, NAMESPACE, text)) == ("redacted", []), part
+        assert verify(await sample.export(IDS[part]), EXPECTED[part]["state"]["hash"]).redacted, part
+
+    assert await sample.run(IDS["live"], "More.") == "Heard 5 messages."
+    [approval] = EXPECTED["waiting"]["state"]["pendingApprovals"]
+    await sample.api.call(IDS["waiting"], "approve", approvalId=approval["approvalId"], allow=True)
+    assert (await sample.settled(IDS["waiting"]))["outcome"] == "completed"

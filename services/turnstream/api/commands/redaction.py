@@ -47,6 +47,7 @@ class _Target(NamedTuple):
     """What to erase from one log. `event` holds a message, and `paths` name files."""
 
     texts: tuple[str, ...] = ()
+    short_texts: frozenset[str] = frozenset()
     event: JsonObject | None = None
     paths: frozenset[str] = frozenset()
     hashes: frozenset[str] = frozenset()
@@ -177,13 +178,14 @@ class _Family:
         """A sub-agent has a message only as text that it was given or gave, and a file only as the same bytes."""
         if not log.state.child_ids:
             return
-        texts, call_ids = target.texts, set[str | None]()
+        texts, short_texts, call_ids = target.texts, target.short_texts, set[str | None]()
         if target.event:
             eraser = MessageEraser(target.event, self._command.replacement)
-            texts, call_ids = tuple(eraser.finder.texts), {*eraser.call_ids, eraser.message.get("toolCallId")} - {None}
-        for child_id in log.state.child_ids if texts or target.hashes else ():
+            texts, short_texts = tuple(eraser.finder.texts), eraser.short_texts
+            call_ids = {*eraser.call_ids, eraser.message.get("toolCallId")} - {None}
+        for child_id in log.state.child_ids if texts or short_texts or target.hashes else ():
             if not call_ids or await self._call_of(child_id) in call_ids:
-                await self.redact(child_id, _Target(texts, hashes=target.hashes))
+                await self.redact(child_id, _Target(texts, short_texts, hashes=target.hashes))
 
     async def _call_of(self, child_id: str) -> str | None:
         with suppress(Deleted, NotFound):
@@ -198,6 +200,9 @@ class _Family:
                 try:
                     done = await self._rewrite_once(log, target)
                     break
+                except decisions.StillThere as refusal:  # A true repeat still finishes the rest.
+                    done, self.failure = None, self.failure or refusal
+                    break
                 except Rewritten:
                     if not races_left:
                         raise
@@ -209,21 +214,25 @@ class _Family:
 
     async def _rewrite_once(self, log: SessionLog, target: _Target) -> RedactedSession | None:
         replacement, head = self._command.replacement, (await log.refresh()).seq
-        eraser = MessageEraser(target.event, replacement) if target.event else Eraser([*target.texts], replacement)
+        eraser = (
+            MessageEraser(target.event, replacement)
+            if target.event
+            else Eraser([*target.texts], replacement, short_texts=target.short_texts)
+        )
         whole = WholeFiles(target.paths, target.hashes)
         files = FileEraser(self._store, log, eraser, whole, _document_text, searches=bool(target.texts))
-        rewrite = Rewrite(self._store, log, eraser, files, before_seq=self._done_at(log))
+        rewrite = Rewrite(self._store, log, eraser, files, is_repeat=self._is_repeat(log))
         done = await rewrite.run(self._command, self._redactor.claims.warn)
         self._clean_until[log.session_id] = done.seq if done else head
         self.kept |= eraser.kept
         return done
 
-    def _done_at(self, log: SessionLog) -> int:
-        """The `seq` at which an earlier copy of the request took effect, or 0. A repeat leaves what came later.
+    def _is_repeat(self, log: SessionLog) -> bool:
+        """Whether a request with this id has taken effect on the log, which is then not rewritten again.
 
-        A sub-agent is searched to its end all the same, for what its parent sent it before being rewritten.
+        A sub-agent is rewritten all the same, for what its parent sent it before being rewritten.
         """
         if log.state.spawned_by and log.session_id != self._root_id:
-            return 0
+            return False
         done = decisions.earlier_reply(log.state, self._command)
-        return done.seq if done and done.session_id == log.session_id else 0
+        return bool(done and done.session_id == log.session_id)

@@ -92,6 +92,17 @@ def earlier_reply(state: State, command: cmd.Redact) -> RedactedSession | None:
         raise CommandError("conflict", "This `requestId` was used for another request. Give each its own.") from None
 
 
+class StillThere(CommandError):
+    """No digest of a redaction is kept, as it would let anyone guess the text. So a repeat is told by what it finds."""
+
+    def __init__(self, session_id: str) -> None:
+        super().__init__(
+            "conflict",
+            f"This `requestId` has already redacted {session_id}, which holds what is now asked for: "
+            "that is something else, or has come since. Send the request with a new `requestId` to erase it.",
+        )
+
+
 def _withdraw_approval(step: Step, call_id: str) -> None:
     """An approval binds what was shown, and the call's arguments have changed."""
     call = step.run.calls[call_id]
@@ -109,13 +120,14 @@ class Caution(Struct, frozen=True):
     texts: list[str]
     replacement: str
     call_ids: tuple[str, ...]
+    short_texts: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, eraser: Eraser) -> "Caution":
-        return cls(eraser.finder.texts, eraser.replacement, eraser.call_ids)
+        return cls(eraser.finder.texts, eraser.replacement, eraser.call_ids, eraser.short_texts)
 
     def heed(self, step: Step) -> None:
-        eraser = LogEraser(Eraser(self.texts, self.replacement, self.call_ids), has_erased=True)
+        eraser = LogEraser(Eraser(self.texts, self.replacement, self.call_ids, self.short_texts), has_erased=True)
         # The request held what was erased, so it is not recorded.
         records = [
             notes.RequestRecorded(edits=[]) if isinstance(one, notes.RequestRecorded) else one for one in step.records

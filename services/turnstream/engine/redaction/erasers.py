@@ -33,22 +33,34 @@ _REMEMBERED_MESSAGES, _REMEMBERED_MESSAGE_BYTES = 32, 64 * 1024
 
 
 class Eraser:
-    """Erases every occurrence of some texts, and all arguments of the calls `call_ids`."""
+    """Erases every occurrence of some texts, and all arguments of the calls `call_ids`.
 
-    def __init__(self, texts: list[str], replacement: str, call_ids: tuple[str, ...] = ()) -> None:
+    One of the `short_texts` is erased only where it is a whole string, since within another it may stand by chance.
+    """
+
+    def __init__(
+        self,
+        texts: list[str],
+        replacement: str,
+        call_ids: tuple[str, ...] = (),
+        short_texts: frozenset[str] = frozenset(),
+    ) -> None:
+        self.short_texts = short_texts
         self.finder, self.replacement, self.call_ids = Finder(texts, replacement), replacement, call_ids
         self.kept: set[str] = set()
         """The identifiers that hold a text, and the files that could not be searched."""
         self.documents: dict[str, str] = {}
         """The text that takes the place of a message's file, by the hash of that file."""
         self.taken_paths: set[str] = set()
-        self.finds_every_copy = bool(texts)
+        self.finds_every_copy = bool(texts) and not short_texts
         """Whether the texts are all that is to be erased, and not only parts of a message or a file."""
         self._renamed: dict[str, str] = {}
         self._erased_messages: dict[bytes, JsonObject | None] = {}  # None for one that stays as it is.
 
     def may_change(self, stored: bytes) -> bool:
         """A quick look at a commit's bytes, which spares most commits the walk. It knows nothing of other commits."""
+        if self.short_texts:
+            return True
         has_blocks_to_join = stored.count(b'"type":"text"') + stored.count(b'"type":"thinking"') > 1
         has_files = b'"mimeType"' in stored or b'"_content"' in stored
         return has_blocks_to_join or has_files or b'"_request"' in stored or self.finder.is_in(stored.decode())
@@ -59,7 +71,7 @@ class Eraser:
         return _without_args(record) if record.get("toolCallId") in self.call_ids else record
 
     def text(self, text: str) -> str:
-        return self.finder.replaced(text)
+        return self.replacement if text in self.short_texts else self.finder.replaced(text)
 
     def whole_message(self, fields: JsonObject, walk: Walk) -> JsonObject:
         """A run's events repeat each message. What becomes of one with files depends on the documents read so far."""
@@ -78,7 +90,7 @@ class Eraser:
 
     def path(self, path: str) -> str:
         """A file keeps a name of its own, even if the text was all that told it from another."""
-        if self.text(path) is not path and path not in self._renamed:
+        if path not in self.short_texts and self.text(path) is not path and path not in self._renamed:
             folder, _, name = ("/" + self.finder.replaced(path, "redacted").strip("/")).rpartition("/")
             new, count = f"{folder}/{name}", 1
             while new in self.taken_paths:
@@ -155,8 +167,11 @@ class MessageEraser(Eraser):
     def __init__(self, event: JsonObject, replacement: str) -> None:
         self.event, self.message = event, _message_in(event)
         calls = [block for block in self.message.get("content", ()) if block["type"] == "toolCall"]
-        quotes = {text for text in _texts_of(self.message) if len(text) >= SHORTEST_QUOTE and text not in replacement}
-        super().__init__(sorted(quotes), replacement, tuple(call["id"] for call in calls))
+        texts = {text for text in _texts_of(self.message) if text.strip() and text != replacement}
+        quotes = {text for text in texts if len(text) >= SHORTEST_QUOTE and text not in replacement}
+        # Only a call or a result can be a sub-agent's own task or answer.
+        short_texts = frozenset(texts - quotes if calls or "toolCallId" in self.message else ())
+        super().__init__(sorted(quotes), replacement, tuple(call["id"] for call in calls), short_texts)
         self.finds_every_copy = False
         self.uploads = frozenset(file["path"] for file in self.message.get("files", ()) if "path" in file)
         self._record: JsonObject = {"type": ""}
@@ -190,6 +205,9 @@ class MessageEraser(Eraser):
 
     def text(self, text: str) -> str:
         """Elsewhere, the same words belong to other messages."""
+        if text in self.short_texts:
+            effect = self._record["effect"]["body"] if self._record["type"] == "_effect" else {}
+            return self.replacement if effect.get("callId") in self.call_ids else text
         return super().text(text) if self._record["type"] in _QUOTING_NOTES else text
 
     def whole_message(self, fields: JsonObject, walk: Walk) -> JsonObject:

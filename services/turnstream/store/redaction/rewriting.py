@@ -52,12 +52,12 @@ _COMMITS_BETWEEN_PAUSES = 8
 class Rewrite:
     """Nothing is written unless something is found. It raises `Rewritten` if another redaction gets in first.
 
-    With `before_seq`, a find counts only if it lies before that event.
+    With `is_repeat`, the request's id has already taken effect on this log, and a find raises `StillThere`.
     """
 
-    def __init__(self, store: Parts, log: SessionLog, eraser: Eraser, files: FileEraser, before_seq: int = 0) -> None:
+    def __init__(self, store: Parts, log: SessionLog, eraser: Eraser, files: FileEraser, *, is_repeat: bool) -> None:
         self._store, self._log, self._eraser, self._files = store, log, eraser, files
-        self._before_seq = before_seq
+        self._is_repeat = is_repeat
         self._records = LogEraser(eraser)
         self._old_edition = log.chain.location.edition
         self._edition = segments.next_edition(self._old_edition)
@@ -150,8 +150,6 @@ class Rewrite:
                 self._length, self._hash = batch[-1].number, prev
 
     async def _take(self, commit: Commit, whole: Unpacked) -> None:
-        if not self._writer and 0 < self._before_seq <= whole.envelope.seq:
-            return
         # A commit refers to the bodies of earlier ones by their places, which a rewrite changes.
         old, must_repack = whole.records, not self._rewritten.keys().isdisjoint(whole.refers_to)
         search = must_repack or self._eraser.may_change(commit.data)
@@ -161,6 +159,8 @@ class Rewrite:
         if not self._writer:
             if not is_changed:
                 return
+            if self._is_repeat:
+                raise decisions.StillThere(self._log.session_id)
             await self._begin_copy(commit.number)
         assert self._writer
         if is_changed or must_repack:
