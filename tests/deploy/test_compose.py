@@ -5,7 +5,7 @@ import json
 import shutil
 import subprocess
 import uuid
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import docker
@@ -53,8 +53,9 @@ def compose(engine, request):
             yield compose
         finally:
             print(*compose.get_logs())
-            # DockerCompose.stop would leave the images.
-            subprocess.run([*compose.docker_compose_command(), "down", "--volumes", "--rmi", "local"], check=True)
+            compose.stop()
+            with suppress(docker.errors.ImageNotFound):  # The build may have failed.
+                engine.images.remove(f"{project}-api", noprune=True)  # Its layers make the next build quick.
 
 
 @pytest.fixture(scope="module")
