@@ -47,9 +47,8 @@ def make_certificate(folder):
 
 
 def replaced(text, replacements):
-    for old, new in replacements.items():
-        text = text.replace(old, new)
-    return text
+    """In one pass, or the port 42229 that took the place of 4222 would be replaced again."""
+    return re.sub("|".join(map(re.escape, replacements)), lambda match: replacements[match[0]], text)
 
 
 class Node:

@@ -54,7 +54,8 @@ async def test_an_import_beside_the_original_is_another_session_and_leaves_it_it
     assert await rig.run(copy, "more") == "Heard 3 messages."
     assert await rig.events(session) == events
     assert raw.first_appearances(await rig.feed(copy)) == (await rig.events(copy))[len(events) :]
-    assert [info["sessionId"] for info in await rig.listed()] == [copy, session]
+    # They have the same createdAt, so their random ids decide the order.
+    assert sorted(info["sessionId"] for info in await rig.listed()) == sorted([copy, session])
     await rig.api.call(copy, "delete", wait=True)
     assert await rig.api.create(key="ticket-1") == session
 
