@@ -106,15 +106,16 @@ async def test_a_lost_message_that_awaits_no_acknowledgement_leaves_no_gap(rig, 
     session = await rig.session("one", "two", CARD)
     await rig.feed(session)
     monkeypatch.setattr(feed, "MAX_REMOVALS", 0)
-    publish, dropped = rig.store.bus.publish, []
+    monkeypatch.setattr(rig.store.feed, "_batches", None)  # As on a server before 2.12.
+    send, dropped = rig.store.bus.send_unanswered, []
 
-    def lossy(subject, data=b"", reply="", headers=None):
-        if not dropped and (headers or {}).get("ce-id", "").startswith(f"{lost}:"):
+    def lossy(subject, data, headers):
+        if not dropped and headers["ce-id"].startswith(f"{lost}:"):
             dropped.append(subject)
         else:
-            publish(subject, data, reply, headers)
+            send(subject, data, headers)
 
-    monkeypatch.setattr(rig.store.bus, "publish", lossy)
+    monkeypatch.setattr(rig.store.bus, "send_unanswered", lossy)
 
     await redact(rig, session)
 

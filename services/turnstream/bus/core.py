@@ -100,6 +100,14 @@ class Bus:
         self._has_mail.set()
         return answer
 
+    def send_unanswered(self, subject: str, data: bytes, headers: Headers) -> None:
+        """As `request`, if a later answer tells how this one fared. It too is never sent after a break.
+
+        Nobody subscribes to its reply subject, so the server drops the answer, and this process need not read it.
+        """
+        self._outbox.append((subject, data, f"{self._inbox}.no.answer", headers, self.continuity.required_epoch))
+        self._has_mail.set()
+
     async def subscribe(self, subject: str, handle: Callable[[Msg], Awaitable[None]], queue: str = "") -> Subscription:
         return await self.nc.subscribe(subject, queue=queue, cb=handle)
 

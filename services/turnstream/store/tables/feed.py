@@ -2,17 +2,17 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 
 from turnstream.bus.core import NoAnswer
 from turnstream.bus.retry import RetryDeadline
 from turnstream.bus.streams import Conflict, Stored, Streams
-from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import EventStub
 from turnstream.protocol.subjects import HASH_HEADER
 from turnstream.protocol.wire import encode
 from turnstream.store.format.commits import Announcement
 from turnstream.store.names import Names, nonce
+from turnstream.store.tables.feed_batches import FeedBatches, Message
 
 EVENT_REF = "event-"
 RETENTION_S = 7 * 86_400
@@ -39,29 +39,32 @@ def sendable(session_id: str, event: Announcement, max_bytes: int) -> bytes:
 class Feed:
     def __init__(self, streams: Streams, names: Names) -> None:
         self._streams, self._names = streams, names
-        self._stands_alone = self._takes_batches = False
+        self._stands_alone = False
+        self._batches: FeedBatches | None = None
 
     async def open(self) -> None:
         streams, name = self._streams, self._names.feed_stream
         # Servers before 2.12 ignore this. An existing stream is not changed, as it could then not go back to them.
-        batches = {"allow_atomic": True} if streams.bus.clustered else {}
         await streams.ensure(
-            name, self._names.feed(), max_age=RETENTION_S * 10**9, duplicate_window=10 * 10**9, **batches
+            name, self._names.feed(), max_age=RETENTION_S * 10**9, duplicate_window=10 * 10**9, allow_atomic=True
         )
         config = await streams.config(name)
         self._stands_alone = config["num_replicas"] == 1
-        self._takes_batches = config.get("allow_atomic", False)
+        pipelined = self._stands_alone and not streams.bus.clustered
+        # The server stages a batch in a file that it never overwrites. A cluster leaves such copies in any case.
+        if config.get("allow_atomic") and not (pipelined and streams.overwrites_erased):
+            self._batches = FeedBatches(streams, pipelined=pipelined)
 
     async def publish(self, session_id: str, events: Sequence[tuple[str, Announcement]], *, anew: bool = False) -> None:
         """Publish events, each with its commit's hash. With `anew`, even those that the server has just seen.
 
         A burst is pipelined, and each message in it expects the one before as the stream's last. So if one is lost or
         refused, so is the rest, and no reader ever sees a gap. A replicated stream takes a failed expectation for a
-        fatal write error (seen on 2.15.1), so in a cluster a burst is a batch, which is stored whole or not at all.
-        Without batches, or after one has failed, each message waits for the acknowledgement of the last.
+        fatal write error (seen on 2.15.1), so in a cluster each message waits for the acknowledgement of the last.
+        Where the stream takes batches, which are stored whole or not at all, those are tried first.
         """
         deadline, salt = RetryDeadline(), nonce() if anew else ""
-        while self._takes_batches and events and (stored := await self._publish_batch(session_id, events, salt)):
+        while self._batches and events and (stored := await self._publish_batch(session_id, events, salt)):
             events = events[stored:]
         while events:
             sent, stored = self._send_burst(session_id, events, salt, _ANEW_PER_ACK if anew else 1), 0
@@ -82,21 +85,14 @@ class Feed:
             events = events[stored:]
 
     async def _publish_batch(self, session_id: str, events: Sequence[tuple[str, Announcement]], salt: str) -> int:
-        """Returns how many are known to be stored. The server refuses a batch if it has just seen any of its events."""
-        burst, batch_id = list(self._burst(session_id, events, salt)), nonce(16)
-        for number, (_, _, headers) in enumerate(burst, 1):
-            headers |= {"Nats-Batch-Id": batch_id, "Nats-Batch-Sequence": str(number)}
-        burst[-1][2]["Nats-Batch-Commit"] = "1"
-        *_, answer = await asyncio.gather(*[self._streams.send(*message) for message in burst], return_exceptions=True)
-        with suppress(NoAnswer, Conflict, CommandError):
-            if isinstance(answer, bytes) and self._streams.acknowledged(answer):
-                return len(burst)
-        return 0
+        """Returns how many are known to be stored."""
+        burst = list(self._burst(session_id, events, salt))
+        return len(burst) if self._batches and await self._batches.store(burst) else 0
 
     def _send_burst(
         self, session_id: str, events: Sequence[tuple[str, Announcement]], salt: str, per_ack: int
     ) -> dict[int, "asyncio.Future[bytes]"]:
-        """The acknowledgements, by their messages' numbers. The first is a request, so a restore stops the burst."""
+        """The acknowledgements, by their messages' numbers."""
         sent: dict[int, asyncio.Future[bytes]] = {}
         pipelined, previous = self._stands_alone and not self._streams.bus.clustered, ""
         burst = list(self._burst(session_id, events if pipelined else events[:1], salt))
@@ -106,13 +102,11 @@ class Feed:
             if number in (1, len(burst)) or not number % per_ack:
                 sent[number] = self._streams.send(subject, data, headers)
             else:
-                self._streams.bus.publish(subject, data, headers=headers)
+                self._streams.bus.send_unanswered(subject, data, headers)
             previous = headers["Nats-Msg-Id"]
         return sent
 
-    def _burst(
-        self, session_id: str, events: Sequence[tuple[str, Announcement]], salt: str
-    ) -> Iterator[tuple[str, bytes, dict[str, str]]]:
+    def _burst(self, session_id: str, events: Sequence[tuple[str, Announcement]], salt: str) -> Iterator[Message]:
         """The subject, body and headers of as many of the first events as are sent together."""
         size, max_bytes = 0, self._streams.bus.max_stored_bytes
         for index, (commit_hash, event) in enumerate(events[:BURST_EVENTS]):
