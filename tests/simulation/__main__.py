@@ -1,12 +1,16 @@
 """Run many seeds, or replay one: `python -m tests.simulation --help`."""
 
 import argparse
+import gc
 import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from itertools import product
 
+from tests.simulation.every_write import every_write
 from tests.simulation.stories import STORIES
-from tests.simulation.world import CRASHES, Crash, crashes, replay_command, simulate
+from tests.simulation.world import CRASHES, Crash, replay_command, simulate
 
 
 def main():
@@ -20,30 +24,33 @@ def main():
     parser.add_argument("--trace", action="store_true", help="print every message")
     parser.add_argument("--jobs", type=int, default=1, help="how many processes to use (default: 1)")
     options = parser.parse_args()
+    gc.freeze()  # Each run ends with a collection, which need not go through all that was imported.
 
     seeds = range(options.seed, options.seed + options.seeds)
+    counts, held = Counter(), Counter()
+
+    def report(seed, crash, outcome):
+        counts.update(outcome.counts)
+        held[not outcome.violations] += 1
+        if outcome.violations:
+            print(f"FAILED. Replay: {replay_command(seed, crash)}", *outcome.violations[:5], sep="\n  ", flush=True)
+
     if options.every_write:
-        runs = [
-            (seed, crash) for seed in seeds for story in options.story for crash in crashes(seed, story, options.fault)
-        ]
-    elif options.write is None:
-        runs = [(seed, None) for seed in seeds]
+        for seed, story in product(seeds, options.story):
+            every_write(seed, story, options.fault, options.jobs, partial(report, seed))
+            print(f"Seed {seed}, {story}: done. So far, {held[True]:,} of {held.total():,} runs held.", flush=True)
     else:
         chosen = [Crash(options.write, fault, story) for story in options.story for fault in options.fault]
-        runs = [(seed, crash) for seed in seeds for crash in chosen]
-    counts, failures = Counter(), 0
-    with ProcessPoolExecutor(options.jobs) as pool:
-        traces = [print if options.trace else None] * len(runs)
-        outcomes = (pool.map if options.jobs > 1 else map)(simulate, *zip(*runs, strict=True), traces)
-        for run, outcome in zip(runs, outcomes, strict=True):
-            counts += outcome.counts
-            if outcome.violations:
-                failures += 1
-                print(f"FAILED. Replay: {replay_command(*run)}", *outcome.violations[:5], sep="\n  ", flush=True)
+        runs = list(product(seeds, [None] if options.write is None else chosen))
+        with ProcessPoolExecutor(options.jobs) as pool:
+            traces = [print if options.trace else None] * len(runs)
+            outcomes = (pool.map if options.jobs > 1 else map)(simulate, *zip(*runs, strict=True), traces)
+            for run, outcome in zip(runs, outcomes, strict=True):
+                report(*run, outcome)
     for name, count in sorted(counts.items()):
         print(f"{count:>11,}  {name}")
-    print(f"{len(runs) - failures:,} of {len(runs):,} runs held every invariant.")
-    return 1 if failures else 0
+    print(f"{held[True]:,} of {held.total():,} runs held every invariant.")
+    return 1 if held[False] else 0
 
 
 if __name__ == "__main__":

@@ -218,12 +218,6 @@ DURABLE = Agent(
     tools=[errand, look, ask, pay, job],
     hooks=Hooks(pre_tool_use=_pre_tool_use),
 )
-AGENTS = [
-    DURABLE,
-    REMEMBERING,
-    FILING,
-    _agent("default", subagents=["helper"]),
-    _agent("hooked", subagents=["helper"], hooks=_HOOKS, budget=_BUDGET),
-    _agent("helper", subagents=["junior"], budget=_BUDGET),
-    _agent("junior"),
-]
+DEFAULT = _agent("default", subagents=["helper"])
+HOOKED = _agent("hooked", subagents=["helper"], hooks=_HOOKS, budget=_BUDGET)
+HELPERS = [_agent("helper", subagents=["junior"], budget=_BUDGET), _agent("junior")]

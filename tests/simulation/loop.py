@@ -31,9 +31,7 @@ class Process:
 
 
 class _Future(asyncio.Future):
-    def __init__(self, *, loop):
-        self.process = PROCESS.get()
-        super().__init__(loop=loop)
+    __slots__ = ("process",)
 
 
 class _Task(asyncio.Task):
@@ -67,6 +65,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
 
     def create_future(self):
         self.futures.append(future := _Future(loop=self))
+        future.process = PROCESS.get()
         return future
 
     def never_retrieved(self):
@@ -90,6 +89,8 @@ class VirtualLoop(asyncio.BaseEventLoop):
     def _run_once(self):
         ready, timers = self._ready, self._timers
         if not ready:
+            while timers[0][2]._cancelled:  # Most are the timeouts of requests that were answered.
+                heapq.heappop(timers)
             self.now = max(self.now, timers[0][0])
         while timers and timers[0][0] <= self.now:
             ready.append(heapq.heappop(timers)[2])

@@ -2,8 +2,15 @@
 
 import asyncio
 from base64 import b64encode
+from typing import NamedTuple
 
+from tests.simulation.agent import DEFAULT, DURABLE, FILING, HELPERS, HOOKED, REMEMBERING
 from tests.simulation.redaction import SECRET
+
+
+class Story(NamedTuple):
+    tell: object
+    agents: list
 
 
 async def life(caller):
@@ -123,9 +130,19 @@ async def durable(caller):
     await caller.write(session_id, "abort", wait=True)
 
 
-STORIES = {
-    story.__name__: story for story in (life, waits, children, endings, tenants, files, memory, redaction, durable)
+_AGENTS = {
+    life: [HOOKED, *HELPERS],
+    waits: [HOOKED, *HELPERS],
+    children: [DEFAULT, *HELPERS],
+    endings: [DEFAULT, *HELPERS],
+    tenants: [DEFAULT, *HELPERS],
+    files: [FILING],
+    memory: [REMEMBERING],
+    redaction: [FILING, DEFAULT, *HELPERS],
+    durable: [DURABLE],
 }
+"""A story has only the agents that it needs, since the workers of an idle one still poll, and that slows every run."""
+STORIES = {story.__name__: Story(story, agents) for story, agents in _AGENTS.items()}
 
 
 async def _create(caller, name="story", **fields):

@@ -8,6 +8,7 @@ from unittest.mock import AsyncMock
 
 import pytest
 
+from tests.simulation.every_write import every_write
 from tests.simulation.stories import STORIES
 from tests.simulation.world import CRASHES, Crash, crashes, replay_command, simulate
 
@@ -34,6 +35,17 @@ def test_the_invariants_hold_through_a_fault_at_a_sample_of_writes(story):
     for turn, how in enumerate(CRASHES, 1):  # Each kind of fault, and each at a later point of the story.
         of_kind = [crash for crash in every if crash.how == how]
         assert_holds(0, of_kind[len(of_kind) * turn // (len(CRASHES) + 1)])
+
+
+@pytest.mark.slow
+def test_a_run_that_is_forked_at_its_write_is_the_one_that_a_replay_gives(monkeypatch):
+    monkeypatch.setattr("tests.simulation.every_write.faults_at", lambda write, _, faults: faults * (write == 90))
+    outcomes = {}
+
+    every_write(0, "files", ["die-before", "die-after", "freeze"], 2, outcomes.__setitem__)
+
+    assert len({outcome.digest for outcome in outcomes.values()}) == 4
+    assert outcomes == {crash: simulate(0, crash) for crash in outcomes}
 
 
 @pytest.mark.slow

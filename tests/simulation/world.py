@@ -17,7 +17,7 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from tests.simulation import audit, workload
-from tests.simulation.agent import AGENTS, CALLS, LASTING_CALLS
+from tests.simulation.agent import CALLS, DEFAULT, HELPERS, HOOKED, LASTING_CALLS
 from tests.simulation.history import History
 from tests.simulation.jetstream import EPOCH_S, FLAVOURS
 from tests.simulation.loop import PROCESS, Process, VirtualLoop
@@ -173,7 +173,7 @@ class World:
         self.server, self.history = self.network.server, History(self.loop)
         self.server.on_stored = self._stored
         self.hosts, self.requests, self.waiters, self.effects, self.violations = [], [], [], [], []
-        self.stream_writes = []
+        self.stream_writes, self.before_write = [], None
         self.forgotten = None  # When a backup was made, and when it is put back.
         self.hooks_fired, self.restarts, self.blocks = Counter(), True, []
         # Waits, timers and sub-agents raise a session's format, so some seeds go without.
@@ -188,7 +188,8 @@ class World:
         tenants = Tenants(max_runs=(1, 2, None)[seed // 2 % 3])
         if crash and crash.story == "tenants":
             workers, tenants = workers.model_copy(update={"max_runs": 2}), Tenants(max_runs=(3, None)[seed % 2])
-        self.config = Config.of(AGENTS, storage=storage, workers=workers, tenants=tenants)
+        agents = STORIES[crash.story].agents if crash else [DEFAULT, HOOKED, *HELPERS]
+        self.config = Config.of(agents, storage=storage, workers=workers, tenants=tenants)
 
     async def run(self):
         for only in LAYOUTS[1] if self.crash else self.rng.choice(LAYOUTS):
@@ -196,7 +197,7 @@ class World:
         self.outsider = await workload.Caller(self, "caller").open()
         await asyncio.sleep(1)
         if self.crash:
-            callers = [STORIES[self.crash.story](self.outsider)]
+            callers = [STORIES[self.crash.story].tell(self.outsider)]
         else:
             # Each seed has only some of the faults, since one kind can hide what another would show.
             self.faults.chances = {
@@ -257,6 +258,8 @@ class World:
         counts["writes"] += 1
         if self.server.stream_of(message.subject):
             self.stream_writes.append(counts["writes"])
+        if self.before_write:
+            self.before_write(counts["writes"])
 
         def strikes(fault):
             if not self.crash:
@@ -321,32 +324,37 @@ class World:
 
 def simulate(seed, crash=None, trace=None):
     """Run one seed: a random workload under random faults or, with a `crash`, a fixed scenario."""
-    world = World(seed, crash, trace)
+    with played(World(seed, crash, trace)) as outcome:
+        return outcome
+
+
+@contextmanager
+def played(world):
+    """Run the world to its end, and give the outcome. The world is taken down afterwards."""
     with _determined_by(world):
         try:
             world.loop.run_until_complete(world.run())
         except Exception:
             world.violations.append(traceback.format_exc())
-        counts = world.faults.counts.copy()
+        counts, crash = world.faults.counts.copy(), world.crash
         if crash and crash.write and not counts[CRASHES[crash.how]]:
             world.violations.append(f"The fault never struck, so this run shows nothing: {crash}.")
-        outcome = Outcome(list(dict.fromkeys(world.violations)), counts, world.network.digest, world.stream_writes[:])
-        world.restarts, world.crash, world.faults.chances = False, None, {}
+        yield Outcome(list(dict.fromkeys(world.violations)), counts, world.network.digest, world.stream_writes[:])
+        world.restarts, world.crash, world.before_write, world.faults.chances = False, None, None, {}
         for host in world.hosts:
             host.dead = True
         world.loop.end(world.hosts)
-    return outcome
 
 
-def crashes(seed, story, faults=tuple(CRASHES)):
+def crashes(seed, story):
     """Each fault at each write of a fixed scenario. Up to its fault, a run is the same as one with none."""
     calm = simulate(seed, Crash(0, "freeze", story))
-    return [
-        Crash(write, how, story)
-        for write in range(1, calm.counts["writes"] + 1)
-        for how in faults
-        if how not in _ONLY_ON_STREAMS or write in calm.stream_writes
-    ]
+    writes = range(1, calm.counts["writes"] + 1)
+    return [Crash(write, how, story) for write in writes for how in faults_at(write, calm.stream_writes, CRASHES)]
+
+
+def faults_at(write, stream_writes, faults):
+    return [how for how in faults if how not in _ONLY_ON_STREAMS or write in stream_writes]
 
 
 def replay_command(seed, crash=None):
