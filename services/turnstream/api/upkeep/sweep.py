@@ -135,7 +135,7 @@ class Sweep:
             self._next_look[stat] = await self._look_at_live(stat, generation)
         elif entry and generations.is_over(generation, entry.value):
             # It lost its race, or has been archived.
-            stored = await segments.stored(self._store.blobs, generation.session_id)
+            stored = await segments.begun(self._store.blobs, generation.session_id)
             await generations.remove(self._store, generation, entry.value, stored)
         elif entry and entry.value.token:
             return  # The entry is older than the stream, so it came from a leader that has been replaced.

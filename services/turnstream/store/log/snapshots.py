@@ -50,9 +50,11 @@ async def remove_unredacted(blobs: Blobs, state: State) -> None:
     saved = await load(blobs, state.session_id)
     if not saved or saved[0].state.redactions != state.redactions:
         await blobs.remove(state.session_id, KIND, key())
+    else:
+        await blobs.trim(state.session_id, KIND, key())
 
 
 async def remove_outdated(blobs: Blobs, session_id: str) -> None:
-    for _, name in await blobs.names(KIND, session_id):
+    for name in await blobs.begun(KIND, session_id):
         if name != key():
             await blobs.remove(session_id, KIND, name)

@@ -38,7 +38,7 @@ async def remove(store: Parts, session_id: str, leftovers: Leftovers) -> None:
         log = await store.logs.current(session_id)
         state, location = log.state, log.chain.location
         announce_redaction(store.bus, store.names, session_id)
-        await generations.remove_replaced(store, session_id, location, await segments.stored(store.blobs, session_id))
+        await generations.remove_replaced(store, session_id, location, await segments.begun(store.blobs, session_id))
         for generation in map(store.names.generation_of, leftovers.streams):
             if generations.is_over(generation, location):
                 await generations.remove(store, generation, location, [])

@@ -56,16 +56,28 @@ class Blobs:
 
     async def names(self, kind: str, session_id: str = "*") -> list[tuple[str, str]]:
         """The owner and name of each blob of this kind."""
-        subjects = await self._streams.subjects(self._stream, self._names.subject("blobs", session_id, kind, "*", "0"))
-        return [(tokens[2], tokens[4]) for tokens in (subject.split(".") for subject in subjects)]
+        return [(tokens[2], tokens[4]) for tokens in await self._chunks(session_id, kind, "*", "0")]
 
-    async def remove(self, session_id: str, kind: str, name: str) -> None:
+    async def begun(self, kind: str, session_id: str) -> list[str]:
+        """The names of the session's blobs of this kind, with those whose writer never got to the first chunk."""
+        return sorted({tokens[4] for tokens in await self._chunks(session_id, kind, "*", "*")})
+
+    async def remove(self, session_id: str, kind: str, name: str, *, from_chunk: int = 0) -> None:
         """The first chunk goes last, so that `names` still finds the blob if this is interrupted."""
-        subject, seqs = self._names.subject("blobs", session_id, kind, name), list[int]()
-        while chunk := await self._streams.last(self._stream, f"{subject}.{len(seqs)}"):
-            seqs.append(chunk.seq)
-        for seq in reversed(seqs):
-            await self._streams.remove(self._stream, seq, erase=True)
+        subjects = {int(tokens[5]): ".".join(tokens) for tokens in await self._chunks(session_id, kind, name, "*")}
+        for index in sorted(subjects, reverse=True):
+            if index >= from_chunk and (chunk := await self._streams.last(self._stream, subjects[index])):
+                await self._streams.remove(self._stream, chunk.seq, erase=True)
+
+    async def trim(self, session_id: str, kind: str, name: str) -> None:
+        """Remove the chunks past the blob's end, which a longer blob of the same name has left."""
+        if first := await self._streams.last(self._stream, self._names.subject("blobs", session_id, kind, name, "0")):
+            await self.remove(session_id, kind, name, from_chunk=int(first.header(_WHOLE).split()[0]))
+
+    async def _chunks(self, session_id: str, kind: str, name: str, index: str) -> list[list[str]]:
+        """The tokens of each subject that matches."""
+        pattern = self._names.subject("blobs", session_id, kind, name, index)
+        return [subject.split(".") for subject in await self._streams.subjects(self._stream, pattern)]
 
     async def remove_kind(self, session_id: str, kind: str) -> None:
         await self._streams.purge(self._stream, self._names.subject("blobs", session_id, kind, ">"))

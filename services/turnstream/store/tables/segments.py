@@ -59,6 +59,11 @@ async def stored(blobs: Blobs, session_id: str) -> list[Segment]:
     return [Segment.named(name) for _, name in await blobs.names(KIND, session_id)]
 
 
+async def begun(blobs: Blobs, session_id: str) -> list[Segment]:
+    """As `stored`, with those that a crash has left half written."""
+    return [Segment.named(name) for name in await blobs.begun(KIND, session_id)]
+
+
 class SegmentWriter:
     def __init__(self, blobs: Blobs, session_id: str, edition: str = "") -> None:
         self._blobs, self._session_id, self._edition = blobs, session_id, edition
