@@ -5,6 +5,7 @@ from unittest.mock import AsyncMock
 
 import pytest
 
+from tests.simulation.stories import STORIES
 from tests.simulation.test_simulation import assert_holds
 from tests.simulation.world import Crash, simulate
 from turnstream.api.upkeep.attendant import LOOK_AGAIN_MS, Attendant
@@ -38,7 +39,13 @@ async def test_an_answer_for_a_wait_that_is_not_found_is_kept_until_an_old_leade
 
 @pytest.mark.slow
 def test_a_delete_reaches_a_child_that_an_old_leader_of_the_catalog_lacks(monkeypatch):
-    crash = Crash(b'"token":', "depose", "tenants")
+    async def soon_deleted(caller):
+        session_id = (await caller.write("", "create", name="parent"))["sessionId"]
+        await caller.write(session_id, "prompt", message="label-first: helper+look", wait=True)
+        await caller.write(session_id, "delete")
+
+    monkeypatch.setitem(STORIES, "children", STORIES["children"]._replace(tell=soon_deleted))
+    crash = Crash(b'"token":', "depose", "children")
     with monkeypatch.context() as planted:
         planted.setattr("turnstream.store.lifecycle.rebuild.check_absent", AsyncMock())
         seed = next(seed for seed in range(40) if "is gone" in str(simulate(seed, crash).violations))
