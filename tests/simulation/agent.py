@@ -14,6 +14,8 @@ from turnstream.providers import LocalModel, ModelError
 
 CALLS = ("look", "look", "pay", "nest", "slow", "ask", "ask_briefly")
 LASTING_CALLS = ("job", "job_briefly", "ask_user", "browse", "remind", "helper", "helper", "junior", "background")
+SPECIAL_CALLS = ("save", "save_and_fail", "errand")
+"""An agent that has any of these calls nothing else."""
 ORDERS = re.compile(r"(?:label|task)-\w+: (.*)")
 AT_MOST_ONCE = ("pay", "ask")
 NEED_APPROVAL = ("ask", "ask_briefly")
@@ -98,7 +100,7 @@ async def remind(ctx: ToolContext):
 
 @tool
 async def save(ctx: ToolContext):
-    await ctx.files.write(ctx.tool_call_id, f"saved by {ctx.tool_call_id}. " * 200)
+    await ctx.files.write(ctx.tool_call_id, f"saved by {ctx.tool_call_id}. " * 200 + "It is done.")
 
 
 @tool
@@ -145,7 +147,7 @@ class Improviser(LocalModel):
         await asyncio.sleep(rng.random() * 0.3)
         await draft.say("so it is. " * rng.randint(1, 30))
         if request.tools and not world.scripted and rng.random() < (0.6 if last.role == "user" else 0.2):
-            ordered = rng.choices(world.calls, k=rng.randint(1, 3))
+            ordered = rng.choices([one for one in SPECIAL_CALLS if one in offered] or world.calls, k=rng.randint(1, 3))
         for order in ordered:
             name, arguments = _call_for(order, call_id := f"call_{rng.getrandbits(48):x}")
             if name in offered:

@@ -51,6 +51,7 @@ async def audit(world):
     report([violation for check in CHECKS for violation in check(world, logs)])
     report(list(_leftovers(world, logs)))
     report([*files.changes_come_with_results(logs), *files.blobs_are_what_the_logs_name(world, logs)])
+    report(list(files.callers_get_what_they_asked_for(world, logs)))
     report(list(memory.each_line_is_added_once(world, logs)))
     report(list(redaction.the_feed_has_no_old_copy(world, logs)))
     report(list(redaction.nothing_holds_the_secret(world, "In the end")))
@@ -254,6 +255,8 @@ def _coverage(logs):
         "session_imported": "imports",
         "session_deleted": "deletes",
         "redacted": "redactions",
+        "file_written": "files written",
+        "file_deleted": "files deleted",
         "wait_ended": "waits",
         "timer_fired": "timers fired",
         "run_retried": "runs retried",

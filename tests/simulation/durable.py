@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 
+from tests.simulation import redaction
 from tests.simulation.loop import PROCESS
 from turnstream.agents import tool
 from turnstream.protocol.tools import ToolContext
@@ -20,7 +21,7 @@ async def errand(ctx: ToolContext):
         async with two:
             for name in names:
                 reply = await ctx.call(name)
-                order.append((number, name, reply.text))
+                order.append((number, name, reply.text.replace(*redaction.COMMON)))
 
     await asyncio.gather(*(branch(number, names) for number, names in enumerate(BRANCHES)))
     return "The errand is done."

@@ -1,6 +1,15 @@
 """Files and conversation agree, whatever died."""
 
+from base64 import b64decode
 from hashlib import sha256
+
+from turnstream.store.format.contents import Piece
+
+
+def exported(history, session_id):
+    """The lines of an export that follow its commits."""
+    blobs = [one.fields["content"]["blob"] for one in history.records(session_id) if one.type == "_content"]
+    return [Piece(blob, data) for blob in blobs for data in history.file_pieces(session_id, blob)]
 
 
 def changes_come_with_results(logs):
@@ -11,6 +20,31 @@ def changes_come_with_results(logs):
         succeeded = [(one.fields["toolCallId"], one.commit) for one in ends if one.fields["toolName"] == "save"]
         if written != succeeded:
             yield f"{log.id}: files and results disagree about {sorted({one[0] for one in {*written} ^ {*succeeded}})}."
+
+
+def callers_get_what_they_asked_for(world, logs):
+    """Each of a caller's changes has an actor of its own."""
+    for request in world.requests:
+        body, log = request.body, logs.get(request.session_id)
+        if log and request.command in ("write_file", "delete_file") and "actor" in body:
+            yield from _check_change(world, log, request)
+    for session_id, path, reply in world.file_reads:
+        if sha256(b64decode(reply["data"])).hexdigest() != reply["hash"]:
+            yield f"{session_id}: a read of {path} gave other bytes than were written."
+
+
+def _check_change(world, log, request):
+    body, hashes, made = request.body, {}, 0
+    was_redacted = any(one.type == "redacted" for one in log.records)  # That changes hashes.
+    for record in (one for one in log.records if one.type in ("file_written", "file_deleted")):
+        change = record.fields
+        if change.get("actor") == body["actor"]:
+            made += 1
+            if "ifHash" in body and body["ifHash"] != hashes.get(body["path"], "") and not was_redacted:
+                yield f"{log.id}: {body['requestId']} changed a version of {body['path']} that it had not seen."
+        hashes[change["path"]] = change["hash"] if record.type == "file_written" else ""
+    if made > 1 or (request.replies and not made and not world.may_be_forgotten(*request.span)):
+        yield f"{log.id}: {body['requestId']} changed {body['path']} {made} times."
 
 
 def blobs_are_what_the_logs_name(world, logs):

@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from itertools import count, takewhile
 from typing import NamedTuple
 
 from turnstream.store.format.commits import Commit, parse, unpack
@@ -102,6 +103,10 @@ class History:
             records += [Record(one, commit) for one in unpack(Commit(number, origin, commit.data), envelopes).records]
         return records
 
+    def file_pieces(self, session_id, blob):
+        names = ((session_id, "file", blob, str(index)) for index in count())
+        return [self._chunks[name].data for name in takewhile(self._chunks.__contains__, names)]
+
     def _blob(self, *name):
-        count = int(self._chunks[*name, "0"].headers["Ts-Whole"].split()[0])
-        return b"".join(self._chunks[*name, str(index)].data for index in range(count))
+        chunks = int(self._chunks[*name, "0"].headers["Ts-Whole"].split()[0])
+        return b"".join(self._chunks[*name, str(index)].data for index in range(chunks))

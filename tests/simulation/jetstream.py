@@ -2,8 +2,9 @@
 
 `single` is one node. `staging` is a 2.10 cluster, which notes a message's id before it checks the message, and then
 acknowledges that id with sequence 0. `proposing` is a cluster from 2.12, whose leader refuses a write because of
-another that no reader can see yet. In both clusters a write may take seconds to be replicated, and a leader that has
-been replaced may still answer reads. `test_jetstream.py` holds `single` against a real server.
+another that no reader can see yet, and which takes atomic batches. In both clusters a write may take seconds to be
+replicated, and a leader that has been replaced may still answer reads. `test_jetstream.py` holds `single` against a
+real server.
 """
 
 import json
@@ -23,6 +24,7 @@ PAGE = 3
 
 _ID, _LAST_ID = "Nats-Msg-Id", "Nats-Expected-Last-Msg-Id"
 _LAST_SEQ, _SUBJECT_SEQ = "Nats-Expected-Last-Sequence", "Nats-Expected-Last-Subject-Sequence"
+_BATCH_ID = "Nats-Batch-Id"
 
 
 @lru_cache(1_000)
@@ -47,15 +49,16 @@ class Message(NamedTuple):
 class Stream:
     def __init__(self, config, now):
         self.name, self.config = config["name"], {"max_age": 0, "duplicate_window": 120 * 10**9} | config
-        self.config.pop("allow_atomic", None)  # As 2.10 does. Batches are tested on a real cluster.
         self.created = self.changed = self.leaderless_until = self.stalled_until = self.deposed_until = now
         self.deposed = None
         self.messages, self.by_subject, self.consumers = {}, {}, {}
         self.last_seq, self.last_id, self.ids, self.proposed = 0, "", {}, []
+        self.batches = {}
 
     def copy(self):
         twin = copy(self)
         twin.messages, twin.ids, twin.proposed, twin.deposed = dict(self.messages), dict(self.ids), [], None
+        twin.batches = {}
         twin.by_subject = {subject: list(seqs) for subject, seqs in self.by_subject.items()}
         return twin
 
@@ -67,6 +70,11 @@ class Stream:
         self.by_subject.setdefault(message.subject, []).append(self.last_seq)
         if self.last_id:
             self.ids[self.last_id] = self.last_seq, now
+
+    def seen(self, message, now):
+        """The sequence and the time of a recent message with the same id."""
+        found = self.ids.get(message.headers.get(_ID))
+        return found if found and now - found[1] < self.config["duplicate_window"] / 1e9 else None
 
     def remove(self, seq):
         if message := self.messages.pop(seq, None):
@@ -206,14 +214,15 @@ class JetStream:
             self._answer(reply, self._api, subject.removeprefix("$JS.API."), json.loads(message.data or "{}"))
         elif (stream := self.stream_of(subject)) and stream.leaderless_until <= self.loop.now:
             at_once = self.flavour != "proposing" and not stream.proposed and stream.stalled_until <= self.loop.now
-            self._answer(reply, self.store if at_once else self._propose, stream, message, reply)
+            write = self._stage if _BATCH_ID in message.headers else self.store if at_once else self._propose
+            self._answer(reply, write, stream, message, reply)
         else:
             return False
         return True
 
     def store(self, stream, message, _reply=""):
         now, headers = self.loop.now, message.headers
-        if (seen := stream.ids.get(headers.get(_ID))) and now - seen[1] < stream.config["duplicate_window"] / 1e9:
+        if seen := stream.seen(message, now):
             if not seen[0]:
                 self.network.counts["acks with sequence 0"] += 1
             return {"seq": seen[0], "duplicate": True}
@@ -235,6 +244,24 @@ class JetStream:
             if int(message.headers.get(header, actual)) != actual:
                 self.network.counts["compare-and-sets refused"] += 1
                 raise Refusal(10071, f"wrong last sequence: {actual}")
+
+    def _stage(self, stream, message, reply):
+        """Nothing of a batch is stored before its last message. A gap, or an id that was seen, abandons it all."""
+        batch = [*stream.batches.pop(batch_id := message.headers[_BATCH_ID], ()), message]
+        if int(message.headers["Nats-Batch-Sequence"]) != len(batch):
+            raise Refusal(10176, "atomic publish batch is incomplete")
+        if "Nats-Batch-Commit" not in message.headers:
+            stream.batches[batch_id] = batch
+            if reply:
+                self.network.route(reply, b"")
+            return
+        for one in batch:
+            if stream.seen(one, self.loop.now):
+                raise Refusal(10201, "atomic publish batch contains duplicate message id")
+            self._check_against_proposed(stream, one)
+        self.network.counts["batches"] += 1
+        for one in batch:
+            self._propose(stream, one, reply if one is message else "")
 
     def _propose(self, stream, message, reply):
         if self.flavour == "proposing":
@@ -275,6 +302,8 @@ class JetStream:
         if verb == "STREAM.CREATE" and 0 < body.get("max_age", 0) < 10**8:
             raise Refusal(10052, "max age needs to be >= 100ms")
         if verb == "STREAM.CREATE" and name not in self.streams:
+            if self.flavour != "proposing":
+                body.pop("allow_atomic", None)
             self.streams[name] = self._by_subject[body["subjects"][0]] = stream = Stream(body, self.loop.now)
             if self.flavour != "single" and self.network.faults.strike("new streams with no leader"):
                 stream.leaderless_until += 0.3

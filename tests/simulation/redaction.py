@@ -4,6 +4,8 @@ import json
 from hashlib import sha256
 
 SECRET = "s3cr3t"
+COMMON = " is done.", " has ended."
+"""A text that tools' results have, and what random callers replace it with. So a log may be rewritten many times."""
 
 
 def hash_in_chain(data):

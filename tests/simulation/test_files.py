@@ -26,3 +26,10 @@ def _end_whatever_the_result(step, call_id, result, is_error, duration_ms=None, 
 def test_the_simulation_fails_without_a_safeguard_of_files(monkeypatch, safeguard, stand_in, symptom):
     monkeypatch.setattr(f"turnstream.{safeguard}", stand_in)
     assert any(symptom in violation for violation in simulate(0, Crash(b"saved by", "die-after", "files")).violations)
+
+
+@pytest.mark.slow
+def test_random_callers_find_that_a_write_replaces_a_version_that_it_has_not_seen(monkeypatch):
+    monkeypatch.setattr(files, "check_unchanged", lambda *_: None)
+    monkeypatch.setattr("tests.simulation.world.CHANCES", {})
+    assert any("had not seen" in violation for seed in range(0, 50, 5) for violation in simulate(seed).violations)

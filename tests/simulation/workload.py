@@ -2,10 +2,12 @@
 
 import asyncio
 import json
+from base64 import b64encode
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from tests.simulation import files, redaction
 from tests.simulation.loop import Process
 from tests.simulation.network import Connection
 from tests.simulation.tenancy import TENANT_OF_KEY
@@ -39,6 +41,8 @@ MOVES = {
     "retry": 2,
 }
 LASTING_MOVES = {"answer": 8, "schedule": 8, "unschedule": 1, "adopt": 6}
+FILE_MOVES = {"write_file": 24, "upload": 12, "delete_file": 8, "read_file": 12}
+PATHS = ("/one", "/two", "/folder/three")
 TIMERS = ("one", "two", "three")
 
 
@@ -112,11 +116,11 @@ class Caller:
         return [one for one in history.session_ids if text.encode() in b"".join(history.commits(one))]
 
     async def redact_now_and_then(self, known, until):
-        """Tools' results have this text, so it comes back, and a log may be rewritten many times."""
+        text, replacement = redaction.COMMON
         while self._world.loop.now < until:
             await asyncio.sleep(self._rng.uniform(0.2, 3))
             if known:
-                await self.write(self._rng.choice(known), "redact", text=" is done.", replacement=" has ended.")
+                await self.write(self._rng.choice(known), "redact", text=text, replacement=replacement)
 
     async def answer_pending(self, session_id, allow=True):
         state = await self.read(session_id, "get_state") or {}
@@ -134,16 +138,21 @@ class Caller:
     async def improvise(self, known, until):
         """`known` are the sessions that all callers share."""
         rng, moves = self._rng, Counter(MOVES) + Counter(LASTING_MOVES if self._world.lasting else ())
+        moves += Counter(FILE_MOVES if self._world.has_files else ())
         while self._world.loop.now < until:
             known[:] = [one for one in known if one in self._world.history.session_ids]  # A restore removes some.
             move = rng.choices(list(moves), moves.values())[0] if known else "create"
-            session_id = rng.choice(known[-4:]) if known else ""
+            among = [one for one in known if move in FILE_MOVES and self._has_workspace(one)] or known
+            session_id = rng.choice(among[-4:]) if known else ""
             reply = await self._move(move, session_id)
             if move in ("create", "fork", "adopt") and reply and reply["sessionId"] not in known:
                 known.append(reply["sessionId"])
             if move == "delete" and session_id in known:
                 known.remove(session_id)
             await asyncio.sleep(rng.choice((0, 0.02, 0.3, 1, 4)))
+
+    def _has_workspace(self, session_id):
+        return b'"agent":"filing"' in self._world.history.commits(session_id)[0]
 
     async def _move(self, move, session_id):
         rng, world = self._rng, self._world
@@ -152,7 +161,8 @@ class Caller:
             body["wait"] = rng.random() < 0.2
         match move:
             case "create":
-                session_id, body = "", {"name": label, "agent": rng.choice(("default", "hooked"))}
+                agents = ("default", "hooked", *(agent.name for agent in world.special_agents * 3))
+                session_id, body = "", {"name": label, "agent": rng.choice(agents)}
                 body |= {"key": rng.choice(KEYS)} if rng.random() < 0.6 else {}
                 if world.has_tenants:
                     body["tenant"] = TENANT_OF_KEY.get(body["key"]) if "key" in body else rng.choice("ab")
@@ -170,6 +180,8 @@ class Caller:
             case "adopt":  # From now on, callers treat a child as they do any other session.
                 children = [one for one in world.history.session_ids if one.startswith(("helper-", "junior-"))]
                 return {"sessionId": children[-1]} if children else None
+            case "write_file" | "upload" | "delete_file" | "read_file":
+                return await self._file_move(move, session_id, label)
             case "append_entry":
                 body = {"customType": "note", "data": label}
             case "abort":
@@ -192,13 +204,43 @@ class Caller:
             case "import":
                 commits = world.history.commits(session_id)
                 if b"session_deleted" not in commits[-1]:
-                    self._administer(lambda store: import_session(store, commits, lambda _: None))
+                    export = commits + files.exported(world.history, session_id)
+                    self._administer(lambda store: import_session(store, export, lambda _: None))
                 return None
             case "rebuild":
                 return self._administer(lambda store: rebuild_catalog(store, lambda _: None))
         if body.get("wait"):  # It may wait for an approval that only this caller would give.
             self._world.waiters.append(asyncio.create_task(self.write(session_id, move, **body)))
             return await asyncio.sleep(0)
+        return await self.write(session_id, move, **body)
+
+    async def _file_move(self, move, session_id, label):
+        rng, world = self._rng, self._world
+        records = world.history.records(session_id)
+        versions = [one.fields for one in records if one.type == "file_written"]
+        version = rng.choice(versions[-4:]) if versions else {"path": PATHS[0], "hash": "", "seq": 1}
+        if move == "read_file":
+            at = {"seq": version["seq"]} if rng.random() < 0.5 else {}
+            reply = await self.read(session_id, move, path=version["path"], **at)
+            if reply and "data" in reply:  # One that is too large for a message only says where to fetch it.
+                world.file_reads.append((session_id, version["path"], reply))
+            return None
+        body = {"path": version["path"] if move == "delete_file" else rng.choice(PATHS), "actor": label}
+        body |= {"ifHash": version["hash"] * (version["path"] == body["path"])} if rng.random() < 0.3 else {}
+        # Some contents come again, and share a blob. Some have the text that is redacted.
+        data = rng.choice((f"{label}. ", f"{label} is done. ", "The same. ")).encode() * rng.choice((2, 2, 150))
+        if move == "write_file":
+            body["data"] = b64encode(data).decode()
+        elif move == "upload":
+            upload = {}
+            for index, piece in enumerate((data[: len(data) // 2], data[len(data) // 2 :])):
+                piece = {"index": index, "data": b64encode(piece).decode()}
+                if not (stored := await self.read(session_id, "put_piece", **piece, **upload)):
+                    return None
+                upload = {"upload": stored["upload"]}
+            if rng.random() < 0.2:  # The upload is given up.
+                return None
+            move, body = "write_file", body | upload | {"size": len(data)}
         return await self.write(session_id, move, **body)
 
     def _administer(self, job):

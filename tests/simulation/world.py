@@ -17,7 +17,7 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from tests.simulation import audit, workload
-from tests.simulation.agent import CALLS, DEFAULT, HELPERS, HOOKED, LASTING_CALLS
+from tests.simulation.agent import CALLS, DEFAULT, DURABLE, FILING, HELPERS, HOOKED, LASTING_CALLS
 from tests.simulation.history import History
 from tests.simulation.jetstream import EPOCH_S, FLAVOURS
 from tests.simulation.loop import PROCESS, Process, VirtualLoop
@@ -178,7 +178,9 @@ class World:
         self.hooks_fired, self.restarts, self.blocks = Counter(), True, []
         # Waits, timers and sub-agents raise a session's format, so some seeds go without.
         self.lasting = rng.random() < 0.7
-        self.replays = []
+        self.replays, self.file_reads = [], []
+        self.has_files, has_durable = seed % 5 in (0, 2), seed % 5 in (2, 3)
+        self.special_agents = [FILING] * self.has_files + [DURABLE] * has_durable
         self.calls = CALLS + LASTING_CALLS * self.lasting
         storage = Storage(
             archive_after_s=1 if crash else rng.choice((0.3, 1, 4, 86_400)), max_live_sessions=rng.choice((1, 2, 3, 50))
@@ -188,7 +190,7 @@ class World:
         tenants = Tenants(max_runs=(1, 2, None)[seed // 2 % 3])
         if crash and crash.story == "tenants":
             workers, tenants = workers.model_copy(update={"max_runs": 2}), Tenants(max_runs=(3, None)[seed % 2])
-        agents = STORIES[crash.story].agents if crash else [DEFAULT, HOOKED, *HELPERS]
+        agents = STORIES[crash.story].agents if crash else [DEFAULT, HOOKED, *HELPERS, *self.special_agents]
         self.config = Config.of(agents, storage=storage, workers=workers, tenants=tenants)
 
     async def run(self):
