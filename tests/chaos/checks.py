@@ -22,6 +22,8 @@ class Evidence(NamedTuple):
     inputs: list
     journal: list
     forgotten: object
+    files: dict
+    """What a read of each version gave, by the `seq` of its `file_written`: the text, or the refusal."""
 
     @property
     def session_id(self):
@@ -107,15 +109,27 @@ def files_agree_with_results(seen):
     """A result is signed by its process, so a file from another execution of the same call has another hash."""
     ends = [end for end in seen.of("tool_execution_end") if end["toolName"] == "nested" and not end["isError"]]
     results = [(end["seq"] - 1, _hash(end["result"]["content"][0]["text"])) for end in ends]
-    if (written := [(event["seq"], event["hash"]) for event in seen.of("file_written")]) != results:
+    written = [(event["seq"], event["hash"]) for event in seen.of("file_written") if "toolCallId" in event]
+    if written != results:
         yield f"the files are {written}, and the results {results}"
 
 
+def every_file_can_be_read(seen):
+    paths = Counter(event["path"] for event in seen.of("file_written"))
+    for one in seen.inputs:
+        must_be_there = one.redacted and not seen.forgotten.overlaps(one.sent_ms, one.over_ms)
+        if paths[one.path] > 1 or (must_be_there and not paths[one.path]):
+            yield f"{one.path} was written {paths[one.path]} times"
+    for event in seen.of("file_written"):
+        if _hash(read := seen.files[event["seq"]]) != event["hash"]:
+            yield f"{event['path']} reads as {read!r}, which is not what event {event['seq']} wrote"
+
+
 def what_was_redacted_is_gone(seen):
-    stored = "".join([*seen.commits, *(message.data.decode() for message in seen.feed)])
+    stored = "".join([*seen.commits, *seen.files.values(), *(message.data.decode() for message in seen.feed)])
     for one in seen.inputs:
         if one.redacted and one.card in stored and not seen.forgotten.overlaps(one.sent_ms, one.over_ms):
-            yield f"{one.card} is still in the log or on the feed"
+            yield f"{one.card} is still in the log, in a file or on the feed"
     vouched = {one["number"]: one["now"] for event in seen.of("redacted") for one in event["commits"]}
     if vouched != {n: _hash(commit) for n, commit in enumerate(seen.commits, 1) if "was" in json.loads(commit)}:
         yield "the rewritten commits are not those that the log vouches for"
@@ -185,6 +199,7 @@ CONVERSATION_CHECKS = [
     no_input_is_lost_or_doubled,
     no_finished_tool_is_repeated,
     files_agree_with_results,
+    every_file_can_be_read,
     what_was_redacted_is_gone,
     a_tool_starts_under_a_fresh_claim,
     each_claim_has_one_writer,

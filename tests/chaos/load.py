@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import math
 import time
+from base64 import b64encode
 from collections import Counter
 from dataclasses import dataclass
 
@@ -18,6 +19,7 @@ ATTEMPT_S = 5
 GIVE_UP_S = 150
 TOOL_PLANS = ["", "", "plain", "threaded", "once", "nested", "plain once", "plain threaded nested"]
 PAUSES_MS = [0, 0, 20, 100, 400, 400, 1_200]
+REDACTED_SHARE = 0.2
 
 
 @dataclass
@@ -35,6 +37,11 @@ class Sent:
     @property
     def card(self):
         return f"card-of-{self.text.split()[0]}-only"
+
+    @property
+    def path(self):
+        """Of a file that holds the card, and is written just before that is redacted."""
+        return f"/cards/{self.text.split()[0]}.txt"
 
 
 class _SessionForgotten(Exception):
@@ -84,9 +91,12 @@ class Load:
             inputs.append(await self._input(random, session_id, random.choice(["steer", "follow_up"])))
             # What was queued just too late for the run waits for the next, so there has to be one.
             inputs.append(await self._input(random, session_id, "prompt", streamingBehavior="followUp"))
-        if random.random() < 0.2:  # In the middle of the run.
-            await self._send(session_id, "redact", {"text": inputs[0][0].card})
-            inputs[0][0].redacted = True
+        if random.random() < REDACTED_SHARE:  # In the middle of the run.
+            first = inputs[0][0]
+            data = b64encode(f"{first.path} has {first.card}.".encode()).decode()
+            await self._send(session_id, "write_file", {"path": first.path, "data": data})
+            await self._send(session_id, "redact", {"text": first.card})
+            first.redacted = True
             self.counts["redact"] += 1
         for sent, body in inputs[::2]:
             sent.finished = await self._send(session_id, "prompt", body | {"wait": True})

@@ -68,6 +68,17 @@ async def test_the_checks_of_tenants_find_planted_faults(tmp_path):
     }
 
 
+async def test_the_checks_of_files_find_planted_faults(tmp_path, monkeypatch):
+    monkeypatch.setattr("tests.chaos.load.TOOL_PLANS", ["nested"])
+    monkeypatch.setattr("tests.chaos.load.REDACTED_SHARE", 0)
+    without = ("one-write", "kept-blobs")
+
+    report = await run_trial(replace(SLICE, runs=2, faults=0, callers=2, errands=0, without=without), tmp_path)
+
+    found = {violation.partition(":")[0] for violation in report.violations}
+    assert found == {"files_agree_with_results", "every_file_can_be_read"}
+
+
 async def test_the_check_of_redactions_finds_a_planted_fault(tmp_path):
     report = await run_trial(replace(SLICE, runs=24, faults=0, errands=0, without=("feed-correction",)), tmp_path)
 

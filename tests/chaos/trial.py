@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from base64 import b64decode
 from collections import Counter, defaultdict
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
@@ -165,8 +166,9 @@ async def _check(api, load, journal, forgotten, report):
     for session_id in (one["sessionId"] for one in infos):
         events = await _pages(api, session_id, "events", "head")
         commits = await _pages(api, session_id, "commits", "total")
+        files = {one["seq"]: await _read(api, one) for one in events if one["type"] == "file_written"}
         sessions[session_id] = Evidence(
-            events, commits, feed[session_id], inputs[session_id], executions[session_id], forgotten
+            events, commits, feed[session_id], inputs[session_id], executions[session_id], forgotten, files
         )
     for session_id, seen in sessions.items():
         found = [(check, check(seen)) for check in CHECKS + CONVERSATION_CHECKS * (session_id in listed)]
@@ -215,6 +217,9 @@ def _figures(seen):
         "  frozen as they started": sum(
             entry["time"] - entry.get("checked", entry["time"]) > 500 for entry in seen.journal
         ),
+        "files written": records["file_written"],
+        "redactions": records["redacted"],
+        "scripts": sum(event["toolName"] == "run_code" for event in seen.of("tool_execution_end")),
         "waits": records["wait_ended"],
         "timers fired": records["timer_fired"],
         "children": records["_child"],
@@ -235,6 +240,14 @@ async def _pages(api, session_id, field, total):
         found += page[field]
         if len(found) >= page[total]:
             return found
+
+
+async def _read(api, written):
+    subject, body = f"{written['sessionId']}.read_file", {"path": written["path"], "seq": written["seq"]}
+    try:
+        return b64decode((await insist(partial(api.request, subject, body, ATTEMPT_S), subject))["data"]).decode()
+    except Refused as refusal:
+        return _describe(refusal)
 
 
 async def _listed(api, **filters):
