@@ -6,7 +6,7 @@ from tests.side_by_side import programs
 from turnstream import Agent, Citation, TextContent
 from turnstream.protocol.messages import ProviderStep, Usage
 from turnstream.runtime import SERVICES
-from turnstream.testing import ScriptedModel, Stop
+from turnstream.testing import ModelError, ScriptedModel, Stop
 
 pytestmark = pytest.mark.slow
 
@@ -36,6 +36,21 @@ async def test_the_release_goes_on_from_citations_commentary_and_incomplete_answ
     await new_worker.aclose()
     await site.release("turns")
     assert "At 21." in await site.run(session, "recite")
+    await site.check(session)
+
+
+async def test_the_release_goes_on_from_an_answer_that_names_the_models_that_were_passed_over(site):
+    busy, spare = ScriptedModel(ModelError("transient", "Too busy."), id="busy"), ScriptedModel("Here.", id="spare")
+    await site.release("api", "fanout")
+    new_worker = await site.checkout("turns", agents=[Agent(name="default", model=busy, fallback=[spare])])
+    session = await site.session("Hello.")
+    await new_worker.aclose()
+    await site.release("turns")
+
+    assert await site.run(session, "recite") == "Hello. Here. recite"
+
+    answer = (await site.event(session, "turn_end"))["message"]
+    assert answer["passedOver"] == [{"model": "busy", "errorMessage": "Too busy."}]
     await site.check(session)
 
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from turnstream import File
+from tests.side_by_side.agents import agent
+from turnstream import File, Hooks
 from turnstream.runtime import SERVICES
 
 pytestmark = pytest.mark.slow
@@ -44,6 +45,24 @@ async def test_the_releases_worker_takes_an_answer_that_was_held_for_the_hooks(s
     await site.api.call(session, "resolve", waitId=question["waitId"], content="That.")
 
     assert await site.results(session) == ["That."]
+    await site.check(session, format=2)
+
+
+async def test_the_release_goes_on_from_an_answer_that_is_kept_as_written_beside_what_a_hook_made_of_it(site):
+    noting = agent(
+        "screened", hooks=Hooks(user_prompt_submit=lambda ctx, message: message.text.replace("That", "This"))
+    )
+    ours = await site.checkout(*SERVICES, agents=[noting])
+    session, question = await site.started("ask", "wait_started", agent="screened")
+    await site.api.call(session, "resolve", waitId=question["waitId"], content="That.")
+    assert await site.results(session) == ["This."]
+    await ours.aclose()
+    await site.release(*SERVICES, agents=["screened"])
+
+    recited = await site.run(session, "recite")
+
+    assert "This." in recited and "That." not in recited
+    assert (await site.event(session, "tool_execution_end"))["result"]["written"] == [{"type": "text", "text": "That."}]
     await site.check(session, format=2)
 
 
