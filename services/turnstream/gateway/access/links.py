@@ -35,7 +35,7 @@ class Links:
 
 
 def is_link_token(token: str) -> bool:
-    """It may yet be forged."""
+    """Whether the token has the form of a link's. Its signature is not checked here."""
     try:
         return bool(jwt.decode(token, options={"verify_signature": False}).get("aud") == _AUDIENCE)
     except jwt.InvalidTokenError:
