@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
@@ -103,3 +103,12 @@ def _finite(text: str) -> float:
 
 def _too_deep() -> CommandError:
     return CommandError("too_large", f"The JSON nests deeper than {MAX_NESTING} levels. Flatten it.")
+
+
+def strings_in(value: object) -> Iterator[str]:
+    """Every string in a JSON value, without the keys of its objects."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from strings_in(item)

@@ -3,7 +3,7 @@
 from base64 import b64decode, b64encode
 from collections.abc import Iterator
 from hashlib import sha256
-from typing import Any, cast
+from typing import cast
 
 import msgspec
 
@@ -17,7 +17,7 @@ from turnstream.protocol.commands import SESSION_COMMANDS
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.messages import PDF, File, ImageContent, TextContent, ThinkingContent, ToolCall
 from turnstream.protocol.page_context import page_context_of
-from turnstream.protocol.wire import JsonObject, encode
+from turnstream.protocol.wire import JsonObject, encode, strings_in
 
 SHORTEST_QUOTE = 8
 """A shorter text may well stand by chance in a binary file, or in what another message says."""
@@ -281,12 +281,4 @@ def _message_in(event: JsonObject) -> JsonObject:
 def _texts_of(message: JsonObject) -> Iterator[str]:
     yield from (message[name] for name in ("command", "output", "summary") if name in message)
     for block in message.get("content", ()):
-        yield from _strings_in([block.get(name) for name in ("text", "thinking", "arguments")])
-
-
-def _strings_in(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings_in(item)
+        yield from strings_in([block.get(name) for name in ("text", "thinking", "arguments")])

@@ -18,7 +18,7 @@ from turnstream.engine.state import RequestPart, State
 from turnstream.engine.step import Step
 from turnstream.protocol import messages as msg
 from turnstream.protocol.errors import CommandError
-from turnstream.protocol.wire import encode
+from turnstream.protocol.wire import encode, strings_in
 
 PIECES_PER_MESSAGE = 1_000
 """A piece's number is its message's seq times this, plus its position in `_strings_of`. Both are stored format."""
@@ -108,7 +108,7 @@ def _strings_of(message: msg.Message) -> Iterator[str]:
         for block in message.content:
             yield from _strings_of_block(block)
     if isinstance(message, msg.AssistantMessage):
-        yield from _strings_in([step.data for step in message.provider_steps or ()])
+        yield from strings_in([step.data for step in message.provider_steps or ()])
     if isinstance(message, msg.UserMessage):
         yield from (file.data if file.is_pdf else file.text for file in message.files or ())
 
@@ -121,16 +121,8 @@ def _strings_of_block(block: msg.Content | msg.AssistantContent) -> Iterator[str
             yield block.data
         case msg.ToolCall():
             yield from (block.id, block.thought_signature or "", encode(block.arguments).decode())
-            yield from _strings_in(block.arguments)
+            yield from strings_in(block.arguments)
         case msg.ThinkingContent():
             yield from (block.thinking, block.thinking_signature or "")
             with suppress(msgspec.DecodeError, RecursionError):  # Some dialects keep JSON there, and send it as such.
-                yield from _strings_in(msgspec.json.decode(block.thinking_signature or ""))
-
-
-def _strings_in(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings_in(item)
+                yield from strings_in(msgspec.json.decode(block.thinking_signature or ""))
