@@ -155,6 +155,38 @@ def test_the_timer_of_a_child_that_has_answered_still_uses_its_parents_budget():
     assert (parent.state.usage.total_tokens, parent.state.children) == (300, {})
 
 
+@pytest.mark.parametrize(("hours", "runs"), [(24, 5), (1, 2)])
+def test_a_timer_that_sets_itself_again_has_one_budget_a_day(hours, runs):
+    parent = Family(run_tokens=150).parent
+    parent.user_says("Remind me.")
+
+    for _ in range(5):
+        if calling([parent]):
+            parent.tool_sends(cmd.Schedule(timer_id="t", message="Look.", after_s=hours * 3_600))
+            spend(parent, 100)
+        parent.time_passes(hours * 3_600_000)
+
+    assert parent.state.usage.total_tokens == 100 * runs
+
+
+def test_the_timers_of_children_that_have_answered_share_a_budget_that_is_renewed_once_a_day():
+    family, parent, kids = fan_out(3, run_tokens=1_000)
+    while busy := calling(kids):
+        busy[0].tool_sends(cmd.Schedule(timer_id="t", message="Look.", cron="0 9 * * *"))
+        spend(busy[0], 1)
+        family.deliver()
+    spend(parent, 1_000)
+
+    for days in range(1, 4):
+        for member in (parent, *kids):
+            member.time_passes(86_400_000)
+        family.deliver()
+        while busy := calling(kids):
+            spend(busy[0], 1_000)
+            family.deliver()
+        assert parent.state.usage.total_tokens == 1_003 + 1_000 * days
+
+
 def test_a_model_with_no_price_cannot_run_under_a_budget_in_money():
     family, _, [child] = fan_out(1, {"rates": None}, run_cost=5.0)
     unpriced = Family(run_cost=5.0, rates=None).parent

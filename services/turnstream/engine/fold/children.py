@@ -60,6 +60,7 @@ def _child_dismissed(state: State, record: notes.ChildDismissed) -> None:
 
 @on
 def _child_lingers(state: State, record: notes.ChildLingers) -> None:
+    state.budget_began_at = {state.children[record.child_id].charged_to: state.updated_at} | state.budget_began_at
     _stop_wanting(state, record.child_id)
 
 

@@ -2,10 +2,15 @@
 
 from collections.abc import Sequence
 
+from turnstream.engine import notes
 from turnstream.engine.fold import run_of
 from turnstream.engine.policy import Policy
 from turnstream.engine.state import NO_USAGE, Limits, Permit, State
+from turnstream.engine.step import Step
 from turnstream.protocol.replies import TenantInfo
+
+RENEW_AFTER_MS = 22 * 3_600_000
+"""Less than a day, so that a daily timer renews its budget even when a tick is late or the clocks go forward."""
 
 
 def limits_of(state: State, policy: Policy) -> Limits:
@@ -37,6 +42,12 @@ def refusal(state: State, origin: str, limits: Limits, *, priced: bool) -> str |
             "Give a price to the model, its fallbacks and the model that writes summaries."
         )
     return None
+
+
+def renew_if_old(step: Step, origin: str) -> None:
+    """Recurring work would use up any one budget in the end. So its origin gets a new one about once a day."""
+    if step.now_ms - step.state.budget_began_at.get(origin, step.now_ms) >= RENEW_AFTER_MS:
+        step.note(notes.BudgetRenewed(origin=origin, at=step.now_ms))
 
 
 def has_room(state: State, permit: Permit, held: Sequence[Permit]) -> bool:

@@ -159,7 +159,7 @@ class State(Struct):
 
     task_origin: str = ""  # The run that began the session's task.
     origin_usage: dict[str, Usage] = {}  # What each origin has used, with all that descends from it.
-    budget_began_at: dict[str, int] = {}  # When each origin set its first timer, or last had its budget renewed.
+    budget_began_at: dict[str, int] = {}  # When each origin first left work behind, or last had its budget renewed.
     timer_origins: dict[str, str] = {}  # Of the timers that tools have set.
     input_origins: dict[str, str] = {}  # Of the inputs that no caller sent.
     permits: dict[str, Permit] = {}

@@ -53,6 +53,8 @@ def hear(step: Step, child: Child, planned: tuple[PlannedCall, ...]) -> None:
         step.note(notes.PermitsEnded(ids=ended))
     for call in planned:
         if call.id not in known:
+            if not child.wanted:  # Its task is over, so this is work that it left behind, such as a timer's.
+                budgets.renew_if_old(step, child.charged_to)
             step.note(notes.PermitAsked(permit=Permit(call, child.charged_to, child.limits or Limits(), child.id)))
 
 

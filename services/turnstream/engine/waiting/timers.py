@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from turnstream.engine import notes
-from turnstream.engine.run import inputs
+from turnstream.engine.run import budgets, inputs
 from turnstream.engine.step import Step
 from turnstream.engine.validation import unix_ms
 from turnstream.engine.waiting import pace, questions
@@ -16,8 +16,6 @@ from turnstream.protocol.limits import MAX_DELAY_S, MAX_TIMERS
 from turnstream.protocol.messages import TextContent, UserMessage
 
 TRY_AGAIN_MS = 60_000
-RENEW_AFTER_MS = 22 * 3_600_000
-"""Less than a day, so that a daily timer renews its budget even when a tick is late or the clocks go forward."""
 
 
 def schedule(step: Step, command: cmd.Schedule, *, by_tool: bool) -> replies.Scheduled:
@@ -96,20 +94,14 @@ def _fire(step: Step, timer: ev.TimerSet) -> None:
         _set(step, timer, step.now_ms + TRY_AGAIN_MS, origin)
         return
     if not still_queued:
-        if origin and timer.cron:
-            _renew_budget(step, origin)
+        if origin:
+            budgets.renew_if_old(step, origin)
         step.emit(ev.TimerFired(timer_id=timer.timer_id, input_id=message.input_id))
         asked = questions.are_open(state)
         questions.end_for_timer(step, timer)
         inputs.accept(step, message, "steer" if asked else "followUp")
     if next_tick:
         _set(step, timer, next_tick, origin)
-
-
-def _renew_budget(step: Step, origin: str) -> None:
-    """Recurring work would use up any one budget in the end. So the run that set it gets a new one about once a day."""
-    if step.now_ms - step.state.budget_began_at[origin] >= RENEW_AFTER_MS:
-        step.note(notes.BudgetRenewed(origin=origin, at=step.now_ms))
 
 
 def _set(step: Step, timer: ev.TimerSet, due_at: int, origin: str | None) -> ev.TimerSet:
