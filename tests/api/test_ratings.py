@@ -3,7 +3,6 @@
 import json
 
 from tests.support.desk import refusal
-from turnstream.protocol.views import View
 from turnstream.testing import Hold
 
 
@@ -57,10 +56,3 @@ async def test_a_bad_rating_is_refused_with_its_cause(desk):
         assert "score" in await refusal(session.rate(inputId=input_id, score=score))
     assert "too_large" in await refusal(session.rate(inputId=input_id, score=1, comment="x" * 10_001))
     assert not await session.events("answer_rated")
-
-
-def test_only_the_full_view_shows_a_comment_since_it_may_be_one_of_the_staffs():
-    rated = {"type": "answer_rated", "seq": 9, "inputId": "i", "score": -1, "actor": "bo"}
-    commented = rated | {"comment": "A difficult customer."}
-
-    assert [View(kind).event(commented) for kind in ("chat", "log", "full")] == [rated, rated, commented]

@@ -16,10 +16,11 @@ from turnstream.protocol.commands import REPLIES
 from turnstream.protocol.errors import STATUS
 from turnstream.protocol.events import AnyEvent
 from turnstream.protocol.views import View
-from turnstream.testing import Call, Hold, ModelError
+from turnstream.testing import Call, Hold, ModelError, ScriptedModel
 
 __all__ = ["desk", "http"]
 
+READS = ["get_events", "get_messages"]
 VIEWS = [View("chat"), View("log"), View("chat", approves=True)]
 
 
@@ -260,3 +261,33 @@ async def test_a_token_answers_a_pages_tool_and_gives_a_jobs_result_only_if_it_n
     assert refusal(await page.ask("resolve", waitId="not-yet", content="Paid.")) == (404, "not_found")
     await page.send("resolve", **own), await page.send("resolve", **own)
     await (await customer(http, session, allow=["resolve.jobs"])).send("resolve", **job)
+
+
+@pytest.mark.parametrize("view", ["chat", "log"])
+async def test_a_token_is_shown_only_its_own_ratings(desk, http, view):
+    await desk.serve(desk.agent())
+    session = await desk.session()
+    bo, nameless = await customer(http, session, view=view, actor="bo"), await customer(http, session, view=view)
+    input_id = (await bo.send("prompt", message="Hello.", wait=True))["inputIds"][0]
+    for actor in ("staff", None):
+        await session.rate(inputId=input_id, score=-1, actor=actor)
+    await bo.send("rate", inputId=input_id, score=1)
+
+    for reader, scores in ((bo, [1]), (nameless, [])):
+        assert [event["score"] for event in await reader.events() if "score" in event] == scores
+
+
+async def test_a_token_is_not_shown_a_summary_which_no_hook_has_checked(desk, http):
+    await desk.serve(desk.agent(model=ScriptedModel("One.", "Two.", then="Sure to double.")))
+    session = await desk.session()
+    user = await customer(http, session, allow=["prompt", "compact", "rewind", "rewind.summarize", *READS])
+    first = await user.send("prompt", message="Hello.", wait=True)
+    await user.send("prompt", message="Again.", wait=True)
+
+    await user.send("rewind", seq=first["seq"], summarize=True, wait=True)
+    await user.send("compact", wait=True)
+    await user.send("get_messages")
+    summaries = [event.get("result", event).get("summary") for event in await user.events()]
+
+    assert "Sure to double." in json.dumps(await session.events("session_rewound", "compaction_end"))
+    assert len([*filter(None, summaries)]) == 2 and "Sure to double." not in "".join(user.told)

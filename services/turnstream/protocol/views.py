@@ -2,7 +2,7 @@
 
 An event or a reply says what is shown where its type is defined:
 
-    @shown("toSeq", log="summary usage")
+    @shown("toSeq", log="usage")
     class SessionRewound(LoggedEvent, ...):
 
 Only what is named is shown. So a type with no such mark, and a field that is added later, stay hidden.
@@ -24,11 +24,13 @@ HIDDEN = "hidden"
 class View:
     """`chat` is the conversation alone, `log` is the log without the text of errors, and `full` hides nothing.
 
-    `approves` is whether the token may answer approvals, and so has to see what it would approve.
+    `approves` is whether the token may answer approvals, and so has to see what it would approve. `actor` is the
+    token's own.
     """
 
     kind: Literal["chat", "log", "full"] = "log"
     approves: bool = False
+    actor: str | None = None
 
     def event(self, event: JsonObject) -> JsonObject | None:
         """A hidden event that is logged keeps its place, so that seqs have no gaps. For a live one this is None."""
@@ -107,6 +109,11 @@ def in_log(names: str = "", **nested: Show) -> Show:
     return not_in_chat(only(names, log="", **nested))
 
 
+def if_own(show: Show) -> Show:
+    """Only for the token whose actor the event names. What names nobody may be the backend's."""
+    return lambda event, view: show(event, view) if view.actor and event.get("actor") == view.actor else None
+
+
 def each(show: Show) -> Show:
     return lambda items, view: [part for item in items if (part := show(item, view)) is not None]
 
@@ -183,6 +190,8 @@ _FAILURES = {
 }
 # Typed clients need the field, so it stays.
 an_error = not_in_chat(lambda *_: "The token hides the text of this error.")
+# A summary may retell errors, and a model writes it without passing `post_answer`.
+a_summary = not_in_chat(lambda *_: "The token hides the text of this summary.")
 
 _PLACE = only("sessionId seq time")
 _ENVELOPE = only("type sessionId seq time runId after")
@@ -204,13 +213,12 @@ _ANSWER = only(
     errorMessage=an_error,
 )
 
-# A summary retells what tools gave, so the chat view shows only its place.
 _MESSAGES: dict[str, Show] = {
     "user": _user,
     "assistant": _ANSWER,
     "toolResult": _tool_result,
-    "compactionSummary": only(log="summary tokensBefore"),
-    "branchSummary": only(log="summary"),
+    "compactionSummary": only(log="tokensBefore", summary=a_summary),
+    "branchSummary": only(summary=a_summary),
     "bashExecution": in_log("command output cancelled truncated exitCode excludeFromContext"),
 }
 

@@ -64,7 +64,7 @@ class Grant:
     def view(self) -> View:
         if self.session_id is None:
             return FULL
-        return View(self.view_name or "log", approves="approve" in self.permissions and not self.read_only)
+        return View(self.view_name or "log", "approve" in self.permissions and not self.read_only, self.actor)
 
     def check_command(self, command: str, session_id: str | None) -> None:
         if self.session_id is None:

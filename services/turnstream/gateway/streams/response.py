@@ -3,6 +3,8 @@
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
+from dataclasses import replace
+from functools import cached_property
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -15,6 +17,7 @@ from turnstream.gateway.streams.channels import Channels, Frame, Mailbox, server
 from turnstream.gateway.streams.watching import HEARTBEAT_S, WRITE_BYTES, watch
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.http import LogRestored
+from turnstream.protocol.views import View
 from turnstream.protocol.wire import encode
 
 # Without these, a compressing proxy and nginx would hold events back until their buffers fill.
@@ -51,17 +54,23 @@ class EventStream(Response):
         if mailbox.channel.log_went_back:
             yield b"id: 0\ndata: %b\n\n" % encode(LogRestored(session_id=self._door.session_id))
 
+    @cached_property
+    def _shared_view(self) -> View:
+        """Tokens that differ only in their actor are shown the same of an event that names none."""
+        return replace(self._door.view, actor=None)
+
     async def _shown(self, frame: Frame) -> bytes:
         """The first watcher with a view applies it for all that have the same."""
         door = self._door
         if door.view.kind == "full":
             return frame.data
-        if door.view not in frame.shown:
+        view = door.view if "actor" in frame.event else self._shared_view
+        if view not in frame.shown:
             event = await door.event(frame.event)
-            frame.shown[door.view] = server_sent(event) if event else b""
+            frame.shown[view] = server_sent(event) if event else b""
         elif "seq" in frame.event:
             door.inputs.see(frame.event)
-        return frame.shown[door.view]
+        return frame.shown[view]
 
 
 async def write(send: Send, events: AsyncGenerator[bytes, None]) -> None:

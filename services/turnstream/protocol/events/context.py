@@ -4,7 +4,7 @@ from typing import ClassVar, Literal
 
 from turnstream.protocol.events.base import LoggedEvent
 from turnstream.protocol.messages import Usage
-from turnstream.protocol.views import an_error, shown, shown_in_log
+from turnstream.protocol.views import a_summary, an_error, not_in_chat, only, shown, shown_by, shown_in_log
 from turnstream.protocol.wire import Wire
 
 CompactionReason = Literal["manual", "threshold", "overflow"]
@@ -12,7 +12,10 @@ SummarySource = Literal["compaction", "branchSummary"]
 WithheldKind = Literal["messages", "images", "thinking", "files"]
 
 
-@shown(log="summary tokensBefore firstKeptSeq usage")
+_a_result = only(log="tokensBefore firstKeptSeq usage", summary=a_summary)
+
+
+@shown_by(_a_result)
 class CompactionResult(Wire, frozen=True, kw_only=True):
     summary: str
     tokens_before: int
@@ -27,7 +30,7 @@ class CompactionStart(LoggedEvent, frozen=True, kw_only=True, tag="compaction_st
     reason: CompactionReason
 
 
-@shown("reason aborted willRetry", log="result", errorMessage=an_error)
+@shown("reason aborted willRetry", result=not_in_chat(_a_result), errorMessage=an_error)
 class CompactionEnd(LoggedEvent, frozen=True, kw_only=True, tag="compaction_end"):
     """A compaction ended. With `willRetry`, the interrupted turn is tried again."""
 
@@ -61,7 +64,7 @@ class SummarizationRetryFinished(LoggedEvent, frozen=True, kw_only=True, tag="su
     """A summary's retries are over, whatever their outcome."""
 
 
-@shown("toSeq", log="summary usage")
+@shown("toSeq", log="usage", summary=a_summary)
 class SessionRewound(LoggedEvent, frozen=True, kw_only=True, tag="session_rewound"):
     """The conversation went back to what it was at `toSeq`."""
 

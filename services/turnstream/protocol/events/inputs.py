@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from turnstream.protocol.events.base import FailureCode, LoggedEvent, Outcome
 from turnstream.protocol.formats import since
 from turnstream.protocol.messages import Citation, Incomplete, Usage, UserMessage
-from turnstream.protocol.views import a_message, an_outcome, shown, shown_by
+from turnstream.protocol.views import a_message, an_outcome, if_own, only, shown, shown_by
 from turnstream.protocol.wire import JsonObject
 
 Queue = Literal["steer", "followUp"]
@@ -64,7 +64,7 @@ class InputFinished(LoggedEvent, frozen=True, kw_only=True, tag="input_finished"
     duration_ms: Annotated[int | None, since(1)] = None
 
 
-@shown("inputId score actor")  # A comment may be a note of the staff's about this very customer.
+@shown_by(if_own(only("inputId score actor")))
 class AnswerRated(LoggedEvent, frozen=True, kw_only=True, tag="answer_rated"):
     """What someone made of the answer to an input, from -1 to 1. It replaces that actor's earlier rating of it."""
 
