@@ -170,7 +170,7 @@ def test_a_timer_that_sets_itself_again_has_one_budget_a_day(hours, runs):
 
 
 def test_the_timers_of_children_that_have_answered_share_a_budget_that_is_renewed_once_a_day():
-    family, parent, kids = fan_out(3, run_tokens=1_000)
+    family, parent, kids = fan_out(3, run_tokens=50)
     while busy := calling(kids):
         busy[0].tool_sends(cmd.Schedule(timer_id="t", message="Look.", cron="0 9 * * *"))
         spend(busy[0], 1)

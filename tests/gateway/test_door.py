@@ -263,10 +263,9 @@ async def test_a_token_answers_a_pages_tool_and_gives_a_jobs_result_only_if_it_n
     await (await customer(http, session, allow=["resolve.jobs"])).send("resolve", **job)
 
 
-@pytest.mark.parametrize("view", ["chat", "log"])
+@pytest.mark.parametrize("view", ["chat", None])
 async def test_a_token_is_shown_only_its_own_ratings(desk, http, view):
-    await desk.serve(desk.agent())
-    session = await desk.session()
+    session = await desk.start()
     bo, nameless = await customer(http, session, view=view, actor="bo"), await customer(http, session, view=view)
     input_id = (await bo.send("prompt", message="Hello.", wait=True))["inputIds"][0]
     for actor in ("staff", None):
@@ -278,10 +277,10 @@ async def test_a_token_is_shown_only_its_own_ratings(desk, http, view):
 
 
 async def test_a_token_is_not_shown_a_summary_which_no_hook_has_checked(desk, http):
-    await desk.serve(desk.agent(model=ScriptedModel("One.", "Two.", then="Sure to double.")))
-    session = await desk.session()
+    session = await desk.start(model=ScriptedModel("One.", "Two.", then="Sure to double."))
     user = await customer(http, session, allow=["prompt", "compact", "rewind", "rewind.summarize", *READS])
-    first = await user.send("prompt", message="Hello.", wait=True)
+    await user.send("prompt", message="Hello.", wait=True)
+    first = await session.logged("agent_settled")
     await user.send("prompt", message="Again.", wait=True)
 
     await user.send("rewind", seq=first["seq"], summarize=True, wait=True)
