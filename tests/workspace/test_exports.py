@@ -9,6 +9,7 @@ import pytest
 from tests.cli.support import Cli
 from tests.support.waiting import until
 from tests.workspace.conftest import contents, refusal
+from turnstream import CommandError, File, Hooks, Input
 from turnstream.cli.commands.audit import _export_lines
 from turnstream.store.format.audit import read_export
 from turnstream.store.lifecycle.forget import forget_old_tombstones
@@ -94,3 +95,29 @@ async def test_an_export_with_a_damaged_file_has_all_the_rest_and_says_so(office
 
     assert sha256(b"first").hexdigest() in done.err
     assert list(read_export(saved.read_bytes().splitlines()))[-1].data == b"second"
+
+
+@pytest.mark.parametrize("where", ["message", "metadata", "attachment", "file", "path", "memory", "nowhere"])
+async def test_an_export_is_refused_if_before_log_would_change_it(office, where):
+    card, is_on = "4111111111111111", False
+
+    def mask(ctx, text):
+        return text.replace(card, "[card]") if is_on else text
+
+    def text(place):
+        return card if place == where else "0"
+
+    await office.open(memory="user", hooks=Hooks(before_log=mask))
+    session = await office.client.create_session(metadata={"n": int(text("metadata")), "share": float(f"0.{card}")})
+    await session.run(Input(text("message"), files=[File.of("a.txt", text("attachment"))]))
+    session = await office.client.open_memory("anna") if where == "memory" else session
+    await session.files.write(f"/{text('path')}", text("file") + text("memory"))
+    lines = await export(office, session)
+    await session.delete()
+    is_on = True
+
+    if where == "nowhere":
+        assert await (await imported(office, lines)).files.read("/0") == b"00"
+    else:
+        with pytest.raises(CommandError, match=r"before_log hook would change .* Redact"):
+            await imported(office, lines)

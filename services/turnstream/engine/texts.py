@@ -29,7 +29,7 @@ _AS_GIVEN: set[tuple[type, str]] = {
     (msg.ProviderStep, "name"),
 }
 _OWN_SOURCE: dict[str, Source] = {"metadata": "metadata", "actor": "actor"}
-_LONG_NUMBER = 1_000_000
+LONG_NUMBER = 1_000_000
 """From here on, a number in JSON may be that of a card, an account or a telephone."""
 
 
@@ -40,7 +40,7 @@ def changed(value: T, source: Source, text: Callable[[Source, str], str], file: 
         match value:
             case str() if value:
                 return text(source, value)
-            case int() if in_json and abs(value) >= _LONG_NUMBER:
+            case int() if in_json and abs(value) >= LONG_NUMBER:
                 return value if (digits := text(source, str(value))) == str(value) else digits
             case list() | tuple():
                 return type(value)(visit(item, source, in_json=True) for item in value)

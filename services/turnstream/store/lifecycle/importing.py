@@ -16,12 +16,13 @@ from turnstream.protocol.subjects import NAME
 from turnstream.store.format.audit import BrokenChain, Verified, Verifier, split_export
 from turnstream.store.format.commits import Commit, Envelopes, unpack
 from turnstream.store.format.contents import Piece, check_end, pieces_of
-from turnstream.store.lifecycle import create
+from turnstream.store.lifecycle import create, import_guard
 from turnstream.store.lifecycle.memories import find_memory
 from turnstream.store.lifecycle.parts import Parts
 from turnstream.store.log.session_log import fold_records
 from turnstream.store.names import new_session_id
 from turnstream.store.tables.catalog import key_within
+from turnstream.store.tables.guards import Guard
 from turnstream.store.tables.segments import SegmentWriter
 from turnstream.store.tables.tenants import check_room
 
@@ -40,12 +41,15 @@ async def import_session(store: Parts, lines: Iterable[bytes | Piece], progress:
         raise CommandError("conflict", f"This memory exists, as {present.session_id}. Delete that to replace it.")
     if state.files.stored_bytes:
         check_room(state.files.stored_bytes, await store.tenants.room_for_files(State(tenant=state.tenant)))
+    guard = await store.guards.of(state)
+    await import_guard.check_commits(guard, chain)
     with store.bus.continuity.unbroken():  # A restore would take away the segments that were copied so far.
-        return await _store(store, chain, source, state, verifier.contents, pieces, progress)
+        return await _store(store, guard, chain, source, state, verifier.contents, pieces, progress)
 
 
 async def _store(
     store: Parts,
+    guard: Guard,
     chain: list[Commit],
     source: Verified,
     state: State,
@@ -55,7 +59,7 @@ async def _store(
 ) -> str:
     session_id = new_session_id() if await store.catalog.locations.get(source.session_id) else source.session_id
     kept_until_ms = await create.expect_segments(store, session_id)
-    await _store_contents(store, session_id, contents, pieces)
+    await _store_contents(store, guard, session_id, contents, pieces)
     writer = SegmentWriter(store.blobs, session_id)
     for start in range(0, len(chain), _BATCH):
         await writer.add(chain[start : start + _BATCH])
@@ -64,6 +68,8 @@ async def _store(
     log.length, log.hash = source.commits, source.hash
     step = log.step(state)
     loop.decide_and_apply_due(step, lambda step: lifecycle.adopt(step, session_id))
+    if guard:
+        lifecycle.mark_guarded(step)
     if not await create.begin(store, log, step, await writer.finish(), kept_until_ms):
         raise CommandError("conflict", f"The session {session_id} appeared during the import. Import the file again.")
     if step.state.key:
@@ -74,7 +80,7 @@ async def _store(
 
 
 async def _store_contents(
-    store: Parts, session_id: str, contents: list[Content], pieces: Iterator[bytes | Piece]
+    store: Parts, guard: Guard, session_id: str, contents: list[Content], pieces: Iterator[bytes | Piece]
 ) -> None:
     """Files are too large to be checked before they are stored. If one is broken, the sweep erases them all."""
 
@@ -83,7 +89,7 @@ async def _store_contents(
             yield chunk
 
     for content in contents:
-        await store.contents.write(session_id, content.blob, chunks(content))
+        await store.contents.write(session_id, content.blob, import_guard.checked_file(guard, content, chunks(content)))
     check_end(pieces)
 
 

@@ -122,6 +122,11 @@ class Guard:
         except CommandError:
             return "The cause was withheld, since it did not pass the before_log hook."
 
+    async def leaves_alone(self, asked: Sequence[str], files: Sequence[bytes]) -> bool:
+        """Whether these texts and files of a history may be stored as they are. Raises CommandError."""
+        verdict = await self._before_log([("history", text) for text in asked], files)
+        return verdict.texts == list(asked) and not any(verdict.files)
+
     async def check_path(self, path: str) -> None:
         """A file is not renamed, since whoever writes it would look for it in vain."""
         if await self.value(path, "file") != path:
@@ -220,6 +225,10 @@ class Guards:
         nor for an agent whose guards it has itself: an outage must not cost it a result that it has in hand.
         """
         hooks: dict[str, frozenset[str]] = {}
+        if state.memory:  # It has no agent, and any that keeps a memory may come to read it.
+            async for entry in self._catalog.agents.scan():
+                if entry.value.memory and "before_log" in entry.value.hooks:
+                    hooks[entry.key] = frozenset({"before_log"})
         for agent in filter(None, [*guests, worker_agent(state), state.agent]):
             hooks.pop(agent, None)
             hooks[agent] = await self._hooks_of(agent, state, as_worker=as_worker)
