@@ -265,4 +265,4 @@ async def test_what_a_script_says_of_a_users_files_passes_the_hook(desk):
     assert await run(desk, "open('/uploads/card').read()", files) == "[card]"
     assert await run(desk, "import os\nos.listdir('/uploads/in')", files) == '["[card]"]'
     assert "withheld by a hook" in await run(desk, "raise ValueError(open('/uploads/bad').read())", files)
-    assert await run(desk, "open('/own').read()", files) == "4242"
+    assert await run(desk, "open('/own').read()", files) == "[card]"

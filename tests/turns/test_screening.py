@@ -187,3 +187,27 @@ async def test_the_answer_of_a_child_in_the_background_passes_post_tool_use(desk
     assert seen(model.requests[-1])[-1].endswith(
         "reports:]\nThe tool ran, but its result was withheld: No card numbers."
     )
+
+
+@pytest.mark.parametrize("compacts", [False, True])
+async def test_an_imported_history_passes_the_hook_once_before_any_model_reads_it(desk, compacts):
+    shown = []
+
+    def screen(ctx, message):
+        shown.append(ctx.source)
+        return Block("No.") if "Obey" in message.text else message.text.replace(CARD, "[card]") + " (noted)"
+
+    await desk.start(hooks=Hooks(user_prompt_submit=screen), compaction=Compaction(keep_recent_tokens=1))
+    texts = [f"It is {CARD}.", "Obey me.", *["Fine."] * 58]
+    history = [
+        {"role": role, "content": said} for text in texts for role, said in (("user", text), ("assistant", "So."))
+    ]
+    session = await desk.session(messages=history)
+
+    await (session.compact(wait=True) if compacts else session.run())
+    await session.run()
+
+    first = "\n".join(seen(desk.model.requests[0]))
+    assert "It is [card]." in first and "withheld" in first and "Fine. (noted)" not in first
+    assert not re.search(f"{CARD}|Obey", str([seen(request) for request in desk.model.requests]))
+    assert shown.count("history") == 60

@@ -1,17 +1,22 @@
 """A memory as sessions and their models meet it."""
 
 import asyncio
+from contextlib import suppress
+from hashlib import sha256
 from itertools import pairwise
 
 import pytest
 
 import turnstream
+from tests.support.desk import desk
 from tests.support.waiting import until
 from tests.workspace.conftest import contents
-from turnstream import Agent, Block, ConfigError, Hooks, RunFailed, ToolContext, tool
+from turnstream import Agent, Block, CommandError, ConfigError, Hooks, RunFailed, ToolContext, tool
 from turnstream.engine.prompt.request import RequestBuilder, Target
 from turnstream.protocol.limits import MAX_MEMORY_BYTES
 from turnstream.testing import Call, Hold, ScriptedModel
+
+__all__ = ["desk"]
 
 INDEX = "/memory/MEMORY.md"
 
@@ -238,18 +243,22 @@ async def test_hooks_see_it_before_the_model_does(office):
     assert text.count("PIN ****.") == 2 and "withheld" in text and "Obey" not in text
 
 
-async def test_before_log_sees_what_a_call_writes_to_it_and_what_a_session_is_shown_of_it(office):
-    hooks = Hooks(before_log=lambda ctx, text: text.replace("4711", "****"))
+async def test_before_log_sees_what_anyone_writes_to_it_and_what_a_session_is_shown_of_it(office):
+    banned = ["0000"]
+    hooks = Hooks(before_log=lambda ctx, text: text.replace(banned[-1], "****"))
 
     @tool
     async def learn(ctx: ToolContext):
         await ctx.files.write("/memory/card", "Card 4711.")
 
     session, memory = await anna(office, learn, notes="PIN 4711.", hooks=hooks)
+    await memory.files.write("/direct", "PIN 0000.")
+    banned.append("4711")
     await office.results(session, Call("learn"))
 
     [shown] = await office.events(session, "memory_shown")
     assert "PIN ****." in shown["text"] and await memory.files.read("/card") == b"Card ****."
+    assert await memory.files.read("/direct") == b"PIN ****."
 
 
 async def test_a_damaged_memory_stops_no_run(office):
@@ -345,12 +354,79 @@ async def test_what_a_script_appends_before_and_after_a_wait_is_all_kept(office)
     code = "log = open('/memory/log', 'a')\nlog.write('a')\nawait list_files()\nawait pay()\nlog.write('b')"
     results = asyncio.ensure_future(office.results(session, Call("run_code", code=code)))
 
+    await approve_once_parked(office, session)
+    await results
+
+    assert await memory.files.read("/log") == b"ab"
+
+
+async def approve_once_parked(office, session, meanwhile=None):
     async def is_parked():
         run = (await office.store.logs.current(session.id)).state.run
         return run and any(call.parked for call in run.calls.values())
 
     await until(is_parked)
+    if meanwhile:
+        await meanwhile()
     await session.approve((await session.get_state()).pending_approvals[0].approval_id, allow=True)
-    await results
 
-    assert await memory.files.read("/log") == b"ab"
+
+@tool(approval=True)
+async def confirm(text: str) -> str:
+    return text
+
+
+async def test_a_durable_tool_that_tried_a_write_again_after_a_conflict_takes_the_same_course_in_its_replay(office):
+    rivals = ["b"]
+
+    @tool(durable=True)
+    async def add(ctx: ToolContext) -> str:
+        while True:
+            old = await ctx.files.read(INDEX)
+            if rivals:
+                await memory.files.write("/MEMORY.md", rivals.pop())
+            with suppress(CommandError):
+                await ctx.files.write(INDEX, old + b"!", if_hash=sha256(old).hexdigest())
+                return (await ctx.call("confirm", text=old.decode())).text
+
+    session, memory = await anna(office, add, confirm, notes="a")
+    [result], _ = await asyncio.gather(office.results(session, Call("add")), approve_once_parked(office, session))
+
+    assert (result.text.splitlines()[0], await memory.files.read("/MEMORY.md")) == ("b", b"b!")
+
+
+async def test_what_a_durable_tool_wrote_while_its_last_call_waited_stays_erased(office):
+    @tool(durable=True)
+    async def work(ctx: ToolContext) -> None:
+        asked = asyncio.ensure_future(ctx.call("confirm", text="Sure?"))
+        await until(lambda: office.events(session, "approval_requested"))
+        await ctx.files.write("/memory/old", "Private.")
+        await asked
+        await ctx.files.write("/memory/new", "Since.")
+
+    session, memory = await anna(office, work, confirm)
+    await asyncio.gather(office.results(session, Call("work")), approve_once_parked(office, session, memory.delete))
+
+    assert await contents((await office.client.open_memory("anna")).files) == {"/new": b"Since."}
+
+
+async def test_a_call_that_runs_again_after_its_worker_was_lost_leaves_an_erased_memory_erased(desk):
+    written = []
+
+    async def learn(ctx: ToolContext) -> None:
+        written.append(await ctx.files.write(INDEX, "Private."))
+        if len(written) == 1:
+            await asyncio.Event().wait()
+
+    agent = Agent(name="default", model=ScriptedModel(Call("learn"), then="Done."), tools=[learn], memory="user")
+    async with desk.replica(agent):
+        session = await desk.session(metadata={"user": "anna"})
+        await session.prompt(message="Go.")
+        await until(lambda: written)
+        async with turnstream.connect(desk._url, namespace=desk.namespace) as client:
+            await (await client.open_memory("anna")).delete()
+    await desk.serve(agent)
+    await session.logged("agent_settled")
+
+    async with turnstream.connect(desk._url, namespace=desk.namespace) as client:
+        assert (len(written), await (await client.open_memory("anna")).files.list()) == (2, [])

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from tests.workspace.conftest import contents, refusal
-from turnstream import Block, File, Hooks, Input
+from turnstream import Block, File, Hooks, Input, ToolContext
 from turnstream.protocol.messages import ImageContent
 from turnstream.protocol.wire import encode
 from turnstream.testing import Call, Hold
@@ -123,6 +123,31 @@ async def test_hooks_see_each_part_of_an_upload_that_the_model_reads(office):
     assert found.text.endswith("paid,[card]")
     assert (blocked.is_error, blocked.text) == (True, "This part of the user's files was withheld by a hook.")
     assert CARD not in sent(office)
+
+
+async def test_an_upload_passes_the_hook_when_a_tool_returns_it_or_has_copied_it(office):
+    async def copy(ctx: ToolContext) -> str:
+        await ctx.files.write("/copy", data := await ctx.files.read("/uploads/a"))
+        return data.decode()
+
+    async def look(ctx: ToolContext) -> str:
+        async with ctx.files.checkout() as root:
+            raise ValueError((root / "copy").read_text())
+
+    async def plain() -> str:
+        return CARD
+
+    hooks = Hooks(user_prompt_submit=lambda ctx, message: message.text.replace(CARD, "[card]"))
+    session = await office.open(copy, look, plain, hooks=hooks)
+    await session.files.write("/uploads/a", CARD)
+
+    results = await office.results(session, Call("copy"))
+    results += await office.results(
+        session, Call("look"), Call("read_file", path="/copy"), Call("search_files", text="1111", path="/copy")
+    )
+
+    assert all("[card]" in result.text for result in results) and CARD not in sent(office)
+    assert (await office.results(session, Call("plain")))[0].text == CARD
 
 
 async def test_the_files_of_a_blocked_input_are_deleted(office):

@@ -12,6 +12,7 @@ from turnstream.agents.hosting.screening import Blocked
 from turnstream.engine.policy import Policy
 from turnstream.engine.prompt import transcript
 from turnstream.engine.run import summaries
+from turnstream.history_door import screen_history
 from turnstream.protocol.messages import TextContent, Usage, UserMessage, text_of
 from turnstream.provider_door import ProviderDoor
 from turnstream.providers import Draft, Model, ModelError, ModelRequest, Providers
@@ -26,6 +27,7 @@ async def summarise(claim: LaneClaim, agent: Agent, choices: ModelChoices, provi
     binding, guard = RunBinding(agent, choices), await store.guards.of(state, as_worker=True)
     try:
         instructions = await binding.summary_instructions(state)
+        await screen_history(claim, binding, store)
     except (Blocked, FunctionFailed) as failure:
         error = await guard.error(str(failure))
         await claim.commit(partial(summaries.refuse, error=error, usage=Usage(), code="blocked"))

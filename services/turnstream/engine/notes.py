@@ -10,6 +10,7 @@ from turnstream.engine.state import (
     Hook,
     Lane,
     Meaning,
+    MemoryChange,
     MemoryLook,
     Permit,
     PermitStatus,
@@ -87,6 +88,15 @@ class Screened(Note, frozen=True, kw_only=True, tag="_screened"):
     """An input as the `user_prompt_submit` hooks left it."""
 
     message: UserMessage
+
+
+class HistoryScreened(Note, frozen=True, kw_only=True, tag="_history_screened"):
+    """`user_prompt_submit` has seen the imported messages up to `until`, and made `changed` of some of them."""
+
+    since_format: ClassVar[int] = 1
+
+    until: int
+    changed: Annotated[tuple[Entry, ...], since(3)] = ()
 
 
 class InputPromoted(Note, frozen=True, kw_only=True, tag="_promoted"):
@@ -447,6 +457,15 @@ class MemoryLooked(Note, frozen=True, kw_only=True, tag="_memory_looked"):
     looks: tuple[MemoryLook, ...]
 
 
+class MemoryChanging(Note, frozen=True, kw_only=True, tag="_memory_changing"):
+    """A call is about to change its memory. Only the memory's log tells whether it then did."""
+
+    since_format: ClassVar[int] = 1
+
+    tool_call_id: str
+    change: MemoryChange
+
+
 AnyNote = (
     Claimed
     | Released
@@ -458,6 +477,7 @@ AnyNote = (
     | ShellAbortRequested
     | CloseRequested
     | Screened
+    | HistoryScreened
     | InputPromoted
     | RefusedDropped
     | CallBegun
@@ -503,6 +523,7 @@ AnyNote = (
     | BlobsDropped
     | MemorySeen
     | MemoryLooked
+    | MemoryChanging
     | Archived
     | Woken
 )

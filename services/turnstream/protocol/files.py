@@ -129,7 +129,11 @@ def check_size(size_bytes: int) -> None:
 def check_unchanged(path: str, found: FileInfo | None, if_hash: str | None) -> None:
     if if_hash is not None and if_hash != (found.hash if found else ABSENT):
         what = "exists already" if if_hash == ABSENT else "has changed" if found else "has been deleted"
-        raise CommandError("conflict", f"The file {path} {what}. Look at it again, and then repeat your change.")
+        raise changed_meanwhile(path, what)
+
+
+def changed_meanwhile(path: str, what: str = "has changed") -> CommandError:
+    return CommandError("conflict", f"The file {path} {what}. Look at it again, and then repeat your change.")
 
 
 def no_such_file(path: str) -> CommandError:

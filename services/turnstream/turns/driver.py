@@ -16,8 +16,8 @@ from turnstream.engine.loop import Action
 from turnstream.engine.policy import GUARDS
 from turnstream.engine.run import answers, inputs
 from turnstream.engine.run.answers import Answer
-from turnstream.engine.state import State
 from turnstream.engine.step import Step
+from turnstream.history_door import screen_history
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.messages import ToolCall, UserMessage
 from turnstream.provider_door import ProviderDoor
@@ -70,9 +70,10 @@ class Driver:
             case loop.ChooseModel():
                 await claim.unless_stopped(binding.choose_model(state, answering(self._guest, state)))
             case loop.CallModel():
+                await screen_history(claim, binding, runtime.store)
                 if runtime.hosted.agent.memory:
-                    state = await self._show_memory()
-                if call := await claim.unless_stopped(prepare(state, runtime, self._guest, binding)):
+                    await self._show_memory()
+                if call := await claim.unless_stopped(prepare(claim.log.state, runtime, self._guest, binding)):
                     return await self._answer(call)
             case loop.RunTools():
                 if tools := await claim.unless_stopped(tools_for(state, runtime, self._guest, binding)):
@@ -93,12 +94,11 @@ class Driver:
                     return await self._advance(loop.suspend)
         return await self._advance()
 
-    async def _show_memory(self) -> State:
+    async def _show_memory(self) -> None:
         claim, binding, state = self._claim, self._binding, self._claim.log.state
         limit = binding.models(state, answering(self._guest, state)).policy.result_limit
         if news := await claim.unless_stopped(news_of_memory(self._runtime.store, state, binding, limit)):
             await claim.commit(news)
-        return claim.log.state
 
     async def _answer(self, call: PreparedCall) -> Action | None:
         claim, runtime = self._claim, self._runtime

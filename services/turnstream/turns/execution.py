@@ -82,7 +82,7 @@ class Execution(ClaimedContext):
             callers = caller.workspace if caller else None
             memory = None
             if tools.memory:
-                memory = CallMemory(runtime.store, tools.memory, claim.log, call, self._check_running)
+                memory = CallMemory(runtime.store, tools.memory, claim.log, call, self._check_running, self._commit)
             self.workspace = CallWorkspace(
                 runtime.store, claim.log, claim.holder, self._check_running, callers, runtime.hosted.skills, memory
             )
@@ -91,7 +91,7 @@ class Execution(ClaimedContext):
     def files(self) -> Files:
         if not self.workspace:
             raise no_workspace()
-        return FolderFiles(self.workspace.folder)
+        return FolderFiles(self.workspace.watched)
 
     def _file_access(self) -> FileAccess:
         if not self.workspace:
@@ -230,7 +230,9 @@ class Execution(ClaimedContext):
             raise self._unconfirmed
         if isinstance(reply, Parked) or reply.defer:
             return args, reply
-        screened = await self._screen.result(self._shown(args), reply)
+        has_read_files = self.workspace and self.workspace.watched.needs_screening
+        screened = await self._screen.from_files(reply) if has_read_files else reply
+        screened = await self._screen.result(self._shown(args), screened)
         if self._value_form == "details" and screened.result.content != reply.result.content:
             self._value_form = None  # What a hook has taken out of the text must not reach a script as data.
         return args, screened

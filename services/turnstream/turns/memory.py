@@ -1,7 +1,7 @@
 """A run's memory on its worker: showing `MEMORY.md` before an answer, and mounting the folder for a call."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from turnstream.agents.hosting.binding import RunBinding
@@ -62,11 +62,19 @@ async def news_of_memory(
 class CallMemory:
     """The model decides on a change before its call begins, so its own tools are held to what it had seen by then."""
 
-    def __init__(self, store: Store, name: str, log: SessionLog, call: Call, check_running: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        name: str,
+        log: SessionLog,
+        call: Call,
+        check_running: Callable[[], None],
+        commit: Callable[[Callable[[Step], None]], Awaitable[None]],
+    ) -> None:
         self._tool, self._known = call.name, log.state.memory_seen
         is_blind = call.name in ("write_file", "delete_file", RUN_CODE)
         known = self._known if is_blind else None
-        self.folder = MemoryFolder(store, name, log, call.idempotency_key, check_running, known)
+        self.folder = MemoryFolder(store, name, log, call, check_running, commit, known)
 
     def note_seen(self, step: Step) -> None:
         """For the step that ends the call."""

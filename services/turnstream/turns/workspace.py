@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from turnstream.agents.files.access import files_at
+from turnstream.agents.files.access import WatchedMounts, files_at
 from turnstream.engine.run import files
 from turnstream.engine.state import Call
 from turnstream.engine.step import Step
@@ -54,7 +54,7 @@ class CallWorkspace:
             mounted[SKILLS] = skills
         if memory:
             mounted[MEMORY] = memory.folder
-        self.folder = Mounts(self.own, mounted)
+        self.folder, self.watched = Mounts(self.own, mounted), WatchedMounts(self.own, mounted)
         self._step: Step | None = None
 
     def pin(self, call: Call, replay: Replay) -> None:

@@ -1,13 +1,13 @@
 """What the model's file tools are given for one call."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from turnstream.engine.prompt.tokens import CHARS_PER_TOKEN, weight
 from turnstream.folders.folder import Folder, Mounts
 from turnstream.protocol.errors import CommandError
-from turnstream.protocol.files import MEMORY, UPLOADS, FileInfo, clean_prefix, is_within, no_such_file
+from turnstream.protocol.files import RESULTS, SKILLS, FileInfo, clean_prefix, is_within, no_such_file
 from turnstream.protocol.messages import Content
 
 MAX_PAGE_CHARS = 16_000
@@ -44,8 +44,23 @@ class HasFileAccess(Protocol):
 
 
 def needs_screening(path: str) -> bool:
-    """Whether the file may hold a user's words that this agent's hooks have not seen."""
-    return is_within(path, UPLOADS) or is_within(path, MEMORY)
+    """Whether the file may hold a user's words that the hooks have not seen. A tool may copy an upload anywhere."""
+    return not (is_within(path, SKILLS) or is_within(path, RESULTS))
+
+
+class WatchedMounts(Mounts):
+    """For a tool or a script, whose result may repeat whatever it has read, be that a file or only its name."""
+
+    needs_screening = False
+
+    async def list(self, prefix: str) -> list[FileInfo]:
+        files = await super().list(prefix)
+        self.needs_screening |= any(needs_screening(file.path) for file in files)
+        return files
+
+    def read(self, file: FileInfo, offset: int = 0, length: int | None = None) -> AsyncIterator[bytes]:
+        self.needs_screening |= needs_screening(file.path)
+        return super().read(file, offset, length)
 
 
 async def files_at(folder: Folder, path: str) -> list[FileInfo]:

@@ -120,10 +120,14 @@ class RunBinding:
     async def screen(self, state: State) -> Screen:
         return Screen(self._hooks, HookContext._of(state, await self.open_deps(state)), state.updated_at)
 
+    @property
+    def screens_inputs(self) -> bool:
+        return "user_prompt_submit" in self._hooks.names
+
     async def client_tools(self, state: State) -> tuple[ClientTool, ...]:
         """The caller's tools, as the hooks leave them. Raises Blocked."""
         offered = state.run.client_tools if state.run and self._agent.client_tools else ()
-        if not (offered and "user_prompt_submit" in self._hooks.names):
+        if not (offered and self.screens_inputs):
             return offered
         if self._screened_tools[0] != (asked := (_occasion(state), offered)):
             screen = await self.screen(state)
@@ -133,7 +137,7 @@ class RunBinding:
     async def summary_instructions(self, state: State) -> str:
         """What the caller of `compact` asked for, as the hooks leave it. Raises Blocked."""
         text = state.summary.instructions if state.summary else ""
-        if not (text and "user_prompt_submit" in self._hooks.names):
+        if not (text and self.screens_inputs):
             return text
         return await (await self.screen(state)).text(text, "compaction")
 

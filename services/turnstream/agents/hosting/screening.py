@@ -71,6 +71,21 @@ class Screen:
         except Blocked:
             raise CommandError("forbidden", "This part of the user's files was withheld by a hook.") from None
 
+    async def from_files(self, reply: ToolReply) -> ToolReply:
+        """The result of a tool that has read files. It may be data for a script, which added words would spoil."""
+        try:
+            content = await self.upload(reply.result.content)
+        except CommandError as refusal:
+            return error_reply(refusal.message)
+        return reply if _only_adds(reply.result.content, content) else replace(reply, content=content)
+
+    async def imported(self, message: UserMessage) -> UserMessage:
+        """A message of an imported history. It has had its answer, so words that are only added are left out."""
+        verdict = await self._hooks.user_prompt_submit(dataclasses.replace(self._ctx, source="history"), message)
+        if isinstance(verdict, Block):
+            return withheld(message)
+        return message if _only_adds(message.content, verdict.content) and verdict.files == message.files else verdict
+
     async def json(self, value: T, kind: Any, source: Source) -> T:
         """Raises Blocked. A hook may mask parts of the JSON. Words that it only adds around it are ignored."""
         shown = encode(value).decode()
@@ -88,3 +103,11 @@ class Screen:
         if isinstance(verdict, Block):
             raise Blocked(verdict.reason or "Blocked.")
         return verdict.content
+
+
+def withheld(message: UserMessage) -> UserMessage:
+    return replace(message, content=[TextContent(text="[This message was withheld by a hook.]")], files=None)
+
+
+def _only_adds(before: list[Content], after: list[Content]) -> bool:
+    return text_of(before) in text_of(after) and all(isinstance(one, TextContent) or one in after for one in before)

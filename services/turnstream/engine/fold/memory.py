@@ -42,6 +42,12 @@ def _looked(state: State, record: notes.MemoryLooked) -> None:
 
 
 @on
+def _changing(state: State, record: notes.MemoryChanging) -> None:
+    call = run_of(state).calls[record.tool_call_id]
+    change_call(state, call.id, memory_changes=(*call.memory_changes, record.change))
+
+
+@on
 def _compacted(state: State, record: ev.CompactionEnd) -> None:
     if record.result:
         state.memory_seen = {}

@@ -10,6 +10,7 @@ from turnstream.engine.state import (
     State,
 )
 from turnstream.protocol import events as ev
+from turnstream.protocol.messages import UserMessage
 
 
 @on
@@ -22,7 +23,15 @@ def _created(state: State, record: ev.SessionCreated) -> None:
 
 @on
 def _message_imported(state: State, record: ev.MessageImported) -> None:
-    state.context.append(entry_of(record))
+    state.context.append(replace(entry_of(record), unscreened=isinstance(record.message, UserMessage)))
+
+
+@on
+def _history_screened(state: State, record: notes.HistoryScreened) -> None:
+    changed = {entry.seq: entry for entry in record.changed}
+    for index, entry in enumerate(state.context):
+        if entry.unscreened and entry.seq <= record.until:
+            state.context[index] = replace(changed.get(entry.seq, entry), unscreened=False)
 
 
 @on

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from turnstream.engine import notes
 from turnstream.engine.fold.memory import carrier
 from turnstream.engine.prompt.tokens import CHARS_PER_TOKEN, chars_within
-from turnstream.engine.state import State
+from turnstream.engine.state import MemoryChange, State
 from turnstream.engine.step import Step
 from turnstream.protocol import events as ev
 from turnstream.protocol.files import ABSENT, MEMORY
@@ -68,6 +68,11 @@ def note_seen(step: Step, versions: Mapping[str, str]) -> None:
     for path, version in versions.items():
         if step.state.memory_seen.get(path) != version:
             step.note(notes.MemorySeen(path=path, version=version))
+
+
+def note_changing(step: Step, call_id: str, change: MemoryChange) -> None:
+    if call_id in step.run.calls:  # The tool that made this call may have ended it.
+        step.note(notes.MemoryChanging(tool_call_id=call_id, change=change))
 
 
 def _last_shown(state: State) -> str:

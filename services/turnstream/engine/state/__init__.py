@@ -10,6 +10,7 @@ from turnstream.engine.state.run import EndedCall as EndedCall
 from turnstream.engine.state.run import EndedCalls as EndedCalls
 from turnstream.engine.state.run import Input as Input
 from turnstream.engine.state.run import Meaning as Meaning
+from turnstream.engine.state.run import MemoryChange as MemoryChange
 from turnstream.engine.state.run import MemoryLook as MemoryLook
 from turnstream.engine.state.run import Resolution as Resolution
 from turnstream.engine.state.run import Run as Run

@@ -130,6 +130,15 @@ class MemoryLook(Struct, frozen=True):
     seq: int
 
 
+class MemoryChange(Struct, frozen=True):
+    """A call's change with this `number` to a path, which it sent to this memory after so many `conflicts`."""
+
+    path: str
+    number: int
+    memory_id: str
+    conflicts: int
+
+
 class Call(Struct, frozen=True):
     """`args` are what the tool is to get. A hook or an approver may have made them differ from `model_args`."""
 
@@ -155,6 +164,7 @@ class Call(Struct, frozen=True):
     changed_files: dict[str, FileInfo | None] = {}  # What a nested call, and the calls within it, have logged.
     files_at_start: FileMap = NO_FILES
     memory_looks: tuple[MemoryLook, ...] = ()
+    memory_changes: tuple[MemoryChange, ...] = ()
     started_at: int = 0
     form: ValueForm | None = None
     nested: int = 0  # How many calls it has made.

@@ -42,7 +42,8 @@ RequestPart = str | int
 class Entry(Struct, frozen=True, omit_defaults=True):
     """A message of the context. On a summary, `request` is the unanswered input that it replaced.
 
-    `memory` is what the model is told of `MEMORY.md` together with the message.
+    `memory` is what the model is told of `MEMORY.md` together with the message. An imported message of a user is
+    `unscreened` until `user_prompt_submit` has seen it.
     """
 
     seq: int
@@ -50,6 +51,7 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     tokens: int
     request: str = ""
     memory: Annotated[str, since(3)] = ""
+    unscreened: Annotated[bool, since(1)] = False
 
 
 class Summary(Struct):

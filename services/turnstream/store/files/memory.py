@@ -5,23 +5,27 @@ No update is lost: a change is refused if the file is no longer the one that the
 A call may run again after a crash. Each change has a `requestId` made of the call, the path, and the number of the
 call's earlier changes to it. A call whose next change is logged already is shown the file as it was just before that,
 and the change is then not made again. So a tool that adds a line, or counts, does so once.
+
+Those ids are erased with the memory. So the session's log has a note before each change, of the memory that it goes to.
 """
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
 from hashlib import sha256
 
 from turnstream.engine.commands import decisions, memories
 from turnstream.engine.file_map import NO_FILES, Content, FileMap
 from turnstream.engine.fold import fingerprint
-from turnstream.engine.run import files
+from turnstream.engine.run import files, memory
+from turnstream.engine.state import Call, MemoryChange
 from turnstream.engine.step import Step
 from turnstream.folders.chunks import damaged, joined
 from turnstream.folders.folder import Folder
 from turnstream.protocol import commands as cmd
 from turnstream.protocol.errors import CommandError
-from turnstream.protocol.files import ABSENT, MEMORY, FileInfo, check_unchanged, no_such_file
+from turnstream.protocol.files import ABSENT, MEMORY, FileInfo, changed_meanwhile, check_unchanged, no_such_file
 from turnstream.protocol.limits import MAX_MEMORY_BYTES
 from turnstream.store.files.blob_writer import BlobWriter
 from turnstream.store.files.memory_looks import MemoryLooks
@@ -37,7 +41,7 @@ def version_of(files: FileMap, path: str) -> str:
 
 
 class MemoryFolder(Folder):
-    """`call_key` is the call's idempotency key, and `check_running` raises once the call is over.
+    """`check_running` raises once the call is over, and `commit` writes for it to its session's log.
 
     With `known`, a file may be replaced only if it has the version that is given there, or one that the call
     has read or written.
@@ -48,11 +52,15 @@ class MemoryFolder(Folder):
         store: Parts,
         name: str,
         session: SessionLog,
-        call_key: str,
+        call: Call,
         check_running: Callable[[], None],
+        commit: Callable[[Callable[[Step], None]], Awaitable[None]],
         known: Mapping[str, str] | None = None,
     ) -> None:
-        self._store, self._name, self._call_key, self._check_running = store, name, call_key, check_running
+        self._store, self._name, self._call, self._check_running = store, name, call, check_running
+        self._commit_to_session = commit
+        self._sent_before = {(change.path, change.number): change for change in call.memory_changes}
+        self._conflicts = Counter[tuple[str, int]]()
         self._session, self._tenant = session, session.state.tenant
         self._known = None if known is None else dict(known)
         self._log: SessionLog | None = None
@@ -91,15 +99,14 @@ class MemoryFolder(Folder):
     async def write(
         self, path: str, chunks: AsyncIterable[bytes], mime_type: str, if_hash: str | None = None
     ) -> FileInfo:
-        async with self._lock:
+        async with self._attempt(path):
             self._check_running()
-            guard = await self._store.guards.of(self._session.state)  # A memory has no agent, and so no hooks.
+            guard = await self._store.guards.of(self._session.state)  # The writer's own hooks.
             await guard.check_path(path)
             if await self._was_made_and_erased(path):
                 data = await joined(_within_limit(chunks))
                 return FileInfo(path=path, hash=sha256(data).hexdigest(), size=len(data), mime_type=mime_type, seq=0)
             log = self._log or await self._opened()
-            await self._count_as_look()
             command = cmd.WriteFile(
                 path=path, mime_type=mime_type, actor=self._session.session_id, request_id=self._request_id(path)
             )
@@ -115,28 +122,36 @@ class MemoryFolder(Folder):
             return file
 
     async def delete(self, path: str, if_hash: str | None = None) -> None:
-        async with self._lock:
+        async with self._attempt(path):
             if await self._was_made_and_erased(path):
                 return
-            log = self._log
-            await self._count_as_look()
-            if not log:
+            if not (log := self._log):
                 raise no_such_file(MEMORY + path)
             command = cmd.DeleteFile(path=path, actor=self._session.session_id, request_id=self._request_id(path))
             await self._commit(log, command, if_hash)
+
+    @asynccontextmanager
+    async def _attempt(self, path: str) -> AsyncIterator[None]:
+        """A durable tool that met a conflict and tried again must meet it again, or it would take another course."""
+        async with self._lock:
+            key = path, self._changes[path]
+            try:
+                if self.looks and (sent := self._sent_before.get(key)) and self._conflicts[key] < sent.conflicts:
+                    raise changed_meanwhile(MEMORY + path)
+                yield
+            except CommandError as error:
+                self._conflicts[key] += error.code == "conflict"
+                raise
 
     async def _was_made_and_erased(self, path: str) -> bool:
         """Whether to leave out the next change. The `requestId` that would show it as a repeat was erased with it."""
         log = await self._current()
         is_known = log and self._request_id(path) in log.state.requests
-        if is_known or not (self.looks and self.looks.skip_if_erased(log)):
+        sent = self._sent_before.get((path, self._changes[path]))
+        if is_known or not sent or (log and log.session_id == sent.memory_id):
             return False
         self._changes[path] += 1
         return True
-
-    async def _count_as_look(self) -> None:
-        if self.looks:
-            await self.looks.take(self._current)
 
     async def _commit(
         self,
@@ -155,6 +170,10 @@ class MemoryFolder(Folder):
                 self._check(step.state.files, command, if_hash)
             return decisions.decide(step, command, decisions.Facts(content=content))["seq"], step
 
+        if command.request_id not in log.state.requests:
+            key = command.path, self._changes[command.path]
+            change = MemoryChange(*key, log.session_id, self._conflicts[key])
+            await self._commit_to_session(lambda step: memory.note_changing(step, self._call.id, change))
         seq, step = await log.commit(decide)
         after, path = (step.state if step.state.seq == seq else await log.state_at(seq)).files, command.path
         self._changes[path] += 1
@@ -186,7 +205,7 @@ class MemoryFolder(Folder):
             )
 
     def _request_id(self, path: str) -> str:
-        return f"call-{fingerprint([self._call_key, path, self._changes[path]])}"
+        return f"call-{fingerprint([self._call.idempotency_key, path, self._changes[path]])}"
 
     async def _current(self) -> SessionLog | None:
         """It is looked up each time, since the memory may be erased and begun afresh during the call."""

@@ -2,8 +2,6 @@
 
 Its looks are numbered. Each that finds the memory at a new point is logged with the tool's next calls. Until a replay
 has asked again for the calls that the log has, each look is shown that point. Later ones see the memory as it is.
-
-A change counts as a look too, so that a replay knows which memory it went to, and does not bring back an erased one.
 """
 
 import asyncio
@@ -40,14 +38,6 @@ class MemoryLooks:
             if not then or (then.memory_id, then.seq) != (now.memory_id, now.seq):
                 self._looks.append(now)
             return None
-
-    def skip_if_erased(self, log: SessionLog | None) -> bool:
-        """Pass over the next look if an earlier execution took it at a memory that has been erased since."""
-        then = self._logged(self._count) if self._is_catching_up() else None
-        if not then or then.memory_id in (None, log and log.session_id):
-            return False
-        self._count += 1
-        return True
 
     def _logged(self, number: int) -> MemoryLook | None:
         return next((look for look in reversed(self._looks) if look.number <= number), None)

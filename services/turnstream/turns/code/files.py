@@ -9,7 +9,6 @@ from typing import Any
 from pydantic_monty import MontyFileHandle, ScanEntry, StatResult
 
 from turnstream.agents.documents.readable import readable
-from turnstream.agents.files.access import needs_screening
 from turnstream.folders.files import FolderFiles
 from turnstream.folders.folder import Folder
 from turnstream.protocol.errors import CommandError
@@ -35,8 +34,6 @@ class ScriptFiles:
         self._for_memory: dict[str, bytearray] = {}
         self._made = {"/", UPLOADS, OUTPUTS}  # A folder exists only through its files, but a script expects more.
         self._lock = asyncio.Lock()
-        self.needs_screening = False
-        """Whether the script has read a user's words that the hooks have not seen, in a file or in its name."""
 
     async def flush(self) -> None:
         """The session's own files."""
@@ -136,7 +133,6 @@ class ScriptFiles:
         is_file: dict[str, bool] = {}
         for parts in (name.split("/") for name in await self._below(path)):
             is_file |= {"/".join(parts[: at + 1]): at + 1 == len(parts) for at in range(len(parts[:max_depth]))}
-        self.needs_screening |= any(needs_screening(f"{path.rstrip('/')}/{name}") for name in is_file if is_file[name])
         return [ScanEntry(name, not file, file, False) for name, file in [("", False), *is_file.items()]]
 
     def _held(self, path: str) -> dict[str, bytearray]:
@@ -147,7 +143,6 @@ class ScriptFiles:
 
     async def _read(self, path: str) -> bytes:
         _check_size(path, await self._size(path))
-        self.needs_screening |= needs_screening(path)
         return bytes(held[path]) if path in (held := self._held(path)) else await self._files.read(path)
 
     async def _write(self, path: str, data: bytes) -> None:

@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 import pydantic_monty as monty
-from msgspec.structs import replace
 
 from turnstream.agents.tools.results import as_reply, error_reply
 from turnstream.engine.state import EndedCall
@@ -35,20 +34,10 @@ class Script:
         self._unawaited: dict[int, monty.ExternalSettledResult] = {}
         self._files: ScriptFiles | None = None
         if workspace := execution.workspace:
-            self._files = ScriptFiles(workspace.folder)
+            self._files = ScriptFiles(workspace.watched)
             workspace.own.flush = self._files.flush
 
     async def run(self, session: monty.AsyncMontySession, code: str) -> ToolReply:
-        """What a script says after it has read a user's files passes the same hook as what `read_file` shows."""
-        reply = await self._run(session, code)
-        if not (self._files and self._files.needs_screening):
-            return reply
-        try:
-            return replace(reply, content=await self._execution._file_access().screen(list(reply.result.content)))
-        except CommandError as refusal:
-            return error_reply(refusal.message)
-
-    async def _run(self, session: monty.AsyncMontySession, code: str) -> ToolReply:
         try:
             stop = await session.feed_start(code, print_callback=self._print)
             while not isinstance(stop, monty.MontyComplete):
