@@ -10,7 +10,7 @@ from tests.gateway.support import SECRET, bearer, post, refusal, watching
 from tests.gateway.test_scoped_tokens import http, minted
 from tests.support.desk import desk
 from tests.support.waiting import until
-from turnstream import Block, Capability, CommandError, Defer, Hooks, command, tool
+from turnstream import Block, Capability, CommandError, Compaction, Defer, Hooks, command, tool
 from turnstream.gateway.access.refusals import screened_refusals
 from turnstream.protocol.commands import REPLIES
 from turnstream.protocol.errors import STATUS
@@ -277,7 +277,9 @@ async def test_a_token_is_shown_only_its_own_ratings(desk, http, view):
 
 
 async def test_a_token_is_not_shown_a_summary_which_no_hook_has_checked(desk, http):
-    session = await desk.start(model=ScriptedModel("One.", "Two.", then="Sure to double."))
+    session = await desk.start(
+        model=ScriptedModel("One.", "Two.", then="Sure to double."), compaction=Compaction(keep_recent_tokens=1)
+    )
     user = await customer(http, session, allow=["prompt", "compact", "rewind", "rewind.summarize", *READS])
     await user.send("prompt", message="Hello.", wait=True)
     first = await session.logged("agent_settled")
@@ -288,5 +290,5 @@ async def test_a_token_is_not_shown_a_summary_which_no_hook_has_checked(desk, ht
     await user.send("get_messages")
     summaries = [event.get("result", event).get("summary") for event in await user.events()]
 
-    assert "Sure to double." in json.dumps(await session.events("session_rewound", "compaction_end"))
+    assert "Sure to double." in json.dumps(await session.events("compaction_end"))
     assert len([*filter(None, summaries)]) == 2 and "Sure to double." not in "".join(user.told)
