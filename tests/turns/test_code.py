@@ -224,6 +224,16 @@ open('/x', 'a').write('new')
     assert found == '["ONE two",["/a/c/d.txt"],["c"],false,3,"né\\n"]'
 
 
+async def test_a_scripts_result_says_which_files_had_their_encoding_guessed(desk):
+    await desk.serve(coder(workspace=True))
+    files = {f"/{number}.csv": "Jörg Müller;12,50 €".encode("cp1252") for number in range(4)}
+
+    *notes, more, total = (await run(desk, "sum(len(open(f'/{n}.csv').read()) for n in range(4))", files)).split("\n")
+
+    assert [note[:8] for note in notes if "was guessed" in note] == ["[/0.csv:", "[/1.csv:", "[/2.csv:"]
+    assert (more, total) == ("[The encodings of 1 more files were guessed too.]", "76")
+
+
 async def test_a_script_reads_what_an_earlier_call_of_the_same_answer_wrote(desk):
     answer = [Call("write_file", path="/a.txt", text="Hello"), Call("run_code", code="open('/a.txt').read()")]
     session = await desk.start(answer, code=True, workspace=True)

@@ -34,6 +34,8 @@ class ScriptFiles:
         self._for_memory: dict[str, bytearray] = {}
         self._made = {"/", UPLOADS, OUTPUTS}  # A folder exists only through its files, but a script expects more.
         self._lock = asyncio.Lock()
+        self.guesses: dict[str, str] = {}
+        """By path, the note on each text file whose encoding had to be guessed."""
 
     async def flush(self) -> None:
         """The session's own files."""
@@ -76,6 +78,8 @@ class ScriptFiles:
                 found = await readable(data := await self._read(path))
                 if found.mime_type == "application/pdf":
                     raise OSError(f"{path} is a PDF, which a script cannot read as text.")
+                if found.mime_type == "text/plain" and found.extracted and found.extracted.note:
+                    self.guesses[path] = found.extracted.note
                 return found.extracted.text if found.extracted else data.decode("utf-8-sig")
             case "write_text" | "write_bytes":
                 await self._write(path, _bytes(args[0]))

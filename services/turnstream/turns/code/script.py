@@ -19,6 +19,7 @@ from turnstream.turns.execution import Execution
 
 MAX_PRINTED_CHARS = 1_000_000
 MAX_SLEEP_S = 60
+MAX_NOTES = 3
 
 
 class Script:
@@ -74,8 +75,16 @@ class Script:
             self._printed.append(text[:room])
         self._printed_chars += len(text)
 
+    def _guesses(self) -> str:
+        """The model must learn that a file may have been misread, whatever the script has made of its text."""
+        guesses = list(self._files.guesses.items()) if self._files else []
+        lines = [f"[{path}: {note}]\n" for path, note in guesses[:MAX_NOTES]]
+        if (more := len(guesses) - MAX_NOTES) > 0:
+            lines.append(f"[The encodings of {more:,} more files were guessed too.]\n")
+        return "".join(lines)
+
     def _after_printed(self, text: str) -> str:
-        printed = "".join(self._printed)
+        printed = self._guesses() + "".join(self._printed)
         if (more := self._printed_chars - MAX_PRINTED_CHARS) > 0:
             printed += f"\n[{more:,} more characters were printed, and are left out.]\n"
         return printed.removesuffix("\n") + ("\n" if printed and text else "") + text
