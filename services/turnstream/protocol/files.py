@@ -117,7 +117,7 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def folders_of(path: str) -> list[str]:
-    """Those that hold the path, from the outermost on, less the root."""
+    """The folders that hold the path, from the outermost on, less the root."""
     return [path[:at] for at in range(1, len(path)) if path[at] == "/"]
 
 

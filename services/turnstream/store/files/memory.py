@@ -208,7 +208,7 @@ class MemoryFolder(Folder):
         return f"call-{fingerprint([self._call.idempotency_key, path, self._changes[path]])}"
 
     async def _current(self) -> SessionLog | None:
-        """It is looked up each time, since the memory may be erased and begun afresh during the call."""
+        """The memory's log is looked up each time, since the memory may be erased and begun afresh during the call."""
         self._log = await find_memory(self._store, self._name, self._tenant)
         return self._log
 
