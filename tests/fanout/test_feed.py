@@ -52,6 +52,28 @@ async def test_a_process_that_has_the_service_queues_a_notice_only_after_a_failu
     assert await store.streams.last_seq(store.names.stream("fanout")) == 1
 
 
+async def test_a_session_whose_feed_is_behind_takes_one_place_and_queues_no_notice(rig, monkeypatch):
+    store, held, may_go_on = rig.store, asyncio.Event(), asyncio.Event()
+    publish = store.feed.publish
+
+    async def slow(*args):
+        held.set()
+        await may_go_on.wait()
+        await publish(*args)
+
+    monkeypatch.setattr(store.feed, "publish", slow)
+    monkeypatch.setattr("turnstream.fanout.service.SESSIONS_AT_ONCE", 1)
+    monkeypatch.setattr("turnstream.api.upkeep.sweep.SETTLE_MS", 60_000)  # Or the sweep might add a notice.
+    session = await rig.session("one")
+    await held.wait()
+    await rig.run(session, "two")
+    store.notices.flush()
+    may_go_on.set()
+
+    assert [message.json for message in await rig.feed(session)] == await rig.events(session)
+    assert await store.streams.last_seq(store.names.stream("fanout")) == 0
+
+
 async def test_with_three_replicas_and_many_sessions_events_first_appear_in_order(rig, nats_url, namespace):
     async with rigged(nats_url, namespace), rigged(nats_url, namespace):
         sessions = await asyncio.gather(*(rig.session("one", call("repeat", text="x"), "three") for _ in range(8)))

@@ -38,19 +38,27 @@ async def serve_fanout(store: Store, feed_retention_s: float | None) -> AsyncIte
 
     async def fill_or_queue(session_id: str) -> None:
         try:
-            await fill_in_turn(session_id)
+            try:
+                while has_more[session_id]:
+                    has_more[session_id] = False
+                    await fill_in_turn(session_id)
+            finally:
+                del has_more[session_id]
         except Exception:  # The queue tries again, and logs what goes on failing.
             await store.queues.add_fanout(session_id)
 
     def fill_here(session_id: str) -> bool:
         """What this process has logged need not go through the queue, unless it is too busy."""
-        if len(filling) >= SESSIONS_AT_ONCE:
-            return False
-        filling.add(task := context.run(store.background, fill_or_queue(session_id)))
-        task.add_done_callback(filling.discard)
+        if session_id not in has_more:
+            if len(has_more) >= SESSIONS_AT_ONCE:
+                return False
+            filling.add(task := context.run(store.background, fill_or_queue(session_id)))
+            task.add_done_callback(filling.discard)
+        has_more[session_id] = True
         return True
 
     filling: set[asyncio.Task[None]] = set()
+    has_more: dict[str, bool] = {}  # For each session that is being filled: whether it has logged more meanwhile.
     context = copy_context()  # The service's own, and not that of the command which made the commit.
     consumer = Consumer(store.streams, store.names, "fanout", "all", handle, SESSIONS_AT_ONCE)
     await consumer.start()
