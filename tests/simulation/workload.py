@@ -225,7 +225,8 @@ class Caller:
             if reply and "data" in reply:  # One that is too large for a message only says where to fetch it.
                 world.file_reads.append((session_id, version["path"], reply))
             return None
-        body = {"path": version["path"] if move == "delete_file" else rng.choice(PATHS), "actor": label}
+        actor = f"{self.process.name}-{label}"  # Another caller may take the same label during an upload.
+        body = {"path": version["path"] if move == "delete_file" else rng.choice(PATHS), "actor": actor}
         body |= {"ifHash": version["hash"] * (version["path"] == body["path"])} if rng.random() < 0.3 else {}
         # Some contents come again, and share a blob. Some have the text that is redacted.
         data = rng.choice((f"{label}. ", f"{label} is done. ", "The same. ")).encode() * rng.choice((2, 2, 150))
