@@ -91,7 +91,7 @@ class Redactor:
         """The fanout service does that as it reaches the `redacted` event, since only it can keep later events back."""
         began_at = monotonic()
         for session_id in session_ids:
-            with suppress(Deleted):
+            with suppress(Deleted), self.store.bus.continuity.unbroken():  # A restore may undo the redaction.
                 log = await self.store.logs.current(session_id)
                 while not await feed.has_reached(self.store, log):
                     if monotonic() > began_at + FANOUT_WAIT_S + log.length / 1000:

@@ -11,6 +11,7 @@ session is published again, and one purge removes all that was there before.
 import asyncio
 from collections.abc import Collection
 from contextlib import aclosing
+from math import inf
 
 import msgspec
 
@@ -67,29 +68,34 @@ async def _replace_all(store: Parts, log: SessionLog, last: int) -> bool:
 
 async def _replace_from_first_stale(store: Parts, log: SessionLog, changed: set[int]) -> None:
     """It does nothing if the feed already agrees with the log."""
-    first, places, copies = min(changed), list[tuple[int, int]](), dict[int, set[str]]()
+    first, places, copies = min(changed), list[tuple[int, int]](), list[tuple[int, int, str]]()
     async for message in store.feed.messages(log.session_id):
         if (seq := head_seq(message)) >= first and not message.subject.endswith(".session_deleted"):
             places.append((message.seq, seq))
             if seq in changed and "ref" not in (event := msgspec.json.decode(message.data)):  # A stub has no text.
-                copies.setdefault(seq, set()).add(fingerprint(event))
-    if not (copies and (first_stale := await _first_stale(log, copies))):
+                copies.append((message.seq, seq, fingerprint(event)))
+    logged = await _fingerprints(log, {seq for _, seq, _ in copies}) if copies else {}
+    if not (stale := [(place, seq) for place, seq, found in copies if found != logged.get(seq, found)]):
         return
+    first_stale, last_stale_place = min(seq for _, seq in stale), stale[-1][0]
     await _publish_again(store, log, first_stale, max(seq for _, seq in places))
+    # What another process has published again must stay, since later events may have followed it before our copies.
+    kept_from = min((place for place, seq in places if seq == first_stale and place > last_stale_place), default=inf)
+    old = [(place, seq) for place, seq in reversed(places) if seq >= first_stale and place < kept_from]
     stream = store.names.feed_stream
-    for batch in split([place for place in reversed(places) if place[1] >= first_stale], PIPELINE):
+    for batch in split(old, PIPELINE):
         await asyncio.gather(*(store.streams.remove(stream, place, erase=seq in changed) for place, seq in batch))
 
 
-async def _first_stale(log: SessionLog, copies: dict[int, set[str]]) -> int | None:
-    last = max(copies)
-    async with aclosing(log.chain.events_after(min(copies) - 1, await log.chain.length())) as events:
+async def _fingerprints(log: SessionLog, seqs: set[int]) -> dict[int, str]:
+    last, found = max(seqs), dict[int, str]()
+    async with aclosing(log.chain.events_after(min(seqs) - 1, await log.chain.length())) as events:
         async for _, event in events:
             if event.seq > last:
                 break
-            if event.seq in copies and copies[event.seq] != {fingerprint(msgspec.json.decode(event.data))}:
-                return event.seq
-    return None
+            if event.seq in seqs:
+                found[event.seq] = fingerprint(msgspec.json.decode(event.data))
+    return found
 
 
 async def _publish_again(store: Parts, log: SessionLog, first: int, last: int) -> None:
