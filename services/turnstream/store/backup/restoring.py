@@ -20,7 +20,7 @@ from turnstream.protocol.wire import JsonObject, encode
 from turnstream.store.backup import file, unfinished
 from turnstream.store.format.audit import Verifier
 from turnstream.store.lifecycle import delete, generations, rebuild
-from turnstream.store.lifecycle.parts import Parts
+from turnstream.store.lifecycle.parts import StoreParts
 from turnstream.store.log.restores import announce_restore
 from turnstream.store.names import Generation, Shared, nonce
 from turnstream.store.tables.catalog import LogLocation
@@ -31,7 +31,7 @@ _BURST_BYTES = 2**20
 
 
 async def restore(
-    store: Parts, source: IO[bytes], progress: Callable[[int], None], *, replace: bool = False
+    store: StoreParts, source: IO[bytes], progress: Callable[[int], None], *, replace: bool = False
 ) -> file.Counts:
     """The file is read twice, so that nothing changes unless all of it is sound."""
     counts = await check(source, store.bus.max_bytes)
@@ -73,7 +73,7 @@ async def check(source: IO[bytes], max_bytes: int | None = None) -> file.Counts:
     return counts
 
 
-async def _is_empty(store: Parts) -> bool:
+async def _is_empty(store: StoreParts) -> bool:
     """Services may have been started on it, so registered agents do not count."""
     names, streams = store.names, store.streams
     for stream in (names.feed_stream, names.stream("catalog"), names.stream("blobs")):
@@ -82,7 +82,7 @@ async def _is_empty(store: Parts) -> bool:
     return not await streams.stats(names.log("*"), whole=True)
 
 
-async def _empty(store: Parts) -> None:
+async def _empty(store: StoreParts) -> None:
     """The catalog goes first, so that running services find no session. One that they were just making goes last."""
     names, streams = store.names, store.streams
     await streams.drop(names.stream("catalog"))
@@ -95,13 +95,13 @@ async def _empty(store: Parts) -> None:
     await store.create_missing_streams()
 
 
-async def _drop_logs(store: Parts) -> None:
+async def _drop_logs(store: StoreParts) -> None:
     for stat in await store.streams.stats(store.names.log("*"), whole=True):
         await store.streams.drop(stat.name)
 
 
 class _Restore:
-    def __init__(self, store: Parts, progress: Callable[[int], None]) -> None:
+    def __init__(self, store: StoreParts, progress: Callable[[int], None]) -> None:
         self._store, self._progress = store, progress
         self._burst: list[file.Message] = []
         self._burst_bytes = self._last_seq = self._restored = 0

@@ -30,7 +30,7 @@ from turnstream.store.format.audit import BrokenChain, Verifier
 from turnstream.store.format.due_header import due_header
 from turnstream.store.format.versions import Damaged
 from turnstream.store.lifecycle import rebuild
-from turnstream.store.lifecycle.parts import Parts
+from turnstream.store.lifecycle.parts import StoreParts
 from turnstream.store.log.chain import head_seq
 from turnstream.store.log.errors import Deleted, NotFound, NotYetFound, Rewritten
 from turnstream.store.log.session_log import SessionLog
@@ -61,7 +61,7 @@ Everything else in a shared stream is copied as it is, so a new stream or table 
 _SESSIONS_AT_ONCE = 16
 
 
-async def back_up(store: Parts, output: IO[bytes], progress: Callable[[int], None]) -> file.Counts:
+async def back_up(store: StoreParts, output: IO[bytes], progress: Callable[[int], None]) -> file.Counts:
     with store.bus.continuity.unbroken():  # Or the file could have parts from before and after a restore.
         if await unfinished.exists(store):  # The file would seem whole, and might replace the one that is.
             raise CommandError("conflict", f"Nothing was backed up. {unfinished.WARNING}")
@@ -69,7 +69,7 @@ async def back_up(store: Parts, output: IO[bytes], progress: Callable[[int], Non
 
 
 class _Backup:
-    def __init__(self, store: Parts, output: IO[bytes], progress: Callable[[int], None]) -> None:
+    def __init__(self, store: StoreParts, output: IO[bytes], progress: Callable[[int], None]) -> None:
         self._store, self._writer, self._progress = store, file.Writer(output), progress
         self._prefix, self._write = f"{store.names.namespace}.", self._writer.write
         self._feed_end = 0

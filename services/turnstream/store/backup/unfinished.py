@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from turnstream.store.lifecycle.parts import Parts
+from turnstream.store.lifecycle.parts import StoreParts
 
 WARNING = (
     "A restore of this namespace has not finished, so it may lack sessions and tenants' limits. "
@@ -12,12 +12,12 @@ WARNING = (
 
 
 @asynccontextmanager
-async def until_done(store: Parts) -> AsyncIterator[None]:
+async def until_done(store: StoreParts) -> AsyncIterator[None]:
     """The sign stays if the block fails, or the process dies in it."""
     await store.streams.ensure(store.names.restoring_stream, store.names.restoring)
     yield
     await store.streams.drop(store.names.restoring_stream)
 
 
-async def exists(store: Parts) -> bool:
+async def exists(store: StoreParts) -> bool:
     return await store.streams.description(store.names.restoring_stream) is not None

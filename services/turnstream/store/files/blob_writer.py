@@ -7,7 +7,7 @@ from turnstream.engine.file_map import Content
 from turnstream.engine.state import State
 from turnstream.folders.chunks import peeked, run_all
 from turnstream.secrecy import SECRETS
-from turnstream.store.lifecycle.parts import Parts
+from turnstream.store.lifecycle.parts import StoreParts
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.tables.blobs import CHUNK_BYTES
 from turnstream.store.tables.contents import Staged
@@ -17,7 +17,7 @@ from turnstream.store.tables.tenants import check_room
 class BlobWriter:
     """The blobs that one commit is to name. `holder` is the claim under which that commit will be made, if any."""
 
-    def __init__(self, store: Parts, log: SessionLog, holder: str | None = None) -> None:
+    def __init__(self, store: StoreParts, log: SessionLog, holder: str | None = None) -> None:
         self._store, self._log, self._holder = store, log, holder
         self._staged: dict[str, Staged] = {}
         self._written_bytes = 0

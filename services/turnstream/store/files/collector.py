@@ -4,7 +4,7 @@ from turnstream.engine.file_map import FileMap
 from turnstream.engine.run import files
 from turnstream.engine.step import Step
 from turnstream.store.format.commits import parse
-from turnstream.store.lifecycle.parts import Parts
+from turnstream.store.lifecycle.parts import StoreParts
 from turnstream.store.log.errors import Deleted
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.tables.contents import Staged
@@ -19,7 +19,7 @@ CALL_RECHECK_MS = 5_000
 class Collector:
     """Any number may run at once."""
 
-    def __init__(self, store: Parts) -> None:
+    def __init__(self, store: StoreParts) -> None:
         self._store, self._read_until = store, 0
         self._look_at: dict[Staged, int] = {}
         self._kept: tuple[FileMap | None, set[str]] = None, set()

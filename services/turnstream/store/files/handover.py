@@ -14,12 +14,12 @@ from turnstream.protocol.errors import CommandError
 from turnstream.protocol.files import OUTPUTS, clean_path
 from turnstream.store.files.blob_writer import BlobWriter
 from turnstream.store.files.logged import LoggedFolder
-from turnstream.store.lifecycle.parts import Parts
+from turnstream.store.lifecycle.parts import StoreParts
 from turnstream.store.log.session_log import SessionLog
 
 
 async def commit_with_outputs(
-    store: Parts, parent: SessionLog, child: State, decide: Callable[[Step, Returned], None]
+    store: StoreParts, parent: SessionLog, child: State, decide: Callable[[Step, Returned], None]
 ) -> State:
     """Make a commit in the parent, for which a child that has answered has had its outputs copied."""
     blobs, returned = BlobWriter(store, parent), NOTHING_RETURNED
@@ -37,7 +37,7 @@ async def commit_with_outputs(
     return step.state
 
 
-async def _copied(store: Parts, blobs: BlobWriter, parent: State, child: State) -> Returned:
+async def _copied(store: StoreParts, blobs: BlobWriter, parent: State, child: State) -> Returned:
     source, changes, contents = LoggedFolder(store.contents, child.session_id, child.files), [], []
     try:
         for path, file in outputs_to_copy(parent, child).items():

@@ -30,7 +30,7 @@ from turnstream.protocol.limits import MAX_MEMORY_BYTES
 from turnstream.store.files.blob_writer import BlobWriter
 from turnstream.store.files.memory_looks import MemoryLooks
 from turnstream.store.lifecycle.memories import find_memory, open_memory
-from turnstream.store.lifecycle.parts import Parts
+from turnstream.store.lifecycle.parts import StoreParts
 from turnstream.store.log.session_log import SessionLog
 
 
@@ -49,7 +49,7 @@ class MemoryFolder(Folder):
 
     def __init__(
         self,
-        store: Parts,
+        store: StoreParts,
         name: str,
         session: SessionLog,
         call: Call,

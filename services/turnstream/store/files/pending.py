@@ -20,7 +20,7 @@ from turnstream.protocol.errors import CommandError
 from turnstream.protocol.files import FileInfo, check_unchanged
 from turnstream.protocol.limits import MAX_WORKSPACE_BYTES
 from turnstream.store.files.blob_writer import BlobWriter
-from turnstream.store.lifecycle.parts import Parts
+from turnstream.store.lifecycle.parts import StoreParts
 from turnstream.store.log.session_log import SessionLog
 
 MAX_WRITTEN_BYTES = 2 * MAX_WORKSPACE_BYTES
@@ -32,7 +32,7 @@ class PendingFolder(Folder):
 
     def __init__(
         self,
-        store: Parts,
+        store: StoreParts,
         log: SessionLog,
         holder: str,
         check_running: Callable[[], None],

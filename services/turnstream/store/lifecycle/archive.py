@@ -13,7 +13,7 @@ from turnstream.store.format.commits import parse
 from turnstream.store.format.versions import Damaged
 from turnstream.store.lifecycle.generations import begin, is_over, mark, queue_work, remove
 from turnstream.store.lifecycle.listed import for_catalog
-from turnstream.store.lifecycle.parts import Parts
+from turnstream.store.lifecycle.parts import StoreParts
 from turnstream.store.log import snapshots
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.tables import segments
@@ -24,14 +24,14 @@ SNAPSHOT_AFTER_BYTES = 8 * 1024
 _SEAL_POLL_S = 0.02
 
 
-async def wake(store: Parts, log: SessionLog) -> None:
+async def wake(store: StoreParts, log: SessionLog) -> None:
     """Give an archived session a stream again, or find that someone has. The caller holds the log's lock."""
     await finish_archiving(store, log)
     if not log.chain.location.token and log.chain.location.base == log.length:
         await _begin_after(store, log, log.chain.location.segments)
 
 
-async def reopen(store: Parts, log: SessionLog) -> None:
+async def reopen(store: StoreParts, log: SessionLog) -> None:
     """Wait for the redaction that has sealed the log. If it seems to have died, go on with the log as it is.
 
     The log is never archived in between, since only its stream would lead the sweep to its work after a crash.
@@ -53,13 +53,13 @@ async def reopen(store: Parts, log: SessionLog) -> None:
         await remove(store, generation, chain.location, written)
 
 
-async def _begin_after(store: Parts, log: SessionLog, earlier: list[segments.Segment]) -> bool:
+async def _begin_after(store: StoreParts, log: SessionLog, earlier: list[segments.Segment]) -> bool:
     step, edition = log.step(log.state), log.chain.location.edition
     step.note(notes.Woken(edition=edition))
     return await begin(store, log, step, earlier, edition=edition)
 
 
-async def archive(store: Parts, log: SessionLog) -> bool:
+async def archive(store: StoreParts, log: SessionLog) -> bool:
     """Archive the session, if it needs no worker and its events are all on the feed. Returns whether it is archived."""
     cursor = await store.catalog.cursors.get(log.session_id)
     fed = cursor.value.seq if cursor else 0
@@ -69,7 +69,7 @@ async def archive(store: Parts, log: SessionLog) -> bool:
     return log.state.archived and not log.state.sealed
 
 
-async def record_waiting(store: Parts, log: SessionLog, *, was_archived: bool = False) -> None:
+async def record_waiting(store: StoreParts, log: SessionLog, *, was_archived: bool = False) -> None:
     """Store what an archived session waits for: a reminder of its deadline, and a mark if its run waits."""
     state, session_id = log.state, log.session_id
     if at_ms := work.next_look_ms(state, store.clock()):
@@ -80,12 +80,12 @@ async def record_waiting(store: Parts, log: SessionLog, *, was_archived: bool = 
         await _remove_mark(store, session_id, up_to_commit=log.length - 1)
 
 
-async def _remove_mark(store: Parts, session_id: str, up_to_commit: int) -> None:
+async def _remove_mark(store: StoreParts, session_id: str, up_to_commit: int) -> None:
     if (old := await store.catalog.marks.get(session_id)) and old.value.commit <= up_to_commit:
         await store.catalog.marks.remove(old)
 
 
-async def finish_archiving(store: Parts, log: SessionLog) -> None:
+async def finish_archiving(store: StoreParts, log: SessionLog) -> None:
     """If the stream has its closing commit, move it to segments. The caller holds the log's lock."""
     chain = log.chain
     location, revision, generation = chain.location, chain.revision, chain.generation

@@ -18,7 +18,7 @@ from turnstream.protocol.events import SessionPoint
 from turnstream.protocol.replies import AgentInfo, Created
 from turnstream.store.format.commits import cut_after, parse
 from turnstream.store.lifecycle import delete, generations
-from turnstream.store.lifecycle.parts import Parts
+from turnstream.store.lifecycle.parts import StoreParts
 from turnstream.store.log.errors import Deleted, Rewritten
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.names import new_session_id, nonce
@@ -32,7 +32,7 @@ _FORK_WAIT_S = 1.0
 _MAX_REDACTIONS = 10
 
 
-async def create(store: Parts, command: cmd.Create, host: AgentInfo, history: History) -> Created:
+async def create(store: StoreParts, command: cmd.Create, host: AgentInfo, history: History) -> Created:
     decisions.check_head(State(), command)
     scope = f"tenant:{hashed(command.tenant)}" if command.tenant else ""
     reserved = await _reserve(store, command, scope)
@@ -54,7 +54,7 @@ async def create(store: Parts, command: cmd.Create, host: AgentInfo, history: Hi
     return Created(session_id=session_id, created=not command.key or await _began_with(store, session_id, commit_id))
 
 
-async def spawn(store: Parts, session_id: str, effect: Spawn, parent: State, host: AgentInfo) -> None:
+async def spawn(store: StoreParts, session_id: str, effect: Spawn, parent: State, host: AgentInfo) -> None:
     """Make a sub-agent's session, unless it has been made."""
     if not await store.catalog.locations.get(session_id):
         log = store.logs.new(session_id)
@@ -68,7 +68,7 @@ async def spawn(store: Parts, session_id: str, effect: Spawn, parent: State, hos
         await begin(store, log, step, [], kept_until_ms)
 
 
-async def _began_with(store: Parts, session_id: str, commit_id: str) -> bool:
+async def _began_with(store: StoreParts, session_id: str, commit_id: str) -> bool:
     """Whether the session's first commit has this id. That tells which of several requests with one key made it."""
     chain = store.logs.handle(session_id).chain
     with suppress(Deleted):
@@ -77,7 +77,7 @@ async def _began_with(store: Parts, session_id: str, commit_id: str) -> bool:
     return False
 
 
-async def fork(store: Parts, parent: SessionLog, command: cmd.Fork) -> Created:
+async def fork(store: StoreParts, parent: SessionLog, command: cmd.Fork) -> Created:
     with store.bus.continuity.unbroken():  # A restore would take away the segments that were copied so far.
         for _ in range(_MAX_REDACTIONS):
             if parent.needs_recheck:
@@ -87,7 +87,7 @@ async def fork(store: Parts, parent: SessionLog, command: cmd.Fork) -> Created:
         raise Rewritten(parent.session_id)
 
 
-async def _fork(store: Parts, parent: SessionLog, command: cmd.Fork) -> Created:
+async def _fork(store: StoreParts, parent: SessionLog, command: cmd.Fork) -> Created:
     scope, head, rewrites = parent.session_id, parent.state, parent.chain.rewrites
     memories.check_command(head, command)
     if not (reserved := await _reserved(store, command, scope)):
@@ -116,7 +116,7 @@ async def _fork(store: Parts, parent: SessionLog, command: cmd.Fork) -> Created:
     return Created(session_id=session_id, created=True)
 
 
-async def _copy(store: Parts, parent: SessionLog, session_id: str, past: State, rewrites: int) -> None:
+async def _copy(store: StoreParts, parent: SessionLog, session_id: str, past: State, rewrites: int) -> None:
     seq = past.seq
     if past.files.stored_bytes:
         check_room(past.files.stored_bytes, await store.tenants.room_for_files(parent.state))
@@ -150,7 +150,7 @@ async def _copy(store: Parts, parent: SessionLog, session_id: str, past: State, 
     await begin(store, log, step, written, kept_until_ms)
 
 
-async def settle_fork(store: Parts, session_id: str) -> None:
+async def settle_fork(store: StoreParts, session_id: str) -> None:
     """After its parent was redacted: return once the fork has appeared, or never will. Its maker then begins again."""
     give_up_at = monotonic() + _FORK_WAIT_S
     while not (entry := await store.catalog.locations.get(session_id)) and monotonic() < give_up_at:
@@ -165,14 +165,16 @@ def _is_abandoned(location: LogLocation) -> bool:
     return bool(location.deleted and delete.is_abandoned(location.deleted))
 
 
-async def expect_segments(store: Parts, session_id: str) -> int:
+async def expect_segments(store: StoreParts, session_id: str) -> int:
     """Have the sweep erase the session's segments if it never appears. Returns a time until which they are safe."""
     now = store.clock()
     await generations.mark(store, session_id, SweepMark(at_ms=now + ABANDONED_AFTER_MS))
     return now + ABANDONED_AFTER_MS // 2
 
 
-async def begin(store: Parts, log: SessionLog, step: Step, inherited: list[Segment], kept_until_ms: int = 0) -> bool:
+async def begin(
+    store: StoreParts, log: SessionLog, step: Step, inherited: list[Segment], kept_until_ms: int = 0
+) -> bool:
     """Start a new session with this step. False if it exists already."""
     log.bytes_since_snapshot = sum(segment.size for segment in inherited)
     if began := await generations.begin(store, log, step, inherited, kept_until_ms):
@@ -188,7 +190,7 @@ async def begin(store: Parts, log: SessionLog, step: Step, inherited: list[Segme
     return began
 
 
-async def bind_key(store: Parts, key: str, proposed: str) -> str:
+async def bind_key(store: StoreParts, key: str, proposed: str) -> str:
     """The session that has this `key_within`: the proposed one, unless another has it and is not deleted."""
     keys, revision = store.catalog.keys, 0
     while True:
@@ -203,14 +205,14 @@ def _request_key(command: cmd.Write, scope: str) -> str:
     return hashed(f"{scope} {command.request_id}")
 
 
-async def _reserved(store: Parts, command: cmd.Write, scope: str) -> Reservation | None:
+async def _reserved(store: StoreParts, command: cmd.Write, scope: str) -> Reservation | None:
     entry = command.request_id and await store.catalog.reservations.get(_request_key(command, scope))
     if entry:
         decisions.check_repeat(command, entry.value.digest)
     return entry.value if entry else None
 
 
-async def _reserve(store: Parts, command: cmd.Write, scope: str, seq: int = 0) -> Reservation:
+async def _reserve(store: StoreParts, command: cmd.Write, scope: str, seq: int = 0) -> Reservation:
     reservation = Reservation(digest=decisions.digest(command), session_id=new_session_id(), seq=seq)
     if command.request_id:
         entry = await store.catalog.reservations.swap(_request_key(command, scope), reservation, 0)

@@ -12,7 +12,7 @@ from turnstream.protocol.replies import Created
 from turnstream.store.format.commits import is_event
 from turnstream.store.format.versions import Damaged, reading
 from turnstream.store.lifecycle import create
-from turnstream.store.lifecycle.parts import Parts
+from turnstream.store.lifecycle.parts import StoreParts
 from turnstream.store.log.chain import Chain
 from turnstream.store.log.errors import BrokenLink
 from turnstream.store.log.session_log import SessionLog, fold_records
@@ -20,7 +20,7 @@ from turnstream.store.log.session_log import SessionLog, fold_records
 logger = logging.getLogger(__name__)
 
 
-async def fork(store: Parts, session_id: str, command: cmd.Fork) -> Created:
+async def fork(store: StoreParts, session_id: str, command: cmd.Fork) -> Created:
     """Fork the session. If it is damaged, the point is its last good one, unless the command names an earlier one."""
     try:
         return await create.fork(store, await store.logs.current(session_id), command)
@@ -47,7 +47,7 @@ async def fork(store: Parts, session_id: str, command: cmd.Fork) -> Created:
     return created
 
 
-async def children_of(store: Parts, log: SessionLog) -> tuple[str, ...]:
+async def children_of(store: StoreParts, log: SessionLog) -> tuple[str, ...]:
     """The session's sub-agents. If it is damaged, those that its sound part names."""
     with suppress(Damaged):
         return (await log.refresh()).child_ids

@@ -18,7 +18,7 @@ from turnstream.protocol.events import SessionDeleted
 from turnstream.protocol.wire import encode
 from turnstream.store.format.commits import Announcement
 from turnstream.store.format.versions import Damaged
-from turnstream.store.lifecycle.parts import Parts
+from turnstream.store.lifecycle.parts import StoreParts
 from turnstream.store.log.errors import Deleted
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.names import Generation
@@ -29,7 +29,7 @@ PASSES_AFTER_MS = (10_000, 3_600_000)
 """When the sweep erases a deleted session again, since a slow or frozen process may write after the erasure."""
 
 
-async def delete(store: Parts, log: SessionLog, check: Callable[[State], None] = lambda _: None) -> SessionDeleted:
+async def delete(store: StoreParts, log: SessionLog, check: Callable[[State], None] = lambda _: None) -> SessionDeleted:
     """Make the session unreadable for good. `erase` then removes its data.
 
     `check` may raise to prevent it, and is shown the very state that the delete would follow.
@@ -59,7 +59,7 @@ async def delete(store: Parts, log: SessionLog, check: Callable[[State], None] =
     return tombstone
 
 
-async def finish_pending(store: Parts, tombstone: SessionDeleted) -> None:
+async def finish_pending(store: StoreParts, tombstone: SessionDeleted) -> None:
     """Write the tombstone of a pending delete. On a full store, the session's data goes first, to make room."""
     session_id = tombstone.session_id
     try:
@@ -78,7 +78,7 @@ async def finish_pending(store: Parts, tombstone: SessionDeleted) -> None:
     await store.pending_deletes.remove(session_id)
 
 
-async def erase(store: Parts, tombstone: SessionDeleted) -> None:
+async def erase(store: StoreParts, tombstone: SessionDeleted) -> None:
     """A restore may have brought the session back, or may do so meanwhile. Then it must keep its data."""
     with store.bus.continuity.unbroken():
         entry = await store.catalog.locations.get(tombstone.session_id)
@@ -87,7 +87,7 @@ async def erase(store: Parts, tombstone: SessionDeleted) -> None:
         await _erase(store, tombstone)
 
 
-async def _erase(store: Parts, tombstone: SessionDeleted) -> None:
+async def _erase(store: StoreParts, tombstone: SessionDeleted) -> None:
     session_id, names = tombstone.session_id, store.names
     store.logs.forget(session_id)
     # The fanout service finds this when it next moves the cursor, and erases what it has just published.
@@ -103,7 +103,7 @@ async def _erase(store: Parts, tombstone: SessionDeleted) -> None:
         await store.feed.publish(session_id, [(tombstone.hash, event)])
 
 
-async def abandon(store: Parts, session_id: str) -> None:
+async def abandon(store: StoreParts, session_id: str) -> None:
     """Keep a fork that is still being copied from ever appearing, and erase it. One that has appeared is left alone."""
     tombstone = SessionDeleted(session_id=session_id, seq=0, time=store.clock(), head=0, hash="")
     entry = await store.catalog.locations.swap(session_id, LogLocation(v=1, deleted=tombstone), 0)
@@ -117,17 +117,17 @@ def is_abandoned(tombstone: SessionDeleted) -> bool:
     return not tombstone.seq
 
 
-async def mark(store: Parts, session_id: str, at_ms: int) -> None:
+async def mark(store: StoreParts, session_id: str, at_ms: int) -> None:
     """Have the sweep erase the session at this time."""
     await store.catalog.marks.put(session_id, SweepMark(at_ms=at_ms, commit=DELETED))
 
 
-async def read_tombstone(store: Parts, session_id: str) -> SessionDeleted | None:
+async def read_tombstone(store: StoreParts, session_id: str) -> SessionDeleted | None:
     data = await store.blobs.get(session_id, TOMBSTONE, "1")
     return msgspec.json.decode(data, type=SessionDeleted) if data else None
 
 
-async def _tombstone_for(store: Parts, log: SessionLog, head_hash: str) -> SessionDeleted:
+async def _tombstone_for(store: StoreParts, log: SessionLog, head_hash: str) -> SessionDeleted:
     """Make the `session_deleted` event of a log that cannot be written to. Its `seq` follows all that the feed has."""
     heads = [log.state.seq, *(segment.seq for segment in log.chain.location.segments)]
     with suppress(Damaged):
@@ -136,14 +136,14 @@ async def _tombstone_for(store: Parts, log: SessionLog, head_hash: str) -> Sessi
     return SessionDeleted(session_id=log.session_id, seq=head + 1, time=store.clock(), head=head, hash=head_hash)
 
 
-async def _free_key(store: Parts, log: SessionLog) -> None:
+async def _free_key(store: StoreParts, log: SessionLog) -> None:
     keys, state = store.catalog.keys, log.state
     key = state.key and key_within(state.tenant, state.key, memory=state.memory)
     if key and (entry := await keys.get(key)) and entry.value == log.session_id:
         await keys.remove(entry)
 
 
-async def _write_tombstone(store: Parts, tombstone: SessionDeleted) -> None:
+async def _write_tombstone(store: StoreParts, tombstone: SessionDeleted) -> None:
     session_id = tombstone.session_id
     await mark(store, session_id, store.clock() + PASSES_AFTER_MS[0])
     await store.blobs.put(session_id, TOMBSTONE, "1", encode(tombstone))
@@ -153,18 +153,18 @@ async def _write_tombstone(store: Parts, tombstone: SessionDeleted) -> None:
     await _drop(store, generation)
 
 
-async def _live_generation(store: Parts, session_id: str) -> Generation | None:
+async def _live_generation(store: StoreParts, session_id: str) -> Generation | None:
     entry = await store.catalog.locations.get(session_id)
     return Generation(session_id, entry.value.generation, entry.value.token) if entry and entry.value.token else None
 
 
-async def _drop(store: Parts, generation: Generation | None) -> None:
+async def _drop(store: StoreParts, generation: Generation | None) -> None:
     if generation:
         await store.streams.drop(store.names.log_stream(generation))
         store.live_limit.left(generation.session_id)
 
 
-async def _remove_copies(store: Parts, session_id: str) -> None:
+async def _remove_copies(store: StoreParts, session_id: str) -> None:
     """Remove all of the session that lies in shared streams. This works on a full store too."""
     await store.transfers.erase(session_id)
     if outcome := await store.catalog.outcomes.get(session_id):

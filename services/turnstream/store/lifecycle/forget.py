@@ -8,13 +8,13 @@ from contextlib import suppress
 
 from turnstream.store.format.versions import Unreadable
 from turnstream.store.lifecycle import delete
-from turnstream.store.lifecycle.parts import Parts
+from turnstream.store.lifecycle.parts import StoreParts
 
 KEPT_MS = 35 * 86_400_000
 """Far longer than a `requestId` is kept. And by then, each month in which the session spent anything is settled."""
 
 
-async def forget_old_tombstones(store: Parts) -> None:
+async def forget_old_tombstones(store: StoreParts) -> None:
     """Tombstones are stored in the order of their deletes, so this costs two requests when none is old enough."""
     # While the feed has a session's end, an import must not get its id.
     feed_ms = (await store.streams.config(store.names.feed_stream)).get("max_age", 0) // 10**6
@@ -30,7 +30,7 @@ async def forget_old_tombstones(store: Parts) -> None:
                     return
 
 
-async def _forget(store: Parts, session_id: str) -> None:
+async def _forget(store: StoreParts, session_id: str) -> None:
     """Entries are read before the checks and removed by revision, so an import that takes the id loses nothing."""
     catalog, index = store.catalog, store.index
     cursor, entries = await catalog.cursors.get(session_id), await index.entries_of(session_id)

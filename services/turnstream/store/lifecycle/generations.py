@@ -20,7 +20,7 @@ from turnstream.folders.chunks import run_all
 from turnstream.protocol.errors import CommandError
 from turnstream.store.format.commits import Commit
 from turnstream.store.format.due_header import due_header
-from turnstream.store.lifecycle.parts import Parts
+from turnstream.store.lifecycle.parts import StoreParts
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.names import Generation, nonce
 from turnstream.store.tables import segments
@@ -38,7 +38,7 @@ def is_over(generation: Generation, location: LogLocation) -> bool:
 
 
 async def begin(
-    store: Parts,
+    store: StoreParts,
     log: SessionLog,
     step: Step,
     earlier: list[segments.Segment],
@@ -90,13 +90,13 @@ async def begin(
     return True
 
 
-async def queue_work(store: Parts, log: SessionLog) -> None:
+async def queue_work(store: StoreParts, log: SessionLog) -> None:
     """For a generation that follows a sealed one, in which workers found nothing to do."""
     for item in work.unclaimed(log.state):
         await store.queues.add(log.session_id, item)
 
 
-async def put_back(store: Parts, generation: Generation, commit: Commit, due: str) -> None:
+async def put_back(store: StoreParts, generation: Generation, commit: Commit, due: str) -> None:
     """Make a stream that begins with a commit from a backup. The caller gives the session its entry in the catalog."""
     await _create_stream(store, generation)
     await _write_first_commit(
@@ -104,7 +104,7 @@ async def put_back(store: Parts, generation: Generation, commit: Commit, due: st
     )
 
 
-async def _create_stream(store: Parts, generation: Generation) -> None:
+async def _create_stream(store: StoreParts, generation: Generation) -> None:
     names = store.names
     await store.streams.create(
         names.log_stream(generation), names.log(generation.token), deny_delete=True, deny_purge=True
@@ -112,7 +112,7 @@ async def _create_stream(store: Parts, generation: Generation) -> None:
 
 
 async def _write_first_commit(
-    store: Parts, log: SessionLog, generation: Generation, base: int, commit: Commit, due: str, revision: int
+    store: StoreParts, log: SessionLog, generation: Generation, base: int, commit: Commit, due: str, revision: int
 ) -> None:
     """Return once the commit is stored, or the catalog is past `revision`, so that the generation cannot go live."""
     deadline, stream = RetryDeadline(), store.names.log_stream(generation)
@@ -130,7 +130,7 @@ async def _write_first_commit(
 
 
 async def remove(
-    store: Parts,
+    store: StoreParts,
     generation: Generation,
     location: LogLocation,
     stored: list[segments.Segment],
@@ -147,7 +147,9 @@ async def remove(
     await store.streams.drop(store.names.log_stream(generation))
 
 
-async def remove_replaced(store: Parts, session_id: str, location: LogLocation, stored: list[segments.Segment]) -> None:
+async def remove_replaced(
+    store: StoreParts, session_id: str, location: LogLocation, stored: list[segments.Segment]
+) -> None:
     """Segments of a later edition stay, since the redaction that is writing them may yet put them in place."""
     edition = segments.edition_number(location.edition)
     await run_all(
@@ -157,6 +159,6 @@ async def remove_replaced(store: Parts, session_id: str, location: LogLocation, 
     )
 
 
-async def mark(store: Parts, session_id: str, new: SweepMark) -> None:
+async def mark(store: StoreParts, session_id: str, new: SweepMark) -> None:
     """Mark the session for the sweep, unless it has a mark from later in its log."""
     await store.catalog.marks.put_unless_outranked(session_id, new, lambda mark: mark.commit)

@@ -18,7 +18,7 @@ from turnstream.store.format.commits import Commit, Envelopes, unpack
 from turnstream.store.format.contents import Piece, check_end, pieces_of
 from turnstream.store.lifecycle import create, import_guard
 from turnstream.store.lifecycle.memories import find_memory
-from turnstream.store.lifecycle.parts import Parts
+from turnstream.store.lifecycle.parts import StoreParts
 from turnstream.store.log.session_log import fold_records
 from turnstream.store.names import new_session_id
 from turnstream.store.tables.catalog import key_within
@@ -29,7 +29,7 @@ from turnstream.store.tables.tenants import check_room
 _BATCH = 256
 
 
-async def import_session(store: Parts, lines: Iterable[bytes | Piece], progress: Callable[[int], None]) -> str:
+async def import_session(store: StoreParts, lines: Iterable[bytes | Piece], progress: Callable[[int], None]) -> str:
     """Check the whole log, then store it. It keeps its id and key where they are free. Returns the id."""
     verifier, (commits, pieces) = Verifier(), split_export(lines)
     chain = [verifier.add(data) for data in commits]
@@ -48,7 +48,7 @@ async def import_session(store: Parts, lines: Iterable[bytes | Piece], progress:
 
 
 async def _store(
-    store: Parts,
+    store: StoreParts,
     guard: Guard,
     chain: list[Commit],
     source: Verified,
@@ -80,7 +80,7 @@ async def _store(
 
 
 async def _store_contents(
-    store: Parts, guard: Guard, session_id: str, contents: list[Content], pieces: Iterator[bytes | Piece]
+    store: StoreParts, guard: Guard, session_id: str, contents: list[Content], pieces: Iterator[bytes | Piece]
 ) -> None:
     """Files are too large to be checked before they are stored. If one is broken, the sweep erases them all."""
 

@@ -11,12 +11,12 @@ from turnstream.engine.views import state_views
 from turnstream.protocol.events import SessionPoint
 from turnstream.protocol.replies import SessionInfo
 from turnstream.store.format.versions import Unreadable, reading
-from turnstream.store.lifecycle.parts import Parts
+from turnstream.store.lifecycle.parts import StoreParts
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.tables.catalog import LastOutcome
 
 
-def for_catalog(store: Parts, state: State) -> SessionInfo | None:
+def for_catalog(store: StoreParts, state: State) -> SessionInfo | None:
     """What the catalog keeps of an archived session, so that `list` need not read its log.
 
     The server cannot overwrite an entry that has been replaced. So where erased text must be overwritten, none is kept.
@@ -28,7 +28,7 @@ def from_log(log: SessionLog) -> SessionInfo:
     return state_views.session_info(log.state, archived=log.state.archived and not log.chain.location.token)
 
 
-async def with_outcome(store: Parts, log: SessionLog, archived: SessionInfo) -> SessionInfo:
+async def with_outcome(store: StoreParts, log: SessionLog, archived: SessionInfo) -> SessionInfo:
     """The first release archives a session without its last outcome. It is read from the log once, and then kept."""
     with suppress(Unreadable):
         entry = await store.catalog.outcomes.get(log.session_id)
@@ -40,14 +40,14 @@ async def with_outcome(store: Parts, log: SessionLog, archived: SessionInfo) -> 
     return archived
 
 
-async def record_outcome(store: Parts, state: State) -> None:
+async def record_outcome(store: StoreParts, state: State) -> None:
     with suppress(StoreFull):
         await store.catalog.outcomes.keep(
             state.session_id, LastOutcome(updated_at=state.updated_at, outcome=state.last_outcome)
         )
 
 
-async def unreadable_info(store: Parts, log: SessionLog, error: Unreadable) -> SessionInfo:
+async def unreadable_info(store: StoreParts, log: SessionLog, error: Unreadable) -> SessionInfo:
     """The result names the tenant if the first commit is whole, so that erasing a tenant reaches it."""
     entries = await store.index.entries_of(log.session_id)
     agent, parent_id = next(((one.agent, one.parent) for one in reversed(entries) if one.agent), ("", None))

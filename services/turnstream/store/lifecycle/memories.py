@@ -8,7 +8,7 @@ from turnstream.protocol.errors import CommandError
 from turnstream.protocol.replies import Created
 from turnstream.store.format.versions import Damaged
 from turnstream.store.lifecycle import create, delete
-from turnstream.store.lifecycle.parts import Parts
+from turnstream.store.lifecycle.parts import StoreParts
 from turnstream.store.log.errors import Deleted, NotFound
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.names import new_session_id
@@ -17,7 +17,7 @@ from turnstream.store.tables.catalog import key_within
 _ATTEMPTS = 3
 
 
-async def find_memory(store: Parts, name: str, tenant: str | None) -> SessionLog | None:
+async def find_memory(store: StoreParts, name: str, tenant: str | None) -> SessionLog | None:
     """The memory's log, caught up with the store. It writes nothing, so a user who is never remembered costs none."""
     if entry := await store.catalog.keys.get(key_within(tenant, name, memory=True)):
         with suppress(NotFound, Deleted):
@@ -25,7 +25,7 @@ async def find_memory(store: Parts, name: str, tenant: str | None) -> SessionLog
     return None
 
 
-async def open_memory(store: Parts, name: str, tenant: str | None) -> Created:
+async def open_memory(store: StoreParts, name: str, tenant: str | None) -> Created:
     """Whoever finds the name bound to an id with no session makes it, so a creator's crash holds nobody up."""
     for _ in range(_ATTEMPTS):
         session_id = await create.bind_key(store, key_within(tenant, name, memory=True), new_session_id())

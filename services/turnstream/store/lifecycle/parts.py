@@ -23,7 +23,7 @@ from turnstream.store.tables.tenants import Tenants
 from turnstream.store.tables.transfers import Transfers
 
 
-class Parts(Protocol):
+class StoreParts(Protocol):
     clock: Clock
     bus: Bus
     names: Names

@@ -18,7 +18,7 @@ from turnstream.store.format.versions import Damaged, Unreadable, reading
 from turnstream.store.lifecycle import create, delete
 from turnstream.store.lifecycle.archive import record_waiting
 from turnstream.store.lifecycle.listed import for_catalog, record_outcome
-from turnstream.store.lifecycle.parts import Parts
+from turnstream.store.lifecycle.parts import StoreParts
 from turnstream.store.log.chain import Chain
 from turnstream.store.log.errors import Deleted, Missing, NotFound
 from turnstream.store.names import Generation
@@ -33,7 +33,7 @@ T = TypeVar("T")
 _AT_ONCE = 32
 
 
-async def rebuild_catalog(store: Parts, progress: Callable[[int], None]) -> int:
+async def rebuild_catalog(store: StoreParts, progress: Callable[[int], None]) -> int:
     """Restore every entry that is missing, and return how many sessions there are. It is safe while services run."""
     streams, stored, deleted = await _survey(store)
     session_ids, found = sorted(streams.keys() | stored.keys() | deleted), []
@@ -53,7 +53,7 @@ async def rebuild_catalog(store: Parts, progress: Callable[[int], None]) -> int:
     return len(found)
 
 
-async def all_sessions(store: Parts) -> set[str]:
+async def all_sessions(store: StoreParts) -> set[str]:
     """The id of every session, deleted or not. Any that the catalog has lost gets its entry back."""
     streams, stored, deleted = await _survey(store)
     # A stream with one commit, or segments with a mark of no commits, may be a session that is still being made.
@@ -64,7 +64,7 @@ async def all_sessions(store: Parts) -> set[str]:
     return {*await store.catalog.locations.keys()}
 
 
-async def check_absent(store: Parts, session_id: str) -> None:
+async def check_absent(store: StoreParts, session_id: str) -> None:
     """Before giving up on a session that has no entry: raise if the catalog has only lost it."""
     if await segments.stored(store.blobs, session_id) or await _streams_of(store, session_id):
         raise CommandError(
@@ -74,7 +74,7 @@ async def check_absent(store: Parts, session_id: str) -> None:
         )
 
 
-async def _survey(store: Parts) -> tuple[dict[str, list[StreamStat]], dict[str, list[Segment]], set[str]]:
+async def _survey(store: StoreParts) -> tuple[dict[str, list[StreamStat]], dict[str, list[Segment]], set[str]]:
     """The streams and the segments, by session, and the sessions that have a tombstone."""
     streams: dict[str, list[StreamStat]] = defaultdict(list)
     stored: dict[str, list[Segment]] = defaultdict(list)
@@ -85,7 +85,7 @@ async def _survey(store: Parts) -> tuple[dict[str, list[StreamStat]], dict[str, 
     return streams, stored, {session_id for session_id, _ in await store.blobs.names(delete.TOMBSTONE)}
 
 
-async def _streams_of(store: Parts, session_id: str) -> list[StreamStat]:
+async def _streams_of(store: StoreParts, session_id: str) -> list[StreamStat]:
     stats = await store.streams.stats(store.names.log("*"), whole=True)
     return [stat for stat in stats if store.names.generation_of(stat.name).session_id == session_id]
 
@@ -98,7 +98,7 @@ async def _unless_unreadable(job: Awaitable[T]) -> T | None:
         return None
 
 
-async def heal(store: Parts, chain: Chain) -> None:
+async def heal(store: StoreParts, chain: Chain) -> None:
     """For an entry that names a stream or segment that is gone: replace it, if the log has only moved on without it.
 
     An earlier state of the log is never taken, since that would lose history unseen.
@@ -116,7 +116,7 @@ async def heal(store: Parts, chain: Chain) -> None:
 
 
 async def restore(
-    store: Parts, session_id: str, streams: list[StreamStat], stored: list[Segment] | None = None
+    store: StoreParts, session_id: str, streams: list[StreamStat], stored: list[Segment] | None = None
 ) -> bool:
     """Give one session that has no entry its entry. False if the beginning of its log is gone."""
     stored = await segments.stored(store.blobs, session_id) if stored is None else stored
@@ -131,7 +131,7 @@ async def restore(
 
 
 async def _restore_entry(
-    store: Parts, session_id: str, streams: list[StreamStat], stored: list[Segment]
+    store: StoreParts, session_id: str, streams: list[StreamStat], stored: list[Segment]
 ) -> State | None:
     if not (entry := await store.catalog.locations.get(session_id)):
         if not (location := await _find_location(store, session_id, streams, stored)):
@@ -142,7 +142,7 @@ async def _restore_entry(
     return await _restore_entries(store, entry)
 
 
-async def _restore_entries(store: Parts, entry: Versioned[LogLocation]) -> State | None:
+async def _restore_entries(store: StoreParts, entry: Versioned[LogLocation]) -> State | None:
     """Restore the session's key, cursor, mark and spend. Returns None if it is deleted."""
     session_id, log = entry.key, store.logs.new(entry.key)
     try:
@@ -167,7 +167,7 @@ async def _restore_entries(store: Parts, entry: Versioned[LogLocation]) -> State
 
 
 async def _find_location(
-    store: Parts, session_id: str, streams: list[StreamStat], stored: list[Segment]
+    store: StoreParts, session_id: str, streams: list[StreamStat], stored: list[Segment]
 ) -> LogLocation | None:
     if tombstone := await delete.read_tombstone(store, session_id):
         return LogLocation(v=1, deleted=tombstone)
@@ -200,7 +200,7 @@ async def _find_location(
     return replace(location, v=state.format, archived=for_catalog(store, state), has_outcome=True)
 
 
-async def _state_in(store: Parts, session_id: str, location: LogLocation) -> State:
+async def _state_in(store: StoreParts, session_id: str, location: LogLocation) -> State:
     """The state after the first commit of this location's stream. Another location may yet be the one that counts."""
     log = store.logs.new(session_id)
     log.chain.move_to(Versioned(session_id, location, 0))

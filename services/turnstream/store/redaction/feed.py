@@ -20,7 +20,7 @@ from turnstream.bus.streams import PIPELINE
 from turnstream.engine.fold import fingerprint
 from turnstream.protocol.wire import split
 from turnstream.store.format.commits import Announcement
-from turnstream.store.lifecycle.parts import Parts
+from turnstream.store.lifecycle.parts import StoreParts
 from turnstream.store.log.chain import head_seq
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.tables.feed import BURST_BYTES, BURST_EVENTS
@@ -29,13 +29,13 @@ MAX_REMOVALS = 2_000
 """If more events follow the first that has changed, the whole session is replaced."""
 
 
-async def has_reached(store: Parts, log: SessionLog) -> bool:
+async def has_reached(store: StoreParts, log: SessionLog) -> bool:
     """Whether the fanout service has passed the session's last `redacted`, and so has corrected the feed."""
     cursor = await store.catalog.cursors.get(log.session_id)
     return bool(cursor and cursor.value.seq >= max(log.state.redactions, default=0))
 
 
-async def correct(store: Parts, log: SessionLog, redactions: Collection[int]) -> None:
+async def correct(store: StoreParts, log: SessionLog, redactions: Collection[int]) -> None:
     """`redactions` are the seqs of `redacted` events. A repeat is harmless."""
     changed = {seq for event in await log.redacted_events(redactions) for seq in event.seqs}
     if not changed:
@@ -48,7 +48,7 @@ async def correct(store: Parts, log: SessionLog, redactions: Collection[int]) ->
     await _replace_from_first_stale(store, log, changed)
 
 
-async def _replace_all(store: Parts, log: SessionLog, last: int) -> bool:
+async def _replace_all(store: StoreParts, log: SessionLog, last: int) -> bool:
     """`last` is the event before a `redacted`. False if the feed has lost its start, or has gone on past that."""
     streams, stream, session_id = store.streams, store.names.feed_stream, log.session_id
     pattern, inherited = store.names.feed(session_id), log.chain.location.inherited(session_id)
@@ -66,7 +66,7 @@ async def _replace_all(store: Parts, log: SessionLog, last: int) -> bool:
     return True
 
 
-async def _replace_from_first_stale(store: Parts, log: SessionLog, changed: set[int]) -> None:
+async def _replace_from_first_stale(store: StoreParts, log: SessionLog, changed: set[int]) -> None:
     """It does nothing if the feed already agrees with the log."""
     first, places, copies = min(changed), list[tuple[int, int]](), list[tuple[int, int, str]]()
     async for message in store.feed.messages(log.session_id):
@@ -98,7 +98,7 @@ async def _fingerprints(log: SessionLog, seqs: set[int]) -> dict[int, str]:
     return found
 
 
-async def _publish_again(store: Parts, log: SessionLog, first: int, last: int) -> None:
+async def _publish_again(store: StoreParts, log: SessionLog, first: int, last: int) -> None:
     batch, size = list[tuple[str, Announcement]](), 0
     async with aclosing(log.chain.events_after(first - 1, await log.chain.length())) as events:
         async for commit, event in events:

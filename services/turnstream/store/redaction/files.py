@@ -16,7 +16,7 @@ from turnstream.protocol.errors import CommandError
 from turnstream.protocol.files import FileInfo
 from turnstream.protocol.wire import JsonObject
 from turnstream.secrecy import text_encoding
-from turnstream.store.lifecycle.parts import Parts
+from turnstream.store.lifecycle.parts import StoreParts
 from turnstream.store.log.session_log import SessionLog
 from turnstream.store.tables.contents import Staged
 
@@ -55,7 +55,14 @@ class FileEraser:
     """Is given each commit's records, in order. With `searches`, it looks for the eraser's texts in every version."""
 
     def __init__(
-        self, store: Parts, log: SessionLog, eraser: Eraser, whole: WholeFiles, read: ReadDocument, *, searches: bool
+        self,
+        store: StoreParts,
+        log: SessionLog,
+        eraser: Eraser,
+        whole: WholeFiles,
+        read: ReadDocument,
+        *,
+        searches: bool,
     ) -> None:
         self._store, self._log, self._eraser = store, log, eraser
         self._whole, self._read_document, self._searches = whole, read, searches

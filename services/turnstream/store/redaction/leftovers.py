@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from turnstream.store.files.collector import blobs_named_by
 from turnstream.store.lifecycle import generations
 from turnstream.store.lifecycle.delete import PASSES_AFTER_MS
-from turnstream.store.lifecycle.parts import Parts
+from turnstream.store.lifecycle.parts import StoreParts
 from turnstream.store.log import snapshots
 from turnstream.store.log.errors import Deleted
 from turnstream.store.log.restores import announce_redaction
@@ -15,7 +15,7 @@ from turnstream.store.tables import segments
 from turnstream.store.tables.catalog import Leftovers, Versioned
 
 
-async def expect(store: Parts, session_id: str, generation: Generation | None, blobs: list[str]) -> None:
+async def expect(store: StoreParts, session_id: str, generation: Generation | None, blobs: list[str]) -> None:
     """Before a rewritten log is put in place: note what that will leave behind, besides what earlier ones have."""
     table, now = store.catalog.leftovers, store.clock()
     entry = await table.get(session_id)
@@ -32,7 +32,7 @@ def due_at(leftovers: Leftovers) -> int:
     return leftovers.since_ms + PASSES_AFTER_MS[leftovers.passes]
 
 
-async def remove(store: Parts, session_id: str, leftovers: Leftovers) -> None:
+async def remove(store: StoreParts, session_id: str, leftovers: Leftovers) -> None:
     """All but the feed's events. It removes only what the log no longer needs, so it is safe at any time."""
     with store.bus.continuity.unbroken():
         log = await store.logs.current(session_id)
@@ -50,7 +50,7 @@ async def remove(store: Parts, session_id: str, leftovers: Leftovers) -> None:
             await store.transfers.erase(session_id)
 
 
-async def sweep(store: Parts, entry: Versioned[Leftovers]) -> None:
+async def sweep(store: StoreParts, entry: Versioned[Leftovers]) -> None:
     table, session_id, leftovers = store.catalog.leftovers, entry.key, entry.value
     if await table.get(session_id) != entry:
         return

@@ -31,7 +31,7 @@ from turnstream.store.format import commits
 from turnstream.store.format.commits import Commit, Envelope, Known, Unpacked
 from turnstream.store.format.versions import Damaged, reading
 from turnstream.store.lifecycle import generations
-from turnstream.store.lifecycle.parts import Parts
+from turnstream.store.lifecycle.parts import StoreParts
 from turnstream.store.log.errors import BrokenLink, Rewritten
 from turnstream.store.log.session_log import MAX_KNOWN_BODIES, SessionLog, fold_records
 from turnstream.store.names import salt
@@ -55,7 +55,9 @@ class Rewrite:
     With `is_repeat`, the request's id has already taken effect on this log, and a find raises `StillThere`.
     """
 
-    def __init__(self, store: Parts, log: SessionLog, eraser: Eraser, files: FileEraser, *, is_repeat: bool) -> None:
+    def __init__(
+        self, store: StoreParts, log: SessionLog, eraser: Eraser, files: FileEraser, *, is_repeat: bool
+    ) -> None:
         self._store, self._log, self._eraser, self._files = store, log, eraser, files
         self._is_repeat = is_repeat
         self._records = LogEraser(eraser)
