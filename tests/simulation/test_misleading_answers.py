@@ -2,13 +2,17 @@
 
 import asyncio
 
+import pytest
+from msgspec.structs import replace
+
 from tests.simulation.jetstream import JetStream
 from tests.simulation.loop import PROCESS
+from tests.simulation.stories import STORIES
 from tests.simulation.test_simulation import assert_holds
 from tests.simulation.world import Crash
 from turnstream.api.commands.handlers import Handlers
 from turnstream.api.upkeep.attendant import Attendant
-from turnstream.store.lifecycle import delete
+from turnstream.store.lifecycle import create, delete
 
 
 def test_a_commit_that_is_stored_and_also_refused_is_not_made_again():
@@ -71,3 +75,27 @@ def test_an_erasure_that_a_restore_overtakes_leaves_the_restored_session_whole(m
     monkeypatch.setattr(delete, "_remove_copies", slow)
     monkeypatch.setattr("turnstream.api.commands.handlers.ERASE_WAIT_S", 0)
     assert_holds(0, Crash(0, "freeze", "life"))
+
+
+@pytest.mark.parametrize(("command", "body"), [("create", {"key": "red"}), ("open_memory", {})])
+def test_a_create_that_a_restore_overtakes_makes_no_session_without_its_key(monkeypatch, command, body):
+    bind_key = create.bind_key
+
+    async def overtaken(*arguments):
+        monkeypatch.setattr(create, "bind_key", bind_key)
+        PROCESS.get().world.back_up_and_restore(after_s=1)
+        return await asyncio.sleep(5, await bind_key(*arguments))
+
+    async def keyed(caller):
+        await caller.write("", command, name="story", **body)
+
+    monkeypatch.setattr(create, "bind_key", overtaken)
+    monkeypatch.setitem(STORIES, "children", STORIES["children"]._replace(tell=keyed))
+    monkeypatch.setattr("tests.simulation.workload.RESEND_AFTER_S", 60)
+    assert_holds(0, Crash(0, "freeze", "children"))
+
+
+def test_an_erasure_whose_delete_was_undone_and_made_again_announces_the_later_one(monkeypatch):
+    erase = delete.erase
+    monkeypatch.setattr(delete, "erase", lambda store, tombstone: erase(store, replace(tombstone, time=1)))
+    assert_holds(0, Crash(0, "freeze", "files"))

@@ -33,6 +33,11 @@ _MAX_REDACTIONS = 10
 
 
 async def create(store: StoreParts, command: cmd.Create, host: AgentInfo, history: History) -> Created:
+    with store.bus.continuity.unbroken():  # A restore would take away the key that was bound to the session.
+        return await _create(store, command, host, history)
+
+
+async def _create(store: StoreParts, command: cmd.Create, host: AgentInfo, history: History) -> Created:
     decisions.check_head(State(), command)
     scope = f"tenant:{hashed(command.tenant)}" if command.tenant else ""
     reserved = await _reserve(store, command, scope)
@@ -46,9 +51,8 @@ async def create(store: StoreParts, command: cmd.Create, host: AgentInfo, histor
             await store.catalog.reservations.put(_request_key(command, scope), replace(reserved, session_id=session_id))
         step = Step(State(), store.clock(), commit_id)
         lifecycle.create(step, session_id, command, host, history)
-        with store.bus.continuity.unbroken():
-            if await begin(store, store.logs.new(session_id), step, []):
-                return Created(session_id=session_id, created=True)
+        if await begin(store, store.logs.new(session_id), step, []):
+            return Created(session_id=session_id, created=True)
     elif session_id != reserved.session_id:
         return Created(session_id=session_id, created=False)
     return Created(session_id=session_id, created=not command.key or await _began_with(store, session_id, commit_id))

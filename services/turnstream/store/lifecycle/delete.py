@@ -84,7 +84,7 @@ async def erase(store: StoreParts, tombstone: SessionDeleted) -> None:
         entry = await store.catalog.locations.get(tombstone.session_id)
         if not (entry and entry.value.deleted):
             raise Interrupted
-        await _erase(store, tombstone)
+        await _erase(store, entry.value.deleted)  # After a restore, it may be that of a later delete.
 
 
 async def _erase(store: StoreParts, tombstone: SessionDeleted) -> None:

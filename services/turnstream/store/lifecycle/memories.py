@@ -28,12 +28,12 @@ async def find_memory(store: StoreParts, name: str, tenant: str | None) -> Sessi
 async def open_memory(store: StoreParts, name: str, tenant: str | None) -> Created:
     """Whoever finds the name bound to an id with no session makes it, so a creator's crash holds nobody up."""
     for _ in range(_ATTEMPTS):
-        session_id = await create.bind_key(store, key_within(tenant, name, memory=True), new_session_id())
-        if not await store.catalog.locations.get(session_id):
-            log = store.logs.new(session_id)
-            step = log.step(State())
-            memories.create(step, session_id, name, tenant)
-            with store.bus.continuity.unbroken():
+        with store.bus.continuity.unbroken():  # A restore would take away the name that was bound to the session.
+            session_id = await create.bind_key(store, key_within(tenant, name, memory=True), new_session_id())
+            if not await store.catalog.locations.get(session_id):
+                log = store.logs.new(session_id)
+                step = log.step(State())
+                memories.create(step, session_id, name, tenant)
                 if await create.begin(store, log, step, []):
                     return Created(session_id=session_id, created=True)
         try:
