@@ -133,3 +133,25 @@ async def test_a_connection_whose_task_fails_is_opened_again(nc, subjects, monke
         await until(lambda: offers(hosted, "fx__grow"), timeout_s=60)
 
     assert "will be started again" in caplog.text
+
+
+async def test_a_closed_connection_stays_closed_when_the_sdk_takes_back_the_cancellation(nc, subjects, monkeypatch):
+    connect, attempts = Endpoint.connect, []
+
+    @asynccontextmanager
+    async def miscounting(*args):
+        attempts.append(args)
+        try:
+            async with connect(*args) as connected:
+                yield connected
+        finally:
+            if len(attempts) == 1:
+                asyncio.current_task().uncancel()
+
+    monkeypatch.setattr(Endpoint, "connect", miscounting)
+    monkeypatch.setattr("turnstream.chores.RESTART_AFTER_S", 0)
+    server = McpServer(name="fx", command=sys.executable, args=[FIXTURE])
+    async with host(Agent(name="a", capabilities=[server]), nc, subjects) as hosted:
+        await until(lambda: offers(hosted, "fx__grow"), timeout_s=60)
+
+    assert len(attempts) == 1

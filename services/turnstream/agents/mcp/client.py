@@ -63,6 +63,7 @@ class McpConnection:
         self._relist_by = 0.0
         self._calls_in_progress = 0
         self._failures_in_a_row = 0
+        self._retry_after_s = _FIRST_PAUSE_S
 
     @property
     def outage(self) -> str | None:
@@ -199,32 +200,37 @@ class McpConnection:
             self._look_again.set()
 
     async def _keep_connected(self) -> None:
-        delay_s = 0.1
         while True:
-            try:
-                async with (
-                    asyncio.timeout(CONNECT_S) as connecting,
-                    self._endpoint.connect(self._headers, self._on_message, self._on_refusal) as client,
-                    self._subscribed(client),
-                ):
-                    try:
-                        await self._refresh_list(client)
-                    except MCPError as error:
-                        if not (self._listed and _is_answer(error)):  # Otherwise the list that we have will do.
-                            raise
-                    connecting.reschedule(None)
-                    self._client, self._failures_in_a_row = client, 0
-                    self._connected.set()
-                    self._first_attempt_over.set()
-                    delay_s = 0.1
-                    await self._keep_list_fresh(client)
-            except Exception as error:
-                self._drop(self._client, error)
+            # As they close, the SDK's cancel scopes can take back a cancellation that is not theirs. In a task of their
+            # own, they cannot make this one forget that it was told to stop.
+            await asyncio.create_task(self._connect_once())
             if (task := asyncio.current_task()) and task.cancelling():
                 return  # A failure while closing took the place of the cancellation.
             self._first_attempt_over.set()
-            await asyncio.sleep(delay_s)
-            delay_s = min(delay_s * 2, 5.0)
+            await asyncio.sleep(self._retry_after_s)
+            self._retry_after_s = min(self._retry_after_s * 2, 5.0)
+
+    async def _connect_once(self) -> None:
+        """Connect, and stay connected until the connection is dropped."""
+        try:
+            async with (
+                asyncio.timeout(CONNECT_S) as connecting,
+                self._endpoint.connect(self._headers, self._on_message, self._on_refusal) as client,
+                self._subscribed(client),
+            ):
+                try:
+                    await self._refresh_list(client)
+                except MCPError as error:
+                    if not (self._listed and _is_answer(error)):  # Otherwise the list that we have will do.
+                        raise
+                connecting.reschedule(None)
+                self._client, self._failures_in_a_row = client, 0
+                self._connected.set()
+                self._first_attempt_over.set()
+                self._retry_after_s = _FIRST_PAUSE_S
+                await self._keep_list_fresh(client)
+        except Exception as error:
+            self._drop(self._client, error)
 
     async def _keep_list_fresh(self, client: mcp.Client) -> None:
         """Keep the list of tools fresh until the connection is dropped."""
