@@ -143,6 +143,7 @@ async def test_with_no_file_the_default_agent_adds_on_the_demo_model():
         ("[agents.a]\ntools = ['refund']", r"agents.a.tools: .*\[tools.refund\]"),
         ("[agents.a]\ntools = ['shop.py:add']", "no module 'shop.py'"),
         ("[agents.a]\ntools = [':add']", "agents.a.tools: "),
+        ("[agents.a]\ntools = ['shop.add']", 'such as "shop:add"'),
         ("[agents.a]\ntools = ['shop:ad']", "Did you mean 'add'"),
         ("[agents.a]\ntools = ['broken:x']", "broken.py, line 2: .*not_installed"),
         ("[agents.a]\ntools = ['shop:notes']", "agents.a.tools: .*not a Capability"),

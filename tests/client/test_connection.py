@@ -19,6 +19,7 @@ async def test_an_unreachable_server_is_one_line_without_the_password(caplog):
 
     assert refusal.value.code == "unavailable"
     assert str(refusal.value).startswith(f"Cannot connect to NATS at nats://127.0.0.1:{port}: connection refused.")
+    assert "TURNSTREAM_NATS" in str(refusal.value)
     assert caplog.text == ""
 
 

@@ -56,6 +56,7 @@ async def test_a_feed_reader_waits_for_nats_and_says_so(site, caplog, has_starte
 
         turn = asyncio.create_task(next_turn())
         await until(lambda: "The feed reader is waiting" in caplog.text)
+        assert "where it stopped. Cannot read the feed (" in caplog.text
         server.start()
         await until(lambda: api.nc.stats["reconnects"])
         await publish(logged := api.commit())

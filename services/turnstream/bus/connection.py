@@ -195,7 +195,8 @@ def _refusal(url: str, errors: list[Exception]) -> CommandError:
         )
     return CommandError(
         "unavailable",
-        f"Cannot connect to NATS at {redact(url)}: {_describe(errors[-1])}. Check the URL, and that the server runs.",
+        f"Cannot connect to NATS at {redact(url)}: {_describe(errors[-1])}. "
+        "Check the URL, which TURNSTREAM_NATS can set, and that the server runs.",
     )
 
 

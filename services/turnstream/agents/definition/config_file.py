@@ -156,7 +156,9 @@ def _resolve(key: str, names: object, section: str | None, declared: Mapping[str
             found += value if isinstance(value, list | tuple) else [value]
         else:
             table = f", or add a [{section}.{name}] table" if section else ""
-            raise ConfigError(f'{key}: {name!r} is unknown. Give an import path such as "mymodule:{name}"{table}.')
+            module, _, attribute = name.rpartition(".")
+            path = f"{module or 'mymodule'}:{attribute}"
+            raise ConfigError(f'{key}: {name!r} is unknown. Give an import path such as "{path}"{table}.')
     return found
 
 

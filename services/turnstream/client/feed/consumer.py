@@ -94,7 +94,7 @@ class FeedConsumer:
                     raise CommandError(
                         "unavailable", f"Cannot read the feed ({error}). Check JetStream, and its domain if it has one."
                     ) from None
-                outage.goes_on(f"{error}.")
+                outage.goes_on(f"Cannot read the feed ({error}).")
                 await asyncio.sleep(0.25)
             else:
                 outage.ends()
