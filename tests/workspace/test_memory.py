@@ -198,6 +198,7 @@ async def test_a_session_without_the_key_has_no_memory_and_one_with_a_useless_va
     [result] = await office.results(session, Call("write_file", path=INDEX, text="Wants euros."))
 
     assert result.is_error and "/memory" not in office.model.requests[-1].system
+    assert "metadata has the key" in result.text
     assert [info async for info in office.client.sessions(memories=True)] == []
     with pytest.raises(RunFailed, match="metadata 'user' cannot name its memory"):
         await (await session_of(office, {"id": 1})).run("Hello.")

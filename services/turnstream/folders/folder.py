@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from msgspec.structs import replace
 
 from turnstream.protocol.errors import CommandError
-from turnstream.protocol.files import MIME_TYPE, MOUNT_POINTS, FileInfo, is_within, no_such_file
+from turnstream.protocol.files import MEMORY, MIME_TYPE, MOUNT_POINTS, FileInfo, is_within, no_such_file
 
 _OFFICE = "application/vnd.openxmlformats-officedocument"
 _NEWER_TYPES = {
@@ -101,6 +101,12 @@ class Mounts(Folder):
 
 def check_own(path: str) -> None:
     """Raise unless one of a session's own files may have this path."""
+    if is_within(path, MEMORY):
+        raise CommandError(
+            "forbidden",
+            f"There is no memory at {MEMORY} here. A tool has one if the session's metadata has the key that its "
+            "agent's `memory` names. A client reaches one by open_memory.",
+        )
     if point := next((point for point in MOUNT_POINTS if is_within(path, point)), None):
         raise CommandError("forbidden", f"The folder {point} cannot be changed here. Choose a path outside it.")
 
