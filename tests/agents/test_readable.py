@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.office import docx, xlsx, zipped
 from turnstream import CommandError
-from turnstream.agents.documents.readable import OFFICE_TYPES, convert, readable
+from turnstream.agents.documents.readable import OFFICE_TYPES, Readable, convert, readable
 
 GERMAN = "Name;Betrag\r\nJörg Müller;12,50 €\r\n"
 PDF = b"%PDF-1.7\n%\xe2\xe3\n1 0 obj\n<<>>\nendobj\n"
@@ -45,7 +45,7 @@ def test_a_workbook_gives_every_sheet_with_its_cells_in_place_and_unrounded():
     ],
 )
 async def test_a_pdf_may_have_something_before_its_header(data, mime_type):
-    assert await readable(data) == (mime_type, None)
+    assert await readable(data) == Readable(mime_type)
 
 
 @pytest.mark.slow

@@ -194,6 +194,17 @@ FORMS = {
 }
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig"])
+async def test_a_changed_text_file_keeps_its_other_bytes_whatever_its_encoding_is_taken_for(desk, encoding):
+    await desk.serve(guarded())
+    session, rows = await desk.session(), "Café;£45\r\n{};paid\r\n"
+
+    await session.steer(message="Cards.", files=[File.of("a.csv", rows.format(CARD).encode(encoding)).raw])
+
+    [[file]] = (event["message"]["files"] for event in await session.events("input_accepted"))
+    assert b64decode(file["data"]) == rows.format("[card]").encode(encoding)
+
+
 @pytest.mark.parametrize("workspace", [False, True])
 async def test_a_document_keeps_its_bytes_only_if_the_hook_leaves_its_text(desk, workspace):
     await desk.serve(guarded(workspace=workspace))
@@ -212,7 +223,8 @@ async def test_a_document_keeps_its_bytes_only_if_the_hook_leaves_its_text(desk,
         "a.pdf.txt",
         "utf16.txt",
     ]
-    assert all("[card]" in b64decode(file["data"]).decode() for file in changed)
+    assert all("[card]" in b64decode(file["data"]).decode() for file in changed[:-1])
+    assert changed[-1]["extracted"]["text"] == "[card]"
     assert not has_card(await stored(desk.nc, desk.namespace))
 
 

@@ -93,7 +93,10 @@ async def _file(hosted: HostedAgent, ctx: HookContext, data: bytes) -> NewText |
     if not (found and found.text):
         return None
     text = await hosted.hooks.before_log(ctx, found.text)
-    return None if text == found.text else NewText(text, found.is_document)
+    if text == found.text:
+        return None
+    # The encoding may be a wrong guess. Using it again gives back the bytes of all that the hook has left alone.
+    return NewText(text.encode(found.encoding, "replace"), found.is_document)
 
 
 async def _post_answer(hosted: HostedAgent, ctx: HookContext, message: AssistantMessage) -> Verdict:

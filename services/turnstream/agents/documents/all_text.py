@@ -18,6 +18,7 @@ _PARAGRAPH_END = re.compile(r"</(\w+:)?(p|si|text|title|subject|creator|descript
 class AllText(NamedTuple):
     text: str
     is_document: bool
+    encoding: str = "utf-8"
 
 
 async def all_text(data: bytes) -> AllText | None:
@@ -41,7 +42,7 @@ def _extracted(data: bytes) -> AllText | None:
         return None
     assert found.extracted
     if found.mime_type == "text/plain":
-        return AllText(found.extracted.text, is_document=False)
+        return AllText(data.decode(found.encoding, "replace"), is_document=False, encoding=found.encoding)
     return AllText("\n\n".join([found.extracted.text, *_margins(data)]), is_document=True)
 
 

@@ -39,6 +39,7 @@ class Readable(NamedTuple):
 
     mime_type: str
     extracted: Extracted | None = None
+    encoding: str = "utf-8"
 
 
 async def readable(data: bytes) -> Readable:
@@ -107,7 +108,7 @@ def _converted(data: bytes, *, whole: bool) -> Readable:
                 note = "Its pictures, page headers and page footers are left out."
                 found = Readable(OFFICE_TYPES[kind], Extracted(text=anydoc.to_markdown_bytes(data), note=note))
             case _:
-                found = Readable("text/plain", _decoded(data))
+                found = _decoded(data)
     except (anydoc.ConvertError, python_calamine.CalamineError, zipfile.BadZipFile) as error:
         cause = clip(str(error), 200)
         raise ValueError(f"It cannot be opened: {cause}. Save it again with no password, or as a PDF.") from None
@@ -122,7 +123,7 @@ def _unpacked_size(data: bytes) -> int | None:
         return sum(member.file_size for member in archive.infolist())
 
 
-def _decoded(data: bytes) -> Extracted:
+def _decoded(data: bytes) -> Readable:
     import chardet
 
     # With the code pages of DOS among its choices, chardet reads the € of a file from Windows as a Hebrew letter.
@@ -137,7 +138,7 @@ def _decoded(data: bytes) -> Extracted:
         f"It does not name its encoding, which was guessed to be {encoding}. So accented letters and signs such as £ "
         "may be wrong. If they matter, ask for the file in UTF-8."
     )
-    return Extracted(text=text, note=None if guess["confidence"] == 1 else note)
+    return Readable("text/plain", Extracted(text=text, note=None if guess["confidence"] == 1 else note), encoding)
 
 
 def _sheets(data: bytes, whole: bool) -> Extracted:

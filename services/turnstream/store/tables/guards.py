@@ -55,7 +55,7 @@ class Question(msgspec.Struct, frozen=True):
 class NewText(msgspec.Struct, frozen=True):
     """What is to be stored in place of a file. With `is_document`, the file was more than text."""
 
-    text: str
+    data: bytes
     is_document: bool = False
 
 
@@ -157,7 +157,7 @@ class Guard:
             raise CommandError(
                 "invalid_request", "The document has text that may not be stored. Take that out, or write it as text."
             )
-        return new.text.encode() if new else data
+        return new.data if new else data
 
     async def _before_log(self, asked: Sequence[tuple[Source, str]], files: Sequence[bytes]) -> Verdict:
         result = Verdict([text for _, text in asked], [None] * len(files))
@@ -165,12 +165,12 @@ class Guard:
             question = replace(
                 self._question,
                 texts=[(source, text) for (source, _), text in zip(asked, result.texts, strict=True)],
-                files=[new.text.encode() if new else data for data, new in zip(files, result.files, strict=True)],
+                files=[new.data if new else data for data, new in zip(files, result.files, strict=True)],
             )
             verdict = await self._guards.ask(agent, question)
             both = zip(result.files, verdict.files, strict=True)
             result = Verdict(
-                verdict.texts, [replace(old, text=new.text) if old and new else new or old for old, new in both]
+                verdict.texts, [replace(old, data=new.data) if old and new else new or old for old, new in both]
             )
         return result
 
@@ -280,7 +280,7 @@ async def _with_start(chunks: AsyncIterator[bytes]) -> tuple[bytes, AsyncIterato
 
 def _as_text(file: File, new: NewText) -> File:
     """A document's bytes hold the old text too, perhaps compressed, so the new text takes their place."""
-    data = b64encode(new.text.encode()).decode()
+    data = b64encode(new.data).decode()
     if new.is_document:
         return File(data=data, mime_type="text/plain", name=f"{file.name}.txt")
     return File(data=data, mime_type=file.mime_type, name=file.name)
