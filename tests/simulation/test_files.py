@@ -2,6 +2,7 @@ from unittest.mock import AsyncMock
 
 import pytest
 
+from tests.simulation.test_simulation import assert_holds
 from tests.simulation.world import Crash, simulate
 from turnstream.engine.run import calls, files
 
@@ -33,3 +34,11 @@ def test_random_callers_find_that_a_write_replaces_a_version_that_it_has_not_see
     monkeypatch.setattr(files, "check_unchanged", lambda *_: None)
     monkeypatch.setattr("tests.simulation.world.CHANCES", {})
     assert any("had not seen" in violation for seed in range(0, 50, 5) for violation in simulate(seed).violations)
+
+
+def test_a_fork_gets_the_files_that_an_old_leader_lacks(monkeypatch):
+    crash = Crash(b"saved by", "depose", "files")
+    with monkeypatch.context() as planted:
+        planted.setattr("turnstream.store.tables.contents.RETRY_FOR_S", 0)
+        seed = next(seed for seed in range(20) if "file is lost" in str(simulate(seed, crash).violations))
+    assert_holds(seed, crash)

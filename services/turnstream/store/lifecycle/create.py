@@ -11,7 +11,6 @@ from turnstream.engine.commands.imported.history import History
 from turnstream.engine.run import work
 from turnstream.engine.state import Spawn, State
 from turnstream.engine.step import Step
-from turnstream.folders.chunks import run_all
 from turnstream.protocol import commands as cmd
 from turnstream.protocol.errors import CommandError
 from turnstream.protocol.events import SessionPoint
@@ -68,7 +67,7 @@ async def spawn(store: StoreParts, session_id: str, effect: Spawn, parent: State
         if files.stored_bytes:
             check_room(files.stored_bytes, await store.tenants.room_for_files(parent))
             kept_until_ms = await expect_segments(store, session_id)
-            await run_all(store.contents.copy(parent.session_id, session_id, one) for one in files.contents.values())
+            await store.contents.copy(parent.session_id, session_id, files.contents.values())
         await begin(store, log, step, [], kept_until_ms)
 
 
@@ -140,7 +139,7 @@ async def _copy(store: StoreParts, parent: SessionLog, session_id: str, past: St
     if last is batch[-1]:  # The fork has the notes that follow the event in its commit, and no later ones.
         past = await parent.state_after(number)
     if past.files.stored_bytes:
-        await run_all(store.contents.copy(parent.session_id, session_id, one) for one in past.files.contents.values())
+        await store.contents.copy(parent.session_id, session_id, past.files.contents.values())
         await parent.refresh()  # This raises if a delete has cut the copies short.
     log.length, log.hash = number, last.hash
     host = await store.catalog.agents.get(past.agent)  # The parent may have moved to another agent since.

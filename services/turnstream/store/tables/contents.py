@@ -8,12 +8,15 @@ A blob is *staged* from before its first piece until its commit is known to be s
 entry leads the sweep to it.
 """
 
+import asyncio
 import math
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Iterable
 from hashlib import sha256
+from time import monotonic
 
 from cachetools import LRUCache
 
+from turnstream.bus.retry import RETRY_FOR_S
 from turnstream.bus.streams import Streams
 from turnstream.engine.file_map import Content
 from turnstream.folders.chunks import damaged, in_pieces, pipelined, run_all
@@ -22,6 +25,8 @@ from turnstream.protocol.wire import Wire
 from turnstream.store.names import Names, nonce
 from turnstream.store.tables.blobs import CHUNK_BYTES, FILE_KIND
 from turnstream.store.tables.catalog import Table, Versioned
+
+_ASK_AGAIN_S = 0.25
 
 
 class Staging(Wire, frozen=True, kw_only=True):
@@ -92,16 +97,26 @@ class Contents:
     def whole(self, session_id: str, content: Content) -> AsyncIterator[bytes]:
         return self.read(session_id, content.blob, content.size)
 
-    async def copy(self, from_id: str, to_id: str, content: Content) -> None:
+    async def copy(self, from_id: str, to_id: str, contents: Iterable[Content]) -> None:
         """A blob that is damaged is copied as far as it goes, since a fork is the way out of a damaged session."""
+        # A cluster's leader that has been replaced may lack a new piece, and goes on answering for some seconds.
+        sure_at = monotonic() + (RETRY_FOR_S if self._streams.bus.clustered else 0)
 
-        async def copy_piece(index: int) -> int:
-            if piece := await self.piece(from_id, content.blob, index):
-                await self._streams.publish(self._subject(to_id, content.blob, index), piece)
-            return len(piece or b"")
+        async def copy_piece(blob: str, index: int) -> int:
+            while True:
+                is_sure = monotonic() >= sure_at
+                if piece := await self.piece(from_id, blob, index):
+                    await self._streams.publish(self._subject(to_id, blob, index), piece)
+                if piece or is_sure:
+                    return len(piece or b"")
+                await asyncio.sleep(_ASK_AGAIN_S)
 
-        if content.size and (piece_bytes := await copy_piece(0)):
-            await run_all(map(copy_piece, range(1, math.ceil(content.size / piece_bytes))))
+        async def copy_blob(content: Content) -> None:
+            if content.size and (piece_bytes := await copy_piece(content.blob, 0)):
+                count = math.ceil(content.size / piece_bytes)
+                await run_all(copy_piece(content.blob, index) for index in range(1, count))
+
+        await run_all(map(copy_blob, contents))
 
     async def drop(self, session_id: str, blob: str) -> None:
         await self._streams.purge(self._stream, self._subject(session_id, blob, "*"))
