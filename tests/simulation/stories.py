@@ -2,6 +2,7 @@
 
 import asyncio
 from base64 import b64encode
+from itertools import count
 from typing import NamedTuple
 
 from tests.simulation.agent import DEFAULT, DURABLE, FILING, HELPERS, HOOKED, REMEMBERING
@@ -121,10 +122,11 @@ async def redaction(caller):
 
 async def durable(caller):
     """A durable tool's parallel calls, which wait for an approval and a job. Then another is aborted as it waits."""
-    session_id = await _create(caller, agent="durable")
+    session_id, tries = await _create(caller, agent="durable"), count()
     await caller.write(session_id, "prompt", message="label-first: errand")
     await _answer_until_idle(caller, session_id)
-    await caller.write(session_id, "prompt", message="label-second: errand")
+    while not await caller.write(session_id, "prompt", message=f"label-second{next(tries)}: errand"):
+        await asyncio.sleep(2)  # A deposed leader may show it still at work.
     while not (await caller.current_state(session_id))["pendingApprovals"]:
         await asyncio.sleep(2)
     await caller.write(session_id, "abort", wait=True)
