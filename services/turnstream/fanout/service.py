@@ -98,7 +98,7 @@ async def fill(store: Store, session_id: str) -> None:
             batch, size = [], 0
         batch += [(commit.hash, event) for event in events]
         size += sum([len(event.data) for event in events])
-        if batch and (commit.number == length or len(batch) >= 4 * BURST_EVENTS or size >= 4 * BURST_BYTES):
+        if batch and (commit.number == length or len(batch) >= BURST_EVENTS or size >= 4 * BURST_BYTES):
             await store.feed.publish(session_id, batch)
             reached = Cursor(commit=commit.number, seq=commit.seq)
             while cursor.commit < reached.commit and not cursor.deleted:

@@ -16,9 +16,11 @@ from turnstream.store.tables.feed_batches import FeedBatches, Message
 
 EVENT_REF = "event-"
 RETENTION_S = 7 * 86_400
-BURST_EVENTS = 128
+BURST_EVENTS = 512
 BURST_BYTES = 512 * 1024
 MAX_REPEAT_BYTES = 256 * 1024
+_PIPELINED_EVENTS = 128
+"""Fewer go together outside a batch, since another process's message among them has the rest refused."""
 _ANEW_PER_ACK = 16
 """Of events that are published again, only one in so many is acknowledged, which proves those before it too."""
 
@@ -95,7 +97,7 @@ class Feed:
         """The acknowledgements, by their messages' numbers."""
         sent: dict[int, asyncio.Future[bytes]] = {}
         pipelined, previous = self._stands_alone and not self._streams.bus.clustered, ""
-        burst = list(self._burst(session_id, events if pipelined else events[:1], salt))
+        burst = list(self._burst(session_id, events[: _PIPELINED_EVENTS if pipelined else 1], salt))
         for number, (subject, data, headers) in enumerate(burst, 1):
             if previous:
                 headers["Nats-Expected-Last-Msg-Id"] = previous
