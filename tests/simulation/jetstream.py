@@ -8,6 +8,7 @@ real server.
 """
 
 import json
+import math
 import re
 from base64 import b64encode
 from copy import copy
@@ -297,7 +298,7 @@ class JetStream:
             found = [one for _, one in sorted(self.streams.items()) if matches(one.config["subjects"][0])]
             return {"total": len(found), "streams": [one.info() for one in found[body["offset"] :][:PAGE]]}
         verb, _, name = call.rpartition(".")
-        if verb.startswith("CONSUMER."):
+        if verb.startswith("CONSUMER.") and verb != "CONSUMER.LIST":
             return self._consumer_api(*verb.rsplit(".", 1), name, body)
         if verb == "STREAM.CREATE" and 0 < body.get("max_age", 0) < 10**8:
             raise Refusal(10052, "max age needs to be >= 100ms")
@@ -331,7 +332,11 @@ class JetStream:
                 del self.streams[stream.name], self._by_subject[stream.config["subjects"][0]]
             case "STREAM.PURGE":
                 for seq in stream.matching(body["filter"]):
-                    stream.remove(seq)
+                    if seq < body.get("seq", math.inf):
+                        stream.remove(seq)
+            case "CONSUMER.LIST":
+                infos = [{"config": one._config} for one in stream.consumers.values()]
+                return {"total": len(infos), "consumers": infos[body["offset"] :]}
             case "STREAM.MSG.DELETE":
                 if not stream.remove(body["seq"]):
                     raise Refusal(10057, "no message found")

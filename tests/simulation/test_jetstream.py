@@ -46,6 +46,7 @@ async def answers_to_random_calls(nc, namespace):
                 (streams.subjects, name, everything),
                 (streams.remove, name, seq),
                 (streams.purge, name, subject),
+                (streams.purge_through, name, everything, max(seq, 1)),
             ]
         )
         try:

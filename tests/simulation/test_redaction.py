@@ -40,3 +40,9 @@ def test_a_redaction_is_complete_whatever_befalls_it_or_the_fork_that_races_it(c
 def test_the_simulation_fails_without_a_safeguard_of_redaction(monkeypatch, safeguard, stand_in, crash, symptom):
     monkeypatch.setattr(f"turnstream.{safeguard}", stand_in)
     assert any(symptom in violation for seed in range(3) for violation in simulate(seed, crash).violations)
+
+
+def test_the_sweep_makes_up_for_a_purge_that_the_server_has_lost(monkeypatch):
+    monkeypatch.setattr("turnstream.bus.streams.Streams.purge_through", purge := AsyncMock())
+    assert_holds(1, CALM)
+    assert purge.called

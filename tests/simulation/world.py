@@ -187,6 +187,7 @@ class World:
         ).model_copy(update={"cache_mb": rng.choice((0.002, 0.05, 64))})
         workers = Workers(max_runs=rng.choice((2, 100)), drain_s=rng.choice((0, 0.2, 5)))
         self.has_tenants, self.redacts = seed % 2 == 1, seed % 3 == 2
+        self.purges_feed = seed % 7 in (1, 3, 5)  # As for a very long session.
         tenants = Tenants(max_runs=(1, 2, None)[seed // 2 % 3])
         if crash and crash.story == "tenants":
             workers, tenants = workers.model_copy(update={"max_runs": 2}), Tenants(max_runs=(3, None)[seed % 2])
@@ -390,6 +391,7 @@ def _determined_by(world):
         "turnstream.store.lifecycle.archive.SNAPSHOT_AFTER_BYTES": rng.choice((0, 2**13)),
         "turnstream.store.tables.segments.TARGET_BYTES": rng.choice((2_000, 2**19)),
         "turnstream.store.tables.spend.RECENT_SESSIONS": 2,
+        "turnstream.store.redaction.feed.MAX_REMOVALS": 0 if world.purges_feed else 2_000,
     }
 
     def unhandled(_, context):
