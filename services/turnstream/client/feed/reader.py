@@ -108,8 +108,10 @@ class Feed(Generic[EventT]):
             unhandled, self._unacknowledged, self._handling = self._unacknowledged, deque(), False
             await puller.close()
             with suppress(nats.errors.Error):  # If this fails, the events come again when their leases run out.
-                for message in unhandled:
-                    await message.nak()
+                while len(unhandled) > 1:
+                    await unhandled.popleft().nak()
+                if unhandled and nc.is_connected:  # Wait for the last, or the next reader may get a later event first.
+                    await nc.request(unhandled[0].reply, b"-NAK", _FETCH_S)
 
     async def _fetch(self, puller: Puller, at_most: int) -> None:
         self._requester.check_open()
