@@ -54,11 +54,11 @@ async def seqs_of(store, session):
 
 
 async def test_many_events_take_few_batches(store):
-    await store.feed.publish("s", events(1, 200))
+    await store.feed.publish("s", events(1, 600))
 
     stored = await on_feed(store)
-    assert [int(message.data) for message in stored] == list(range(1, 201))
-    assert [int(message.data) for message in stored if message.header("Nats-Batch-Commit")] == [128, 200]
+    assert [int(message.data) for message in stored] == list(range(1, 601))
+    assert [int(message.data) for message in stored if message.header("Nats-Batch-Commit")] == [512, 600]
 
 
 async def test_events_that_follow_repeated_ones_are_stored(store):

@@ -48,10 +48,11 @@ async def test_a_chat_with_approvals_needs_nothing_new_in_any_protocol(site, htt
     assert text_of(await say(http, "Hello.", {"type": "file", "url": f"data:image/png;base64,{PNG}"})) == answer
     assert text_of(await say(http, "Hello.", trigger="regenerate-message")) == answer
 
-    asked = chunks(await run(http, messages=[{"id": "m", "role": "user", "content": "call refund"}]))
+    posted = [{"id": "m", "role": "user", "content": "call refund"}]
+    asked = chunks(await run(http, messages=posted))
     [interrupt] = asked[-1]["outcome"]["interrupts"]
     resume = [{"interruptId": interrupt["id"], "status": "resolved", "payload": {"approved": True}}]
-    assert text_of(await run(http, runId="r2", resume=resume)).endswith(answer)
+    assert text_of(await run(http, runId="r2", messages=posted, resume=resume)).endswith(answer)
 
     task = (await call(http, "SendMessage", message=message("a", {"text": "call refund"})))["result"]["task"]
     done = await call(http, "SendMessage", message=message("b", {"data": {"approved": True}}, taskId=task["id"]))

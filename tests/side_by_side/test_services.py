@@ -68,9 +68,12 @@ async def test_replicas_of_both_versions_share_one_session(site):
 
 async def test_a_durable_feed_reader_goes_on_in_the_other_version(site):
     await site.checkout(*SERVICES)
-    await site.session("Hello.")
+    seqs = [event["seq"] for event in await site.api.events(await site.session("Hello."))]
     new_client = Client(site.api.nc, site.api.namespace)
 
-    assert await site.old_client(programs.read_durably, "audit", 2) == [1, 2]
-    assert await programs.read_durably(new_client, "audit", 2) == [3, 4]
-    assert await site.old_client(programs.read_durably, "audit", 2) == [5, 6]
+    read = await site.old_client(programs.read_durably, "audit", 2)
+    read += await programs.read_durably(new_client, "audit", 2)
+    read += await site.old_client(programs.read_durably, "audit", len(seqs) - 4)
+
+    # The release's reader does not wait until the server has taken back what it left, so the order may change.
+    assert sorted(read) == seqs
