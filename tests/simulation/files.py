@@ -7,9 +7,9 @@ from turnstream.store.format.contents import Piece
 
 
 def exported(history, session_id):
-    """The lines of an export that follow its commits."""
+    """The lines of an export that follow its commits. It has no empty piece, such as ends an upload."""
     blobs = [one.fields["content"]["blob"] for one in history.records(session_id) if one.type == "_content"]
-    return [Piece(blob, data) for blob in blobs for data in history.file_pieces(session_id, blob)]
+    return [Piece(blob, data) for blob in blobs for data in history.file_pieces(session_id, blob) if data]
 
 
 def changes_come_with_results(logs):
