@@ -3,6 +3,8 @@
 from tests.store.test_damage import add_garbage
 from tests.store.test_full_store import fill, small
 from tests.support.waiting import until
+from turnstream.api.listing import projection
+from turnstream.bus.core import Bus
 
 __all__ = ["small"]
 
@@ -50,3 +52,17 @@ async def test_a_search_goes_back_with_a_restore(rig):
         return await found(rig, tenant="acme", lastOutcome="completed") == [earlier]
 
     await until(is_back, what="the restored session")
+
+
+async def test_a_session_that_a_replaced_leader_denied_having_is_listed_after_all(rig, monkeypatch):
+    session = await rig.session("one")
+    await rig.feed(session)
+    await rig.start()
+    with monkeypatch.context() as old_leader:
+        old_leader.setattr(projection.Projection, "_apply", lambda *_: None)
+        assert await found(rig) == []
+
+    monkeypatch.setattr(Bus, "clustered", True)
+    monkeypatch.setattr(projection, "RETRY_FOR_S", 0)
+
+    assert await until(lambda: found(rig)) == [session]

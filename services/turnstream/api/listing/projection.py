@@ -8,11 +8,13 @@ its entry, and a live one's from its log. The announcements of commits only brin
 import asyncio
 import logging
 from contextlib import aclosing, suppress
+from time import monotonic
 
 from nats.aio.msg import Msg
 
 from turnstream.api.listing.rows import Rows
 from turnstream.bus.bulk import read_between
+from turnstream.bus.retry import RETRY_FOR_S
 from turnstream.bus.streams import Stored
 from turnstream.chores import start_chore
 from turnstream.engine.views.state_views import unreadable_session
@@ -31,6 +33,8 @@ LOAD_WAIT_S = 8.0
 """How long a search waits for the catalog, and for the sessions that are new in it."""
 CATCH_UP_WAIT_S = 1.0
 """How long a search then waits for the latest changes of other sessions, before it makes do without them."""
+_MAX_READ_AGAIN = 20_000
+"""More entries than the catalog gets while a leader is being replaced."""
 _LOGS_AT_ONCE = 16
 _ANY_COMMIT = 2**53
 
@@ -50,6 +54,8 @@ class Projection:
     def _forget(self) -> None:
         self._epoch, self._position, self._loaded = self._store.bus.continuity.epoch, 0, False
         self._rows.clear()
+        self._sure_to = 0  # No entry up to this position can have been missed.
+        self._unsure_to, self._unsure_since = 0, monotonic()
         self._new: set[str] = set()  # The sessions whose first read has yet to begin.
         self._live: dict[str, int] = {}  # The head at which each live session's row was made.
         self._behind: dict[str, int] = {}  # The commit up to which each of these has to be read.
@@ -112,9 +118,12 @@ class Projection:
             self._forget()
         if epoch != self._epoch:
             return await self._catch_up()
+        if self._loaded and self._store.bus.clustered and monotonic() - self._unsure_since > RETRY_FOR_S:
+            self._go_back()
         await self._read_catalog(last)
         if not self._loaded:  # An entry that was replaced during that long read has moved past its end.
             await self._read_catalog(await streams.last_seq(self._stream))
+            self._unsure_to, self._unsure_since = self._position, monotonic()
         behind, self._behind = self._behind, {}
         for session_id, number in behind.items():
             self._start_read(session_id, number)
@@ -122,6 +131,12 @@ class Projection:
             await asyncio.wait(self._tasks)
         self._loaded = True
         return None
+
+    def _go_back(self) -> None:
+        """A leader that has been replaced may have denied having the newest entries, so they are read again later."""
+        reached = self._position
+        self._position = max(self._sure_to, self._unsure_to - _MAX_READ_AGAIN)
+        self._sure_to, self._unsure_to, self._unsure_since = self._unsure_to, reached, monotonic()
 
     async def _read_catalog(self, last: int) -> None:
         async with aclosing(read_between(self._store.streams, self._stream, self._position, last)) as batches:
