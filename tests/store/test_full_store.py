@@ -117,6 +117,17 @@ async def test_the_sweep_finishes_a_delete_on_a_full_store_whose_process_died(sm
     assert await small.listed() == [] and await used_bytes(small) < 50_000
 
 
+async def test_a_pending_delete_comes_after_what_the_session_logged_once_there_was_room(small):
+    session = await small.session("one")
+    pending = await delete._tombstone_for(small.store, await small.store.logs.current(session), "")
+    await small.run(session, "two")
+    head = (await small.state(session))["seq"]
+
+    await delete.finish_pending(small.store, pending)
+
+    assert [event["seq"] for event in await small.events(session)] == [head + 1]
+
+
 async def test_deleting_a_session_gives_its_room_back(small):
     await small.session("one")
     session = await small.session()

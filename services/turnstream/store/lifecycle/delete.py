@@ -55,13 +55,13 @@ async def delete(store: StoreParts, log: SessionLog, check: Callable[[State], No
         head_hash = "" if isinstance(cause, Damaged) else log.hash  # Nobody can vouch for a damaged log.
         tombstone = await store.pending_deletes.add(log.state.deleted or await _tombstone_for(store, log, head_hash))
         await _free_key(store, log)
-        await finish_pending(store, tombstone)
+        tombstone = await finish_pending(store, tombstone)
     return tombstone
 
 
-async def finish_pending(store: StoreParts, tombstone: SessionDeleted) -> None:
+async def finish_pending(store: StoreParts, tombstone: SessionDeleted) -> SessionDeleted:
     """Write the tombstone of a pending delete. On a full store, the session's data goes first, to make room."""
-    session_id = tombstone.session_id
+    session_id, tombstone = tombstone.session_id, await _after_last_event(store, tombstone)
     try:
         await _write_tombstone(store, tombstone)
     except StoreFull:
@@ -76,6 +76,19 @@ async def finish_pending(store: StoreParts, tombstone: SessionDeleted) -> None:
                 "Delete more sessions, and this delete finishes by itself.",
             ) from None
     await store.pending_deletes.remove(session_id)
+    return tombstone
+
+
+async def _after_last_event(store: StoreParts, pending: SessionDeleted) -> SessionDeleted:
+    """The log may have gone on, if the store has had room since. Readers drop an event whose seq they have seen."""
+    log = store.logs.handle(pending.session_id)
+    try:
+        state = await log.refresh()
+    except Deleted as deleted:
+        return deleted.tombstone
+    except CommandError:
+        return pending
+    return pending if state.seq <= pending.head else await _tombstone_for(store, log, log.hash)
 
 
 async def erase(store: StoreParts, tombstone: SessionDeleted) -> None:
