@@ -294,7 +294,9 @@ def the_feed_is_the_log(world, logs):
     for session_id in world.history.feed.keys() - logs.keys():
         yield f"{session_id} is on the feed, and never existed."
     for log in logs.values():
-        events, first_seen = {record.fields["seq"]: record for record in log.events}, {}
+        # An import that finds its id free also has the events of its export fed.
+        fed = [record for record in log.records if record.is_event and record.fields["sessionId"] == log.id]
+        events, first_seen = {record.fields["seq"]: record for record in fed}, {}
         redacted = {seq for event in log.of("redacted") for seq in event["seqs"]}
         for message in world.history.feed.get(log.id, ()):
             event = json.loads(message.data)

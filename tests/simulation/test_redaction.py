@@ -42,7 +42,8 @@ def test_the_simulation_fails_without_a_safeguard_of_redaction(monkeypatch, safe
     assert any(symptom in violation for seed in range(3) for violation in simulate(seed, crash).violations)
 
 
-def test_the_sweep_makes_up_for_a_purge_that_the_server_has_lost(monkeypatch):
+@pytest.mark.parametrize(("seed", "is_purged"), [(15, True), (1, False)], ids=["one server", "cluster"])
+def test_only_a_single_server_is_purged_and_the_sweep_makes_up_for_a_purge_that_is_lost(monkeypatch, seed, is_purged):
     monkeypatch.setattr("turnstream.bus.streams.Streams.purge_through", purge := AsyncMock())
-    assert_holds(1, CALM)
-    assert purge.called
+    assert_holds(seed, CALM)
+    assert purge.called == is_purged

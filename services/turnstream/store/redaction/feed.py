@@ -4,8 +4,8 @@ A message on the feed cannot be edited. So the session's events are published ag
 only then are the old messages removed, the latest first. A reader that is behind thus misses none, and still meets them
 in order. For one that is ahead they are repeats, with the `idempotency_key` that they had.
 
-Finding and removing messages one by one takes several times as long as publishing them. So if there are many, the whole
-session is published again, and one purge removes all that was there before.
+Finding and removing messages one by one takes several times as long as publishing them. So if there are many, a single
+server gets the whole session again, and one purge removes all that was there before.
 """
 
 import asyncio
@@ -41,7 +41,8 @@ async def correct(store: StoreParts, log: SessionLog, redactions: Collection[int
     if not changed:
         return
     last = max(redactions) - 1
-    if last - min(changed) > MAX_REMOVALS and not store.streams.overwrites_erased:
+    # In a cluster, a leader that has been replaced may hide later events from a read, and the purge would take them.
+    if last - min(changed) > MAX_REMOVALS and not (store.streams.overwrites_erased or store.bus.clustered):
         with store.bus.continuity.unbroken():
             if await _replace_all(store, log, last):
                 return
