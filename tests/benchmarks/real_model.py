@@ -32,7 +32,9 @@ PROMPTS = [
 
 
 async def converse(nats_url, namespace, model):
-    agent = Agent(name="default", model=model, instructions="Answer briefly.", retry=Retry(base_delay_ms=50))
+    # A tiny model often runs into the output limit, which would otherwise fail the run.
+    retry = Retry(base_delay_ms=50)
+    agent = Agent(name="default", model=model, instructions="Answer briefly.", retry=retry, allow_incomplete=True)
     async with replica(nats_url, namespace, agent), caller(nats_url, namespace) as api:
         session = await api.create()
         for prompt in PROMPTS:
@@ -50,6 +52,7 @@ def counts(events):
     rows = [len(list(row)) for outcome, row in itertools.groupby(outcomes) if outcome != "completed"]
     return {
         "answers": outcomes.count("completed"),
+        "of_which_incomplete": sum(event["type"] == "input_finished" and "incomplete" in event for event in events),
         "failures": len(outcomes) - outcomes.count("completed"),
         "most_failures_in_a_row": max(rows, default=0),
         "overflows": sum(answer.get("errorKind") == "overflow" for answer in answers),
