@@ -113,7 +113,7 @@ class Sweep:
         if due and (not self._sweeping_leftovers or self._sweeping_leftovers.done()):
             self._sweeping_leftovers = self._store.background(sweep_each())
 
-    async def _attempt(self, job: Awaitable[None]) -> None:
+    async def _attempt(self, job: Awaitable[object]) -> None:
         """Run a job, and only log its failure: the next round finds the same work again."""
         try:
             with suppress(NoStream, Deleted, TimeoutError, Interrupted), self._store.bus.continuity.unbroken():
