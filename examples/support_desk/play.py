@@ -43,16 +43,19 @@ def next_step(request):
 class Outside:
     """Stands in for people and other systems. Each answer can safely be given twice."""
 
-    def __init__(self, nc):
-        self.nc = nc
+    def __init__(self, client):
+        self.client = client
 
     async def send(self, ticket, mail_id, text):
         mail = Mail(id=mail_id, shop=TICKETS[ticket], ticket=ticket, text=text)
-        await self.nc.request("tickets", mail.model_dump_json().encode(), timeout=30)
+        await self.client.nc.request("tickets", mail.model_dump_json().encode(), timeout=30)
 
     async def mail_customer(self, shop, ticket, question):
         print(f"{ticket}: the agent asks: {question}")
-        if shop == "acme" or "reminder" in question:  # The other customer has to be reminded.
+        # If the play was stopped for three of its days before it could ask, the reminder is queued behind the question.
+        state = await (await self.client.create_session("support", tenant=shop, key=ticket)).get_state()
+        is_overdue = state.waits and state.input_ids
+        if shop == "acme" or "reminder" in question or is_overdue:  # The other customer has to be reminded.
             await self.send(ticket, "answer", "It is order 7.")
 
     async def queue_inspection(self, session, wait):
@@ -73,7 +76,7 @@ class Outside:
 async def main(folder):
     model = ScriptedModel(then=next_step, price=Price(input=3, output=15))
     async with turnstream.serve(agents(model, day_s=1), data=folder) as client:
-        outside, closed, researchers = Outside(client.nc), set(), set()
+        outside, closed, researchers = Outside(client), set(), set()
         desk = await open_desk(client, outside)
         for ticket in TICKETS:
             await outside.send(ticket, "first", "My lamp is broken.")

@@ -30,7 +30,7 @@ class Programs:
 
     async def run(self, *arguments):
         process = await self.start(*arguments)
-        output, _ = await asyncio.wait_for(process.communicate(), 120)
+        output, _ = await asyncio.wait_for(process.communicate(), 60)
         assert process.returncode == 0
         return output.decode()
 
