@@ -258,6 +258,11 @@ async def test_a_restore_on_a_cluster_keeps_the_replicas_that_it_finds(tmp_path)
             await rig.feed(session)
             seen = await read(rig, "audit", 3)
 
+            async def acknowledged():  # A cluster counts an acknowledgement only once it is replicated.
+                info = await rig.nc.jetstream().consumer_info(rig.store.names.feed_stream, "audit")
+                return info.ack_floor.stream_seq == 3
+
+            await until(acknowledged)
             await rig.restore(await rig.back_up(), replace=True)
 
             infos = [await raw.api(rig.nc, f"STREAM.INFO.{one}") for one in await raw.streams(rig.nc, "three")]

@@ -153,7 +153,7 @@ class NatsCluster:
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with direct.open(f"http://127.0.0.1:{monitor_port}/jsz", timeout=5) as response:
             followers = json.load(response).get("meta_cluster", {}).get("replicas") or []
-        return len(followers) == 2 and all(follower["current"] for follower in followers)
+        return len(followers) == 2 and all(one["current"] and not one.get("offline") for one in followers)
 
     def __enter__(self):
         return self.start()
