@@ -10,6 +10,7 @@ from tests.redaction.conftest import CARD, holders_of, redact
 from tests.store.test_audit import verify
 from tests.store.test_format_2 import sample  # noqa: F401
 from tests.support.nats import NatsServer
+from tests.support.server_files import blocks_with, has_dropped_logs
 from tests.support.stack import caller, replica
 from tests.support.waiting import until
 from turnstream import Agent, Client, Storage, ToolContext, tool
@@ -96,7 +97,7 @@ async def test_what_the_last_release_stored_verifies_with_a_hash_from_before(sam
 @pytest.mark.slow
 async def test_with_overwrite_deleted_it_is_in_none_of_the_servers_files(tmp_path):
     def files_with_the_text():
-        return [path for path in tmp_path.rglob("*.blk") if CARD.encode() in path.read_bytes()]
+        return blocks_with(tmp_path, CARD)
 
     async def is_archived():
         return all([one.archived async for one in client.sessions()])
@@ -116,5 +117,5 @@ async def test_with_overwrite_deleted_it_is_in_none_of_the_servers_files(tmp_pat
 
             await session.redact(CARD)
 
-            await until(lambda: not list(tmp_path.rglob(".*LOG*")), what="the server to remove the dropped streams")
+            await until(lambda: not has_dropped_logs(tmp_path), what="the server to remove the dropped streams")
             assert await asyncio.to_thread(files_with_the_text) == []

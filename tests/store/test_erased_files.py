@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.nats import NatsServer
+from tests.support.server_files import blocks_with, has_dropped_logs
 from tests.support.stack import caller, replica
 from tests.support.waiting import until
 from turnstream import Agent, Client, Storage
@@ -14,7 +15,7 @@ SECRET = "a-secret-to-be-forgotten"
 @pytest.mark.slow
 async def test_nothing_is_left_of_a_session_that_was_uploaded_archived_woken_and_archived_again(tmp_path):
     def files_with_the_secret():
-        return [path for path in tmp_path.rglob("*.blk") if SECRET.encode() in path.read_bytes()]
+        return blocks_with(tmp_path, SECRET)
 
     async def all_archived():
         return [one.archived async for one in client.sessions()] == [True, True]
@@ -37,5 +38,5 @@ async def test_nothing_is_left_of_a_session_that_was_uploaded_archived_woken_and
 
             await api.call(session.id, "delete", wait=True)
 
-            await until(lambda: not list(tmp_path.rglob(".*LOG*")), what="the server to remove the dropped streams")
+            await until(lambda: not has_dropped_logs(tmp_path), what="the server to remove the dropped streams")
             assert files_with_the_secret() == []
